@@ -1,0 +1,41 @@
+"""Log each rank's predictions to a shared directory, with no collectives.
+
+    from writer import Writer, indexed
+
+    loader = indexed(loader)
+    with Writer("evals", size=len(dataset), step=epoch) as writer:
+        for index, (x, y) in loader:
+            writer.log(index, logits=model(x), target=y)
+
+`aggregator watch evals` then computes the metrics. Importing this package does not import torch.
+"""
+
+from writer.attempts import prefetch_job_token
+from writer.batch_values import Mean, Sum
+from writer.core import Writer
+from writer.errors import (
+    EvaluationFailed,
+    GatherlessError,
+    InputError,
+    ResultTimeout,
+    SetupError,
+    WriteError,
+)
+from writer.format.result import Result
+from writer.indexing import indexed
+
+__all__ = [
+    "EvaluationFailed",
+    "GatherlessError",
+    "InputError",
+    "Mean",
+    "Result",
+    "ResultTimeout",
+    "SetupError",
+    "Sum",
+    "WriteError",
+    "Writer",
+    "indexed",
+]
+
+prefetch_job_token()

@@ -1,0 +1,53 @@
+"""Checks `Writer`'s arguments where they enter."""
+
+from __future__ import annotations
+
+import json
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from writer.errors import InputError
+from writer.format import names
+
+
+def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name}= must be an integer, but is {value!r}.") from None
+    if not minimum <= number < 2**63:
+        raise InputError(f"{name}= must be at least {minimum} and fit 64 bits, but is {number}.")
+    return number
+
+
+def optional_integer(name: str, value: Any, minimum: int) -> int | None:
+    return None if value is None else integer(name, value, minimum)
+
+
+def folder_name(name: str, value: Any) -> str:
+    if isinstance(value, str) and value and value.isprintable():
+        encoded = names.to_folder_name(value)
+        if len(encoded.encode()) <= 255:
+            return encoded
+    raise InputError(f"{name}= must be a printable string of 1 to 255 bytes, but is {value!r}.")
+
+
+def metric_names(metrics: Any) -> list[str]:
+    listed = [metrics] if isinstance(metrics, str) else metrics or []
+    listed = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(
+            f"metrics= takes names, such as ['accuracy', 'f1_macro'], but is {metrics!r}. "
+            "The aggregator computes them in its own process."
+        )
+    return listed
+
+
+def json_copy(meta: Any) -> Any:
+    try:
+        return json.loads(json.dumps(meta, ensure_ascii=False).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"meta= must be JSON: {error}. Convert it with str() or float()."
+        ) from None

@@ -1,0 +1,157 @@
+"""Turns the arguments of one `log` call into a private copy, or says what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from writer.batch_values import Mean, Sum
+from writer.capture import MAX_DEPTH, NotABatch, capture, key_name
+from writer.errors import InputError
+from writer.format import column_types
+from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
+from writer.format.records import BatchValueKind
+from writer.format.shards import INDEX
+from writer.pieces import Piece, Structs
+from writer.tensors import Unsupported, is_tensor
+
+_ID_TYPES = INTEGERS | {"string"}
+
+
+class BatchValue(NamedTuple):
+    kind: BatchValueKind
+    value: Piece
+    weight: Piece
+
+
+class Batch:
+    """Nested keys are joined with `/`. Raises `InputError`, naming the column."""
+
+    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows")
+
+    def __init__(self, index: Any, columns: Mapping[str, Any]) -> None:
+        self.index = _capture_index(index)
+        self.rows = len(self.index)
+        self.nbytes = self.index.nbytes
+        self.columns: dict[str, Piece] = {}
+        self.batch_values: dict[str, BatchValue] = {}
+        for name, values in columns.items():
+            self._add(name, values)
+
+    def _add(self, name: str, values: Any) -> None:
+        try:
+            if name == INDEX or name in self.columns or name in self.batch_values:
+                raise InputError(f"Column {name!r} is given twice. Rename one of them.")
+            if is_tensor(values):
+                self._add_column(name, values)
+            elif isinstance(values, Mean | Sum):
+                self._add_batch_value(name, values)
+            elif isinstance(values, Mapping):
+                if name.count("/") > MAX_DEPTH:
+                    raise Unsupported(f"dicts nested over {MAX_DEPTH} deep. Flatten them")
+                for key, inner in values.items():
+                    self._add(f"{name}/{key_name(key)}", inner)
+            else:
+                self._add_column(name, values)
+        except NotABatch as error:
+            raise InputError(_explain_single_value(name, kind=str(error))) from None
+        except Unsupported as error:
+            raise InputError(f"Column {name!r} holds {error}.") from None
+        except TypeConflict as conflict:
+            raise InputError(
+                f"Column {name!r} mixes {conflict}. Give every sample the same type."
+            ) from None
+
+    def _add_column(self, name: str, values: Any) -> None:
+        piece = capture(values)
+        if len(piece) != self.rows:
+            raise InputError(
+                f"Column {name!r} has {len(piece)} values, but the index has {self.rows}. "
+                "Give one value for each sample, with the batch as the first dimension."
+            )
+        self.columns[name] = piece
+        self.nbytes += piece.nbytes
+
+    def _add_batch_value(self, name: str, marked: Mean | Sum) -> None:
+        weight = marked.weight if isinstance(marked, Mean) else None
+        if isinstance(marked.value, Mapping):
+            inner = {
+                key: Mean(value, weight) if isinstance(marked, Mean) else Sum(value)
+                for key, value in marked.value.items()
+            }
+            self._add(name, inner)
+            return
+        value = BatchValue(
+            "mean" if isinstance(marked, Mean) else "sum",
+            _capture_number(marked.value),
+            _capture_number(self.rows if weight is None else weight),
+        )
+        self.batch_values[name] = value
+        self.nbytes += value.value.nbytes + value.weight.nbytes + 16 * self.rows
+
+
+def _capture_number(number: Any) -> Piece:
+    if getattr(number, "shape", None) == (1,):
+        number = number[0]
+    piece = capture([number])
+    if not is_leaf(piece.type, NUMBERS):
+        raise Unsupported(
+            "a Mean or Sum of something that is not one number. If it has a value for each "
+            "sample, log it as it is"
+        )
+    return piece
+
+
+def _explain_single_value(name: str, kind: str) -> str:
+    if kind in ("null", "string", "binary"):
+        return (
+            f"Column {name!r} is a single {'None' if kind == 'null' else kind}. Give a list with "
+            "one value for each sample, or leave the column out."
+        )
+    return (
+        f"Column {name!r} is one number for the whole batch. Say what it is: Mean(value), "
+        "Mean(value, weight=tokens) or Sum(value). Or give one value for each sample."
+    )
+
+
+def _capture_index(index: Any) -> Piece:
+    try:
+        if isinstance(index, list | tuple) and index and not isinstance(index[0], int):
+            return _capture_listed_ids(index)
+        if getattr(index, "ndim", None) == 2:
+            parts = {str(at): _capture_ids(index[:, at]) for at in range(index.shape[1])}
+            return Structs(parts, len(index))
+        return _capture_ids(index)
+    except NotABatch:
+        raise InputError(
+            "The index must be a batch of ids, one for each sample. A lone integer is nearly "
+            "always the batch counter: take the ids from `for index, batch in indexed(loader)`. "
+            "For a single sample, write [id]."
+        ) from None
+    except (Unsupported, TypeConflict) as error:
+        raise InputError(
+            f"The index must hold integers, strings or tuples of those, but holds {error}."
+        ) from None
+
+
+def _capture_listed_ids(ids: Any) -> Piece:
+    if any(getattr(one, "ndim", 0) for one in ids):
+        raise Unsupported("arrays. If a DataLoader collated tuple ids, pass list(zip(*ids))")
+    if not isinstance(ids[0], tuple | list):
+        return _capture_ids(ids)
+    if not all(isinstance(one, tuple | list) and 0 < len(one) == len(ids[0]) for one in ids):
+        raise Unsupported("tuples of different lengths")
+    parts = zip(*ids, strict=True)
+    return Structs({str(at): _capture_ids(part) for at, part in enumerate(parts)}, len(ids))
+
+
+def _capture_ids(ids: Any) -> Piece:
+    piece = capture(ids)
+    if not is_leaf(piece.type, _ID_TYPES) and len(piece):
+        raise Unsupported(column_types.describe(piece.type))
+    may_hold_none = not is_tensor(ids) and not (isinstance(ids, np.ndarray) and ids.dtype != object)
+    if may_hold_none and any(one is None for one in ids):
+        raise Unsupported("None")
+    return piece

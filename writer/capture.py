@@ -1,0 +1,150 @@
+"""Copies one column of a batch, whatever its form, and works out its type on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from writer.format import column_types
+from writer.format.arrays import Array
+from writer.pieces import Chain, Dense, Lists, Piece, Scalars, Structs
+from writer.tensors import Unsupported, copy_array, copy_tensor, is_tensor
+
+MAX_DEPTH = 16
+
+_KINDS: tuple[tuple[str, type | tuple[type, ...]], ...] = (
+    ("null", type(None)),
+    ("bool", (bool, np.bool_)),
+    ("int", (int, np.integer)),
+    ("float", (float, np.floating)),
+    ("string", str),
+    ("binary", bytes),
+    ("dict", Mapping),
+    ("list", (list, tuple, range)),
+)
+
+
+class NotABatch(Unsupported):
+    """One value, where one for each sample was expected."""
+
+
+def _classify(cls: type) -> str:
+    for kind, classes in _KINDS:
+        if issubclass(cls, classes):
+            return kind
+    if hasattr(cls, "__array__") and hasattr(cls, "ndim"):
+        return "array"
+    raise Unsupported(
+        f"a value of type {cls.__name__}. Log tensors, arrays, numbers, strings, or lists and "
+        "dicts of those"
+    )
+
+
+_kind_of: Callable[[type], str] = cache(_classify)
+
+
+def capture(values: Any) -> Piece:
+    """Raises `Unsupported`, `NotABatch` or `TypeConflict`."""
+    kind = _kind_of(type(values))
+    if kind == "list":
+        return _capture_values(values, 0, in_dict=False)
+    if kind != "array" or values.ndim == 0:
+        raise NotABatch(kind)
+    return _capture_array(values, 0, in_dict=False)
+
+
+def _capture_array(array: Any, depth: int, *, in_dict: bool) -> Piece:
+    if is_tensor(array):
+        if array.is_nested:
+            return _capture_values(array.unbind(), depth, in_dict=in_dict)
+        return copy_tensor(array)
+    array = np.asanyarray(array)
+    if array.dtype.kind in "OUST":
+        return _capture_values(array.tolist(), depth, in_dict=in_dict)
+    return copy_array(array)
+
+
+def _capture_values(values: Sequence[Any], depth: int, *, in_dict: bool) -> Piece:
+    """Works a level at a time across all samples, so that the loops run in C."""
+    if depth > MAX_DEPTH:
+        raise Unsupported(f"values nested over {MAX_DEPTH} deep. Flatten them")
+    kinds = {_kind_of(cls) for cls in set(map(type, values))}
+    missing = None
+    if "null" in kinds:
+        kinds.remove("null")
+        missing = np.array([value is None for value in values])
+    if not kinds:
+        return Scalars(pa.nulls(len(values)), "null")
+    if kinds == {"int", "float"}:
+        kinds = {"float"}
+    if len(kinds) > 1 or "array" in kinds:
+        rows = [_capture_one(value, depth, in_dict=in_dict) for value in values]
+        return Chain(rows, in_dict=in_dict)
+    (kind,) = kinds
+    if kind == "dict":
+        return _capture_dicts(values, missing, depth)
+    if kind == "list":
+        lists = values if missing is None else [value or () for value in values]
+        items = _capture_values(list(chain.from_iterable(lists)), depth + 1, in_dict=in_dict)
+        return Lists(items, np.fromiter(map(len, lists), np.int64, len(lists)), missing)
+    return _capture_scalars(values, kind, some_missing=missing is not None)
+
+
+def _capture_one(value: Any, depth: int, *, in_dict: bool) -> Piece:
+    if _kind_of(type(value)) != "array":
+        return _capture_values([value], depth, in_dict=in_dict)
+    if value.ndim == 0:
+        return _capture_array(value[None], depth, in_dict=in_dict)
+    if value.ndim == 1 and not len(value):
+        # `torch.tensor([])` is float32 and flat whatever it stands for, so it declares no type.
+        return _capture_values([[]], depth, in_dict=in_dict)
+    items = _capture_array(value, depth + 1, in_dict=in_dict)
+    return items.as_one_row() if isinstance(items, Dense) else Lists(items, np.array([len(items)]))
+
+
+def _capture_dicts(values: Sequence[Any], missing: Array | None, depth: int) -> Piece:
+    dicts = values if missing is None else [value or {} for value in values]
+    keys = dict.fromkeys(chain.from_iterable(dicts))
+    if len(keys) > column_types.MAX_STRUCT_FIELDS:
+        raise Unsupported(
+            f"dicts with over {column_types.MAX_STRUCT_FIELDS:,} different keys. "
+            "Log a list of keys and a list of values"
+        )
+    fields = {}
+    for key in keys:
+        try:
+            values_at_key = [one.get(key) for one in dicts]
+            fields[key_name(key)] = _capture_values(values_at_key, depth + 1, in_dict=True)
+        except column_types.TypeConflict as conflict:
+            raise column_types.TypeConflict(f"{conflict} under the key {key!r}") from None
+    if len(fields) < len(keys):
+        raise Unsupported("dict keys that are equal as text, such as 1 and '1'. Rename one")
+    return Structs(fields, len(dicts), missing)
+
+
+def key_name(key: object) -> str:
+    if not isinstance(key, str | int | np.integer):
+        raise Unsupported(f"the dict key {key!r}. Use strings or integers as keys")
+    name = str(key)
+    if not name.isprintable():
+        raise Unsupported(f"the dict key {key!r}. Use printable characters in keys")
+    return name
+
+
+def _capture_scalars(values: Sequence[Any], leaf: str, *, some_missing: bool) -> Piece:
+    try:
+        if leaf in column_types.NUMBERS and not some_missing:
+            dtype = {"int": np.int64, "float": np.float64, "bool": np.bool_}[leaf]
+            return Dense(np.array(values, dtype), leaf)
+        return Scalars(pa.array(values, column_types.to_arrow(leaf)), leaf)
+    except UnicodeError as error:
+        raise Unsupported(
+            f"a string that is not valid Unicode ({error}). Log it as bytes"
+        ) from None
+    except (OverflowError, pa.ArrowException) as error:
+        raise Unsupported(f"a number that 64 bits cannot hold ({error}). Log a string") from None

@@ -1,0 +1,53 @@
+"""A process's first files: the attempt's place in the order, and its own claim on a rank."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+from contextlib import suppress
+
+from writer.errors import SetupError
+from writer.format import names
+from writer.format.ranks import call_roll
+from writer.format.records import AttemptRecord, Start, encode_record, read_if_sound, read_sequence
+from writer.format.storage import Folder
+
+
+def claim_rank(attempt: Folder, rank: int, world_size: int) -> Start:
+    """Write the start record. Raises `SetupError` if another process holds the rank."""
+    start = Start(
+        rank=rank,
+        world_size=world_size,
+        sequence=_settle_sequence(attempt),
+        host=socket.gethostname(),
+        nonce=secrets.token_hex(6),
+    )
+    file = names.record_file(rank, "start")
+    try:
+        attempt.create(file, encode_record(start))
+    except FileExistsError:
+        # Our fellow ranks could now fill the gaps in another job's attempt, so spoil it.
+        if not call_roll(attempt, attempt.list().files).all_committed:
+            with suppress(OSError):
+                attempt.create(names.record_file(rank, "conflict"), encode_record(start))
+        holder = read_if_sound(attempt, file, Start)
+        raise SetupError(
+            f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
+            f"{rank} of {attempt.path}. Give each process its own rank, and each rerun a new "
+            "attempt=."
+        ) from None
+    return start
+
+
+def _settle_sequence(attempt: Folder) -> int:
+    """One above the step's other attempts, as the first rank to arrive saw them."""
+    if record := read_if_sound(attempt, names.ATTEMPT, AttemptRecord):
+        return record.sequence
+    step = attempt.parent
+    others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
+    sequence = 1 + max((number for number in others if number is not None), default=0)
+    try:
+        attempt.create(names.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
+    except FileExistsError:
+        return read_sequence(attempt) or sequence
+    return sequence

@@ -1,0 +1,43 @@
+"""Joins buffered batches into one shard's bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from writer.batch import Batch, BatchValue
+from writer.format import arrays
+from writer.format.column_types import ColumnType
+from writer.format.records import Layout
+from writer.format.shards import INDEX, RawColumn, encode_shard
+from writer.pieces import Piece, join, stack
+
+
+def encode_batches(batches: Sequence[Batch], layout: Layout) -> memoryview:
+    batch_rows = [batch.rows for batch in batches]
+    columns = {INDEX: join([batch.index for batch in batches], layout.index)}
+    for name, column_type in layout.columns.items():
+        columns[name] = _column([batch.columns[name] for batch in batches], column_type)
+    for name in layout.batch_values:
+        columns[name] = _on_every_row([batch.batch_values[name] for batch in batches], batch_rows)
+    return encode_shard(columns, batch_rows)
+
+
+def _column(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array | RawColumn:
+    stacked = stack(pieces)
+    if stacked is None:
+        return join(pieces, column_type)
+    if len(stacked.shape) > 1 and all(stacked.shape):
+        return RawColumn(stacked.values(), stacked.dtype)
+    return join([stacked], column_type)
+
+
+def _on_every_row(values: Sequence[BatchValue], batch_rows: Sequence[int]) -> pa.Array:
+    numbers = (
+        join([one.value for one in values], "float"),
+        join([one.weight for one in values], "float"),
+    )
+    repeated = [arrays.from_numpy(np.repeat(arrays.to_numpy(n), batch_rows)) for n in numbers]
+    return pa.StructArray.from_arrays(repeated, ["value", "weight"])

@@ -1,0 +1,129 @@
+"""The bounded buffer, and the background thread that empties it into shards."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from writer.batch import Batch
+from writer.encode import encode_batches
+from writer.errors import WriteError
+from writer.format import names
+from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
+from writer.format.storage import Folder
+
+# `close` waits for the last shard to be synced, so shards stay small.
+SHARD_BYTES = 8 << 20
+PROGRESS_SECONDS = 2.0
+
+
+class Flusher:
+    def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
+        self._attempt, self._start = attempt, start
+        self._buffer_bytes = buffer_bytes
+        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 2)
+        self._changed = threading.Condition()
+        self._queue: deque[Batch] = deque()
+        self._queued_bytes = 0
+        self._held_bytes = 0  # queued, or being written
+        self._rows = 0
+        self._layout: Layout | None = None
+        self._caller_is_blocked = False
+        self._closing = False
+        self._error: BaseException | None = None
+        self._shards: list[Shard] = []
+        self._opened_at = self._reported_at = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="gatherless-flusher", daemon=True)
+        self._thread.start()
+
+    def put(self, batch: Batch, layout: Layout) -> None:
+        """Returns at once, unless storage is so far behind that the buffer is full."""
+        with self._changed:
+            while self._held_bytes and self._held_bytes + batch.nbytes > self._buffer_bytes:
+                self.raise_if_failed()
+                self._caller_is_blocked = True
+                self._changed.notify_all()
+                self._changed.wait()
+            self._caller_is_blocked = False
+            self.raise_if_failed()
+            self._layout = layout
+            self._queue.append(batch)
+            self._rows += batch.rows
+            self._held_bytes += batch.nbytes
+            self._queued_bytes += batch.nbytes
+            if self._queued_bytes >= self._shard_bytes:
+                self._changed.notify_all()
+
+    def finish(self) -> list[Shard]:
+        """Write what is left. Every shard returned is durable."""
+        with self._changed:
+            self._closing = True
+            self._changed.notify_all()
+        self._thread.join()
+        self.raise_if_failed()
+        return self._shards
+
+    def discard(self) -> None:
+        """Stop without waiting: the thread may be stuck on the very disk or GPU that failed."""
+        with self._changed:
+            self._closing = True
+            self._drop_queue()
+
+    def raise_if_failed(self) -> None:
+        if self._error is not None:
+            raise WriteError(
+                f"Could not write a shard to {self._attempt.path}: {self._error}. This rank will "
+                "not commit. Check the space and permissions there, then evaluate again."
+            ) from self._error
+
+    def _drop_queue(self) -> None:
+        self._queue.clear()
+        self._held_bytes = self._queued_bytes = 0
+        self._changed.notify_all()
+
+    def _run(self) -> None:
+        try:
+            while self._queue or not self._closing:
+                self._write_next_shard()
+                self._report_progress()
+        except BaseException as error:
+            with self._changed:
+                self._error = error
+                self._drop_queue()
+
+    def _shard_is_due(self) -> bool:
+        full = self._caller_is_blocked or self._queued_bytes >= self._shard_bytes
+        return self._closing or (full and bool(self._queue))
+
+    def _write_next_shard(self) -> None:
+        batches, nbytes = [], 0
+        with self._changed:
+            if not self._changed.wait_for(self._shard_is_due, PROGRESS_SECONDS):
+                return
+            while self._queue and nbytes <= self._shard_bytes:
+                batches.append(self._queue.popleft())
+                nbytes += batches[-1].nbytes
+            self._queued_bytes -= nbytes
+            layout = self._layout
+        if not batches or layout is None:
+            return
+        data = encode_batches(batches, layout)
+        file = names.shard_file(self._start.rank, self._start.nonce, len(self._shards))
+        with self._attempt.replace(file) as stream:
+            stream.write(data)
+        rows = sum(batch.rows for batch in batches)
+        self._shards.append(Shard(file, rows, len(data), crc32(data), nbytes))
+        with self._changed:
+            self._held_bytes -= nbytes
+            self._changed.notify_all()
+
+    def _report_progress(self) -> None:
+        now = time.monotonic()
+        if self._closing or now - self._reported_at < PROGRESS_SECONDS:
+            return
+        self._reported_at = now
+        progress = Progress(rows=self._rows, elapsed_seconds=round(now - self._opened_at, 3))
+        with suppress(OSError):  # progress only informs, and must not cost the evaluation
+            replace_record(self._attempt, names.record_file(self._start.rank, "progress"), progress)

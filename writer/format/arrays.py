@@ -1,0 +1,80 @@
+"""Moves between NumPy and Arrow.
+
+`pyarrow.array` and `to_numpy` import pandas, which takes longer than most evaluations do, so
+numbers go by their buffers.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def widen(values: Array, dtype: str) -> Array:
+    """16-bit floats as float32, which holds them exactly. bfloat16 arrives as its bits."""
+    if dtype == "bfloat16":
+        return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+    return values.astype(np.float32) if dtype == "float16" else values
+
+
+def from_numpy(values: Array) -> pa.Array:
+    """One Arrow value for each row of `values`, with further dimensions as nested lists."""
+    flat = np.ascontiguousarray(values).reshape(-1)
+    data = np.packbits(flat, bitorder="little") if flat.dtype == bool else flat
+    array = pa.Array.from_buffers(
+        pa.from_numpy_dtype(flat.dtype), flat.size, [None, pa.py_buffer(data)]
+    )
+    for axis in range(values.ndim - 1, 0, -1):
+        array = lists_of(array, np.full(math.prod(values.shape[:axis]), values.shape[axis]))
+    return array
+
+
+def to_numpy(array: pa.Array) -> Array:
+    """A flat array of numbers, perhaps read-only. Nulls become NaN."""
+    if array.null_count or not len(array):
+        if array.null_count or pa.types.is_null(array.type):
+            array = array.cast(pa.float64(), safe=False)
+        return np.asarray(array.to_numpy(zero_copy_only=False))
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    dtype = np.dtype({"float": "float32", "double": "float64"}.get(name := str(array.type), name))
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def lists_of(items: pa.Array, lengths: Array, missing: pa.Array | None = None) -> pa.Array:
+    """`items` cut into consecutive lists. `missing` marks the lists that are None."""
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    if offsets[-1] >= 2**31:
+        raise OverflowError("over 2**31 values in one array")
+    return pa.ListArray.from_arrays(from_numpy(offsets.astype(np.int32)), items, mask=missing)
+
+
+def lengths_of(lists: pa.Array) -> Array:
+    return np.diff(to_numpy(lists.offsets))
+
+
+def single(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def conform(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """`array` in a type that was unified from its own. Absent dict keys become null."""
+    if array.type == wanted:
+        return array
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), wanted)
+    missing = array.is_null() if array.null_count else None
+    if pa.types.is_list(wanted):
+        return lists_of(conform(array.flatten(), wanted.value_type), lengths_of(array), missing)
+    if pa.types.is_struct(wanted):
+        have = dict(zip(array.type.names, array.flatten(), strict=True))
+        absent = pa.nulls(len(array))
+        fields = [conform(have.get(field.name, absent), field.type) for field in wanted]
+        return pa.StructArray.from_arrays(fields, fields=list(wanted), mask=missing)
+    return array.cast(wanted, safe=not pa.types.is_floating(wanted))

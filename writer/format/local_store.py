@@ -1,0 +1,98 @@
+"""Storage on a local or mounted file system. It takes no locks, which NFS may not honour."""
+
+from __future__ import annotations
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK}
+
+
+class LocalStore:
+    def list(self, path: str) -> tuple[list[str], list[str]]:
+        folders: list[str] = []
+        files: list[str] = []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
+            for entry in entries:
+                (folders if entry.is_dir(follow_symlinks=False) else files).append(entry.name)
+        return folders, files
+
+    def read(self, path: str, max_bytes: int) -> bytes:
+        # Others can write here: a link could lead outside, and a pipe would block for ever.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "not a regular file", path)
+            if status.st_size > max_bytes:
+                found = f"it has {status.st_size:,} bytes, more than {max_bytes:,}"
+                raise OSError(errno.EFBIG, found, path)
+            return file.read(status.st_size)
+
+    def create(self, path: str, data: bytes | memoryview) -> None:
+        with _draft_of(path) as draft:
+            with open(draft, "wb") as file:
+                file.write(data)
+                _sync(file)
+            _link_once(draft, path)
+        _sync_folder(os.path.dirname(path))
+
+    @contextmanager
+    def replace(self, path: str) -> Iterator[BinaryIO]:
+        with _draft_of(path) as draft:
+            with open(draft, "wb") as file:
+                yield file
+                _sync(file)
+            os.replace(draft, path)
+
+    def changed_at(self, path: str) -> int | None:
+        try:
+            return os.stat(path).st_mtime_ns
+        except OSError:
+            return None
+
+
+@contextmanager
+def _draft_of(path: str) -> Iterator[str]:
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.tmp")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def _link_once(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        # NFS resends a link whose reply was lost, then reports our own file as in the way.
+        if not os.path.samefile(draft, path):
+            raise
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        # SMB and bucket mounts have no links. This is their nearest thing, with a short race.
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
+        os.rename(draft, path)
+
+
+def _sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sync_folder(path: str) -> None:
+    with suppress(OSError):  # some file systems cannot sync a directory
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

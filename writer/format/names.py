@@ -1,0 +1,63 @@
+"""What files and folders are called: `<root>/<name>/<step>/<attempt>/<file>`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+from urllib.parse import quote, unquote
+
+ATTEMPT = "attempt.json"
+METRICS = "metrics.json"
+PREDICTIONS = "predictions.parquet"
+
+RecordKind = Literal["start", "progress", "abort", "conflict", "marker"]
+
+SHARD_PATTERN = r"^rank-\d+\.[0-9a-f]+\.\d+\.parquet\Z"
+_RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
+_STEP = re.compile(r"0|-?[1-9]\d*", re.ASCII)
+_UNSAFE_IN_FOLDER = re.compile(r"^\.|[/\\%\x00-\x1f]")
+
+
+def record_file(rank: int, kind: RecordKind) -> str:
+    return f"rank-{rank:05d}.{kind}.json"
+
+
+def shard_file(rank: int, nonce: str, number: int) -> str:
+    return f"rank-{rank:05d}.{nonce}.{number:06d}.parquet"
+
+
+def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:
+    """The ranks that have left a record of this kind."""
+    matches = (_RECORD.fullmatch(file) for file in files)
+    return sorted(
+        int(match[1]) for match in matches if match and match[0] == record_file(int(match[1]), kind)
+    )
+
+
+def is_attempt(files: Iterable[str]) -> bool:
+    return any(file == ATTEMPT or _RECORD.fullmatch(file) for file in files)
+
+
+def is_step(folder_name: str) -> bool:
+    return _STEP.fullmatch(folder_name) is not None
+
+
+def to_folder_name(text: str) -> str:
+    """`text` as one visible path component, so that `val/coco` is a usable name."""
+    return _UNSAFE_IN_FOLDER.sub(lambda m: "%2E" if m[0] == "." else quote(m[0], safe=""), text)
+
+
+def from_folder_name(folder_name: str) -> str:
+    return unquote(folder_name)
+
+
+def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -> str:
+    """The first few items, for a message: `4, 5, 6 and 12 more`."""
+    listed = ", ".join(repr(item) for item in items[:shown])
+    left = (len(items) if total is None else total) - min(shown, len(items))
+    return f"{listed} and {left:,} more" if left > 0 else listed
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {some_of(ranks)}"

@@ -1,0 +1,94 @@
+"""How far each rank of an unfinished attempt has come, and how to say so."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from writer.format import names
+from writer.format.records import Abort, Progress, Start, read_if_sound
+from writer.format.storage import Folder
+
+
+@dataclass(frozen=True)
+class UnfinishedRank:
+    rank: int
+    state: Literal["not started", "running", "aborted"]
+    host: str | None = None
+    rows: int = 0
+    elapsed_seconds: float = 0.0
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Roll:
+    """`world_size` is None until some rank has left a sound record."""
+
+    world_size: int | None
+    unfinished: list[UnfinishedRank]
+    hosts: list[str]
+
+    @property
+    def all_committed(self) -> bool:
+        return self.world_size is not None and not self.unfinished
+
+    def explain_abort(self) -> str | None:
+        aborted = [rank for rank in self.unfinished if rank.state == "aborted"]
+        if not aborted:
+            return None
+        first, others = aborted[0], [rank.rank for rank in aborted[1:]]
+        also = f" So did {names.name_ranks(others)}." if others else ""
+        return (
+            f"The writer of rank {first.rank} on {first.host} stopped without committing: "
+            f"{first.reason}.{also} Fix that, then run the evaluation again."
+        )
+
+    def explain_wait(self) -> str:
+        if self.world_size is None:
+            return "No rank has left a readable start record yet."
+        missing = names.name_ranks([rank.rank for rank in self.unfinished])
+        text = f"Missing the marker of {missing} (world size {self.world_size})."
+        running = [rank for rank in self.unfinished if rank.state == "running"]
+        if running:
+            seen = (f"rank {r.rank} on {r.host} has reported {r.rows:,} rows" for r in running[:4])
+            text += f" So far {', '.join(seen)}. If the job has ended, run the evaluation again."
+        if absent := [rank.rank for rank in self.unfinished if rank.state == "not started"]:
+            text += f" There is no trace of {names.name_ranks(absent)}."
+            if self.hosts:
+                text += (
+                    f" Only host{'s' if len(self.hosts) > 1 else ''} {names.some_of(self.hosts)} "
+                    "wrote here: if the job has other hosts, this directory is probably not shared "
+                    "with them."
+                )
+            text += " Every rank must open a Writer with the same root, name and step."
+        return text
+
+
+def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
+    committed = set(names.ranks_with("marker", files))
+    started = set(names.ranks_with("start", files))
+    starts = {}
+    for rank in started | committed:
+        file = names.record_file(rank, "start" if rank in started else "marker")
+        if start := read_if_sound(attempt, file, Start):
+            starts[rank] = start
+    world_size = max((start.world_size for start in starts.values()), default=None)
+    aborted = set(names.ranks_with("abort", files))
+    unfinished = [
+        _look_at(attempt, rank, starts.get(rank), aborted=rank in aborted)
+        for rank in range(world_size or 0)
+        if rank not in committed
+    ]
+    return Roll(world_size, unfinished, sorted({start.host for start in starts.values()}))
+
+
+def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> UnfinishedRank:
+    if aborted and (abort := read_if_sound(attempt, names.record_file(rank, "abort"), Abort)):
+        return UnfinishedRank(rank, "aborted", abort.host, reason=abort.reason)
+    if start is None:
+        return UnfinishedRank(rank, "not started")
+    progress = read_if_sound(attempt, names.record_file(rank, "progress"), Progress)
+    if progress is None:
+        return UnfinishedRank(rank, "running", start.host)
+    return UnfinishedRank(rank, "running", start.host, progress.rows, progress.elapsed_seconds)

@@ -1,0 +1,157 @@
+"""The small JSON files of an attempt. Each carries its format version and its own checksum."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from writer.errors import EvaluationFailed
+from writer.format import names
+from writer.format.storage import Folder
+
+FORMAT_VERSION = 1
+MAX_RECORD_BYTES = 64 << 20
+MAX_WORLD_SIZE = 1 << 20
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+WorldSize = Annotated[int, Meta(ge=1, le=MAX_WORLD_SIZE)]
+BatchValueKind = Literal["mean", "sum"]
+
+
+class DamagedRecord(EvaluationFailed):
+    pass
+
+
+class NewerFormat(EvaluationFailed):
+    pass
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT_VERSION
+
+
+class AttemptRecord(Record, frozen=True, kw_only=True):
+    sequence: Count
+
+
+class Start(Record, frozen=True, kw_only=True):
+    """A process's claim on a rank."""
+
+    rank: Count
+    world_size: WorldSize
+    sequence: Count
+    host: str
+    nonce: str
+
+
+class Progress(Record, frozen=True, kw_only=True):
+    rows: Count
+    elapsed_seconds: float
+
+
+class Abort(Record, frozen=True, kw_only=True):
+    host: str
+    reason: str
+
+
+class Shard(Struct, frozen=True):
+    file: Annotated[str, Meta(pattern=names.SHARD_PATTERN)]
+    rows: Count
+    bytes: Count
+    crc32: str
+    memory_bytes: Count
+
+
+class Layout(Struct, frozen=True):
+    """What a rank logged. Types are those of `writer.format.column_types`."""
+
+    index: Any
+    columns: dict[str, Any]
+    batch_values: dict[str, BatchValueKind]
+    classes: dict[str, Count]
+    tasks: dict[str, str]
+
+
+class Marker(Start, frozen=True, kw_only=True):
+    """A rank's commit. Only the shards listed here count."""
+
+    name: str
+    step: int
+    attempt: str
+    size: Count | None
+    layout: Layout | None
+    shards: list[Shard]
+    metrics: list[str] = []
+    meta: Any = None
+    seconds: dict[str, float] = {}
+
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+def crc32(data: bytes | memoryview) -> str:
+    return f"{zlib.crc32(data):08x}"
+
+
+def _first_line(rest: bytes) -> bytes:
+    return b'{"crc32": "%s",\n' % crc32(rest).encode()
+
+
+def encode_record(record: Record) -> bytes:
+    """A JSON object whose first line holds the checksum of all the other lines."""
+    fields = (
+        b'"%s": %s' % (field.encode(), msgspec.json.encode(getattr(record, field)))
+        for field in record.__struct_fields__
+    )
+    rest = b",\n".join(fields) + b"}\n"
+    return _first_line(rest) + rest
+
+
+def replace_record(folder: Folder, file: str, record: Record) -> None:
+    with folder.replace(file) as stream:
+        stream.write(encode_record(record))
+
+
+def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
+    """Raises `OSError`, `NewerFormat` or `DamagedRecord` unless the file is as it was written."""
+    data = folder.read(file, MAX_RECORD_BYTES)
+    path = folder.path_of(file)
+    try:
+        # The version comes first: a later format may compute its checksum another way.
+        version = msgspec.json.decode(data, type=Record).format
+        if version > FORMAT_VERSION:
+            raise NewerFormat(
+                f"{path} has format version {version}, and this release reads up to version "
+                f"{FORMAT_VERSION}. Upgrade Gatherless here."
+            )
+        rest = data.partition(b"\n")[2]
+        if data != _first_line(rest) + rest:
+            raise ValueError("its checksum does not match")
+        return msgspec.json.decode(data, type=kind)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise DamagedRecord(
+            f"{path} is damaged ({error}). Restore it, or run the evaluation again."
+        ) from None
+
+
+def read_if_sound(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | None:
+    """For records that only inform: None where the file is absent, unreadable or damaged."""
+    try:
+        return read_record(folder, file, kind)
+    except (OSError, EvaluationFailed):
+        return None
+
+
+def read_sequence(attempt: Folder) -> int | None:
+    """The number that orders this attempt among those of its step, from any sound record."""
+    if record := read_if_sound(attempt, names.ATTEMPT, AttemptRecord):
+        return record.sequence
+    files = attempt.list().files
+    for kind in ("start", "marker"):
+        for rank in names.ranks_with(kind, files):
+            if start := read_if_sound(attempt, names.record_file(rank, kind), Start):
+                return start.sequence
+    return None

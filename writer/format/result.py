@@ -1,0 +1,151 @@
+"""An evaluation's outcome, and the `metrics.json` that publishes it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct
+
+from writer.errors import EvaluationFailed, ResultTimeout
+from writer.format import names
+from writer.format.records import Count, Record, crc32, read_if_sound
+from writer.format.shards import INDEX
+from writer.format.storage import Folder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+State = Literal["complete", "waiting", "failed", "superseded", "abandoned", "partial"]
+Coverage = Literal["verified", "unverified"]
+Table = dict[str, list[Any]]
+
+
+class PredictionsFile(Struct, frozen=True):
+    bytes: Count
+    crc32: str
+
+
+class Published(Record, frozen=True, kw_only=True):
+    """The content of `metrics.json`. It holds no path, so a root can move."""
+
+    name: str
+    step: int
+    attempt: str
+    state: State
+    world_size: int | None = None
+    samples: int | None = None
+    duplicates: int | None = None
+    coverage: Coverage | None = None
+    metrics: dict[str, float | None] = {}
+    notes: dict[str, str] = {}
+    error: str | None = None
+    meta: Any = None
+    signatures: dict[str, str] = {}
+    tables: dict[str, Table] = {}
+    markers_digest: str = ""
+    predictions_file: PredictionsFile | Literal["pending"] | None = None
+
+
+def read_published(attempt: Folder) -> Published | None:
+    """None unless a sound result is there, and is this attempt's own."""
+    published = read_if_sound(attempt, names.METRICS, Published)
+    if published and (published.name, published.step, published.attempt) == identity_of(attempt):
+        return published
+    return None
+
+
+def identity_of(attempt: Folder) -> tuple[str, int, str]:
+    """The name, step and attempt that a folder's path spells."""
+    step = attempt.parent
+    name = names.from_folder_name(step.parent.name)
+    return name, int(step.name), names.from_folder_name(attempt.name)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One attempt at one evaluation. docs/aggregator.md describes each field."""
+
+    run: str
+    name: str
+    step: int
+    attempt: str
+    state: State
+    world_size: int | None
+    samples: int | None
+    duplicates: int | None
+    coverage: Coverage | None
+    metrics: dict[str, float | None]
+    notes: dict[str, str]
+    predictions: str | None
+    error: str | None
+    meta: Any
+    path: str
+    signatures: dict[str, str] = field(repr=False)
+    tables: dict[str, Table] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, as `--json` prints them."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    def to_pandas(self, timeout: float = 600) -> pd.DataFrame:
+        """The predictions in index order: `index` and the logged columns.
+
+        They are published after the metrics, so this waits up to `timeout` seconds for them.
+        Raises `EvaluationFailed` if there are none, or the file has been altered.
+        """
+        return to_frame(open_predictions(self, timeout).read())
+
+
+def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
+    folder = Folder.at(result.path)
+    listed = _await_predictions(folder, timeout)
+    if listed is None:
+        why = result.error or "Run `aggregator run` without --no-predictions to write them."
+        raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
+    try:
+        data = folder.read(names.PREDICTIONS, listed.bytes)
+    except OSError:
+        data = b""
+    if crc32(data) != listed.crc32:
+        raise EvaluationFailed(
+            f"{folder.path_of(names.PREDICTIONS)} is missing or altered. "
+            "Delete it if it is there, then run `aggregator run` to write it again."
+        )
+    return pq.ParquetFile(pa.BufferReader(data))
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Tuple ids are stored as structs, and come back as tuples."""
+    frame: pd.DataFrame = table.to_pandas()
+    if pa.types.is_struct(table[INDEX].type):
+        frame[INDEX] = frame[INDEX].map(lambda parts: tuple(parts.values()))
+    return frame
+
+
+def result_of(published: Published, attempt: Folder, run: str) -> Result:
+    written = isinstance(published.predictions_file, PredictionsFile)
+    shared = {item.name for item in fields(Result)} & set(published.__struct_fields__)
+    return Result(
+        run=run,
+        path=attempt.path,
+        predictions=attempt.path_of(names.PREDICTIONS) if written else None,
+        **{name: getattr(published, name) for name in shared},
+    )
+
+
+def _await_predictions(attempt: Folder, timeout: float) -> PredictionsFile | None:
+    deadline = time.monotonic() + timeout
+    while published := read_published(attempt):
+        if not isinstance(published.predictions_file, str):
+            return published.predictions_file
+        if time.monotonic() >= deadline:
+            raise ResultTimeout(
+                f"The predictions of {attempt.path} are still unwritten after {timeout:g} s. "
+                "If the aggregator stopped, run `aggregator run` to finish them."
+            )
+        time.sleep(0.05)
+    return None

@@ -1,0 +1,98 @@
+"""Holds each batch to the columns, types and classes of those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from writer.batch import Batch
+from writer.errors import InputError
+from writer.format.column_types import (
+    INTEGERS,
+    NUMBERS,
+    ColumnType,
+    TypeConflict,
+    fields_of,
+    is_leaf,
+    unify,
+)
+from writer.format.records import Layout
+from writer.tasks import DeclaredTask, resolve_tasks
+
+_SCORES = ("logits", "probs")
+
+
+def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Layout:
+    """The layout of `known` and `batch` together. Raises `InputError`, naming the column."""
+    index = _index_type(batch.index.type)
+    columns = {name: piece.type for name, piece in batch.columns.items()}
+    batch_values = {name: value.kind for name, value in batch.batch_values.items()}
+    classes = _count_classes(batch, known.classes if known else {})
+    if known is not None:
+        same_names = columns.keys() == known.columns.keys() and batch_values == known.batch_values
+        if same_names and (index, columns, classes) == (known.index, known.columns, known.classes):
+            return known
+        if not same_names:
+            raise InputError(
+                f"This batch has the columns {_list_columns(columns, batch_values)}, but earlier "
+                f"ones had {_list_columns(known.columns, known.batch_values)}. Log the same "
+                "columns every time, or use a second Writer with another name."
+            )
+        _unify("index", known.index, index)
+        columns = {name: _unify(name, was, columns[name]) for name, was in known.columns.items()}
+    _check_reserved(columns, batch_values)
+    tasks = resolve_tasks(columns, task)
+    if known is not None and not known.tasks.items() <= tasks.items():
+        raise InputError(
+            "The types of 'pred' and 'target' changed, and with them the task. Log integers or "
+            "floats throughout, or pass task= to Writer."
+        )
+    return Layout(index, columns, batch_values, classes, tasks)
+
+
+def _index_type(logged: ColumnType) -> ColumnType:
+    if isinstance(logged, dict):
+        return {"struct": {key: _index_type(part) for key, part in fields_of(logged).items()}}
+    return "int64" if logged in INTEGERS else logged
+
+
+def _unify(name: str, before: ColumnType, now: ColumnType) -> ColumnType:
+    try:
+        if name == "index" and len(fields_of(before)) != len(fields_of(now)):
+            raise TypeConflict("ids with different numbers of parts")
+        return unify(before, now)
+    except TypeConflict as conflict:
+        raise InputError(
+            f"Column {name!r} changed its type or number of dimensions: it has held {conflict}. "
+            "Keep both the same in every batch (.squeeze() drops a batch of one's dimension)."
+        ) from None
+
+
+def _count_classes(batch: Batch, known: dict[str, int]) -> dict[str, int]:
+    classes = dict(known)
+    for name, piece in batch.columns.items():
+        if name.endswith(_SCORES) and name.rpartition("/")[2] in _SCORES:
+            for width in piece.widths():
+                if not width:
+                    raise InputError(f"Column {name!r} has no classes. Give one score a class.")
+                if classes.setdefault(name, width) != width:
+                    raise InputError(
+                        f"Column {name!r} has {width} classes, but earlier rows had "
+                        f"{classes[name]}. Its last dimension must be the classes, and not change."
+                    )
+    return classes
+
+
+def _check_reserved(columns: dict[str, ColumnType], batch_values: Mapping[str, str]) -> None:
+    for name, allowed, meaning in (
+        ("weight", NUMBERS, "one number a sample, its weight"),
+        ("draw", INTEGERS, "one integer a row, which numbers the generations for an index"),
+    ):
+        if name in batch_values or (name in columns and not is_leaf(columns[name], allowed)):
+            raise InputError(
+                f"Column {name!r} is reserved for {meaning}. Rename it if you mean something else."
+            )
+
+
+def _list_columns(columns: dict[str, ColumnType], batch_values: Mapping[str, str]) -> str:
+    marked = [f"{name} ({kind.title()})" for name, kind in batch_values.items()]
+    return f"[{', '.join(sorted([*columns, *marked]))}]"

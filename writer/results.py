@@ -1,0 +1,49 @@
+"""Reads an attempt's result back into the job."""
+
+from __future__ import annotations
+
+import time
+
+from writer.errors import EvaluationFailed, ResultTimeout
+from writer.format import names
+from writer.format.ranks import call_roll
+from writer.format.result import Result, read_published, result_of
+from writer.format.storage import Folder
+
+
+def poll_result(attempt: Folder) -> Result | None:
+    published = read_published(attempt)
+    if published is None:
+        return None
+    if published.state == "failed":
+        raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
+    return result_of(published, attempt, run=attempt.parent.parent.parent.name)
+
+
+def await_result(attempt: Folder, timeout: float | None) -> Result:
+    started = time.monotonic()
+    pause = 0.01
+    while (result := poll_result(attempt)) is None:
+        # Listing also makes NFS forget that the result was absent a moment ago.
+        files = attempt.list().files
+        if names.ranks_with("abort", files) and (why := call_roll(attempt, files).explain_abort()):
+            raise EvaluationFailed(f"{attempt.path} failed. {why}")
+        waited = time.monotonic() - started
+        if timeout is not None and waited >= timeout:
+            raise ResultTimeout(
+                f"No result for {attempt.path} after {timeout:g} s. {_explain(attempt, files)}"
+            )
+        time.sleep(pause if timeout is None else min(pause, timeout - waited))
+        pause = min(pause * 1.3, 0.5)
+    return result
+
+
+def _explain(attempt: Folder, files: list[str]) -> str:
+    roll = call_roll(attempt, files)
+    if not roll.all_committed:
+        return roll.explain_wait()
+    root = attempt.parent.parent.parent
+    return (
+        "Every rank has committed, so no aggregator is running, or it is still at work. "
+        f"Start one with `aggregator watch {root.path}`."
+    )
