@@ -1,0 +1,14 @@
+"""Merge the ranks' shards and compute the metrics, with no torch and no GPU.
+
+    import aggregator
+
+    for result in aggregator.aggregate("evals"):
+        print(result.name, result.step, result.state, result.metrics)
+
+The `aggregator` command does the same from a shell.
+"""
+
+from aggregator.api import aggregate, history
+from writer.format.result import Result
+
+__all__ = ["Result", "aggregate", "history"]

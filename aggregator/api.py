@@ -1,0 +1,74 @@
+"""Aggregation from Python, and the one-off run that the command line shares."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from aggregator.discovery import find_attempts
+from aggregator.markers import may_be_settled
+from aggregator.metrics.requests import parse_requests
+from aggregator.settings import RepeatPolicy, Settings
+from aggregator.settle import Patience, settle
+from writer.errors import InputError
+from writer.format.result import Result
+from writer.format.storage import Folder, PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_POLL_SECONDS = 0.25
+
+
+def aggregate(
+    root: PathLike, metrics: str | Iterable[str] | None = None, *, repeats: RepeatPolicy = "check"
+) -> list[Result]:
+    """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
+
+    An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
+    Raises `ValueError` for an unknown metric.
+    """
+    if repeats not in ("check", "first"):
+        raise InputError(f"repeats= must be 'check' or 'first', but is {repeats!r}.")
+    top = Folder.at(root)
+    return shown(run_once(top, Settings(parse_requests(metrics), repeats)), top)
+
+
+def history(root: PathLike) -> pd.DataFrame:
+    """One row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
+    import pandas as pd
+
+    results = run_once(Folder.at(root), Settings(add_metrics=False, predictions=False))
+    complete = [result for result in results if result.state == "complete"]
+    labels = pd.DataFrame(
+        [(r.run, r.name, r.step) for r in complete], columns=["run", "name", "step"]
+    )
+    return labels.join(pd.DataFrame([result.metrics for result in complete], dtype=float))
+
+
+def run_once(top: Folder, settings: Settings) -> list[Result]:
+    # Superseded attempts are scored too: the job that wrote one may be waiting for its result.
+    return [settle(attempt, settings).result for attempt in find_attempts(top)]
+
+
+def run_when_finished(top: Folder, settings: Settings, wait_seconds: float) -> list[Result]:
+    """As `run_once`, after waiting for there to be an evaluation and none unfinished."""
+    deadline, patience = time.monotonic() + wait_seconds, Patience()
+    finished: set[Folder] = set()
+    while time.monotonic() < deadline:
+        attempts = find_attempts(top)
+        for attempt in attempts:
+            if attempt.folder not in finished and may_be_settled(attempt.folder, attempt.files):
+                settled = settle(attempt, settings, patience)
+                if settled.result.state in ("complete", "failed"):
+                    finished.add(attempt.folder)
+        if attempts and all(one.superseded or one.folder in finished for one in attempts):
+            break
+        time.sleep(min(_POLL_SECONDS, max(0, deadline - time.monotonic())))
+    return run_once(top, settings)
+
+
+def shown(results: Iterable[Result], top: Folder, *, everything: bool = False) -> list[Result]:
+    """A superseded attempt is shown only when asked for, by `--all` or by its own path."""
+    return [r for r in results if everything or r.state != "superseded" or r.path == top.path]

@@ -1,0 +1,40 @@
+"""Totals of the values that were logged for whole batches, with `Mean` or `Sum`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.definition import Outcome, Undefined
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.records import BatchValueKind
+
+
+def total_batch_value(
+    kind: BatchValueKind, column: pa.Array, batch_rows: Array, dropped: Array
+) -> Outcome | Undefined:
+    """A batch counts for the share of its rows that were kept, which is exact for all or none."""
+    ends = np.cumsum(batch_rows)
+    values, weights = (arrays.to_numpy(field)[ends - 1] for field in column.flatten())
+    repeats = np.bincount(np.searchsorted(ends, dropped, "right"), minlength=len(ends))
+    shares = (batch_rows - repeats) / batch_rows
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        return Undefined("A batch's weight is negative, infinite or NaN.")
+    weights = shares * weights if kind == "mean" else shares
+    # A mean over no tokens is NaN, and rightly has no say.
+    values, weights = values[weights > 0], weights[weights > 0]
+    if not len(values):
+        return Undefined("Every batch has weight 0.")
+    if broken := np.count_nonzero(~np.isfinite(values)):
+        return Undefined(f"NaN or infinite in {broken:,} of {len(ends):,} batches.")
+    total = math.fsum((values * weights).tolist())
+    note = None
+    if mixed := np.count_nonzero((shares > 0) & (shares < 1)):
+        note = (
+            f"Approximate: {mixed:,} of {len(ends):,} batches held a repeated sample, which cannot "
+            "be taken out of a batch's value. Log one value for each sample to make it exact."
+        )
+    return Outcome(total / math.fsum(weights.tolist()) if kind == "mean" else total, note=note)

@@ -1,0 +1,21 @@
+"""The `aggregator` command. It parses arguments, calls the steps and shows what they return."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from aggregator.cli.commands import BAD_USAGE, FAILED, app
+from aggregator.cli.display import tell
+from writer.errors import GatherlessError, InputError
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
+        sys.exit(FAILED)
+    except (GatherlessError, OSError) as error:
+        tell(f"error: {error}")
+        sys.exit(BAD_USAGE if isinstance(error, InputError) else FAILED)

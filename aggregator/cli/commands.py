@@ -1,0 +1,149 @@
+"""Each command's arguments and exit status."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from aggregator import api
+from aggregator.cli import display, options
+from aggregator.discovery import Attempt, find_attempts
+from aggregator.metrics.requests import parse_requests
+from aggregator.settings import Settings
+from aggregator.settle import inspect, settle
+from writer.errors import InputError
+from writer.format.ranks import call_roll
+from writer.format.result import Result, identity_of
+from writer.format.storage import Folder
+
+FAILED, BAD_USAGE, UNFINISHED = 1, 2, 3
+
+app = typer.Typer(
+    help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
+    "1 one failed, 2 bad usage, 3 one is unfinished or there is none.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def run(
+    directory: options.Directory,
+    metrics: options.Metrics = None,
+    as_json: options.Json = False,
+    everything: options.All = False,
+    wait: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="Wait this long for unfinished ranks.")
+    ] = 0,
+    no_predictions: options.NoPredictions = False,
+    repeats: options.Repeats = options.RepeatChoice.check,
+) -> None:
+    """Aggregate what is there, and exit."""
+    top, requests = options.folder_at(directory), parse_requests(metrics)
+    with display.progress_bar() as bar:
+        settings = Settings(requests, repeats.value, not no_predictions, on_progress=bar)
+        results = api.run_when_finished(top, settings, wait)
+    results = api.shown(results, top, everything=everything)
+    for result in results:
+        display.show_result(result, as_json=as_json)
+    raise _exit_for(results, top)
+
+
+@app.command()
+def watch(
+    directory: options.Directory,
+    metrics: options.Metrics = None,
+    as_json: options.Json = False,
+    everything: options.All = False,
+    no_predictions: options.NoPredictions = False,
+    repeats: options.Repeats = options.RepeatChoice.check,
+) -> None:
+    """Aggregate each evaluation as it completes, until stopped."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), display.progress_bar() as bar:
+        from aggregator.watch import Watcher
+
+        top, requests = options.folder_at(directory), parse_requests(metrics)
+        settings = Settings(requests, repeats.value, not no_predictions, on_progress=bar)
+        display.tell(f"Watching {top.path}")
+        with closing(Watcher(top, settings).follow()) as results:
+            for result in results:
+                if api.shown([result], top, everything=everything):
+                    display.show_result(result, as_json=as_json)
+
+
+@app.command()
+def status(
+    directory: options.Directory, as_json: options.Json = False, everything: options.All = False
+) -> None:
+    """Show each evaluation's state, and each unfinished rank's host and progress."""
+    top, results = options.folder_at(directory), []
+    for attempt in find_attempts(top):
+        for result in api.shown([inspect(attempt)], top, everything=everything):
+            roll = call_roll(attempt.folder, attempt.files) if result.error else None
+            display.show_status(result, roll.unfinished if roll else [], as_json=as_json)
+            results.append(result)
+    raise _exit_for(results, top)
+
+
+@app.command()
+def export(
+    directory: options.Directory,
+    output: Annotated[str, Option("--output", "-o", help="A .txt, .jsonl, .csv or .parquet file.")],
+    column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,
+    order_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Order by this column, not by the index.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
+    step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
+) -> None:
+    """Write one evaluation's predictions, one line a sample, in index order."""
+    from aggregator.export import export as write
+
+    top = options.folder_at(directory)
+    attempt = _choose(top, name, step)
+    with display.progress_bar() as bar:
+        result = settle(attempt, Settings(add_metrics=False, on_progress=bar)).result
+    if result.error:
+        display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
+        raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
+    display.tell(write(result, output, column or [], order_by))
+
+
+def _choose(top: Folder, name: str | None, step: int | None) -> Attempt:
+    newest = [one for one in find_attempts(top) if not one.superseded or one.folder == top]
+    if not newest:
+        raise _exit_for([], top)
+    matching = [
+        attempt
+        for attempt in newest
+        if name in (None, identity_of(attempt.folder)[0])
+        and step in (None, identity_of(attempt.folder)[1])
+    ]
+    if len(matching) == 1:
+        return matching[0]
+    paths = [
+        (one.folder if one.tied_with else one.folder.parent).path for one in matching or newest
+    ]
+    found = f"holds {len(matching)} evaluations" if matching else "has no such evaluation"
+    raise InputError(
+        f"{top.path} {found}. Which one? Pass --name and --step, or one of these as DIR:\n  "
+        + "\n  ".join(paths[-20:])
+    )
+
+
+def _exit_for(results: Sequence[Result], top: Folder) -> typer.Exit:
+    if not results:
+        display.tell(f"No evaluations under {top.path}. Give the root that the Writer was given.")
+        return typer.Exit(UNFINISHED)
+    states = {result.state for result in results}
+    if "failed" in states:
+        return typer.Exit(FAILED)
+    scored = any(result.samples is not None for result in results)
+    return typer.Exit(0 if scored and states <= {"complete", "superseded"} else UNFINISHED)

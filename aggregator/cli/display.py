@@ -1,0 +1,131 @@
+"""Results for people and for programs: tables on a terminal, plain lines in a pipe, or JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from aggregator.settings import OnProgress, ignore_progress
+from writer.format.ranks import UnfinishedRank
+from writer.format.result import Result
+
+_STATE_STYLES = {"complete": "green", "failed": "red", "superseded": "dim"}
+
+
+def printable(text: object) -> str:
+    """Names and errors come from files that others wrote, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def tell(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
+def show_json(record: dict[str, Any]) -> None:
+    print(json.dumps(record), flush=True)
+
+
+def title_of(result: Result) -> str:
+    title = f"{result.run} {result.name} step {result.step}"
+    ambiguous = result.state == "superseded" or "attempt" in result.notes
+    return f"{title} attempt {result.attempt}" if ambiguous else title
+
+
+def show_result(result: Result, *, as_json: bool) -> None:
+    if as_json:
+        show_json(result.to_dict())
+    elif sys.stdout.isatty():
+        _show_table(result)
+    else:
+        values = (f"{key}={'null' if v is None else v}" for key, v in result.metrics.items())
+        lines = [" ".join([_headline(result), *values]), *_remarks(result)]
+        print("\n".join(map(printable, lines)), flush=True)
+
+
+def show_status(result: Result, unfinished: Sequence[UnfinishedRank], *, as_json: bool) -> None:
+    if as_json:
+        show_json({**result.to_dict(), "ranks": [dataclasses.asdict(r) for r in unfinished]})
+        return
+    lines = [_headline(result), *([f"  {result.error}"] if result.error else [])]
+    for rank in unfinished:
+        where = f" on {rank.host}" if rank.host else ""
+        detail = f", {rank.rows:,} rows after {rank.elapsed_seconds:.0f} s"
+        lines.append(
+            f"  rank {rank.rank}{where}: {rank.state}{detail if rank.state == 'running' else ''}"
+        )
+    print("\n".join(map(printable, lines)), flush=True)
+
+
+def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if not sys.stdout.isatty():
+        print("\n".join("\t".join(map(printable, row)) for row in rows), flush=True)
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console().print(table)
+
+
+def _headline(result: Result) -> str:
+    headline = f"{title_of(result)}: {result.state}"
+    if result.samples is None:
+        return headline
+    return (
+        f"{headline} (samples {result.samples:,}, ranks {result.world_size}, "
+        f"repeats dropped {result.duplicates:,}, coverage {result.coverage})"
+    )
+
+
+def _remarks(result: Result) -> list[str]:
+    keys_by_note: dict[str, list[str]] = {}
+    for key, note in result.notes.items():
+        keys_by_note.setdefault(note, []).append(key)
+    notes = [f"  note on {', '.join(keys)}: {note}" for note, keys in keys_by_note.items()]
+    return [*([f"  error: {result.error}"] if result.error else []), *notes]
+
+
+def _show_table(result: Result) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console()
+    console.print(Text(printable(_headline(result)), _STATE_STYLES.get(result.state, "yellow")))
+    if result.metrics:
+        rows = [(key, "null" if v is None else f"{v:.6g}") for key, v in result.metrics.items()]
+        show_columns(("metric", "value"), rows)
+    for remark in _remarks(result):
+        console.print(Text(printable(remark)))
+
+
+@contextmanager
+def progress_bar() -> Iterator[OnProgress]:
+    """A bar on standard error that shows while work is under way, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield ignore_progress
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("")
+
+    def report(activity: str, done: int, total: int) -> None:
+        bar.update(task, description=activity, completed=done, total=total)
+        if done < total:
+            bar.start()
+        else:
+            bar.stop()
+
+    try:
+        yield report
+    finally:
+        bar.stop()

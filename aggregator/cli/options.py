@@ -1,0 +1,43 @@
+"""The arguments that several commands share."""
+
+from __future__ import annotations
+
+import os
+from enum import Enum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from writer.errors import InputError
+from writer.format.storage import Folder
+
+
+class RepeatChoice(str, Enum):
+    check = "check"
+    first = "first"
+
+
+Directory = Annotated[
+    str, Argument(metavar="DIR", help="A root, a folder of roots, or any level inside one.")
+]
+Metrics = Annotated[
+    list[str] | None,
+    Option("--metrics", "-m", help="Names, with commas between. The default is the task's usual."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+All = Annotated[bool, Option("--all", help="Show superseded attempts too.")]
+NoPredictions = Annotated[
+    bool, Option("--no-predictions", help="Skip the merged predictions.parquet.")
+]
+Repeats = Annotated[
+    RepeatChoice,
+    Option(help="'first' keeps the first copy of a repeat even where padding cannot explain it."),
+]
+
+
+def folder_at(directory: str) -> Folder:
+    if not directory or os.path.isfile(directory):
+        raise InputError(
+            f"{directory!r} is not a directory. Give the root that the Writer was given."
+        )
+    return Folder.at(directory)

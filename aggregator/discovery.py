@@ -1,0 +1,79 @@
+"""Finds the attempts under a directory, and tells the newest of each step from the superseded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from writer.format import names
+from writer.format.records import read_sequence
+from writer.format.storage import Folder, Listing
+
+
+@dataclass(frozen=True)
+class Attempt:
+    folder: Folder
+    run: str
+    files: Sequence[str]
+    superseded: bool = False
+    tied_with: Sequence[str] = ()
+
+
+def look_into(folder: Folder) -> Listing:
+    """A folder that cannot be listed, such as another user's, must not hide the others."""
+    try:
+        return folder.list()
+    except PermissionError:
+        return Listing([], [])
+
+
+def holds_attempt(folder: Folder, listing: Listing) -> bool:
+    return names.is_step(folder.parent.name) and names.is_attempt(listing.files)
+
+
+def find_attempts(top: Folder) -> list[Attempt]:
+    """Every attempt at or under `top`, by run, name, step and age."""
+    steps = sorted(set(_find_steps(top)), key=step_order)
+    return [attempt for step in steps for attempt in attempts_of(step, top)]
+
+
+def step_order(step: Folder) -> tuple[str, int]:
+    return step.parent.path, int(step.name)
+
+
+def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
+    """The step's attempts, oldest first. If `top` is one of them, that one alone."""
+    listings = {step / name: look_into(step / name) for name in look_into(step).folders}
+    found = [folder for folder, listing in listings.items() if holds_attempt(folder, listing)]
+    sequences = {folder: read_sequence(folder) if len(found) > 1 else 0 for folder in found}
+    latest = max((number for number in sequences.values() if number is not None), default=0)
+    # An attempt whose age cannot be read may be the newest, so it is never hidden.
+    ages = {folder: latest if number is None else number for folder, number in sequences.items()}
+    newest = [folder for folder in found if ages[folder] == latest]
+    return [
+        Attempt(
+            folder,
+            _run_name(step.parent.parent, top),
+            listings[folder].files,
+            superseded=folder not in newest,
+            tied_with=[other.name for other in newest if folder in newest and other != folder],
+        )
+        for folder in sorted(found, key=ages.__getitem__)
+        if top not in found or folder == top
+    ]
+
+
+def _find_steps(top: Folder) -> Iterator[Folder]:
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        listing = look_into(folder)
+        if holds_attempt(folder, listing):
+            yield folder.parent
+        else:
+            pending.extend(folder / name for name in listing.folders)
+
+
+def _run_name(root: Folder, top: Folder) -> str:
+    prefix = top.path_of("")
+    return root.path.removeprefix(prefix) if root.path.startswith(prefix) else root.name

@@ -1,0 +1,124 @@
+"""Reads an attempt's markers, and holds them to each other."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from aggregator.evaluation import Evaluation
+from writer.errors import EvaluationFailed
+from writer.format import column_types, names
+from writer.format.ranks import call_roll
+from writer.format.records import Layout, Marker, Start, read_if_sound, read_record
+from writer.format.result import identity_of
+from writer.format.storage import Folder
+
+_SAME_CODE = "Every rank must open its Writer with the same arguments and log the same columns."
+
+
+class Unfinished(Exception):
+    """Some rank has not committed, and still may."""
+
+    def __init__(self, explanation: str, world_size: int | None) -> None:
+        super().__init__(explanation)
+        self.world_size = world_size
+
+
+def may_be_settled(folder: Folder, files: Sequence[str]) -> bool:
+    """False where ranks are plainly still at work. It reads one record, whatever their number."""
+    if names.ranks_with("abort", files) or names.ranks_with("conflict", files):
+        return True
+    committed = names.ranks_with("marker", files)
+    if not committed:
+        return False
+    first = read_if_sound(folder, names.record_file(committed[0], "marker"), Start)
+    everyone_seen = set(committed) >= set(names.ranks_with("start", files))
+    return first is None or len(committed) >= first.world_size or everyone_seen
+
+
+def open_evaluation(folder: Folder, files: Sequence[str]) -> Evaluation:
+    """Raises `Unfinished`, or `EvaluationFailed` unless the markers describe one whole job."""
+    if claimed_twice := names.ranks_with("conflict", files):
+        raise EvaluationFailed(
+            f"A second process claimed {names.name_ranks(claimed_twice)}, so two jobs may have "
+            "written here. Give each process its own rank, and each rerun a new attempt=."
+        )
+    committed = names.ranks_with("marker", files)
+    markers = [_read_marker(folder, rank) for rank in committed]
+    starts = [*markers, *_read_other_starts(folder, files, set(committed))]
+    _require_same("the world size", starts, lambda start: start.world_size)
+    if not markers or len(markers) < markers[0].world_size:
+        roll = call_roll(folder, files)
+        if why := roll.explain_abort():
+            raise EvaluationFailed(why)
+        raise Unfinished(roll.explain_wait(), roll.world_size)
+    _require_same("size=", markers, lambda marker: marker.size)
+    digest = hashlib.sha256(msgspec.json.encode(markers)).hexdigest()[:32]
+    return Evaluation(folder, markers, _merge_layouts(markers), digest)
+
+
+def _read_marker(folder: Folder, rank: int) -> Marker:
+    file = names.record_file(rank, "marker")
+    try:
+        marker = read_record(folder, file, Marker)
+    except OSError as error:
+        raise EvaluationFailed(f"Cannot read the marker of rank {rank}: {error}.") from error
+    own_shards = [names.shard_file(rank, marker.nonce, n) for n in range(len(marker.shards))]
+    if (
+        (marker.name, marker.step, marker.attempt) != identity_of(folder)
+        or not rank == marker.rank < marker.world_size
+        or [shard.file for shard in marker.shards] != own_shards
+        or (marker.layout is None) != (not marker.shards)
+    ):
+        raise EvaluationFailed(
+            f"{folder.path_of(file)} does not belong there: it was written for rank {marker.rank} "
+            f"of {marker.name}/{marker.step}/{marker.attempt}. Move or copy whole roots only."
+        )
+    return marker
+
+
+def _read_other_starts(folder: Folder, files: Sequence[str], committed: set[int]) -> list[Start]:
+    ranks = [rank for rank in names.ranks_with("start", files) if rank not in committed]
+    starts = (read_if_sound(folder, names.record_file(rank, "start"), Start) for rank in ranks)
+    return [start for start in starts if start]
+
+
+def _require_same(what: str, records: Sequence[Start], read: Callable[[Any], object]) -> None:
+    for record in records[1:]:
+        if read(record) != read(records[0]):
+            raise EvaluationFailed(
+                f"Ranks disagree on {what}: rank {records[0].rank} has {read(records[0])} and "
+                f"rank {record.rank} has {read(record)}. {_SAME_CODE}"
+            )
+
+
+def _merge_layouts(markers: Sequence[Marker]) -> Layout:
+    layouts = {marker.rank: marker.layout for marker in markers if marker.layout}
+    if not layouts:
+        return Layout("int64", {}, {}, {}, {})
+    logged = [marker for marker in markers if marker.layout]
+    _require_same("the columns", logged, lambda m: sorted(m.layout.columns))
+    _require_same("the Mean and Sum columns", logged, lambda m: m.layout.batch_values)
+    _require_same("the type of the index", logged, lambda m: m.layout.index)
+    first = layouts[logged[0].rank]
+    columns = dict(first.columns)
+    for rank, layout in layouts.items():
+        for name, column_type in layout.columns.items():
+            try:
+                columns[name] = column_types.unify(columns[name], column_type)
+            except column_types.TypeConflict as conflict:
+                raise EvaluationFailed(
+                    f"Ranks disagree on the type of column {name!r}: rank {logged[0].rank} and "
+                    f"rank {rank} logged {conflict}. {_SAME_CODE}"
+                ) from None
+    # A rank that has seen only empty lists knows neither the classes nor the task.
+    with_classes = [marker for marker in logged if layouts[marker.rank].classes]
+    with_tasks = [marker for marker in logged if layouts[marker.rank].tasks]
+    _require_same("the number of classes", with_classes, lambda m: m.layout.classes)
+    _require_same("the task", with_tasks, lambda m: m.layout.tasks)
+    classes = layouts[with_classes[0].rank].classes if with_classes else {}
+    tasks = layouts[with_tasks[0].rank].tasks if with_tasks else {}
+    return Layout(first.index, columns, first.batch_values, classes, tasks)

@@ -1,0 +1,53 @@
+"""From shards to numbers: verify, drop repeats, check coverage, compute."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from aggregator.batch_values import total_batch_value
+from aggregator.coverage import check_coverage
+from aggregator.dedup import Selection, select_rows
+from aggregator.evaluation import Evaluation
+from aggregator.first_pass import FirstPass, read_shards
+from aggregator.metrics.plan import Plan
+from aggregator.repeats import check_repeats
+from aggregator.scoring import Scores, score
+from aggregator.settings import Settings
+
+
+@dataclass(frozen=True)
+class Merged:
+    first_pass: FirstPass
+    selection: Selection
+    warnings: dict[str, str]
+
+
+def merge(evaluation: Evaluation, plan: Plan, settings: Settings) -> Merged:
+    """Raises `EvaluationFailed` unless the shards hold each expected sample, consistently."""
+    first_pass = read_shards(evaluation, plan.metrics, settings.on_progress)
+    index = first_pass.index
+    selection = select_rows(index, first_pass.bookkeeping.get("draw"), evaluation.rank_starts)
+    warnings = {
+        "repeats": check_repeats(
+            evaluation, selection, index, first_pass.batch_rows, settings.repeats
+        ),
+        "coverage": check_coverage(
+            index, selection.samples, evaluation.size, len(selection.dropped)
+        ),
+    }
+    return Merged(first_pass, selection, {key: text for key, text in warnings.items() if text})
+
+
+def compute_scores(
+    evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings
+) -> Scores:
+    first_pass, selection = merged.first_pass, merged.selection
+    scores = Scores(notes=dict(merged.warnings))
+    values = score(evaluation, first_pass, selection.kept, plan.metrics, settings.on_progress)
+    for name, kind in evaluation.layout.batch_values.items():
+        values[f"{kind}:{name}"] = total_batch_value(
+            kind, first_pass.bookkeeping[name], first_pass.batch_rows, selection.dropped
+        )
+    for key, value in {**values, **plan.inapplicable}.items():
+        scores.record(key, value)
+    return scores

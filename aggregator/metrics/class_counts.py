@@ -1,0 +1,111 @@
+"""Counts of hits and misses for each class, from predicted and true labels."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.labelled import class_count, read_items
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format.arrays import Array
+
+# Up to here, labels with no scores are taken to count from 0, so that a gap shows as a class.
+_MAX_COUNTED_LABEL = 1 << 16
+_MAX_DENSE_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """Weighted counts, one for each of `labels`."""
+
+    labels: Array
+    hits: Array
+    actual: Array
+    predicted: Array
+
+
+@dataclass(frozen=True)
+class Confusion(ClassCounts):
+    """Also the matrix's non-zero cells. `rows` and `columns` are positions in `labels`."""
+
+    rows: Array
+    columns: Array
+    cells: Array
+
+
+def predicted_labels(rows: Rows, context: Context) -> Statistics:
+    items = read_items(rows, context)
+    if items.pred is not None:
+        return {"target": items.listed(items.target), "pred": items.listed(items.pred)}
+    if items.yes_or_no:
+        threshold = context.options["threshold"]
+        if items.are_logits:
+            inside = 0 < threshold < 1
+            threshold = (
+                math.log(threshold / (1 - threshold)) if inside else math.inf * (threshold - 0.5)
+            )
+        pred = items.given_scores > threshold
+    else:
+        pred = items.best
+    return {
+        "target": items.listed(items.target),
+        "pred": items.listed(pred.astype(items.target.dtype)),
+        HAS_NAN: items.any_in_row(items.has_nan),
+    }
+
+
+def class_counts(samples: Samples, context: Context) -> ClassCounts:
+    if context.task == "multilabel":
+        return samples.shared(class_counts, lambda: _count_multilabel(samples))
+    return confusion_of(samples, context)
+
+
+def confusion_of(samples: Samples, context: Context) -> Confusion:
+    def count() -> Confusion:
+        (target, weight), (pred, _) = samples.items("target"), samples.items("pred")
+        return count_confusion(
+            target, pred, weight, class_count(context) or len(context.class_names)
+        )
+
+    return samples.shared(confusion_of, count)
+
+
+def count_confusion(target: Array, pred: Array, weight: Array | None, classes: int) -> Confusion:
+    """There are at least `classes` classes, and more if the labels say so."""
+    if not len(target) or (weight is not None and not weight.any()):
+        raise Undefined("There is nothing to score: every target is ignored.")
+    lowest, highest = min(target.min(), pred.min()), int(max(target.max(), pred.max()))
+    if lowest >= 0 and highest < max(classes, _MAX_COUNTED_LABEL):
+        labels = np.arange(max(classes, highest + 1))
+    else:
+        labels = np.union1d(target, pred)
+        target, pred = np.searchsorted(labels, target), np.searchsorted(labels, pred)
+    size = len(labels)
+    codes = np.multiply(target, size, dtype=np.int64)
+    codes += pred
+    if size * size <= _MAX_DENSE_CELLS:
+        dense = np.bincount(codes, weight)
+        codes = np.flatnonzero(dense)
+        cells = dense[codes]
+    else:
+        codes, inverse = np.unique(codes, return_inverse=True)
+        cells = np.bincount(inverse, weight)
+    rows, columns = np.divmod(codes, size)
+    hits = np.bincount(rows, np.where(rows == columns, cells, 0), size)
+    actual, predicted = np.bincount(rows, cells, size), np.bincount(columns, cells, size)
+    return Confusion(labels, hits, actual, predicted, rows, columns, cells)
+
+
+def _count_multilabel(samples: Samples) -> ClassCounts:
+    target, pred, weight = samples["target"] != 0, samples["pred"] != 0, samples.weight
+
+    def total(flags: Array) -> Array:
+        rows, labels = np.nonzero(flags)
+        counts = np.bincount(labels, None if weight is None else weight[rows], flags.shape[1])
+        return counts.astype(np.float64)
+
+    return ClassCounts(np.arange(target.shape[1]), total(target & pred), total(target), total(pred))

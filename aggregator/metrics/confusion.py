@@ -1,0 +1,174 @@
+"""Metrics of predicted labels. Each equals scikit-learn's, except that undefined is null."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from aggregator.metrics.class_counts import (
+    ClassCounts,
+    class_counts,
+    confusion_of,
+    predicted_labels,
+)
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.labelled import LABELLED, READS, SINGLE_LABEL, class_count
+from aggregator.metrics.samples import Samples
+from writer.format.arrays import Array
+from writer.format.names import some_of
+
+_MAX_TABLE_CELLS = 100_000
+
+# Each ratio's numerator and denominator for every class, and what a zero denominator means.
+_RATIOS: dict[str, tuple[Callable[[ClassCounts], tuple[Array, Array]], str]] = {
+    "precision": (lambda c: (c.hits, c.predicted), "is never predicted"),
+    "recall": (lambda c: (c.hits, c.actual), "is never the target"),
+    "f1": (lambda c: (2 * c.hits, c.actual + c.predicted), "is neither predicted nor a target"),
+}
+
+
+def _accuracy(samples: Samples, context: Context) -> float:
+    if context.task == "multilabel":
+        all_right = (samples["target"] == samples["pred"]).all(axis=1)
+        return float(np.average(all_right, weights=samples.weight))
+    counts = class_counts(samples, context)
+    return float(counts.hits.sum() / counts.actual.sum())
+
+
+def _balanced_accuracy(samples: Samples, context: Context) -> float:
+    counts = class_counts(samples, context)
+    present = counts.actual > 0
+    return float(np.mean(counts.hits[present] / counts.actual[present]))
+
+
+def _micro(ratio: str, samples: Samples, context: Context) -> float:
+    fraction, why_not = _RATIOS[ratio]
+    numerator, denominator = fraction(class_counts(samples, context))
+    if not denominator.any():
+        raise Undefined(f"Every class {why_not}.")
+    return float(numerator.sum() / denominator.sum())
+
+
+def _averaged(ratio: str, samples: Samples, context: Context, *, by_support: bool) -> Outcome:
+    counts, (fraction, why_not) = class_counts(samples, context), _RATIOS[ratio]
+    numerator, denominator = fraction(counts)
+    # scikit-learn averages over the classes that occur, and for multilabel over all of them.
+    occurs = (counts.actual + counts.predicted > 0) | (context.task == "multilabel")
+    weights = counts.actual if by_support else occurs.astype(np.float64)
+    if not (weights.any() and denominator.any()):
+        raise Undefined(f"Every class {why_not if weights.any() else 'is never the target'}.")
+    values = np.where(denominator > 0, numerator / denominator, 0)
+    zeroed = counts.labels[(denominator == 0) & (weights > 0)].tolist()
+    note = f"Counts as 0, as scikit-learn does, each class that {why_not}: {some_of(zeroed)}."
+    return Outcome(float((values * weights).sum() / weights.sum()), note=note if zeroed else None)
+
+
+def _binary(ratio: str, samples: Samples, context: Context) -> float:
+    counts, (fraction, why_not) = class_counts(samples, context), _RATIOS[ratio]
+    if not set(counts.labels[counts.actual + counts.predicted > 0].tolist()) <= {0, 1}:
+        raise Undefined(f"There are labels other than 0 and 1. Use {ratio}_macro.")
+    numerator, denominator = (part[counts.labels == 1].sum() for part in fraction(counts))
+    if not denominator:
+        raise Undefined(f"Class 1 {why_not}.")
+    return float(numerator / denominator)
+
+
+def _by_class(ratio: str, counts: ClassCounts) -> list[float | None]:
+    numerators, denominators = (part.tolist() for part in _RATIOS[ratio][0](counts))
+    return [n / d if d else None for n, d in zip(numerators, denominators, strict=True)]
+
+
+def _per_class(ratio: str, samples: Samples, context: Context) -> Outcome:
+    counts, undefined = class_counts(samples, context), Undefined(f"The class {_RATIOS[ratio][1]}.")
+    pairs = zip(counts.labels.tolist(), _by_class(ratio, counts), strict=True)
+    return Outcome(parts={context.class_name(c): undefined if v is None else v for c, v in pairs})
+
+
+def _per_class_table(samples: Samples, context: Context) -> Outcome:
+    counts = class_counts(samples, context)
+    labels = counts.labels.tolist()
+    names = {"name": [context.class_name(label) for label in labels]} if context.class_names else {}
+    support = counts.actual.astype(np.int64) if samples.weight is None else counts.actual
+    ratios = {ratio: _by_class(ratio, counts) for ratio in _RATIOS}
+    return Outcome(table={"class": labels, **names, "support": support.tolist(), **ratios})
+
+
+def _confusion_matrix(samples: Samples, context: Context) -> Outcome:
+    confusion = confusion_of(samples, context)
+    shown = np.sort(np.argsort(-confusion.cells, kind="stable")[:_MAX_TABLE_CELLS])
+    table = {
+        "target": confusion.labels[confusion.rows[shown]].tolist(),
+        "pred": confusion.labels[confusion.columns[shown]].tolist(),
+        "count": confusion.cells[shown].tolist(),
+    }
+    note = f"Only the largest {len(shown):,} of {len(confusion.cells):,} cells are listed."
+    return Outcome(table=table, note=note if len(shown) < len(confusion.cells) else None)
+
+
+def _mcc(samples: Samples, context: Context) -> float:
+    counts = class_counts(samples, context)
+    if min(np.count_nonzero(counts.actual), np.count_nonzero(counts.predicted)) < 2:
+        raise Undefined("The targets or the predictions are all one class.")
+    total = counts.actual.sum()
+    covariance = counts.hits.sum() * total - (counts.actual * counts.predicted).sum()
+    spreads = [(side * (total - side)).sum() for side in (counts.actual, counts.predicted)]
+    return float(covariance / math.sqrt(spreads[0] * spreads[1]))
+
+
+def _kappa(samples: Samples, context: Context) -> float:
+    counts = class_counts(samples, context)
+    if np.count_nonzero(counts.actual + counts.predicted) < 2:
+        raise Undefined("The targets and the predictions are all one class.")
+    total = counts.actual.sum()
+    misses_by_chance = (counts.actual * (total - counts.predicted)).sum() / total
+    return float(1 - (total - counts.hits.sum()) / misses_by_chance)
+
+
+def _metric(
+    name: str,
+    reduce: Callable[[Samples, Context], float | Outcome],
+    summary: str,
+    tasks: Sequence[str] = LABELLED,
+) -> Metric:
+    options = {"threshold": Option(float, 0.5, minimum=0)}
+    return Metric(name, predicted_labels, reduce, tasks, READS, options=options, summary=summary)
+
+
+def _ratio_metrics(ratio: str) -> list[Metric]:
+    return [
+        _metric(f"{ratio}_macro", partial(_averaged, ratio, by_support=False), "Mean over classes"),
+        _metric(f"{ratio}_micro", partial(_micro, ratio), "From counts summed over classes"),
+        _metric(f"{ratio}_weighted", partial(_averaged, ratio, by_support=True), "Mean by support"),
+        _metric(f"{ratio}_binary", partial(_binary, ratio), "Of class 1", SINGLE_LABEL),
+        _metric(f"{ratio}_per_class", partial(_per_class, ratio), "One value a class"),
+    ]
+
+
+METRICS = [
+    _metric("accuracy", _accuracy, "The share that is right (multilabel: on every label)"),
+    _metric("balanced_accuracy", _balanced_accuracy, "Mean recall over classes", SINGLE_LABEL),
+    *(metric for ratio in _RATIOS for metric in _ratio_metrics(ratio)),
+    _metric("mcc", _mcc, "Matthews correlation coefficient", SINGLE_LABEL),
+    _metric("kappa", _kappa, "Cohen's kappa", SINGLE_LABEL),
+    _metric("confusion_matrix", _confusion_matrix, "A table of the non-zero cells", SINGLE_LABEL),
+    _metric("per_class", _per_class_table, "A table of support, precision, recall and F1"),
+]
+
+
+def usual(context: Context) -> list[str]:
+    if context.task == "classification":
+        binary = ["f1_binary"] if class_count(context) == 2 else []
+        return [
+            "accuracy",
+            "balanced_accuracy",
+            "f1_macro",
+            *binary,
+            "confusion_matrix",
+            "per_class",
+        ]
+    if context.task == "multilabel":
+        return ["accuracy", "f1_macro", "f1_micro", "per_class"]
+    return ["accuracy", "f1_macro"] if context.task == "tokens" else []

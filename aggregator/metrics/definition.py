@@ -1,0 +1,96 @@
+"""A metric is two pure functions.
+
+`statistics` turns a shard's rows into small values for each sample. `reduce` turns the
+deduplicated, index-ordered table of those into the answer. If a sample's statistics depend on that
+sample alone, the answer has the same bits for any world size, batch size and arrival order.
+
+    Metric(
+        "mae",
+        statistics=lambda rows, context: {"error": abs(rows.array("pred") - rows.array("target"))},
+        reduce=lambda samples, context: samples.mean("error"),
+    )
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from writer.format.column_types import ColumnType
+from writer.format.result import Table
+
+if TYPE_CHECKING:
+    from aggregator.metrics.rows import Rows
+    from aggregator.metrics.samples import Samples, Statistics
+
+
+class Undefined(Exception):
+    """The metric has no value on this data. It is reported as null, with this reason."""
+
+    @staticmethod
+    def from_error(error: Exception) -> Undefined:
+        if isinstance(error, Undefined):
+            return Undefined(str(error))  # a fresh one, whose traceback holds no shard alive
+        return Undefined(f"The metric raised {type(error).__name__}: {error}")
+
+
+class BadData(Exception):
+    """A logged value is impossible for its task, so the whole evaluation fails."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """More than one number. Each part is reported as `<metric>/<part>`."""
+
+    value: float | None = None
+    parts: Mapping[str, float | Undefined] = field(default_factory=dict)
+    table: Table | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What both functions may read. Column names are relative to the head."""
+
+    task: str | None
+    head: str
+    columns: Mapping[str, ColumnType]
+    classes: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    class_names: Mapping[int, str] = field(default_factory=dict)
+
+    def class_name(self, label: int) -> str:
+        return self.class_names.get(label, str(label))
+
+
+@dataclass(frozen=True)
+class Option:
+    """Written in the metric's name: `ece(bins=10)`. `accuracy@5` sets the option `k`."""
+
+    kind: type
+    default: Any = None
+    choices: Sequence[Any] = ()
+    minimum: float | None = None
+    maximum: float | None = None
+    # Metrics share statistics unless they differ in an option that `statistics` reads.
+    reduce_only: bool = False
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    statistics: Callable[[Rows, Context], Statistics]
+    reduce: Callable[[Samples, Context], float | Outcome]
+    # With no tasks, it applies to any evaluation.
+    tasks: Sequence[str] = ()
+    # The columns that `statistics` may read. None is all of them.
+    reads: Sequence[str] | None = None
+    # At least one of these columns must have been logged.
+    needs_one_of: Sequence[str] = ()
+    options: Mapping[str, Option] = field(default_factory=dict)
+    # Whether `reduce` honours `samples.weight`. If not, a weighted evaluation gets null.
+    weighted: bool = True
+    summary: str = ""
+    # The distributions whose versions go into the signature.
+    libraries: Sequence[str] = ()

@@ -1,0 +1,137 @@
+"""Metrics of each item's own scores: top-k accuracy, log loss, Brier score and calibration."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aggregator.metrics.definition import Context, Metric, Option, Undefined
+from aggregator.metrics.labelled import (
+    LABELLED,
+    READS,
+    SCORES,
+    SINGLE_LABEL,
+    Items,
+    class_count,
+    has_scores,
+    pick,
+    read_items,
+)
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format.arrays import Array
+
+
+def _as_statistics(items: Items, values: Array) -> Statistics:
+    if values.ndim > 1:  # multilabel: the mean over labels
+        values = values.mean(axis=1)
+    has_nan = items.has_nan | np.isnan(values)
+    return {**items.summed(value=values), HAS_NAN: items.any_in_row(has_nan)}
+
+
+def _mean_value(samples: Samples, context: Context) -> float:
+    return samples.mean("value", per="items")
+
+
+def _in_top_k(rows: Rows, context: Context) -> Statistics:
+    items, k = read_items(rows, context), context.options["k"]
+    scores, target = items.given_scores, items.target
+    if items.yes_or_no:
+        right = (scores > (0 if items.are_logits else 0.5)) == target
+        return _as_statistics(items, right | (k > 1))
+    own = pick(scores, target)[:, None]
+    ahead = np.count_nonzero(scores >= own, axis=1) - 1
+    # scikit-learn breaks ties in favour of the higher class, so the lower are not ahead after all.
+    unsure = np.flatnonzero(ahead >= k)
+    tied_rows, tied_classes = np.divmod(
+        np.flatnonzero(scores[unsure] == own[unsure]), scores.shape[1]
+    )
+    lower = tied_classes < target[unsure][tied_rows]
+    ahead[unsure] -= np.bincount(tied_rows[lower], minlength=len(unsure))
+    return _as_statistics(items, ahead < k)
+
+
+def _log_losses(rows: Rows, context: Context) -> Statistics:
+    items = read_items(rows, context)
+    scores, target = items.given_scores, items.target
+    if items.are_logits and items.yes_or_no:
+        wrong_way = np.multiply(scores, 1 - 2 * target, dtype=np.float64)
+        return _as_statistics(items, np.logaddexp(0, wrong_way))
+    if items.are_logits:
+        highest, _, sums = items.softmax_parts
+        return _as_statistics(items, np.log(sums) + (highest - pick(scores, target)))
+    if items.yes_or_no:
+        probability = np.subtract(1 - target, scores, dtype=np.float64)
+        probability *= 1 - 2 * target
+    else:
+        probability = items.probability_of(target)
+    epsilon = float(np.finfo(scores.dtype).eps)
+    return _as_statistics(items, -np.log(np.clip(probability, epsilon, 1 - epsilon)))
+
+
+def _squared_errors(rows: Rows, context: Context) -> Statistics:
+    items = read_items(rows, context)
+    errors = np.clip(items.probabilities(), 0, 1)
+    if items.yes_or_no:
+        return _as_statistics(items, np.square(errors - items.target))
+    errors[np.arange(len(errors)), items.target] -= 1
+    # With two classes scikit-learn halves it, to agree with the one-score form.
+    return _as_statistics(items, np.square(errors).sum(axis=1) / (2 if errors.shape[1] == 2 else 1))
+
+
+def _confidences(rows: Rows, context: Context) -> Statistics:
+    items = read_items(rows, context)
+    if items.yes_or_no:
+        confidence, happened = items.probabilities(), items.target == 1
+    else:
+        confidence, happened = items.probability_of(items.best), items.best == items.target
+    return {
+        "confidence": items.listed(np.clip(confidence, 0, 1)),
+        "happened": items.listed(happened),
+        HAS_NAN: items.any_in_row(items.has_nan | np.isnan(confidence)),
+    }
+
+
+def _calibration_error(samples: Samples, context: Context) -> float:
+    (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
+    total = len(confidence) if weight is None else weight.sum()
+    if not total:
+        raise Undefined("There is nothing to score: every target is ignored.")
+    # torchmetrics bins in float32, and gives a confidence of exactly 1 a bin of its own.
+    edges = np.linspace(0, 1, context.options["bins"] + 1).astype(np.float32)
+    bins = np.searchsorted(edges, confidence.astype(np.float32), "right")
+    gaps = confidence - happened
+    return float(np.abs(np.bincount(bins, gaps if weight is None else gaps * weight)).sum() / total)
+
+
+METRICS = [
+    Metric(
+        "accuracy",
+        _in_top_k,
+        _mean_value,
+        SINGLE_LABEL,
+        READS,
+        SCORES,
+        {"k": Option(int, minimum=1)},
+        summary="The share whose target is among the k highest scores",
+    ),
+    Metric("log_loss", _log_losses, _mean_value, LABELLED, READS, SCORES, summary="Cross-entropy"),
+    Metric("brier", _squared_errors, _mean_value, LABELLED, READS, SCORES, summary="Brier score"),
+    Metric(
+        "ece",
+        _confidences,
+        _calibration_error,
+        SINGLE_LABEL,
+        READS,
+        SCORES,
+        {"bins": Option(int, 15, minimum=1, maximum=100_000, reduce_only=True)},
+        summary="Expected calibration error, over bins of equal width",
+    ),
+]
+
+
+def usual(context: Context) -> list[str]:
+    if context.task not in LABELLED or not has_scores(context):
+        return []
+    top_five = context.task in SINGLE_LABEL and (class_count(context) or 0) > 5
+    calibration = context.task == "classification"
+    return [*["accuracy@5"] * top_five, "log_loss", *["ece"] * calibration]

@@ -1,0 +1,218 @@
+"""AUROC and average precision: exact, and in bounded memory however many classes there are.
+
+Both depend only on how many negatives fall below, on and above each positive's score. So the first
+pass keeps the positives' scores, and a second counts the negatives against them. Two classes need
+one score a sample, which is simply kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.labelled import (
+    LABELLED,
+    READS,
+    SCORES,
+    Items,
+    class_count,
+    has_scores,
+    read_items,
+)
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.threads import map_in_threads
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.names import some_of
+
+_SCORES_PER_CHUNK = 1 << 22
+_TOKEN_ROWS_PER_CHUNK = 16
+
+
+class Curve:
+    """One class's distinct positive scores, ascending, and the weight at and below each."""
+
+    def __init__(self, scores: Array, weight: Array | None) -> None:
+        if weight is None:
+            scores = np.sort(scores)
+        else:
+            order = np.flatnonzero(weight)[np.argsort(scores[weight > 0], kind="stable")]
+            scores, weight = scores[order], weight[order]
+        starts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))[: len(scores)]
+        self.thresholds = scores[starts]
+        if weight is None:
+            self.positives = np.diff(starts, append=len(scores)).astype(np.float64)
+        else:
+            self.positives = np.add.reduceat(weight, starts)
+        self.negatives = 0.0
+        self.negatives_below = np.zeros(len(starts))
+        self.negatives_up_to = np.zeros(len(starts))
+
+    def count(self, scores: Array, weight: Array | None) -> tuple[float, Array, Array]:
+        """What these negatives add. NaN marks a place that holds none. May reorder `scores`."""
+        if weight is None:
+            scores.sort()
+            total = float(scores.searchsorted(scores.dtype.type(np.nan)))
+            below, up_to = (scores.searchsorted(self.thresholds, s) for s in ("left", "right"))
+            return total, below, up_to
+        present = ~np.isnan(scores)
+        scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
+        below, up_to = (
+            np.cumsum(np.bincount(self.thresholds.searchsorted(scores, side), weight, size))[:-1]
+            for side in ("right", "left")
+        )
+        return float(weight.sum()), below, up_to
+
+    def add(self, total: float, below: Array, up_to: Array) -> None:
+        self.negatives += total
+        self.negatives_below += below
+        self.negatives_up_to += up_to
+
+    def auroc(self) -> float:
+        self._require("positive", len(self.thresholds))
+        self._require("negative", self.negatives)
+        beaten = (self.positives * (self.negatives_below + self.negatives_up_to)).sum() / 2
+        return float(beaten / (self.positives.sum() * self.negatives))
+
+    def average_precision(self) -> float:
+        self._require("positive", len(self.thresholds))
+        found = np.cumsum(self.positives[::-1])[::-1]
+        precision = found / (found + (self.negatives - self.negatives_below))
+        return float((self.positives * precision).sum() / found[0])
+
+    @staticmethod
+    def _require(kind: str, count: float) -> None:
+        if not count:
+            raise Undefined(f"There are no {kind} samples.")
+
+
+def _is_binary(context: Context) -> bool:
+    return context.task != "multilabel" and class_count(context) == 2
+
+
+def _ranked_scores(items: Items) -> Array:
+    """A new array. A sigmoid keeps the order, and would only round distinct logits together."""
+    as_logged = items.yes_or_no or not items.are_logits
+    return items.given_scores.copy() if as_logged else items.probabilities()
+
+
+def _positive_scores(rows: Rows, context: Context) -> Statistics:
+    items = read_items(rows, context)
+    if context.task == "multilabel":
+        counts, positive = items.target.sum(axis=1), items.target == 1
+        return {
+            "target": arrays.lists_of(arrays.from_numpy(np.nonzero(positive)[1]), counts),
+            "score": arrays.lists_of(arrays.from_numpy(items.given_scores[positive]), counts),
+            HAS_NAN: items.has_nan,
+        }
+    if items.yes_or_no:
+        scores = items.given_scores
+    else:
+        of_class = np.ones_like(items.target) if _is_binary(context) else items.target
+        scores = items.probability_of(of_class)
+        scores = scores if items.are_logits else scores.astype(items.given_scores.dtype)
+    return {
+        "target": items.listed(items.target),
+        "score": items.listed(scores),
+        HAS_NAN: items.any_in_row(items.has_nan | np.isnan(scores)),
+    }
+
+
+def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
+    (target, weight), (scores, _) = samples.items("target"), samples.items("score")
+
+    def among(chosen: Array) -> tuple[Array, Array | None]:
+        return scores[chosen], None if weight is None else weight[chosen]
+
+    if _is_binary(context):
+        curve = Curve(*among(np.flatnonzero(target)))
+        curve.add(*curve.count(*among(np.flatnonzero(target == 0))))
+        return {1: curve}
+    classes = class_count(context) or 0
+    by_class = np.argsort(target, kind="stable")
+    groups = np.split(by_class, np.cumsum(np.bincount(target, minlength=classes))[:-1])
+    curves = [Curve(*among(group)) for group in groups]
+
+    def count_chunk(chunk: tuple[Rows, Array | None]) -> list[tuple[float, Array, Array]]:
+        rows, row_weight = chunk
+        with np.errstate(all="ignore"):
+            items = read_items(rows, context)
+            negatives = _ranked_scores(items)
+        positive = (
+            items.target == 1 if items.yes_or_no else (np.arange(len(negatives)), items.target)
+        )
+        negatives[positive] = np.nan
+        if row_weight is not None and items.counts is not None:
+            row_weight = np.repeat(row_weight, items.counts)
+        columns = np.ascontiguousarray(negatives.T)
+        return [curve.count(one, row_weight) for curve, one in zip(curves, columns, strict=True)]
+
+    # The chunks depend on the classes alone, so weighted sums are grouped alike for any sharding.
+    rows_per_chunk = (
+        _TOKEN_ROWS_PER_CHUNK if context.task == "tokens" else _SCORES_PER_CHUNK // classes
+    )
+    for counted in map_in_threads(count_chunk, samples.reread(max(1, rows_per_chunk))):
+        for curve, counts in zip(curves, counted, strict=True):
+            curve.add(*counts)
+    return dict(enumerate(curves))
+
+
+def _by_class(
+    measure: Callable[[Curve], float], samples: Samples, context: Context
+) -> dict[int, float | Undefined]:
+    values: dict[int, float | Undefined] = {}
+    for label, curve in samples.shared(_curves, lambda: _curves(samples, context)).items():
+        try:
+            values[label] = measure(curve)
+        except Undefined as undefined:
+            values[label] = undefined
+    return values
+
+
+def _macro(measure: Callable[[Curve], float], samples: Samples, context: Context) -> float:
+    values = _by_class(measure, samples, context)
+    undefined = {label: why for label, why in values.items() if isinstance(why, Undefined)}
+    if undefined:
+        why = next(iter(undefined.values()))
+        if len(values) == 1:
+            raise why
+        raise Undefined(
+            f"It is undefined for class {some_of(list(undefined))}. {why} "
+            "The _per_class form gives the other classes."
+        )
+    return float(np.mean([value for value in values.values() if isinstance(value, float)]))
+
+
+def _per_class(measure: Callable[[Curve], float], samples: Samples, context: Context) -> Outcome:
+    values = _by_class(measure, samples, context)
+    return Outcome(parts={context.class_name(label): value for label, value in values.items()})
+
+
+METRICS = [
+    Metric(
+        f"{name}{suffix}",
+        _positive_scores,
+        partial(reduce, measure),
+        LABELLED,
+        READS,
+        SCORES,
+        summary=f"{summary}: {how}",
+    )
+    for name, measure, summary in (
+        ("auroc", Curve.auroc, "Area under the ROC curve"),
+        ("average_precision", Curve.average_precision, "Average precision"),
+    )
+    for suffix, reduce, how in (
+        ("", _macro, "of class 1, or the mean of one against the rest"),
+        ("_per_class", _per_class, "one value a class"),
+    )
+]
+
+
+def usual(context: Context) -> list[str]:
+    ranked = context.task in ("classification", "multilabel") and has_scores(context)
+    return ["auroc", "average_precision"] if ranked else []

@@ -1,0 +1,129 @@
+"""Regression metrics, equal to scikit-learn's and SciPy's.
+
+With [B, D] values, `rmse` and `r2` are means over the D outputs, as in scikit-learn. Values with
+more dimensions, such as depth maps, are one pool of numbers for `mse`, `rmse` and `mae`.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.rows import Rows, regular_array, sum_by_row
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.column_types import unnest
+
+_TASKS, _READS = ("regression",), ("pred", "target")
+
+
+def _depth(context: Context) -> int:
+    return max(unnest(context.columns[name])[1] for name in _READS)
+
+
+def _read(rows: Rows) -> tuple[Array, Array, Array]:
+    rows.require_same_shape("pred", "target")
+    (pred, counts), (target, _) = rows.flat("pred"), rows.flat("target")
+    return pred.astype(np.float64), target.astype(np.float64), counts
+
+
+def _errors(rows: Rows, context: Context) -> Statistics:
+    pred, target, counts = _read(rows)
+    errors = pred - target
+    absolute = sum_by_row(np.abs(errors), counts)
+    squared = sum_by_row(np.square(errors), counts)
+    return {"absolute": absolute, "squared": squared, "count": counts, HAS_NAN: np.isnan(absolute)}
+
+
+def _values(rows: Rows, context: Context) -> Statistics:
+    if _depth(context) > 1:
+        return _errors(rows, context)  # too large to keep
+    pred, target, counts = _read(rows)
+    return {
+        "pred": arrays.lists_of(arrays.from_numpy(pred), counts),
+        "target": arrays.lists_of(arrays.from_numpy(target), counts),
+        HAS_NAN: sum_by_row(np.isnan(pred - target), counts) > 0,
+    }
+
+
+def _outputs(samples: Samples) -> tuple[Array, Array]:
+    """Predictions and targets as [samples, outputs]."""
+    if "pred" in samples:
+        pred, target = regular_array(samples["pred"]), regular_array(samples["target"])
+        if pred is not None and target is not None:
+            return pred, target
+    raise Undefined("It needs pred and target as [B], or as [B, D] with one D throughout.")
+
+
+def _rmse(samples: Samples, context: Context) -> float:
+    if "squared" in samples:
+        return math.sqrt(samples.mean("squared", per="count"))
+    if regular_array(samples["pred"]) is None:
+        (pred, weight), (target, _) = samples.items("pred"), samples.items("target")
+        return math.sqrt(np.average(np.square(pred - target), weights=weight))
+    pred, target = _outputs(samples)
+    return float(np.sqrt(np.average(np.square(pred - target), 0, samples.weight)).mean())
+
+
+def _centred(values: Array, weight: Array | None, what: str) -> Array:
+    counted = values if weight is None else values[weight > 0]
+    if (counted == counted[0]).all(axis=0).any():
+        raise Undefined(f"The {what} are constant.")
+    return np.asarray(values - np.average(values, 0, weight))
+
+
+def _r2(samples: Samples, context: Context) -> float:
+    (pred, target), weight = _outputs(samples), samples.weight
+    variance = np.average(np.square(_centred(target, weight, "targets")), 0, weight)
+    return float(np.mean(1 - np.average(np.square(pred - target), 0, weight) / variance))
+
+
+def _correlation(pred: Array, target: Array, weight: Array | None) -> float:
+    x, y = _centred(pred, weight, "predictions"), _centred(target, weight, "targets")
+    xy, xx, yy = (np.average(product, 0, weight) for product in (x * y, x * x, y * y))
+    return float(np.clip(xy / (np.sqrt(xx) * np.sqrt(yy)), -1, 1).mean())
+
+
+def _pearson(samples: Samples, context: Context) -> float:
+    return _correlation(*_outputs(samples), samples.weight)
+
+
+def _ranks(values: Array) -> Array:
+    """Tied values share the mean of their ranks."""
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[inverse])
+
+
+def _spearman(samples: Samples, context: Context) -> float:
+    pred, target = (np.apply_along_axis(_ranks, 0, values) for values in _outputs(samples))
+    return _correlation(pred, target, None)
+
+
+def _mse(samples: Samples, context: Context) -> float:
+    return samples.mean("squared", per="count")
+
+
+def _mae(samples: Samples, context: Context) -> float:
+    return samples.mean("absolute", per="count")
+
+
+METRICS = [
+    Metric("mse", _errors, _mse, _TASKS, _READS, summary="Mean squared error"),
+    Metric("rmse", _values, _rmse, _TASKS, _READS, summary="Root mean squared error"),
+    Metric("mae", _errors, _mae, _TASKS, _READS, summary="Mean absolute error"),
+    Metric("r2", _values, _r2, _TASKS, _READS, summary="Coefficient of determination"),
+    Metric("pearson", _values, _pearson, _TASKS, _READS, summary="Linear correlation"),
+    Metric(
+        "spearman", _values, _spearman, _TASKS, _READS, weighted=False, summary="Rank correlation"
+    ),
+]
+
+
+def usual(context: Context) -> list[str]:
+    if context.task not in _TASKS:
+        return []
+    ranks = [] if "weight" in context.columns else ["spearman"]
+    return ["mse", "rmse", "mae", *(["r2", "pearson", *ranks] if _depth(context) <= 1 else [])]

@@ -1,0 +1,124 @@
+"""The deduplicated, index-ordered statistics, as a metric's `reduce` function sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.definition import Undefined
+from aggregator.metrics.rows import Rows, Sharing, ids_at
+from writer.format import arrays
+from writer.format.arrays import Array
+
+# NumPy arrays with the rows first, or Arrow arrays for what is ragged or not numeric.
+Statistics: TypeAlias = Mapping[str, Any]
+
+# A boolean statistic. If it is set for any kept sample, the metric is null and names the ids.
+HAS_NAN = "has_nan"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Every logged row's statistics, repeats included, and a way back to the rows themselves."""
+
+    statistics: Statistics
+    index: pa.Array
+    weight: Array | None
+    reread: Callable[[Array, int], Iterator[Rows]]
+
+
+class Samples(Sharing):
+    def __init__(self, source: Source, rows: Array) -> None:
+        super().__init__()
+        self._source, self._rows = source, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._source.statistics
+
+    def __getitem__(self, name: str) -> Any:
+        """One statistic for every sample, as the kind of array that `statistics` returned."""
+        values = self._source.statistics[name]
+        rows = self._rows if isinstance(values, np.ndarray) else arrays.from_numpy(self._rows)
+        if isinstance(values, np.ndarray):
+            return self.shared(name, lambda: values.take(rows, axis=0))
+        return self.shared(name, lambda: values.take(rows))
+
+    @cached_property
+    def index(self) -> pa.Array:
+        return self._source.index.take(arrays.from_numpy(self._rows))
+
+    def ids(self) -> list[Any]:
+        return ids_at(self._source.index, self._rows)
+
+    @cached_property
+    def weight(self) -> Array | None:
+        return None if self._source.weight is None else self._source.weight[self._rows]
+
+    def total(self, name: str) -> float:
+        """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""
+        values = self[name] if self.weight is None else self[name] * self.weight
+        return float(values.sum(dtype=np.float64))
+
+    def mean(self, name: str, per: str | None = None) -> float:
+        """The weighted mean over samples, or over the items that the statistic `per` counts."""
+        if per is not None and per in self:
+            count = self.total(per)
+        else:
+            count = len(self) if self.weight is None else float(self.weight.sum())
+        if not count:
+            raise Undefined("There is nothing to average: every value is empty or ignored.")
+        return self.total(name) / count
+
+    def items(self, name: str) -> tuple[Array, Array | None]:
+        """A statistic's values end to end, even if each sample has a list, and their weights."""
+        values = self[name]
+        if isinstance(values, np.ndarray):
+            return values, self.weight
+        weight = None if self.weight is None else np.repeat(self.weight, arrays.lengths_of(values))
+        return arrays.to_numpy(values.flatten()), weight
+
+    def reread(self, rows_per_chunk: int) -> Iterator[tuple[Rows, Array | None]]:
+        """A second pass over the logged rows and their weights, for data too wide to keep."""
+        for number, rows in enumerate(self._source.reread(self._rows, rows_per_chunk)):
+            start = number * rows_per_chunk
+            yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
+
+
+def check_statistics(statistics: Statistics, rows: int) -> Statistics:
+    if not isinstance(statistics, Mapping):
+        raise TypeError("statistics must return a dict of arrays")
+    checked = {}
+    for name, values in statistics.items():
+        if len(values) != rows:
+            raise ValueError(f"statistic {name!r} has {len(values)} values for {rows} rows")
+        if isinstance(values, pa.Array):
+            checked[name] = values
+        else:
+            # A view would keep the whole shard in memory.
+            checked[name] = np.require(np.asarray(values), requirements=["OWNDATA"])
+    return checked
+
+
+def concatenate_statistics(shards: Sequence[Statistics | Undefined]) -> Statistics:
+    """Raises the first shard's `Undefined`, if one had no statistics."""
+    parts = []
+    for shard in shards:
+        if isinstance(shard, Undefined):
+            raise Undefined(str(shard))
+        parts.append(shard)
+    try:
+        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
+    except (KeyError, ValueError, TypeError) as error:
+        raise Undefined(f"Shards gave statistics of different names or shapes: {error}") from None
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)

@@ -1,0 +1,126 @@
+"""Brings an attempt's published files up to date, and does no work twice.
+
+`metrics.json` goes first and `predictions.parquet` second. Each is replaced whole, so a second
+aggregator or a restart is harmless.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from aggregator.evaluation import Evaluation
+from aggregator.merge import Merged, compute_scores, merge
+from aggregator.metrics.plan import Plan, plan_metrics
+from aggregator.metrics.requests import Request, UnknownMetric, parse_request, split_names
+from aggregator.predictions import write_predictions
+from aggregator.settings import Settings
+from writer.errors import EvaluationFailed
+from writer.format import names
+from writer.format.records import replace_record
+from writer.format.result import PredictionsFile, Published, identity_of, read_published
+
+Value = TypeVar("Value")
+
+
+def current_result(evaluation: Evaluation) -> Published | None:
+    """The published numbers, if they were computed from these very markers."""
+    published = read_published(evaluation.folder)
+    if published and published.state == "complete":
+        return published if published.markers_digest == evaluation.digest else None
+    return None
+
+
+def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Settings) -> Published:
+    """Raises `EvaluationFailed` for a bad evaluation, and `OSError` if publishing fails."""
+    before = current_result(evaluation)
+    plan = Plan([], {})
+    if before is None or settings.add_metrics:
+        plan = _plan(evaluation, settings, scored_before=before is not None)
+    has_predictions = False
+    if before is not None:
+        plan = plan.without(before.signatures)
+        written = isinstance(before.predictions_file, PredictionsFile)
+        has_predictions = written and names.PREDICTIONS in files
+        if not plan.signatures() and (has_predictions or not settings.predictions):
+            return before
+        settings = settings.accepting_repeats() if "repeats" in before.notes else settings
+
+    merged = merge(evaluation, plan, settings)
+    published = _describe(evaluation, merged, plan, settings)
+    # Read again: another aggregator may have added its own metrics meanwhile.
+    published = _add_to(current_result(evaluation), published)
+    if not has_predictions:
+        published = replace(published, predictions_file="pending" if settings.predictions else None)
+    replace_record(evaluation.folder, names.METRICS, published)
+    if published.predictions_file != "pending":
+        return published
+
+    kept = merged.selection.kept
+    del merged  # the statistics are no longer needed, and can be large
+    listed = write_predictions(evaluation, kept, settings.on_progress)
+    published = replace(_add_to(current_result(evaluation), published), predictions_file=listed)
+    replace_record(evaluation.folder, names.METRICS, published)
+    return published
+
+
+def _plan(evaluation: Evaluation, settings: Settings, *, scored_before: bool) -> Plan:
+    requests: list[Request] = []
+    unknown = {}
+    for text in split_names(dict.fromkeys(n for m in evaluation.markers for n in m.metrics)):
+        try:
+            requests.append(parse_request(text))
+        except UnknownMetric as error:
+            # A typo is frozen into the markers, so there has to be a way past it.
+            if not (settings.metrics or scored_before):
+                raise EvaluationFailed(
+                    f"{error} It was named in the Writer's metrics=. To score this evaluation "
+                    "anyway, name the metrics with `aggregator run --metrics`."
+                ) from None
+            unknown[text] = str(error)
+    return plan_metrics([*requests, *settings.metrics], evaluation.layout, unknown)
+
+
+def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings) -> Published:
+    scores = compute_scores(evaluation, merged, plan, settings)
+    name, step, attempt = identity_of(evaluation.folder)
+    return Published(
+        name=name,
+        step=step,
+        attempt=attempt,
+        state="complete",
+        world_size=evaluation.world_size,
+        samples=merged.selection.samples,
+        duplicates=len(merged.selection.dropped),
+        coverage="unverified" if evaluation.size is None else "verified",
+        metrics=scores.metrics,
+        notes=scores.notes,
+        meta=next((m.meta for m in evaluation.markers if m.meta is not None), None),
+        signatures=plan.signatures(),
+        tables=scores.tables,
+        markers_digest=evaluation.digest,
+    )
+
+
+def _add_to(before: Published | None, new: Published) -> Published:
+    if before is None:
+        return new
+    return replace(
+        new,
+        metrics=_overlay(before.metrics, new.metrics, new.signatures),
+        notes=_overlay(before.notes, new.notes, new.signatures),
+        tables=_overlay(before.tables, new.tables, new.signatures),
+        signatures={**before.signatures, **new.signatures},
+        predictions_file=before.predictions_file,
+    )
+
+
+def _overlay(
+    old: Mapping[str, Value], new: Mapping[str, Value], recomputed: Iterable[str]
+) -> dict[str, Value]:
+    """`new` over `old`, less what is left of a recomputed metric's earlier parts and notes."""
+    prefixes = tuple(f"{key}/" for key in recomputed)
+    still_good = {k: v for k, v in old.items() if k in new or not f"{k}/".startswith(prefixes)}
+    return {**still_good, **new}

@@ -1,0 +1,78 @@
+"""Whether two copies of a sample's value are the same, padding and rounding aside."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.rows import regular_array
+from writer.format.arrays import Array
+
+
+def differing(first: pa.Array, second: pa.Array, tolerance: float, *, exact_padding: bool) -> Array:
+    """For each pair of values, whether they differ. NaN equals NaN.
+
+    Numbers may differ by `tolerance`, relative to the largest in their row. Numeric lists may
+    differ in length, as those from batches padded to different lengths do. With `exact_padding`
+    the excess must be one value repeated, and without it the excess is not looked at.
+    """
+    if first.equals(second):
+        return np.zeros(len(first), bool)
+    left, right = regular_array(first), regular_array(second)
+    if left is not None and right is not None and left.shape == right.shape:
+        return _rows_differ(left, right, tolerance)
+    pairs = zip(first.to_pylist(), second.to_pylist(), strict=True)
+    return np.array([not _same(a, b, tolerance, exact_padding) for a, b in pairs])
+
+
+def _rows_differ(left: Array, right: Array, tolerance: float) -> Array:
+    left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
+    same = left == right
+    if left.dtype.kind == "f":
+        with np.errstate(invalid="ignore", over="ignore"):
+            scale = np.where(np.isfinite(left), np.abs(left), 0).max(axis=1, initial=0)
+            same |= np.abs(left - right) <= tolerance * scale[:, None]
+        same |= np.isnan(left) & np.isnan(right)
+    return np.asarray(~same.all(axis=1))
+
+
+def _same(first: Any, second: Any, tolerance: float, exact_padding: bool) -> bool:
+    if isinstance(first, float) and isinstance(second, float):
+        both_nan = math.isnan(first) and math.isnan(second)
+        return both_nan or math.isclose(first, second, rel_tol=tolerance)
+    if isinstance(first, dict) and isinstance(second, dict):
+        return all(_same(first[key], second[key], tolerance, exact_padding) for key in first)
+    if not (isinstance(first, list) and isinstance(second, list)):
+        return bool(first == second)
+    left, right = _as_numbers(first), _as_numbers(second)
+    if left is not None and right is not None and left.ndim == right.ndim:
+        return any(
+            _same_but_padding(a, b, tolerance, exact_padding)
+            for a, b in ((left, right), (left[::-1], right[::-1]))  # padded after, or before
+        )
+    return len(first) == len(second) and all(
+        _same(a, b, tolerance, exact_padding) for a, b in zip(first, second, strict=True)
+    )
+
+
+def _as_numbers(values: list[Any]) -> Array | None:
+    try:
+        array = np.array(values)
+    except ValueError:
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def _same_but_padding(left: Array, right: Array, tolerance: float, exact_padding: bool) -> bool:
+    common = tuple(slice(min(a, b)) for a, b in zip(left.shape, right.shape, strict=True))
+    if left[common].size and _rows_differ(left[common][None], right[common][None], tolerance)[0]:
+        return False
+    excess = []
+    for array in (left, right):
+        outside = np.ones(array.shape, bool)
+        outside[common] = False
+        excess.append(array[outside])
+    return not exact_padding or len(np.unique(np.concatenate(excess))) <= 1

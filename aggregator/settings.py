@@ -1,0 +1,30 @@
+"""What the person running the aggregator asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from aggregator.metrics.requests import Request
+
+# Called with what is being done, how much is finished, and how much there is.
+OnProgress = Callable[[str, int, int], None]
+RepeatPolicy = Literal["check", "first"]
+
+
+def ignore_progress(activity: str, done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    metrics: tuple[Request, ...] = ()
+    repeats: RepeatPolicy = "check"
+    predictions: bool = True
+    # Commands that only look leave a published result's metrics as they are.
+    add_metrics: bool = True
+    on_progress: OnProgress = ignore_progress
+
+    def accepting_repeats(self) -> Settings:
+        return replace(self, repeats="first")
