@@ -1,0 +1,1 @@
+# Installs the programs that some tests need. Sourced by .ci/run.

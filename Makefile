@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.DEFAULT_GOAL := help
+.PHONY: help demo test test-quick lint format aggregate clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.demo ## Train on 3 ranks with the aggregator beside them, and check the numbers
+	@$(BIN)/python -m examples.demo
+
+test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+test-quick: $(VENV)/.dev ## Run the tests that start no job
+	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+lint: $(VENV)/.dev ## Run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.dev ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+# The shell reads DIR from its environment, so that any character may be in it.
+aggregate: export GATHERLESS_DIR = $(value DIR)
+aggregate: $(VENV)/.core ## Aggregate DIR=... once (ARGS goes to `aggregator run`)
+	@test -n "$$GATHERLESS_DIR" || { echo "Name the directory: make aggregate DIR=evals" >&2; exit 2; }
+	@$(BIN)/aggregator run $(ARGS) -- "$$GATHERLESS_DIR"
+
+clean: ## Remove the environment and what was built
+	rm -rf $(VENV) build dist
+
+$(VENV)/.core: pyproject.toml
+	@echo "Installing Gatherless in $(VENV)" >&2
+	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) --editable . >&2
+	@touch $@
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: $(VENV)/.core
+	$(INSTALL) "$(TORCH)" --editable ".[$*]"
+	@touch $@
+
+-include docker/targets.mk
