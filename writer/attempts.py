@@ -1,7 +1,8 @@
 """How ranks agree on an attempt's id without waiting for each other.
 
 The id is a job token, the same on every rank and new at every restart, plus this process's count
-of opens for the root, name and step. A time, a port or a pid would repeat, so none is used.
+of opens for the root, name, step and world size. A time, a port or a pid would repeat, so none is
+used.
 """
 
 from __future__ import annotations
@@ -16,10 +17,11 @@ from typing import Any
 from writer.errors import SetupError
 from writer.identity import environment_number, process_group
 
+_START_GROUP = "Call torch.distributed.init_process_group before opening the Writer"
 _PASS_ATTEMPT = "pass attempt= to Writer, the same on every rank and new for every evaluation"
 
 _job_token: str | None = None
-_opens: Counter[str] = Counter()
+_opens: Counter[tuple[str, int]] = Counter()
 
 
 def next_attempt(step_path: str, world_size: int) -> str:
@@ -27,8 +29,9 @@ def next_attempt(step_path: str, world_size: int) -> str:
         # Not counted, or a rank that evaluates alone would fall out of step with the others.
         return secrets.token_hex(6)
     token = job_token()
-    _opens[step_path] += 1
-    return f"{token}-{_opens[step_path]}"
+    # Each world size is counted apart, since the other ranks miss what a subset evaluates.
+    _opens[step_path, world_size] += 1
+    return f"{token}-{world_size}-{_opens[step_path, world_size]}"
 
 
 def job_token() -> str:
@@ -61,25 +64,45 @@ def _fetch_token() -> str:
         _refuse_shared_store_across_nodes()
     if process_group() or agent_store:
         return _token_from_store()
-    job, step = environment.get("SLURM_JOB_ID"), environment.get("SLURM_STEP_ID")
     # torchrun restarts its workers within one Slurm step, so the step does not tell them apart.
-    if job and step and "TORCHELASTIC_RESTART_COUNT" not in environment:
-        return f"slurm{job}.{step}.{environment_number('SLURM_RESTART_COUNT') or 0}"
+    if "TORCHELASTIC_RESTART_COUNT" in environment:
+        raise SetupError(
+            "torchrun is not sharing its store, so the ranks have nothing safe by which to tell "
+            f"this run from an earlier one. {_START_GROUP}, or {_PASS_ATTEMPT}."
+        )
+    if token := _token_from_slurm():
+        return token
     raise SetupError(
-        "The ranks have nothing safe by which to tell this run from an earlier one. Call "
-        "torch.distributed.init_process_group before opening the Writer, launch with torchrun or "
-        f"srun, or {_PASS_ATTEMPT}."
+        "The ranks have nothing safe by which to tell this run from an earlier one. "
+        f"{_START_GROUP}, launch them with torchrun or as the tasks of one srun, or "
+        f"{_PASS_ATTEMPT}."
     )
+
+
+def _token_from_slurm() -> str | None:
+    job, step = os.environ.get("SLURM_JOB_ID"), os.environ.get("SLURM_STEP_ID")
+    # A lone task, such as `srun --pty bash`, started these ranks itself and can do so again.
+    if not job or not step or environment_number("SLURM_STEP_NUM_TASKS") == 1:
+        return None
+    return f"slurm{job}.{step}.{environment_number('SLURM_RESTART_COUNT') or 0}"
 
 
 def _refuse_shared_store_across_nodes() -> None:
     nodes = environment_number("GROUP_WORLD_SIZE") or 1
-    if nodes > 1 and environment_number("TORCHELASTIC_MAX_RESTARTS"):
-        raise SetupError(
-            "torchrun's store outlives a restart and each node counts its own restarts, so a "
-            "restarted rank could join a dead attempt. Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 "
-            f"for torchrun on every node (with --rdzv-backend=c10d), or {_PASS_ATTEMPT}."
+    if nodes == 1 or not environment_number("TORCHELASTIC_MAX_RESTARTS"):
+        return
+    if os.environ.get("TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1":
+        fix = (
+            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 is set but had no effect: torchrun's default "
+            "static rendezvous ignores it. Keep it in torchrun's own environment and launch with"
         )
+    else:
+        fix = "Set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 for torchrun on every node and launch with"
+    raise SetupError(
+        "torchrun's store outlives a restart and each node counts its own restarts, so a "
+        f"restarted rank could join a dead attempt. {fix} --rdzv-backend=c10d "
+        f"--rdzv-endpoint=HOST:PORT. Or use --max-restarts=0, or {_PASS_ATTEMPT}."
+    )
 
 
 def _token_from_store() -> str:
@@ -92,11 +115,12 @@ def _token_from_store() -> str:
         # The first rank to arrive sets the value, and every rank reads back what was set.
         return str(_open_store().compare_set(key, "", secrets.token_hex(6)).decode())
     except (RuntimeError, ImportError, KeyError) as error:
+        cause = str(error).partition("\n")[0]
         raise SetupError(
-            f"Could not reach the job's store to learn the attempt ({str(error).splitlines()[0]}). "
-            "Under mp.spawn rank 0 hosts the store, and it may have exited. Call indexed(loader) "
-            "straight after init_process_group, keep rank 0 alive until every rank has opened its "
-            f"first Writer, or {_PASS_ATTEMPT}."
+            f"Could not reach the job's store to learn the attempt ({cause}). Under mp.spawn, and "
+            "wherever torchrun does not share its store, rank 0 hosts it and may have exited. Call "
+            "indexed(loader) straight after init_process_group, keep rank 0 alive until every rank "
+            f"has opened its first Writer, or {_PASS_ATTEMPT}."
         ) from error
 
 

@@ -1,0 +1,1 @@
+"""The jobs that the tests launch. Each takes a folder, and evaluates into its `evals`."""
