@@ -43,9 +43,12 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     copy = object.__new__(type(loader))
     state = vars(copy)
     state.update({k: v for k, v in vars(loader).items() if not k.startswith("__pl_saved")})
-    state["dataset"] = IndexedDataset(loader.dataset)
-    state["collate_fn"] = IndexedCollate(loader.collate_fn)
-    state["_iterator"] = None
+    if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
+        state["base_dataloader"] = indexed(state["base_dataloader"])
+    else:
+        state["dataset"] = IndexedDataset(loader.dataset)
+        state["collate_fn"] = IndexedCollate(loader.collate_fn)
+        state["_iterator"] = None
     return copy
 
 
