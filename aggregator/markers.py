@@ -116,9 +116,14 @@ def _merge_layouts(markers: Sequence[Marker]) -> Layout:
                 ) from None
     # A rank that has seen only empty lists knows neither the classes nor the task.
     with_classes = [marker for marker in logged if layouts[marker.rank].classes]
-    with_tasks = [marker for marker in logged if layouts[marker.rank].tasks]
+    with_tasks = [marker for marker in logged if _knows_its_task(layouts[marker.rank])]
     _require_same("the number of classes", with_classes, lambda m: m.layout.classes)
     _require_same("the task", with_tasks, lambda m: m.layout.tasks)
     classes = layouts[with_classes[0].rank].classes if with_classes else {}
     tasks = layouts[with_tasks[0].rank].tasks if with_tasks else {}
     return Layout(first.index, columns, first.batch_values, classes, tasks)
+
+
+def _knows_its_task(layout: Layout) -> bool:
+    leaves = (column_types.unnest(column_type)[0] for column_type in layout.columns.values())
+    return bool(layout.tasks) or "null" not in leaves

@@ -63,7 +63,9 @@ class Watcher:
             else:
                 self._settled_files[folder] = files
             result = settled.result
-            outcome = hash((result.error is None, result.samples))
+            # Shard names hold a nonce, so a folder that was emptied and reused is news again.
+            shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
+            outcome = hash((result.error is None, shards))
             has_outcome = result.state in ("complete", "failed") or result.samples is not None
             if has_outcome and self._reported.get(folder) != outcome:
                 self._reported[folder] = outcome

@@ -38,24 +38,30 @@ class Confusion(ClassCounts):
 
 
 def predicted_labels(rows: Rows, context: Context) -> Statistics:
-    items = read_items(rows, context)
+    items, threshold = read_items(rows, context), context.options["threshold"]
+    if threshold != 0.5 and (
+        items.pred is not None or not (items.yes_or_no or context.classes == 2)
+    ):
+        raise Undefined("A threshold needs binary or multilabel scores, and no `pred` column.")
     if items.pred is not None:
         return {"target": items.listed(items.target), "pred": items.listed(items.pred)}
     if items.yes_or_no:
-        threshold = context.options["threshold"]
-        if items.are_logits:
-            inside = 0 < threshold < 1
-            threshold = (
-                math.log(threshold / (1 - threshold)) if inside else math.inf * (threshold - 0.5)
-            )
-        pred = items.given_scores > threshold
-    else:
+        pred = items.given_scores > (_logit(threshold) if items.are_logits else threshold)
+    elif threshold == 0.5:
         pred = items.best
+    else:
+        pred = items.probability_of(np.ones_like(items.target)) > threshold
     return {
         "target": items.listed(items.target),
         "pred": items.listed(pred.astype(items.target.dtype)),
         HAS_NAN: items.any_in_row(items.has_nan),
     }
+
+
+def _logit(probability: float) -> float:
+    if probability in (0, 1):
+        return math.inf if probability else -math.inf
+    return math.log(probability / (1 - probability))
 
 
 def class_counts(samples: Samples, context: Context) -> ClassCounts:

@@ -133,7 +133,7 @@ def _metric(
     summary: str,
     tasks: Sequence[str] = LABELLED,
 ) -> Metric:
-    options = {"threshold": Option(float, 0.5, minimum=0)}
+    options = {"threshold": Option(float, 0.5, minimum=0, maximum=1)}
     return Metric(name, predicted_labels, reduce, tasks, READS, options=options, summary=summary)
 
 

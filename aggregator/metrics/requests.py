@@ -72,8 +72,8 @@ def parse_request(text: str) -> Request:
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the nearest valid word, or nothing if none is near."""
     by_lowercase = {one.lower(): one for one in sorted(valid)}
-    longer = [one for one in by_lowercase if one.startswith(f"{word.lower()}_")]
-    nearest = sorted(longer, key=lambda one: "macro" not in one)
+    longer = [one for one in by_lowercase if f"{one}_".startswith(f"{word.lower()}_")]
+    nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
     nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
