@@ -1,0 +1,16 @@
+import re
+import sys
+
+import pytest
+
+from tests.processes import REPOSITORY, run
+
+
+@pytest.mark.slow
+def test_demo(tmp_path):
+    command = [sys.executable, "-m", "examples.demo"]
+    output = run(command, cwd=tmp_path, env={"PYTHONPATH": str(REPOSITORY)}).stdout
+    assert re.findall(r"step (\d): complete", output) == list("0123")
+    rows = dict(re.findall(r"^ (\S.*?) {2,}(\d+ .*?) *$", output, re.MULTILINE))
+    assert rows["Gatherless, 3 ranks"] == rows["scikit-learn, whole set"]
+    assert len(set(rows.values())) == 3
