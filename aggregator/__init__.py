@@ -9,6 +9,7 @@ The `aggregator` command does the same from a shell.
 """
 
 from aggregator.api import aggregate, history
+from aggregator.metrics.definition import Metric, Undefined
 from writer.format.result import Result
 
-__all__ = ["Result", "aggregate", "history"]
+__all__ = ["Metric", "Result", "Undefined", "aggregate", "history"]

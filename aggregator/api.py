@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
+from aggregator.config import load_config
 from aggregator.discovery import find_attempts
 from aggregator.markers import may_be_settled
+from aggregator.metrics.definition import Metric
 from aggregator.metrics.requests import parse_requests
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.settle import Patience, settle
@@ -22,17 +24,23 @@ _POLL_SECONDS = 0.25
 
 
 def aggregate(
-    root: PathLike, metrics: str | Iterable[str] | None = None, *, repeats: RepeatPolicy = "check"
+    root: PathLike,
+    metrics: str | Iterable[str | Metric | Callable[[pd.DataFrame], Any]] | None = None,
+    *,
+    config: PathLike | None = None,
+    repeats: RepeatPolicy = "check",
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
 
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
-    Raises `ValueError` for an unknown metric.
+    Raises `ValueError` for an unknown metric or a bad config file.
     """
     if repeats not in ("check", "first"):
         raise InputError(f"repeats= must be 'check' or 'first', but is {repeats!r}.")
     top = Folder.at(root)
-    return shown(run_once(top, Settings(parse_requests(metrics), repeats)), top)
+    return shown(
+        run_once(top, Settings(parse_requests(metrics), load_config(config), repeats)), top
+    )
 
 
 def history(root: PathLike) -> pd.DataFrame:

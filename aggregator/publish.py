@@ -13,8 +13,14 @@ from msgspec.structs import replace
 
 from aggregator.evaluation import Evaluation
 from aggregator.merge import Merged, compute_scores, merge
-from aggregator.metrics.plan import Plan, plan_metrics
-from aggregator.metrics.requests import Request, UnknownMetric, parse_request, split_names
+from aggregator.metrics.plan import NOT_COMPUTED, Plan, plan_metrics
+from aggregator.metrics.requests import (
+    Request,
+    UnknownMetric,
+    names_custom_metric,
+    parse_built_in,
+    split_names,
+)
 from aggregator.predictions import write_predictions
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
@@ -23,6 +29,11 @@ from writer.format.records import replace_record
 from writer.format.result import PredictionsFile, Published, identity_of, read_published
 
 Value = TypeVar("Value")
+
+_NOT_IMPORTED = (
+    "Code is never imported on the word of the watched directory. "
+    "Name this metric with --metrics or in the config file."
+)
 
 
 def current_result(evaluation: Evaluation) -> Published | None:
@@ -67,20 +78,24 @@ def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Setti
 
 
 def _plan(evaluation: Evaluation, settings: Settings, *, scored_before: bool) -> Plan:
+    section = settings.config.section(evaluation.markers[0].name)
+    trusted = [*section.metrics, *settings.metrics]
     requests: list[Request] = []
-    unknown = {}
+    refused = {}
     for text in split_names(dict.fromkeys(n for m in evaluation.markers for n in m.metrics)):
         try:
-            requests.append(parse_request(text))
+            requests += parse_built_in(text)
         except UnknownMetric as error:
+            if any(text == request.label for request in trusted):
+                continue
+            refused[text] = _NOT_IMPORTED if names_custom_metric(text) else str(error)
             # A typo is frozen into the markers, so there has to be a way past it.
-            if not (settings.metrics or scored_before):
+            if refused[text] != _NOT_IMPORTED and not (trusted or scored_before):
                 raise EvaluationFailed(
                     f"{error} It was named in the Writer's metrics=. To score this evaluation "
                     "anyway, name the metrics with `aggregator run --metrics`."
                 ) from None
-            unknown[text] = str(error)
-    return plan_metrics([*requests, *settings.metrics], evaluation.layout, unknown)
+    return plan_metrics([*requests, *trusted], evaluation.layout, section.setup, refused)
 
 
 def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings) -> Published:
@@ -98,7 +113,8 @@ def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Sett
         metrics=scores.metrics,
         notes=scores.notes,
         meta=next((m.meta for m in evaluation.markers if m.meta is not None), None),
-        signatures=plan.signatures(),
+        tasks=evaluation.layout.tasks,
+        signatures={**plan.signatures(), **dict.fromkeys(scores.raised, NOT_COMPUTED)},
         tables=scores.tables,
         markers_digest=evaluation.digest,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from aggregator.evaluation import Evaluation
 from aggregator.first_pass import FirstPass
 from aggregator.gather import gather_rows
-from aggregator.metrics.definition import BadData, Outcome, Undefined
+from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
 from aggregator.metrics.plan import Planned
 from aggregator.metrics.rows import Rows, ids_at
 from aggregator.metrics.samples import HAS_NAN, Samples, Source, concatenate_statistics
@@ -30,6 +30,7 @@ class Scores:
     metrics: dict[str, float | None] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    raised: list[str] = field(default_factory=list)
 
     def record(self, key: str, value: float | Undefined | Outcome) -> None:
         """An undefined or infinite value becomes null, with its reason."""
@@ -37,6 +38,7 @@ class Scores:
             self._record_outcome(key, value)
         elif isinstance(value, Undefined):
             self.metrics[key], self.notes[key] = None, str(value)
+            self.raised += [key] if isinstance(value, Raised) else []
         elif math.isfinite(value):
             self.metrics[key] = float(value)
         else:

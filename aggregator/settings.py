@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from aggregator.config import Config
 from aggregator.metrics.requests import Request
 
 # Called with what is being done, how much is finished, and how much there is.
@@ -20,6 +21,7 @@ def ignore_progress(activity: str, done: int, total: int) -> None:
 @dataclass(frozen=True)
 class Settings:
     metrics: tuple[Request, ...] = ()
+    config: Config = field(default_factory=Config)
     repeats: RepeatPolicy = "check"
     predictions: bool = True
     # Commands that only look leave a published result's metrics as they are.

@@ -12,11 +12,20 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from writer.errors import InputError
-from writer.format.column_types import FLOATS, INTEGERS, NUMBERS, ColumnType, describe, unnest
+from writer.format.column_types import (
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    ColumnType,
+    describe,
+    fields_of,
+    unnest,
+)
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 
 _LABELS = INTEGERS | {"bool"}
+_BOX_3D = {"translation", "size", "rotation", "detection_name"}
 _OUTPUTS = ("logits", "probs", "pred")
 
 
@@ -47,6 +56,18 @@ class Head:
             and ("pred" not in given or self.has("pred", labels, *depths))
         )
 
+    def has_boxes(self, name: str, keys: set[str], depth: int) -> bool:
+        """Whether the column holds dicts that have these keys."""
+        if not self.has(name, {"dict"}, depth):
+            return False
+        leaf = unnest(self.columns[name])[0]
+        return leaf == "null" or keys <= fields_of(leaf).keys()
+
+    def detects(self, keys: set[str], score: str, depth: int) -> bool:
+        """`target` may be left out, since a ground-truth file can stand in for it."""
+        targets_fit = "target" not in self.columns or self.has_boxes("target", keys, depth)
+        return self.has_boxes("pred", {*keys, score}, depth) and targets_fit
+
     def pairs(self, leaves: set[str], *depths: int) -> bool:
         return self.has("pred", leaves, *depths) and self.has("target", leaves, *depths)
 
@@ -58,6 +79,26 @@ class Task:
     needs: str
     fits: Callable[[Head], bool]
     implied_by: Callable[[Head], bool] = lambda head: False
+
+
+def _is_text(head: Head) -> bool:
+    return head.has("pred", {"string"}, 0) and head.has("target", {"string"}, 0, 1)
+
+
+def _is_tagging(head: Head) -> bool:
+    return head.pairs({"string"}, 1)
+
+
+def _is_detection(head: Head) -> bool:
+    return any(head.detects({shapes, "labels"}, "scores", 0) for shapes in ("boxes", "masks"))
+
+
+def _is_retrieval(head: Head) -> bool:
+    return (
+        head.has("ids", INTEGERS | {"string"}, 1)
+        and head.has("scores", NUMBERS, 1)
+        and head.has("relevance", NUMBERS | {"dict"}, 1)
+    )
 
 
 TASKS = {
@@ -79,6 +120,38 @@ TASKS = {
         lambda head: head.pairs(NUMBERS),
         lambda head: head.pairs(FLOATS),
     ),
+    "text": Task("string pred, and as target a string or a list of them", _is_text, _is_text),
+    "tagging": Task("lists of string tags as pred and target", _is_tagging, _is_tagging),
+    "segmentation": Task(
+        "integer label maps as pred and target",
+        lambda head: head.pairs(_LABELS, 1, 2, 3, 4),
+    ),
+    "detection": Task(
+        "a dict a sample as pred, with boxes or masks, labels and scores, and as target the same "
+        "without scores",
+        _is_detection,
+        _is_detection,
+    ),
+    "detection3d": Task(
+        "a list of boxes a sample as pred, each a dict with translation, size, rotation, "
+        "detection_name and detection_score, and as target the same without the score",
+        lambda head: head.detects(_BOX_3D, "detection_score", 1),
+    ),
+    "retrieval": Task(
+        "ids [B, K], scores [B, K] and relevance, a dict a query from id to grade",
+        _is_retrieval,
+        _is_retrieval,
+    ),
+}
+_OTHER_NAMES = {
+    **dict.fromkeys(("binary", "multiclass"), "classification"),
+    **dict.fromkeys(
+        ("summarization", "summarisation", "translation", "asr", "speech", "qa"), "text"
+    ),
+    "ner": "tagging",
+    "coco": "detection",
+    "nuscenes": "detection3d",
+    "ranking": "retrieval",
 }
 
 
@@ -87,8 +160,8 @@ def check_declared(task: object) -> None:
         return
     for name in task.values() if isinstance(task, Mapping) else [task]:
         if not isinstance(name, str) or (name not in TASKS and name != "none"):
-            nearest = difflib.get_close_matches(str(name), TASKS, n=1)
-            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            nearest = difflib.get_close_matches(str(name), [*TASKS, *_OTHER_NAMES], n=1)
+            hint = f" Did you mean {_OTHER_NAMES.get(nearest[0], nearest[0])!r}?" if nearest else ""
             raise InputError(
                 f"Unknown task {name!r}.{hint} The tasks are {', '.join(TASKS)} and none."
             )
@@ -126,6 +199,10 @@ def _has_output_and_target(head: Head) -> bool:
 
 def _implied_task(prefix: str, head: Head) -> str | None:
     implied = [name for name, task in TASKS.items() if task.implied_by(head)]
+    # A column with only None or empty lists so far has not yet said what it is.
+    outputs = (head.columns[name] for name in _OUTPUTS if name in head.columns)
+    if any(unnest(output)[0] == "null" for output in outputs):
+        return None
     if len(implied) == 1:
         return implied[0]
     if not _has_output_and_target(head):

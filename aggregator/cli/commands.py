@@ -12,7 +12,11 @@ from typer import Option
 
 from aggregator import api
 from aggregator.cli import display, options
+from aggregator.config import load_config
 from aggregator.discovery import Attempt, find_attempts
+from aggregator.metrics.column_totals import COLUMN_METRICS
+from aggregator.metrics.custom import entry_points
+from aggregator.metrics.registry import METRICS
 from aggregator.metrics.requests import parse_requests
 from aggregator.settings import Settings
 from aggregator.settle import inspect, settle
@@ -36,6 +40,7 @@ app = typer.Typer(
 def run(
     directory: options.Directory,
     metrics: options.Metrics = None,
+    config: options.Config = None,
     as_json: options.Json = False,
     everything: options.All = False,
     wait: Annotated[
@@ -47,8 +52,12 @@ def run(
     """Aggregate what is there, and exit."""
     top, requests = options.folder_at(directory), parse_requests(metrics)
     with display.progress_bar() as bar:
-        settings = Settings(requests, repeats.value, not no_predictions, on_progress=bar)
+        settings = Settings(
+            requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
+        )
         results = api.run_when_finished(top, settings, wait)
+    for warning in settings.config.unused_sections(result.name for result in results):
+        display.tell(f"warning: {warning}")
     results = api.shown(results, top, everything=everything)
     for result in results:
         display.show_result(result, as_json=as_json)
@@ -59,6 +68,7 @@ def run(
 def watch(
     directory: options.Directory,
     metrics: options.Metrics = None,
+    config: options.Config = None,
     as_json: options.Json = False,
     everything: options.All = False,
     no_predictions: options.NoPredictions = False,
@@ -70,7 +80,9 @@ def watch(
         from aggregator.watch import Watcher
 
         top, requests = options.folder_at(directory), parse_requests(metrics)
-        settings = Settings(requests, repeats.value, not no_predictions, on_progress=bar)
+        settings = Settings(
+            requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
+        )
         display.tell(f"Watching {top.path}")
         with closing(Watcher(top, settings).follow()) as results:
             for result in results:
@@ -95,25 +107,42 @@ def status(
 @app.command()
 def export(
     directory: options.Directory,
-    output: Annotated[str, Option("--output", "-o", help="A .txt, .jsonl, .csv or .parquet file.")],
+    output: Annotated[
+        str,
+        Option(
+            "--output",
+            "-o",
+            help="A .txt, .jsonl, .csv or .parquet file, or .json for COCO or nuScenes.",
+        ),
+    ],
     column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,
     order_by: Annotated[
         str | None, Option(metavar="COLUMN", help="Order by this column, not by the index.")
     ] = None,
     name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
     step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
+    config: options.Config = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
     from aggregator.export import export as write
 
     top = options.folder_at(directory)
-    attempt = _choose(top, name, step)
+    attempt, loaded = _choose(top, name, step), load_config(config)
     with display.progress_bar() as bar:
-        result = settle(attempt, Settings(add_metrics=False, on_progress=bar)).result
+        result = settle(attempt, Settings(config=loaded, add_metrics=False, on_progress=bar)).result
     if result.error:
         display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
         raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
-    display.tell(write(result, output, column or [], order_by))
+    display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
+
+
+@app.command("metrics")
+def list_metrics() -> None:
+    """List the metrics, with their tasks and options."""
+    rows = [display.describe_metric(metric) for metric in METRICS]
+    rows += [(f"{name}:COLUMN", "any", "", one.summary) for name, one in COLUMN_METRICS.items()]
+    rows += [(name, "any", "", f"From {point.value}") for name, point in entry_points().items()]
+    display.show_columns(("metric", "tasks", "options", "what it is"), rows)
 
 
 def _choose(top: Folder, name: str | None, step: int | None) -> Attempt:

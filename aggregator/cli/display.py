@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
 from writer.format.ranks import UnfinishedRank
 from writer.format.result import Result
@@ -73,6 +74,16 @@ def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(table)
+
+
+def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
+    options = {key: one.default for key, one in metric.options.items() if key != "k"}
+    return (
+        metric.name + ("@K" if "k" in metric.options else ""),
+        ", ".join(metric.tasks) or f"any with {' or '.join(metric.needs_one_of)}",
+        ", ".join(f"{key}={default}".lower() for key, default in options.items()),
+        metric.summary,
+    )
 
 
 def _headline(result: Result) -> str:

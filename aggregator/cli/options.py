@@ -24,6 +24,10 @@ Metrics = Annotated[
     list[str] | None,
     Option("--metrics", "-m", help="Names, with commas between. The default is the task's usual."),
 ]
+Config = Annotated[
+    str | None,
+    Option("--config", metavar="FILE", help="TOML: metrics, options, class names, ground truth."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 All = Annotated[bool, Option("--all", help="Show superseded attempts too.")]
 NoPredictions = Annotated[

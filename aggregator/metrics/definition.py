@@ -15,8 +15,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from writer.errors import InputError
 from writer.format.column_types import ColumnType
 from writer.format.result import Table
 
@@ -31,8 +33,14 @@ class Undefined(Exception):
     @staticmethod
     def from_error(error: Exception) -> Undefined:
         if isinstance(error, Undefined):
-            return Undefined(str(error))  # a fresh one, whose traceback holds no shard alive
-        return Undefined(f"The metric raised {type(error).__name__}: {error}")
+            return type(error)(str(error))  # a fresh one, whose traceback holds no shard alive
+        if isinstance(error, InputError):
+            return Raised(str(error))
+        return Raised(f"The metric raised {type(error).__name__}: {error}")
+
+
+class Raised(Undefined):
+    """The metric's code or one of its files is at fault, so the next run tries it again."""
 
 
 class BadData(Exception):
@@ -59,6 +67,7 @@ class Context:
     classes: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     class_names: Mapping[int, str] = field(default_factory=dict)
+    ground_truth: Path | None = None
 
     def class_name(self, label: int) -> str:
         return self.class_names.get(label, str(label))
@@ -82,7 +91,7 @@ class Metric:
     name: str
     statistics: Callable[[Rows, Context], Statistics]
     reduce: Callable[[Samples, Context], float | Outcome]
-    # With no tasks, it applies to any evaluation.
+    # With no tasks, it applies to each head that has a needed column, or else to the whole.
     tasks: Sequence[str] = ()
     # The columns that `statistics` may read. None is all of them.
     reads: Sequence[str] | None = None
@@ -92,5 +101,10 @@ class Metric:
     # Whether `reduce` honours `samples.weight`. If not, a weighted evaluation gets null.
     weighted: bool = True
     summary: str = ""
-    # The distributions whose versions go into the signature.
+    # The distributions that it needs, and the extra of Gatherless that installs them.
     libraries: Sequence[str] = ()
+    extra: str | None = None
+    # A name that asks for this metric together with others, as `coco` asks for twelve.
+    group: str | None = None
+    # For a user's metric, a fingerprint of its code.
+    code: str | None = None

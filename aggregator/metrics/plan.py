@@ -4,16 +4,33 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any
 
 from aggregator.metrics.column_totals import numeric_columns, usual_totals
 from aggregator.metrics.definition import Context, Metric, Undefined
 from aggregator.metrics.registry import usual_metrics
-from aggregator.metrics.requests import Request, parse_request, suggest
-from writer.format.records import Layout
+from aggregator.metrics.requests import Request, parse_built_in, suggest
+from writer.format.column_types import ColumnType
+from writer.format.records import Layout, crc32
 
+NOT_COMPUTED = "not computed"
 _VERSIONS = " | "
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a config file adds. `class_names` is by head, and those under None serve any head."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    class_names: Mapping[str | None, Mapping[int, str]] = field(default_factory=dict)
+    ground_truth: Path | None = None
+
+    def context(self, task: str | None, head: str, columns: Mapping[str, ColumnType]) -> Context:
+        names = self.class_names.get(head) or self.class_names.get(None) or {}
+        return Context(task, head, columns, None, self.options, names, self.ground_truth)
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,12 @@ class Planned:
     def signature(self) -> str:
         """How the value was made: the task and options, then the versions."""
         options = [f"{key}={value}" for key, value in sorted(self.context.options.items())]
+        if self.context.class_names:
+            options.append(f"class_names={crc32(repr(self.context.class_names).encode())}")
+        if (file := self.context.ground_truth) and file.is_file():
+            options.append(f"ground_truth={_checksum(file, file.stat().st_mtime_ns)}")
+        if self.metric.code:
+            options.append(f"code={self.metric.code}")
         versions = [f"{n}={_version(n)}" for n in ("gatherless", "numpy", *self.metric.libraries)]
         return " ".join([f"task={self.context.task}", *options]) + _VERSIONS + " ".join(versions)
 
@@ -45,7 +68,7 @@ class Plan:
 
     def signatures(self) -> dict[str, str]:
         signatures = {planned.key: planned.signature() for planned in self.metrics}
-        return {**signatures, **dict.fromkeys(self.inapplicable, "not computed")}
+        return {**signatures, **dict.fromkeys(self.inapplicable, NOT_COMPUTED)}
 
     def without(self, published: Mapping[str, str]) -> Plan:
         """Less what has been computed before in the same way, by whichever version."""
@@ -60,46 +83,62 @@ class Plan:
         )
 
 
-def plan_metrics(requests: Sequence[Request], layout: Layout, unknown: Mapping[str, str]) -> Plan:
-    """With no requests, each task's usual metrics. `unknown` names are reported as null."""
-    contexts = {head: _context(layout, head, task) for head, task in layout.tasks.items()}
-    if not requests and not unknown:
+def options_in(signatures: Mapping[str, str], task: str) -> dict[str, str]:
+    """The options, as text, with which a task's published metrics were last computed."""
+    settings = (one.partition(_VERSIONS)[0].split() for one in signatures.values())
+    parts = (part for one in settings if one[0] == f"task={task}" for part in one[1:])
+    return dict(part.partition("=")[::2] for part in parts)
+
+
+def plan_metrics(
+    requests: Sequence[Request], layout: Layout, setup: Setup, refused: Mapping[str, str]
+) -> Plan:
+    """With no requests, each task's usual metrics. `refused` names are reported as null."""
+    heads = dict.fromkeys(["", *layout.tasks, *(n.rpartition("/")[0] for n in layout.columns)])
+    contexts = {head: _context(layout, head, setup) for head in heads}
+    if not requests and not refused:
         requests = [
-            dataclasses.replace(parse_request(name), head=head)
+            dataclasses.replace(request, head=head)
             for head, context in contexts.items()
             for name in usual_metrics(context)
-        ] + [parse_request(name) for name in usual_totals(layout)]
+            for request in parse_built_in(name)
+        ] + [request for name in usual_totals(layout) for request in parse_built_in(name)]
     planned: dict[str, Planned] = {}
-    inapplicable = {name: Undefined(why) for name, why in unknown.items()}
+    inapplicable = {name: Undefined(why) for name, why in refused.items()}
     for request in requests:
         try:
-            found = (
-                _plan_total(request, layout) if request.column else _plan(request, contexts, layout)
-            )
+            found = _plan_total(request, layout) if request.column else _plan(request, contexts)
             planned.update({one.key: one for one in found})
         except Undefined as why:
             inapplicable[_key(request.head or "", request.label)] = why
     return Plan(list(planned.values()), inapplicable)
 
 
-def _plan(request: Request, contexts: Mapping[str, Context], layout: Layout) -> list[Planned]:
-    found = []
-    for metric in request.candidates:
-        anywhere = {"": contexts.get("") or _context(layout, "", None)}
-        heads = contexts if metric.tasks or request.head else anywhere
-        for head, context in heads.items():
-            if request.head in (None, head) and (not metric.tasks or context.task in metric.tasks):
-                found.append(_bind(request, metric, context))
-    usable = [one for one in found if _has_its_columns(one)]
-    if usable:
+def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
+    found = [
+        _bind(request, metric, context)
+        for metric in request.candidates
+        for context in contexts.values()
+        if _applies(metric, context, request.head)
+    ]
+    if usable := [one for one in found if _has_its_columns(one)]:
+        _require_libraries(usable[0].metric)
         return usable
     if found:
         raise Undefined(f"It needs a column {' or '.join(found[0].metric.needs_one_of)}.")
     if request.head and request.head not in contexts:
         raise Undefined(f"There is no head {request.head!r}.{suggest(request.head, contexts)}")
     tasks = dict.fromkeys(task for metric in request.candidates for task in metric.tasks)
-    logged = " and ".join(sorted(set(layout.tasks.values()))) or "no task"
+    logged = " and ".join(sorted({one.task for one in contexts.values() if one.task})) or "no task"
     raise Undefined(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
+
+
+def _applies(metric: Metric, context: Context, named_head: str | None) -> bool:
+    if named_head not in (None, context.head):
+        return False
+    if metric.tasks:
+        return context.task in metric.tasks
+    return bool(metric.needs_one_of) or context.head == (named_head or "")
 
 
 def _has_its_columns(planned: Planned) -> bool:
@@ -107,8 +146,17 @@ def _has_its_columns(planned: Planned) -> bool:
     return not needed or any(name in planned.context.columns for name in needed)
 
 
+def _require_libraries(metric: Metric) -> None:
+    if absent := [library for library in metric.libraries if _version(library) is None]:
+        install = f"'gatherless[{metric.extra}]'" if metric.extra else " ".join(absent)
+        raise Undefined(
+            f"It needs {' and '.join(absent)}. Run `pip install {install}`, then aggregate again."
+        )
+
+
 def _bind(request: Request, metric: Metric, context: Context) -> Planned:
-    options = {key: request.options.get(key, one.default) for key, one in metric.options.items()}
+    chosen = {**context.options, **request.options}
+    options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
     reads = [name for name in context.columns if metric.reads is None or name in metric.reads]
     return Planned(
         _key(context.head, request.label),
@@ -134,22 +182,28 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     yield Planned(request.label, metric, context, [numeric[column]])
 
 
-def _context(layout: Layout, head: str, task: str | None) -> Context:
+def _context(layout: Layout, head: str, setup: Setup) -> Context:
     prefix = _key(head, "")
     columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
     classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
-    return Context(task, head, columns, classes)
+    context = setup.context(layout.tasks.get(head), head, columns)
+    return dataclasses.replace(context, classes=classes)
 
 
 def _key(head: str, name: str) -> str:
     return f"{head}/{name}" if head else name
 
 
+@lru_cache(maxsize=16)
+def _checksum(file: Path, changed_at: int) -> str:
+    return crc32(file.read_bytes())
+
+
 @cache
-def _version(distribution: str) -> str:
+def _version(distribution: str) -> str | None:
     from importlib import metadata
 
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
-        return "absent"
+        return None

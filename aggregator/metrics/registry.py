@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from aggregator.metrics import confusion, probability, ranking, regression
+from aggregator.metrics import (
+    classification,
+    coco,
+    generation,
+    nuscenes,
+    regression,
+    retrieval,
+    segmentation,
+    tagging,
+    text,
+)
 from aggregator.metrics.definition import Context, Metric
 
 
@@ -18,10 +28,15 @@ class Family(Protocol):
 
 
 FAMILIES: Sequence[Family] = (
-    confusion,
-    ranking,
-    probability,
+    classification,
     regression,
+    text,
+    generation,
+    tagging,
+    segmentation,
+    coco,
+    nuscenes,
+    retrieval,
 )
 
 METRICS = [metric for family in FAMILIES for metric in family.METRICS]

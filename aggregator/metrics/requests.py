@@ -7,8 +7,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from aggregator.metrics import custom
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
 from aggregator.metrics.registry import METRICS
@@ -40,13 +42,57 @@ def split_names(texts: Iterable[str]) -> list[str]:
     return [part for part in parts if part]
 
 
-def parse_requests(texts: str | Iterable[str] | None) -> tuple[Request, ...]:
-    listed = [texts] if isinstance(texts, str) else texts or []
-    return tuple(parse_request(text) for text in split_names(listed))
+def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, ...]:
+    """What the person running the aggregator named, so it may import their code from `folder`.
+
+    `metrics` holds names, with or without commas between, functions and `Metric`s.
+    """
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    requests: list[Request] = []
+    for one in metrics if several else filter(None, [metrics]):
+        if isinstance(one, str):
+            for text in split_names([one]):
+                requests += _parse_trusted(text, folder or Path.cwd())
+        else:
+            metric = custom.as_metric(one)
+            requests.append(Request(metric.name, [metric]))
+    return tuple(requests)
 
 
-def parse_request(text: str) -> Request:
-    """Raises `UnknownMetric`, with the nearest valid name or option."""
+def _parse_trusted(text: str, folder: Path) -> list[Request]:
+    try:
+        return parse_built_in(text)
+    except UnknownMetric:
+        path = text if _is_import_path(text) else None
+        if point := custom.entry_points().get(text):
+            path = point.value
+        if path is None:
+            raise
+    return [Request(text, [custom.import_metric(path, folder)])]
+
+
+def _is_import_path(text: str) -> bool:
+    module, _, name = text.partition(":")
+    misspelt_total = difflib.get_close_matches(module, COLUMN_METRICS, cutoff=0.75)
+    return bool(module and name) and not misspelt_total
+
+
+def names_custom_metric(text: str) -> bool:
+    """Imports nothing."""
+    return _is_import_path(text) or text in custom.entry_points()
+
+
+def parse_built_in(text: str) -> list[Request]:
+    """One request, or a group's. Raises `UnknownMetric`, with the nearest valid name or option."""
+    match = _NAME.fullmatch(text)
+    members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
+    if match is None or not members:
+        return [_parse_one(text)]
+    before, after = text[: match.start("name")], text[match.end("name") :]
+    return [_parse_one(f"{before}{name}{after}") for name in dict.fromkeys(members)]
+
+
+def _parse_one(text: str) -> Request:
     kind, colon, column = text.partition(":")
     if colon and kind in COLUMN_METRICS and column:
         return Request(text, [COLUMN_METRICS[kind]], column=column)
@@ -55,7 +101,7 @@ def parse_request(text: str) -> Request:
     if match is None or not candidates:
         names = {metric.name for metric in METRICS} | {f"{k}:{column}" for k in COLUMN_METRICS}
         hint = suggest(text if colon or not match else match["name"], names)
-        raise UnknownMetric(f"Unknown metric {text!r}.{hint}")
+        raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
     written = _split_options(text, match["options"] or "")
     if match["k"] is not None:
         written["k"] = match["k"]
@@ -63,8 +109,13 @@ def parse_request(text: str) -> Request:
     fitting = [metric for metric in candidates if _takes_k(metric, given="k" in written)]
     known = {key: option for one in fitting or candidates for key, option in one.options.items()}
     if not fitting and "k" not in written:
-        raise UnknownMetric(f"Metric {text!r} needs a number, as in {match['name']}@10.")
-    options = {key: _parse_option(text, key, value, known) for key, value in written.items()}
+        other = suggest(
+            f"{match['name']}_macro", {m.name for m in METRICS} & {f"{match['name']}_macro"}
+        )
+        raise UnknownMetric(f"Metric {text!r} needs a number, as in {match['name']}@10.{other}")
+    options = {
+        key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()
+    }
     label = text[match.start("name") :]
     return Request(label, fitting, match["head"], options)
 
@@ -93,10 +144,10 @@ def _split_options(text: str, options: str) -> dict[str, str]:
     return written
 
 
-def _parse_option(text: str, key: str, written: str, known: Mapping[str, Option]) -> Any:
+def parse_option(owner: str, key: str, written: str, known: Mapping[str, Option]) -> Any:
     if key not in known:
         listed = f"Its options are {', '.join(known)}." if known else "It has none."
-        raise UnknownMetric(f"Metric {text!r} has no option {key!r}.{suggest(key, known)} {listed}")
+        raise UnknownMetric(f"{owner} has no option {key!r}.{suggest(key, known)} {listed}")
     option = known[key]
     try:
         value = (
@@ -116,6 +167,6 @@ def _parse_option(text: str, key: str, written: str, known: Mapping[str, Option]
         least = "" if option.minimum is None else f" of at least {option.minimum}"
         most = "" if option.maximum is None else f" and at most {option.maximum}"
         raise UnknownMetric(
-            f"In metric {text!r}, {key} must be {wanted}{least}{most}, but is {written!r}."
+            f"{owner}: {key} must be {wanted}{least}{most}, but is {written!r}."
         ) from None
     return value

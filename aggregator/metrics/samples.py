@@ -112,7 +112,7 @@ def concatenate_statistics(shards: Sequence[Statistics | Undefined]) -> Statisti
     parts = []
     for shard in shards:
         if isinstance(shard, Undefined):
-            raise Undefined(str(shard))
+            raise Undefined.from_error(shard)
         parts.append(shard)
     try:
         return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}

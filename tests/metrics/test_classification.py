@@ -6,7 +6,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics as sk
 from torchmetrics.functional import calibration_error
 
-from aggregator.metrics import ranking
+from aggregator.metrics.classification import ranking
 from tests.jobs import evaluate
 from tests.metrics.harness import check_metrics
 

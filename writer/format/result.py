@@ -44,6 +44,7 @@ class Published(Record, frozen=True, kw_only=True):
     notes: dict[str, str] = {}
     error: str | None = None
     meta: Any = None
+    tasks: dict[str, str] = {}
     signatures: dict[str, str] = {}
     tables: dict[str, Table] = {}
     markers_digest: str = ""
@@ -83,6 +84,7 @@ class Result:
     predictions: str | None
     error: str | None
     meta: Any
+    tasks: dict[str, str]
     path: str
     signatures: dict[str, str] = field(repr=False)
     tables: dict[str, Table] = field(repr=False)

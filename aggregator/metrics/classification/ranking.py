@@ -12,8 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
-from aggregator.metrics.labelled import (
+from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SCORES,
@@ -22,6 +21,7 @@ from aggregator.metrics.labelled import (
     has_scores,
     read_items,
 )
+from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.threads import map_in_threads

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Option, Undefined
-from aggregator.metrics.labelled import (
+from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SCORES,
@@ -16,6 +15,7 @@ from aggregator.metrics.labelled import (
     pick,
     read_items,
 )
+from aggregator.metrics.definition import Context, Metric, Option, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.arrays import Array

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.metrics.classification.labelled import class_count, read_items
 from aggregator.metrics.definition import Context, Undefined
-from aggregator.metrics.labelled import class_count, read_items
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.arrays import Array

@@ -1,23 +1,18 @@
-"""Writes an evaluation's predictions as text, JSON Lines, CSV or Parquet."""
+"""Writes a table as text, JSON Lines, CSV or Parquet."""
 
 from __future__ import annotations
 
 import csv
 import io
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from writer.errors import InputError
-from writer.format.names import some_of
-from writer.format.result import Result, open_predictions
 from writer.format.shards import INDEX
-from writer.format.storage import Folder
 
 # Everything that `str.splitlines` breaks at, since a reader may use it.
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -25,36 +20,6 @@ _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 # Writes the table, and returns what the user should know about how.
 Format = Callable[[pa.Table, BinaryIO], str | None]
-
-
-def export(result: Result, output: str, columns: Sequence[str], order_by: str | None) -> str:
-    """Returns a line for the user. `output` appears whole or not at all."""
-    suffix = os.path.splitext(output)[1].lower()
-    if suffix not in _FORMATS:
-        raise InputError(f"Cannot tell the format of {output!r}. End it in {', '.join(_FORMATS)}.")
-    predictions = open_predictions(result, timeout=0)
-    logged = predictions.schema_arrow.names
-    for name in [*columns, *filter(None, [order_by])]:
-        if name not in logged:
-            raise InputError(f"There is no column {name!r}. There are {some_of(logged, shown=50)}.")
-    if suffix == ".txt":
-        wanted = list(columns) or (["pred"] if "pred" in logged else [])
-        if len(wanted) != 1:
-            raise InputError(f"A .txt file takes one --column, of {some_of(logged, shown=50)}.")
-    else:
-        wanted = list(dict.fromkeys([INDEX, *(columns or logged)]))
-    table = predictions.read(columns=list(dict.fromkeys([*wanted, order_by or INDEX])))
-    if order_by:
-        try:
-            table = table.sort_by(order_by)  # stable, so ties stay in index order
-        except pa.ArrowException:
-            raise InputError(
-                f"Cannot order by {order_by!r}: it must hold numbers or text."
-            ) from None
-    target = Folder.at(output)
-    with target.parent.replace(target.name) as stream:
-        remark = _FORMATS[suffix](table.select(wanted), stream)
-    return f"Wrote {len(table):,} rows to {output}.{f' {remark}' if remark else ''}"
 
 
 def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
@@ -118,7 +83,7 @@ def _write_parquet(table: pa.Table, stream: BinaryIO) -> None:
     pq.write_table(table, stream)
 
 
-_FORMATS: dict[str, Format] = {
+FORMATS: dict[str, Format] = {
     ".txt": _write_lines,
     ".jsonl": _write_json_lines,
     ".csv": _write_csv,

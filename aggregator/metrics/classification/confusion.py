@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.class_counts import (
+from aggregator.metrics.classification.class_counts import (
     ClassCounts,
     class_counts,
     confusion_of,
     predicted_labels,
 )
+from aggregator.metrics.classification.labelled import LABELLED, READS, SINGLE_LABEL, class_count
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
-from aggregator.metrics.labelled import LABELLED, READS, SINGLE_LABEL, class_count
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 from writer.format.names import some_of

@@ -1,0 +1,83 @@
+"""Writes one evaluation's predictions to a file, in the format that its name asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from aggregator.export import coco, nuscenes
+from aggregator.export.tabular import FORMATS
+from aggregator.metrics.definition import Context
+from aggregator.metrics.plan import Setup, options_in
+from writer.errors import InputError
+from writer.format.names import some_of
+from writer.format.result import Result, open_predictions
+from writer.format.shards import INDEX
+from writer.format.storage import Folder
+
+# A `.json` file is the benchmark's own submission, written from a table of `index` and `pred`.
+_SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
+    "detection": coco.write,
+    "detection3d": nuscenes.write,
+}
+
+
+def export(
+    result: Result, output: str, columns: Sequence[str], order_by: str | None, setup: Setup
+) -> str:
+    """Returns a line for the user. `output` appears whole or not at all."""
+    suffix = os.path.splitext(output)[1].lower()
+    if suffix not in (*FORMATS, ".json"):
+        raise InputError(
+            f"Cannot tell the format of {output!r}. End it in {', '.join(FORMATS)} or .json."
+        )
+    predictions = open_predictions(result, timeout=0)
+    logged = predictions.schema_arrow.names
+    for name in [*columns, *filter(None, [order_by])]:
+        if name not in logged:
+            raise InputError(f"There is no column {name!r}. There are {some_of(logged, shown=50)}.")
+    wanted = _choose_columns(suffix, columns, logged)
+    table = predictions.read(columns=list(dict.fromkeys([*wanted, order_by or INDEX])))
+    if order_by:
+        try:
+            table = table.sort_by(order_by)  # stable, so ties stay in index order
+        except pa.ArrowException:
+            raise InputError(
+                f"Cannot order by {order_by!r}: it must hold numbers or text."
+            ) from None
+    target, table = Folder.at(output), table.select(wanted)
+    with target.parent.replace(target.name) as stream:
+        if suffix in FORMATS:
+            remark = FORMATS[suffix](table, stream)
+        else:
+            remark = _write_submission(result, table, stream, setup)
+    return f"Wrote {len(table):,} rows to {output}.{f' {remark}' if remark else ''}"
+
+
+def _choose_columns(suffix: str, named: Sequence[str], logged: Sequence[str]) -> list[str]:
+    if suffix not in (".txt", ".json"):
+        return list(dict.fromkeys([INDEX, *(named or logged)]))
+    wanted = list(named) or (["pred"] if "pred" in logged else [])
+    if len(wanted) != 1:
+        raise InputError(f"A {suffix} file takes one --column, of {some_of(logged, shown=50)}.")
+    return wanted if suffix == ".txt" else [INDEX, *wanted]
+
+
+def _write_submission(
+    result: Result, table: pa.Table, stream: BinaryIO, setup: Setup
+) -> str | None:
+    head, _, column = table.column_names[1].rpartition("/")
+    task = result.tasks.get(head, "")
+    if task not in _SUBMISSIONS or column != "pred":
+        raise InputError(
+            "A .json file is a COCO results file or a nuScenes submission, so it takes the `pred` "
+            "column of a detection or detection3d task. For any other, use .jsonl."
+        )
+    # An option declared in a metric's name, such as the box format, holds here too.
+    options = {**options_in(result.signatures, task), **setup.options}
+    context = dataclasses.replace(setup.context(task, head, {}), options=options)
+    return _SUBMISSIONS[task](table.rename_columns([INDEX, "pred"]), stream, context)
