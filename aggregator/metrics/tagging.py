@@ -1,7 +1,197 @@
-from aggregator.metrics.definition import Context, Metric
+"""Entity precision, recall and F1 from sequences of tags, equal to seqeval's."""
 
-METRICS: list[Metric] = []
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.names import some_of
+
+__all__ = ["METRICS", "usual"]
+
+_TASKS, _READS = ("tagging",), ("pred", "target")
+
+
+@dataclass(frozen=True, eq=False)
+class _Scheme:
+    """The steps from one tag to the next that start, continue and properly end an entity.
+
+    A step is both prefixes, then `=` if the types agree and `!` if not: B-PER to I-LOC is `BI!`.
+    """
+
+    prefixes: str
+    starts: str
+    continues: str
+    ends: str
+
+
+_SCHEMES = {
+    "false": _Scheme("BIESO", ".[BIES].", "[BI][IE]=", "..."),
+    "IOB1": _Scheme("BIO", "[OB]I.|II!|[IB]B=", "[BI]I=", "[BI]O.|[BI]I!|IB.|BB="),
+    "IOB2": _Scheme("BIO", ".B.", "[BI]I=", "..."),
+    "IOE1": _Scheme("IEO", "[OE]I.|II!|EE=", "I[IE]=", "I[IE]!|IO.|E[IE]="),
+    "IOE2": _Scheme("IEO", "[OE][IE].|I[IE]!", "I[IE]=", "E.."),
+    "IOBES": _Scheme("BIESO", ".[BS].", "[BI][IE]=", "[ES].."),
+    "BILOU": _Scheme("BILUO", ".[BU].", "[BI][IL]=", "[LU].."),
+}
+# Each ratio is the hits over the mean of these counts, and then what it means if they are 0.
+_RATIOS = {
+    "precision": (("predicted",), "predicted"),
+    "recall": (("actual",), "in the targets"),
+    "f1": (("predicted", "actual"), "predicted or in the targets"),
+}
+
+
+def _type_of(tag: str) -> str:
+    return tag[2:] or "_"
+
+
+def _fits(tag: str, scheme: _Scheme) -> bool:
+    return bool(tag) and tag[0] in scheme.prefixes and tag[1:2] in ("", "-")
+
+
+@lru_cache(maxsize=1 << 16)
+def _step(scheme: _Scheme, before: str, after: str) -> tuple[bool, ...]:
+    step = f"{before[0]}{after[0]}{'=' if _type_of(before) == _type_of(after) else '!'}"
+    return tuple(
+        bool(re.fullmatch(p, step)) for p in (scheme.starts, scheme.continues, scheme.ends)
+    )
+
+
+def _entities(tags: Sequence[str], scheme: _Scheme) -> Iterator[tuple[int, int, str]]:
+    start = None
+    for place, (before, after) in enumerate(pairwise(["O", *tags, "O"])):
+        starts, continues, ends = _step(scheme, before, after)
+        if start is not None:
+            if continues:
+                continue
+            if ends:
+                yield start, place, _type_of(before)
+        start = place if starts else None
+
+
+def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
+    """Built from buffers, since `pyarrow.array` imports pandas."""
+    encoded = [text.encode() for texts in lists for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    texts = pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return arrays.lists_of(texts, np.array([len(one) for one in lists], np.int64))
+
+
+def _entity_types(rows: Rows, context: Context) -> Statistics:
+    """The type of each entity that a sample has, predicts and gets right."""
+    scheme, missing = _SCHEMES[context.options["strict"]], np.zeros(len(rows), bool)
+    actual, predicted, hits, foreign = ([list[str]() for _ in missing] for _ in range(4))
+    for row, (pred, target) in enumerate(zip(*map(rows.values, _READS), strict=True)):
+        if pred is None or target is None:
+            missing[row] = True
+            continue
+        if len(pred) != len(target):
+            problem = f"has {len(pred)} tags where 'target' has {len(target)}."
+            rows.refuse(row, "pred", f"{problem} Give both one tag a word.")
+        missing[row] = None in (tags := {*pred, *target})
+        foreign[row] = sorted(tag for tag in tags - {None} if not _fits(tag, scheme))
+        if not (missing[row] or foreign[row]):
+            said, meant = set(_entities(pred, scheme)), set(_entities(target, scheme))
+            for types, entities in ((actual, meant), (predicted, said), (hits, said & meant)):
+                types[row] = sorted(kind for _, _, kind in entities)
+    lists = {"actual": actual, "predicted": predicted, "hits": hits, "foreign": foreign}
+    return {HAS_NAN: missing, **{name: _lists_of_text(one) for name, one in lists.items()}}
+
+
+def _require_known_tags(samples: Samples, strict: str) -> None:
+    rows = np.flatnonzero(arrays.lengths_of(samples["foreign"]))
+    if len(rows):
+        tags = some_of(sorted(samples["foreign"].flatten().unique().to_pylist()))
+        prefixes = ", ".join(f"{prefix}-" for prefix in _SCHEMES[strict].prefixes[:-1])
+        raise Undefined(
+            f"A tag must be O, or one of {prefixes} and a type, but found {tags}, first at id "
+            f"{ids_at(samples.index, rows[:1])[0]!r}. Leave padding out, or name the tags' "
+            "scheme, as in entity_f1(strict=BILOU)."
+        )
+
+
+def _count(samples: Samples) -> tuple[list[str], dict[str, Array]]:
+    """The types that occur, in order, and each one's weighted counts."""
+    totals = {}
+    for name in ("actual", "predicted", "hits"):
+        types, lengths = (
+            samples[name].flatten().dictionary_encode(),
+            arrays.lengths_of(samples[name]),
+        )
+        weight = None if samples.weight is None else np.repeat(samples.weight, lengths)
+        sums = np.bincount(arrays.to_numpy(types.indices), weight).tolist()
+        totals[name] = dict(zip(types.dictionary.to_pylist(), sums, strict=True))
+    kinds = sorted({kind for one in totals.values() for kind, total in one.items() if total})
+    return kinds, {n: np.array([one.get(k, 0) for k in kinds], float) for n, one in totals.items()}
+
+
+def _fraction(ratio: str, samples: Samples, context: Context) -> tuple[list[str], Array, Array]:
+    _require_known_tags(samples, context.options["strict"])
+    kinds, counts = samples.shared(_count, lambda: _count(samples))
+    return kinds, counts["hits"], np.mean([counts[name] for name in _RATIOS[ratio][0]], axis=0)
+
+
+def _averaged(ratio: str, samples: Samples, context: Context) -> Outcome:
+    kinds, hits, out_of = _fraction(ratio, samples, context)
+    average, where = context.options["average"], _RATIOS[ratio][1]
+    if not out_of.any():
+        raise Undefined(f"No entity is {where}.")
+    if average == "micro":
+        return Outcome(float(hits.sum() / out_of.sum()))
+    weights = (
+        np.ones(len(kinds)) if average == "macro" else _fraction("recall", samples, context)[2]
+    )
+    if not weights.any():
+        raise Undefined("No entity is in the targets.")
+    zeroed = [kinds[at] for at in np.flatnonzero((out_of == 0) & (weights > 0))]
+    note = f"Counts as 0, as seqeval does, each type that is never {where}: {some_of(zeroed)}."
+    value = np.average(np.where(out_of > 0, hits / out_of, 0), weights=weights)
+    return Outcome(float(value), note=note if zeroed else None)
+
+
+def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
+    kinds, hits, out_of = _fraction(ratio, samples, context)
+    if not kinds:
+        raise Undefined("No entity is predicted or in the targets.")
+    never = Undefined(f"The type is never {_RATIOS[ratio][1]}.")
+    each = zip(kinds, hits.tolist(), out_of.tolist(), strict=True)
+    return Outcome(parts={kind: hit / total if total else never for kind, hit, total in each})
+
+
+_STRICT = {"strict": Option(str, "false", [*_SCHEMES])}
+_AVERAGE = {"average": Option(str, "micro", ("micro", "macro", "weighted"), reduce_only=True)}
+
+METRICS = [
+    Metric(
+        f"entity_{ratio}{suffix}",
+        _entity_types,
+        partial(reduce, ratio),
+        _TASKS,
+        _READS,
+        options={**options, **_STRICT},
+        summary=f"{ratio.capitalize()} of whole entities{summary}",
+    )
+    for suffix, reduce, options, summary in (
+        ("", _averaged, _AVERAGE, ""),
+        ("_per_type", _per_type, {}, ", for each type"),
+    )
+    for ratio in _RATIOS
+]
 
 
 def usual(context: Context) -> list[str]:
-    return []
+    names = ["entity_precision", "entity_recall", "entity_f1", "entity_f1_per_type"]
+    return names if context.task in _TASKS else []
