@@ -47,7 +47,7 @@ def history(root: PathLike) -> pd.DataFrame:
     """One row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
     import pandas as pd
 
-    results = run_once(Folder.at(root), Settings(add_metrics=False, predictions=False))
+    results = run_once(Folder.at(root), Settings(add_metrics=False))
     complete = [result for result in results if result.state == "complete"]
     labels = pd.DataFrame(
         [(r.run, r.name, r.step) for r in complete], columns=["run", "name", "step"]

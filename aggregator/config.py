@@ -82,6 +82,8 @@ def _hint(text: str, error: str) -> str:
     line = text.split("\n")[int(at[1]) - 1] if at else ""
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return " Replace the curly quotes with straight ones."
+    if line.startswith("```"):
+        return " Remove the Markdown fence."
     if "\xa0" in line:
         return " Replace the non-breaking space with an ordinary one."
     return " In a path, write / for each backslash." if "\\" in line else ""

@@ -108,7 +108,7 @@ def _merge_layouts(markers: Sequence[Marker]) -> Layout:
     for rank, layout in layouts.items():
         for name, column_type in layout.columns.items():
             try:
-                columns[name] = column_types.unify(columns[name], column_type)
+                columns[name] = column_types.unify_column(name, columns[name], column_type)
             except column_types.TypeConflict as conflict:
                 raise EvaluationFailed(
                     f"Ranks disagree on the type of column {name!r}: rank {logged[0].rank} and "

@@ -10,6 +10,7 @@ from aggregator.dedup import Selection, select_rows
 from aggregator.evaluation import Evaluation
 from aggregator.first_pass import FirstPass, read_shards
 from aggregator.metrics.plan import Plan
+from aggregator.near_misses import explain_no_task
 from aggregator.repeats import check_repeats
 from aggregator.scoring import Scores, score
 from aggregator.settings import Settings
@@ -28,6 +29,7 @@ def merge(evaluation: Evaluation, plan: Plan, settings: Settings) -> Merged:
     index = first_pass.index
     selection = select_rows(index, first_pass.bookkeeping.get("draw"), evaluation.rank_starts)
     warnings = {
+        "task": explain_no_task(evaluation.layout),
         "repeats": check_repeats(
             evaluation, selection, index, first_pass.batch_rows, settings.repeats
         ),

@@ -56,7 +56,7 @@ def check_repeats(
         f"{len(rows):,} repeated {'row differs' if len(rows) == 1 else 'rows differ'} from the "
         f"first copy in {some_of(columns)} (ids {some_of(ids_at(index, rows[:8]), len(rows))})"
     )
-    if policy == "first" or is_padding(rows, selection.dropped, batch_rows, evaluation.world_size):
+    if policy == "first" or _is_padding(len(rows), evaluation, selection, batch_rows):
         return f"{found}. The first copy of each was kept."
     raise EvaluationFailed(
         f"{found}, which a sampler's padding does not explain. If the index is a per-rank counter "
@@ -66,17 +66,18 @@ def check_repeats(
     )
 
 
-def is_padding(differing_rows: Array, dropped: Array, batch_rows: Array, world_size: int) -> bool:
-    """DistributedSampler pads with under one row a rank. Accelerate fills the ends of batches."""
-    if len(differing_rows) < world_size:
+def _is_padding(
+    differing_rows: int, evaluation: Evaluation, selection: Selection, batch_rows: Array
+) -> bool:
+    """DistributedSampler pads with under one row a rank. Accelerate fills the last batches."""
+    if differing_rows < evaluation.world_size:
         return True
-    if len(differing_rows) >= world_size * batch_rows.max():
+    dropped = np.sort(selection.dropped)
+    if len(dropped) >= min(evaluation.world_size * batch_rows.max(), len(selection.kept)):
         return False
-    batch_ends = np.cumsum(batch_rows)
-    ends = batch_ends[np.searchsorted(batch_ends, differing_rows, "right")]
-    dropped = np.sort(dropped)
-    dropped_until_end = np.searchsorted(dropped, ends) - np.searchsorted(dropped, differing_rows)
-    return bool((dropped_until_end == ends - differing_rows).all())
+    ends = evaluation.rank_starts[evaluation.ranks_of(dropped) + 1]
+    dropped_until_end = np.searchsorted(dropped, ends) - np.arange(len(dropped))
+    return bool((dropped_until_end == ends - dropped).all())
 
 
 def _is_target(name: str) -> bool:

@@ -11,13 +11,16 @@ import pyarrow as pa
 from aggregator.metrics.rows import regular_array
 from writer.format.arrays import Array
 
+# A masked logit, such as -1e9, says nothing about the rounding of the rest of its row.
+_MASK_SIZE = 5e3
+
 
 def differing(first: pa.Array, second: pa.Array, tolerance: float, *, exact_padding: bool) -> Array:
     """For each pair of values, whether they differ. NaN equals NaN.
 
     Numbers may differ by `tolerance`, relative to the largest in their row. Numeric lists may
     differ in length, as those from batches padded to different lengths do. With `exact_padding`
-    the excess must be one value repeated, and without it the excess is not looked at.
+    the excess must be one value repeated. Without it floats may be anything there, as logits are.
     """
     if first.equals(second):
         return np.zeros(len(first), bool)
@@ -33,8 +36,10 @@ def _rows_differ(left: Array, right: Array, tolerance: float) -> Array:
     same = left == right
     if left.dtype.kind == "f":
         with np.errstate(invalid="ignore", over="ignore"):
-            scale = np.where(np.isfinite(left), np.abs(left), 0).max(axis=1, initial=0)
-            same |= np.abs(left - right) <= tolerance * scale[:, None]
+            sizes = np.abs(left)
+            row_size = np.where(sizes < _MASK_SIZE, sizes, 0).max(axis=1, initial=0)
+            allowed = tolerance * np.maximum(sizes, row_size[:, None])
+            same |= (np.abs(left - right) <= allowed) & np.isfinite(left)
         same |= np.isnan(left) & np.isnan(right)
     return np.asarray(~same.all(axis=1))
 
@@ -75,4 +80,5 @@ def _same_but_padding(left: Array, right: Array, tolerance: float, exact_padding
         outside = np.ones(array.shape, bool)
         outside[common] = False
         excess.append(array[outside])
-    return not exact_padding or len(np.unique(np.concatenate(excess))) <= 1
+    free = not exact_padding and left.dtype.kind == right.dtype.kind == "f"
+    return free or len(np.unique(np.concatenate(excess))) <= 1

@@ -100,7 +100,7 @@ def samples_for(
             ranks = np.unique(evaluation.ranks_of(bad)).tolist()
             ids = some_of(ids_at(first_pass.index, bad[:8]), len(bad))
             raise Undefined(
-                f"NaN or missing values at id{'s' if len(bad) > 1 else ''} {ids}, "
+                f"NaN, infinite or missing values at id{'s' if len(bad) > 1 else ''} {ids}, "
                 f"logged by {name_ranks(ranks)}."
             )
     return Samples(source, kept)

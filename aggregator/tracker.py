@@ -80,8 +80,7 @@ class Tracker:
             return []
         children, files_hash = set(listing.folders), None
         if holds_attempt(folder, listing):
-            results = (names.METRICS, names.PREDICTIONS)  # our own writes are no news
-            children, files_hash = set(), hash(tuple(f for f in listing.files if f not in results))
+            children, files_hash = set(), hash(tuple(listing.files))
         if (stamp, children, files_hash) == (node.stamp, node.children, node.files_hash):
             return []
         if files_hash is not None and files_hash != node.files_hash:

@@ -12,6 +12,7 @@ from aggregator.markers import may_be_settled
 from aggregator.settings import Settings
 from aggregator.settle import Patience, settle
 from aggregator.tracker import Tracker
+from writer.format import names
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -49,8 +50,8 @@ class Watcher:
 
     def _settle_step(self, step: Folder) -> Iterator[Result]:
         for attempt in attempts_of(step, self._top):
-            folder, files = attempt.folder, hash(tuple(attempt.files))
-            if self._settled_files.get(folder) == files or not may_be_settled(
+            folder, files = attempt.folder, frozenset(attempt.files)
+            if self._settled_files.get(folder) == hash(files) or not may_be_settled(
                 folder, attempt.files
             ):
                 continue
@@ -61,7 +62,7 @@ class Watcher:
                 now = time.monotonic()
                 self._retry_at[step] = now + max(RETRY_SECONDS, 4 * (now - began))
             else:
-                self._settled_files[folder] = files
+                self._settled_files[folder] = hash(files | _published_files(settled.result))
             result = settled.result
             # Shard names hold a nonce, so a folder that was emptied and reused is news again.
             shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
@@ -70,3 +71,10 @@ class Watcher:
             if has_outcome and self._reported.get(folder) != outcome:
                 self._reported[folder] = outcome
                 yield result
+
+
+def _published_files(result: Result) -> set[str]:
+    """Our own writes are no news. Their removal is."""
+    if result.state == "waiting":
+        return set()
+    return {names.METRICS, names.PREDICTIONS} if result.predictions else {names.METRICS}

@@ -159,3 +159,14 @@ def test_kinds_of_ids(root, logged, ordered):
     assert frame["index"].tolist() == ordered
     assert frame["x"].tolist() == ["first", "middle", "last"]
     assert result.duplicates == 3
+
+
+def test_one_reference_or_several(root):
+    batches = [
+        ([0], {"target": ["a"]}),
+        ([1, 2], {"target": ["b", ("c", "d")]}),
+        ([3], {"target": ["e"]}),
+    ]
+    for name, ranks in {"apart": [[batch] for batch in batches], "together": [batches]}.items():
+        write_ranks(root / name, ranks, size=4)
+        assert read_back(only_result(root / name), "target") == [["a"], ["b"], ["c", "d"], ["e"]]

@@ -10,7 +10,7 @@ import pytest
 from aggregator import aggregate, history
 from aggregator.evaluation import ShardFile
 from tests.jobs import failure_of, only_result, write_ranks
-from writer import EvaluationFailed, Writer
+from writer import EvaluationFailed, SetupError, Writer
 
 RANKS = [[([rank], {"logits": np.array([[1.0, 0.0]]), "target": [rank]})] for rank in range(2)]
 
@@ -189,3 +189,11 @@ def test_damaged_results_are_made_again(root, attempt):
         before.to_pandas()
     merged.unlink()
     assert len(only_result(root).to_pandas()) == 2
+
+
+def test_a_second_program_under_one_job_token_spoils_the_attempt(root, monkeypatch):
+    monkeypatch.setattr("writer.core.next_attempt", lambda *_: "token-1")
+    write_ranks(root, RANKS, size=2, attempt=None)
+    with pytest.raises(SetupError, match="its own torchrun or srun"):
+        write_ranks(root, RANKS, size=2, attempt=None)
+    assert "A second process claimed rank 0" in failure_of(root)

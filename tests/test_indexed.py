@@ -221,3 +221,10 @@ def test_an_iterable_dataset_is_told_to_log_its_own_ids():
 def test_anything_but_a_loader_is_refused():
     with pytest.raises(InputError, match="takes a torch DataLoader, but got a Tens"):
         indexed(Tens())
+
+
+def test_its_dataset_serves_another_loader():
+    dataset = indexed(DataLoader(list(range(10, 14)), batch_size=3)).dataset
+    assert (dataset[1], [x.tolist() for x in DataLoader(dataset, 2)]) == (11, [[10, 11], [12, 13]])
+    again = indexed(DataLoader(torch.utils.data.Subset(dataset, [3, 1]), batch_size=2))
+    assert [(index.tolist(), x.tolist()) for index, x in again] == [([0, 1], [13, 11])]

@@ -175,3 +175,17 @@ def test_predictions_larger_than_the_window_come_out_in_order(root, monkeypatch,
     np.testing.assert_array_equal(np.stack(frame["x"]), columns["x"])
     assert frame["text"].tolist() == columns["text"]
     assert len(spills) == shuffled
+
+
+def test_a_subset_for_each_rank_is_not_taken_for_padding(root):
+    losses = np.random.default_rng(0).random((4, 30))
+    write_ranks(root, [[(range(30), {"loss": share})] for share in losses], size=30)
+    assert "--repeats first" in failure_of(root)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [([1.0, -1e9], [2.0, -1e9]), ([np.inf], [1.0]), ([1, 2], [1, 2, 3, 4])]
+)
+def test_differences_that_could_hide(root, first, second):
+    write_ranks(root, [[([0], {"x": [first]})], [([0], {"x": [second]})]], size=1)
+    assert "1 repeated row differs" in only_result(root).notes["repeats"]

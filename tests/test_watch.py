@@ -83,3 +83,12 @@ def test_a_root_that_is_deleted_and_written_again(root, scan):
         write_ranks(root, HALF_RIGHT, size=2)
         assert scan() == [(0, "complete")]
         shutil.rmtree(root)
+
+
+def test_a_deleted_result_is_made_again(root, scan):
+    write_ranks(root, HALF_RIGHT, size=2)
+    assert (scan(), scan()) == ([(0, "complete")], [])
+    (published,) = root.rglob("metrics.json")
+    published.unlink()
+    scan()
+    assert published.exists()

@@ -23,6 +23,7 @@ from writer.errors import (
 )
 from writer.format.result import Result
 from writer.indexing import indexed
+from writer.shrink import token_nll, top_k
 
 __all__ = [
     "EvaluationFailed",
@@ -36,6 +37,8 @@ __all__ = [
     "WriteError",
     "Writer",
     "indexed",
+    "token_nll",
+    "top_k",
 ]
 
 prefetch_job_token()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from writer.adapt import adapt
 from writer.batch_values import Mean, Sum
 from writer.capture import MAX_DEPTH, NotABatch, capture, key_name
 from writer.errors import InputError
@@ -65,11 +66,13 @@ class Batch:
             ) from None
 
     def _add_column(self, name: str, values: Any) -> None:
-        piece = capture(values)
+        piece = capture(adapt(name, values) if isinstance(values, list | tuple) else values)
         if len(piece) != self.rows:
+            collated = piece.widths() == {self.rows} and isinstance(values, list)
+            hint = " If a DataLoader collated a list, use torch.stack(values, 1)." * collated
             raise InputError(
                 f"Column {name!r} has {len(piece)} values, but the index has {self.rows}. "
-                "Give one value for each sample, with the batch as the first dimension."
+                f"Give one value for each sample, with the batch as the first dimension.{hint}"
             )
         self.columns[name] = piece
         self.nbytes += piece.nbytes
@@ -151,6 +154,8 @@ def _capture_ids(ids: Any) -> Piece:
     piece = capture(ids)
     if not is_leaf(piece.type, _ID_TYPES) and len(piece):
         raise Unsupported(column_types.describe(piece.type))
+    if isinstance(ids, np.ndarray) and ids.dtype == np.uint64 and (ids >= 2**63).any():
+        raise Unsupported("integers of 2**63 or more. Log them as strings")
     may_hold_none = not is_tensor(ids) and not (isinstance(ids, np.ndarray) and ids.dtype != object)
     if may_hold_none and any(one is None for one in ids):
         raise Unsupported("None")

@@ -13,7 +13,7 @@ from writer.format.records import AttemptRecord, Start, encode_record, read_if_s
 from writer.format.storage import Folder
 
 
-def claim_rank(attempt: Folder, rank: int, world_size: int) -> Start:
+def claim_rank(attempt: Folder, rank: int, world_size: int, *, id_was_given: bool) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
     start = Start(
         rank=rank,
@@ -26,15 +26,16 @@ def claim_rank(attempt: Folder, rank: int, world_size: int) -> Start:
     try:
         attempt.create(file, encode_record(start))
     except FileExistsError:
-        # Our fellow ranks could now fill the gaps in another job's attempt, so spoil it.
-        if not call_roll(attempt, attempt.list().files).all_committed:
+        # Our fellow ranks could now fill the gaps in another job's attempt, so spoil it. With an
+        # id that the user gave, a whole attempt is far likelier to be an earlier run's good result.
+        if not id_was_given or not call_roll(attempt, attempt.list().files).all_committed:
             with suppress(OSError):
                 attempt.create(names.record_file(rank, "conflict"), encode_record(start))
         holder = read_if_sound(attempt, file, Start)
+        fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
         raise SetupError(
             f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
-            f"{rank} of {attempt.path}. Give each process its own rank, and each rerun a new "
-            "attempt=."
+            f"{rank} of {attempt.path}. Give each process its own rank, and each rerun {fix}."
         ) from None
     return start
 

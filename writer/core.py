@@ -26,6 +26,7 @@ from writer.format.storage import Folder, PathLike
 from writer.identity import resolve_rank
 from writer.layout import extend_layout
 from writer.results import await_result, poll_result
+from writer.size_watch import SizeWatch
 from writer.tasks import check_declared
 
 
@@ -66,12 +67,15 @@ class Writer:
             arguments.optional_integer("rank", rank, 0),
             arguments.optional_integer("world_size", world_size, 1),
         )
+        id_was_given = attempt is not None
         if attempt is None:
             attempt = next_attempt(step_folder.path, self.world_size)
         self.attempt = str(attempt)
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         try:
-            self._start = claim_rank(self._folder, self.rank, self.world_size)
+            self._start = claim_rank(
+                self._folder, self.rank, self.world_size, id_was_given=id_was_given
+            )
         except OSError as error:
             raise WriteError(
                 f"Could not write to {self._folder.path}: {error}. "
@@ -81,6 +85,7 @@ class Writer:
         self._state: Literal["open", "committed", "aborted"] = "open"
         self._layout: Layout | None = None
         self._opened_at, self._seconds_in_log = time.perf_counter(), 0.0
+        self._size_watch = SizeWatch(self._size, self.world_size)
         self._flusher = Flusher(self._folder, self._start, buffer_bytes)
         self._if_never_closed = weakref.finalize(
             self, _abandon, self._pid, self._flusher, self._folder, self._start
@@ -108,6 +113,7 @@ class Writer:
             layout = extend_layout(self._layout, batch, self._task)
             self._flusher.put(batch, layout)
             self._layout = layout
+            self._size_watch.observe(batch)
         self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:

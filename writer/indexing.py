@@ -36,7 +36,7 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
             "and log the samples' own ids: writer.log(batch['id'], ...)."
         )
     prefetch_job_token()
-    if isinstance(loader.dataset, IndexedDataset):
+    if isinstance(loader.collate_fn, IndexedCollate):
         return loader
     # A subclass's constructor may take anything, so copy the attributes and do not call it.
     # Lightning would rebuild the loader from the arguments that it saved, without the index.
@@ -46,7 +46,8 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
         state["base_dataloader"] = indexed(state["base_dataloader"])
     else:
-        state["dataset"] = IndexedDataset(loader.dataset)
+        dataset = _unwrapped(loader.dataset)
+        state["dataset"] = IndexedDataset(dataset, batched=loader.batch_sampler is not None)
         state["collate_fn"] = IndexedCollate(loader.collate_fn)
         state["_iterator"] = None
     return copy
@@ -57,22 +58,36 @@ class Fetched(NamedTuple):
     data: Any
 
 
-class IndexedDataset:
-    """Returns each key with its data, and otherwise stands in for the dataset."""
+class FetchedSamples(list[Any]):
+    """Still a list of samples, so that another loader over the same dataset can collate it."""
 
-    def __init__(self, dataset: Any) -> None:
-        vars(self)["_indexed"] = dataset
+    key: list[Any]
+
+    @property
+    def data(self) -> list[Any]:
+        return list(self)
+
+
+class IndexedDataset:
+    """Attaches the keys to what the loader fetches, and otherwise stands in for the dataset."""
+
+    def __init__(self, dataset: Any, *, batched: bool) -> None:
+        vars(self).update(_indexed=dataset, _batched=batched)
 
     def __len__(self) -> int:
         return len(self._indexed)
 
-    def __getitem__(self, key: Any) -> Fetched:
-        return Fetched(key, self._indexed[key])
+    def __getitem__(self, key: Any) -> Any:
+        return self._indexed[key] if self._batched else Fetched(key, self._indexed[key])
 
-    def __getitems__(self, keys: Sequence[Any]) -> Fetched:
+    def __getitems__(self, keys: Sequence[Any]) -> Fetched | FetchedSamples:
         fetch_many = getattr(self._indexed, "__getitems__", None)
         data = fetch_many(keys) if fetch_many else [self._indexed[key] for key in keys]
-        return Fetched(list(keys), data)
+        if type(data) not in (list, FetchedSamples):
+            return Fetched(list(keys), data)
+        samples = FetchedSamples(data)
+        samples.key = list(keys)
+        return samples
 
     def __getattr__(self, name: str) -> Any:
         if name == "_indexed" or name.startswith("__"):  # unpickling asks before there is a dataset
@@ -83,11 +98,15 @@ class IndexedDataset:
         setattr(self._indexed, name, value)  # as a `worker_init_fn` does
 
 
+def _unwrapped(dataset: Any) -> Any:
+    return dataset._indexed if isinstance(dataset, IndexedDataset) else dataset
+
+
 class IndexedCollate:
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self.collate = collate
 
-    def __call__(self, fetched: Fetched) -> tuple[Any, Any]:
+    def __call__(self, fetched: Fetched | FetchedSamples) -> tuple[Any, Any]:
         return _as_index(fetched.key), self.collate(fetched.data)
 
 

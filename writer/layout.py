@@ -13,7 +13,7 @@ from writer.format.column_types import (
     TypeConflict,
     fields_of,
     is_leaf,
-    unify,
+    unify_column,
 )
 from writer.format.records import Layout
 from writer.tasks import DeclaredTask, resolve_tasks
@@ -59,7 +59,7 @@ def _unify(name: str, before: ColumnType, now: ColumnType) -> ColumnType:
     try:
         if name == "index" and len(fields_of(before)) != len(fields_of(now)):
             raise TypeConflict("ids with different numbers of parts")
-        return unify(before, now)
+        return unify_column(name, before, now)
     except TypeConflict as conflict:
         raise InputError(
             f"Column {name!r} changed its type or number of dimensions: it has held {conflict}. "

@@ -94,7 +94,8 @@ def _is_detection(head: Head) -> bool:
 
 
 def _is_retrieval(head: Head) -> bool:
-    return (
+    one_row_a_document = head.has("scores", NUMBERS, 0) and head.has("relevance", NUMBERS, 0)
+    return one_row_a_document or (
         head.has("ids", INTEGERS | {"string"}, 1)
         and head.has("scores", NUMBERS, 1)
         and head.has("relevance", NUMBERS | {"dict"}, 1)
@@ -138,7 +139,8 @@ TASKS = {
         lambda head: head.detects(_BOX_3D, "detection_score", 1),
     ),
     "retrieval": Task(
-        "ids [B, K], scores [B, K] and relevance, a dict a query from id to grade",
+        "ids [B, K], scores [B, K] and relevance, a dict a query from id to grade; or scores [B] "
+        "and relevance [B], with (query, document) as the index",
         _is_retrieval,
         _is_retrieval,
     ),

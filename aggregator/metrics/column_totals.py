@@ -13,7 +13,7 @@ from writer.format import arrays
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, fields_of, is_leaf, unnest
 from writer.format.records import Layout
 
-_HAVE_A_MEANING = {"logits", "probs", "pred", "target", "weight", "draw"}
+_HAVE_A_MEANING = {"logits", "probs", "pred", "target", "weight", "draw", "scores", "relevance"}
 
 
 def numeric_columns(layout: Layout) -> dict[str, str]:

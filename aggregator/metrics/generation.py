@@ -1,7 +1,111 @@
-from aggregator.metrics.definition import Context, Metric
+"""Metrics of generative models that need no task: `perplexity` and `pass@k`."""
 
-METRICS: list[Metric] = []
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from aggregator.metrics.classification.labelled import IGNORED_TOKEN
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.rows import Rows, sum_by_row
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
+from writer.format.names import some_of
+
+
+def _has_token_counts(context: Context) -> bool:
+    return is_leaf(context.columns.get("tokens", "null"), NUMBERS)
+
+
+def _is_per_token(context: Context) -> bool:
+    return unnest(context.columns["nll"])[1] > 0
+
+
+def _has_token_targets(context: Context) -> bool:
+    leaf, depth = unnest(context.columns.get("target", "null"))
+    return depth == 1 and is_leaf(leaf, INTEGERS)
+
+
+def _losses(rows: Rows, context: Context) -> Statistics:
+    losses, lengths = rows.flat("nll")
+    losses, tokens = losses.astype(np.float64), lengths
+    maybe_padded = np.zeros(len(rows), bool)
+    if _has_token_counts(context):
+        tokens = rows.array("tokens").astype(np.float64)
+    elif not _is_per_token(context):
+        raise Undefined("With one `nll` a sample, it needs each sample's count of `tokens`.")
+    elif _has_token_targets(context):
+        rows.require_same_shape("nll", "target")
+        counted = rows.flat("target")[0] != IGNORED_TOKEN
+        losses, tokens = np.where(counted, losses, 0), sum_by_row(counted, lengths)
+    else:
+        filled = lengths > 0
+        ends = np.cumsum(lengths)[filled]
+        maybe_padded[filled] = (losses[ends - 1] == 0) | (losses[ends - lengths[filled]] == 0)
+    totals = sum_by_row(losses, lengths)
+    # A little below 0 is rounding. Far below, these are log-probabilities.
+    for name, bad in (("nll", totals < -1e-3 * lengths), ("tokens", tokens < 0)):
+        if bad.any():
+            rows.refuse(int(bad.argmax()), name, "is negative. Log losses and counts.")
+    has_nan = np.isnan(totals + tokens)
+    return {"nll": totals, "tokens": tokens, "maybe_padded": maybe_padded, HAS_NAN: has_nan}
+
+
+def _perplexity(samples: Samples, context: Context) -> Outcome:
+    note = None
+    if padded := np.count_nonzero(samples["maybe_padded"]):
+        note = (
+            f"{padded:,} rows of `nll` begin or end with a loss of exactly 0, which was counted as "
+            "a token. If that is padding, this is too low: log the count `tokens` too."
+        )
+    return Outcome(float(np.exp(samples.mean("nll", per="tokens"))), note=note)
+
+
+def _correct(rows: Rows, context: Context) -> Statistics:
+    if not is_leaf(context.columns["correct"], NUMBERS):
+        raise Undefined("It needs `correct` as one true or false for each generation.")
+    correct = rows.array("correct").astype(np.float64)
+    has_nan = np.isnan(correct)
+    if (bad := (correct != 0) & (correct != 1) & ~has_nan).any():
+        rows.refuse(int(bad.argmax()), "correct", "must be true or false, or 1 or 0.")
+    return {"correct": correct == 1, HAS_NAN: has_nan}
+
+
+def _pass_at_k(samples: Samples, context: Context) -> float:
+    """The chance that k of an id's n generations, c of them right, include a right one."""
+    k, draws = context.options["k"], samples.rows_per_id
+    if (short := np.flatnonzero(draws < k)).size:
+        ids, firsts = samples.ids(), np.cumsum(draws) - draws
+        named = some_of([ids[row] for row in firsts[short[:8]]], len(short))
+        raise Undefined(f"It needs {k} generations for each id, but ids {named} have fewer.")
+    pairs = zip(draws.tolist(), sum_by_row(samples["correct"], draws).tolist(), strict=True)
+    return math.fsum(1 - math.comb(n - c, k) / math.comb(n, k) for n, c in pairs) / len(draws)
+
+
+METRICS = [
+    Metric(
+        "perplexity",
+        _losses,
+        _perplexity,
+        reads=("nll", "tokens", "target"),
+        needs_one_of=("nll",),
+        summary="exp(total loss / total tokens)",
+    ),
+    Metric(
+        "pass",
+        _correct,
+        _pass_at_k,
+        reads=("correct",),
+        needs_one_of=("correct",),
+        options={"k": Option(int, minimum=1, reduce_only=True)},
+        weighted=False,
+        summary="The unbiased chance that one of k generations is right",
+    ),
+]
 
 
 def usual(context: Context) -> list[str]:
-    return []
+    language = "nll" in context.columns and (_is_per_token(context) or _has_token_counts(context))
+    sampled = {"correct", "draw"} <= context.columns.keys()
+    return ["perplexity"] * language + ["pass@1"] * sampled

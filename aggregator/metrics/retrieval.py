@@ -1,7 +1,165 @@
-from aggregator.metrics.definition import Context, Metric
+"""Ranked retrieval, by trec_eval's rules: a tie goes to the id that sorts last as text."""
 
-METRICS: list[Metric] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics, run_lengths
+from writer.format.column_types import unnest
+
+_NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
+_NUMBERS = pa.list_(pa.float64())
+
+
+class Query(NamedTuple):
+    """The ranks (from 1) and grades of the relevant documents found, and every judgment's grade."""
+
+    ranks: list[float]
+    grades: list[float]
+    judged: list[float]
+
+    @property
+    def relevant(self) -> int:
+        return sum(grade > 0 for grade in self.judged)
+
+    def found_within(self, k: float) -> int:
+        return sum(rank <= k for rank in self.ranks)
+
+
+def _rank(scores: Mapping[str, float], grades: Mapping[str, float]) -> Query:
+    ranking = sorted(zip(scores.values(), scores, strict=True), reverse=True)
+    found = [
+        (rank, grades[doc]) for rank, (_, doc) in enumerate(ranking, 1) if grades.get(doc, 0) > 0
+    ]
+    judged = sorted(grades.values(), reverse=True)
+    return Query([rank for rank, _ in found], [grade for _, grade in found], judged)
+
+
+def _statistics(rows: Rows, context: Context) -> Statistics:
+    if not unnest(context.columns["scores"])[1]:
+        return _one_row_a_document(rows)
+    rows.require_same_shape("ids", "scores")
+    queries, has_nan = [], np.zeros(len(rows), bool)
+    columns = (rows.values(name) for name in ("ids", "scores", "relevance"))
+    for row, (ids, scores, relevance) in enumerate(zip(*columns, strict=True)):
+        documents = [str(doc) for doc in ids or () if doc not in _NO_DOCUMENT]
+        if len(set(documents)) < len(documents):
+            rows.refuse(row, "ids", "lists a document twice. Keep each document's best score.")
+        by_document = _by_document(ids or (), scores or ())
+        grades = _grades(rows, row, ids or (), relevance or ())
+        numbers = [*by_document.values(), *grades.values()]
+        has_nan[row] = ids is None or any(one is None or one != one for one in numbers)
+        queries.append(Query([], [], []) if has_nan[row] else _rank(by_document, grades))
+    lists = {
+        name: pa.array([getattr(one, name) for one in queries], _NUMBERS) for name in Query._fields
+    }
+    return {**lists, HAS_NAN: has_nan}
+
+
+def _by_document(ids: Sequence[Any], values: Sequence[Any]) -> dict[str, float]:
+    return {str(doc): one for doc, one in zip(ids, values, strict=True) if doc not in _NO_DOCUMENT}
+
+
+def _grades(rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]) -> dict[str, float]:
+    if not relevance or isinstance(relevance[0], dict):
+        return {str(one["id"]): one["grade"] for one in relevance}
+    if len(relevance) != len(ids):
+        rows.refuse(row, "relevance", "must be a dict from id to grade, or one grade for each id.")
+    return _by_document(ids, relevance)
+
+
+def _one_row_a_document(rows: Rows) -> Statistics:
+    if not pa.types.is_struct(rows.index.type) or rows.index.type.num_fields != 2:
+        raise Undefined("With one score a row, the index must be (query, document) tuples.")
+    scores, grades = (rows.array(name).astype(np.float64) for name in ("scores", "relevance"))
+    return {"score": scores, "grade": grades, HAS_NAN: np.isnan(scores) | np.isnan(grades)}
+
+
+def _queries(samples: Samples) -> list[Query]:
+    if "ranks" in samples:
+        return list(map(Query, *(samples[name].to_pylist() for name in Query._fields)))
+    if samples.weight is not None:
+        raise Undefined("Weights belong to queries, so they need one row a query.")
+    ids, scores, grades = samples.ids(), samples["score"].tolist(), samples["grade"].tolist()
+    sizes, queries = run_lengths(query for query, _ in ids), []
+    for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
+        part = slice(end - size, end)
+        documents = [document for _, document in ids[part]]
+        queries.append(
+            _rank(_by_document(documents, scores[part]), _by_document(documents, grades[part]))
+        )
+    return queries
+
+
+def _gain(ranks: Sequence[float], grades: Sequence[float], k: float) -> float:
+    pairs = zip(ranks, grades, strict=True)
+    return sum(grade / math.log2(rank + 1) for rank, grade in pairs if rank <= k and grade > 0)
+
+
+def _ndcg(query: Query, k: float) -> float:
+    ideal = _gain(range(1, len(query.judged) + 1), query.judged, k)
+    return _gain(query.ranks, query.grades, k) / ideal
+
+
+def _reciprocal_rank(query: Query, k: float) -> float:
+    return 1 / query.ranks[0] if query.found_within(k) else 0.0
+
+
+def _average_precision(query: Query, k: float) -> float:
+    return sum(n / rank for n, rank in enumerate(query.ranks, 1) if rank <= k) / query.relevant
+
+
+def _mean(measure: Callable[[Query, float], float], samples: Samples, context: Context) -> Outcome:
+    queries, k = (
+        samples.shared(_queries, lambda: _queries(samples)),
+        context.options.get("k", math.inf),
+    )
+    weights = np.array([bool(query.judged) for query in queries], np.float64)
+    unjudged = len(queries) - int(weights.sum())
+    weights *= 1 if samples.weight is None else samples.weight
+    if not weights.any():
+        raise Undefined("No query has a relevance judgment.")
+    values = [measure(query, k) if query.ranks else 0.0 for query in queries]
+    note = f"{unjudged:,} queries have no judgments, and are left out as trec_eval leaves them."
+    return Outcome(float(np.average(values, weights=weights)), note=note if unjudged else None)
+
+
+_MEASURES: dict[str, tuple[Callable[[Query, float], float], str]] = {
+    "ndcg": (_ndcg, "Normalised discounted cumulative gain, with the grades as gains"),
+    "mrr": (_reciprocal_rank, "Mean reciprocal rank of the first relevant document"),
+    "map": (_average_precision, "Mean average precision"),
+    "recall": (
+        lambda query, k: query.found_within(k) / query.relevant,
+        "The share found by rank k",
+    ),
+    "precision": (lambda query, k: query.found_within(k) / k, "The share of the first k relevant"),
+}
+
+METRICS = [
+    Metric(
+        name,
+        _statistics,
+        partial(_mean, measure),
+        ("retrieval",),
+        ("ids", "scores", "relevance"),
+        options=options,
+        summary=summary,
+    )
+    for name, (measure, summary) in _MEASURES.items()
+    for options in ({}, {"k": Option(int, minimum=1, reduce_only=True)})
+    if options or name not in ("recall", "precision")
+]
 
 
 def usual(context: Context) -> list[str]:
-    return []
+    return (
+        ["ndcg@10", "mrr", "map", "recall@10", "recall@100"] if context.task == "retrieval" else []
+    )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,6 +60,11 @@ class Samples(Sharing):
         return ids_at(self._source.index, self._rows)
 
     @cached_property
+    def rows_per_id(self) -> Array:
+        """How many consecutive rows each id has. Only with `draw` is that ever more than one."""
+        return run_lengths(self.ids())
+
+    @cached_property
     def weight(self) -> Array | None:
         return None if self._source.weight is None else self._source.weight[self._rows]
 
@@ -90,6 +96,10 @@ class Samples(Sharing):
         for number, rows in enumerate(self._source.reread(self._rows, rows_per_chunk)):
             start = number * rows_per_chunk
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
+
+
+def run_lengths(values: Iterable[Any]) -> Array:
+    return np.array([len(list(run)) for _, run in groupby(values)], np.int64)
 
 
 def check_statistics(statistics: Statistics, rows: int) -> Statistics:

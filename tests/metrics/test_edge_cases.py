@@ -153,3 +153,18 @@ def test_a_typo_in_the_writers_metrics_loses_nothing(root):
     write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
     assert "Did you mean 'accuracy'" in failure_of(root)
     assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
+
+
+def test_an_ignore_label_is_never_scored_as_a_class(root):
+    assert "holds -100" in evaluate(root / "a", {"pred": [0, 1], "target": [0, -100]}).error
+    assert (
+        "holds -1" in evaluate(root / "b", {"pred": [[0]], "target": [[-1]]}, task="tokens").error
+    )
+
+
+def test_columns_that_nearly_name_a_task(root):
+    result = evaluate(root / "a", {"logits": [0.5], "labels": [1]})
+    assert "log 'labels' as 'target'" in result.notes["task"]
+    assert (
+        "its own target" in evaluate(root / "b", {"a": {"pred": [1]}, "target": [1]}).notes["task"]
+    )

@@ -70,6 +70,8 @@ def conform(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), wanted)
     missing = array.is_null() if array.null_count else None
+    if pa.types.is_list(wanted) and pa.types.is_string(array.type):
+        return lists_of(array, np.ones(len(array), np.int32))
     if pa.types.is_list(wanted):
         return lists_of(conform(array.flatten(), wanted.value_type), lengths_of(array), missing)
     if pa.types.is_struct(wanted):

@@ -76,6 +76,15 @@ def unify(first: ColumnType, second: ColumnType, *, in_dict: bool = False) -> Co
     raise TypeConflict(f"{describe(first)} and {describe(second)}")
 
 
+def unify_column(name: str, first: ColumnType, second: ColumnType) -> ColumnType:
+    """As `unify`, but a text's `target` may be one string here and several there."""
+    if name.rpartition("/")[2] == "target" and "string" in (first, second):
+        several: ColumnType = {"list": "string"}
+        if several in (first, second):
+            return several
+    return unify(first, second)
+
+
 def _unify_fields(first: dict[str, Any], second: dict[str, Any]) -> dict[str, ColumnType]:
     fields = dict(first)
     for key, field_type in second.items():

@@ -44,7 +44,10 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
     ):
         raise Undefined("A threshold needs binary or multilabel scores, and no `pred` column.")
     if items.pred is not None:
-        return {"target": items.listed(items.target), "pred": items.listed(items.pred)}
+        labels = {"target": items.listed(items.target), "pred": items.listed(items.pred)}
+        if "top_classes" in context.columns:  # `writer.top_k` marks NaN logits with -1
+            return {**labels, HAS_NAN: items.any_in_row(items.pred < 0)}
+        return labels
     if items.yes_or_no:
         pred = items.given_scores > (_logit(threshold) if items.are_logits else threshold)
     elif threshold == 0.5:

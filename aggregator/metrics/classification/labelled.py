@@ -23,6 +23,7 @@ SCORES = ("logits", "probs")
 READS = (*SCORES, "pred", "target")
 
 IGNORED_TOKEN = -100
+_IGNORING = f"Only task='tokens' ignores a label, and that is {IGNORED_TOKEN}."
 _PROBABILITY_ROUNDING = 1e-3
 _HALF_PRECISION_ROUNDING = 1e-2
 
@@ -187,14 +188,17 @@ class _Reader:
             whole = np.isfinite(values) & (values == np.rint(values))
             self._refuse_any(~whole, name, values, "which is not a class label.")
         if classes is None:
+            # -1 and 1 are fair labels for samples, but a negative token is one meant to be ignored.
+            ignored = values < 0 if self._context.task == "tokens" else values == IGNORED_TOKEN
+            if name == "target":
+                self._refuse_any(ignored, name, values, f"which is no class. {_IGNORING}")
             return values.astype(np.int64)
         if values.size and (values.min() < 0 or values.max() >= classes):
             self._refuse_any(
                 (values < 0) | (values >= classes),
                 name,
                 values,
-                f"but the labels run from 0 to {classes - 1}. Only task='tokens' ignores a label, "
-                f"and that is {IGNORED_TOKEN}.",
+                f"but the labels run from 0 to {classes - 1}. {_IGNORING}",
             )
         return values.astype(np.min_scalar_type(-classes))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from aggregator.metrics.classification.labelled import (
+    IGNORED_TOKEN,
     LABELLED,
     READS,
     SCORES,
@@ -34,6 +35,8 @@ def _mean_value(samples: Samples, context: Context) -> float:
 
 def _in_top_k(rows: Rows, context: Context) -> Statistics:
     items, k = read_items(rows, context), context.options["k"]
+    if items.scores is None:
+        return _among_top_classes(rows, items, k)
     scores, target = items.given_scores, items.target
     if items.yes_or_no:
         right = (scores > (0 if items.are_logits else 0.5)) == target
@@ -48,6 +51,16 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
     lower = tied_classes < target[unsure][tied_rows]
     ahead[unsure] -= np.bincount(tied_rows[lower], minlength=len(unsure))
     return _as_statistics(items, ahead < k)
+
+
+def _among_top_classes(rows: Rows, items: Items, k: int) -> Statistics:
+    """From the best few classes that `writer.top_k` keeps in place of all the scores."""
+    (classes, _), (all_targets, _) = rows.flat("top_classes"), rows.flat("target")
+    best = classes.reshape(len(all_targets), -1)[all_targets != IGNORED_TOKEN]
+    if best.shape[1] < k:
+        raise Undefined(f"Only the top {best.shape[1]} classes were logged.")
+    right = (best[:, :k] == items.target[:, None]).any(axis=1)
+    return {**items.summed(value=right), HAS_NAN: items.any_in_row(best[:, 0] < 0)}
 
 
 def _log_losses(rows: Rows, context: Context) -> Statistics:
@@ -109,8 +122,8 @@ METRICS = [
         _in_top_k,
         _mean_value,
         SINGLE_LABEL,
-        READS,
-        SCORES,
+        (*READS, "top_classes"),
+        (*SCORES, "top_classes"),
         {"k": Option(int, minimum=1)},
         summary="The share whose target is among the k highest scores",
     ),

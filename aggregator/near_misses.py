@@ -1,0 +1,31 @@
+"""Explains an evaluation with no task, where its columns look as if one was meant."""
+
+from __future__ import annotations
+
+from writer.format.records import Layout
+
+_MEANT = {
+    **dict.fromkeys(("label", "labels", "targets", "y", "y_true", "gold", "gt"), "target"),
+    **dict.fromkeys(("reference", "references"), "target"),
+    **dict.fromkeys(("preds", "prediction", "predictions", "y_pred", "y_hat"), "pred"),
+    "logit": "logits",
+    "prob": "probs",
+    "probabilities": "probs",
+}
+_OUTPUTS = {"pred", "logits", "probs"}
+
+
+def explain_no_task(layout: Layout) -> str | None:
+    if layout.tasks:
+        return None
+    last = {name: name.rpartition("/")[2] for name in layout.columns}
+    meant = {_MEANT.get(word, word) for word in last.values()}
+    renames = [f"{name!r} as {_MEANT[word]!r}" for name, word in last.items() if word in _MEANT]
+    if "target" not in meant or not meant & _OUTPUTS:
+        return None
+    if renames:
+        return f"No task was recognised. For its metrics, log {' and '.join(renames)}."
+    heads = {name.rpartition("/")[0] for name, word in last.items() if word in _OUTPUTS}
+    if not any(f"{head}/target".lstrip("/") in last for head in heads):
+        return "No task was recognised. Each head needs its own target, as in age/pred, age/target."
+    return None

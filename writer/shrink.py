@@ -1,0 +1,59 @@
+"""Shrinks a language model's logits on their device, so that they need not be logged.
+
+writer.log(index, **token_nll(logits, labels, shift=True))
+writer.log(index, **top_k(logits[:, :-1], 5), target=labels[:, 1:])
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from writer.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def token_nll(
+    logits: Tensor, target: Tensor, *, shift: bool, ignore_index: int = -100
+) -> dict[str, Tensor]:
+    """The columns for `perplexity`: `nll` [B, T], 0 where ignored, and the count `tokens` [B].
+
+    `shift=True` scores position t's logits against position t + 1's target, as a causal model's
+    unshifted labels need. Nothing here waits for the device.
+    """
+    import torch
+    from torch.nn.functional import cross_entropy
+
+    if logits.ndim != 3 or logits.shape[:2] != target.shape:
+        raise InputError(
+            f"token_nll takes logits [B, T, C] and target [B, T], but got {list(logits.shape)} "
+            f"and {list(target.shape)}."
+        )
+    logits = logits.detach()
+    if shift:
+        logits, target = logits[:, :-1], target[:, 1:]
+    dtype = torch.promote_types(logits.dtype, torch.float32)
+    nll = logits.new_empty(target.shape, dtype=dtype)
+    for row in range(len(target)):  # a float32 copy of the whole batch may not fit
+        nll[row] = cross_entropy(
+            logits[row].to(dtype), target[row], ignore_index=ignore_index, reduction="none"
+        )
+    return {"nll": nll, "tokens": (target != ignore_index).sum(dim=1)}
+
+
+def top_k(logits: Tensor, k: int) -> dict[str, Tensor]:
+    """`pred`, `top_classes` and `top_logits`: enough for label metrics and `accuracy@k`.
+
+    Classes are -1 where the logits hold NaN, which the metrics then report.
+    """
+    if not 1 <= k <= logits.shape[-1]:
+        raise InputError(f"top_k needs k from 1 to the {logits.shape[-1]} classes, but k={k}.")
+    logits = logits.detach()
+    values, classes = logits.topk(k)
+    broken = values[..., 0].isnan()  # topk ranks NaN highest
+    return {
+        "pred": logits.argmax(dim=-1).masked_fill(broken, -1),
+        "top_classes": classes.masked_fill(broken[..., None], -1),
+        "top_logits": values,
+    }
