@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from writer.format import column_types
 from writer.format.arrays import Array
+from writer.masks import capture_masks
 from writer.pieces import Chain, Dense, Lists, Piece, Scalars, Structs
 from writer.tensors import Unsupported, copy_array, copy_tensor, is_tensor
 
@@ -119,12 +120,20 @@ def _capture_dicts(values: Sequence[Any], missing: Array | None, depth: int) -> 
     for key in keys:
         try:
             values_at_key = [one.get(key) for one in dicts]
-            fields[key_name(key)] = _capture_values(values_at_key, depth + 1, in_dict=True)
+            if key == "masks" and "labels" in keys and depth == 0:
+                fields[key] = _capture_instance_masks(values_at_key)
+            else:
+                fields[key_name(key)] = _capture_values(values_at_key, depth + 1, in_dict=True)
         except column_types.TypeConflict as conflict:
             raise column_types.TypeConflict(f"{conflict} under the key {key!r}") from None
     if len(fields) < len(keys):
         raise Unsupported("dict keys that are equal as text, such as 1 and '1'. Rename one")
     return Structs(fields, len(dicts), missing)
+
+
+def _capture_instance_masks(values: Sequence[Any]) -> Piece:
+    rows = [capture_masks(one) or _capture_one(one, 1, in_dict=True) for one in values]
+    return Chain(rows, in_dict=True)
 
 
 def key_name(key: object) -> str:
