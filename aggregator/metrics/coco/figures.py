@@ -1,0 +1,134 @@
+"""Reduces the images to COCO's twelve figures, and to AP by class."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator.metrics.coco.annotations import read_annotations
+from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Curves, Objects, match
+from aggregator.metrics.coco.statistics import objects_in
+from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
+from aggregator.metrics.rows import ids_at, owner_of
+from aggregator.metrics.samples import Samples
+from writer.format.arrays import Array
+from writer.format.names import some_of
+
+_THRESHOLDS = {None: slice(None), 0.5: slice(0, 1), 0.75: slice(5, 6)}
+_OBJECTS = {
+    "all": "object",
+    "small": "small object (area up to 32 x 32)",
+    "medium": "medium object (area from 32 x 32 to 96 x 96)",
+    "large": "large object (area from 96 x 96)",
+}
+
+
+@dataclass(frozen=True)
+class _Scored:
+    curves: Curves
+    class_names: Mapping[int, str]
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A `reduce` function for one line of pycocotools' summary."""
+
+    recall: bool = False
+    iou: float | None = None
+    area: str = "all"
+    detections: int = 100
+
+    def __call__(self, samples: Samples, context: Context) -> Outcome:
+        scored = _scored(samples, context)
+        curve = scored.curves.recall if self.recall else scored.curves.precision
+        values = curve[..., AREAS.index(self.area), MAX_DETECTIONS.index(self.detections)]
+        mean = _mean(values[_THRESHOLDS[self.iou]], _OBJECTS[self.area])
+        if isinstance(mean, Undefined):
+            raise mean
+        return Outcome(mean, note=scored.note)
+
+
+def ap_per_class(samples: Samples, context: Context) -> Outcome:
+    scored = _scored(samples, context)
+    known = {**scored.class_names, **context.class_names}
+    names = {label: known.get(label, str(label)) for label in scored.curves.classes.tolist()}
+    uses = Counter(names.values())
+    parts = {
+        name if uses[name] == 1 else f"{name} ({label})": _mean(
+            scored.curves.precision[:, :, at, 0, -1], "object of this class"
+        )
+        for at, (label, name) in enumerate(names.items())
+    }
+    return Outcome(parts=parts, note=scored.note)
+
+
+def _mean(values: Array, what: str) -> float | Undefined:
+    defined = values[values > -1]
+    if not defined.size:
+        return Undefined(f"The ground truth has no {what}, crowds aside.")
+    return float(defined.mean())
+
+
+def _scored(samples: Samples, context: Context) -> _Scored:
+    score = _against_file if context.ground_truth else _against_targets
+    return samples.shared("coco", lambda: score(samples, context))
+
+
+def _against_targets(samples: Samples, context: Context) -> _Scored:
+    found, truth = objects_in(samples, "pred"), objects_in(samples, "target")
+    sizes = np.zeros((len(samples), 2), np.int64)
+    for objects in (found, truth):
+        if objects.masks:
+            sizes[np.repeat(np.arange(len(samples)), objects.counts)] = _mask_sizes(objects)
+    for objects in (found, truth):
+        _require_mask_sizes(samples, objects, sizes, "another of its masks")
+    classes = np.union1d(truth.labels, found.labels)
+    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), {})
+
+
+def _against_file(samples: Samples, context: Context) -> _Scored:
+    assert context.ground_truth
+    file, found = read_annotations(context.ground_truth), objects_in(samples, "pred")
+    ids = ids_at(samples["image"], np.arange(len(samples)))
+    file.require_images(list(dict(zip(samples.ids(), ids, strict=True)).values()))
+    sizes = np.zeros((len(ids), 2), np.int64) if found.masks is None else file.sizes(ids)
+    _require_mask_sizes(samples, found, sizes, f"the image in {file.path}")
+    truth = file.objects(ids, "boxes" if found.masks is None else "masks")
+    # pycocotools breaks ties by image id, which an `image_id` may order otherwise than the index.
+    in_file = {one: at for at, one in enumerate(file.images)}
+    places = np.argsort(np.argsort([in_file[one] for one in ids], kind="stable"))
+    classes, note = np.array(sorted(file.class_names), np.int64), None
+    if unknown := np.setdiff1d(found.labels, classes).tolist():
+        note = (
+            f"Detections with the labels {some_of(unknown)} were left out: {file.path.name} has no "
+            "such category. Labels must be the file's category ids."
+        )
+    return _Scored(_match(found, truth, classes, places, sizes), file.class_names, note)
+
+
+def _match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Curves:
+    if not len(truth.labels):
+        raise Undefined("The ground truth has no object.")
+    return match(found, truth, classes, places + 1, sizes)
+
+
+def _mask_sizes(objects: Objects) -> Array:
+    return np.array([mask["size"] for mask in objects.masks or ()], np.int64).reshape(-1, 2)
+
+
+def _require_mask_sizes(samples: Samples, objects: Objects, sizes: Array, other: str) -> None:
+    """pycocotools would silently count such a mask as a miss."""
+    if not objects.masks:
+        return
+    have, wanted = _mask_sizes(objects), np.repeat(sizes, objects.counts, axis=0)
+    if (unequal := np.flatnonzero((have != wanted).any(axis=1))).size:
+        at = unequal[0]
+        raise BadData(
+            f"id {samples.ids()[owner_of(at, objects.counts)]!r} has a mask of height and width "
+            f"{have[at].tolist()}, but {other} has {wanted[at].tolist()}. Resize masks to the "
+            "original image."
+        )

@@ -1,0 +1,89 @@
+"""Runs COCO's matching and accumulation, by hotcoco's array interface."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from writer.format.arrays import Array
+
+AREAS = ("all", "small", "medium", "large")
+MAX_DETECTIONS = (1, 10, 100)
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The instances of many images, end to end, with either `boxes` (xywh) or `masks` (RLE)."""
+
+    counts: Array
+    labels: Array
+    area: Array
+    boxes: Array | None = None
+    masks: list[Any] | None = None
+    scores: Array | None = None
+    crowd: Array | None = None
+
+
+@dataclass(frozen=True)
+class Curves:
+    """By IoU threshold, (recall,) class, area and most detections. -1 where there is no object."""
+
+    classes: Array
+    precision: Array
+    recall: Array
+
+
+def own_area(boxes: Array | None, masks: list[Any] | None) -> Array:
+    """Raises `ValueError` for damaged run lengths."""
+    if boxes is not None:
+        return np.asarray(boxes[:, 2] * boxes[:, 3])
+    from hotcoco import mask
+
+    return np.asarray(mask.area(masks) if masks else [], np.float64)
+
+
+def match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Curves:
+    """`classes` is sorted, and other labels are left out. Ties go to the image of lowest place."""
+    import hotcoco
+
+    images = [
+        {"id": place, "height": height, "width": width}
+        for place, (height, width) in zip(places.tolist(), sizes.tolist(), strict=True)
+    ]
+    # Classes are renumbered, since hotcoco takes no negative id. One more holds all the rest.
+    categories = [{"id": number, "name": str(number)} for number in range(len(classes) + 1)]
+    area = truth.area
+    if np.isnan(area).any():
+        area = np.where(np.isnan(area), own_area(truth.boxes, truth.masks), area)
+    ground_truth = hotcoco.COCO.from_arrays(
+        images,
+        categories,
+        np.repeat(places, truth.counts),
+        _class_numbers(truth.labels, classes),
+        np.zeros((len(area), 4)) if truth.boxes is None else truth.boxes,
+        area=area,
+        iscrowd=truth.crowd,
+        segmentation=truth.masks,
+    )
+    table = np.zeros((len(found.labels), 7))
+    table[:, 0] = np.repeat(places, found.counts)
+    table[:, 1:5] = 0 if found.boxes is None else found.boxes
+    table[:, 5] = found.scores
+    table[:, 6] = _class_numbers(found.labels, classes)
+    detections = ground_truth.load_res(table, segmentation=found.masks)
+    if found.masks:
+        detections.update_anns(ids=np.arange(len(table)) + 1, area=found.area)
+    evaluation = hotcoco.COCOeval(
+        ground_truth, detections, "bbox" if found.masks is None else "segm"
+    )
+    evaluation.params.cat_ids = list(range(len(classes)))
+    evaluation.evaluate()
+    evaluation.accumulate()
+    curves: Any = evaluation.eval
+    return Curves(classes, np.asarray(curves["precision"]), np.asarray(curves["recall"]))
+
+
+def _class_numbers(labels: Array, classes: Array) -> Array:
+    return np.where(np.isin(labels, classes), np.searchsorted(classes, labels), len(classes))
