@@ -1,7 +1,64 @@
-from aggregator.metrics.definition import Context, Metric
+"""The nuScenes detection benchmark, equal to nuscenes-devkit, which pins an old NumPy."""
 
-METRICS: list[Metric] = []
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aggregator.metrics.definition import Context, Metric, Outcome
+from aggregator.metrics.nuscenes.curves import Figures, compute_figures
+from aggregator.metrics.nuscenes.ground_truth import COLUMNS, load_ground_truth
+from aggregator.metrics.nuscenes.notes import caveats
+from aggregator.metrics.nuscenes.rules import CLASSES, ERRORS, MATCH_METRES
+from aggregator.metrics.nuscenes.statistics import statistics
+from aggregator.metrics.samples import Samples
+
+__all__ = ["METRICS", "usual"]
+
+_TASK, _GROUP = "detection3d", "nuscenes"
+
+
+def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]:
+    if context.ground_truth:
+        load_ground_truth(context.ground_truth).require_samples(samples.ids())
+    return compute_figures(samples), " ".join(caveats(samples, context)) or None
+
+
+def _metric(name: str, pick: Callable[[Figures], float | dict[str, float]], summary: str) -> Metric:
+    def reduce(samples: Samples, context: Context) -> Outcome:
+        figures, note = samples.shared(_GROUP, lambda: _summarise(samples, context))
+        if isinstance(picked := pick(figures), dict):
+            return Outcome(parts=picked, note=note)
+        return Outcome(picked, note=note)
+
+    reads = ("pred", *COLUMNS)
+    return Metric(
+        name, statistics, reduce, (_TASK,), reads, weighted=False, summary=summary, group=_GROUP
+    )
+
+
+def _error_metric(position: int, error: str) -> Metric:
+    return _metric(
+        f"nuscenes_a{error[0]}e",
+        lambda figures: float(figures.mean_errors[position]),
+        f"Average {error} error of the matches, over the classes",
+    )
+
+
+def _ap_by_class(figures: Figures) -> dict[str, float]:
+    parts = {}
+    for name, row in zip(CLASSES, figures.ap, strict=True):
+        parts[name] = float(row.mean())
+        parts.update({f"{name}/{m:g}": float(ap) for m, ap in zip(MATCH_METRES, row, strict=True)})
+    return parts
+
+
+METRICS = [
+    _metric("nds", lambda figures: figures.nds, "nuScenes detection score"),
+    _metric("nuscenes_map", lambda figures: figures.mean_ap, "Mean AP over classes and distances"),
+    *(_error_metric(position, error) for position, error in enumerate(ERRORS)),
+    _metric("nuscenes_ap", _ap_by_class, "AP of each class, at 0.5, 1, 2 and 4 m"),
+]
 
 
 def usual(context: Context) -> list[str]:
-    return []
+    return [_GROUP] if context.task == _TASK else []
