@@ -20,13 +20,13 @@ def encoded(masks):
 
 
 def stored(root):
-    rows = pq.read_table(only_result(root).predictions)["found"].to_pylist()
+    rows = pq.read_table(only_result(root).predictions)["pred"].to_pylist()
     return [row["masks"] for row in rows]
 
 
 def log(root, samples):
     with Writer(root, size=len(samples)) as out:
-        out.log(range(len(samples)), found=[{"labels": [1], "masks": one} for one in samples])
+        out.log(range(len(samples)), pred=[{"labels": [1], "masks": one} for one in samples])
 
 
 def test_encoding_equals_pycocotools(root):
@@ -71,7 +71,7 @@ def test_the_caller_copies_and_neither_reads_nor_encodes(root, put, monkeypatch)
     monkeypatch.setattr(writer.masks, "_run_lengths", watched)
     soft, hard = put([[[[0.9, 0.1], [0.2, 0.7]]]]), put([[[True, True], [False, False]]])
     with Writer(root, size=2) as out, no_synchronisation(soft):
-        out.log([0, 1], found=[{"labels": [1], "masks": one} for one in (soft, hard)])
+        out.log([0, 1], pred=[{"labels": [1], "masks": one} for one in (soft, hard)])
         soft.zero_()
         hard.zero_()
     assert stored(root) == [encoded([np.eye(2)]), encoded([[[1, 1], [0, 0]]])]
@@ -83,13 +83,13 @@ def test_masks_of_another_kind_are_stored_as_they_are(root):
     log(root / "attention", [torch.tensor([1, 1, 0])])
     assert stored(root / "attention") == [[1, 1, 0]]
     with Writer(root / "unlabelled", size=1) as out:
-        out.log([0], found=[{"masks": np.full((1, 1, 2), 0.25)}])
+        out.log([0], pred=[{"masks": np.full((1, 1, 2), 0.25)}])
     assert stored(root / "unlabelled") == [[[[0.25, 0.25]]]]
 
 
 @pytest.mark.parametrize("runs", [{"counts": [1, 2]}, {"counts": b"\xff"}, {"size": [4]}])
 def test_bad_run_lengths_are_refused(root, runs):
-    with pytest.raises(ValueError, match="'found' holds a mask that is not valid COCO RLE"):
+    with pytest.raises(ValueError, match="'pred' holds a mask that is not valid COCO RLE"):
         log(root, [[{"size": [2, 2], "counts": [4], **runs}]])
 
 
@@ -104,3 +104,9 @@ def test_repeats_are_compared_by_their_pixels(root):
     same = only_result(root / "same")
     assert (same.state, same.duplicates) == ("complete", 1)
     assert "two different targets" in failure_of(root / "other")
+
+
+def test_only_pred_and_target_have_their_masks_encoded(root):
+    with Writer(root, size=1) as writer:
+        writer.log([0], saliency=[{"labels": [1], "masks": np.full((1, 1, 2), 0.25)}])
+    assert only_result(root).to_pandas()["saliency"][0]["masks"][0][0].tolist() == [0.25, 0.25]

@@ -66,7 +66,11 @@ class Batch:
             ) from None
 
     def _add_column(self, name: str, values: Any) -> None:
-        piece = capture(adapt(name, values) if isinstance(values, list | tuple) else values)
+        if isinstance(values, list | tuple):
+            scored = name.rpartition("/")[2] in ("pred", "target")
+            piece = capture(adapt(name, values), encode_masks=scored)
+        else:
+            piece = capture(values)
         if len(piece) != self.rows:
             collated = piece.widths() == {self.rows} and isinstance(values, list)
             hint = " If a DataLoader collated a list, use torch.stack(values, 1)." * collated

@@ -49,11 +49,11 @@ def _classify(cls: type) -> str:
 _kind_of: Callable[[type], str] = cache(_classify)
 
 
-def capture(values: Any) -> Piece:
+def capture(values: Any, *, encode_masks: bool = False) -> Piece:
     """Raises `Unsupported`, `NotABatch` or `TypeConflict`."""
     kind = _kind_of(type(values))
     if kind == "list":
-        return _capture_values(values, 0, in_dict=False)
+        return _capture_values(values, 0, in_dict=False, encode_masks=encode_masks)
     if kind != "array" or values.ndim == 0:
         raise NotABatch(kind)
     return _capture_array(values, 0, in_dict=False)
@@ -70,7 +70,9 @@ def _capture_array(array: Any, depth: int, *, in_dict: bool) -> Piece:
     return copy_array(array)
 
 
-def _capture_values(values: Sequence[Any], depth: int, *, in_dict: bool) -> Piece:
+def _capture_values(
+    values: Sequence[Any], depth: int, *, in_dict: bool, encode_masks: bool = False
+) -> Piece:
     """Works a level at a time across all samples, so that the loops run in C."""
     if depth > MAX_DEPTH:
         raise Unsupported(f"values nested over {MAX_DEPTH} deep. Flatten them")
@@ -88,7 +90,7 @@ def _capture_values(values: Sequence[Any], depth: int, *, in_dict: bool) -> Piec
         return Chain(rows, in_dict=in_dict)
     (kind,) = kinds
     if kind == "dict":
-        return _capture_dicts(values, missing, depth)
+        return _capture_dicts(values, missing, depth, encode_masks)
     if kind == "list":
         lists = values if missing is None else [value or () for value in values]
         items = _capture_values(list(chain.from_iterable(lists)), depth + 1, in_dict=in_dict)
@@ -108,7 +110,9 @@ def _capture_one(value: Any, depth: int, *, in_dict: bool) -> Piece:
     return items.as_one_row() if isinstance(items, Dense) else Lists(items, np.array([len(items)]))
 
 
-def _capture_dicts(values: Sequence[Any], missing: Array | None, depth: int) -> Piece:
+def _capture_dicts(
+    values: Sequence[Any], missing: Array | None, depth: int, encode_masks: bool
+) -> Piece:
     dicts = values if missing is None else [value or {} for value in values]
     keys = dict.fromkeys(chain.from_iterable(dicts))
     if len(keys) > column_types.MAX_STRUCT_FIELDS:
@@ -120,7 +124,7 @@ def _capture_dicts(values: Sequence[Any], missing: Array | None, depth: int) -> 
     for key in keys:
         try:
             values_at_key = [one.get(key) for one in dicts]
-            if key == "masks" and "labels" in keys and depth == 0:
+            if encode_masks and key == "masks" and "labels" in keys:
                 fields[key] = _capture_instance_masks(values_at_key)
             else:
                 fields[key_name(key)] = _capture_values(values_at_key, depth + 1, in_dict=True)

@@ -25,7 +25,7 @@ from writer.format.column_types import (
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 
 _LABELS = INTEGERS | {"bool"}
-_BOX_3D = {"translation", "size", "rotation", "detection_name"}
+_BOX_3D = {"translation", "size", "detection_name"}
 _OUTPUTS = ("logits", "probs", "pred")
 
 
@@ -61,7 +61,7 @@ class Head:
         if not self.has(name, {"dict"}, depth):
             return False
         leaf = unnest(self.columns[name])[0]
-        return leaf == "null" or keys <= fields_of(leaf).keys()
+        return not fields_of(leaf) or keys <= fields_of(leaf).keys()
 
     def detects(self, keys: set[str], score: str, depth: int) -> bool:
         """`target` may be left out, since a ground-truth file can stand in for it."""
@@ -134,7 +134,7 @@ TASKS = {
         _is_detection,
     ),
     "detection3d": Task(
-        "a list of boxes a sample as pred, each a dict with translation, size, rotation, "
+        "a list of boxes a sample as pred, each a dict with translation, size, rotation or yaw, "
         "detection_name and detection_score, and as target the same without the score",
         lambda head: head.detects(_BOX_3D, "detection_score", 1),
     ),
@@ -201,9 +201,9 @@ def _has_output_and_target(head: Head) -> bool:
 
 def _implied_task(prefix: str, head: Head) -> str | None:
     implied = [name for name, task in TASKS.items() if task.implied_by(head)]
-    # A column with only None or empty lists so far has not yet said what it is.
+    # A column with only None, empty lists or empty dicts so far has not said what it is.
     outputs = (head.columns[name] for name in _OUTPUTS if name in head.columns)
-    if any(unnest(output)[0] == "null" for output in outputs):
+    if any(unnest(output)[0] in ("null", {"struct": {}}) for output in outputs):
         return None
     if len(implied) == 1:
         return implied[0]

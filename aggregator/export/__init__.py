@@ -19,7 +19,7 @@ from writer.format.result import Result, open_predictions
 from writer.format.shards import INDEX
 from writer.format.storage import Folder
 
-# A `.json` file is the benchmark's own submission, written from a table of `index` and `pred`.
+# A `.json` file is the benchmark's own submission, written from `index`, `pred` and `target`.
 _SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
     "detection": coco.write,
     "detection3d": nuscenes.write,
@@ -64,7 +64,10 @@ def _choose_columns(suffix: str, named: Sequence[str], logged: Sequence[str]) ->
     wanted = list(named) or (["pred"] if "pred" in logged else [])
     if len(wanted) != 1:
         raise InputError(f"A {suffix} file takes one --column, of {some_of(logged, shown=50)}.")
-    return wanted if suffix == ".txt" else [INDEX, *wanted]
+    if suffix == ".txt":
+        return wanted
+    target = f"{wanted[0].removesuffix('pred')}target"  # torchvision keeps the image id there
+    return [INDEX, *wanted, *([target] if target in logged else [])]
 
 
 def _write_submission(
@@ -80,4 +83,6 @@ def _write_submission(
     # An option declared in a metric's name, such as the box format, holds here too.
     options = {**options_in(result.signatures, task), **setup.options}
     context = dataclasses.replace(setup.context(task, head, {}), options=options)
-    return _SUBMISSIONS[task](table.rename_columns([INDEX, "pred"]), stream, context)
+    return _SUBMISSIONS[task](
+        table.rename_columns([INDEX, "pred", "target"][: table.num_columns]), stream, context
+    )
