@@ -25,7 +25,7 @@ _Draws = list[tuple[int, Array]]
 
 def rows_within(evaluation: Evaluation, nbytes: int) -> int:
     """About how many rows fit in `nbytes`."""
-    total = sum(shard.listed.memory_bytes for shard in evaluation.shards)
+    total = sum(shard.memory_bytes for shard in evaluation.shards)
     return max(1, int(evaluation.shard_starts[-1]) * nbytes // max(total, 1))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from aggregator.evaluation import Evaluation
+from aggregator.slices import find_teams
 from writer.errors import EvaluationFailed
 from writer.format import column_types, names
 from writer.format.ranks import call_roll
@@ -57,7 +58,7 @@ def open_evaluation(folder: Folder, files: Sequence[str]) -> Evaluation:
         raise Unfinished(roll.explain_wait(), roll.world_size)
     _require_same("size=", markers, lambda marker: marker.size)
     digest = hashlib.sha256(msgspec.json.encode(markers)).hexdigest()[:32]
-    return Evaluation(folder, markers, _merge_layouts(markers), digest)
+    return Evaluation(folder, markers, _merge_layouts(markers), digest, find_teams(markers))
 
 
 def _read_marker(folder: Folder, rank: int) -> Marker:
@@ -103,6 +104,9 @@ def _merge_layouts(markers: Sequence[Marker]) -> Layout:
     _require_same("the columns", logged, lambda m: sorted(m.layout.columns))
     _require_same("the Mean and Sum columns", logged, lambda m: m.layout.batch_values)
     _require_same("the type of the index", logged, lambda m: m.layout.index)
+    _require_same(
+        "the sliced columns", logged, lambda m: m.layout.slicing and m.layout.slicing.axes
+    )
     first = layouts[logged[0].rank]
     columns = dict(first.columns)
     for rank, layout in layouts.items():
@@ -121,7 +125,7 @@ def _merge_layouts(markers: Sequence[Marker]) -> Layout:
     _require_same("the task", with_tasks, lambda m: m.layout.tasks)
     classes = layouts[with_classes[0].rank].classes if with_classes else {}
     tasks = layouts[with_tasks[0].rank].tasks if with_tasks else {}
-    return Layout(first.index, columns, first.batch_values, classes, tasks)
+    return Layout(first.index, columns, first.batch_values, classes, tasks, first.slicing)
 
 
 def _knows_its_task(layout: Layout) -> bool:

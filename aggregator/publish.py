@@ -6,7 +6,9 @@ aggregator or a restart is harmless.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import socket
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -25,8 +27,9 @@ from aggregator.predictions import write_predictions
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
 from writer.format import names
-from writer.format.records import replace_record
+from writer.format.records import Scoring, replace_record
 from writer.format.result import PredictionsFile, Published, identity_of, read_published
+from writer.format.storage import Folder
 
 Value = TypeVar("Value")
 
@@ -59,8 +62,9 @@ def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Setti
             return before
         settings = settings.accepting_repeats() if "repeats" in before.notes else settings
 
-    merged = merge(evaluation, plan, settings)
-    published = _describe(evaluation, merged, plan, settings)
+    with _announced(evaluation.folder):
+        merged = merge(evaluation, plan, settings)
+        published = _describe(evaluation, merged, plan, settings)
     # Read again: another aggregator may have added its own metrics meanwhile.
     published = _add_to(current_result(evaluation), published)
     if not has_predictions:
@@ -75,6 +79,17 @@ def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Setti
     published = replace(_add_to(current_result(evaluation), published), predictions_file=listed)
     replace_record(evaluation.folder, names.METRICS, published)
     return published
+
+
+@contextmanager
+def _announced(attempt: Folder) -> Iterator[None]:
+    """Written first, this also finds an unwritable folder before the work and not after."""
+    replace_record(attempt, names.SCORING, Scoring(host=socket.gethostname()))
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            attempt.delete(names.SCORING)
 
 
 def _plan(evaluation: Evaluation, settings: Settings, *, scored_before: bool) -> Plan:

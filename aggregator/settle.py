@@ -30,6 +30,12 @@ class Patience:
         now = time.monotonic()
         return now - self._since.setdefault(path, now) < SHARD_GRACE_SECONDS
 
+    def is_running_for(self, path: str) -> bool:
+        return path in self._since and self.lasts_for(path)
+
+    def forget(self, path: str) -> None:
+        self._since.pop(path, None)
+
 
 @dataclasses.dataclass(frozen=True)
 class Settled:
@@ -45,6 +51,8 @@ def settle(attempt: Attempt, settings: Settings, patience: Patience | None = Non
     try:
         evaluation = open_evaluation(attempt.folder, attempt.files)
         published = publish_result(evaluation, attempt.files, settings)
+        if patience:
+            patience.forget(attempt.folder.path)
     except Unfinished as unfinished:
         published = _no_number(attempt, "waiting", str(unfinished), unfinished.world_size)
     except EvaluationFailed as failure:

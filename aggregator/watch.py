@@ -8,6 +8,7 @@ from contextlib import closing
 
 from aggregator.discovery import attempts_of, step_order
 from aggregator.file_events import FileEvents
+from aggregator.job_end import JobEnd
 from aggregator.markers import may_be_settled
 from aggregator.settings import Settings
 from aggregator.settle import Patience, settle
@@ -29,12 +30,16 @@ class Watcher:
         self._settled_files: dict[Folder, int] = {}
         self._reported: dict[Folder, int] = {}
 
-    def follow(self) -> Generator[Result, None, None]:
-        """Each outcome, once, for ever. The directory need not exist yet."""
+    def follow(self, job: JobEnd | None = None) -> Generator[Result, None, None]:
+        """Each outcome, once, for ever or until `job` has ended. The directory need not exist."""
         with closing(FileEvents(self._top.path)) as events:
             yield from self.scan()
-            while True:
+            while (last := job.finished_attempts() if job else None) is None:
                 yield from self.scan(events.wait(SCAN_SECONDS))
+        yield from self.scan({attempt.path for attempt in last})
+        while any(self._patience.is_running_for(attempt.path) for attempt in last):
+            time.sleep(SCAN_SECONDS)
+            yield from self.scan()
 
     def scan(self, hinted_paths: set[str] | None = None) -> Iterator[Result]:
         """The outcomes that are new since the last scan."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from writer.errors import InputError
@@ -51,3 +51,23 @@ def json_copy(meta: Any) -> Any:
         raise InputError(
             f"meta= must be JSON: {error}. Convert it with str() or float()."
         ) from None
+
+
+def writing_ranks(ranks: Any, world_size: int) -> Sequence[int]:
+    if ranks is None:
+        return range(world_size)
+    listed = ranks if isinstance(ranks, Iterable) else []
+    writers = sorted({integer("ranks", rank, 0) for rank in listed})
+    if not writers or writers[-1] >= world_size:
+        raise InputError(f"ranks= must list ranks from 0 to {world_size - 1}, but is {ranks!r}.")
+    return writers
+
+
+def sidecar_flags(aggregate: Any) -> list[str] | None:
+    if isinstance(aggregate, bool):
+        return [] if aggregate else None
+    if isinstance(aggregate, list | tuple):
+        return [str(flag) for flag in aggregate]
+    raise InputError(
+        f"aggregate= is True, or a list of flags for `aggregator watch`, but is {aggregate!r}."
+    )

@@ -10,28 +10,31 @@ from __future__ import annotations
 import os
 import secrets
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from writer.errors import SetupError
+from writer.format.records import crc32
 from writer.identity import environment_number, process_group
 
 _START_GROUP = "Call torch.distributed.init_process_group before opening the Writer"
 _PASS_ATTEMPT = "pass attempt= to Writer, the same on every rank and new for every evaluation"
 
 _job_token: str | None = None
-_opens: Counter[tuple[str, int]] = Counter()
+_opens: Counter[tuple[str, str]] = Counter()
 
 
-def next_attempt(step_path: str, world_size: int) -> str:
+def next_attempt(step_path: str, world_size: int, writers: Sequence[int]) -> str:
     if world_size == 1:
         # Not counted, or a rank that evaluates alone would fall out of step with the others.
         return secrets.token_hex(6)
     token = job_token()
-    # Each world size is counted apart, since the other ranks miss what a subset evaluates.
-    _opens[step_path, world_size] += 1
-    return f"{token}-{world_size}-{_opens[step_path, world_size]}"
+    # Each set of ranks is counted apart, since the other ranks miss what a subset evaluates.
+    who = str(world_size) if len(writers) == world_size else crc32(repr(list(writers)).encode())
+    _opens[step_path, who] += 1
+    return f"{token}-{who}-{_opens[step_path, who]}"
 
 
 def job_token() -> str:

@@ -16,6 +16,7 @@ from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
 from writer.format.records import BatchValueKind
 from writer.format.shards import INDEX
 from writer.pieces import Piece, Structs
+from writer.sharded import Slices
 from writer.tensors import Unsupported, is_tensor
 
 _ID_TYPES = INTEGERS | {"string"}
@@ -30,9 +31,10 @@ class BatchValue(NamedTuple):
 class Batch:
     """Nested keys are joined with `/`. Raises `InputError`, naming the column."""
 
-    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows")
+    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows", "slices")
 
-    def __init__(self, index: Any, columns: Mapping[str, Any]) -> None:
+    def __init__(self, index: Any, columns: Mapping[str, Any], slices: Slices | None) -> None:
+        self.slices = slices
         self.index = _capture_index(index)
         self.rows = len(self.index)
         self.nbytes = self.index.nbytes

@@ -6,7 +6,7 @@ import secrets
 import socket
 from contextlib import suppress
 
-from writer.errors import SetupError
+from writer.errors import SetupError, WriteError
 from writer.format import names
 from writer.format.ranks import call_roll
 from writer.format.records import AttemptRecord, Start, encode_record, read_if_sound, read_sequence
@@ -15,6 +15,15 @@ from writer.format.storage import Folder
 
 def claim_rank(attempt: Folder, rank: int, world_size: int, *, id_was_given: bool) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
+    try:
+        return _claim(attempt, rank, world_size, id_was_given)
+    except OSError as error:
+        raise WriteError(
+            f"Could not write to {attempt.path}: {error}. Give a root that every rank can write to."
+        ) from error
+
+
+def _claim(attempt: Folder, rank: int, world_size: int, id_was_given: bool) -> Start:
     start = Start(
         rank=rank,
         world_size=world_size,

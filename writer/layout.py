@@ -27,7 +27,10 @@ def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Lay
     columns = {name: piece.type for name, piece in batch.columns.items()}
     batch_values = {name: value.kind for name, value in batch.batch_values.items()}
     classes = _count_classes(batch, known.classes if known else {})
+    slicing = batch.slices.slicing if batch.slices else None
     if known is not None:
+        if slicing != known.slicing:
+            raise InputError("A DTensor's placement changed. Keep it the same in every batch.")
         same_names = columns.keys() == known.columns.keys() and batch_values == known.batch_values
         if same_names and (index, columns, classes) == (known.index, known.columns, known.classes):
             return known
@@ -46,7 +49,7 @@ def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Lay
             "The types of 'pred' and 'target' changed, and with them the task. Log integers or "
             "floats throughout, or pass task= to Writer."
         )
-    return Layout(index, columns, batch_values, classes, tasks)
+    return Layout(index, columns, batch_values, classes, tasks, slicing)
 
 
 def _index_type(logged: ColumnType) -> ColumnType:
@@ -71,7 +74,8 @@ def _count_classes(batch: Batch, known: dict[str, int]) -> dict[str, int]:
     classes = dict(known)
     for name, piece in batch.columns.items():
         if name.endswith(_SCORES) and name.rpartition("/")[2] in _SCORES:
-            for width in piece.widths():
+            whole = batch.slices.widths.get(name) if batch.slices else None
+            for width in [whole] if whole else piece.widths():
                 if not width:
                     raise InputError(f"Column {name!r} has no classes. Give one score a class.")
                 if classes.setdefault(name, width) != width:

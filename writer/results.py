@@ -7,8 +7,10 @@ import time
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import names
 from writer.format.ranks import call_roll
+from writer.format.records import Scoring, read_if_sound
 from writer.format.result import Result, read_published, result_of
 from writer.format.storage import Folder
+from writer.sidecar import Sidecar
 
 
 def poll_result(attempt: Folder) -> Result | None:
@@ -20,7 +22,7 @@ def poll_result(attempt: Folder) -> Result | None:
     return result_of(published, attempt, run=attempt.parent.parent.parent.name)
 
 
-def await_result(attempt: Folder, timeout: float | None) -> Result:
+def await_result(attempt: Folder, timeout: float | None, sidecar: Sidecar | None) -> Result:
     started = time.monotonic()
     pause = 0.01
     while (result := poll_result(attempt)) is None:
@@ -28,6 +30,8 @@ def await_result(attempt: Folder, timeout: float | None) -> Result:
         files = attempt.list().files
         if names.ranks_with("abort", files) and (why := call_roll(attempt, files).explain_abort()):
             raise EvaluationFailed(f"{attempt.path} failed. {why}")
+        if sidecar:
+            sidecar.raise_if_stopped()
         waited = time.monotonic() - started
         if timeout is not None and waited >= timeout:
             raise ResultTimeout(
@@ -42,8 +46,13 @@ def _explain(attempt: Folder, files: list[str]) -> str:
     roll = call_roll(attempt, files)
     if not roll.all_committed:
         return roll.explain_wait()
-    root = attempt.parent.parent.parent
+    if scoring := read_if_sound(attempt, names.SCORING, Scoring):
+        return (
+            f"Every rank has committed, and an aggregator on {scoring.host} has begun to score it. "
+            "Wait longer, or check that it is still running."
+        )
     return (
-        "Every rank has committed, so no aggregator is running, or it is still at work. "
-        f"Start one with `aggregator watch {root.path}`."
+        "Every rank has committed, but no aggregator is running on it. Unless one is busy with "
+        f"earlier evaluations, start `aggregator watch {attempt.parent.parent.parent.path}`, or "
+        "pass aggregate=True to Writer."
     )

@@ -61,7 +61,11 @@ def copy_tensor(tensor: Any) -> Dense:
             host, wait = start_copy(tensor)
             return Dense(host.numpy(), dtype, wait)
         return Dense(tensor.cpu().numpy(), dtype)
-    except (TypeError, NotImplementedError) as error:
+    except (TypeError, RuntimeError) as error:
+        if type(tensor).__name__ == "DTensor":
+            raise Unsupported("DTensors inside a list. Log one DTensor for the batch") from error
+        if tensor.is_cuda:
+            raise  # the GPU's own trouble, such as an earlier kernel's failure
         raise Unsupported(f"a tensor whose values cannot be read ({error})") from error
 
 

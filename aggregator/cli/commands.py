@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Annotated
@@ -14,6 +15,7 @@ from aggregator import api
 from aggregator.cli import display, options
 from aggregator.config import load_config
 from aggregator.discovery import Attempt, find_attempts
+from aggregator.job_end import JobEnd
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.custom import entry_points
 from aggregator.metrics.registry import METRICS
@@ -73,6 +75,7 @@ def watch(
     everything: options.All = False,
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
+    until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
 ) -> None:
     """Aggregate each evaluation as it completes, until stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -83,8 +86,9 @@ def watch(
         settings = Settings(
             requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
         )
+        job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
         display.tell(f"Watching {top.path}")
-        with closing(Watcher(top, settings).follow()) as results:
+        with closing(Watcher(top, settings).follow(job)) as results:
             for result in results:
                 if api.shown([result], top, everything=everything):
                     display.show_result(result, as_json=as_json)

@@ -49,6 +49,10 @@ class LocalStore:
                 _sync(file)
             os.replace(draft, path)
 
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
     def changed_at(self, path: str) -> int | None:
         try:
             return os.stat(path).st_mtime_ns

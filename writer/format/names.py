@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
+SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
 

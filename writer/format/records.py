@@ -57,6 +57,21 @@ class Abort(Record, frozen=True, kw_only=True):
     reason: str
 
 
+class Scoring(Record, frozen=True, kw_only=True):
+    """Tells a waiting job that an aggregator is at work. It is no lock."""
+
+    host: str
+
+
+class Slicing(Struct, frozen=True):
+    """These columns hold part `part` of `parts` along an axis. Its `team` holds the rest."""
+
+    axes: dict[str, Annotated[int, Meta(ge=1)]]
+    team: Count
+    part: Count
+    parts: WorldSize
+
+
 class Shard(Struct, frozen=True):
     file: Annotated[str, Meta(pattern=names.SHARD_PATTERN)]
     rows: Count
@@ -73,6 +88,7 @@ class Layout(Struct, frozen=True):
     batch_values: dict[str, BatchValueKind]
     classes: dict[str, Count]
     tasks: dict[str, str]
+    slicing: Slicing | None = None
 
 
 class Marker(Start, frozen=True, kw_only=True):

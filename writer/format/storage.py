@@ -39,6 +39,9 @@ class Store(Protocol):
     def replace(self, path: str) -> AbstractContextManager[BinaryIO]:
         """A stream whose content takes the place of `path` when the block ends cleanly."""
 
+    def delete(self, path: str) -> None:
+        """Remove a file, if it is there."""
+
     def changed_at(self, path: str) -> int | None:
         """A number that changes with a folder's entries, or None if only listing can tell."""
 
@@ -85,6 +88,9 @@ class Folder:
 
     def replace(self, name: str) -> AbstractContextManager[BinaryIO]:
         return self.store.replace(self.path_of(name))
+
+    def delete(self, name: str) -> None:
+        self.store.delete(self.path_of(name))
 
     def changed_at(self) -> int | None:
         return self.store.changed_at(self.path)

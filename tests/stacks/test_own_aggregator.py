@@ -1,0 +1,74 @@
+import json
+import sys
+import threading
+
+import pytest
+
+from aggregator import aggregate, job_end
+from examples import one_command
+from tests.jobs import write_ranks
+from tests.processes import eventually, run
+from writer import InputError, ResultTimeout, SetupError, Writer
+
+pytestmark = pytest.mark.slow
+
+LATE_RANK = """
+import sys
+from writer import Writer
+with Writer(sys.argv[1], size=2, rank=0, world_size=2, attempt="a", aggregate=["--json"]) as writer:
+    writer.log([0], x=[1.0])
+open("closed", "w")
+"""
+
+
+def test_one_aggregator_serves_every_step_and_exits_with_the_job(root, tmp_path):
+    (tmp_path / "aggregator.py").write_text("raise SystemExit('the wrong aggregator')")
+    done = run([sys.executable, one_command.__file__, root], cwd=tmp_path)  # waits for both to end
+    errors = [
+        float(line.split()[-1]) for line in done.stdout.splitlines() if line.startswith("degree")
+    ]
+    assert errors == [result.metrics["rmse"] for result in aggregate(root)]
+    assert errors[0] > errors[1] > errors[2]
+    assert done.stderr.count("Watching") == 1
+
+
+def test_it_outlasts_a_slower_rank(root, tmp_path):
+    def slower_rank():
+        eventually((tmp_path / "closed").exists)
+        threading.Event().wait(2)
+        with Writer(root, size=2, rank=1, world_size=2, attempt="a") as writer:
+            writer.log([1], x=[3.0])
+
+    threading.Thread(target=slower_rank).start()
+    done = run([sys.executable, "-c", LATE_RANK, root], cwd=tmp_path)
+    assert json.loads(done.stdout)["metrics"] == {"mean:x": 2}
+
+
+def test_it_gives_up_on_a_silent_rank(root, monkeypatch):
+    Writer(root, size=1, rank=0, world_size=2, attempt="a").close()
+    job = job_end.JobEnd([json.dumps(str(root / "eval/0/a"))])
+    job._reader.join()
+    assert job.finished_attempts() is None
+    monkeypatch.setattr(job_end, "SILENCE_SECONDS", 0)
+    assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
+
+
+def test_bad_flags_do_not_hang_the_job(root):
+    with pytest.raises(InputError, match="list of flags"):
+        Writer(root, size=0, aggregate="--json")
+    with Writer(root, size=0, aggregate=["--metrics", "acuracy"]) as writer:
+        pass
+    with pytest.raises(SetupError, match="exited with status 2"):
+        writer.result()
+
+
+def test_a_time_out_tells_a_busy_aggregator_from_none(root):
+    (writer,) = write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
+
+    def what_the_job_hears(frame):
+        with pytest.raises(ResultTimeout, match="has begun to score it"):
+            writer.result(0)
+        return 1
+
+    assert aggregate(root, [what_the_job_hears])[0].metrics == {"what_the_job_hears": 1}
+    assert not list(root.rglob(".*"))

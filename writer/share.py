@@ -1,0 +1,81 @@
+"""One rank's files, from its claim to its marker or its abort record."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from writer.batch import Batch
+from writer.errors import WriteError
+from writer.flusher import Flusher
+from writer.format import names
+from writer.format.records import Abort, Layout, Marker, Start, encode_record
+from writer.format.result import identity_of
+from writer.format.storage import Folder
+
+
+class Share:
+    def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
+        self._attempt, self._start = attempt, start
+        self.layout: Layout | None = None
+        self._flusher = Flusher(attempt, start, buffer_bytes)
+        self._if_forgotten = weakref.finalize(
+            self, _abandon, os.getpid(), self._flusher, attempt, start
+        )
+
+    def add(self, batch: Batch, layout: Layout) -> None:
+        self._flusher.put(batch, layout)
+        self.layout = layout
+
+    def commit(
+        self, size: int | None, metrics: list[str], meta: Any, seconds: dict[str, float]
+    ) -> None:
+        name, step, attempt = identity_of(self._attempt)
+        marker = Marker(
+            **msgspec.structs.asdict(self._start),
+            name=name,
+            step=step,
+            attempt=attempt,
+            size=size,
+            layout=self.layout,
+            shards=self._flusher.finish(),
+            metrics=metrics,
+            meta=meta,
+            seconds=seconds,
+        )
+        try:
+            # Last, and only once every shard is durable: the marker alone makes them count.
+            self._attempt.create(names.record_file(marker.rank, "marker"), encode_record(marker))
+        except OSError as error:
+            raise WriteError(
+                f"Could not commit rank {marker.rank} in {self._attempt.path}: {error}. "
+                "Check the space and permissions there, then evaluate again."
+            ) from error
+        self._if_forgotten.detach()
+
+    def abort(self, error: BaseException) -> None:
+        self._if_forgotten.detach()
+        self._flusher.discard()
+        _leave_abort(self._attempt, self._start, f"{type(error).__name__}: {error}")
+
+
+def _leave_abort(attempt: Folder, start: Start, reason: str) -> None:
+    reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
+    record = encode_record(Abort(host=start.host, reason=reason))
+    with suppress(OSError):  # the disk may be what failed, and the first error matters more
+        attempt.create(names.record_file(start.rank, "abort"), record)
+
+
+def _abandon(pid: int, flusher: Flusher, attempt: Folder, start: Start) -> None:
+    if os.getpid() != pid:
+        return
+    flusher.discard()
+    _leave_abort(attempt, start, "it was never closed. Use `with Writer(...)`, or call close()")
+    warnings.warn(
+        f"The Writer of {attempt.path} was never closed, so it has no result.", stacklevel=1
+    )

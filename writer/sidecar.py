@@ -1,0 +1,87 @@
+"""`Writer(aggregate=True)`: the job starts `aggregator watch` itself, once for each root."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from writer.errors import SetupError
+from writer.format.storage import Folder
+
+# The folder that holds both packages replaces the current one, where an aggregator.py may lie.
+_PROGRAM = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
+    "from aggregator.cli import main; main()"
+)
+
+
+class Sidecar:
+    def __init__(self, root: str, flags: Sequence[str]) -> None:
+        packages = str(Path(__file__).parent.parent)
+        self._arguments = ["watch", *flags, "--until-input-ends", "--", root]
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, packages, *self._arguments],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,  # interrupting a notebook's cell must not stop it
+        )
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def expect(self, attempt: Folder) -> None:
+        """It will not exit before this attempt is scored, or plainly never will be."""
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):  # `raise_if_stopped` reports that
+            self._process.stdin.write(f"{json.dumps(attempt.path)}\n".encode())
+
+    def raise_if_stopped(self) -> None:
+        if not self.running:
+            raise SetupError(
+                f"The job's own aggregator exited with status {self._process.returncode}, and its "
+                f"message is above. It was started as: aggregator {' '.join(self._arguments)}"
+            )
+
+    def let_go(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def finish(self) -> None:
+        """A scheduler kills what a finished job leaves behind, so wait for the last result."""
+        self.let_go()
+        try:
+            self._process.wait()
+        except KeyboardInterrupt:
+            self._process.terminate()
+
+
+_sidecars: dict[tuple[str, ...], Sidecar] = {}
+
+
+def sidecar_for(root: Folder, flags: Sequence[str]) -> Sidecar:
+    key = (root.path, *flags)
+    if key not in _sidecars or not _sidecars[key].running:
+        _sidecars[key] = Sidecar(root.path, flags)
+    return _sidecars[key]
+
+
+@atexit.register
+def _finish_all() -> None:
+    while _sidecars:
+        _sidecars.popitem()[1].finish()
+
+
+def _forget() -> None:
+    """A forked DataLoader worker would otherwise hold the pipe open, and the aggregator with it."""
+    while _sidecars:
+        _sidecars.popitem()[1].let_go()
+
+
+os.register_at_fork(after_in_child=_forget)
