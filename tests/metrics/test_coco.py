@@ -363,7 +363,8 @@ def test_export_refuses_what_coco_cannot_hold(root, tmp_path, index, pred, messa
 
 def test_export_takes_the_image_id_from_the_target(root, tmp_path):
     box = {"boxes": [[0, 0, 1, 1]], "labels": [0]}
-    nothing = ([0], {"pred": [{}], "target": [{**box, "image_id": 7}]})
+    none = {"boxes": [], "labels": [], "scores": []}
+    nothing = ([0], {"pred": [none], "target": [{**box, "image_id": 7}]})
     found = ([1], {"pred": [{**box, "scores": [1.0]}], "target": [{**box, "image_id": 42}]})
     write_ranks(root, [[nothing, found]], size=2)
     cli("export", root, "-o", tmp_path / "results.json")
