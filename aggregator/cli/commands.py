@@ -22,6 +22,7 @@ from aggregator.metrics.registry import METRICS
 from aggregator.metrics.requests import parse_requests
 from aggregator.settings import Settings
 from aggregator.settle import inspect, settle
+from aggregator.sinks import sending
 from writer.errors import InputError
 from writer.format.ranks import call_roll
 from writer.format.result import Result, identity_of
@@ -67,6 +68,7 @@ def run(
 
 
 @app.command()
+@options.with_sinks
 def watch(
     directory: options.Directory,
     metrics: options.Metrics = None,
@@ -76,6 +78,7 @@ def watch(
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
     until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
+    **sinks: str | None,
 ) -> None:
     """Aggregate each evaluation as it completes, until stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -87,9 +90,11 @@ def watch(
             requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
         )
         job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
-        display.tell(f"Watching {top.path}")
-        with closing(Watcher(top, settings).follow(job)) as results:
+        results = Watcher(top, settings).follow(job)
+        with sending(sinks, top, display.tell) as send, closing(results):
+            display.tell(f"Watching {top.path}")
             for result in results:
+                send(result)
                 if api.shown([result], top, everything=everything):
                     display.show_result(result, as_json=as_json)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+from collections.abc import Callable
 from enum import Enum
 from typing import Annotated
 
 from typer import Argument, Option
 
+from aggregator.sinks import SINKS
 from writer.errors import InputError
 from writer.format.storage import Folder
 
@@ -37,6 +40,23 @@ Repeats = Annotated[
     RepeatChoice,
     Option(help="'first' keeps the first copy of a repeat even where padding cannot explain it."),
 ]
+
+
+def with_sinks(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command an option for each sink. Its `**` parameter receives them."""
+    signature = inspect.signature(command, eval_str=True)
+    *own, _ = signature.parameters.values()
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=Option(None, f"--{name}", metavar=sink.metavar, help=sink.help),
+            annotation=str | None,
+        )
+        for name, sink in SINKS.items()
+    ]
+    vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
+    return command
 
 
 def folder_at(directory: str) -> Folder:

@@ -1,0 +1,38 @@
+"""Remembers, in each attempt's folder, what each sink has received."""
+
+from __future__ import annotations
+
+from aggregator.sinks.sink import Delivery, Sink
+from writer.format.records import Record, read_if_sound, replace_record
+from writer.format.result import Result
+from writer.format.storage import Folder
+
+
+class Receipt(Record, frozen=True, kw_only=True):
+    error: str | None
+    metrics: dict[str, float | None]
+
+
+class Receipts:
+    def __init__(self, sink: Sink, top: Folder) -> None:
+        self._sink, self._top = sink, top
+        self._file = f".sent.{sink.name}.{sink.address}.json"  # hidden, so no news to a watcher
+
+    def still_owed(self, result: Result) -> Delivery | None:
+        attempt = Folder(result.path, self._top.store)
+        receipt = read_if_sound(attempt, self._file, Receipt)
+        sent = receipt.metrics if receipt else {}
+        numbers = {k: v for k, v in result.metrics.items() if v is not None and sent.get(k) != v}
+        if not numbers and (self._sink.numbers_only or receipt == _receipt_for(result)):
+            return None
+        root = attempt.parent.parent.parent.path
+        return Delivery(result, numbers, root, root.startswith(self._top.path_of("")))
+
+    def record(self, result: Result) -> None:
+        attempt = Folder(result.path, self._top.store)
+        if attempt.list().files:  # or writing would bring a deleted folder back
+            replace_record(attempt, self._file, _receipt_for(result))
+
+
+def _receipt_for(result: Result) -> Receipt:
+    return Receipt(error=result.error, metrics=result.metrics)

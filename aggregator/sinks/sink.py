@@ -1,0 +1,69 @@
+"""What a sink is given, and what it has to do."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import ClassVar
+
+from writer.errors import InputError
+from writer.format.result import Result
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """`numbers` are the result's metrics that this sink lacks, less the nulls."""
+
+    result: Result
+    numbers: dict[str, float]
+    root: str
+    is_one_of_many_runs: bool
+
+
+class Sink(ABC):
+    """Made in `watch` itself. `prepare` and `send` run in a process of their own, and may block."""
+
+    name: ClassVar[str]  # of its option, and of its library and extra if it needs one
+    metavar: ClassVar[str]
+    help: ClassVar[str]
+    needs_library: ClassVar[bool] = True
+    numbers_only: ClassVar[bool] = True
+    batch_size: ClassVar[int] = 1
+    address_variables: ClassVar[tuple[str, ...]] = ()  # these too decide where results land
+
+    def __init__(self, target: str) -> None:
+        if not target.strip():
+            raise InputError(f"--{self.name} is empty. Give it a {self.metavar}, or leave it out.")
+        if self.needs_library and not _is_installed(self.name):
+            raise InputError(
+                f"--{self.name} needs a library that is not installed. "
+                f"Run `pip install 'gatherless[{self.name}]'`."
+            )
+        self.target = target
+
+    @property
+    def address(self) -> str:
+        """Equal for two sinks only if what one has received, the other has too."""
+        variables = [os.environ.get(name, "") for name in self.address_variables]
+        return digest("\0".join([self.target, *variables]))
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Import the library, ahead of the first result."""
+
+    @abstractmethod
+    def send(self, deliveries: Sequence[Delivery]) -> None:
+        """Up to `batch_size` results of one run. Returns once they are stored, or else raises."""
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+def _is_installed(library: str) -> bool:
+    spec = find_spec(library)
+    return spec is not None and spec.origin is not None  # a mere folder called wandb has none

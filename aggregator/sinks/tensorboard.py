@@ -1,0 +1,82 @@
+"""Writes scalars to `DIR/<run>/<name>`, where TensorBoard finds them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from aggregator.sinks.sink import Delivery, Sink
+from writer.errors import InputError
+from writer.format import names
+
+
+class TensorBoard(Sink):
+    name, metavar = "tensorboard", "DIR"
+    help = "Write each result to this TensorBoard log directory."
+
+    def __init__(self, target: str) -> None:
+        super().__init__(target)
+        if "://" in target or os.path.isfile(target):
+            raise InputError(f"--tensorboard {target!r} is not a directory. Give a local one.")
+        self.target = os.path.abspath(os.path.expanduser(target))
+        self._logs: dict[Path, _Log] = {}
+
+    def prepare(self) -> None:
+        import_module("tensorboard.backend.event_processing.event_accumulator")
+
+    def send(self, deliveries: Sequence[Delivery]) -> None:
+        (delivery,) = deliveries
+        result = delivery.result
+        folder = Path(self.target, result.run, names.to_folder_name(result.name))
+        # Put back only on success: nothing after a half-written event could be read.
+        log = self._logs.pop(folder, None)
+        if log is None or not log.file.exists():
+            log = _Log(folder)
+        log.add(result.step, delivery.numbers)
+        self._logs[folder] = log
+
+
+class _Log:
+    """A new event file, and the scalars that its folder shows so far."""
+
+    def __init__(self, folder: Path) -> None:
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        folder.mkdir(parents=True, exist_ok=True)
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        self.file = folder / f"events.out.tfevents.{seconds}.{nanoseconds:09d}.gatherless"
+        self._numbers: dict[int, dict[str, float]] = defaultdict(dict)
+        self._times: dict[int, float] = {}
+        earlier = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+        for tag in earlier.Tags()["scalars"]:
+            for point in earlier.Scalars(tag):
+                self._numbers[point.step][tag] = point.value
+                self._times[point.step] = point.wall_time
+
+    def add(self, step: int, numbers: dict[str, float]) -> None:
+        """TensorBoard takes an earlier step for a restart, and drops the later ones: add them."""
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.compat.proto.summary_pb2 import Summary
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        now = time.time()
+        events = [] if self.file.exists() else [Event(wall_time=now, file_version="brain.Event:2")]
+        if any(known >= step for known in self._numbers):
+            # Its Python loaders drop them only when told, and one of them ignores a first telling.
+            restart = SessionLog(status=SessionLog.START)
+            events += [Event(wall_time=now, step=step, session_log=restart)] * 2
+        self._numbers[step].update(numbers)
+        self._times[step] = now
+        for at in sorted(known for known in self._numbers if known >= step):
+            values = [Summary.Value(tag=k, simple_value=v) for k, v in self._numbers[at].items()]
+            events.append(Event(wall_time=self._times[at], step=at, summary=Summary(value=values)))
+        # Its EventFileWriter writes in a thread, and so cannot say when an event is stored.
+        with self.file.open("ab") as stream:
+            for event in events:
+                RecordWriter(stream).write(event.SerializeToString())
+            stream.flush()
+            os.fsync(stream.fileno())
