@@ -193,20 +193,21 @@ def test_a_subclass_keeps_its_class_and_behaviour():
     assert ids_of(ours) == EVERY_ID * 2
 
 
-def test_a_loader_that_delegates_as_accelerates_does():
-    class Delegating(DataLoader):
-        def __init__(self, base):
-            self.base_dataloader = base
+@pytest.mark.parametrize("index_first", [False, True])
+def test_a_loader_that_accelerate_prepares(index_first):
+    from accelerate import Accelerator
+    from accelerate.data_loader import DataLoaderShard, prepare_data_loader
 
-        def __getattr__(self, name):
-            return getattr(self.base_dataloader, name)
-
-        def __iter__(self):
-            return iter(self.base_dataloader)
-
-    loader = Delegating(DataLoader(Tens(), batch_size=2))
-    assert ids_of(indexed(loader)) == EVERY_ID
-    assert next(iter(loader)).tolist() == [0, 10]
+    Accelerator(cpu=True)
+    loader = DataLoader(Tens(), batch_size=4)
+    prepared = prepare_data_loader(
+        indexed(loader) if index_first else loader, num_processes=2, process_index=1
+    )
+    ours = indexed(prepared)
+    assert type(ours) is DataLoaderShard
+    assert (len(ours), ids_of(ours)) == (2, [4, 5, 6, 7, 1, 2, 3, 4])
+    if not index_first:
+        assert next(iter(prepared)).tolist() == [40, 50, 60, 70]
 
 
 def test_an_iterable_dataset_is_told_to_log_its_own_ids():

@@ -38,18 +38,21 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     prefetch_job_token()
     if isinstance(loader.collate_fn, IndexedCollate):
         return loader
+    dataset = IndexedDataset(_unwrapped(loader.dataset), batched=loader.batch_sampler is not None)
+    return with_changes(loader, dataset=dataset, collate_fn=IndexedCollate(loader.collate_fn))
+
+
+def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
+    """A copy of `loader` that has these attributes, and starts workers of its own."""
     # A subclass's constructor may take anything, so copy the attributes and do not call it.
     # Lightning would rebuild the loader from the arguments that it saved, without the index.
     copy = object.__new__(type(loader))
     state = vars(copy)
     state.update({k: v for k, v in vars(loader).items() if not k.startswith("__pl_saved")})
     if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
-        state["base_dataloader"] = indexed(state["base_dataloader"])
+        state["base_dataloader"] = with_changes(state["base_dataloader"], **attributes)
     else:
-        dataset = _unwrapped(loader.dataset)
-        state["dataset"] = IndexedDataset(dataset, batched=loader.batch_sampler is not None)
-        state["collate_fn"] = IndexedCollate(loader.collate_fn)
-        state["_iterator"] = None
+        state.update(attributes, _iterator=None)
     return copy
 
 

@@ -1,0 +1,48 @@
+"""Every way in which Accelerate shares out a loader, with `indexed` before and after it."""
+
+import itertools
+import sys
+
+import torch
+from accelerate import Accelerator, DataLoaderConfiguration
+from torch.utils.data import DataLoader, TensorDataset
+
+from writer import Writer, indexed
+
+SETTINGS = {
+    "default": {},
+    "split": {"split_batches": True},
+    "dispatch": {"dispatch_batches": True},
+    "dispatch-split": {"dispatch_batches": True, "split_batches": True},
+    "uneven": {"even_batches": False},
+    "uneven-split": {"even_batches": False, "split_batches": True},
+}
+# With batches of 6, 37 has the most padding that there can be, and 5 has more padding than data.
+SIZES = (37, 47, 5)
+CASES = list(itertools.product(SETTINGS, SIZES, ("before", "after")))
+
+
+def make_data(size):
+    generator = torch.Generator().manual_seed(size)
+    return torch.randn(size, 3, generator=generator), torch.arange(size) % 3
+
+
+def main(root):
+    for setting, size, order in CASES:
+        configuration = DataLoaderConfiguration(**SETTINGS[setting])
+        accelerator = Accelerator(cpu=True, dataloader_config=configuration)
+        torch.manual_seed(accelerator.process_index)
+        loader = DataLoader(TensorDataset(*make_data(size)), 6, shuffle=size == 47)
+        if order == "before":
+            loader = accelerator.prepare(indexed(loader))
+        else:
+            loader = indexed(accelerator.prepare(loader))
+        for name, dropout in (("steady", 0), ("dropout", 0.5)):
+            with Writer(f"{root}/{setting}-{size}-{order}", size=size, name=name) as writer:
+                for index, (x, y) in loader:
+                    writer.log(index, logits=torch.nn.functional.dropout(x, dropout), target=y)
+    accelerator.end_training()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,112 @@
+"""The Trainer's batches, each with its samples' ids and without Accelerate's padding.
+
+A repeat cannot be taken out of a batch's loss, and a collator that masks at random gives it other
+labels. So the repeats are left out before the model sees them.
+"""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from writer.errors import InputError
+from writer.indexing import indexed, with_changes
+
+
+class Batches:
+    """Stands in for a loader. `index` is the latest batch's, or None if it is not to be logged.
+
+    Every rank takes as many steps as it would have, since a sharded model needs them all.
+    """
+
+    def __init__(self, loader: Any, id_column: str) -> None:
+        from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
+        from torch.utils.data import IterableDataset
+        from transformers.trainer_utils import has_length
+
+        self._loader, self._id_column = loader, id_column
+        self._is_dispatched = isinstance(loader, DataLoaderDispatcher)
+        dataset = loader.dataset
+        self._is_stream = isinstance(dataset, IterableDataset)
+        whole = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
+        self.size = len(whole) if has_length(whole) else None
+        self.index: Any = None
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        from accelerate.data_loader import BatchSamplerShard
+
+        if self._is_stream:
+            collate = _CollateWithIds(self._loader.collate_fn, self._id_column, self._is_dispatched)
+            pairs = with_changes(self._loader, collate_fn=collate)
+        else:
+            pairs = indexed(self._loader)
+        if self._is_dispatched:
+            pairs = _without_dispatched_repeats(pairs)
+        elif isinstance(pairs.batch_sampler, BatchSamplerShard):
+            pairs = _without_sampled_repeats(pairs)
+        for self.index, batch in pairs:
+            yield batch
+
+
+def _without_sampled_repeats(loader: Any) -> Any:
+    uneven = copy.copy(loader.batch_sampler)
+    uneven.even_batches = False
+    steps = 0
+    for pair in with_changes(loader, batch_sampler=uneven):
+        steps += 1
+        yield pair
+    if loader.batch_sampler.even_batches and steps < len(loader):
+        _, filler = loader.collate_fn(loader.dataset.__getitems__([0]))
+        yield None, filler
+
+
+def _without_dispatched_repeats(loader: Any) -> Any:
+    rank, world_size = loader.state.process_index, loader.state.num_processes
+    for index, batch in loader:
+        # At the end, `remainder` is the number of real rows in all the ranks' batches together.
+        real = loader.remainder - rank * len(index) if loader.end_of_dataloader else len(index)
+        if real > 0:
+            yield loader.slice_fn(
+                (index, batch), slice(real), process_index=rank, num_processes=world_size
+            )
+        elif len(index):
+            yield None, batch
+
+
+@dataclass(frozen=True)
+class _CollateWithIds:
+    """Takes the ids before the Trainer's collator strips them."""
+
+    collate: Callable[[Any], Any]
+    column: str
+    is_dispatched: bool
+
+    def __call__(self, samples: Sequence[Any]) -> tuple[Any, Any]:
+        import torch
+
+        if not all(isinstance(one, Mapping) and self.column in one for one in samples):
+            raise InputError(
+                f"A streaming dataset has no positions, and its samples have no {self.column!r}. "
+                f"Have each sample carry a unique {self.column!r}, or name the key that does with "
+                "attach_writer(..., id_column=...). The model is not given it."
+            )
+        ids = [one[self.column] for one in samples]
+        ids = [one.tolist() if hasattr(one, "tolist") else one for one in ids]
+        batch = self.collate([{k: one[k] for k in one if k != self.column} for one in samples])
+        if all(isinstance(one, numbers.Integral) for one in ids):
+            return torch.tensor(ids, dtype=torch.int64, device="cpu"), batch
+        if self.is_dispatched:
+            raise InputError(
+                f"Accelerate can dispatch only integer ids, but {self.column!r} holds {ids[0]!r}. "
+                "Pass accelerator_config={'dispatch_batches': False} to TrainingArguments."
+            )
+        return ids, batch

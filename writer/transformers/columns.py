@@ -1,0 +1,127 @@
+"""What to log for the usual kinds of model. Classes and shapes decide, and values never do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from writer.errors import InputError
+from writer.shrink import token_nll, top_k
+
+_IGNORED = -100
+_CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+
+TaskAndColumns = tuple[str | None, dict[str, Any]]
+
+
+def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskAndColumns:
+    """Raises `InputError` for a model whose outputs could mean anything."""
+    import torch
+
+    model, labels = _bare_model(trainer), _labels(trainer, batch)
+    if getattr(trainer.args, "predict_with_generate", False):
+        return None, _texts(trainer, batch, outputs, labels)
+    listed = outputs if isinstance(outputs, tuple | list) else [outputs]
+    # A mixture of experts puts its auxiliary loss, a scalar, before the logits.
+    tensors = [one for one in listed if isinstance(one, torch.Tensor) and one.ndim]
+    found = None
+    if tensors and len(trainer.label_names) <= 1:
+        logits = tensors[0]
+        labels = None if labels is None else labels.to(logits.device)
+        if logits.ndim <= 2 and (len(tensors) == 1 or _is_a(model, "Classification", "Choice")):
+            found = _per_sample(model, logits, labels)
+        elif logits.ndim == 3 and _is_a(model, "ForTokenClassification"):
+            found = _labelled("tokens", {"logits": logits}, labels)
+        elif logits.ndim == 3 and _is_a(model, "ForMaskedLM", *_CAUSAL):
+            found = _language(logits, _scored_labels(model, batch, labels))
+    if found is None:
+        raise InputError(
+            f"Cannot tell what to log for {type(model).__name__}, whose outputs have shapes "
+            f"{[list(one.shape) for one in tensors]} and whose labels are {trainer.label_names}. "
+            "Pass attach_writer a function, such as "
+            "columns=lambda batch, outputs: {'pred': ..., 'target': batch['labels']}."
+        )
+    return found
+
+
+def loss_weight(trainer: Any, batch: Mapping[str, Any]) -> Any:
+    """The tokens that the batch's loss is a mean over, or None if it is a mean over samples."""
+    labels = _labels(trainer, batch)
+    if labels is None or labels.ndim != 2 or labels.is_floating_point():
+        return None
+    return (_scored_labels(_bare_model(trainer), batch, labels) != _IGNORED).sum()
+
+
+def _bare_model(trainer: Any) -> Any:
+    model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+    return model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's wrapper
+
+
+def _is_a(model: Any, *endings: str) -> bool:
+    return any(kind.__name__.endswith(endings) for kind in type(model).__mro__)
+
+
+def _setting(model: Any, name: str) -> Any:
+    return getattr(getattr(model, "config", None), name, None)
+
+
+def _labels(trainer: Any, batch: Mapping[str, Any]) -> Any:
+    import torch
+
+    labels = batch.get(trainer.label_names[0] if len(trainer.label_names) == 1 else "labels")
+    return labels if isinstance(labels, torch.Tensor) else None
+
+
+def _scored_labels(model: Any, batch: Mapping[str, Any], labels: Any) -> Any:
+    """The label that each position's logits are scored against."""
+    from torch.nn.functional import pad
+
+    # A lone decoder from the BART family takes labels that are shifted already.
+    has_encoder = _setting(model, "is_encoder_decoder") or _setting(model, "decoder_layers")
+    if labels is None or has_encoder or not _is_a(model, *_CAUSAL):
+        return labels
+    if batch.get("shift_labels") is not None:
+        return batch["shift_labels"].to(labels.device)
+    return pad(labels[:, 1:], (0, 1), value=_IGNORED)
+
+
+def _labelled(task: str, columns: dict[str, Any], labels: Any) -> TaskAndColumns:
+    return (None, columns) if labels is None else (task, {**columns, "target": labels})
+
+
+def _per_sample(model: Any, logits: Any, labels: Any) -> TaskAndColumns | None:
+    problem = _setting(model, "problem_type")
+    has_one_output = logits.shape[1:].numel() == 1
+    if problem == "multi_label_classification":
+        return _labelled("multilabel", {"logits": logits}, labels)
+    if problem == "regression" or (has_one_output and _is_a(model, "Classification")):
+        return _labelled("regression", {"pred": logits}, labels)
+    if labels is None:
+        return None, {"logits": logits}
+    if has_one_output or labels.is_floating_point() or labels.numel() != len(logits):
+        return None
+    return _labelled("classification", {"logits": logits}, labels.reshape(-1))
+
+
+def _language(logits: Any, labels: Any) -> TaskAndColumns:
+    pred = top_k(logits, 1)["pred"]
+    if labels is None:
+        return None, {"pred": pred}
+    pred = pred.masked_fill(labels == _IGNORED, _IGNORED)
+    return "tokens", {**token_nll(logits, labels, shift=False), "pred": pred, "target": labels}
+
+
+def _texts(trainer: Any, batch: Mapping[str, Any], generated: Any, labels: Any) -> dict[str, Any]:
+    if not hasattr(trainer.processing_class, "batch_decode"):
+        raise InputError(
+            "Generated tokens cannot be decoded without a tokenizer. Pass "
+            "processing_class=tokenizer to the Trainer, or columns= to attach_writer."
+        )
+    if not _setting(_bare_model(trainer), "is_encoder_decoder") and "input_ids" in batch:
+        generated = generated[:, batch["input_ids"].shape[1] :]  # a decoder repeats its prompt
+
+    def decode(tokens: Any) -> Any:
+        rows = [[token for token in row if token != _IGNORED] for row in tokens.tolist()]
+        return trainer.processing_class.batch_decode(rows, skip_special_tokens=True)
+
+    return {"pred": decode(generated)} | ({} if labels is None else {"target": decode(labels)})

@@ -1,0 +1,191 @@
+"""Runs the Trainer's own evaluation loop with a step that logs, and leaves it nothing to gather."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from writer.attempts import prefetch_job_token
+from writer.batch_values import Mean
+from writer.core import Writer
+from writer.errors import InputError
+from writer.format.storage import PathLike
+from writer.tasks import check_declared
+from writer.transformers.batches import Batches
+from writer.transformers.columns import loss_weight, usual_columns
+from writer.transformers.report import shared_metrics
+
+Columns = Callable[[Any, Any], Mapping[str, Any]]
+
+
+def attach_writer(
+    trainer: Any,
+    root: PathLike,
+    *,
+    columns: Columns | None = None,
+    id_column: str = "id",
+    wait: bool = True,
+    timeout: float | None = 600,
+    **options: Any,
+) -> Mapping[str, Writer]:
+    """From now on, `trainer.evaluate` and `trainer.predict` write shards under `root`.
+
+    `columns(batch, outputs)` replaces the usual columns, and `id_column` names a streaming
+    dataset's ids. With `wait`, every rank gets the same metrics or the same error. `options` go to
+    each `Writer`, where `aggregate` defaults to True.
+
+    Returns a mapping that fills with the latest Writer of each name, such as "eval" or "test".
+    Raises `InputError` for a set-up that cannot work.
+    """
+    _check_setup(trainer, wait, options)
+    prefetch_job_token()
+    loop = _Loop(trainer, root, columns, id_column, wait, timeout, {"aggregate": True, **options})
+    trainer.evaluation_loop = loop
+    for name in ("get_eval_dataloader", "get_test_dataloader"):
+        setattr(trainer, name, partial(_loader_of_every_sample, trainer, name))
+    return loop.writers
+
+
+def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
+    from transformers import Trainer
+
+    if not isinstance(trainer, Trainer):
+        raise InputError(
+            f"attach_writer takes a transformers.Trainer object, but got {trainer!r}. Build the "
+            "trainer first, then call attach_writer(trainer, root)."
+        )
+    allowed = inspect.signature(Writer).parameters.keys() - {"root", "size", "name", "step"}
+    if unknown := options.keys() - allowed:
+        raise InputError(
+            f"attach_writer does not take {', '.join(sorted(unknown))}. The Trainer gives the "
+            f"size, name and step, and Writer's other options are {', '.join(sorted(allowed))}."
+        )
+    check_declared(options.get("task"))
+    if not wait and (best := trainer.args.metric_for_best_model):
+        raise InputError(
+            f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
+        )
+    for name in ("compute_metrics", "preprocess_logits_for_metrics"):
+        if getattr(trainer, name) is not None:
+            warnings.warn(
+                f"The Trainer's {name} will not be called, because no process holds all the "
+                "predictions. Remove it, and pass metrics= or columns= to attach_writer.",
+                stacklevel=3,
+            )
+
+
+def _loader_of_every_sample(trainer: Any, getter: str, *args: Any, **kwargs: Any) -> Any:
+    """The Trainer applies `dataloader_drop_last` to evaluation too, which would lose samples."""
+    with _replaced(trainer.args, dataloader_drop_last=False):
+        return getattr(type(trainer), getter)(trainer, *args, **kwargs)
+
+
+@contextmanager
+def _replaced(owner: Any, **values: Any) -> Iterator[None]:
+    state = vars(owner)
+    before = {name: state[name] for name in values if name in state}
+    state.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del state[name]
+        state.update(before)
+
+
+@dataclass
+class _Loop:
+    """Stands in for `Trainer.evaluation_loop`."""
+
+    trainer: Any
+    root: PathLike
+    columns: Columns | None
+    id_column: str
+    wait: bool
+    timeout: float | None
+    options: Mapping[str, Any]
+    writers: dict[str, Writer] = field(default_factory=dict)
+
+    def __call__(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+        **extras: Any,
+    ) -> Any:
+        trainer, name = self.trainer, metric_key_prefix
+        step = _Step(self, Batches(dataloader, self.id_column), name)
+        # Each of these settings would have the Trainer gather something at every batch.
+        local = {"average_tokens_across_devices": False, "include_for_metrics": []}
+        try:
+            with _replaced(trainer, prediction_step=step), _replaced(trainer.args, **local):
+                output = type(trainer).evaluation_loop(
+                    trainer,
+                    step.batches,
+                    description,
+                    # `evaluate` asks for the loss alone whenever there is no `compute_metrics`.
+                    prediction_loss_only=trainer.args.prediction_loss_only,
+                    ignore_keys=ignore_keys,
+                    metric_key_prefix=name,
+                    **extras,
+                )
+        except BaseException as error:
+            step.writer().__exit__(type(error), error, error.__traceback__)
+            raise
+        step.writer().close()
+        if self.wait:
+            output.metrics.update(shared_metrics(trainer, step.writer(), name, self.timeout))
+        return output
+
+
+class _Step:
+    """Stands in for `Trainer.prediction_step` during one evaluation."""
+
+    def __init__(self, loop: _Loop, batches: Batches, name: str) -> None:
+        self.batches, self._loop, self._name = batches, loop, name
+        self._predict = loop.trainer.prediction_step
+        self._writer: Writer | None = None
+
+    def __call__(self, model: Any, batch: Any, *args: Any, **kwargs: Any) -> tuple[None, ...]:
+        loop, index = self._loop, self.batches.index
+        # A custom `compute_loss` often pops the labels.
+        loss, outputs, _ = self._predict(model, dict(batch), *args, **kwargs)
+        if index is not None:
+            task, columns = None, {}
+            if loop.columns:
+                columns = _checked(loop.columns(batch, outputs))
+            elif outputs is not None:
+                task, columns = usual_columns(loop.trainer, batch, outputs)
+            if loss is not None:
+                columns.setdefault("loss", Mean(loss, weight=loss_weight(loop.trainer, batch)))
+            self.writer(task).log(index, **columns)
+        return None, None, None
+
+    def writer(self, task: str | None = None) -> Writer:
+        """Opened late, because the first batch tells the task."""
+        if self._writer is None:
+            loop = self._loop
+            self._writer = loop.writers[self._name] = Writer(
+                loop.root,
+                size=self.batches.size,
+                name=self._name,
+                step=loop.trainer.state.global_step,
+                **{"task": task, **loop.options},
+            )
+        return self._writer
+
+
+def _checked(columns: Any) -> dict[str, Any]:
+    if not isinstance(columns, Mapping):
+        raise InputError(
+            "columns(batch, outputs) must return a dict, such as {'pred': ..., 'target': ...}, "
+            f"but returned a {type(columns).__name__}."
+        )
+    return dict(columns)
