@@ -1,0 +1,231 @@
+"""`WriterCallback`: one Writer for each dataloader of each evaluation."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from writer import arguments
+from writer.attempts import prefetch_job_token
+from writer.batch import Batch
+from writer.core import Writer
+from writer.errors import EvaluationFailed, GatherlessError, InputError, SetupError
+from writer.format.result import Result
+from writer.format.storage import PathLike
+from writer.layout import extend_layout
+from writer.lightning.base import Callback
+from writer.lightning.loops import LoopTap, loop_of
+from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
+from writer.lightning.sizes import dataset_size, may_stop_short
+from writer.sharded import localise
+from writer.tasks import check_declared
+
+
+class WriterCallback(Callback):
+    """Logs what `validation_step`, `test_step` or `predict_step` returns, at `global_step`.
+
+    With `wait=True`, each evaluation ends by waiting up to `timeout` seconds for its results. They
+    go in `results`, by name, and are logged as `val/accuracy` and so on, for `ModelCheckpoint` and
+    `EarlyStopping` to monitor. `ResultTimeout` or `EvaluationFailed` is then raised on every rank.
+    docs/lightning.md describes each argument.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        *,
+        task: str | Mapping[str, str] | None = None,
+        metrics: str | Sequence[str] | None = None,
+        aggregate: bool | Sequence[str] = False,
+        sizes: Mapping[str, int | None] | None = None,
+        wait: bool = False,
+        timeout: float = 600,
+    ) -> None:
+        check_declared(task)
+        arguments.sidecar_flags(aggregate)
+        if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
+            raise InputError(
+                f"wait= is True or False and timeout= is in seconds, but got {wait=}, {timeout=}."
+            )
+        self.results: dict[str, Result] = {}
+        self._root, self._task, self._aggregate = root, task, aggregate
+        self._metrics = arguments.metric_names(metrics)
+        self._sizes = _checked_sizes(sizes)
+        self._wait, self._timeout = wait, timeout
+        self._stage = ""
+        self._tap: LoopTap | None = None
+        self._names: list[str] = []
+        self._writers: dict[str, Writer] = {}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if sum(isinstance(callback, WriterCallback) for callback in trainer.callbacks) > 1:
+            raise SetupError("This Trainer has several WriterCallbacks. One serves every stage.")
+        prefetch_job_token()
+        self._remove_tap()
+        loop, self._stage = loop_of(trainer)
+        self._tap = LoopTap(loop, self._stage, on_error=lambda error: self._abort(trainer, error))
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._remove_tap()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._remove_tap()
+
+    def _remove_tap(self) -> None:
+        if self._tap is not None:
+            self._tap.remove()
+            self._tap = None
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        assert self._tap is not None
+        names = list(self._tap.sources)
+        for name in self._sizes:
+            if _stage_of(name) == self._stage and name not in names:
+                raise InputError(f"sizes= has {name!r}, but the evaluations are named {names}.")
+        self._names = names
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        name = self._names[dataloader_idx]
+        columns = columns_of(outputs, self._stage)
+        index = self._take_index(name, batch_idx, columns)
+        if trainer.sanity_checking:  # write nothing, but find a mistake before an epoch is spent
+            checked = Batch(*localise(index, columns))
+            if checked.rows:
+                extend_layout(None, checked, self._task)
+            return
+        self._writer_for(trainer, name, columns).log(index, **columns)
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        """Runs for every callback before `on_validation_end`, where the monitors first look."""
+        if trainer.sanity_checking:
+            self._names = []
+        elif not self._wait:
+            self._commit(trainer)
+        else:
+            self.results = {}
+            self.results = self._commit_and_share_results(trainer)
+            if self._stage != "predict":  # where Lightning allows no `log`
+                _log_results(pl_module, self.results)
+
+    on_test_start = on_predict_start = on_validation_start
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
+
+    def _take_index(self, name: str, batch_idx: int, columns: dict[str, Any]) -> Any:
+        assert self._tap is not None
+        source = self._tap.sources[name]
+        positions = source.pop_index(batch_idx)
+        if "index" in columns:
+            return columns.pop("index")
+        reason = source.no_index_because
+        if self._tap.step_fetches_for_itself:
+            reason = "the step fetches its own batches from dataloader_iter"
+        if reason:
+            raise InputError(
+                f"WriterCallback cannot number the samples of {name!r}, because {reason}. Have the "
+                f"dataset give each sample an id, and return those from {STEP_NAMES[self._stage]}: "
+                "{'index': batch['id'], ...}."
+            )
+        return positions
+
+    def _writer_for(self, trainer: Any, name: str, columns: Mapping[str, Any]) -> Writer:
+        if name in self._writers:
+            return self._writers[name]
+        assert self._tap is not None
+        loader = self._tap.sources[name].loader
+        size = self._sizes.get(name, dataset_size(loader))
+        meta = {"epoch": trainer.current_epoch}
+        if trainer.ckpt_path and trainer.state.fn != "fit":
+            meta["checkpoint"] = str(trainer.ckpt_path)
+        limit_name = f"limit_{self._stage}_batches"
+        if may_stop_short(loader, limit := getattr(trainer, limit_name)):
+            size, meta[limit_name] = None, limit
+        scored = self._stage != "predict" or has_target(columns)
+        self._writers[name] = Writer(
+            self._root,
+            size=size,
+            name=name,
+            step=trainer.global_step,
+            task=self._task if scored else "none",
+            metrics=self._metrics if scored else None,
+            meta=meta,
+            rank=trainer.global_rank,
+            world_size=trainer.world_size,
+            aggregate=self._aggregate,
+        )
+        return self._writers[name]
+
+    def _commit(self, trainer: Any) -> dict[str, Writer]:
+        for name in self._names:
+            self._writer_for(trainer, name, {}).close()  # a rank with no batches commits too
+        writers, self._writers, self._names = self._writers, {}, []
+        return writers
+
+    def _abort(self, trainer: Any, error: BaseException) -> None:
+        # Unopened Writers are opened too, so that every rank's count of attempts stays the same.
+        for name in [] if trainer.sanity_checking else self._names:
+            try:
+                writer = self._writer_for(trainer, name, {})
+            except GatherlessError:
+                continue  # `error` is the one to report
+            writer.__exit__(type(error), error, error.__traceback__)
+        self._writers, self._names = {}, []
+
+    def _commit_and_share_results(self, trainer: Any) -> dict[str, Result]:
+        """Every rank reaches the broadcast, whatever befalls its commit or rank 0's reading."""
+        results: dict[str, Result] = {}
+        own_error: Exception | None = None
+        try:
+            writers = self._commit(trainer)
+            deadline = time.monotonic() + self._timeout
+            for name, writer in writers.items() if trainer.is_global_zero else ():
+                results[name] = writer.result(max(0, round(deadline - time.monotonic(), 1)))
+        except Exception as error:
+            self._abort(trainer, error)
+            own_error = error
+        told, told_error = trainer.strategy.broadcast((results, _sendable(own_error)))
+        if failure := own_error or told_error:
+            raise failure
+        return dict(told)
+
+
+def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
+    for name, result in results.items():
+        for metric, value in result.metrics.items():
+            # Left out, a null would leave the last evaluation's value for the monitors to read.
+            number = math.nan if value is None else value
+            # These two flags say that the value needs no reduction, and ask for none.
+            pl_module.log(
+                f"{name}/{metric}", number, batch_size=1, sync_dist=True, rank_zero_only=True
+            )
+
+
+def _sendable(error: Exception | None) -> GatherlessError | None:
+    if error is None or isinstance(error, GatherlessError):
+        return error
+    return EvaluationFailed(f"Rank 0 could not get the result: {error!r}")
+
+
+def _stage_of(name: Any) -> str:
+    return str(name).partition("_")[0]
+
+
+def _checked_sizes(sizes: Any) -> dict[str, int | None]:
+    if sizes is None:
+        return {}
+    if not isinstance(sizes, Mapping) or any(_stage_of(name) not in STEP_NAMES for name in sizes):
+        raise InputError(
+            "sizes= maps an evaluation's name to its number of samples, as in "
+            f"{{'val': 5000, 'test_0': 900}}, but is {sizes!r}."
+        )
+    return {name: arguments.optional_integer("sizes", size, 0) for name, size in sizes.items()}

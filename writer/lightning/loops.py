@@ -1,0 +1,141 @@
+"""Learns each batch's index from Lightning's loops. Every use of their private parts is here.
+
+A loop builds its iterator in `reset()`, after injecting its sampler and before any hook. So
+`reset()` is wrapped, and iterates over stand-ins. The loaders that the user can reach stay as they
+were, and nothing is iterated twice, which would restart workers and draw from the global RNG.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from writer.errors import SetupError
+from writer.indexing import IndexedCollate, indexed
+
+
+class Source:
+    """Stands in for one loader: yields the same batches, and keeps their indices aside."""
+
+    def __init__(self, loader: Any, no_index_because: str | None) -> None:
+        self.loader = loader
+        self.no_index_because = no_index_because
+        self._indexed = None if no_index_because else indexed(loader)
+        # Lightning may fetch a batch ahead of the step.
+        self._indices: dict[int, Any] = {}
+
+    def pop_index(self, batch_idx: int) -> Any:
+        return self._indices.pop(batch_idx, None)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._indices.clear()
+        if self._indexed is None:
+            batches: Iterator[Any] = iter(self.loader)
+            return batches
+        return map(self._set_index_aside, enumerate(self._indexed))
+
+    def _set_index_aside(self, numbered: tuple[int, Any]) -> Any:
+        batch_idx, pair = numbered
+        self._indices[batch_idx] = pair[0]
+        user_called_indexed = isinstance(self.loader.collate_fn, IndexedCollate)
+        return pair if user_called_indexed else pair[1]
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "loader":  # unpickling asks before there is one
+            raise AttributeError(name)
+        return getattr(self.loader, name)  # Lightning sets the sampler's epoch through this
+
+
+class LoopTap:
+    """`sources` maps each evaluation's name to its loader, in the order of `dataloader_idx`."""
+
+    def __init__(self, loop: Any, stage: str, on_error: Callable[[BaseException], None]) -> None:
+        if not all(hasattr(loop, name) for name in ("_combined_loader", "_data_fetcher")):
+            raise SetupError(
+                "WriterCallback does not know this version of Lightning's loops. Use Lightning 2, "
+                "or open a Writer yourself and log the samples' own ids."
+            )
+        self.sources: dict[str, Source] = {}
+        self._loop, self._stage, self._on_error = loop, stage, on_error
+        loop.run, loop.reset = self._run, self._reset
+
+    def remove(self) -> None:
+        del self._loop.run, self._loop.reset
+
+    def _run(self) -> Any:
+        try:
+            return type(self._loop).run(self._loop)
+        except BaseException as error:
+            self._on_error(error)  # under ddp_spawn, `on_exception` reaches only the parent
+            raise
+
+    def _reset(self) -> None:
+        loop, combined = self._loop, self._loop._combined_loader
+        loaders = combined.flattened
+        if combined._mode != "sequential":
+            type(loop).reset(loop)
+            reason = f"a CombinedLoader in {combined._mode} mode joins several datasets in a batch"
+            self.sources = {self._stage: Source(combined, reason)}
+        else:
+            combined.flattened = [self._source_for(loader) for loader in loaders]
+            try:
+                self.sources = self._name_sources(combined.iterables, len(loaders))
+                type(loop).reset(loop)
+            finally:
+                combined.flattened = loaders
+        # On resuming, Lightning starts the loader afresh but stops short by the batches done.
+        loop._data_fetcher.fetched -= loop.batch_progress.current.ready
+
+    def _source_for(self, loader: Any) -> Source:
+        for source in self.sources.values():
+            if source.loader is loader and getattr(loader, "persistent_workers", False):
+                return source
+        return Source(loader, _why_no_index(loader))
+
+    def _name_sources(self, collection: Any, count: int) -> dict[str, Source]:
+        if count == 1 and isinstance(collection, list | tuple):
+            collection = collection[0]
+        named = dict(_named(self._stage, collection))
+        if len(named) != count:
+            raise SetupError(f"Two dataloaders share a name among {list(named)}. Rename a key.")
+        return named
+
+    @property
+    def step_fetches_for_itself(self) -> bool:
+        """A step that takes `dataloader_iter` may use any number of batches."""
+        return hasattr(self._loop._data_fetcher, "iterator_wrapper")
+
+
+def loop_of(trainer: Any) -> tuple[Any, str]:
+    """The evaluation loop of this call to the trainer, and the name of its stage."""
+    return {
+        "fit": (trainer.fit_loop.epoch_loop.val_loop, "val"),
+        "validate": (trainer.validate_loop, "val"),
+        "test": (trainer.test_loop, "test"),
+        "predict": (trainer.predict_loop, "predict"),
+    }[trainer.state.fn.value]
+
+
+def _named(name: str, collection: Any) -> Iterator[tuple[str, Source]]:
+    if isinstance(collection, Source):
+        yield name, collection
+        return
+    items = collection.items() if isinstance(collection, Mapping) else enumerate(collection)
+    for key, inner in items:
+        yield from _named(f"{name}_{key}", inner)
+
+
+def _why_no_index(loader: Any) -> str | None:
+    kind = type(loader)
+    if not issubclass(kind, DataLoader):
+        return f"a {kind.__name__} is not a torch DataLoader"
+    if isinstance(loader.dataset, IterableDataset):
+        return "an iterable dataset has no positions"
+    if kind.__iter__ is not DataLoader.__iter__:
+        return f"{kind.__name__} has its own __iter__, which may regroup the batches"
+    return None
