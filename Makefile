@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-quick lint format aggregate clean
+.PHONY: help demo test test-quick bench lint format aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -18,6 +18,9 @@ test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 
 test-quick: $(VENV)/.dev ## Run the tests that start no job
 	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+
+bench: $(VENV)/.dev ## Run the benchmarks beside their peers (ARGS names some, or is --help)
+	@bash -ec 'source .ci/nuscenes-devkit.sh; $(BIN)/python -m benchmarks $(ARGS)'
 
 lint: $(VENV)/.dev ## Run ruff and mypy
 	$(BIN)/ruff check .

@@ -1,1 +1,1 @@
-"""Benchmarks, each beside its peers."""
+"""Each peer beside Gatherless, on the same data and in one run: `make bench`."""

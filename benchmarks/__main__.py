@@ -1,0 +1,49 @@
+"""Runs the benchmarks and prints their table. It needs Linux, and an otherwise idle machine."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import aggregation, daemon, loop, tasks
+from benchmarks.measure import Bench, Row
+
+BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "loop": loop.held_time,
+    "resnet": loop.whole_evaluation,
+    "writer-memory": loop.writer_memory,
+    "wide": aggregation.wide,
+    "tall": aggregation.tall,
+    "latency": daemon.latency,
+    "memory": aggregation.memory,
+    "coco": tasks.coco,
+    "nuscenes": tasks.nuscenes,
+    "rouge": tasks.rouge,
+    "ranks": aggregation.many_ranks,
+    "idle": daemon.idle,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="below 1, the figures mean nothing")
+    parser.add_argument("--folder", type=Path, default=Path("build"), help="it needs 5 GB")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {', '.join(unknown)}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    print("| what | Gatherless | against | result | target | met |\n|---|---|---|---|---|---|")
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as folder:
+            for row in BENCHMARKS[name](
+                Bench(Path(folder).resolve(), arguments.runs, arguments.scale)
+            ):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

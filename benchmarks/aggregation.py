@@ -1,0 +1,94 @@
+"""`aggregator run`, as a whole process, on shards that are in the page cache."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.measure import (
+    Bench,
+    Row,
+    in_child,
+    race,
+    run_aggregator,
+    run_module,
+    spread,
+    summary,
+)
+from benchmarks.scores import TALL_METRICS, WIDE_CLASSES, WIDE_METRICS, write_scores
+from writer import Writer
+
+WIDE_AND_AUROC = f"{WIDE_METRICS},auroc"
+
+
+def wide(bench: Bench) -> Iterator[Row]:
+    size = bench.scaled(50_000, WIDE_CLASSES) + 1
+    in_child(write_scores, bench.folder, "wide", size)
+    ours = partial(run_aggregator, bench.folder, WIDE_AND_AUROC)
+    peer = partial(run_module, "peers.tables", "pandas-wide", bench.folder)
+    what = f"wide, {size:,} x {WIDE_CLASSES:,}"
+    yield race(what, ours, "pandas + scikit-learn", peer, target=10, runs=bench.runs)
+
+
+def tall(bench: Bench) -> Iterator[Row]:
+    size = bench.scaled(20_000_000) + 3
+    in_child(write_scores, bench.folder, "tall", size)
+    ours = partial(run_aggregator, bench.folder, TALL_METRICS)
+    for label, name, target in (
+        ("pandas + scikit-learn", "pandas", 10),
+        ("DuckDB", "duckdb", 3),
+        ("Polars", "polars", 3),
+    ):
+        peer = partial(run_module, "peers.tables", name, bench.folder)
+        what = f"tall, {size:,} binary"
+        yield race(what, ours, label, peer, target=target, runs=bench.runs, tolerance=1e-6)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    size, roots = bench.scaled(50_000, WIDE_CLASSES), (bench.folder / "1", bench.folder / "10")
+    for root in roots:
+        in_child(write_scores, root, "wide", size * int(root.name) + 1)
+    turns = [
+        [run_aggregator(root, WIDE_AND_AUROC, predictions=True) for root in roots]
+        for _ in range(bench.runs)
+    ]
+    small, large = zip(*turns, strict=True)
+    ratios = [ten.seconds / one.seconds for one, ten in turns]
+    met = max(run.peak_mib for run in large) <= 1024 and statistics.median(ratios) <= 12
+    what, against = (
+        f"wide at {10 * size + 1:,} rows, with the merged file",
+        f"a tenth: {summary(small)}",
+    )
+    yield Row(
+        what, summary(large), against, spread(ratios, "x the time"), "1 GiB, 12x the time", met
+    )
+
+
+def write_many_ranks(root: Path, ranks: int) -> None:
+    for rank in range(ranks):
+        with Writer(root, size=64 * ranks, rank=rank, world_size=ranks, attempt="a") as writer:
+            index = range(rank, 64 * ranks, ranks)
+            writer.log(index, probs=[n % 7 / 7 for n in index], target=[n % 2 for n in index])
+
+
+def many_ranks(bench: Bench) -> Iterator[Row]:
+    counts = [bench.scaled(256, 2) * factor for factor in (1, 4, 16)]
+    for ranks in counts:
+        in_child(write_many_ranks, bench.folder / str(ranks), ranks)
+    turns = [
+        [run_aggregator(bench.folder / str(ranks), TALL_METRICS) for ranks in counts]
+        for _ in range(bench.runs)
+    ]
+    few, some, many = zip(*turns, strict=True)
+    seconds = [statistics.median(run.seconds for run in runs) for runs in (few, some, many)]
+    slopes = [1e3 * (seconds[n + 1] - seconds[n]) / (counts[n + 1] - counts[n]) for n in (0, 1)]
+    yield Row(
+        f"{counts[1]:,} ranks' files",
+        summary(some),
+        f"{counts[0]:,} ranks: {summary(few)}; {counts[2]:,} ranks: {summary(many)}",
+        f"{slopes[0]:.2f} ms, then {slopes[1]:.2f} ms a further rank",
+        "linear (slopes within 1.5x)",
+        slopes[1] <= 1.5 * slopes[0],
+    )

@@ -1,0 +1,88 @@
+"""What logging costs the evaluation loop. The work itself is in `benchmarks.jobs`."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from benchmarks.measure import (
+    PROGRAMS,
+    Bench,
+    Row,
+    require_agreement,
+    run_module,
+    run_process,
+    spread,
+)
+
+_PEERS = {
+    "torchmetrics-five": ("torchmetrics, five metrics", 20),
+    "torchmetrics-accuracy": ("torchmetrics, accuracy", 1),
+    "gather": ("`all_gather_object`", 1),
+}
+
+
+def held_time(bench: Bench) -> Iterator[Row]:
+    launcher = [PROGRAMS / "torchrun", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "benchmarks.jobs.held"]
+    for size, classes in ((bench.scaled(50_000, 2048), 1000), (bench.scaled(1_000_000, 2048), 10)):
+        command = [*launcher, bench.folder / str(classes), size, classes, bench.runs]
+        runs = run_process(command, {"OMP_NUM_THREADS": "1"}).output
+        shape, ours = f"{size:,} x {classes:,}", runs["gatherless"]
+        held = statistics.median(run["held_us"] for run in ours)
+        for name, (label, target) in _PEERS.items():
+            require_agreement(ours[0]["answers"], runs[name][0]["answers"], 1e-4)
+            theirs = [run["held_us"] for run in runs[name]]
+            ratios = [peer / run["held_us"] for peer, run in zip(theirs, ours, strict=True)]
+            against = f"{label}: {statistics.median(theirs):,.0f} µs"
+            met = statistics.median(ratios) >= target
+            yield Row(
+                f"loop held a batch, {shape}",
+                f"{held:,.0f} µs",
+                against,
+                spread(ratios, "x"),
+                f"{target}x",
+                met,
+            )
+        calls = [run["call_us"] for run in ours]
+        clone = statistics.median(run["call_us"] for run in runs["clone"])
+        met = statistics.median(calls) <= 2 * clone + 20
+        limit = f"2 clones + 20 µs = {2 * clone + 20:.0f} µs"
+        yield Row(
+            f"one `log` call, {shape}",
+            spread(calls, " µs"),
+            f"cloning: {clone:.3g} µs",
+            "",
+            limit,
+            met,
+        )
+
+
+def whole_evaluation(bench: Bench) -> Iterator[Row]:
+    found = run_module("jobs.resnet", bench.folder, bench.scaled(20), 3 * bench.runs).output
+    share = statistics.median(found["share"])
+    slower = [100 * (a / b - 1) for a, b in zip(found["logging"], found["nothing"], strict=True)]
+    yield Row(
+        f"a whole ResNet-18 evaluation, on the {found['device']}",
+        f"{statistics.median(found['logging']):.3g} s, {share:.2%} in the Writer",
+        f"logging nothing: {statistics.median(found['nothing']):.3g} s",
+        spread(slower, "% slower"),
+        "1%",
+        statistics.median(slower) <= 1,
+    )
+
+
+def writer_memory(bench: Bench) -> Iterator[Row]:
+    sizes = [1, bench.scaled(1000), bench.scaled(4000)]
+    base, short, long = (
+        run_module("jobs.flood", bench.folder / str(n), sizes[n]) for n in range(3)
+    )
+    growth = [run.peak_mib - base.peak_mib for run in (short, long)]
+    yield Row(
+        f"writer memory, {sizes[2] / 1000:g} GB logged faster than the disk takes it",
+        f"{growth[1]:.0f} MiB more",
+        f"{sizes[1] / 1000:g} GB: {growth[0]:.0f} MiB more",
+        f"{long.output['megabytes_a_second']:,.0f} MB/s",
+        "256 MiB",
+        max(growth) <= 256,
+    )
