@@ -16,3 +16,10 @@ if [[ "$(docker-compose config --help 2>/dev/null)" != *--format* ]]; then
     micromamba create --quiet --yes --prefix "$compose_prefix" --channel conda-forge docker-compose
     hash -r
 fi
+
+# A real S3 server.
+seaweedfs_prefix="${XDG_CACHE_HOME:-$HOME/.cache}/gatherless/seaweedfs"
+export PATH="$PATH:$seaweedfs_prefix/bin"
+if ! command -v weed >/dev/null; then
+    micromamba create --quiet --yes --prefix "$seaweedfs_prefix" --channel conda-forge seaweedfs
+fi

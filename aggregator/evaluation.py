@@ -37,6 +37,8 @@ class ShardFile:
     first_row_in_rank: int = 0
     # The shards of each rank that holds a further slice of these rows.
     partners: Sequence[Sequence[ShardFile]] = ()
+    # The file's bytes, where the caller has just read them.
+    data: bytes | None = None
 
     @property
     def memory_bytes(self) -> int:
@@ -71,7 +73,7 @@ class ShardFile:
         }
 
     def _read_own(self, layout: Layout, names: Collection[str]) -> tuple[Columns, Array]:
-        data = self._read_verified()
+        data = self.data or self._read_verified()
         try:
             columns, batch_rows = decode_shard(data, names)
             rows = {int(batch_rows.sum()), *map(len, columns.values())}

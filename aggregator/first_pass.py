@@ -14,22 +14,29 @@ from aggregator.metrics.definition import BadData, Undefined
 from aggregator.metrics.plan import Planned
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics, check_statistics
-from aggregator.settings import OnProgress
-from aggregator.threads import map_in_threads
+from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
 from writer.format.records import Layout
 from writer.format.shards import INDEX
 
+# A shard's name, checksum, bytes and rows, and the recipe that it was summarised by.
+SummaryKey = tuple[str, str, int, int, str]
+
 
 @dataclass(frozen=True)
 class ShardSummary:
-    """`statistics` has an entry for each `Planned.statistics_key`."""
+    """`statistics` has an entry for each distinct `Planned.statistics_key`, in the plan's order."""
 
     bookkeeping: Columns
     batch_rows: Array
-    statistics: Mapping[Hashable, Statistics | Undefined]
+    statistics: Sequence[Statistics | Undefined]
+
+    @property
+    def nbytes(self) -> int:
+        groups = [self.bookkeeping, *(s for s in self.statistics if not isinstance(s, Undefined))]
+        return sum(values.nbytes for group in groups for values in group.values())
 
 
 @dataclass(frozen=True)
@@ -55,16 +62,32 @@ def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -
         if planned.statistics_key not in statistics:
             rows = rows_by_head[planned.context.head]
             statistics[planned.statistics_key] = _compute(planned, rows, shard.rank)
-    return ShardSummary({name: columns[name] for name in kept}, batch_rows, statistics)
+    return ShardSummary(
+        {name: columns[name] for name in kept}, batch_rows, list(statistics.values())
+    )
 
 
-def read_shards(evaluation: Evaluation, plan: Sequence[Planned], report: OnProgress) -> FirstPass:
+def recipe_of(layout: Layout, plan: Sequence[Planned]) -> str:
+    return repr((layout, [(planned.key, planned.signature()) for planned in plan]))
+
+
+def read_shards(
+    evaluation: Evaluation,
+    plan: Sequence[Planned],
+    settings: Settings,
+    ready: Mapping[SummaryKey, ShardSummary],
+) -> FirstPass:
     """Raises `EvaluationFailed` for a damaged shard or an impossible value."""
-    layout, summaries = evaluation.layout, []
+    layout, shards, summaries = evaluation.layout, evaluation.shards, []
+    recipe = recipe_of(layout, plan) if ready else ""
+    listed = (shard.listed for shard in shards)
+    known = [ready.get((one.file, one.crc32, one.bytes, one.rows, recipe)) for one in listed]
     work = partial(summarise_shard, layout=layout, plan=plan)
-    for summary in map_in_threads(work, evaluation.shards):
-        summaries.append(summary)
-        report("Reading shards", len(summaries), len(evaluation.shards))
+    fresh = settings.engine(work, [s for s, one in zip(shards, known, strict=True) if one is None])
+    for summary in known:
+        summaries.append(summary or next(fresh))
+        settings.on_progress("Reading shards", len(summaries), len(shards))
+    keys = dict.fromkeys(planned.statistics_key for planned in plan)
     if not summaries:
         no_ids = pa.nulls(0, column_types.to_arrow(layout.index))
         return FirstPass({INDEX: no_ids}, np.zeros(0, np.int64), {})
@@ -74,7 +97,7 @@ def read_shards(evaluation: Evaluation, plan: Sequence[Planned], report: OnProgr
             for name in _bookkeeping_columns(layout)
         },
         np.concatenate([summary.batch_rows for summary in summaries]),
-        {key: [one.statistics[key] for one in summaries] for key in summaries[0].statistics},
+        {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)},
     )
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from aggregator.evaluation import Evaluation
 from aggregator.slices import find_teams
+from aggregator.threads import map_in_threads
 from writer.errors import EvaluationFailed
 from writer.format import column_types, names
 from writer.format.ranks import call_roll
@@ -48,7 +50,7 @@ def open_evaluation(folder: Folder, files: Sequence[str]) -> Evaluation:
             "written here. Give each process its own rank, and each rerun a new attempt=."
         )
     committed = names.ranks_with("marker", files)
-    markers = [_read_marker(folder, rank) for rank in committed]
+    markers = list(map_in_threads(partial(_read_marker, folder), committed))
     starts = [*markers, *_read_other_starts(folder, files, set(committed))]
     _require_same("the world size", starts, lambda start: start.world_size)
     if not markers or len(markers) < markers[0].world_size:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from aggregator.batch_values import total_batch_value
 from aggregator.coverage import check_coverage
 from aggregator.dedup import Selection, select_rows
 from aggregator.evaluation import Evaluation
-from aggregator.first_pass import FirstPass, read_shards
+from aggregator.first_pass import FirstPass, ShardSummary, SummaryKey, read_shards
 from aggregator.metrics.plan import Plan
 from aggregator.near_misses import explain_no_task
 from aggregator.repeats import check_repeats
@@ -23,9 +24,11 @@ class Merged:
     warnings: dict[str, str]
 
 
-def merge(evaluation: Evaluation, plan: Plan, settings: Settings) -> Merged:
+def merge(
+    evaluation: Evaluation, plan: Plan, settings: Settings, ready: Mapping[SummaryKey, ShardSummary]
+) -> Merged:
     """Raises `EvaluationFailed` unless the shards hold each expected sample, consistently."""
-    first_pass = read_shards(evaluation, plan.metrics, settings.on_progress)
+    first_pass = read_shards(evaluation, plan.metrics, settings, ready)
     index = first_pass.index
     selection = select_rows(index, first_pass.bookkeeping.get("draw"), evaluation.rank_starts)
     warnings = {

@@ -13,30 +13,19 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from aggregator.choose_metrics import choose_metrics
 from aggregator.evaluation import Evaluation
+from aggregator.first_pass import ShardSummary, SummaryKey
 from aggregator.merge import Merged, compute_scores, merge
-from aggregator.metrics.plan import NOT_COMPUTED, Plan, plan_metrics
-from aggregator.metrics.requests import (
-    Request,
-    UnknownMetric,
-    names_custom_metric,
-    parse_built_in,
-    split_names,
-)
+from aggregator.metrics.plan import NOT_COMPUTED, Plan
 from aggregator.predictions import write_predictions
 from aggregator.settings import Settings
-from writer.errors import EvaluationFailed
 from writer.format import names
 from writer.format.records import Scoring, replace_record
 from writer.format.result import PredictionsFile, Published, identity_of, read_published
 from writer.format.storage import Folder
 
 Value = TypeVar("Value")
-
-_NOT_IMPORTED = (
-    "Code is never imported on the word of the watched directory. "
-    "Name this metric with --metrics or in the config file."
-)
 
 
 def current_result(evaluation: Evaluation) -> Published | None:
@@ -47,12 +36,24 @@ def current_result(evaluation: Evaluation) -> Published | None:
     return None
 
 
-def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Settings) -> Published:
+def publish_result(
+    evaluation: Evaluation,
+    files: Sequence[str],
+    settings: Settings,
+    ready: Mapping[SummaryKey, ShardSummary],
+) -> Published:
     """Raises `EvaluationFailed` for a bad evaluation, and `OSError` if publishing fails."""
     before = current_result(evaluation)
     plan = Plan([], {})
     if before is None or settings.add_metrics:
-        plan = _plan(evaluation, settings, scored_before=before is not None)
+        named = (name for marker in evaluation.markers for name in marker.metrics)
+        plan = choose_metrics(
+            evaluation.markers[0].name,
+            named,
+            evaluation.layout,
+            settings,
+            lenient=before is not None,
+        )
     has_predictions = False
     if before is not None:
         plan = plan.without(before.signatures)
@@ -63,7 +64,7 @@ def publish_result(evaluation: Evaluation, files: Sequence[str], settings: Setti
         settings = settings.accepting_repeats() if "repeats" in before.notes else settings
 
     with _announced(evaluation.folder):
-        merged = merge(evaluation, plan, settings)
+        merged = merge(evaluation, plan, settings, ready)
         published = _describe(evaluation, merged, plan, settings)
     # Read again: another aggregator may have added its own metrics meanwhile.
     published = _add_to(current_result(evaluation), published)
@@ -90,27 +91,6 @@ def _announced(attempt: Folder) -> Iterator[None]:
     finally:
         with suppress(OSError):
             attempt.delete(names.SCORING)
-
-
-def _plan(evaluation: Evaluation, settings: Settings, *, scored_before: bool) -> Plan:
-    section = settings.config.section(evaluation.markers[0].name)
-    trusted = [*section.metrics, *settings.metrics]
-    requests: list[Request] = []
-    refused = {}
-    for text in split_names(dict.fromkeys(n for m in evaluation.markers for n in m.metrics)):
-        try:
-            requests += parse_built_in(text)
-        except UnknownMetric as error:
-            if any(text == request.label for request in trusted):
-                continue
-            refused[text] = _NOT_IMPORTED if names_custom_metric(text) else str(error)
-            # A typo is frozen into the markers, so there has to be a way past it.
-            if refused[text] != _NOT_IMPORTED and not (trusted or scored_before):
-                raise EvaluationFailed(
-                    f"{error} It was named in the Writer's metrics=. To score this evaluation "
-                    "anyway, name the metrics with `aggregator run --metrics`."
-                ) from None
-    return plan_metrics([*requests, *trusted], evaluation.layout, section.setup, refused)
 
 
 def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings) -> Published:

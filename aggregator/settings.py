@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from aggregator.config import Config
+from aggregator.engines import Engine
 from aggregator.metrics.requests import Request
+from aggregator.threads import map_in_threads
 
 # Called with what is being done, how much is finished, and how much there is.
 OnProgress = Callable[[str, int, int], None]
@@ -27,6 +29,7 @@ class Settings:
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
     on_progress: OnProgress = ignore_progress
+    engine: Engine = map_in_threads
 
     def accepting_repeats(self) -> Settings:
         return replace(self, repeats="first")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from aggregator.discovery import Attempt
 from aggregator.evaluation import Evaluation, MissingShard
+from aggregator.first_pass import ShardSummary, SummaryKey
 from aggregator.markers import Unfinished, open_evaluation
 from aggregator.publish import current_result, publish_result
 from aggregator.settings import Settings
@@ -45,12 +47,17 @@ class Settled:
     retry: bool = False
 
 
-def settle(attempt: Attempt, settings: Settings, patience: Patience | None = None) -> Settled:
+def settle(
+    attempt: Attempt,
+    settings: Settings,
+    patience: Patience | None = None,
+    ready: Mapping[SummaryKey, ShardSummary] | None = None,
+) -> Settled:
     """Compute and publish whatever is due. With `patience`, a missing shard may be only late."""
     evaluation, retry = None, False
     try:
         evaluation = open_evaluation(attempt.folder, attempt.files)
-        published = publish_result(evaluation, attempt.files, settings)
+        published = publish_result(evaluation, attempt.files, settings, ready or {})
         if patience:
             patience.forget(attempt.folder.path)
     except Unfinished as unfinished:

@@ -19,6 +19,7 @@ _ACTIVE_FOLDERS = 128
 _IN_TURN_PER_LOOK = 16
 # A folder's time stamp is coarse, so it can miss a change that comes just after another.
 _STAMP_TRUSTED_AFTER_SECONDS = 2.5
+_UNFINISHED_PAUSE_SECONDS, _FINISHED_PAUSE_SECONDS = 5.0, 600.0
 
 
 @dataclass
@@ -27,11 +28,14 @@ class _Node:
     stamp_seen_at: float = 0.0
     children: set[str] = field(default_factory=set)
     files_hash: int | None = None
+    listed_at: float = 0.0
+    finished: bool = False
 
 
 class Tracker:
     def __init__(self, top: Folder) -> None:
         self._top = top
+        self._has_stamps = "://" not in top.path
         self._nodes = {top: _Node()}
         self._in_turn = deque([top])
         # Apart, so that a run's many steps cannot crowd out the folders where new steps appear.
@@ -51,7 +55,8 @@ class Tracker:
         return changed
 
     def _next_in_turn(self) -> list[Folder]:
-        turn = [self._in_turn.popleft() for _ in range(min(_IN_TURN_PER_LOOK, len(self._in_turn)))]
+        count = min(_IN_TURN_PER_LOOK if self._has_stamps else 1, len(self._in_turn))
+        turn = [self._in_turn.popleft() for _ in range(count)]
         turn = [folder for folder in turn if folder in self._nodes]
         self._in_turn.extend(turn)
         return turn
@@ -64,6 +69,11 @@ class Tracker:
     def _may_have_changed(self, folder: Folder) -> bool:
         node = self._nodes[folder]
         recent = time.monotonic() - node.stamp_seen_at < _STAMP_TRUSTED_AFTER_SECONDS
+        if node.stamp is None and not self._has_stamps:
+            # Each listing is a request that costs money, so the quiet are asked more rarely.
+            now = time.monotonic()
+            longest = _FINISHED_PAUSE_SECONDS if node.finished else _UNFINISHED_PAUSE_SECONDS
+            return now - node.listed_at >= min((now - node.stamp_seen_at) / 10, longest)
         return recent or node.stamp is None or folder.changed_at() != node.stamp
 
     def _relist(self, folder: Folder, changed: set[Folder]) -> list[Folder]:
@@ -71,7 +81,7 @@ class Tracker:
         node = self._nodes.get(folder)
         if node is None:
             return []
-        stamp = folder.changed_at()
+        stamp, node.listed_at = folder.changed_at(), time.monotonic()
         try:
             listing = look_into(folder)
         except OSError:  # a stale NFS handle, say: what we knew stands until a later look
@@ -90,7 +100,12 @@ class Tracker:
         added = [folder / name for name in children - node.children]
         self._nodes.update((child, _Node()) for child in added)
         self._in_turn.extend(added)
-        self._nodes[folder] = _Node(stamp, time.monotonic(), children, files_hash)
+        finished = names.METRICS in listing.files
+        self._nodes[folder] = _Node(
+            stamp, node.listed_at, children, files_hash, node.listed_at, finished
+        )
+        if files_hash is not None and (step := self._nodes.get(folder.parent)):
+            step.finished = finished
         self._mark_active(folder)
         return added
 

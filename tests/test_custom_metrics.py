@@ -13,6 +13,7 @@ import pathlib, sys
 pathlib.Path("imported").touch()
 
 def largest(frame):
+    print("not part of the JSON")
     return frame["x"].max()
 
 def broken(frame):

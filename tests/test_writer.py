@@ -42,7 +42,7 @@ def test_log_returns_while_storage_is_stuck_until_the_buffer_is_full(root, monke
     storage_works, logged = threading.Event(), []
     encode = flusher.encode_batches
     monkeypatch.setattr(flusher, "encode_batches", lambda *a: storage_works.wait() and encode(*a))
-    writer = Writer(root, size=30, buffer_bytes=1_050_000)
+    writer = Writer(root, size=30, buffer_bytes=2_100_000)
 
     def loop():
         for number in range(30):

@@ -13,23 +13,28 @@ from writer.format.records import AttemptRecord, Start, encode_record, read_if_s
 from writer.format.storage import Folder
 
 
-def claim_rank(attempt: Folder, rank: int, world_size: int, *, id_was_given: bool) -> Start:
+def claim_rank(
+    attempt: Folder, rank: int, world_size: int, metrics: list[str], *, id_was_given: bool
+) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
     try:
-        return _claim(attempt, rank, world_size, id_was_given)
+        return _claim(attempt, rank, world_size, metrics, id_was_given)
     except OSError as error:
         raise WriteError(
             f"Could not write to {attempt.path}: {error}. Give a root that every rank can write to."
         ) from error
 
 
-def _claim(attempt: Folder, rank: int, world_size: int, id_was_given: bool) -> Start:
+def _claim(
+    attempt: Folder, rank: int, world_size: int, metrics: list[str], id_was_given: bool
+) -> Start:
     start = Start(
         rank=rank,
         world_size=world_size,
         sequence=_settle_sequence(attempt),
         host=socket.gethostname(),
         nonce=secrets.token_hex(6),
+        metrics=metrics,
     )
     file = names.record_file(rank, "start")
     try:

@@ -55,7 +55,7 @@ class Writer:
         check_declared(task)
         self._task = task
         self._size = arguments.optional_integer("size", size, 0)
-        self._metrics = arguments.metric_names(metrics)
+        metrics = arguments.metric_names(metrics)
         self._meta = arguments.json_copy(meta)
         buffer_bytes = arguments.integer("buffer_bytes", buffer_bytes, 1)
         sidecar_flags = arguments.sidecar_flags(aggregate)
@@ -79,7 +79,7 @@ class Writer:
         self._size_watch = SizeWatch(self._size, len(writers))
         if rank in writers:
             start = claim_rank(
-                self._folder, writers.index(rank), len(writers), id_was_given=id_was_given
+                self._folder, writers.index(rank), len(writers), metrics, id_was_given=id_was_given
             )
             self._share = Share(self._folder, start, buffer_bytes)
         if sidecar_flags is not None and rank == writers[0]:
@@ -117,7 +117,7 @@ class Writer:
         if share := self._release():
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
             try:
-                share.commit(self._size, self._metrics, self._meta, seconds)
+                share.commit(self._size, self._meta, seconds)
             except BaseException as error:
                 share.abort(error)
                 raise

@@ -22,7 +22,7 @@ def encode_batches(batches: Sequence[Batch], layout: Layout) -> memoryview:
         columns[name] = _column([batch.columns[name] for batch in batches], column_type)
     for name in layout.batch_values:
         columns[name] = _on_every_row([batch.batch_values[name] for batch in batches], batch_rows)
-    return encode_shard(columns, batch_rows)
+    return encode_shard(columns, batch_rows, layout)
 
 
 def _column(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array | RawColumn:

@@ -22,8 +22,9 @@ PROGRESS_SECONDS = 2.0
 class Flusher:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self._buffer_bytes = buffer_bytes
-        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 2)
+        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 16)
+        # The rest is for the copies that encoding makes, and for what the allocators keep.
+        self._buffer_bytes = buffer_bytes - 8 * self._shard_bytes
         self._changed = threading.Condition()
         self._queue: deque[Batch] = deque()
         self._queued_bytes = 0

@@ -32,9 +32,7 @@ class Share:
         self._flusher.put(batch, layout)
         self.layout = layout
 
-    def commit(
-        self, size: int | None, metrics: list[str], meta: Any, seconds: dict[str, float]
-    ) -> None:
+    def commit(self, size: int | None, meta: Any, seconds: dict[str, float]) -> None:
         name, step, attempt = identity_of(self._attempt)
         marker = Marker(
             **msgspec.structs.asdict(self._start),
@@ -44,7 +42,6 @@ class Share:
             size=size,
             layout=self.layout,
             shards=self._flusher.finish(),
-            metrics=metrics,
             meta=meta,
             seconds=seconds,
         )

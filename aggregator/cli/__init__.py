@@ -17,7 +17,7 @@ def main() -> None:
     try:
         app()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting would flush
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or exiting would flush
         sys.exit(FAILED)
     except (GatherlessError, OSError) as error:
         tell(f"error: {error}")

@@ -39,6 +39,12 @@ app = typer.Typer(
 )
 
 
+@app.callback()
+def before_any_command(context: typer.Context) -> None:
+    if not set(context.help_option_names) & set(sys.argv):
+        display.keep_output_for_results()
+
+
 @app.command()
 def run(
     directory: options.Directory,
@@ -51,12 +57,18 @@ def run(
     ] = 0,
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
+    engine: options.Engine = options.EngineChoice.threads,
 ) -> None:
     """Aggregate what is there, and exit."""
     top, requests = options.folder_at(directory), parse_requests(metrics)
     with display.progress_bar() as bar:
         settings = Settings(
-            requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
+            requests,
+            load_config(config),
+            repeats.value,
+            not no_predictions,
+            on_progress=bar,
+            engine=engine.connect(),
         )
         results = api.run_when_finished(top, settings, wait)
     for warning in settings.config.unused_sections(result.name for result in results):
@@ -77,6 +89,7 @@ def watch(
     everything: options.All = False,
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
+    engine: options.Engine = options.EngineChoice.threads,
     until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
     **sinks: str | None,
 ) -> None:
@@ -87,7 +100,12 @@ def watch(
 
         top, requests = options.folder_at(directory), parse_requests(metrics)
         settings = Settings(
-            requests, load_config(config), repeats.value, not no_predictions, on_progress=bar
+            requests,
+            load_config(config),
+            repeats.value,
+            not no_predictions,
+            on_progress=bar,
+            engine=engine.connect(),
         )
         job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
         results = Watcher(top, settings).follow(job)

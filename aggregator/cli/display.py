@@ -15,6 +15,12 @@ from writer.format.ranks import UnfinishedRank
 from writer.format.result import Result
 
 _STATE_STYLES = {"complete": "green", "failed": "red", "superseded": "dim"}
+_RESULTS = sys.stdout
+
+
+def keep_output_for_results() -> None:
+    """What Ray or a user's metric prints goes to standard error, or it would break `--json`."""
+    sys.stdout = sys.stderr
 
 
 def printable(text: object) -> str:
@@ -27,7 +33,7 @@ def tell(message: str) -> None:
 
 
 def show_json(record: dict[str, Any]) -> None:
-    print(json.dumps(record), flush=True)
+    print(json.dumps(record), file=_RESULTS, flush=True)
 
 
 def title_of(result: Result) -> str:
@@ -39,12 +45,12 @@ def title_of(result: Result) -> str:
 def show_result(result: Result, *, as_json: bool) -> None:
     if as_json:
         show_json(result.to_dict())
-    elif sys.stdout.isatty():
+    elif _RESULTS.isatty():
         _show_table(result)
     else:
         values = (f"{key}={'null' if v is None else v}" for key, v in result.metrics.items())
         lines = [" ".join([_headline(result), *values]), *_remarks(result)]
-        print("\n".join(map(printable, lines)), flush=True)
+        print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
 
 
 def show_status(result: Result, unfinished: Sequence[UnfinishedRank], *, as_json: bool) -> None:
@@ -58,12 +64,12 @@ def show_status(result: Result, unfinished: Sequence[UnfinishedRank], *, as_json
         lines.append(
             f"  rank {rank.rank}{where}: {rank.state}{detail if rank.state == 'running' else ''}"
         )
-    print("\n".join(map(printable, lines)), flush=True)
+    print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
 
 
 def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    if not sys.stdout.isatty():
-        print("\n".join("\t".join(map(printable, row)) for row in rows), flush=True)
+    if not _RESULTS.isatty():
+        print("\n".join("\t".join(map(printable, row)) for row in rows), file=_RESULTS, flush=True)
         return
     from rich import box
     from rich.console import Console
@@ -73,7 +79,7 @@ def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console().print(table)
+    Console(file=_RESULTS).print(table)
 
 
 def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
@@ -108,7 +114,7 @@ def _show_table(result: Result) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    console = Console()
+    console = Console(file=_RESULTS)
     console.print(Text(printable(_headline(result)), _STATE_STYLES.get(result.state, "yellow")))
     if result.metrics:
         rows = [(key, "null" if v is None else f"{v:.6g}") for key, v in result.metrics.items()]

@@ -10,7 +10,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from aggregator import engines
 from aggregator.sinks import SINKS
+from aggregator.threads import map_in_threads
 from writer.errors import InputError
 from writer.format.storage import Folder
 
@@ -57,6 +59,17 @@ def with_sinks(command: Callable[..., None]) -> Callable[..., None]:
     ]
     vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
     return command
+
+
+class EngineChoice(str, Enum):
+    threads = "threads"
+    ray = "ray"
+
+    def connect(self) -> engines.Engine:
+        return engines.connect_to_ray() if self is EngineChoice.ray else map_in_threads
+
+
+Engine = Annotated[EngineChoice, Option(help="Where the work on each shard runs.")]
 
 
 def folder_at(directory: str) -> Folder:

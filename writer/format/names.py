@@ -14,7 +14,7 @@ PREDICTIONS = "predictions.parquet"
 
 RecordKind = Literal["start", "progress", "abort", "conflict", "marker"]
 
-SHARD_PATTERN = r"^rank-\d+\.[0-9a-f]+\.\d+\.parquet\Z"
+SHARD_PATTERN = r"^rank-(\d{5,9})\.[0-9a-f]+\.\d+\.parquet\Z"
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
 _STEP = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 _UNSAFE_IN_FOLDER = re.compile(r"^\.|[/\\%\x00-\x1f]")
@@ -30,10 +30,16 @@ def shard_file(rank: int, nonce: str, number: int) -> str:
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:
     """The ranks that have left a record of this kind."""
-    matches = (_RECORD.fullmatch(file) for file in files)
+    ending = f".{kind}.json"
+    matches = (_RECORD.fullmatch(file) for file in files if file.endswith(ending))
     return sorted(
         int(match[1]) for match in matches if match and match[0] == record_file(int(match[1]), kind)
     )
+
+
+def rank_of_shard(file: str) -> int | None:
+    match = re.match(SHARD_PATTERN, file, re.ASCII)
+    return int(match[1]) if match else None
 
 
 def is_attempt(files: Iterable[str]) -> bool:

@@ -45,6 +45,7 @@ class Start(Record, frozen=True, kw_only=True):
     sequence: Count
     host: str
     nonce: str
+    metrics: list[str] = []
 
 
 class Progress(Record, frozen=True, kw_only=True):
@@ -100,7 +101,6 @@ class Marker(Start, frozen=True, kw_only=True):
     size: Count | None
     layout: Layout | None
     shards: list[Shard]
-    metrics: list[str] = []
     meta: Any = None
     seconds: dict[str, float] = {}
 

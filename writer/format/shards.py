@@ -9,15 +9,18 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from writer.format import arrays
 from writer.format.arrays import Array
+from writer.format.records import Layout
 
 INDEX = "index"
 _BATCH_ROWS = b"gatherless.batch_rows"
+_LAYOUT = b"gatherless.layout"
 _DTYPE = b"gatherless.dtype"
 _SHAPE = b"gatherless.shape"
 _ROW_GROUP_BYTES = 256 << 20  # a Parquet page cannot pass 2 GiB
@@ -30,7 +33,7 @@ class RawColumn:
 
 
 def encode_shard(
-    columns: Mapping[str, pa.Array | RawColumn], batch_rows: Sequence[int]
+    columns: Mapping[str, pa.Array | RawColumn], batch_rows: Sequence[int], layout: Layout
 ) -> memoryview:
     fields, values, codecs = [], [], {}
     for name, column in columns.items():
@@ -46,7 +49,9 @@ def encode_shard(
                 codecs.update({path: "zstd" for path, _ in leaf_types(name, column.type)})
         fields.append(field)
         values.append(array)
-    schema = pa.schema(fields, {_BATCH_ROWS: json.dumps(list(batch_rows))})
+    schema = pa.schema(
+        fields, {_BATCH_ROWS: json.dumps(list(batch_rows)), _LAYOUT: msgspec.json.encode(layout)}
+    )
     table = pa.Table.from_arrays(values, schema=schema)
     sink = pa.BufferOutputStream()
     pq.write_table(
@@ -69,6 +74,16 @@ def decode_shard(data: bytes, names: Collection[str]) -> tuple[dict[str, pa.Arra
         array, metadata = arrays.single(table[name]), table.field(name).metadata or {}
         columns[name] = _from_bytes(array, metadata) if _DTYPE in metadata else array
     return columns, np.array(json.loads(file.schema_arrow.metadata[_BATCH_ROWS]), np.int64)
+
+
+def describe_shard(data: bytes) -> tuple[Layout, int]:
+    """What the rank had logged when it wrote this shard, and the shard's rows."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    try:
+        layout = msgspec.json.decode(file.schema_arrow.metadata[_LAYOUT], type=Layout)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    return layout, file.metadata.num_rows
 
 
 def _as_bytes(name: str, column: RawColumn) -> tuple[pa.Field, pa.Array]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple, Protocol
@@ -54,8 +55,16 @@ class Folder:
     @staticmethod
     def at(location: PathLike) -> Folder:
         path = os.fspath(location)
+        # pathlib folds the two slashes of a URL into one, which would make it a local folder.
+        if url := re.match(r"(s3|gs|az)://?(.*)", path):
+            from writer.format.object_store import ObjectStore
+
+            parts = [part for part in url[2].split("/") if part]
+            if not parts:
+                raise InputError(f"{path!r} names no bucket. Write it as {url[1]}://bucket/evals.")
+            return Folder(f"{url[1]}://{'/'.join(parts)}", ObjectStore())
         if "://" in path:
-            raise InputError(f"{path!r} is a URL. Give a directory that every rank can reach.")
+            raise InputError(f"{path!r} is neither a directory nor an s3://, gs:// or az:// URL.")
         return Folder(os.path.abspath(os.path.expanduser(path)), LocalStore())
 
     def __truediv__(self, name: str) -> Folder:
