@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from aggregator.threads import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array
+
+_BLOCK_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,24 @@ def select_rows(index: pa.Array, draw: pa.Array | None, rank_starts: Array) -> S
     sample_codes = order_codes(index)
     codes = sample_codes if draw is None else _combine(sample_codes, order_codes(draw))
     row_type = np.int32 if len(codes) < 2**31 else np.int64
-    rows = np.arange(len(codes), dtype=row_type)
     # Scattering by code is a sort without comparisons. Any copy may win at first.
     winners: Array = np.full(int(codes.max()) + 1, -1, row_type)
-    winners[codes] = rows
-    losers = np.flatnonzero(winners[codes] != rows)
+    # In blocks, which spares three temporary arrays as long as the evaluation.
+    starts = range(0, len(codes), _BLOCK_ROWS)
 
-    copies = np.union1d(losers, winners[codes[losers]])
+    def block(start: int) -> tuple[Array, Array]:
+        part = codes[start : start + _BLOCK_ROWS]
+        return part, np.arange(start, start + len(part), dtype=row_type)
+
+    def find_losers(start: int) -> Array:
+        part, rows = block(start)
+        return rows[winners.take(part) != rows]
+
+    for part, rows in map(block, starts):
+        winners[part] = rows
+    losers = np.concatenate(list(map_in_threads(find_losers, starts)))
+
+    copies = np.union1d(losers, winners[codes[losers]]).astype(np.int64)
     ranks = np.searchsorted(rank_starts, copies, "right") - 1
     copies = copies[np.lexsort((ranks, copies - rank_starts[ranks], codes[copies]))]
     is_first = np.diff(codes[copies], prepend=-1) != 0

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.evaluation import Columns, Evaluation
+from aggregator.metrics.rows import take_rows
 from aggregator.threads import map_in_threads
-from writer.format import arrays
 from writer.format.arrays import Array
 
 WINDOW_BYTES = 96 << 20
@@ -41,7 +41,10 @@ def gather_rows(
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def read_rows(draw: tuple[int, Array]) -> pa.RecordBatch:
-        return read(draw[0]).take(arrays.from_numpy(draw[1]))
+        batch = read(draw[0])
+        taken = _take(batch, draw[1])
+        # A few rows, as a view, would keep the whole shard in memory.
+        return pa.concat_batches([taken]) if 2 * len(taken) < len(batch) else taken
 
     with ExitStack() as stack:
         spill = None
@@ -53,9 +56,14 @@ def gather_rows(
             pieces = spill.pieces(number) if spill else map_in_threads(read_rows, draws)
             joined = pa.concat_batches(list(pieces))
             for start in range(0, len(window), rows_per_chunk):
-                chunk = joined.take(arrays.from_numpy(order[start : start + rows_per_chunk]))
+                chunk = _take(joined, order[start : start + rows_per_chunk])
                 yield dict(zip(names, chunk.columns, strict=True))
             del joined
+
+
+def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    columns = [take_rows(column, rows) for column in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _plan(evaluation: Evaluation, window: Array) -> tuple[_Draws, Array]:
@@ -95,7 +103,7 @@ class _Spill:
         for shard, batch in zip(shards, map_in_threads(read, shards), strict=True):
             self._schema = batch.schema
             for window, rows in wanted[shard]:
-                data = batch.take(arrays.from_numpy(rows)).serialize()
+                data = _take(batch, rows).serialize()
                 self._extents.setdefault(window, []).append((self._file.tell(), data.size))
                 self._file.write(data)
 

@@ -48,7 +48,7 @@ def compute_scores(
 ) -> Scores:
     first_pass, selection = merged.first_pass, merged.selection
     scores = Scores(notes=dict(merged.warnings))
-    values = score(evaluation, first_pass, selection.kept, plan.metrics, settings.on_progress)
+    values = score(evaluation, first_pass, selection, plan.metrics, settings.on_progress)
     for name, kind in evaluation.layout.batch_values.items():
         values[f"{kind}:{name}"] = total_batch_value(
             kind, first_pass.bookkeeping[name], first_pass.batch_rows, selection.dropped

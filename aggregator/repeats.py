@@ -8,11 +8,11 @@ import pyarrow as pa
 from aggregator.dedup import Selection
 from aggregator.evaluation import Evaluation
 from aggregator.gather import gather_rows, rows_within
-from aggregator.metrics.rows import ids_at
+from aggregator.metrics.rows import ids_at, take_rows
 from aggregator.sameness import differing
 from aggregator.settings import RepeatPolicy
 from writer.errors import EvaluationFailed
-from writer.format import arrays, column_types
+from writer.format import column_types
 from writer.format.arrays import Array
 from writer.format.names import some_of
 
@@ -100,4 +100,4 @@ def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:
 
 
 def _every_other(values: pa.Array, start: int) -> pa.Array:
-    return values.take(arrays.from_numpy(np.arange(start, len(values), 2)))
+    return take_rows(values, np.arange(start, len(values), 2))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from aggregator.dedup import Selection
 from aggregator.evaluation import Evaluation
 from aggregator.first_pass import FirstPass
 from aggregator.gather import gather_rows
@@ -58,7 +59,7 @@ class Scores:
 def score(
     evaluation: Evaluation,
     first_pass: FirstPass,
-    kept: Array,
+    selection: Selection,
     plan: Sequence[Planned],
     report: OnProgress,
 ) -> dict[str, float | Undefined | Outcome]:
@@ -68,7 +69,7 @@ def score(
 
     def score_group(group: list[Planned]) -> dict[str, float | Undefined | Outcome]:
         try:
-            samples = samples_for(group[0], evaluation, first_pass, kept)
+            samples = samples_for(group[0], evaluation, first_pass, selection)
         except Undefined as undefined:
             return dict.fromkeys((planned.key for planned in group), undefined)
         return {planned.key: reduce(planned, samples) for planned in group}
@@ -81,9 +82,10 @@ def score(
 
 
 def samples_for(
-    planned: Planned, evaluation: Evaluation, first_pass: FirstPass, kept: Array
+    planned: Planned, evaluation: Evaluation, first_pass: FirstPass, selection: Selection
 ) -> Samples:
     """Raises `Undefined` if no metric can be computed from these statistics."""
+    kept = selection.kept
     if not len(kept):
         raise Undefined("There are no samples.")
     head = planned.context.head
@@ -93,7 +95,9 @@ def samples_for(
             yield Rows(chunk, head)
 
     statistics = concatenate_statistics(first_pass.statistics[planned.statistics_key])
-    source = Source(statistics, first_pass.index, _weights(first_pass, kept, head), reread)
+    source = Source(
+        statistics, first_pass.index, _weights(first_pass, kept, head), reread, selection.dropped
+    )
     if HAS_NAN in statistics and statistics[HAS_NAN].any():
         bad = kept[statistics[HAS_NAN][kept]]
         if len(bad):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from writer.format import column_types
+from writer.format import arrays, column_types
 from writer.format.arrays import Array
 from writer.masks import capture_masks
 from writer.pieces import Chain, Dense, Lists, Piece, Scalars, Structs
@@ -154,6 +154,8 @@ def _capture_scalars(values: Sequence[Any], leaf: str, *, some_missing: bool) ->
         if leaf in column_types.NUMBERS and not some_missing:
             dtype = {"int": np.int64, "float": np.float64, "bool": np.bool_}[leaf]
             return Dense(np.array(values, dtype), leaf)
+        if leaf == "string" and not some_missing:
+            return Scalars(arrays.from_text(values), leaf)
         return Scalars(pa.array(values, column_types.to_arrow(leaf)), leaf)
     except UnicodeError as error:
         raise Unsupported(

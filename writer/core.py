@@ -10,9 +10,10 @@ from typing import Any
 
 from writer import arguments
 from writer.attempts import next_attempt
-from writer.batch import Batch
+from writer.batch import Batch, form_of
 from writer.claim import claim_rank
 from writer.errors import InputError
+from writer.format.records import Layout
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.identity import resolve_rank
@@ -75,6 +76,7 @@ class Writer:
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         self._pid, self._is_open = os.getpid(), True
         self._share: Share | None = None
+        self._checked: tuple[list[Any], int, Layout] | None = None
         self._sidecar: Sidecar | None = None
         self._size_watch = SizeWatch(self._size, len(writers))
         if rank in writers:
@@ -106,10 +108,17 @@ class Writer:
             )
         if self._share is None:
             return
-        batch = Batch(*localise(index, columns))
-        if batch.rows:
-            self._share.add(batch, extend_layout(self._share.layout, batch, self._task))
-            self._size_watch.observe(batch)
+        form = form_of(index, columns)
+        if self._checked and form == self._checked[0]:
+            batch, layout = Batch.unchecked(index, columns, self._checked[1]), self._checked[2]
+        else:
+            batch = Batch(*localise(index, columns))
+            if not batch.rows:
+                return
+            layout = extend_layout(self._share.layout, batch, self._task)
+            self._checked = (form, batch.nbytes, layout) if form else None
+        self._share.add(batch, layout)
+        self._size_watch.observe(batch)
         self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:

@@ -110,14 +110,18 @@ def flatten(column: pa.Array) -> tuple[pa.Array, Array]:
     return column, counts
 
 
-def regular_array(column: pa.Array) -> Array | None:
+def regular_array(column: pa.Array, *, allow_null: bool = True) -> Array | None:
     """The column as one NumPy array, or None if it is ragged or not numeric."""
     shape = [len(column)]
     while pa.types.is_list(column.type):
+        if column.null_count and not allow_null:
+            return None
         column, lengths = _unwrap(column)
         if (lengths != lengths[:1]).any():
             return None
         shape.append(int(lengths[0]) if len(lengths) else 0)
+    if (column.null_count or pa.types.is_null(column.type)) and not allow_null:
+        return None
     if not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type)):
         return None
     return arrays.to_numpy(column).reshape(shape)
@@ -137,13 +141,26 @@ def owner_of(position: int | np.integer[Any], counts: Array) -> int:
     return int(np.searchsorted(np.cumsum(counts), position, "right"))
 
 
+def take_rows(column: pa.Array, rows: Array) -> pa.Array:
+    """Arrow's `take` copies a list's items one by one, and its import takes a tenth of a second."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return column.slice(int(rows[0]), len(rows))
+    if (array := regular_array(column, allow_null=False)) is not None:
+        return arrays.from_numpy(array.take(rows, axis=0))
+    return column.take(arrays.from_numpy(rows))
+
+
 def ids_at(index: pa.Array, rows: Array) -> list[Any]:
     """The ids as they were logged: integers, strings or tuples."""
-    ids = index.take(arrays.from_numpy(rows)).to_pylist()
+    ids = take_rows(index, rows).to_pylist()
     return [tuple(one.values()) if isinstance(one, dict) else one for one in ids]
 
 
 def _unwrap(column: pa.Array) -> tuple[pa.Array, Array]:
     if pa.types.is_list(column.type):
-        return column.flatten(), arrays.lengths_of(column)
+        offsets = arrays.to_numpy(column.offsets)
+        if column.null_count or not len(column):
+            return column.flatten(), np.diff(offsets)
+        # The same as `flatten`, which would import pyarrow.compute.
+        return column.values.slice(offsets[0], offsets[-1] - offsets[0]), np.diff(offsets)
     return column, np.ones(len(column), np.int32)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Undefined
-from aggregator.metrics.rows import Rows, Sharing, ids_at
+from aggregator.metrics.rows import Rows, Sharing, ids_at, take_rows
 from writer.format import arrays
 from writer.format.arrays import Array
 
@@ -31,6 +31,7 @@ class Source:
     index: pa.Array
     weight: Array | None
     reread: Callable[[Array, int], Iterator[Rows]]
+    dropped: Array
 
 
 class Samples(Sharing):
@@ -41,16 +42,22 @@ class Samples(Sharing):
     def __len__(self) -> int:
         return len(self._rows)
 
+    def for_counting(self) -> Samples:
+        """The same samples, in whichever order is quickest to read.
+
+        Counts come out the same in any order. Sums of weights do not, so they keep this one.
+        """
+        return _AsLogged(self._source) if self._source.weight is None else self
+
     def __contains__(self, name: str) -> bool:
         return name in self._source.statistics
 
     def __getitem__(self, name: str) -> Any:
         """One statistic for every sample, as the kind of array that `statistics` returned."""
         values = self._source.statistics[name]
-        rows = self._rows if isinstance(values, np.ndarray) else arrays.from_numpy(self._rows)
         if isinstance(values, np.ndarray):
-            return self.shared(name, lambda: values.take(rows, axis=0))
-        return self.shared(name, lambda: values.take(rows))
+            return self.shared(name, lambda: values.take(self._rows, axis=0))
+        return self.shared(name, lambda: take_rows(values, self._rows))
 
     @cached_property
     def index(self) -> pa.Array:
@@ -96,6 +103,24 @@ class Samples(Sharing):
         for number, rows in enumerate(self._source.reread(self._rows, rows_per_chunk)):
             start = number * rows_per_chunk
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
+
+
+class _AsLogged(Samples):
+    """Every kept row in the order of the shards, which needs no gathering."""
+
+    def __init__(self, source: Source) -> None:
+        Sharing.__init__(self)
+        self._source = source
+
+    @cached_property
+    def _rows(self) -> Array:  # type: ignore[override]
+        return np.delete(np.arange(len(self._source.index)), self._source.dropped)
+
+    def __getitem__(self, name: str) -> Any:
+        values = self._source.statistics[name]
+        if isinstance(values, np.ndarray):
+            return np.delete(values, self._source.dropped, axis=0)
+        return super().__getitem__(name)
 
 
 def run_lengths(values: Iterable[Any]) -> Array:

@@ -1,12 +1,13 @@
 """Moves between NumPy and Arrow.
 
 `pyarrow.array` and `to_numpy` import pandas, which takes longer than most evaluations do, so
-numbers go by their buffers.
+numbers and text go by their buffers.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,15 @@ def from_numpy(values: Array) -> pa.Array:
     for axis in range(values.ndim - 1, 0, -1):
         array = lists_of(array, np.full(math.prod(values.shape[:axis]), values.shape[axis]))
     return array
+
+
+def from_text(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)])
+    if offsets[-1] >= 2**31:
+        raise OverflowError("over 2 GiB of text in one batch")
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def to_numpy(array: pa.Array) -> Array:

@@ -75,7 +75,8 @@ def class_counts(samples: Samples, context: Context) -> ClassCounts:
 
 def confusion_of(samples: Samples, context: Context) -> Confusion:
     def count() -> Confusion:
-        (target, weight), (pred, _) = samples.items("target"), samples.items("pred")
+        counted = samples.for_counting()
+        (target, weight), (pred, _) = counted.items("target"), counted.items("pred")
         return count_confusion(
             target, pred, weight, class_count(context) or len(context.class_names)
         )
@@ -94,15 +95,23 @@ def count_confusion(target: Array, pred: Array, weight: Array | None, classes: i
         labels = np.union1d(target, pred)
         target, pred = np.searchsorted(labels, target), np.searchsorted(labels, pred)
     size = len(labels)
-    codes = np.multiply(target, size, dtype=np.int64)
+    codes = np.multiply(
+        target, size, dtype=np.promote_types(target.dtype, np.min_scalar_type(-size * size))
+    )
     codes += pred
-    if size * size <= _MAX_DENSE_CELLS:
+    if size == 2 and weight is None:  # `bincount` would first widen every code to 64 bits
+        cells = np.array([np.count_nonzero(codes == code) for code in range(4)])
+        codes, cells = np.flatnonzero(cells), cells[cells > 0]
+    elif size * size <= min(_MAX_DENSE_CELLS, 4 * len(codes)):
         dense = np.bincount(codes, weight)
         codes = np.flatnonzero(dense)
         cells = dense[codes]
+    elif weight is None:
+        codes, cells = np.unique(codes, return_counts=True)
     else:
         codes, inverse = np.unique(codes, return_inverse=True)
         cells = np.bincount(inverse, weight)
+        codes, cells = codes[cells > 0], cells[cells > 0]
     rows, columns = np.divmod(codes, size)
     hits = np.bincount(rows, np.where(rows == columns, cells, 0), size)
     actual, predicted = np.bincount(rows, cells, size), np.bincount(columns, cells, size)

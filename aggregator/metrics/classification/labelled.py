@@ -5,9 +5,10 @@ An item is what gets a label: a sample, or for `tokens` each token that is not i
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,6 +25,7 @@ READS = (*SCORES, "pred", "target")
 
 IGNORED_TOKEN = -100
 _IGNORING = f"Only task='tokens' ignores a label, and that is {IGNORED_TOKEN}."
+_SCORES_IN_CACHE = 1 << 16
 _PROBABILITY_ROUNDING = 1e-3
 _HALF_PRECISION_ROUNDING = 1e-2
 
@@ -63,29 +65,40 @@ class Items:
         return np.asarray(~(pick(scores, self.best) > -np.inf))
 
     @cached_property
-    def softmax_parts(self) -> tuple[Array, Array, Array]:
-        """Each item's highest logit, exp(logit - highest) in float64, and the sum of those."""
-        highest = pick(self.given_scores, self.best).astype(np.float64)
-        powers = np.subtract(self.given_scores, highest[:, None], dtype=np.float64)
-        np.exp(powers, out=powers)
-        return highest, powers, powers.sum(axis=1)
+    def highest(self) -> Array:
+        return pick(self.given_scores, self.best).astype(np.float64)
 
-    def probabilities(self) -> Array:
+    def _powers(self) -> Iterator[tuple[slice, Array]]:
+        """exp(logit - highest) in float64, a few rows at a time so that they stay in the cache."""
+        scores = self.given_scores
+        step = max(1, _SCORES_IN_CACHE // scores.shape[1])
+        for start in range(0, len(scores), step):
+            rows = slice(start, start + step)
+            powers = scores[rows].astype(np.float64)
+            powers -= self.highest[rows, None]
+            yield rows, np.exp(powers, out=powers)
+
+    @cached_property
+    def softmax_sums(self) -> Array:
+        return np.concatenate([np.zeros(0), *(powers.sum(axis=1) for _, powers in self._powers())])
+
+    def probabilities(self, order: Literal["C", "F"] = "C") -> Array:
         """A new float64 array in the shape of the scores."""
         scores = self.given_scores
         if not self.are_logits:
-            return scores.astype(np.float64)
+            return scores.astype(np.float64, order)
         if self.yes_or_no:
-            return np.asarray(1 / (1 + np.exp(-scores.astype(np.float64))))
-        _, powers, sums = self.softmax_parts
-        return np.asarray(powers / sums[:, None])
+            return np.asarray(1 / (1 + np.exp(-scores.astype(np.float64, order))))
+        probabilities = np.empty(scores.shape, order=order)
+        for rows, powers in self._powers():
+            powers /= powers.sum(axis=1, keepdims=True)
+            probabilities[rows] = powers
+        return probabilities
 
     def probability_of(self, classes: Array) -> Array:
         """Equal to picking from `probabilities()`, without making the rest."""
-        if not self.are_logits:
-            return pick(self.given_scores, classes).astype(np.float64)
-        _, powers, sums = self.softmax_parts
-        return np.asarray(pick(powers, classes) / sums)
+        picked = pick(self.given_scores, classes).astype(np.float64)
+        return np.exp(picked - self.highest) / self.softmax_sums if self.are_logits else picked
 
     def listed(self, values: Array) -> Any:
         """A value for each item, as a statistic with one entry for each row."""

@@ -70,15 +70,16 @@ def _log_losses(rows: Rows, context: Context) -> Statistics:
         wrong_way = np.multiply(scores, 1 - 2 * target, dtype=np.float64)
         return _as_statistics(items, np.logaddexp(0, wrong_way))
     if items.are_logits:
-        highest, _, sums = items.softmax_parts
-        return _as_statistics(items, np.log(sums) + (highest - pick(scores, target)))
+        margin = items.highest - pick(scores, target)
+        return _as_statistics(items, np.log(items.softmax_sums) + margin)
     if items.yes_or_no:
         probability = np.subtract(1 - target, scores, dtype=np.float64)
         probability *= 1 - 2 * target
     else:
         probability = items.probability_of(target)
     epsilon = float(np.finfo(scores.dtype).eps)
-    return _as_statistics(items, -np.log(np.clip(probability, epsilon, 1 - epsilon)))
+    np.log(np.clip(probability, epsilon, 1 - epsilon, out=probability), out=probability)
+    return _as_statistics(items, np.negative(probability, out=probability))
 
 
 def _squared_errors(rows: Rows, context: Context) -> Statistics:

@@ -30,15 +30,19 @@ from writer.format.arrays import Array
 from writer.format.names import some_of
 
 _SCORES_PER_CHUNK = 1 << 22
+_MANY_THRESHOLDS = 1000
 _TOKEN_ROWS_PER_CHUNK = 16
 
 
 class Curve:
-    """One class's distinct positive scores, ascending, and the weight at and below each."""
+    """One class's distinct positive scores, ascending, and the weight at and below each.
+
+    May reorder `scores`.
+    """
 
     def __init__(self, scores: Array, weight: Array | None) -> None:
         if weight is None:
-            scores = np.sort(scores)
+            scores.sort()
         else:
             order = np.flatnonzero(weight)[np.argsort(scores[weight > 0], kind="stable")]
             scores, weight = scores[order], weight[order]
@@ -57,7 +61,12 @@ class Curve:
         if weight is None:
             scores.sort()
             total = float(scores.searchsorted(scores.dtype.type(np.nan)))
-            below, up_to = (scores.searchsorted(self.thresholds, s) for s in ("left", "right"))
+            below = scores.searchsorted(self.thresholds)
+            if min(len(scores), len(below)) < _MANY_THRESHOLDS:
+                return total, below, scores.searchsorted(self.thresholds, "right")
+            up_to = below.copy()  # only a tie needs the second search
+            tied = np.flatnonzero(scores.take(below, mode="clip") == self.thresholds)
+            up_to[tied] = scores.searchsorted(self.thresholds[tied], "right")
             return total, below, up_to
         present = ~np.isnan(scores)
         scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
@@ -95,9 +104,12 @@ def _is_binary(context: Context) -> bool:
 
 
 def _ranked_scores(items: Items) -> Array:
-    """A new array. A sigmoid keeps the order, and would only round distinct logits together."""
+    """A new array, a class at a time in memory.
+
+    A sigmoid keeps the order, and would only round distinct logits together.
+    """
     as_logged = items.yes_or_no or not items.are_logits
-    return items.given_scores.copy() if as_logged else items.probabilities()
+    return items.given_scores.copy("F") if as_logged else items.probabilities("F")
 
 
 def _positive_scores(rows: Rows, context: Context) -> Statistics:
@@ -123,13 +135,14 @@ def _positive_scores(rows: Rows, context: Context) -> Statistics:
 
 
 def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
+    samples = samples.for_counting()
     (target, weight), (scores, _) = samples.items("target"), samples.items("score")
 
     def among(chosen: Array) -> tuple[Array, Array | None]:
-        return scores[chosen], None if weight is None else weight[chosen]
+        return scores.take(chosen), None if weight is None else weight.take(chosen)
 
     if _is_binary(context):
-        curve = Curve(*among(np.flatnonzero(target)))
+        curve = Curve(*among(np.flatnonzero(target == 1)))
         curve.add(*curve.count(*among(np.flatnonzero(target == 0))))
         return {1: curve}
     classes = class_count(context) or 0
@@ -148,7 +161,7 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
         negatives[positive] = np.nan
         if row_weight is not None and items.counts is not None:
             row_weight = np.repeat(row_weight, items.counts)
-        columns = np.ascontiguousarray(negatives.T)
+        columns = negatives.T
         return [curve.count(one, row_weight) for curve, one in zip(curves, columns, strict=True)]
 
     # The chunks depend on the classes alone, so weighted sums are grouped alike for any sharding.
