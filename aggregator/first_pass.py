@@ -107,6 +107,9 @@ def _bookkeeping_columns(layout: Layout) -> list[str]:
 
 
 def _concatenate(parts: list[pa.Array]) -> pa.Array:
+    if pa.types.is_integer(parts[0].type) and not any(part.null_count for part in parts):
+        # NumPy asks for huge pages, so it faults far less often than Arrow.
+        return arrays.from_numpy(np.concatenate([arrays.to_numpy(part) for part in parts]))
     return arrays.single(pa.chunked_array(parts))
 
 

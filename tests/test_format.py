@@ -66,6 +66,7 @@ def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
             "batch_values": {"loss": "mean"},
             "classes": {"logits": 2},
             "tasks": {"": "classification"},
+            "slicing": None,
         }
         rows = [row for one in marker["shards"] for row in read_shard(attempt / one["file"], one)]
         copies += [(position, rank, row) for position, row in enumerate(rows)]

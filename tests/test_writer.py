@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 
 from aggregator import aggregate
 from tests.jobs import failure_of, only_result, write_ranks
@@ -137,3 +138,18 @@ def test_each_attempt_gets_its_own_result(root):
     (new,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=1, attempt=None)
     assert only_result(root).metrics == new.result(0).metrics == {"mean:x": 2.0}
     assert old.result(0).metrics == {"mean:x": 1.0}
+
+
+def test_batches_like_the_last_are_copied_and_others_still_checked(root):
+    index, x = torch.arange(2), torch.zeros(2, 3)
+    with Writer(root, size=9) as writer:
+        for _ in range(3):
+            writer.log(index, x=x)
+            index += 2
+            x += 1
+        for changed in ({"x": x.double()}, {"x": x[:1]}, {"y": x}, {"x": x.to("meta")}):
+            with pytest.raises(InputError):
+                writer.log(index, **changed)
+        writer.log(index, x=x.clone().requires_grad_())
+        writer.log(index[:1] + 2, x=x[:1] + 1)
+    assert [row[0] for row in only_result(root).to_pandas()["x"]] == [0, 0, 1, 1, 2, 2, 3, 3, 4]

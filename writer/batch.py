@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from writer.format.records import BatchValueKind
 from writer.format.shards import INDEX
 from writer.pieces import Piece, Structs
 from writer.sharded import Slices
-from writer.tensors import Unsupported, copy_tensor, is_tensor
+from writer.tensors import Unsupported, is_tensor
 
 _ID_TYPES = INTEGERS | {"string"}
 
@@ -43,16 +42,6 @@ class Batch:
         self.batch_values: dict[str, BatchValue] = {}
         for name, values in columns.items():
             self._add(name, values)
-
-    @staticmethod
-    def unchecked(index: Any, columns: Mapping[str, Any], nbytes: int) -> Batch:
-        """The usual batch: one with the same `form_of` as the last, which has passed."""
-        batch = Batch.__new__(Batch)
-        batch.index = copy_tensor(index)
-        batch.columns = {name: copy_tensor(tensor) for name, tensor in columns.items()}
-        batch.rows, batch.nbytes = len(batch.index), nbytes
-        batch.batch_values, batch.slices = {}, None
-        return batch
 
     def _add(self, name: str, values: Any) -> None:
         try:
@@ -110,17 +99,6 @@ class Batch:
         )
         self.batch_values[name] = value
         self.nbytes += value.value.nbytes + value.weight.nbytes + 16 * self.rows
-
-
-def form_of(index: Any, columns: Mapping[str, Any]) -> list[Any] | None:
-    """Equal for batches that differ in their values alone. None unless all are ordinary tensors."""
-    torch = sys.modules.get("torch")
-    form: list[Any] = [*columns]
-    for value in (index, *columns.values()):
-        if torch is None or type(value) is not torch.Tensor or value.is_nested:
-            return None
-        form.append((value.dtype, value.shape, value.is_meta))
-    return form if index.ndim == 1 else None
 
 
 def _capture_number(number: Any) -> Piece:

@@ -10,15 +10,15 @@ from typing import Any
 
 from writer import arguments
 from writer.attempts import next_attempt
-from writer.batch import Batch, form_of
+from writer.batch import Batch
 from writer.claim import claim_rank
 from writer.errors import InputError
-from writer.format.records import Layout
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.identity import resolve_rank
 from writer.layout import extend_layout
 from writer.results import await_result, poll_result
+from writer.routine import Routine
 from writer.sharded import localise
 from writer.share import Share
 from writer.sidecar import Sidecar, sidecar_for
@@ -68,6 +68,7 @@ class Writer:
             arguments.optional_integer("rank", rank, 0),
             arguments.optional_integer("world_size", world_size, 1),
         )
+        self.rank, self.world_size = rank, world_size
         writers = arguments.writing_ranks(ranks, world_size)
         id_was_given = attempt is not None
         if attempt is None:
@@ -76,7 +77,7 @@ class Writer:
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         self._pid, self._is_open = os.getpid(), True
         self._share: Share | None = None
-        self._checked: tuple[list[Any], int, Layout] | None = None
+        self._routine: Routine | None = None
         self._sidecar: Sidecar | None = None
         self._size_watch = SizeWatch(self._size, len(writers))
         if rank in writers:
@@ -108,17 +109,15 @@ class Writer:
             )
         if self._share is None:
             return
-        form = form_of(index, columns)
-        if self._checked and form == self._checked[0]:
-            batch, layout = Batch.unchecked(index, columns, self._checked[1]), self._checked[2]
-        else:
-            batch = Batch(*localise(index, columns))
-            if not batch.rows:
-                return
-            layout = extend_layout(self._share.layout, batch, self._task)
-            self._checked = (form, batch.nbytes, layout) if form else None
-        self._share.add(batch, layout)
-        self._size_watch.observe(batch)
+        routine = self._routine
+        if routine and (usual := routine.copy(index, columns)):
+            self._share.flusher.put(usual, routine.layout)
+        elif (batch := Batch(*localise(index, columns))).rows:
+            layout = extend_layout(self._share.flusher.layout, batch, self._task)
+            self._share.flusher.put(batch, layout)
+            self._size_watch.observe(batch)
+            # With no size, only watching every batch can tell how large a column will grow.
+            self._routine = Routine.after(index, columns, batch, layout) if self._size else None
         self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:

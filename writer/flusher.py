@@ -13,6 +13,7 @@ from writer.errors import WriteError
 from writer.format import names
 from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
 from writer.format.storage import Folder
+from writer.routine import RoutineBatch
 
 # `close` waits for the last shard to be synced, so shards stay small.
 SHARD_BYTES = 8 << 20
@@ -25,12 +26,13 @@ class Flusher:
         self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 16)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
         self._buffer_bytes = buffer_bytes - 8 * self._shard_bytes
-        self._changed = threading.Condition()
-        self._queue: deque[Batch] = deque()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._queue: deque[Batch | RoutineBatch] = deque()
         self._queued_bytes = 0
         self._held_bytes = 0  # queued, or being written
         self._rows = 0
-        self._layout: Layout | None = None
+        self.layout: Layout | None = None
         self._caller_is_blocked = False
         self._closing = False
         self._error: BaseException | None = None
@@ -39,17 +41,18 @@ class Flusher:
         self._thread = threading.Thread(target=self._run, name="gatherless-flusher", daemon=True)
         self._thread.start()
 
-    def put(self, batch: Batch, layout: Layout) -> None:
+    def put(self, batch: Batch | RoutineBatch, layout: Layout) -> None:
         """Returns at once, unless storage is so far behind that the buffer is full."""
-        with self._changed:
+        with self._lock:
             while self._held_bytes and self._held_bytes + batch.nbytes > self._buffer_bytes:
                 self.raise_if_failed()
                 self._caller_is_blocked = True
                 self._changed.notify_all()
                 self._changed.wait()
             self._caller_is_blocked = False
-            self.raise_if_failed()
-            self._layout = layout
+            if self._error is not None:
+                self.raise_if_failed()
+            self.layout = layout
             self._queue.append(batch)
             self._rows += batch.rows
             self._held_bytes += batch.nbytes
@@ -107,10 +110,10 @@ class Flusher:
                 batches.append(self._queue.popleft())
                 nbytes += batches[-1].nbytes
             self._queued_bytes -= nbytes
-            layout = self._layout
+            layout = self.layout
         if not batches or layout is None:
             return
-        data = encode_batches(batches, layout)
+        data = encode_batches([b if isinstance(b, Batch) else b.unpack() for b in batches], layout)
         file = names.shard_file(self._start.rank, self._start.nonce, len(self._shards))
         with self._attempt.replace(file) as stream:
             stream.write(data)

@@ -10,11 +10,10 @@ from typing import Any
 
 import msgspec
 
-from writer.batch import Batch
 from writer.errors import WriteError
 from writer.flusher import Flusher
 from writer.format import names
-from writer.format.records import Abort, Layout, Marker, Start, encode_record
+from writer.format.records import Abort, Marker, Start, encode_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
@@ -22,15 +21,10 @@ from writer.format.storage import Folder
 class Share:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self.layout: Layout | None = None
-        self._flusher = Flusher(attempt, start, buffer_bytes)
+        self.flusher = Flusher(attempt, start, buffer_bytes)
         self._if_forgotten = weakref.finalize(
-            self, _abandon, os.getpid(), self._flusher, attempt, start
+            self, _abandon, os.getpid(), self.flusher, attempt, start
         )
-
-    def add(self, batch: Batch, layout: Layout) -> None:
-        self._flusher.put(batch, layout)
-        self.layout = layout
 
     def commit(self, size: int | None, meta: Any, seconds: dict[str, float]) -> None:
         name, step, attempt = identity_of(self._attempt)
@@ -40,8 +34,8 @@ class Share:
             step=step,
             attempt=attempt,
             size=size,
-            layout=self.layout,
-            shards=self._flusher.finish(),
+            layout=self.flusher.layout,
+            shards=self.flusher.finish(),
             meta=meta,
             seconds=seconds,
         )
@@ -57,7 +51,7 @@ class Share:
 
     def abort(self, error: BaseException) -> None:
         self._if_forgotten.detach()
-        self._flusher.discard()
+        self.flusher.discard()
         _leave_abort(self._attempt, self._start, f"{type(error).__name__}: {error}")
 
 

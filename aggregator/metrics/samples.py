@@ -22,6 +22,8 @@ Statistics: TypeAlias = Mapping[str, Any]
 # A boolean statistic. If it is set for any kept sample, the metric is null and names the ids.
 HAS_NAN = "has_nan"
 
+_BLOCK_ROWS = 1 << 16
+
 
 @dataclass(frozen=True)
 class Source:
@@ -77,8 +79,13 @@ class Samples(Sharing):
 
     def total(self, name: str) -> float:
         """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""
-        values = self[name] if self.weight is None else self[name] * self.weight
-        return float(values.sum(dtype=np.float64))
+        logged, sums = self._source.statistics[name], []
+        for start in range(0, len(self), _BLOCK_ROWS):  # spares a copy of the whole statistic
+            block = slice(start, start + _BLOCK_ROWS)
+            values = logged.take(self._rows[block], axis=0)
+            weighted = values if self.weight is None else values * self.weight[block]
+            sums.append(weighted.sum(dtype=np.float64))
+        return float(np.sum(sums))
 
     def mean(self, name: str, per: str | None = None) -> float:
         """The weighted mean over samples, or over the items that the statistic `per` counts."""

@@ -71,7 +71,8 @@ def test_multiclass(root, column, tied, weighted, monkeypatch):
 
 @weighted_or_not
 @pytest.mark.parametrize("form", ["logit", "prob", "logit-column", "two-logits", "two-probs"])
-def test_binary(root, form, weighted):
+def test_binary(root, form, weighted, monkeypatch):
+    monkeypatch.setattr(ranking, "_THRESHOLDS_PER_BLOCK", 7)
     logits, target = random_logits(classes=2)
     logit = (logits[:, 1] - logits[:, 0]).round(1)
     prob, (weight, extra) = expit(logit), weights(len(target), weighted)

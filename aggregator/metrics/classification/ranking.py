@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ from writer.format.arrays import Array
 from writer.format.names import some_of
 
 _SCORES_PER_CHUNK = 1 << 22
-_MANY_THRESHOLDS = 1000
+_THRESHOLDS_PER_BLOCK = 1 << 16
 _TOKEN_ROWS_PER_CHUNK = 16
 
 
@@ -62,12 +63,7 @@ class Curve:
             scores.sort()
             total = float(scores.searchsorted(scores.dtype.type(np.nan)))
             below = scores.searchsorted(self.thresholds)
-            if min(len(scores), len(below)) < _MANY_THRESHOLDS:
-                return total, below, scores.searchsorted(self.thresholds, "right")
-            up_to = below.copy()  # only a tie needs the second search
-            tied = np.flatnonzero(scores.take(below, mode="clip") == self.thresholds)
-            up_to[tied] = scores.searchsorted(self.thresholds[tied], "right")
-            return total, below, up_to
+            return total, below, scores.searchsorted(self.thresholds, "right")
         present = ~np.isnan(scores)
         scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
         below, up_to = (
@@ -75,6 +71,24 @@ class Curve:
             for side in ("right", "left")
         )
         return float(weight.sum()), below, up_to
+
+    def count_sorted(self, scores: Array) -> None:
+        """All the negatives at once, in blocks that fit the cache and spread over threads."""
+
+        def count_block(start: int) -> None:
+            block = slice(start, start + _THRESHOLDS_PER_BLOCK)
+            thresholds = self.thresholds[block]
+            first = scores.searchsorted(thresholds[0])
+            near = scores[first : scores.searchsorted(thresholds[-1], "right")]
+            below = near.searchsorted(thresholds)
+            self.negatives_below[block] = first + below
+            if len(near):  # only a tie needs the second search
+                tied = np.flatnonzero(near.take(below, mode="clip") == thresholds)
+                below[tied] = near.searchsorted(thresholds[tied], "right")
+            self.negatives_up_to[block] = first + below
+
+        list(map_in_threads(count_block, range(0, len(self.thresholds), _THRESHOLDS_PER_BLOCK)))
+        self.negatives = float(len(scores))
 
     def add(self, total: float, below: Array, up_to: Array) -> None:
         self.negatives += total
@@ -84,8 +98,9 @@ class Curve:
     def auroc(self) -> float:
         self._require("positive", len(self.thresholds))
         self._require("negative", self.negatives)
-        beaten = (self.positives * (self.negatives_below + self.negatives_up_to)).sum() / 2
-        return float(beaten / (self.positives.sum() * self.negatives))
+        beaten = self.negatives_below + self.negatives_up_to
+        beaten *= self.positives
+        return float(beaten.sum() / 2 / (self.positives.sum() * self.negatives))
 
     def average_precision(self) -> float:
         self._require("positive", len(self.thresholds))
@@ -141,6 +156,15 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
     def among(chosen: Array) -> tuple[Array, Array | None]:
         return scores.take(chosen), None if weight is None else weight.take(chosen)
 
+    if _is_binary(context) and weight is None:
+
+        def side(label: int) -> Any:
+            chosen = np.compress(target == label, scores)
+            return Curve(chosen, None) if label else np.sort(chosen)
+
+        negatives, curve = map_in_threads(side, (0, 1))
+        curve.count_sorted(negatives)
+        return {1: curve}
     if _is_binary(context):
         curve = Curve(*among(np.flatnonzero(target == 1)))
         curve.add(*curve.count(*among(np.flatnonzero(target == 0))))

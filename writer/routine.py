@@ -1,0 +1,76 @@
+"""The usual batch: CPU tensors with the names, dtypes and shapes of the last, which has passed.
+
+There is nothing to check in it but that, so `log` does little more than copy.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from writer.batch import Batch
+from writer.format.arrays import Array
+from writer.format.records import Layout
+from writer.pieces import Dense, Piece
+
+
+class Routine:
+    __slots__ = ("_forms", "_tensor", "dtypes", "layout", "names", "nbytes", "rows")
+
+    @staticmethod
+    def after(
+        index: Any, columns: Mapping[str, Any], batch: Batch, layout: Layout
+    ) -> Routine | None:
+        """None unless NumPy can view every value as it is."""
+        routine, torch = Routine(), sys.modules.get("torch")
+        values = (index, *columns.values())
+        if torch is None or any(type(value) is not torch.Tensor for value in values):
+            return None
+        try:
+            views = [value.numpy() for value in values]
+        except (TypeError, RuntimeError):
+            return None
+        if index.ndim != 1 or any(view.dtype.kind == "c" for view in views):
+            return None
+        routine._tensor, routine._forms = torch.Tensor, [(v.shape, v.dtype) for v in views]
+        routine.names, routine.dtypes = [*columns], [str(view.dtype) for view in views]
+        routine.rows, routine.nbytes, routine.layout = batch.rows, batch.nbytes, layout
+        return routine
+
+    def copy(self, index: Any, columns: Mapping[str, Any]) -> RoutineBatch | None:
+        """None if this batch is not like the last."""
+        if [*columns] != self.names:
+            return None
+        copies = []
+        for value, form in zip((index, *columns.values()), self._forms):  # noqa: B905 (slower)
+            if type(value) is not self._tensor:
+                return None
+            try:
+                view = value.numpy()
+            except (TypeError, RuntimeError):
+                return None
+            if (view.shape, view.dtype) != form:
+                return None
+            copies.append(view.copy())
+        return RoutineBatch(self, copies)
+
+
+class RoutineBatch:
+    """It becomes a `Batch` on the background thread."""
+
+    __slots__ = ("_copies", "_routine", "nbytes", "rows")
+
+    def __init__(self, routine: Routine, copies: list[Array]) -> None:
+        self._routine, self._copies = routine, copies
+        self.rows, self.nbytes = routine.rows, routine.nbytes
+
+    def unpack(self) -> Batch:
+        pieces: list[Piece] = list(map(Dense, self._copies, self._routine.dtypes))
+        batch = Batch.__new__(Batch)
+        batch.index, batch.columns = (
+            pieces[0],
+            dict(zip(self._routine.names, pieces[1:], strict=True)),
+        )
+        batch.rows, batch.batch_values = self.rows, {}
+        return batch
