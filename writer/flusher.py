@@ -1,7 +1,8 @@
-"""The bounded buffer, and the background thread that empties it into shards."""
+"""The bounded buffer, and the background threads that empty it into shards."""
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections import deque
@@ -18,14 +19,16 @@ from writer.routine import RoutineBatch
 # `close` waits for the last shard to be synced, so shards stay small.
 SHARD_BYTES = 8 << 20
 PROGRESS_SECONDS = 2.0
+# One encodes while the other waits for storage to sync.
+_THREADS = 2
 
 
 class Flusher:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 16)
+        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 24)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
-        self._buffer_bytes = buffer_bytes - 8 * self._shard_bytes
+        self._buffer_bytes = buffer_bytes - 12 * self._shard_bytes
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._queue: deque[Batch | RoutineBatch] = deque()
@@ -36,10 +39,15 @@ class Flusher:
         self._caller_is_blocked = False
         self._closing = False
         self._error: BaseException | None = None
-        self._shards: list[Shard] = []
+        self._numbers = itertools.count()
+        self._shards: dict[int, Shard] = {}
         self._opened_at = self._reported_at = time.monotonic()
-        self._thread = threading.Thread(target=self._run, name="gatherless-flusher", daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=self._run, name="gatherless-flusher", daemon=True)
+            for _ in range(_THREADS)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def put(self, batch: Batch | RoutineBatch, layout: Layout) -> None:
         """Returns at once, unless storage is so far behind that the buffer is full."""
@@ -65,12 +73,13 @@ class Flusher:
         with self._changed:
             self._closing = True
             self._changed.notify_all()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
         self.raise_if_failed()
-        return self._shards
+        return [self._shards[number] for number in sorted(self._shards)]
 
     def discard(self) -> None:
-        """Stop without waiting: the thread may be stuck on the very disk or GPU that failed."""
+        """Stop without waiting: a thread may be stuck on the very disk or GPU that failed."""
         with self._changed:
             self._closing = True
             self._drop_queue()
@@ -94,7 +103,7 @@ class Flusher:
                 self._report_progress()
         except BaseException as error:
             with self._changed:
-                self._error = error
+                self._error, self._closing = self._error or error, True
                 self._drop_queue()
 
     def _shard_is_due(self) -> bool:
@@ -110,15 +119,15 @@ class Flusher:
                 batches.append(self._queue.popleft())
                 nbytes += batches[-1].nbytes
             self._queued_bytes -= nbytes
-            layout = self.layout
-        if not batches or layout is None:
-            return
+            if not batches or self.layout is None:
+                return
+            layout, number = self.layout, next(self._numbers)
         data = encode_batches([b if isinstance(b, Batch) else b.unpack() for b in batches], layout)
-        file = names.shard_file(self._start.rank, self._start.nonce, len(self._shards))
+        file = names.shard_file(self._start.rank, self._start.nonce, number)
         with self._attempt.replace(file) as stream:
             stream.write(data)
         rows = sum(batch.rows for batch in batches)
-        self._shards.append(Shard(file, rows, len(data), crc32(data), nbytes))
+        self._shards[number] = Shard(file, rows, len(data), crc32(data), nbytes)
         with self._changed:
             self._held_bytes -= nbytes
             self._changed.notify_all()
