@@ -23,3 +23,9 @@ export PATH="$PATH:$seaweedfs_prefix/bin"
 if ! command -v weed >/dev/null; then
     micromamba create --quiet --yes --prefix "$seaweedfs_prefix" --channel conda-forge seaweedfs
 fi
+
+if ! command -v chromium >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium \
+        fonts-dejavu-core >/dev/null
+fi

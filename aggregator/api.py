@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from aggregator.analysis.breakdown import Breakdown
+from aggregator.analysis.intervals import Bootstrap
 from aggregator.config import load_config
 from aggregator.discovery import find_attempts
 from aggregator.markers import may_be_settled
@@ -29,18 +31,19 @@ def aggregate(
     *,
     config: PathLike | None = None,
     repeats: RepeatPolicy = "check",
+    by: str | Iterable[str] = (),
+    ci: bool = False,
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
 
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
-    Raises `ValueError` for an unknown metric or a bad config file.
+    Raises `ValueError` for an unknown metric or column, or a bad config file.
     """
     if repeats not in ("check", "first"):
         raise InputError(f"repeats= must be 'check' or 'first', but is {repeats!r}.")
-    top = Folder.at(root)
-    return shown(
-        run_once(top, Settings(parse_requests(metrics), load_config(config), repeats)), top
-    )
+    top, settings = Folder.at(root), Settings(parse_requests(metrics), load_config(config), repeats)
+    breakdown = Breakdown([by] if isinstance(by, str) else list(by), Bootstrap() if ci else None)
+    return breakdown.of_all(shown(run_once(top, settings), top), settings)
 
 
 def history(root: PathLike) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from aggregator.choose_metrics import choose_metrics
 from aggregator.evaluation import Evaluation
 from aggregator.first_pass import ShardSummary, SummaryKey
+from aggregator.health import rank_health
 from aggregator.merge import Merged, compute_scores, merge
 from aggregator.metrics.plan import NOT_COMPUTED, Plan
 from aggregator.predictions import write_predictions
@@ -94,7 +95,7 @@ def _announced(attempt: Folder) -> Iterator[None]:
 
 
 def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings) -> Published:
-    scores = compute_scores(evaluation, merged, plan, settings)
+    scores, selection = compute_scores(evaluation, merged, plan, settings), merged.selection
     name, step, attempt = identity_of(evaluation.folder)
     return Published(
         name=name,
@@ -102,8 +103,8 @@ def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Sett
         attempt=attempt,
         state="complete",
         world_size=evaluation.world_size,
-        samples=merged.selection.samples,
-        duplicates=len(merged.selection.dropped),
+        samples=selection.samples,
+        duplicates=len(selection.dropped),
         coverage="unverified" if evaluation.size is None else "verified",
         metrics=scores.metrics,
         notes=scores.notes,
@@ -111,6 +112,9 @@ def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Sett
         tasks=evaluation.layout.tasks,
         signatures={**plan.signatures(), **dict.fromkeys(scores.raised, NOT_COMPUTED)},
         tables=scores.tables,
+        health=rank_health(
+            evaluation.markers, selection.samples, len(selection.kept), len(selection.dropped)
+        ),
         markers_digest=evaluation.digest,
     )
 

@@ -35,7 +35,7 @@ def check_repeats(
         return None
     by_column = _compare(evaluation, selection)
     for name, differs in by_column.items():
-        if _is_target(name) and differs.any():
+        if is_target(name) and differs.any():
             at = np.flatnonzero(differs)
             ranks = evaluation.ranks_of(
                 np.array([selection.originals[at[0]], selection.dropped[at[0]]])
@@ -80,7 +80,7 @@ def _is_padding(
     return bool((dropped_until_end == ends - dropped).all())
 
 
-def _is_target(name: str) -> bool:
+def is_target(name: str) -> bool:
     return "target" in name.split("/")
 
 
@@ -93,9 +93,9 @@ def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:
         for name, values in chunk.items():
             half = column_types.unnest(types[name])[0] in ("bfloat16", "float16")
             rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING
-            tolerance = _TARGET_ROUNDING if _is_target(name) else rounding
+            tolerance = _TARGET_ROUNDING if is_target(name) else rounding
             first, second = _every_other(values, 0), _every_other(values, 1)
-            found[name].append(differing(first, second, tolerance, exact_padding=_is_target(name)))
+            found[name].append(differing(first, second, tolerance, exact_padding=is_target(name)))
     return {name: np.concatenate(parts) for name, parts in found.items()}
 
 

@@ -49,7 +49,10 @@ def _same(first: Any, second: Any, tolerance: float, exact_padding: bool) -> boo
         both_nan = math.isnan(first) and math.isnan(second)
         return both_nan or math.isclose(first, second, rel_tol=tolerance)
     if isinstance(first, dict) and isinstance(second, dict):
-        return all(_same(first[key], second[key], tolerance, exact_padding) for key in first)
+        return all(
+            _same(first.get(key), second.get(key), tolerance, exact_padding)
+            for key in first.keys() | second.keys()
+        )
     if not (isinstance(first, list) and isinstance(second, list)):
         return bool(first == second)
     left, right = _as_numbers(first), _as_numbers(second)

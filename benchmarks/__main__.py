@@ -18,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "tall": aggregation.tall,
     "latency": daemon.latency,
     "memory": aggregation.memory,
+    "intervals": aggregation.intervals,
     "coco": tasks.coco,
     "nuscenes": tasks.nuscenes,
     "rouge": tasks.rouge,

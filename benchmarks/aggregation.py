@@ -66,6 +66,20 @@ def memory(bench: Bench) -> Iterator[Row]:
     )
 
 
+def intervals(bench: Bench) -> Iterator[Row]:
+    size, metrics = bench.scaled(50_000, WIDE_CLASSES) + 1, "accuracy,f1_macro"
+    in_child(write_scores, bench.folder, "wide", size)
+    turns = [
+        (run_aggregator(bench.folder, metrics, "--ci"), run_aggregator(bench.folder, metrics))
+        for _ in range(bench.runs)
+    ]
+    resampled, plain = zip(*turns, strict=True)
+    ratios = [one.seconds / other.seconds for one, other in turns]
+    what, met = "1,000 resamples of accuracy and F1, wide", statistics.median(ratios) <= 5
+    against = f"a plain run: {summary(plain)}"
+    yield Row(what, summary(resampled), against, spread(ratios, "x the time"), "5x the time", met)
+
+
 def write_many_ranks(root: Path, ranks: int) -> None:
     for rank in range(ranks):
         with Writer(root, size=64 * ranks, rank=rank, world_size=ranks, attempt="a") as writer:

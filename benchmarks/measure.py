@@ -77,10 +77,10 @@ def forget_results(root: Path) -> None:
             file.unlink()
 
 
-def run_aggregator(root: Path, metrics: str, *, predictions: bool = False) -> Run:
+def run_aggregator(root: Path, metrics: str, *more: str, predictions: bool = False) -> Run:
     forget_results(root)
     flags = ["--json", "--metrics", metrics, *([] if predictions else ["--no-predictions"])]
-    run = run_process([PROGRAMS / "aggregator", "run", root, *flags])
+    run = run_process([PROGRAMS / "aggregator", "run", root, *flags, *more])
     return Run(run.seconds, run.peak_mib, run.output["metrics"])
 
 

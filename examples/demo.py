@@ -86,6 +86,9 @@ def main() -> None:
     if gap > 1e-9:
         raise SystemExit(f"Gatherless differs from scikit-learn by {gap:.1e}.")
     print(f"Gatherless equals scikit-learn: the largest difference is {gap:.1e}.")
+    print("Its report:", flush=True)
+    report = ["report", str(OUTPUT / "digits"), "-o", str(OUTPUT / "report.html")]
+    subprocess.run([PROGRAMS / "aggregator", *report], check=True)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def main(root: str, weights: str | None) -> None:
             optimizer.step()
         with torch.no_grad(), Writer(root, size=len(test_set), step=epoch) as writer:
             for index, (x, y) in test_loader:
-                writer.log(index, logits=model(x), target=y)
+                writer.log(index, logits=model(x), target=y, image=x.view(-1, 8, 8))
 
     if weights and dist.get_rank() == 0:
         torch.save(model.state_dict(), weights)

@@ -66,7 +66,9 @@ def watching(directory, *arguments, **options):
     """`aggregator watch --json`. `process.next()` waits for its next result."""
     command = [PROGRAMS / "aggregator", "watch", directory, "--json", *arguments]
     with started(command, **options) as process:
-        assert "Watching" in (greeting := process.stderr.readline()), greeting
+        greeting = process.stderr.readline()
+        assert "Watching" in greeting, greeting
+        process.address = greeting.split()[-1]
         process.lines = queue.Queue()
         process.next = lambda: json.loads(process.lines.get(timeout=120))
         reader = threading.Thread(target=lambda: list(map(process.lines.put, process.stdout)))

@@ -1,5 +1,6 @@
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,3 +15,4 @@ def test_demo(tmp_path):
     rows = dict(re.findall(r"^ (\S.*?) {2,}(\d+ .*?) *$", output, re.MULTILINE))
     assert rows["Gatherless, 3 ranks"] == rows["scikit-learn, whole set"]
     assert len(set(rows.values())) == 3
+    assert "Confusion matrix" in Path(output.splitlines()[-1]).read_text()

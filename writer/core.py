@@ -12,6 +12,7 @@ from writer import arguments
 from writer.attempts import next_attempt
 from writer.batch import Batch
 from writer.claim import claim_rank
+from writer.data_clock import waited
 from writer.errors import InputError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
@@ -89,6 +90,7 @@ class Writer:
             self._sidecar = sidecar_for(top, sidecar_flags)
             self._sidecar.expect(self._folder)
         self._opened_at, self._seconds_in_log = time.perf_counter(), 0.0
+        self._waited_before = waited.seconds
 
     def log(self, index: Any, **columns: Any) -> None:
         """Copy one batch and return. `index` and each column hold one value for each sample.
@@ -124,6 +126,8 @@ class Writer:
         """Store what is left, then commit. A second call does nothing. Raises `WriteError`."""
         if share := self._release():
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
+            if waited.seconds > self._waited_before:
+                seconds["data"] = waited.seconds - self._waited_before
             try:
                 share.commit(self._size, self._meta, seconds)
             except BaseException as error:

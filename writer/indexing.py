@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from writer.attempts import prefetch_job_token
+from writer.data_clock import TimedIterators
 from writer.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
     if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
         state["base_dataloader"] = with_changes(state["base_dataloader"], **attributes)
     else:
-        state.update(attributes, _iterator=None)
+        state.update(attributes, _iterator=None, _get_iterator=TimedIterators(copy))
     return copy
 
 

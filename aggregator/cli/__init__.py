@@ -6,8 +6,9 @@ import io
 import os
 import sys
 
-from aggregator.cli.commands import BAD_USAGE, FAILED, app
+from aggregator.cli.commands import app
 from aggregator.cli.display import tell
+from aggregator.cli.outcomes import BAD_USAGE, FAILED
 from writer.errors import GatherlessError, InputError
 
 

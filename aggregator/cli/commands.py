@@ -1,34 +1,30 @@
-"""Each command's arguments and exit status."""
+"""The commands that aggregate or list: `run`, `watch`, `status` and `metrics`."""
 
 from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from aggregator import api
-from aggregator.cli import display, options
+from aggregator.cli import display, looking, options
+from aggregator.cli.outcomes import exit_for
 from aggregator.config import load_config
-from aggregator.discovery import Attempt, find_attempts
+from aggregator.discovery import find_attempts
 from aggregator.job_end import JobEnd
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.custom import entry_points
 from aggregator.metrics.registry import METRICS
 from aggregator.metrics.requests import parse_requests
+from aggregator.report import require_extra
 from aggregator.settings import Settings
-from aggregator.settle import inspect, settle
+from aggregator.settle import inspect
 from aggregator.sinks import sending
-from writer.errors import InputError
 from writer.format.ranks import call_roll
-from writer.format.result import Result, identity_of
-from writer.format.storage import Folder
-
-FAILED, BAD_USAGE, UNFINISHED = 1, 2, 3
 
 app = typer.Typer(
     help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
@@ -58,6 +54,10 @@ def run(
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
     engine: options.Engine = options.EngineChoice.threads,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
 ) -> None:
     """Aggregate what is there, and exit."""
     top, requests = options.folder_at(directory), parse_requests(metrics)
@@ -70,13 +70,14 @@ def run(
             on_progress=bar,
             engine=engine.connect(),
         )
-        results = api.run_when_finished(top, settings, wait)
-    for warning in settings.config.unused_sections(result.name for result in results):
+        found = api.run_when_finished(top, settings, wait)
+        results = api.shown(found, top, everything=everything)
+        results = options.breakdown(by, ci, resamples, seed, bar).of_all(results, settings)
+    for warning in settings.config.unused_sections(result.name for result in found):
         display.tell(f"warning: {warning}")
-    results = api.shown(results, top, everything=everything)
     for result in results:
         display.show_result(result, as_json=as_json)
-    raise _exit_for(results, top)
+    raise exit_for(results, top)
 
 
 @app.command()
@@ -90,12 +91,20 @@ def watch(
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
     engine: options.Engine = options.EngineChoice.threads,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="Serve the live page and its API here.")
+    ] = None,
+    host: Annotated[str, Option(help="The address to serve on. There is no login.")] = "127.0.0.1",
     until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
     **sinks: str | None,
 ) -> None:
     """Aggregate each evaluation as it completes, until stopped."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), display.progress_bar() as bar:
+    with suppress(KeyboardInterrupt), display.progress_bar() as bar, ExitStack() as stack:
         from aggregator.watch import Watcher
 
         top, requests = options.folder_at(directory), parse_requests(metrics)
@@ -108,18 +117,28 @@ def watch(
             engine=engine.connect(),
         )
         job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
+        breakdown, address = options.breakdown(by, ci, resamples, seed), ""
+        if port is not None:
+            require_extra()
+            from aggregator.report.server import serving
+
+            quiet = Settings(requests, settings.config)
+            address = f" at {stack.enter_context(serving(top, host, port, quiet, breakdown))}"
         results = Watcher(top, settings).follow(job)
         with sending(sinks, top, display.tell) as send, closing(results):
-            display.tell(f"Watching {top.path}")
+            display.tell(f"Watching {top.path}{address}")
             for result in results:
                 send(result)
                 if api.shown([result], top, everything=everything):
-                    display.show_result(result, as_json=as_json)
+                    display.show_result(breakdown.of(result, settings), as_json=as_json)
 
 
 @app.command()
 def status(
-    directory: options.Directory, as_json: options.Json = False, everything: options.All = False
+    directory: options.Directory,
+    as_json: options.Json = False,
+    everything: options.All = False,
+    health: Annotated[bool, Option("--health", help="Show where each rank's time went.")] = False,
 ) -> None:
     """Show each evaluation's state, and each unfinished rank's host and progress."""
     top, results = options.folder_at(directory), []
@@ -127,40 +146,10 @@ def status(
         for result in api.shown([inspect(attempt)], top, everything=everything):
             roll = call_roll(attempt.folder, attempt.files) if result.error else None
             display.show_status(result, roll.unfinished if roll else [], as_json=as_json)
+            if health and result.health and not as_json:
+                display.show_health(result)
             results.append(result)
-    raise _exit_for(results, top)
-
-
-@app.command()
-def export(
-    directory: options.Directory,
-    output: Annotated[
-        str,
-        Option(
-            "--output",
-            "-o",
-            help="A .txt, .jsonl, .csv or .parquet file, or .json for COCO or nuScenes.",
-        ),
-    ],
-    column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,
-    order_by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Order by this column, not by the index.")
-    ] = None,
-    name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
-    step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
-    config: options.Config = None,
-) -> None:
-    """Write one evaluation's predictions, one line a sample, in index order."""
-    from aggregator.export import export as write
-
-    top = options.folder_at(directory)
-    attempt, loaded = _choose(top, name, step), load_config(config)
-    with display.progress_bar() as bar:
-        result = settle(attempt, Settings(config=loaded, add_metrics=False, on_progress=bar)).result
-    if result.error:
-        display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
-        raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
-    display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
+    raise exit_for(results, top)
 
 
 @app.command("metrics")
@@ -172,34 +161,4 @@ def list_metrics() -> None:
     display.show_columns(("metric", "tasks", "options", "what it is"), rows)
 
 
-def _choose(top: Folder, name: str | None, step: int | None) -> Attempt:
-    newest = [one for one in find_attempts(top) if not one.superseded or one.folder == top]
-    if not newest:
-        raise _exit_for([], top)
-    matching = [
-        attempt
-        for attempt in newest
-        if name in (None, identity_of(attempt.folder)[0])
-        and step in (None, identity_of(attempt.folder)[1])
-    ]
-    if len(matching) == 1:
-        return matching[0]
-    paths = [
-        (one.folder if one.tied_with else one.folder.parent).path for one in matching or newest
-    ]
-    found = f"holds {len(matching)} evaluations" if matching else "has no such evaluation"
-    raise InputError(
-        f"{top.path} {found}. Which one? Pass --name and --step, or one of these as DIR:\n  "
-        + "\n  ".join(paths[-20:])
-    )
-
-
-def _exit_for(results: Sequence[Result], top: Folder) -> typer.Exit:
-    if not results:
-        display.tell(f"No evaluations under {top.path}. Give the root that the Writer was given.")
-        return typer.Exit(UNFINISHED)
-    states = {result.state for result in results}
-    if "failed" in states:
-        return typer.Exit(FAILED)
-    scored = any(result.samples is not None for result in results)
-    return typer.Exit(0 if scored and states <= {"complete", "superseded"} else UNFINISHED)
+app.add_typer(looking.app)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
-from writer.format.ranks import UnfinishedRank
+from writer.format.ranks import RankProgress
 from writer.format.result import Result
+
+if TYPE_CHECKING:
+    from aggregator.analysis.compare import Comparison
 
 _STATE_STYLES = {"complete": "green", "failed": "red", "superseded": "dim"}
 _RESULTS = sys.stdout
@@ -50,10 +53,69 @@ def show_result(result: Result, *, as_json: bool) -> None:
     else:
         values = (f"{key}={'null' if v is None else v}" for key, v in result.metrics.items())
         lines = [" ".join([_headline(result), *values]), *_remarks(result)]
-        print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
+        lines += [f"  interval of {key}: {_interval(one)}" for key, one in result.intervals.items()]
+        for by, found in result.slices.items():
+            for one in found:
+                cells = (f"{key}={cell}" for key, cell in _cells(one["metrics"], one["intervals"]))
+                lines.append(" ".join([f"  {by}={one['value']}: samples={one['samples']}", *cells]))
+        show_line(*lines)
 
 
-def show_status(result: Result, unfinished: Sequence[UnfinishedRank], *, as_json: bool) -> None:
+def show_line(*lines: str) -> None:
+    print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
+
+
+def show_health(result: Result) -> None:
+    rows = [
+        ["unknown" if value is None else str(value) for value in rank.values()]
+        for rank in result.health["ranks"]
+    ]
+    show_columns(list(result.health["ranks"][0]), rows, piped_header=True)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    show_line(f"A: {comparison.a}", f"B: {comparison.b}", *comparison.findings)
+    rows = [
+        [
+            key,
+            *(_number(one[field]) for field in ("a", "b", "difference")),
+            _interval(one["interval"]),
+        ]
+        for key, one in comparison.metrics.items()
+    ]
+    header = ("metric", "A", "B", "B - A on shared samples", "95% interval")
+    show_columns(header, rows, piped_header=True)
+    for field, changes in (
+        ("id", comparison.changed_samples),
+        ("class", comparison.changed_classes),
+    ):
+        rows = [
+            [str(c[field]), str(c["measure"]), _number(c["a"]), _number(c["b"])] for c in changes
+        ]
+        show_columns((f"{field} that changed most", "measure", "A", "B"), rows, piped_header=True)
+    tolerated = comparison.passed and comparison.verdict != "identical"
+    show_line(f"Verdict: {comparison.verdict}{', within the tolerance' * tolerated}")
+
+
+def _number(value: float | None) -> str:
+    return "null" if value is None else f"{value:.6g}"
+
+
+def _interval(ends: Sequence[float] | None) -> str:
+    return "null" if ends is None else f"[{ends[0]:.4g}, {ends[1]:.4g}]"
+
+
+def _cells(metrics: Mapping[str, Any], intervals: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [
+        (
+            key,
+            f"{_number(value)} {_interval(intervals[key])}" if key in intervals else _number(value),
+        )
+        for key, value in metrics.items()
+    ]
+
+
+def show_status(result: Result, unfinished: Sequence[RankProgress], *, as_json: bool) -> None:
     if as_json:
         show_json({**result.to_dict(), "ranks": [dataclasses.asdict(r) for r in unfinished]})
         return
@@ -64,11 +126,16 @@ def show_status(result: Result, unfinished: Sequence[UnfinishedRank], *, as_json
         lines.append(
             f"  rank {rank.rank}{where}: {rank.state}{detail if rank.state == 'running' else ''}"
         )
-    print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
+    show_line(*lines, *(f"  {text}" for text in result.health.get("findings", [])))
 
 
-def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def show_columns(
+    header: Sequence[str], rows: Sequence[Sequence[str]], *, piped_header: bool = False
+) -> None:
+    if not rows:
+        return
     if not _RESULTS.isatty():
+        rows = [header, *rows] if piped_header else rows
         print("\n".join("\t".join(map(printable, row)) for row in rows), file=_RESULTS, flush=True)
         return
     from rich import box
@@ -76,7 +143,9 @@ def show_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    table = Table(
+        *(Column(Text(printable(name)), overflow="fold") for name in header), box=box.SIMPLE_HEAD
+    )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(file=_RESULTS).print(table)
@@ -107,6 +176,7 @@ def _remarks(result: Result) -> list[str]:
     for key, note in result.notes.items():
         keys_by_note.setdefault(note, []).append(key)
     notes = [f"  note on {', '.join(keys)}: {note}" for note, keys in keys_by_note.items()]
+    notes += [f"  health: {text}" for text in result.health.get("findings", [])]
     return [*([f"  error: {result.error}"] if result.error else []), *notes]
 
 
@@ -116,9 +186,15 @@ def _show_table(result: Result) -> None:
 
     console = Console(file=_RESULTS)
     console.print(Text(printable(_headline(result)), _STATE_STYLES.get(result.state, "yellow")))
-    if result.metrics:
-        rows = [(key, "null" if v is None else f"{v:.6g}") for key, v in result.metrics.items()]
-        show_columns(("metric", "value"), rows)
+    show_columns(("metric", "value"), _cells(result.metrics, result.intervals))
+    for by, found in result.slices.items():
+        cells = [dict(_cells(one["metrics"], one["intervals"])) for one in found]
+        keys = list(dict.fromkeys(key for one in cells for key in one))
+        rows = [
+            [str(one["value"]), f"{one['samples']:,}", *(values.get(key, "") for key in keys)]
+            for one, values in zip(found, cells, strict=True)
+        ]
+        show_columns((by, "samples", *keys), rows)
     for remark in _remarks(result):
         console.print(Text(printable(remark)))
 

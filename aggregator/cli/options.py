@@ -11,6 +11,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from aggregator import engines
+from aggregator.analysis.breakdown import Breakdown
+from aggregator.analysis.intervals import Bootstrap
+from aggregator.settings import OnProgress, ignore_progress
 from aggregator.sinks import SINKS
 from aggregator.threads import map_in_threads
 from writer.errors import InputError
@@ -42,6 +45,21 @@ Repeats = Annotated[
     RepeatChoice,
     Option(help="'first' keeps the first copy of a repeat even where padding cannot explain it."),
 ]
+
+
+By = Annotated[
+    list[str] | None,
+    Option("--by", metavar="COLUMN", help="Each metric for each value of a column, or age:18,65."),
+]
+Ci = Annotated[bool, Option("--ci", help="Add 95% bootstrap intervals.")]
+Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
+Seed = Annotated[int, Option(min=0, help="The bootstrap's seed.")]
+
+
+def breakdown(
+    by: list[str] | None, ci: bool, resamples: int, seed: int, bar: OnProgress = ignore_progress
+) -> Breakdown:
+    return Breakdown(by or (), Bootstrap(resamples, seed, bar) if ci else None)
 
 
 def with_sinks(command: Callable[..., None]) -> Callable[..., None]:

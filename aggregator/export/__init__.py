@@ -81,7 +81,8 @@ def _write_submission(
             "column of a detection or detection3d task. For any other, use .jsonl."
         )
     # An option declared in a metric's name, such as the box format, holds here too.
-    options = {**options_in(result.signatures, task), **setup.options}
+    same_task = (one for one in result.signatures.values() if options_in(one).get("task") == task)
+    options = {**options_in(*same_task), **setup.options}
     context = dataclasses.replace(setup.context(task, head, {}), options=options)
     return _SUBMISSIONS[task](
         table.rename_columns([INDEX, "pred", "target"][: table.num_columns]), stream, context

@@ -21,7 +21,7 @@ def numeric_columns(layout: Layout) -> dict[str, str]:
     return {
         path: name
         for name, column_type in layout.columns.items()
-        for path, leaf in _paths(name, column_type)
+        for path, leaf in paths_in(name, column_type)
         if is_leaf(unnest(leaf)[0], NUMBERS)
     }
 
@@ -36,10 +36,10 @@ def usual_totals(layout: Layout) -> list[str]:
     ]
 
 
-def _paths(path: str, column_type: ColumnType) -> Iterator[tuple[str, ColumnType]]:
+def paths_in(path: str, column_type: ColumnType) -> Iterator[tuple[str, ColumnType]]:
     yield path, column_type
     for key, field_type in fields_of(column_type).items():
-        yield from _paths(f"{path}/{key}", field_type)
+        yield from paths_in(f"{path}/{key}", field_type)
 
 
 def _totals(rows: Rows, context: Context) -> Statistics:

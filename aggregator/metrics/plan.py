@@ -83,10 +83,9 @@ class Plan:
         )
 
 
-def options_in(signatures: Mapping[str, str], task: str) -> dict[str, str]:
-    """The options, as text, with which a task's published metrics were last computed."""
-    settings = (one.partition(_VERSIONS)[0].split() for one in signatures.values())
-    parts = (part for one in settings if one[0] == f"task={task}" for part in one[1:])
+def options_in(*signatures: str) -> dict[str, str]:
+    """The task and options, as text, that published metrics were computed with. The last wins."""
+    parts = (part for one in signatures for part in one.partition(_VERSIONS)[0].split())
     return dict(part.partition("=")[::2] for part in parts)
 
 

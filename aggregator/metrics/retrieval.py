@@ -89,7 +89,8 @@ def _queries(samples: Samples) -> list[Query]:
     if samples.weight is not None:
         raise Undefined("Weights belong to queries, so they need one row a query.")
     ids, scores, grades = samples.ids(), samples["score"].tolist(), samples["grade"].tolist()
-    sizes, queries = run_lengths(query for query, _ in ids), []
+    sizes = run_lengths(query for query, _ in ids) if samples.units is None else samples.units
+    queries = []
     for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
         part = slice(end - size, end)
         documents = [document for _, document in ids[part]]

@@ -40,6 +40,16 @@ class Samples(Sharing):
     def __init__(self, source: Source, rows: Array) -> None:
         super().__init__()
         self._source, self._rows = source, rows
+        # A slice or a resample is not whole, and is not held to a ground-truth file's samples.
+        self.is_whole = True
+        # In a resample, the sizes of the groups drawn. Two copies of a group may lie side by side.
+        self.units: Array | None = None
+
+    def take(self, positions: Array, units: Array | None = None) -> Samples:
+        """Some of these samples, perhaps repeated."""
+        chosen = Samples(self._source, self._rows.take(positions))
+        chosen.is_whole, chosen.units = False, units
+        return chosen
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -49,7 +59,7 @@ class Samples(Sharing):
 
         Counts come out the same in any order. Sums of weights do not, so they keep this one.
         """
-        return _AsLogged(self._source) if self._source.weight is None else self
+        return _AsLogged(self._source) if self.is_whole and self._source.weight is None else self
 
     def __contains__(self, name: str) -> bool:
         return name in self._source.statistics
@@ -71,7 +81,7 @@ class Samples(Sharing):
     @cached_property
     def rows_per_id(self) -> Array:
         """How many consecutive rows each id has. Only with `draw` is that ever more than one."""
-        return run_lengths(self.ids())
+        return run_lengths(self.ids()) if self.units is None else self.units
 
     @cached_property
     def weight(self) -> Array | None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from writer.format import names
-from writer.format.records import Abort, Progress, Start, read_if_sound
+from writer.format.records import Abort, Marker, Progress, Start, read_if_sound
 from writer.format.storage import Folder
 
 
 @dataclass(frozen=True)
-class UnfinishedRank:
+class RankProgress:
     rank: int
-    state: Literal["not started", "running", "aborted"]
+    state: Literal["not started", "running", "aborted", "committed"]
     host: str | None = None
     rows: int = 0
     elapsed_seconds: float = 0.0
@@ -26,7 +26,7 @@ class Roll:
     """`world_size` is None until some rank has left a sound record."""
 
     world_size: int | None
-    unfinished: list[UnfinishedRank]
+    unfinished: list[RankProgress]
     hosts: list[str]
 
     @property
@@ -83,12 +83,22 @@ def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
     return Roll(world_size, unfinished, sorted({start.host for start in starts.values()}))
 
 
-def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> UnfinishedRank:
+def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
+    """The unfinished ranks, then those that have committed."""
+    ranks = call_roll(attempt, files).unfinished
+    for rank in names.ranks_with("marker", files):
+        if marker := read_if_sound(attempt, names.record_file(rank, "marker"), Marker):
+            rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
+            ranks.append(RankProgress(rank, "committed", marker.host, rows, seconds))
+    return ranks
+
+
+def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
     if aborted and (abort := read_if_sound(attempt, names.record_file(rank, "abort"), Abort)):
-        return UnfinishedRank(rank, "aborted", abort.host, reason=abort.reason)
+        return RankProgress(rank, "aborted", abort.host, reason=abort.reason)
     if start is None:
-        return UnfinishedRank(rank, "not started")
+        return RankProgress(rank, "not started")
     progress = read_if_sound(attempt, names.record_file(rank, "progress"), Progress)
     if progress is None:
-        return UnfinishedRank(rank, "running", start.host)
-    return UnfinishedRank(rank, "running", start.host, progress.rows, progress.elapsed_seconds)
+        return RankProgress(rank, "running", start.host)
+    return RankProgress(rank, "running", start.host, progress.rows, progress.elapsed_seconds)

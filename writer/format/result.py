@@ -47,6 +47,7 @@ class Published(Record, frozen=True, kw_only=True):
     tasks: dict[str, str] = {}
     signatures: dict[str, str] = {}
     tables: dict[str, Table] = {}
+    health: dict[str, Any] = {}
     markers_digest: str = ""
     predictions_file: PredictionsFile | Literal["pending"] | None = None
 
@@ -88,6 +89,9 @@ class Result:
     path: str
     signatures: dict[str, str] = field(repr=False)
     tables: dict[str, Table] = field(repr=False)
+    health: dict[str, Any] = field(repr=False)
+    slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
+    intervals: dict[str, list[float] | None] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as `--json` prints them."""

@@ -149,6 +149,10 @@ def _positive_scores(rows: Rows, context: Context) -> Statistics:
     }
 
 
+def curves_of(samples: Samples, context: Context) -> dict[int, Curve]:
+    return samples.shared(curves_of, lambda: _curves(samples, context))
+
+
 def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
     samples = samples.for_counting()
     (target, weight), (scores, _) = samples.items("target"), samples.items("score")
@@ -202,7 +206,7 @@ def _by_class(
     measure: Callable[[Curve], float], samples: Samples, context: Context
 ) -> dict[int, float | Undefined]:
     values: dict[int, float | Undefined] = {}
-    for label, curve in samples.shared(_curves, lambda: _curves(samples, context)).items():
+    for label, curve in curves_of(samples, context).items():
         try:
             values[label] = measure(curve)
         except Undefined as undefined:

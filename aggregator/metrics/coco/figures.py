@@ -94,7 +94,8 @@ def _against_file(samples: Samples, context: Context) -> _Scored:
     assert context.ground_truth
     file, found = read_annotations(context.ground_truth), objects_in(samples, "pred")
     ids = ids_at(samples["image"], np.arange(len(samples)))
-    file.require_images(list(dict(zip(samples.ids(), ids, strict=True)).values()))
+    if samples.is_whole:
+        file.require_images(list(dict(zip(samples.ids(), ids, strict=True)).values()))
     sizes = np.zeros((len(ids), 2), np.int64) if found.masks is None else file.sizes(ids)
     _require_mask_sizes(samples, found, sizes, f"the image in {file.path}")
     truth = file.objects(ids, "boxes" if found.masks is None else "masks")

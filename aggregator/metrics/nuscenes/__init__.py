@@ -18,7 +18,7 @@ _TASK, _GROUP = "detection3d", "nuscenes"
 
 
 def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]:
-    if context.ground_truth:
+    if context.ground_truth and samples.is_whole:
         load_ground_truth(context.ground_truth).require_samples(samples.ids())
     return compute_figures(samples), " ".join(caveats(samples, context)) or None
 

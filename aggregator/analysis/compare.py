@@ -1,0 +1,229 @@
+"""Pairs two evaluations by index: are they the same data, and if so, the same predictions?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.analysis.breakdown import numeric_metrics
+from aggregator.analysis.highlights import extras_for, score_classes, score_singly
+from aggregator.analysis.intervals import Bootstrap
+from aggregator.analysis.study import Study
+from aggregator.dedup import order_codes
+from aggregator.metrics.plan import Planned
+from aggregator.repeats import is_target
+from aggregator.sameness import differing
+from aggregator.settings import Settings
+from writer.format.arrays import Array
+from writer.format.names import some_of
+from writer.format.result import Result
+
+_SHOWN = 10
+_DATA_COLUMNS = ("weight", "relevance")
+_OUTPUTS_CHANGED = (
+    "So the model's outputs changed. Look for different weights, eval mode, precision or "
+    "preprocessing, and for anything that depends on the batch."
+)
+
+Verdict = Literal["identical", "different data", "same data, different predictions"]
+
+
+@dataclass
+class Comparison:
+    """docs/analysis.md describes each field."""
+
+    verdict: Verdict
+    passed: bool
+    a: str
+    b: str
+    shared: int
+    only_in_a: int
+    only_in_b: int
+    different_targets: int
+    different_predictions: int
+    findings: list[str]
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    changed_samples: list[dict[str, Any]] = field(default_factory=list)
+    changed_classes: list[dict[str, Any]] = field(default_factory=list)
+
+
+def compare(
+    a: Result, b: Result, settings: Settings, bootstrap: Bootstrap, tolerance: float
+) -> Comparison:
+    # Each is scored by every metric that either has.
+    first, second = (
+        Study(one, settings, extras_for(one.tasks), other) for one, other in ((a, b), (b, a))
+    )
+    in_a, in_b = _pair_up(first, second)
+    by_column = _differences(first, second, in_a, in_b, 0)
+    targets = _any_of({n: d for n, d in by_column.items() if _is_data(n)}, len(in_a))
+    predictions = _any_of({n: d for n, d in by_column.items() if not _is_data(n)}, len(in_a))
+    lone_columns = sorted(first.layout.columns.keys() ^ second.layout.columns.keys())
+    only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
+    same_data = not (only_a or only_b or targets.any() or any(map(_is_data, lone_columns)))
+
+    metrics = _metric_differences(
+        first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None
+    )
+    gaps = [_gap(one["a"], one["b"]) for one in metrics.values()]
+    verdict: Verdict = "different data"
+    if same_data:
+        # A Mean or Sum has no column to compare, and its rounding depends on the batches.
+        differs = predictions.any() or lone_columns or max(gaps, default=0) > 1e-6
+        verdict = "same data, different predictions" if differs else "identical"
+    passed = verdict == "identical"
+    if same_data and not passed and tolerance:
+        loose = {} if gaps else _differences(first, second, in_a, in_b, tolerance)
+        passed = max(gaps, default=0) <= tolerance and not _any_of(loose, len(in_a)).any()
+
+    findings = [
+        *_describe_samples(first, in_a, "A", "B"),
+        *_describe_samples(second, in_b, "B", "A"),
+    ]
+    findings = findings or [f"Both cover the same {a.samples:,} samples."]
+    findings += _describe_columns(first, in_a, by_column)
+    if lone_columns:
+        findings.append(f"Only one of them has the columns {some_of(lone_columns)}.")
+    if same_data and predictions.any():
+        findings.append(_OUTPUTS_CHANGED)
+    for label, result in (("A", a), ("B", b)):
+        findings += [f"In {label}: {text}" for text in result.health.get("findings", [])]
+
+    counts = len(in_a), only_a, only_b, int(targets.sum()), int(predictions.sum())
+    comparison = Comparison(verdict, passed, a.path, b.path, *counts, findings, metrics)
+    if predictions.any():
+        comparison.changed_samples = _changed_samples(
+            first, second, in_a[predictions], in_b[predictions]
+        )
+    if verdict != "identical":
+        comparison.changed_classes = _changed_classes(first, second)
+    return comparison
+
+
+def _is_data(name: str) -> bool:
+    return is_target(name) or name.rpartition("/")[2] in _DATA_COLUMNS
+
+
+def _any_of(by_column: dict[str, Array], rows: int) -> Array:
+    return np.asarray(np.any([np.zeros(rows, bool), *by_column.values()], axis=0))
+
+
+def _gap(a: float | None, b: float | None) -> float:
+    if a is None or b is None:
+        return 0 if a is b else np.inf
+    return abs(b - a)
+
+
+def _pair_up(first: Study, second: Study) -> tuple[Array, Array]:
+    """The positions of the shared rows in each."""
+    keys = [
+        pa.StructArray.from_arrays([*one.keys.values()], [*one.keys]) for one in (first, second)
+    ]
+    alike = first.layout.index == second.layout.index and first.keys.keys() == second.keys.keys()
+    if not (alike and len(keys[0]) and len(keys[1])):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    codes = order_codes(pa.concat_arrays([keys[0], keys[1].cast(keys[0].type)]))
+    _, in_a, in_b = np.intersect1d(codes[: len(keys[0])], codes[len(keys[0]) :], True, True)
+    return in_a, in_b
+
+
+def _differences(
+    first: Study, second: Study, in_a: Array, in_b: Array, tolerance: float
+) -> dict[str, Array]:
+    names = [name for name in first.layout.columns if name in second.layout.columns]
+    rows = min(first.rows_per_chunk, second.rows_per_chunk)
+    found: dict[str, list[Array]] = {name: [] for name in names}
+    for left, right in zip(
+        first.read(names, in_a, rows), second.read(names, in_b, rows), strict=True
+    ):
+        for name in names:
+            found[name].append(
+                differing(left[name], right[name], tolerance, exact_padding=_is_data(name))
+            )
+    return {name: np.concatenate([np.zeros(0, bool), *parts]) for name, parts in found.items()}
+
+
+def _describe_samples(study: Study, shared: Array, label: str, other: str) -> list[str]:
+    alone = np.setdiff1d(study.everything, shared)
+    if not len(alone):
+        return []
+    return [
+        f"{len(alone):,} of {label}'s {len(study.kept):,} samples are not in {other}: ids "
+        f"{some_of(study.ids(alone[:8]), len(alone))}. If they should be, {other} dropped them: "
+        "look for drop_last, a limit on batches, or ranks that did not log."
+    ]
+
+
+def _describe_columns(study: Study, shared: Array, by_column: dict[str, Array]) -> Iterator[str]:
+    for is_data, what in ((True, "targets"), (False, "predictions")):
+        group = {name: differs for name, differs in by_column.items() if _is_data(name) == is_data}
+        rows = _any_of(group, len(shared))
+        if count := int(rows.sum()):
+            ids = some_of(study.ids(shared[rows][:8]), count)
+            columns = some_of([name for name, differs in group.items() if differs.any()])
+            yield f"The {what} differ on {count:,} shared rows, in {columns}: ids {ids}."
+        elif group and len(shared):
+            yield f"The {what} are the same on the shared rows."
+
+
+def _metric_differences(
+    first: Study, second: Study, in_a: Array, in_b: Array, bootstrap: Bootstrap | None
+) -> dict[str, dict[str, Any]]:
+    """`a` and `b` are each over its own samples. The difference is over the shared ones."""
+    plans = numeric_metrics(first), numeric_metrics(second)
+
+    def subtract(drawn: Array, units: Array | None) -> dict[str, float | None]:
+        a = first.score(plans[0], in_a[drawn], units).metrics
+        b = second.score(plans[1], in_b[drawn], units).metrics
+        pairs = {key: (value, b.get(key)) for key, value in a.items()}
+        return {key: None if x is None or y is None else y - x for key, (x, y) in pairs.items()}
+
+    own = [_own_metrics(one, plan) for one, plan in zip((first, second), plans, strict=True)]
+    paired = subtract(np.arange(len(in_a)), None) if len(in_a) else {}
+    intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
+    if bootstrap:
+        intervals = bootstrap.intervals(subtract, len(in_a), first.units(in_a))
+    return {
+        key: {
+            "a": value,
+            "b": own[1][key],
+            "difference": paired.get(key),
+            "interval": intervals.get(key),
+        }
+        for key, value in own[0].items()
+        if key in own[1]
+    }
+
+
+def _own_metrics(study: Study, plan: Sequence[Planned]) -> dict[str, float | None]:
+    """With what cannot be computed again here: a Mean, or a custom metric that was not named."""
+    return {**study.result.metrics, **study.score(plan).metrics}
+
+
+def _changed_samples(first: Study, second: Study, in_a: Array, in_b: Array) -> list[dict[str, Any]]:
+    a, b = score_singly(first, in_a), score_singly(second, in_b)
+    if a is None or b is None or a.measure != b.measure:
+        return [
+            {"id": one, "measure": None, "a": None, "b": None} for one in first.ids(in_a[:_SHOWN])
+        ]
+    with np.errstate(invalid="ignore"):
+        changes = np.abs(b.values - a.values)
+    known = np.flatnonzero(np.isfinite(changes))
+    most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
+    return [
+        {"id": one, "measure": a.measure, "a": float(a.values[at]), "b": float(b.values[at])}
+        for one, at in zip(first.ids(in_a[most]), most, strict=True)
+    ]
+
+
+def _changed_classes(first: Study, second: Study) -> list[dict[str, Any]]:
+    changes: list[dict[str, Any]] = []
+    for head in first.layout.tasks.keys() & second.layout.tasks.keys():
+        (measure, a), (_, b) = score_classes(first, head), score_classes(second, head)
+        changed = [name for name in a if name in b and a[name] != b[name]]
+        changes += [{"class": n, "measure": measure, "a": a[n], "b": b[n]} for n in changed]
+    return sorted(changes, key=lambda one: (-abs(one["b"] - one["a"]), one["measure"]))[:_SHOWN]

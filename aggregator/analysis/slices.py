@@ -1,0 +1,101 @@
+"""`--by COLUMN`: each metric for each value of a logged column, or each bin of a number."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.analysis.study import Study
+from aggregator.metrics.column_totals import paths_in
+from aggregator.metrics.plan import Planned
+from aggregator.metrics.requests import suggest
+from aggregator.metrics.rows import Rows
+from writer.errors import InputError
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.column_types import NUMBERS, is_leaf
+from writer.format.records import Layout
+
+MAX_SLICES = 1000
+_QUANTILE_BINS = 5
+
+
+def sliceable(layout: Layout) -> dict[str, str]:
+    """Each column or dict key with one number or string a sample, and the column that holds it."""
+    return {
+        path: name
+        for name, column_type in layout.columns.items()
+        for path, leaf in paths_in(name, column_type)
+        if is_leaf(leaf, NUMBERS | {"string"})
+    }
+
+
+def group_rows(study: Study, by: str, limit: int = MAX_SLICES) -> list[tuple[Any, Array]]:
+    """Each value or bin, and its positions. `by` is `COLUMN`, or `COLUMN:edge,edge`."""
+    columns = sliceable(study.layout)
+    path, _, edges = (by, "", "") if by in columns or ":" not in by else by.rpartition(":")
+    if path not in columns:
+        raise InputError(
+            f"Cannot slice by {path!r}.{suggest(path, columns)} The columns with one number or "
+            f"string a sample are: {', '.join(columns) or 'none'}."
+        )
+    chunks = [Rows(chunk).arrow(path) for chunk in study.read([columns[path]], study.everything)]
+    if not chunks:
+        return []
+    values = pa.concat_arrays(chunks)
+    binned = edges or pa.types.is_floating(values.type)
+    labels, codes = _bins(values, by, edges) if binned else _categories(values)
+    if len(labels) > limit:
+        hint = f" Bin it with --by {path}:10,100." if pa.types.is_integer(values.type) else ""
+        raise InputError(f"{path!r} has {len(labels):,} values, and the limit is {limit:,}.{hint}")
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return [(label, group) for label, group in zip(labels, groups, strict=False) if len(group)]
+
+
+def score_slices(
+    study: Study, metrics: Sequence[Planned], groups: Sequence[tuple[Any, Array]]
+) -> list[dict[str, Any]]:
+    slices = []
+    for value, positions in groups:
+        scores = study.score(metrics, positions)
+        samples = len(set(study.ids(positions))) if "draw" in study.keys else len(positions)
+        notes = {key: scores.notes[key] for key, number in scores.metrics.items() if number is None}
+        slices.append(
+            {"value": value, "samples": samples, "metrics": scores.metrics, "notes": notes}
+        )
+    return slices
+
+
+def _categories(values: pa.Array) -> tuple[list[Any], Array]:
+    encoded = values.dictionary_encode(null_encoding="encode")
+    labels = encoded.dictionary.to_pylist()
+    order = sorted(range(len(labels)), key=lambda at: (labels[at] is None, labels[at]))
+    return [labels[at] for at in order], np.argsort(order)[arrays.to_numpy(encoded.indices)]
+
+
+def _bins(values: pa.Array, by: str, written: str) -> tuple[list[Any], Array]:
+    if pa.types.is_string(values.type):
+        raise InputError(f"--by {by}: only a number can be binned.")
+    numbers = arrays.to_numpy(values).astype(np.float64)
+    finite = numbers[np.isfinite(numbers)]
+    if written:
+        try:
+            edges = np.unique([float(edge) for edge in written.split(",")])
+        except ValueError:
+            raise InputError(f"--by {by}: write the bins' edges as in age:18,65.") from None
+    elif len(distinct := np.unique(finite)) <= 2 * _QUANTILE_BINS and len(finite) == len(numbers):
+        return distinct.tolist(), np.searchsorted(distinct, numbers)
+    else:
+        inner = np.linspace(0, 1, _QUANTILE_BINS + 1)[1:-1]
+        # Rounded, so that the labels say exactly where the bins end.
+        edges = np.unique(
+            [float(f"{q:.6g}") for q in np.quantile(finite, inner)] if len(finite) else []
+        )
+    ends = ["-inf", *(f"{edge:.15g}" for edge in edges), "inf"]
+    labels = [f"[{low}, {high})" for low, high in pairwise(ends)]
+    codes = np.where(np.isnan(numbers), len(labels), np.searchsorted(edges, numbers, "right"))
+    return [*labels, None], codes

@@ -1,0 +1,137 @@
+"""The commands that look at finished evaluations: `export`, `report` and `compare`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from aggregator import api
+from aggregator.cli import display, options
+from aggregator.cli.outcomes import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
+from aggregator.config import load_config
+from aggregator.discovery import find_attempts
+from aggregator.metrics.requests import parse_requests
+from aggregator.settings import Settings
+from aggregator.settle import settle
+from writer.errors import EvaluationFailed, InputError
+from writer.format.storage import Folder
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    directory: options.Directory,
+    output: Annotated[
+        str,
+        Option(
+            "--output",
+            "-o",
+            help="A .txt, .jsonl, .csv or .parquet file, or .json for COCO or nuScenes.",
+        ),
+    ],
+    column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,
+    order_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Order by this column, not by the index.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
+    step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
+    config: options.Config = None,
+) -> None:
+    """Write one evaluation's predictions, one line a sample, in index order."""
+    from aggregator.export import export as write
+
+    top = options.folder_at(directory)
+    if not find_attempts(top):
+        raise exit_for([], top)
+    attempt, loaded = choose(top, name, step), load_config(config)
+    with display.progress_bar() as bar:
+        result = settle(attempt, Settings(config=loaded, add_metrics=False, on_progress=bar)).result
+    if result.error:
+        display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
+        raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
+    display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
+
+
+@app.command()
+def report(
+    directory: options.Directory,
+    output: Annotated[str, Option("--output", "-o", help="The HTML file.")] = "report.html",
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+) -> None:
+    """Write one HTML file that shows the evaluations, and opens offline."""
+    from aggregator.report import require_extra
+    from aggregator.report.page import build_report
+
+    require_extra()
+    top, requests, target = options.folder_at(directory), parse_requests(metrics), Folder.at(output)
+    with display.progress_bar() as bar:
+        settings = Settings(
+            requests,
+            load_config(config),
+            predictions=False,
+            add_metrics=bool(requests),
+            on_progress=bar,
+        )
+        results = api.shown(api.run_once(top, settings), top)
+        if not results:
+            raise exit_for(results, top)
+        page = build_report(
+            top.name, results, settings, options.breakdown(by, ci, resamples, seed, bar)
+        )
+    with target.parent.replace(target.name) as stream:
+        stream.write(page.encode(errors="replace"))
+    display.show_line(target.path)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
+    second: Annotated[str, Argument(metavar="B", help="Another.")],
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+    tolerance: Annotated[
+        float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
+    ] = 0,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+) -> None:
+    """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
+    from aggregator.analysis.compare import compare as pair
+    from aggregator.analysis.intervals import Bootstrap
+
+    if not math.isfinite(tolerance):
+        raise InputError("--tolerance must be a finite number.")
+    requests = parse_requests(metrics)
+    with display.progress_bar() as bar:
+        settings = Settings(
+            requests,
+            load_config(config),
+            predictions=False,
+            add_metrics=bool(requests),
+            on_progress=bar,
+        )
+        a, b = (settle(choose(options.folder_at(one)), settings).result for one in (first, second))
+        try:
+            for result in (a, b):
+                if result.error:
+                    raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
+            comparison = pair(a, b, settings, Bootstrap(resamples, seed, bar), tolerance)
+        except EvaluationFailed as failure:
+            display.tell(f"error: {failure}")
+            raise typer.Exit(BAD_USAGE) from None
+    if as_json:
+        display.show_json(dataclasses.asdict(comparison))
+    else:
+        display.show_comparison(comparison)
+    raise typer.Exit(0 if comparison.passed else FAILED)

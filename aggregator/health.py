@@ -1,0 +1,84 @@
+"""Where each rank's time went, and what that says about the job."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from writer.format.names import name_ranks
+from writer.format.records import Marker
+
+_STRAGGLER_RATIO = 1.5
+_DATA_BOUND_SHARE = 0.5
+_NOISE_SECONDS = 0.5
+
+
+def rank_health(markers: Sequence[Marker], samples: int, kept: int, dropped: int) -> dict[str, Any]:
+    ranks = [_describe(marker) for marker in markers]
+    findings = [_straggler(ranks), _data_bound(ranks)]
+    if 1 < len(markers) < samples and dropped >= 0.9 * kept * (len(markers) - 1):
+        findings.append(
+            f"All {len(markers)} ranks evaluated the same samples, which is {len(markers)} times "
+            "the work. Give the loader a DistributedSampler, or for replicas of one model pass "
+            "ranks= to Writer."
+        )
+    return {"ranks": ranks, "findings": [text for text in findings if text]}
+
+
+def _describe(marker: Marker) -> dict[str, Any]:
+    wall, log = marker.seconds.get("wall", 0.0), marker.seconds.get("log", 0.0)
+    data = marker.seconds.get("data")
+    return {
+        "rank": marker.rank,
+        "host": marker.host,
+        "samples": sum(shard.rows for shard in marker.shards),
+        "wall_seconds": round(wall, 4),
+        "log_seconds": round(log, 4),
+        "data_seconds": None if data is None else round(data, 4),
+        "model_seconds": None if data is None else round(max(0, wall - log - data), 4),
+    }
+
+
+def _straggler(ranks: Sequence[dict[str, Any]]) -> str | None:
+    *others, slowest = sorted(ranks, key=lambda rank: rank["wall_seconds"])
+    others = [rank for rank in others if rank["samples"]]
+    if not others:
+        return None
+
+    def usual(field: str) -> float:
+        return float(statistics.median(rank[field] or 0 for rank in others))
+
+    wall = slowest["wall_seconds"]
+    if wall < max(_STRAGGLER_RATIO * usual("wall_seconds"), usual("wall_seconds") + _NOISE_SECONDS):
+        return None
+    places = {"data_seconds": "waiting for data", "model_seconds": "in the model"}
+    places["log_seconds"] = "in log, so its storage is behind"
+    excess = {field: (slowest[field] or 0) - usual(field) for field in places}
+    largest, cause = max(excess, key=excess.__getitem__), ""
+    if slowest["samples"] > _STRAGGLER_RATIO * usual("samples"):
+        cause = f" It had {slowest['samples']:,} samples, against {usual('samples'):,.0f}."
+    elif excess[largest] > (wall - usual("wall_seconds")) / 2:
+        cause = f" It spent {excess[largest]:.1f} s more {places[largest]}."
+    return (
+        f"Rank {slowest['rank']} on {slowest['host']} is a straggler: {wall:.1f} s, against the "
+        f"others' median of {usual('wall_seconds'):.1f} s.{cause}"
+    )
+
+
+def _data_bound(ranks: Sequence[dict[str, Any]]) -> str | None:
+    bound = [
+        rank
+        for rank in ranks
+        if (rank["data_seconds"] or 0)
+        > max(_DATA_BOUND_SHARE * rank["wall_seconds"], _NOISE_SECONDS)
+    ]
+    if not bound:
+        return None
+    share = sum(rank["data_seconds"] for rank in bound) / sum(
+        rank["wall_seconds"] for rank in bound
+    )
+    return (
+        f"The loop is data-bound on {name_ranks([rank['rank'] for rank in bound])}: {share:.0%} of "
+        "the time went to waiting for the loader. Add workers, or move the data closer."
+    )

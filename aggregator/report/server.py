@@ -1,0 +1,127 @@
+"""`watch --port`: the live page, a read-only JSON API, `/healthz` and Prometheus' `/metrics`."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import uvicorn
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from aggregator.analysis.breakdown import Breakdown
+from aggregator.report.board import Board
+from aggregator.report.page import render
+from aggregator.report.views import describe
+from aggregator.settings import Settings
+from writer.errors import InputError
+from writer.format.result import Result
+from writer.format.storage import Folder
+
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+@contextmanager
+def serving(
+    top: Folder, host: str, port: int, settings: Settings, breakdown: Breakdown
+) -> Iterator[str]:
+    """Serves from a thread until the block ends. Yields the page's address."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error}. Choose another --port."
+        ) from None
+    address, port = listener.getsockname()[:2]
+    shown = f"[{address}]" if ":" in address else address
+    # On loopback, another name in Host means a web page that has rebound its own name to us.
+    hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
+    app = _application(top, settings, breakdown, hosts)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield f"http://{shown}:{port}/"
+    finally:
+        server.should_exit = True
+        thread.join(2)
+
+
+def _application(
+    top: Folder, settings: Settings, breakdown: Breakdown, hosts: list[str]
+) -> Starlette:
+    board, one_at_a_time = Board(top), threading.Lock()
+
+    def find(key: str) -> Result:
+        if result := board.result(key):
+            return result
+        raise HTTPException(404, "There is no such evaluation. /api/evaluations lists their keys.")
+
+    @lru_cache(maxsize=16)
+    def details_of(key: str, signatures: str) -> dict[str, Any]:
+        return describe(find(key), settings, breakdown)
+
+    def details(request: Request) -> Response:
+        result = find(request.path_params["key"])
+        if result.samples is None:
+            raise HTTPException(409, result.error)
+        with one_at_a_time:  # each reads every shard
+            return _json(details_of(request.path_params["key"], repr(result.signatures)))
+
+    def page(request: Request) -> Response:
+        return HTMLResponse(render({"title": top.name, "live": True}), headers=_HEADERS)
+
+    routes = [
+        Route("/", page),
+        Route("/healthz", lambda request: PlainTextResponse("ok\n")),
+        Route("/metrics", lambda request: _prometheus(board.summaries())),
+        Route("/api/evaluations", lambda request: _json(board.summaries())),
+        Route(
+            "/api/evaluations/{key}",
+            lambda request: _json(find(request.path_params["key"]).to_dict()),
+        ),
+        Route("/api/evaluations/{key}/details", details),
+    ]
+    return Starlette(
+        routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)]
+    )
+
+
+def _json(content: Any) -> Response:
+    return Response(msgspec.json.encode(content), headers=_HEADERS, media_type="application/json")
+
+
+def _prometheus(summaries: list[dict[str, Any]]) -> Response:
+    """Only the latest step of each run and name, so that the number of series stays bounded."""
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"gatherless_{name}", meaning, labels, registry=registry)
+
+    states = gauge("evaluations", "Evaluations in each state.", "state")
+    counts = Counter(one["state"] for one in summaries)
+    for state in {"complete", "waiting", "failed", *counts}:
+        states.labels(state).set(counts[state])
+    values = gauge("metric", "Each metric at the latest complete step.", "run", "name", "metric")
+    steps = gauge("step", "The latest complete step.", "run", "name")
+    latest = {(one["run"], one["name"]): one for one in summaries if one["state"] == "complete"}
+    for series, one in latest.items():
+        steps.labels(*series).set(one["step"])
+        for metric, value in one["metrics"].items():
+            if value is not None:
+                values.labels(*series, metric).set(value)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

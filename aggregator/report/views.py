@@ -1,0 +1,115 @@
+"""What the page is given: a short summary of every evaluation, and the details of a few."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from aggregator.analysis.breakdown import Breakdown, numeric_metrics
+from aggregator.analysis.highlights import extras_for
+from aggregator.analysis.slices import group_rows, score_slices, sliceable
+from aggregator.analysis.study import Study
+from aggregator.report.pictures import draw, extras_for_pictures
+from aggregator.report.worst import worst_samples
+from aggregator.settings import Settings
+from writer.errors import EvaluationFailed, InputError
+from writer.format.column_types import FLOATS, is_leaf
+from writer.format.ranks import RankProgress
+from writer.format.result import Result
+
+_MAX_METRICS = 40
+_MAX_RANKS = 256
+_SUGGESTED_SLICINGS, _SUGGESTED_VALUES, _SUGGESTED_METRICS = 3, 12, 4
+_NOT_FOR_SLICING = {"pred", "target", "logits", "probs", "weight", "draw"}
+
+
+def key_of(result: Result) -> str:
+    """The page asks for an evaluation by this, and never by a path."""
+    return hashlib.sha256(result.path.encode(errors="replace")).hexdigest()[:16]
+
+
+def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, Any]:
+    # A metric's parts, such as a thousand classes, come after every whole metric.
+    keys = sorted(result.metrics, key=lambda key: key not in result.signatures and ":" not in key)
+    fields = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
+    return {
+        "key": key_of(result),
+        **{name: getattr(result, name) for name in fields},
+        "metrics": {key: result.metrics[key] for key in keys[:_MAX_METRICS]},
+        "ranks": [dataclasses.asdict(rank) for rank in ranks[:_MAX_RANKS]],
+    }
+
+
+def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[str, Any]:
+    """If the shards are gone or damaged, what the published result alone can tell."""
+    details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None}
+    try:
+        study = Study(
+            result, settings, [*extras_for(result.tasks), *extras_for_pictures(result.tasks)]
+        )
+        result = breakdown.of_study(study)
+        if not breakdown.by:
+            result = dataclasses.replace(result, slices=_suggest_slices(study))
+        details = {
+            "pictures": list(draw(study)),
+            "worst": worst_samples(study, settings),
+            "proof": _proof(study),
+        }
+    except EvaluationFailed as failure:
+        result = dataclasses.replace(result, notes={**result.notes, "pictures": str(failure)})
+    ranks = result.health.get("ranks", [])
+    slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:_MAX_RANKS]
+    shown = summarise(result)["metrics"]
+    notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
+    return {
+        **details,
+        "notes": notes,
+        "meta": result.meta,
+        "intervals": {key: result.intervals.get(key) for key in shown},
+        "slices": {
+            by: [
+                {
+                    **one,
+                    "notes": {},
+                    "intervals": {},
+                    "metrics": {k: v for k, v in one["metrics"].items() if k in shown},
+                }
+                for one in found
+            ]
+            for by, found in result.slices.items()
+        },
+        "health": {**result.health, "ranks": sorted(slowest, key=lambda rank: rank["rank"])},
+    }
+
+
+def _suggest_slices(study: Study) -> dict[str, list[dict[str, Any]]]:
+    """By the spare columns that have only a few values, such as a language or a site."""
+    metrics = numeric_metrics(study)[:_SUGGESTED_METRICS]
+    found: dict[str, list[dict[str, Any]]] = {}
+    paths = [
+        path for path in sliceable(study.layout) if not _NOT_FOR_SLICING & set(path.split("/"))
+    ]
+    for path in paths[: 4 * _SUGGESTED_SLICINGS] if metrics else ():
+        with suppress(InputError):
+            groups = group_rows(study, path, _SUGGESTED_VALUES)
+            if len(groups) > 1 and not is_leaf(study.layout.columns.get(path, ""), FLOATS):
+                found[path] = score_slices(study, metrics, groups)
+        if len(found) == _SUGGESTED_SLICINGS:
+            break
+    return found
+
+
+def _proof(study: Study) -> dict[str, Any]:
+    shards = [shard for marker in study.evaluation.markers for shard in marker.shards]
+    return {
+        "markers": study.evaluation.world_size,
+        "shards": len(shards),
+        "bytes": sum(shard.bytes for shard in shards),
+        "rows": len(study.kept) + (study.result.duplicates or 0),
+        "duplicates": study.result.duplicates,
+        "samples": study.result.samples,
+        "size": study.evaluation.size,
+    }

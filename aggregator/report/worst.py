@@ -1,0 +1,127 @@
+"""The worst samples, with every logged field as short text or as a thumbnail."""
+
+from __future__ import annotations
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.analysis.highlights import score_singly
+from aggregator.analysis.study import Study
+from aggregator.metrics.definition import Context
+from aggregator.metrics.rows import regular_array
+from aggregator.settings import Settings
+from writer.format.arrays import Array
+
+SHOWN = 20
+_CHARACTERS = 1200
+_ITEMS = 12
+_THUMBNAIL = (112, 112)
+_IMAGE_WORDS = ("image", "img", "thumbnail", "pixel_values")
+
+
+def worst_samples(study: Study, settings: Settings) -> dict[str, Any]:
+    scores = score_singly(study, study.everything)
+    if scores is None:
+        positions, note = study.everything[:SHOWN], "No metric ranks them, so these are the first."
+    else:
+        positions = np.argsort(-scores.badness, kind="stable")[:SHOWN]  # NaN sorts last
+        positions = positions[~np.isnan(scores.values[positions])]
+        among = f"a random {scores.scored:,} of" if scores.scored < len(study.kept) else "all"
+        note = f"By each sample's own {scores.measure}, among {among} {len(study.kept):,}."
+    # The target goes beside the prediction.
+    first = ("logits", "probs", "pred", "target")
+    names = sorted(study.layout.columns, key=lambda n: (*first, n).index(n))
+    setup = settings.config.section(study.result.name).setup
+    fields = []
+    for chunk in study.read(names, positions):
+        for row in range(len(chunk["index"])):
+            fields.append(
+                [
+                    _show(
+                        name,
+                        chunk[name].slice(row, 1),
+                        setup.context(None, name.rpartition("/")[0], {}),
+                    )
+                    for name in names
+                ]
+            )
+    values = [None] * len(positions) if scores is None else scores.values[positions].tolist()
+    ranks = study.evaluation.ranks_of(study.kept[positions]).tolist()
+    rows = zip(study.ids(positions), ranks, values, fields, strict=True)
+    return {
+        "note": note,
+        "measure": scores.measure if scores else None,
+        "columns": names,
+        "rows": [{"id": str(i), "rank": r, "value": v, "fields": f} for i, r, v, f in rows],
+    }
+
+
+def _show(name: str, value: pa.Array, context: Context) -> dict[str, str]:
+    array, last = regular_array(value), name.rpartition("/")[2]
+    if pa.types.is_binary(value.type) or any(word in last.lower() for word in _IMAGE_WORDS):
+        source = value[0].as_py() if array is None else array[0]
+        if image := _thumbnail(source):
+            return {"image": image}
+    if array is not None and array.ndim == 2 and last in ("logits", "probs"):
+        best = np.argsort(-array[0], kind="stable")[:3].tolist()
+        return {"text": "\n".join(f"{context.class_name(c)}: {array[0][c]:.3g}" for c in best)}
+    if (
+        array is not None
+        and array.ndim == 1
+        and array.dtype.kind in "iu"
+        and last in ("pred", "target")
+    ):
+        return {"text": context.class_name(int(array[0]))}
+    if array is not None and array.ndim > 2 and array.size > 4 * _ITEMS:
+        return {"text": f"{array.dtype} {list(array.shape[1:])}"}
+    text = _as_text(value[0].as_py(), top=True)
+    return {"text": text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"}
+
+
+def _as_text(value: Any, *, top: bool = False) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    if isinstance(value, dict):
+        parts = [f"{key}: {_as_text(one)}" for key, one in value.items() if one is not None]
+        return "\n".join(parts) if top else f"{{{', '.join(parts)}}}"
+    if isinstance(value, list):
+        shown = _ITEMS if not value or isinstance(value[0], int | float | str) else _ITEMS // 3
+        more = [f"… {len(value) - shown:,} more"] if len(value) > shown else []
+        return f"[{', '.join([*map(_as_text, value[:shown]), *more])}]"
+    return "" if value is None else str(value)
+
+
+def _thumbnail(source: Any) -> str | None:
+    """From PNG or JPEG bytes, or from [H, W], [C, H, W] or [H, W, C] in any range."""
+    from PIL import Image
+
+    try:
+        if isinstance(source, bytes):
+            image: Image.Image = Image.open(io.BytesIO(source), formats=("PNG", "JPEG"))
+        elif isinstance(source, np.ndarray) and source.ndim in (2, 3) and source.size:
+            image = Image.fromarray(_as_pixels(source))
+        else:
+            return None
+        image.thumbnail(_THUMBNAIL)
+        encoded = io.BytesIO()
+        image.convert("RGB").save(encoded, "PNG" if max(image.size) <= 64 else "JPEG", quality=80)
+    except (OSError, ValueError, TypeError, Image.DecompressionBombError):
+        return None
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def _as_pixels(array: Array) -> Array:
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4):
+        array = np.moveaxis(array, 0, -1)
+    array = array[..., 0] if array.ndim == 3 and array.shape[-1] == 1 else array
+    if array.dtype == np.uint8:
+        return array
+    values = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+    return np.asarray(255 * (values - values.min()) / (np.ptp(values) or 1), np.uint8)

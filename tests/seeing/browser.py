@@ -1,0 +1,47 @@
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("Chromium is not on PATH")
+    flags = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=flags) as browser,
+    ):
+        yield browser
+
+
+@contextmanager
+def visiting(browser, address, **options):
+    """A page that must log no error or warning, and ask for nothing from anywhere else."""
+    page, complaints, requests = browser.new_page(**options), [], []
+    page.set_default_timeout(90_000)
+    page.on(
+        "console", lambda m: complaints.append(m.text) if m.type in ("error", "warning") else None
+    )
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    try:
+        yield page
+    finally:
+        page.close()
+    assert not complaints, complaints
+    outside = [url for url in requests if not url.startswith((address, "data:"))]
+    assert not outside, outside
+
+
+def drawn_charts(page):
+    """Waits until every chart has marks, and returns their kinds."""
+    page.wait_for_selector("#coverage")
+    charts = page.locator(".chart").all()
+    for chart in charts:
+        chart.locator("svg .role-mark > *").first.wait_for(state="attached")
+    return {chart.get_attribute("data-kind") for chart in charts}

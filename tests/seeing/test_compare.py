@@ -1,0 +1,127 @@
+"""Each cause of "another number on four GPUs than on one" is planted, and must be named."""
+
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+from tests.jobs import only_result, take, write_ranks
+from tests.processes import cli, json_lines
+from tests.seeing import evaluations
+from tests.seeing.test_breakdown import scipy_interval
+from writer import Writer, indexed
+
+COLUMNS = evaluations.classification()
+
+
+@pytest.fixture
+def compare(root):
+    evaluations.log(root / "one", COLUMNS, 400, world_size=1)
+
+    def against(columns, *flags, size=400):
+        evaluations.log(root / "four", columns, size, world_size=4)
+        done = cli("compare", root / "one", root / "four", "--json", "--resamples", "100", *flags)
+        return done.returncode, *json_lines(done)
+
+    return against
+
+
+def test_identical(compare):
+    status, found = compare(COLUMNS)
+    assert (status, found["verdict"], found["findings"][0]) == (
+        0,
+        "identical",
+        "Both cover the same 400 samples.",
+    )
+    assert found["metrics"]["auroc"]["difference"] == 0
+
+
+def test_dropped_samples(compare):
+    status, found = compare(take(COLUMNS, np.arange(384)), "--tolerance", "1", size=384)
+    assert (status, found["verdict"], found["only_in_a"]) == (1, "different data", 16)
+    assert "16 of A's 400 samples are not in B: ids 384, 385" in found["findings"][0]
+    accuracy = found["metrics"]["accuracy"]
+    assert (accuracy["difference"], accuracy["a"] != accuracy["b"]) == (0, True)
+
+
+def test_different_targets(compare):
+    target = np.where(np.arange(400) == 7, (COLUMNS["target"] + 1) % 5, COLUMNS["target"])
+    status, found = compare({**COLUMNS, "target": target})
+    assert (status, found["verdict"]) == (1, "different data")
+    assert "The targets differ on 1 shared rows, in 'target': ids 7." in found["findings"]
+
+
+def test_different_weights(compare, root):
+    logits = COLUMNS["logits"].copy()
+    logits[:, 3] -= 2
+    logits[11, COLUMNS["target"][11]] -= 50
+    status, found = compare({**COLUMNS, "logits": logits})
+    assert (status, found["verdict"]) == (1, "same data, different predictions")
+    assert any("different weights" in text for text in found["findings"])
+    assert (found["changed_samples"][0]["id"], found["changed_classes"][0]["class"]) == (11, "3")
+    right = [one.argmax(axis=1) == COLUMNS["target"] for one in (COLUMNS["logits"], logits)]
+    expected = scipy_interval(lambda a, b: b.mean() - a.mean(), *right, resamples=100)
+    assert found["metrics"]["accuracy"]["interval"] == expected
+    lines = cli("compare", root / "one", root / "four", "--resamples", "5").stdout.splitlines()
+    assert (lines[2], lines[-1]) == (found["findings"][0], f"Verdict: {found['verdict']}")
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], 1), (["--tolerance", "1e-3"], 0)])
+def test_a_tolerance_lets_rounding_pass(compare, flags, expected):
+    status, found = compare({**COLUMNS, "logits": COLUMNS["logits"] * np.float32(1 + 1e-6)}, *flags)
+    assert (status, found["verdict"]) == (expected, "same data, different predictions")
+
+
+def test_trouble_is_neither_identical_nor_different(root):
+    evaluations.log(root / "good", COLUMNS, 400)
+    write_ranks(root / "bad", [[([0], {"x": [1]})]], size=2)
+    for other, message in [
+        ("bad", "Missing ids: 1"),
+        ("absent", "no evaluation"),
+        ("", "Which one"),
+    ]:
+        done = cli("compare", root / "good", root / other)
+        assert (done.returncode, message in done.stderr) == (2, True)
+
+
+class Slow(torch.utils.data.Dataset):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __len__(self):
+        return 30
+
+    def __getitem__(self, at):
+        time.sleep(self.seconds)
+        return float(at)
+
+
+def run_rank(root, rank, dataset, *, sampled=True):
+    sampler = DistributedSampler(dataset, 3, rank) if sampled else None
+    with Writer(root, size=30, rank=rank, world_size=3, attempt="a") as writer:
+        for index, x in indexed(DataLoader(dataset, 5, sampler=sampler)):
+            writer.log(index, x=x)
+
+
+def test_a_slow_loader_on_one_rank(root):
+    for rank in range(3):
+        run_rank(root, rank, Slow(0.2 * (rank == 1)))
+    health = only_result(root).health
+    straggler, data_bound = health["findings"]
+    assert straggler.startswith("Rank 1 on")
+    assert "more waiting for data" in straggler
+    assert "data-bound on rank 1:" in data_bound
+    assert [rank["samples"] for rank in health["ranks"]] == [10, 10, 10]
+    assert health["ranks"][1]["data_seconds"] >= 2
+    assert straggler in cli("run", root).stdout
+    assert "data_seconds" in cli("status", root, "--health").stdout
+
+
+def test_no_distributed_sampler(root):
+    for rank in range(3):
+        run_rank(root / "all", rank, Slow(0), sampled=False)
+        run_rank(root / "shared", rank, Slow(0))
+    assert "All 3 ranks evaluated the same samples" in str(only_result(root / "all").health)
+    assert "same samples" not in str(only_result(root / "shared").health)
