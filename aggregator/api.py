@@ -13,6 +13,7 @@ from aggregator.discovery import find_attempts
 from aggregator.markers import may_be_settled
 from aggregator.metrics.definition import Metric
 from aggregator.metrics.requests import parse_requests
+from aggregator.partial import score_partial
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.settle import Patience, settle
 from writer.errors import InputError
@@ -60,7 +61,11 @@ def history(root: PathLike) -> pd.DataFrame:
 
 def run_once(top: Folder, settings: Settings) -> list[Result]:
     # Superseded attempts are scored too: the job that wrote one may be waiting for its result.
-    return [settle(attempt, settings).result for attempt in find_attempts(top)]
+    settled = ((attempt, settle(attempt, settings).result) for attempt in find_attempts(top))
+    return [
+        score_partial(attempt, result, settings) if settings.allow_partial else result
+        for attempt, result in settled
+    ]
 
 
 def run_when_finished(top: Folder, settings: Settings, wait_seconds: float) -> list[Result]:

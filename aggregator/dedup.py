@@ -46,7 +46,7 @@ def select_rows(index: pa.Array, draw: pa.Array | None, rank_starts: Array) -> S
 
     def find_losers(start: int) -> Array:
         part, rows = block(start)
-        return rows[winners.take(part) != rows]
+        return np.compress(winners.take(part) != rows, rows)
 
     for part, rows in map(block, starts):
         winners[part] = rows

@@ -26,7 +26,11 @@ Columns = dict[str, pa.Array]
 
 
 class MissingShard(EvaluationFailed):
-    """On NFS, a shard can become visible after the marker that lists it."""
+    """On NFS, a shard can become visible after the marker that lists it. Storage can stumble."""
+
+
+def is_passing(error: OSError) -> bool:
+    return error.errno in (errno.ENOENT, errno.ESTALE, errno.EIO, errno.ETIMEDOUT)
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,8 @@ class ShardFile:
             raise self._failure("is missing", MissingShard) from None
         except OSError as error:
             what = "was altered" if error.errno == errno.EFBIG else "cannot be read"
-            raise self._failure(f"{what}: {error.strerror or error}") from error
+            kind = MissingShard if is_passing(error) else EvaluationFailed
+            raise self._failure(f"{what}: {error.strerror or error}", kind) from error
         if len(data) < self.listed.bytes:
             raise self._failure(f"is short: {len(data):,} of {self.listed.bytes:,} bytes")
         if crc32(data) != self.listed.crc32:

@@ -16,7 +16,6 @@ from aggregator.evaluation import ShardFile
 from aggregator.first_pass import ShardSummary, SummaryKey, recipe_of, summarise_shard
 from aggregator.metrics.plan import Plan
 from aggregator.settings import Settings
-from writer.errors import EvaluationFailed
 from writer.format import names
 from writer.format.records import Shard, Start, crc32, read_record
 from writer.format.result import identity_of
@@ -56,7 +55,7 @@ class HeadStart:
                 return True
             ahead.seen.add(file)
             # Whatever is wrong will be found again, and reported, if a marker lists this shard.
-            with suppress(OSError, EvaluationFailed, ValueError, KeyError, TypeError):
+            with suppress(Exception):
                 self._summarise(attempt.folder, rank, file, ahead)
         return False
 

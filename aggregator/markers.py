@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from aggregator.evaluation import Evaluation
+from aggregator.evaluation import Evaluation, MissingShard, is_passing
+from aggregator.limits import exceeded_limit
 from aggregator.slices import find_teams
 from aggregator.threads import map_in_threads
 from writer.errors import EvaluationFailed
@@ -42,7 +43,9 @@ def may_be_settled(folder: Folder, files: Sequence[str]) -> bool:
     return first is None or len(committed) >= first.world_size or everyone_seen
 
 
-def open_evaluation(folder: Folder, files: Sequence[str]) -> Evaluation:
+def open_evaluation(
+    folder: Folder, files: Sequence[str], *, missing_as_empty: bool = False
+) -> Evaluation:
     """Raises `Unfinished`, or `EvaluationFailed` unless the markers describe one whole job."""
     if claimed_twice := names.ranks_with("conflict", files):
         raise EvaluationFailed(
@@ -53,13 +56,21 @@ def open_evaluation(folder: Folder, files: Sequence[str]) -> Evaluation:
     markers = list(map_in_threads(partial(_read_marker, folder), committed))
     starts = [*markers, *_read_other_starts(folder, files, set(committed))]
     _require_same("the world size", starts, lambda start: start.world_size)
+    if markers and missing_as_empty:
+        found, empty = (
+            {one.rank: one for one in markers},
+            replace(markers[0], layout=None, shards=[]),
+        )
+        markers = [found.get(rank) or replace(empty, rank=rank) for rank in range(empty.world_size)]
     if not markers or len(markers) < markers[0].world_size:
         roll = call_roll(folder, files)
         if why := roll.explain_abort():
             raise EvaluationFailed(why)
         raise Unfinished(roll.explain_wait(), roll.world_size)
     _require_same("size=", markers, lambda marker: marker.size)
-    digest = hashlib.sha256(msgspec.json.encode(markers)).hexdigest()[:32]
+    # Only what docs/format.md lists, so that a later release computes the same digest.
+    lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
+    digest = hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
     return Evaluation(folder, markers, _merge_layouts(markers), digest, find_teams(markers))
 
 
@@ -68,7 +79,8 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
     try:
         marker = read_record(folder, file, Marker)
     except OSError as error:
-        raise EvaluationFailed(f"Cannot read the marker of rank {rank}: {error}.") from error
+        kind = MissingShard if is_passing(error) else EvaluationFailed
+        raise kind(f"Cannot read the marker of rank {rank}: {error}.") from error
     own_shards = [names.shard_file(rank, marker.nonce, n) for n in range(len(marker.shards))]
     if (
         (marker.name, marker.step, marker.attempt) != identity_of(folder)
@@ -80,6 +92,8 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
             f"{folder.path_of(file)} does not belong there: it was written for rank {marker.rank} "
             f"of {marker.name}/{marker.step}/{marker.attempt}. Move or copy whole roots only."
         )
+    if excess := exceeded_limit(marker):
+        raise EvaluationFailed(f"{folder.path_of(file)} declares {excess}, which is refused.")
     return marker
 
 

@@ -56,6 +56,12 @@ def publish_result(
             lenient=before is not None,
         )
     has_predictions = False
+    if before is not None and before.cleaned:
+        lacking = plan.without(before.signatures).signatures() if settings.metrics else {}
+        why = dict.fromkeys(lacking, "The samples were removed, so it cannot be computed now.")
+        return replace(
+            before, metrics={**dict.fromkeys(why), **before.metrics}, notes={**before.notes, **why}
+        )
     if before is not None:
         plan = plan.without(before.signatures)
         written = isinstance(before.predictions_file, PredictionsFile)
@@ -69,10 +75,11 @@ def publish_result(
         published = _describe(evaluation, merged, plan, settings)
     # Read again: another aggregator may have added its own metrics meanwhile.
     published = _add_to(current_result(evaluation), published)
-    if not has_predictions:
-        published = replace(published, predictions_file="pending" if settings.predictions else None)
+    ours_to_write = settings.predictions and not has_predictions and not published.cleaned
+    if ours_to_write:
+        published = replace(published, predictions_file="pending")
     replace_record(evaluation.folder, names.METRICS, published)
-    if published.predictions_file != "pending":
+    if not ours_to_write:
         return published
 
     kept = merged.selection.kept
@@ -129,6 +136,7 @@ def _add_to(before: Published | None, new: Published) -> Published:
         tables=_overlay(before.tables, new.tables, new.signatures),
         signatures={**before.signatures, **new.signatures},
         predictions_file=before.predictions_file,
+        cleaned=before.cleaned,
     )
 
 

@@ -26,6 +26,7 @@ class Settings:
     config: Config = field(default_factory=Config)
     repeats: RepeatPolicy = "check"
     predictions: bool = True
+    allow_partial: bool = False
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
     on_progress: OnProgress = ignore_progress

@@ -68,7 +68,9 @@ def settle(
         if not retry and not isinstance(failure, NewerFormat):
             _publish_failure(attempt, published)
     except OSError as error:
-        why = f"Cannot publish the result: {error}. Check the space and permissions there."
+        why = (
+            f"Cannot publish the result: {error}. Check the space and permissions, or use --output."
+        )
         published, retry = _no_number(attempt, "failed", why, evaluation), True
     except Exception as error:
         why = f"Unexpected {type(error).__name__}: {error}. The shards are untouched."

@@ -15,8 +15,8 @@ from aggregator.discovery import holds_attempt, look_into
 from writer.format import names
 from writer.format.storage import Folder
 
-_ACTIVE_FOLDERS = 128
-_IN_TURN_PER_LOOK = 16
+_ACTIVE_FOLDERS = 64
+_IN_TURN_PER_LOOK = 8
 # A folder's time stamp is coarse, so it can miss a change that comes just after another.
 _STAMP_TRUSTED_AFTER_SECONDS = 2.5
 _UNFINISHED_PAUSE_SECONDS, _FINISHED_PAUSE_SECONDS = 5.0, 600.0
@@ -96,7 +96,7 @@ class Tracker:
         if files_hash is not None:
             changed.add(folder.parent)
         for name in node.children - children:
-            self._forget(folder / name)
+            self._forget(folder / name, changed)
         added = [folder / name for name in children - node.children]
         self._nodes.update((child, _Node()) for child in added)
         self._in_turn.extend(added)
@@ -119,8 +119,10 @@ class Tracker:
                 active.popitem(last=False)
             folder = folder.parent
 
-    def _forget(self, folder: Folder) -> None:
+    def _forget(self, folder: Folder, changed: set[Folder]) -> None:
+        if self._nodes[folder].files_hash is not None:
+            changed.add(folder.parent)
         self._active_branches.pop(folder, None)
         self._active_steps.pop(folder, None)
         for name in self._nodes.pop(folder).children:
-            self._forget(folder / name)
+            self._forget(folder / name, changed)

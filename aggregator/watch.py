@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 
+from aggregator.clean import plan_removals
 from aggregator.discovery import Attempt, attempts_of, step_order
 from aggregator.file_events import FileEvents
 from aggregator.head_start import HeadStart
 from aggregator.job_end import JobEnd
+from aggregator.liveness import STALE_AFTER_SECONDS, Liveness
 from aggregator.markers import may_be_settled
+from aggregator.partial import score_partial
 from aggregator.settings import Settings
-from aggregator.settle import Patience, settle
+from aggregator.settle import Patience, inspect, settle
 from aggregator.tracker import Tracker
 from writer.format import names
 from writer.format.result import Result
@@ -22,10 +26,20 @@ SCAN_SECONDS = 0.5
 RETRY_SECONDS = 2.0
 # Then finished evaluations get their turn.
 _HEAD_START_SECONDS = 0.5
+_PULSE_SECONDS = 15.0
 
 
 class Watcher:
-    def __init__(self, top: Folder, settings: Settings) -> None:
+    def __init__(
+        self,
+        top: Folder,
+        settings: Settings,
+        stale_after: float = STALE_AFTER_SECONDS,
+        keep_last: int | None = None,
+    ) -> None:
+        self._liveness, self._keep_last = Liveness(stale_after, use_stamps=False), keep_last
+        self._pulse_at: dict[Folder, float] = {}
+        self._cleaned: set[Folder] = set()
         self._top, self._settings = top, settings
         self._tracker = Tracker(top)
         self._patience = Patience()
@@ -59,19 +73,25 @@ class Watcher:
                 yield from self._settle_step(step)
             except OSError:  # it could not be listed just now
                 self._retry_at[step] = time.monotonic() + RETRY_SECONDS
+        for folder in [folder for folder, due in self._pulse_at.items() if due <= now]:
+            with suppress(OSError):
+                yield from self._take_pulse(folder)
         self._has_scanned = True
         self._head_start.forget_the_silent()
 
     def _settle_step(self, step: Folder) -> Iterator[Result]:
         for attempt in attempts_of(step, self._top):
+            if attempt.folder not in self._reported:
+                self._cleaned.discard(step)
             if self._settled_files.get(attempt.folder) == hash(frozenset(attempt.files)):
                 continue
             state = "waiting"
             if may_be_settled(attempt.folder, attempt.files):
                 result = self._settle(attempt)
-                if self._is_news(attempt, result):
-                    yield result
+                yield from self._report(attempt, result)
                 state = result.state
+            if state == "waiting":
+                self._pulse_at.setdefault(attempt.folder, 0)
             # What was unfinished before we started may well be dead, so it waits for a change.
             if state != "waiting" or attempt.superseded:
                 self._head_start.forget(attempt.folder)
@@ -90,12 +110,61 @@ class Watcher:
             self._settled_files[attempt.folder] = hash(files)
         return settled.result
 
+    def _take_pulse(self, folder: Folder) -> Iterator[Result]:
+        """An attempt that is abandoned gets no more of these until its files change."""
+        due = time.monotonic() + min(self._liveness.stale_after / 4, _PULSE_SECONDS)
+        self._pulse_at[folder] = due
+        found = [one for one in attempts_of(folder.parent, self._top) if one.folder == folder]
+        result = inspect(found[0]) if found else None
+        if result is None or result.state == "failed" or result.samples is not None:
+            del self._pulse_at[folder]
+            self._liveness.forget(folder)
+        elif why := self._liveness.pulse(found[0]).abandoned_because:
+            del self._pulse_at[folder]
+            if result.state == "waiting":
+                yield from self._report(found[0], replace(result, state="abandoned", error=why))
+
+    def _report(self, attempt: Attempt, result: Result) -> Iterator[Result]:
+        if not self._is_news(attempt, result):
+            return
+        yield (
+            score_partial(attempt, result, self._settings)
+            if self._settings.allow_partial
+            else result
+        )
+        if "cleaned" in result.notes:
+            self._cleaned.add(attempt.folder.parent)
+        elif result.state == "complete" and self._keep_last is not None:
+            self._clean_before(attempt.folder.parent)
+
+    def _clean_before(self, latest: Folder) -> None:
+        """Not the step just scored, whose job may be about to read its predictions."""
+        name, keep = latest.parent, max(0, (self._keep_last or 0) - 1)
+        if not f"{name.path}/".startswith(self._top.path_of("")):
+            return  # the other steps lie outside what we were given
+        steps = [name / step for step in name.list().folders if names.is_step(step)]
+        earlier = [
+            s for s in steps if s not in self._cleaned and step_order(s) < step_order(latest)
+        ]
+        attempts = [
+            one for step in sorted(earlier, key=step_order) for one in attempts_of(step, self._top)
+        ]
+        for removal in list(plan_removals(attempts, keep, self._liveness)):
+            removal.carry_out()
+            if removal.reason == "old":
+                self._cleaned.add(removal.folder.parent)
+
     def _is_news(self, attempt: Attempt, result: Result) -> bool:
-        if result.state not in ("complete", "failed") and result.samples is None:
+        if result.state not in ("complete", "failed", "abandoned") and result.samples is None:
+            return False
+        if "cleaned" in result.notes and attempt.folder in self._reported:
             return False
         # Shard names hold a nonce, so a folder that was emptied and reused is news again.
         shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
-        outcome, before = hash((result.error is None, shards)), self._reported.get(attempt.folder)
+        outcome, before = (
+            hash((result.state if result.error else None, shards)),
+            self._reported.get(attempt.folder),
+        )
         self._reported[attempt.folder] = outcome
         return outcome != before
 

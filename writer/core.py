@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, Literal
 
 from writer import arguments
 from writer.attempts import next_attempt
 from writer.batch import Batch
 from writer.claim import claim_rank
 from writer.data_clock import waited
-from writer.errors import InputError
+from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.identity import resolve_rank
@@ -52,10 +53,14 @@ class Writer:
         attempt: str | None = None,
         ranks: Iterable[int] | None = None,
         aggregate: bool | Sequence[str] = False,
+        on_error: Literal["raise", "warn"] = "raise",
         buffer_bytes: int = 256 << 20,
     ) -> None:
         check_declared(task)
-        self._task = task
+        if on_error not in ("raise", "warn"):
+            raise InputError(f"on_error= must be 'raise' or 'warn', but is {on_error!r}.")
+        self._task, self._on_error = task, on_error
+        self._failure: WriteError | None = None
         self._size = arguments.optional_integer("size", size, 0)
         metrics = arguments.metric_names(metrics)
         self._meta = arguments.json_copy(meta)
@@ -82,10 +87,17 @@ class Writer:
         self._sidecar: Sidecar | None = None
         self._size_watch = SizeWatch(self._size, len(writers))
         if rank in writers:
-            start = claim_rank(
-                self._folder, writers.index(rank), len(writers), metrics, id_was_given=id_was_given
-            )
-            self._share = Share(self._folder, start, buffer_bytes)
+            try:
+                start = claim_rank(
+                    self._folder,
+                    writers.index(rank),
+                    len(writers),
+                    metrics,
+                    id_was_given=id_was_given,
+                )
+                self._share = Share(self._folder, start, buffer_bytes)
+            except WriteError as error:
+                self._give_up(error)
         if sidecar_flags is not None and rank == writers[0]:
             self._sidecar = sidecar_for(top, sidecar_flags)
             self._sidecar.expect(self._folder)
@@ -111,15 +123,18 @@ class Writer:
             )
         if self._share is None:
             return
-        routine = self._routine
-        if routine and (usual := routine.copy(index, columns)):
-            self._share.flusher.put(usual, routine.layout)
-        elif (batch := Batch(*localise(index, columns))).rows:
-            layout = extend_layout(self._share.flusher.layout, batch, self._task)
-            self._share.flusher.put(batch, layout)
-            self._size_watch.observe(batch)
-            # With no size, only watching every batch can tell how large a column will grow.
-            self._routine = Routine.after(index, columns, batch, layout) if self._size else None
+        try:
+            routine = self._routine
+            if routine and (usual := routine.copy(index, columns)):
+                self._share.flusher.put(usual, routine.layout)
+            elif (batch := Batch(*localise(index, columns))).rows:
+                layout = extend_layout(self._share.flusher.layout, batch, self._task)
+                self._share.flusher.put(batch, layout)
+                self._size_watch.observe(batch)
+                # With no size, only watching every batch can tell how large a column will grow.
+                self._routine = Routine.after(index, columns, batch, layout) if self._size else None
+        except WriteError as error:
+            self._give_up(error)
         self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:
@@ -131,8 +146,11 @@ class Writer:
             try:
                 share.commit(self._size, self._meta, seconds)
             except BaseException as error:
+                self._share = None
                 share.abort(error)
-                raise
+                if not isinstance(error, WriteError):
+                    raise
+                self._give_up(error)
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait up to `timeout` seconds for this attempt's result. Call it after closing.
@@ -144,10 +162,12 @@ class Writer:
                 "result() would wait for ever, because this rank has not committed. "
                 "Call it after the `with` block, or after close()."
             )
+        self._raise_if_given_up()
         return await_result(self._folder, timeout, self._sidecar)
 
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
+        self._raise_if_given_up()
         return poll_result(self._folder)
 
     def __enter__(self) -> Writer:
@@ -170,3 +190,17 @@ class Writer:
             return None
         self._is_open = False
         return self._share
+
+    def _give_up(self, error: WriteError) -> None:
+        """Raises `error`, or with `on_error="warn"` makes this Writer one that does nothing."""
+        self._failure = error
+        if self._on_error == "raise":
+            raise error
+        if self._share:
+            self._share.abort(error)
+        self._share = None
+        warnings.warn(f"The job goes on, but this evaluation gets no result. {error}", stacklevel=3)
+
+    def _raise_if_given_up(self) -> None:
+        if self._failure:  # the abort record may not have reached the disk either
+            raise EvaluationFailed(f"{self._folder.path} failed. {self._failure}")

@@ -26,9 +26,9 @@ _THREADS = 2
 class Flusher:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 24)
+        self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 32)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
-        self._buffer_bytes = buffer_bytes - 12 * self._shard_bytes
+        self._buffer_bytes = buffer_bytes - 16 * self._shard_bytes
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._queue: deque[Batch | RoutineBatch] = deque()
@@ -98,7 +98,7 @@ class Flusher:
 
     def _run(self) -> None:
         try:
-            while self._queue or not self._closing:
+            while not self._closing or self._queue:
                 self._write_next_shard()
                 self._report_progress()
         except BaseException as error:

@@ -16,27 +16,26 @@ from writer.pieces import Dense, Piece
 
 
 class Routine:
-    __slots__ = ("_forms", "_tensor", "dtypes", "layout", "names", "nbytes", "rows")
+    def __init__(self, views: list[Array], batch: Batch, layout: Layout) -> None:
+        self._tensor = sys.modules["torch"].Tensor
+        self._forms = [(view.shape, view.dtype) for view in views]
+        self.names, self.dtypes = [*batch.columns], [str(view.dtype) for view in views]
+        self.rows, self.nbytes, self.layout = batch.rows, batch.nbytes, layout
 
     @staticmethod
     def after(
         index: Any, columns: Mapping[str, Any], batch: Batch, layout: Layout
     ) -> Routine | None:
         """None unless NumPy can view every value as it is."""
-        routine, torch = Routine(), sys.modules.get("torch")
-        values = (index, *columns.values())
+        torch, values = sys.modules.get("torch"), (index, *columns.values())
         if torch is None or any(type(value) is not torch.Tensor for value in values):
             return None
         try:
             views = [value.numpy() for value in values]
         except (TypeError, RuntimeError):
             return None
-        if index.ndim != 1 or any(view.dtype.kind == "c" for view in views):
-            return None
-        routine._tensor, routine._forms = torch.Tensor, [(v.shape, v.dtype) for v in views]
-        routine.names, routine.dtypes = [*columns], [str(view.dtype) for view in views]
-        routine.rows, routine.nbytes, routine.layout = batch.rows, batch.nbytes, layout
-        return routine
+        plain = index.ndim == 1 and not any(view.dtype.kind == "c" for view in views)
+        return Routine(views, batch, layout) if plain else None
 
     def copy(self, index: Any, columns: Mapping[str, Any]) -> RoutineBatch | None:
         """None if this batch is not like the last."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import warnings
 import weakref
 from contextlib import suppress
@@ -17,6 +18,13 @@ from writer.format.records import Abort, Marker, Start, encode_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
+_open_shares: weakref.WeakSet[Share] = weakref.WeakSet()
+
+
+def abandon_open_shares() -> None:
+    for share in list(_open_shares):
+        share._if_forgotten()
+
 
 class Share:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
@@ -25,11 +33,12 @@ class Share:
         self._if_forgotten = weakref.finalize(
             self, _abandon, os.getpid(), self.flusher, attempt, start
         )
+        _open_shares.add(self)
 
     def commit(self, size: int | None, meta: Any, seconds: dict[str, float]) -> None:
         name, step, attempt = identity_of(self._attempt)
         marker = Marker(
-            **msgspec.structs.asdict(self._start),
+            **{**msgspec.structs.asdict(self._start), "written_at": time.time()},
             name=name,
             step=step,
             attempt=attempt,

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from writer.errors import SetupError
 from writer.format.storage import Folder
+from writer.share import abandon_open_shares
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (
@@ -74,6 +75,8 @@ def sidecar_for(root: Folder, flags: Sequence[str]) -> Sidecar:
 
 @atexit.register
 def _finish_all() -> None:
+    if _sidecars:  # a Writer that was never closed would keep reporting, and be waited for
+        abandon_open_shares()
     while _sidecars:
         _sidecars.popitem()[1].finish()
 

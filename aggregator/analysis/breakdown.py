@@ -11,7 +11,7 @@ from aggregator.analysis.slices import group_rows, score_slices
 from aggregator.analysis.study import Study
 from aggregator.metrics.plan import Planned
 from aggregator.settings import Settings
-from writer.errors import EvaluationFailed, InputError
+from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.result import Result
 
@@ -25,11 +25,11 @@ class Breakdown:
 
     def of(self, result: Result, settings: Settings) -> Result:
         """Never raises over one evaluation: what could not be done is in its notes."""
-        if result.samples is None or not (self.by or self.bootstrap):
+        if result.samples is None or result.state == "partial" or not (self.by or self.bootstrap):
             return result
         try:
             return self.of_study(Study(result, settings))
-        except EvaluationFailed as failure:
+        except Exception as failure:  # such as shards that `clean` has just removed
             return dataclasses.replace(result, notes={**result.notes, "breakdown": str(failure)})
 
     def of_all(self, results: Sequence[Result], settings: Settings) -> list[Result]:

@@ -37,6 +37,7 @@ _BY_TASK = {
     "detection3d": _Measures(("nuscenes_map",), "nuscenes_ap", most=1000),
     "retrieval": _Measures(("ndcg@10",)),
 }
+_UNKNOWN = _Measures(())  # a task from a later release
 _LOWER_IS_BETTER = ("log_loss", "mae", "perplexity", "mean:")
 
 
@@ -59,7 +60,7 @@ def extras_for(tasks: Mapping[str, str]) -> list[str]:
     return [
         f"{head}/{name}" if head else name
         for head, task in tasks.items()
-        for name in (*_BY_TASK[task].by_sample, _BY_TASK[task].by_class)
+        for name in (*_BY_TASK.get(task, _UNKNOWN).by_sample, _BY_TASK.get(task, _UNKNOWN).by_class)
         if name
     ]
 
@@ -68,7 +69,7 @@ def score_classes(
     study: Study, head: str, positions: Array | None = None
 ) -> tuple[str, dict[str, float]]:
     """The measure's name, and its value for each class on which it is defined."""
-    name = _BY_TASK[study.layout.tasks[head]].by_class
+    name = _BY_TASK.get(study.layout.tasks[head], _UNKNOWN).by_class
     planned = study.extra(head, name) if name else None
     if planned is None:
         return "", {}
@@ -82,9 +83,9 @@ def score_classes(
 def score_singly(study: Study, positions: Array) -> SampleScores | None:
     """By the first head's measure. With no task, by the first metric that there is."""
     candidates = [
-        (planned, _BY_TASK[task].most)
+        (planned, _BY_TASK.get(task, _UNKNOWN).most)
         for head, task in list(study.layout.tasks.items())[:1]
-        for planned in (study.extra(head, name) for name in _BY_TASK[task].by_sample)
+        for planned in (study.extra(head, name) for name in _BY_TASK.get(task, _UNKNOWN).by_sample)
         if planned
     ]
     for planned, most in candidates or [(one, 20_000) for one in study.metrics[:1]]:

@@ -22,11 +22,11 @@ from aggregator.metrics.rows import ids_at
 from aggregator.metrics.samples import Samples, run_lengths
 from aggregator.scoring import Scores, reduce, samples_for
 from aggregator.settings import Settings
+from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.result import Result
 from writer.format.shards import INDEX
-from writer.format.storage import Folder
 
 _CHUNK_BYTES = 16 << 20
 _MEANINGS = ("ignore", "classes", "box_format", "strict")
@@ -47,7 +47,9 @@ class Study:
         extras: Sequence[str] = (),
         peer: Result | None = None,
     ) -> None:
-        folder = Folder.at(result.path)
+        folder = result.folder
+        if "cleaned" in result.notes:
+            raise EvaluationFailed(f"{result.path}: {result.notes['cleaned']}")
         self.result = result
         self.evaluation = open_evaluation(folder, folder.list().files)
         self.layout = self.evaluation.layout

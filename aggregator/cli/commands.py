@@ -1,4 +1,4 @@
-"""The commands that aggregate or list: `run`, `watch`, `status` and `metrics`."""
+"""The commands that aggregate: `run` and `watch`."""
 
 from __future__ import annotations
 
@@ -11,20 +11,16 @@ import typer
 from typer import Option
 
 from aggregator import api
-from aggregator.cli import display, looking, options
+from aggregator.cli import display, housekeeping, looking, options
 from aggregator.cli.outcomes import exit_for
 from aggregator.config import load_config
-from aggregator.discovery import find_attempts
 from aggregator.job_end import JobEnd
-from aggregator.metrics.column_totals import COLUMN_METRICS
-from aggregator.metrics.custom import entry_points
-from aggregator.metrics.registry import METRICS
+from aggregator.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.requests import parse_requests
 from aggregator.report import require_extra
 from aggregator.settings import Settings
-from aggregator.settle import inspect
 from aggregator.sinks import sending
-from writer.format.ranks import call_roll
+from writer.errors import InputError
 
 app = typer.Typer(
     help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
@@ -58,9 +54,11 @@ def run(
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
     seed: options.Seed = 0,
+    allow_partial: options.AllowPartial = False,
+    output: options.Output = None,
 ) -> None:
     """Aggregate what is there, and exit."""
-    top, requests = options.folder_at(directory), parse_requests(metrics)
+    top, requests = options.folder_at(directory, output), parse_requests(metrics)
     with display.progress_bar() as bar:
         settings = Settings(
             requests,
@@ -69,6 +67,7 @@ def run(
             not no_predictions,
             on_progress=bar,
             engine=engine.connect(),
+            allow_partial=allow_partial,
         )
         found = api.run_when_finished(top, settings, wait)
         results = api.shown(found, top, everything=everything)
@@ -95,6 +94,10 @@ def watch(
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
     seed: options.Seed = 0,
+    allow_partial: options.AllowPartial = False,
+    output: options.Output = None,
+    stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
+    keep_last: options.KeepLast = None,
     port: Annotated[
         int | None, Option(min=0, max=65535, help="Serve the live page and its API here.")
     ] = None,
@@ -103,11 +106,13 @@ def watch(
     **sinks: str | None,
 ) -> None:
     """Aggregate each evaluation as it completes, until stopped."""
+    if output and keep_last is not None:
+        raise InputError("With --output the root is only read, so --keep-last cannot apply.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), display.progress_bar() as bar, ExitStack() as stack:
         from aggregator.watch import Watcher
 
-        top, requests = options.folder_at(directory), parse_requests(metrics)
+        top, requests = options.folder_at(directory, output), parse_requests(metrics)
         settings = Settings(
             requests,
             load_config(config),
@@ -115,6 +120,7 @@ def watch(
             not no_predictions,
             on_progress=bar,
             engine=engine.connect(),
+            allow_partial=allow_partial,
         )
         job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
         breakdown, address = options.breakdown(by, ci, resamples, seed), ""
@@ -123,8 +129,9 @@ def watch(
             from aggregator.report.server import serving
 
             quiet = Settings(requests, settings.config)
-            address = f" at {stack.enter_context(serving(top, host, port, quiet, breakdown))}"
-        results = Watcher(top, settings).follow(job)
+            server = serving(top, host, port, quiet, breakdown, stale_after)
+            address = f" at {stack.enter_context(server)}"
+        results = Watcher(top, settings, stale_after, keep_last).follow(job)
         with sending(sinks, top, display.tell) as send, closing(results):
             display.tell(f"Watching {top.path}{address}")
             for result in results:
@@ -133,32 +140,5 @@ def watch(
                     display.show_result(breakdown.of(result, settings), as_json=as_json)
 
 
-@app.command()
-def status(
-    directory: options.Directory,
-    as_json: options.Json = False,
-    everything: options.All = False,
-    health: Annotated[bool, Option("--health", help="Show where each rank's time went.")] = False,
-) -> None:
-    """Show each evaluation's state, and each unfinished rank's host and progress."""
-    top, results = options.folder_at(directory), []
-    for attempt in find_attempts(top):
-        for result in api.shown([inspect(attempt)], top, everything=everything):
-            roll = call_roll(attempt.folder, attempt.files) if result.error else None
-            display.show_status(result, roll.unfinished if roll else [], as_json=as_json)
-            if health and result.health and not as_json:
-                display.show_health(result)
-            results.append(result)
-    raise exit_for(results, top)
-
-
-@app.command("metrics")
-def list_metrics() -> None:
-    """List the metrics, with their tasks and options."""
-    rows = [display.describe_metric(metric) for metric in METRICS]
-    rows += [(f"{name}:COLUMN", "any", "", one.summary) for name, one in COLUMN_METRICS.items()]
-    rows += [(name, "any", "", f"From {point.value}") for name, point in entry_points().items()]
-    display.show_columns(("metric", "tasks", "options", "what it is"), rows)
-
-
+app.add_typer(housekeeping.app)
 app.add_typer(looking.app)

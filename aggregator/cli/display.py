@@ -122,10 +122,10 @@ def show_status(result: Result, unfinished: Sequence[RankProgress], *, as_json: 
     lines = [_headline(result), *([f"  {result.error}"] if result.error else [])]
     for rank in unfinished:
         where = f" on {rank.host}" if rank.host else ""
+        silence = f" for {rank.silent_seconds:,.0f} s" if rank.silent_seconds else ""
         detail = f", {rank.rows:,} rows after {rank.elapsed_seconds:.0f} s"
-        lines.append(
-            f"  rank {rank.rank}{where}: {rank.state}{detail if rank.state == 'running' else ''}"
-        )
+        detail = detail if rank.state in ("running", "silent") else ""
+        lines.append(f"  rank {rank.rank}{where}: {rank.state}{silence}{detail}")
     show_line(*lines, *(f"  {text}" for text in result.health.get("findings", [])))
 
 

@@ -41,11 +41,12 @@ def export(
     name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
     step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
     config: options.Config = None,
+    results_in: options.Results = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
     from aggregator.export import export as write
 
-    top = options.folder_at(directory)
+    top = options.folder_at(directory, results_in)
     if not find_attempts(top):
         raise exit_for([], top)
     attempt, loaded = choose(top, name, step), load_config(config)
@@ -63,6 +64,7 @@ def report(
     output: Annotated[str, Option("--output", "-o", help="The HTML file.")] = "report.html",
     metrics: options.Metrics = None,
     config: options.Config = None,
+    results_in: options.Results = None,
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
@@ -73,7 +75,11 @@ def report(
     from aggregator.report.page import build_report
 
     require_extra()
-    top, requests, target = options.folder_at(directory), parse_requests(metrics), Folder.at(output)
+    top, requests, target = (
+        options.folder_at(directory, results_in),
+        parse_requests(metrics),
+        Folder.at(output),
+    )
     with display.progress_bar() as bar:
         settings = Settings(
             requests,

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from aggregator import engines
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
+from aggregator.output import with_output
 from aggregator.settings import OnProgress, ignore_progress
 from aggregator.sinks import SINKS
 from aggregator.threads import map_in_threads
@@ -56,6 +57,24 @@ Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
 Seed = Annotated[int, Option(min=0, help="The bootstrap's seed.")]
 
 
+AllowPartial = Annotated[
+    bool, Option("--allow-partial", help="Score an incomplete evaluation, marked as partial.")
+]
+Output = Annotated[
+    str | None, Option("--output", metavar="DIR", help="Keep results here, and only read the root.")
+]
+Results = Annotated[
+    str | None, Option("--results", metavar="DIR", help="What `run` calls --output.")
+]
+StaleAfter = Annotated[
+    float, Option(min=0, metavar="SECONDS", help="A rank silent for this long is taken for dead.")
+]
+KeepLast = Annotated[
+    int | None,
+    Option(min=0, metavar="N", help="Keep the samples of each name's last N steps only."),
+]
+
+
 def breakdown(
     by: list[str] | None, ci: bool, resamples: int, seed: int, bar: OnProgress = ignore_progress
 ) -> Breakdown:
@@ -90,9 +109,10 @@ class EngineChoice(str, Enum):
 Engine = Annotated[EngineChoice, Option(help="Where the work on each shard runs.")]
 
 
-def folder_at(directory: str) -> Folder:
+def folder_at(directory: str, output: str | None = None) -> Folder:
     if not directory or os.path.isfile(directory):
         raise InputError(
             f"{directory!r} is not a directory. Give the root that the Writer was given."
         )
-    return Folder.at(directory)
+    top = Folder.at(directory)
+    return with_output(top, Folder.at(output)) if output else top

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 from aggregator.discovery import attempts_of, step_order
+from aggregator.liveness import Liveness
 from aggregator.report.views import key_of, summarise
 from aggregator.settle import inspect
 from aggregator.tracker import Tracker
@@ -18,7 +19,8 @@ _FRESH_SECONDS = 0.5
 
 
 class Board:
-    def __init__(self, top: Folder) -> None:
+    def __init__(self, top: Folder, stale_after: float) -> None:
+        self._liveness = Liveness(stale_after, use_stamps=False)
         self._top, self._tracker = top, Tracker(top)
         self._steps: dict[Folder, list[dict[str, Any]]] = {}
         self._folders: dict[str, Folder] = {}
@@ -51,8 +53,9 @@ class Board:
         summaries = []
         for attempt in attempts_of(step, self._top):
             if not attempt.superseded or attempt.folder == self._top:
-                result = inspect(attempt)
+                result, unfinished = self._liveness.judge(attempt, inspect(attempt))
                 ranks = all_ranks(attempt.folder, attempt.files) if result.error else []
+                ranks = [*unfinished, *(rank for rank in ranks if rank.state == "committed")]
                 summaries.append(summarise(result, ranks))
                 self._folders[key_of(result)] = attempt.folder
         return summaries

@@ -56,7 +56,7 @@ def render(data: dict[str, Any]) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         f'<link rel="icon" href="data:,"><title>Gatherless</title>'
-        f'<style>{_static("page.css")}</style>'
+        f"<style>{_static('page.css')}</style>"
         "</head><body><main><noscript>This page needs JavaScript.</noscript></main>"
         f'<script type="application/json" id="data">{embedded}</script>'
         + "".join(f"<script>{script}</script>" for script in scripts)

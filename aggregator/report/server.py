@@ -36,7 +36,7 @@ _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 @contextmanager
 def serving(
-    top: Folder, host: str, port: int, settings: Settings, breakdown: Breakdown
+    top: Folder, host: str, port: int, settings: Settings, breakdown: Breakdown, stale_after: float
 ) -> Iterator[str]:
     """Serves from a thread until the block ends. Yields the page's address."""
     try:
@@ -50,7 +50,7 @@ def serving(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, another name in Host means a web page that has rebound its own name to us.
     hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
-    app = _application(top, settings, breakdown, hosts)
+    app = _application(top, Board(top, stale_after), settings, breakdown, hosts)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -62,9 +62,9 @@ def serving(
 
 
 def _application(
-    top: Folder, settings: Settings, breakdown: Breakdown, hosts: list[str]
+    top: Folder, board: Board, settings: Settings, breakdown: Breakdown, hosts: list[str]
 ) -> Starlette:
-    board, one_at_a_time = Board(top), threading.Lock()
+    one_at_a_time = threading.Lock()
 
     def find(key: str) -> Result:
         if result := board.result(key):

@@ -53,6 +53,13 @@ class LocalStore:
         with suppress(FileNotFoundError):
             os.unlink(path)
 
+    def delete_folder(self, path: str) -> None:
+        with suppress(OSError):
+            os.rmdir(path)
+
+    def location(self, path: str) -> str:
+        return path
+
     def changed_at(self, path: str) -> int | None:
         try:
             return os.stat(path).st_mtime_ns

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeVar
 
 from writer.errors import InputError
 
@@ -67,8 +67,8 @@ class ObjectStore:
     @contextmanager
     def replace(self, path: str) -> Iterator[BinaryIO]:
         # Spooled, so that a failed upload can start again.
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
-            yield cast(BinaryIO, spool)
+        with tempfile.TemporaryFile() as spool:
+            yield spool
             small = spool.tell() <= _IN_MEMORY_BYTES
 
             def put(bucket: Any, key: str) -> None:
@@ -84,6 +84,12 @@ class ObjectStore:
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
             _call(path, obstore.delete)
+
+    def delete_folder(self, path: str) -> None:
+        """A prefix goes with its last object."""
+
+    def location(self, path: str) -> str:
+        return path
 
     def changed_at(self, path: str) -> None:
         return None

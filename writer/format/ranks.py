@@ -14,11 +14,13 @@ from writer.format.storage import Folder
 @dataclass(frozen=True)
 class RankProgress:
     rank: int
-    state: Literal["not started", "running", "aborted", "committed"]
+    state: Literal["not started", "running", "silent", "aborted", "committed"]
     host: str | None = None
     rows: int = 0
     elapsed_seconds: float = 0.0
     reason: str | None = None
+    written_at: float = 0.0
+    silent_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -89,16 +91,29 @@ def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
     for rank in names.ranks_with("marker", files):
         if marker := read_if_sound(attempt, names.record_file(rank, "marker"), Marker):
             rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
-            ranks.append(RankProgress(rank, "committed", marker.host, rows, seconds))
+            ranks.append(
+                RankProgress(
+                    rank, "committed", marker.host, rows, seconds, written_at=marker.written_at
+                )
+            )
     return ranks
 
 
 def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
     if aborted and (abort := read_if_sound(attempt, names.record_file(rank, "abort"), Abort)):
-        return RankProgress(rank, "aborted", abort.host, reason=abort.reason)
+        return RankProgress(
+            rank, "aborted", abort.host, reason=abort.reason, written_at=abort.written_at
+        )
     if start is None:
         return RankProgress(rank, "not started")
     progress = read_if_sound(attempt, names.record_file(rank, "progress"), Progress)
     if progress is None:
-        return RankProgress(rank, "running", start.host)
-    return RankProgress(rank, "running", start.host, progress.rows, progress.elapsed_seconds)
+        return RankProgress(rank, "running", start.host, written_at=start.written_at)
+    return RankProgress(
+        rank,
+        "running",
+        start.host,
+        progress.rows,
+        progress.elapsed_seconds,
+        written_at=progress.written_at,
+    )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import time
 import zlib
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from writer.errors import EvaluationFailed
 from writer.format import names
@@ -33,11 +34,17 @@ class Record(Struct, frozen=True, kw_only=True):
     format: int = FORMAT_VERSION
 
 
-class AttemptRecord(Record, frozen=True, kw_only=True):
+class Stamped(Record, frozen=True, kw_only=True):
+    """`written_at` is the writer's own clock. It hints at a rank's age, and orders nothing."""
+
+    written_at: float = field(default_factory=time.time)
+
+
+class AttemptRecord(Stamped, frozen=True, kw_only=True):
     sequence: Count
 
 
-class Start(Record, frozen=True, kw_only=True):
+class Start(Stamped, frozen=True, kw_only=True):
     """A process's claim on a rank."""
 
     rank: Count
@@ -48,12 +55,12 @@ class Start(Record, frozen=True, kw_only=True):
     metrics: list[str] = []
 
 
-class Progress(Record, frozen=True, kw_only=True):
+class Progress(Stamped, frozen=True, kw_only=True):
     rows: Count
     elapsed_seconds: float
 
 
-class Abort(Record, frozen=True, kw_only=True):
+class Abort(Stamped, frozen=True, kw_only=True):
     host: str
     reason: str
 
@@ -119,8 +126,8 @@ def _first_line(rest: bytes) -> bytes:
 def encode_record(record: Record) -> bytes:
     """A JSON object whose first line holds the checksum of all the other lines."""
     fields = (
-        b'"%s": %s' % (field.encode(), msgspec.json.encode(getattr(record, field)))
-        for field in record.__struct_fields__
+        b'"%s": %s' % (name.encode(), msgspec.json.encode(getattr(record, name)))
+        for name in record.__struct_fields__
     )
     rest = b",\n".join(fields) + b"}\n"
     return _first_line(rest) + rest

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct
+from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import names
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 State = Literal["complete", "waiting", "failed", "superseded", "abandoned", "partial"]
 Coverage = Literal["verified", "unverified"]
 Table = dict[str, list[Any]]
+
+_CLEANED = "`aggregator clean` has removed the samples, and only the metrics are left."
 
 
 class PredictionsFile(Struct, frozen=True):
@@ -49,6 +52,7 @@ class Published(Record, frozen=True, kw_only=True):
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
     markers_digest: str = ""
+    cleaned: bool = False
     predictions_file: PredictionsFile | Literal["pending"] | None = None
 
 
@@ -90,12 +94,13 @@ class Result:
     signatures: dict[str, str] = field(repr=False)
     tables: dict[str, Table] = field(repr=False)
     health: dict[str, Any] = field(repr=False)
+    folder: Folder = field(repr=False, compare=False)  # internal: `path`, and how to reach it
     slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
     intervals: dict[str, list[float] | None] = field(default_factory=dict, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as `--json` prints them."""
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
 
     def to_pandas(self, timeout: float = 600) -> pd.DataFrame:
         """The predictions in index order: `index` and the logged columns.
@@ -107,10 +112,14 @@ class Result:
 
 
 def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
-    folder = Folder.at(result.path)
+    folder = result.folder
     listed = _await_predictions(folder, timeout)
     if listed is None:
-        why = result.error or "Run `aggregator run` without --no-predictions to write them."
+        why = (
+            result.error
+            or result.notes.get("cleaned")
+            or "Run `aggregator run` without --no-predictions to write them."
+        )
         raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
     try:
         data = folder.read(names.PREDICTIONS, listed.bytes)
@@ -134,11 +143,14 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 
 def result_of(published: Published, attempt: Folder, run: str) -> Result:
     written = isinstance(published.predictions_file, PredictionsFile)
+    if published.cleaned:
+        published = replace(published, notes={**published.notes, "cleaned": _CLEANED})
     shared = {item.name for item in fields(Result)} & set(published.__struct_fields__)
     return Result(
         run=run,
         path=attempt.path,
-        predictions=attempt.path_of(names.PREDICTIONS) if written else None,
+        folder=attempt,
+        predictions=attempt.store.location(attempt.path_of(names.PREDICTIONS)) if written else None,
         **{name: getattr(published, name) for name in shared},
     )
 

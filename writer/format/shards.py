@@ -23,6 +23,8 @@ _BATCH_ROWS = b"gatherless.batch_rows"
 _LAYOUT = b"gatherless.layout"
 _DTYPE = b"gatherless.dtype"
 _SHAPE = b"gatherless.shape"
+MAX_DECODED_BYTES = 16 << 30
+_VALUE_BYTES = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8}
 _ROW_GROUP_BYTES = 256 << 20  # a Parquet page cannot pass 2 GiB
 
 
@@ -68,12 +70,29 @@ def encode_shard(
 def decode_shard(data: bytes, names: Collection[str]) -> tuple[dict[str, pa.Array], Array]:
     """The named columns, with tensors as nested lists, and the rows in each logged batch."""
     file = pq.ParquetFile(pa.BufferReader(data), pre_buffer=False)
+    _refuse_if_huge(file.metadata)
     table = file.read(columns=list(names), use_threads=False)
     columns = {}
     for name in names:
         array, metadata = arrays.single(table[name]), table.field(name).metadata or {}
         columns[name] = _from_bytes(array, metadata) if _DTYPE in metadata else array
     return columns, np.array(json.loads(file.schema_arrow.metadata[_BATCH_ROWS]), np.int64)
+
+
+def _refuse_if_huge(metadata: pq.FileMetaData) -> None:
+    """A few kilobytes of Parquet can stand for terabytes of repeated values."""
+    schema, total = metadata.schema, 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for at in range(group.num_columns):
+            chunk = group.column(at)
+            width = max(_VALUE_BYTES.get(chunk.physical_type, 4), schema.column(at).length)
+            total += max(chunk.total_uncompressed_size, chunk.num_values * width)
+            if chunk.has_dictionary_page:
+                raise ValueError("it is dictionary-encoded, so its decoded size cannot be told")
+    if total > MAX_DECODED_BYTES:
+        raise ValueError(
+            f"it would decode to {total:,} bytes, and the limit is {MAX_DECODED_BYTES:,}"
+        )
 
 
 def describe_shard(data: bytes) -> tuple[Layout, int]:

@@ -43,6 +43,12 @@ class Store(Protocol):
     def delete(self, path: str) -> None:
         """Remove a file, if it is there."""
 
+    def delete_folder(self, path: str) -> None:
+        """Remove a folder, if it is there and empty."""
+
+    def location(self, path: str) -> str:
+        """Where another program finds this file."""
+
     def changed_at(self, path: str) -> int | None:
         """A number that changes with a folder's entries, or None if only listing can tell."""
 
@@ -100,6 +106,9 @@ class Folder:
 
     def delete(self, name: str) -> None:
         self.store.delete(self.path_of(name))
+
+    def delete_if_empty(self) -> None:
+        self.store.delete_folder(self.path)
 
     def changed_at(self) -> int | None:
         return self.store.changed_at(self.path)

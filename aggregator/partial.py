@@ -1,0 +1,58 @@
+"""`--allow-partial`: scores the ranks that have committed. It is never published as a result."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from aggregator.choose_metrics import choose_metrics
+from aggregator.discovery import Attempt
+from aggregator.markers import open_evaluation
+from aggregator.merge import compute_scores, merge
+from aggregator.settings import Settings
+from writer.format import names
+from writer.format.result import Result
+
+
+def score_partial(attempt: Attempt, result: Result, settings: Settings) -> Result:
+    """`result` as it is, unless all that it lacks is ranks or samples."""
+    if result.state not in ("waiting", "abandoned", "failed"):
+        return result
+    try:
+        declared = open_evaluation(attempt.folder, attempt.files, missing_as_empty=True)
+        markers = [replace(marker, size=None) for marker in declared.markers]
+        evaluation = dataclasses.replace(declared, markers=markers)
+        named = (name for marker in markers for name in marker.metrics)
+        plan = choose_metrics(result.name, named, evaluation.layout, settings, lenient=False)
+        merged = merge(evaluation, plan, settings, {})
+        scores = compute_scores(evaluation, merged, plan, settings)
+    except Exception:  # it is wrong in some other way too, and its own error stands
+        return result
+    samples, size = merged.selection.samples, declared.size
+    committed = len(names.ranks_with("marker", attempt.files))
+    lacks_samples = size is not None and samples < size
+    if (
+        not samples
+        or samples > (size or samples)
+        or not (lacks_samples or committed < len(markers))
+    ):
+        return result
+    share = (
+        f"{samples:,} of {size:,} samples ({samples / size:.1%})"
+        if size
+        else f"{samples:,} samples"
+    )
+    note = f"PARTIAL: only {share}, from {committed} of {len(markers)} ranks. {result.error}"
+    notes = {key: text for key, text in scores.notes.items() if key != "coverage"}
+    return dataclasses.replace(
+        result,
+        state="partial",
+        samples=samples,
+        duplicates=len(merged.selection.dropped),
+        coverage="unverified",
+        metrics=scores.metrics,
+        tables=scores.tables,
+        notes={"partial": note, **notes},
+        error=None,
+    )
