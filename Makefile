@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-quick bench lint format aggregate clean
+.PHONY: help demo test test-quick torture bench lint format aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -19,13 +19,17 @@ test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 test-quick: $(VENV)/.dev ## Run the tests that start no job
 	$(BIN)/python -m pytest -m "not slow" $(ARGS)
 
+torture: $(VENV)/.dev ## Run the fault tests in full, and print their figures
+	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults --timeout 1800 -q -rP $(ARGS)
+
 bench: $(VENV)/.dev ## Run the benchmarks beside their peers (ARGS names some, or is --help)
 	@bash -ec 'source .ci/nuscenes-devkit.sh; $(BIN)/python -m benchmarks $(ARGS)'
 
-lint: $(VENV)/.dev ## Run ruff and mypy
+lint: $(VENV)/.dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: $(VENV)/.dev ## Format the code
 	$(BIN)/ruff check --fix-only .

@@ -29,3 +29,9 @@ if ! command -v chromium >/dev/null; then
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium \
         fonts-dejavu-core >/dev/null
 fi
+
+# A mount that gives no file events.
+if ! command -v bindfs >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bindfs >/dev/null
+fi
