@@ -23,7 +23,7 @@ needs_root = pytest.mark.skipif(
 )
 
 AS_NOBODY = """
-import os, sys
+import os, sys, pyarrow.compute
 from aggregator.cli import app, main
 # Loads everything while it can still read its own files.
 app(["run", sys.argv.pop(1), "--json"], standalone_mode=False)
