@@ -10,6 +10,7 @@ options = { ignore = 255 }
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -60,7 +61,7 @@ def load_config(location: PathLike | None) -> Config:
     """Raises `InputError`, naming the file, the key and the fix."""
     if location is None:
         return Config()
-    path = Path(location).expanduser().absolute()
+    path = Path(os.path.expanduser(location)).absolute()
     text = re.sub(r"\r+\n?", "\n", read_text(path))
     try:
         document = tomllib.loads(text)
@@ -138,7 +139,7 @@ def _options(value: Any, key: str) -> dict[str, Any]:
 def _file(value: Any, key: str, folder: Path) -> Path:
     if not isinstance(value, str):
         raise InputError(f"{key} must be a path, in quotes.")
-    path = folder / Path(value).expanduser()
+    path = folder / os.path.expanduser(value)
     if not path.is_file():
         raise InputError(
             f"{key} names {path}, which is no file. A path starts at the config's folder."

@@ -63,7 +63,7 @@ class Liveness:
         stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
         if not stamps:
             opened = read_if_sound(attempt.folder, names.ATTEMPT, AttemptRecord)
-            if opened is None or set(attempt.files) != {names.ATTEMPT}:
+            if opened is None or names.is_attempt(set(attempt.files) - {names.ATTEMPT}):
                 return Pulse([], 0, None)  # what we cannot read may well be alive
             stamps = {-1: opened.written_at}
         silences = {rank: self._silence(attempt.folder, rank, at) for rank, at in stamps.items()}

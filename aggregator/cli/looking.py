@@ -15,7 +15,7 @@ from aggregator.cli.outcomes import BAD_USAGE, FAILED, UNFINISHED, choose, exit_
 from aggregator.config import load_config
 from aggregator.discovery import find_attempts
 from aggregator.metrics.requests import parse_requests
-from aggregator.settings import Settings
+from aggregator.settings import OnProgress, Settings
 from aggregator.settle import settle
 from writer.errors import EvaluationFailed, InputError
 from writer.format.storage import Folder
@@ -58,6 +58,14 @@ def export(
     display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
 
 
+def _for_looking(metrics: list[str] | None, config: str | None, bar: OnProgress) -> Settings:
+    """A published result gains metrics only if some are named."""
+    requests, loaded = parse_requests(metrics), load_config(config)
+    return Settings(
+        requests, loaded, predictions=False, add_metrics=bool(requests), on_progress=bar
+    )
+
+
 @app.command()
 def report(
     directory: options.Directory,
@@ -75,19 +83,9 @@ def report(
     from aggregator.report.page import build_report
 
     require_extra()
-    top, requests, target = (
-        options.folder_at(directory, results_in),
-        parse_requests(metrics),
-        Folder.at(output),
-    )
+    top, target = options.folder_at(directory, results_in), Folder.at(output)
     with display.progress_bar() as bar:
-        settings = Settings(
-            requests,
-            load_config(config),
-            predictions=False,
-            add_metrics=bool(requests),
-            on_progress=bar,
-        )
+        settings = _for_looking(metrics, config, bar)
         results = api.shown(api.run_once(top, settings), top)
         if not results:
             raise exit_for(results, top)
@@ -118,15 +116,8 @@ def compare(
 
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
-    requests = parse_requests(metrics)
     with display.progress_bar() as bar:
-        settings = Settings(
-            requests,
-            load_config(config),
-            predictions=False,
-            add_metrics=bool(requests),
-            on_progress=bar,
-        )
+        settings = _for_looking(metrics, config, bar)
         a, b = (settle(choose(options.folder_at(one)), settings).result for one in (first, second))
         try:
             for result in (a, b):

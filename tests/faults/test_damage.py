@@ -20,8 +20,9 @@ from aggregator.settle import inspect
 from tests.faults import IN_FULL
 from tests.faults.forks import exact, write_rank
 from tests.jobs import failure_of, only_result, write_ranks
-from tests.processes import cli
+from tests.processes import REPOSITORY, cli
 from writer import EvaluationFailed, InputError
+from writer.format.shards import decode_shard, describe_shard
 from writer.format.storage import Folder
 
 MARKER = "eval/0/100/rank-00001.marker.json"
@@ -208,3 +209,17 @@ def test_past_a_limit_the_refusal_is_cheap(sound, root, change, message):
 def test_a_huge_index_allocates_nothing_large(root):
     write_ranks(root, [[([0, 10**18], {"pred": [10**18, 0], "target": [10**18, 1]})]], size=None)
     assert "accuracy=0.5" in cli("run", root, preexec_fn=capped).stdout
+
+
+def test_a_damaged_footer_never_takes_the_process_down():
+    """`watch` reads a shard before any marker gives its checksum. pyarrow can abort on one."""
+    data = min(REPOSITORY.glob("tests/stored/v1/*/2/a/*.parquet")).read_bytes()
+    chance, refused = random.Random(0), 0
+    for _ in range(2000 if IN_FULL else 400):
+        damaged = bytearray(data)
+        damaged[chance.randrange(len(data) // 2)] ^= 1 << chance.randrange(8)
+        try:
+            decode_shard(bytes(damaged), ["index", *describe_shard(bytes(damaged))[0].columns])
+        except Exception:
+            refused += 1
+    assert refused

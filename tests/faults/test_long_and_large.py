@@ -31,6 +31,8 @@ dist.all_reduce(torch.ones(1), group=group)
 assert dist.get_rank() or writer.poll() is None
 if dist.get_rank() == 0:
     open("stepped", "w")
+dist.barrier()
+dist.destroy_process_group()
 """
 HALF_A_GIGABYTE = """
 import sys, numpy as np

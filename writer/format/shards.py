@@ -24,7 +24,6 @@ _LAYOUT = b"gatherless.layout"
 _DTYPE = b"gatherless.dtype"
 _SHAPE = b"gatherless.shape"
 MAX_DECODED_BYTES = 16 << 30
-_VALUE_BYTES = {"BOOLEAN": 1, "INT64": 8, "DOUBLE": 8}
 _ROW_GROUP_BYTES = 256 << 20  # a Parquet page cannot pass 2 GiB
 
 
@@ -81,14 +80,10 @@ def decode_shard(data: bytes, names: Collection[str]) -> tuple[dict[str, pa.Arra
 
 def _refuse_if_huge(metadata: pq.FileMetaData) -> None:
     """A few kilobytes of Parquet can stand for terabytes of repeated values."""
-    schema, total = metadata.schema, 0
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for at in range(group.num_columns):
-            chunk = group.column(at)
-            width = max(_VALUE_BYTES.get(chunk.physical_type, 4), schema.column(at).length)
-            total += max(chunk.total_uncompressed_size, chunk.num_values * width)
-            if chunk.has_dictionary_page:
-                raise ValueError("it is dictionary-encoded, so its decoded size cannot be told")
+    # Not from the column chunks' own metadata: pyarrow aborts the process where that is malformed.
+    row_bytes = sum(max(8, metadata.schema.column(at).length) for at in range(metadata.num_columns))
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    total = sum(max(group.total_byte_size, group.num_rows * row_bytes) for group in groups)
     if total > MAX_DECODED_BYTES:
         raise ValueError(
             f"it would decode to {total:,} bytes, and the limit is {MAX_DECODED_BYTES:,}"
