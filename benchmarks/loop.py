@@ -60,12 +60,13 @@ def held_time(bench: Bench) -> Iterator[Row]:
 
 def whole_evaluation(bench: Bench) -> Iterator[Row]:
     found = run_module("jobs.resnet", bench.folder, bench.scaled(20), 3 * bench.runs).output
-    share = statistics.median(found["share"])
-    slower = [100 * (a / b - 1) for a, b in zip(found["logging"], found["nothing"], strict=True)]
+    pairs = found["pairs"]
+    seconds = {side: statistics.median(pair[side] for pair in pairs) for side in pairs[0]}
+    slower = [100 * (pair["logging"] / pair["nothing"] - 1) for pair in pairs]
     yield Row(
         f"a whole ResNet-18 evaluation, on the {found['device']}",
-        f"{statistics.median(found['logging']):.3g} s, {share:.2%} in the Writer",
-        f"logging nothing: {statistics.median(found['nothing']):.3g} s",
+        f"{seconds['logging']:.3g} s, {seconds['writer'] / seconds['logging']:.2%} in the Writer",
+        f"logging nothing: {seconds['nothing']:.3g} s",
         spread(slower, "% slower"),
         "1%",
         statistics.median(slower) <= 1,
