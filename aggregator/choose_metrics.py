@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from aggregator.metrics.plan import Plan, plan_metrics
 from aggregator.metrics.requests import (
@@ -23,7 +23,13 @@ _NOT_IMPORTED = (
 
 
 def choose_metrics(
-    name: str, from_writers: Iterable[str], layout: Layout, settings: Settings, *, lenient: bool
+    name: str,
+    from_writers: Iterable[str],
+    layout: Layout,
+    settings: Settings,
+    *,
+    lenient: bool,
+    earlier: Sequence[Request] = (),
 ) -> Plan:
     """Raises `EvaluationFailed` for a writer's typo, unless `lenient` or others are named."""
     section = settings.config.section(name)
@@ -43,4 +49,4 @@ def choose_metrics(
                     f"{error} It was named in the Writer's metrics=. To score this evaluation "
                     "anyway, name the metrics with `aggregator run --metrics`."
                 ) from None
-    return plan_metrics([*requests, *trusted], layout, section.setup, refused)
+    return plan_metrics([*requests, *trusted], layout, section.setup, refused, earlier)

@@ -145,5 +145,4 @@ def _merge_layouts(markers: Sequence[Marker]) -> Layout:
 
 
 def _knows_its_task(layout: Layout) -> bool:
-    leaves = (column_types.unnest(column_type)[0] for column_type in layout.columns.values())
-    return bool(layout.tasks) or "null" not in leaves
+    return bool(layout.tasks) or not any(map(column_types.is_undecided, layout.columns.values()))

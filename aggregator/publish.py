@@ -14,11 +14,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from aggregator.choose_metrics import choose_metrics
+from aggregator.config import Config
 from aggregator.evaluation import Evaluation
 from aggregator.first_pass import ShardSummary, SummaryKey
 from aggregator.health import rank_health
 from aggregator.merge import Merged, compute_scores, merge
-from aggregator.metrics.plan import NOT_COMPUTED, Plan
+from aggregator.metrics.plan import Plan
+from aggregator.metrics.signatures import NOT_COMPUTED, requests_for
 from aggregator.predictions import write_predictions
 from aggregator.settings import Settings
 from writer.format import names
@@ -46,6 +48,8 @@ def publish_result(
     """Raises `EvaluationFailed` for a bad evaluation, and `OSError` if publishing fails."""
     before = current_result(evaluation)
     plan = Plan([], {})
+    # Leaving the config out is no change to it, so what was computed with it stands.
+    no_config = settings.config == Config()
     if before is None or settings.add_metrics:
         named = (name for marker in evaluation.markers for name in marker.metrics)
         plan = choose_metrics(
@@ -54,16 +58,18 @@ def publish_result(
             evaluation.layout,
             settings,
             lenient=before is not None,
+            earlier=requests_for(before.signatures) if before and no_config else (),
         )
+    if before is not None:
+        plan = plan.without(before.signatures, whatever_options=no_config)
     has_predictions = False
     if before is not None and before.cleaned:
-        lacking = plan.without(before.signatures).signatures() if settings.metrics else {}
+        lacking = plan.signatures() if settings.metrics else {}
         why = dict.fromkeys(lacking, "The samples were removed, so it cannot be computed now.")
         return replace(
             before, metrics={**dict.fromkeys(why), **before.metrics}, notes={**before.notes, **why}
         )
     if before is not None:
-        plan = plan.without(before.signatures)
         written = isinstance(before.predictions_file, PredictionsFile)
         has_predictions = written and names.PREDICTIONS in files
         if not plan.signatures() and (has_predictions or not settings.predictions):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.jobs import only_result
+from tests.jobs import evaluate, only_result
 from writer import InputError, Mean, Sum, WriteError, Writer
 
 GOOD = {"logits": torch.eye(2, 3), "target": torch.tensor([0, 2]), "x": ["a", "b"]}
@@ -134,3 +134,20 @@ def test_use_after_close(root):
     with pytest.raises(InputError, match="after the Writer was closed"):
         writer.log([1], x=[1.0])
     assert only_result(root).samples == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"scores": [[1.0]], "relevance": [1]}, r"'retrieval' needs .* 'scores' float \[B, \*\]"),
+        (
+            {"pred": [{"boxes": [[0, 0, 1, 1]], "score": [1]}]},
+            "'detection' .*keys 'boxes', 'score'",
+        ),
+        ({"pred": ["Paris"], "target": [{"text": ["Paris"]}]}, "'text' needs .*keys 'text'"),
+    ],
+)
+def test_columns_that_nearly_fit_a_task_get_its_form(root, columns, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(root / "slip", columns)
+    assert evaluate(root / "stored", columns, task="none").state == "complete"

@@ -90,3 +90,15 @@ def test_the_command_line_reports_a_missing_file_and_an_unused_section(root, con
         "matches no evaluation. Did you mean 'val/street'"
         in cli("run", root, "--config", config).stderr
     )
+
+
+def test_a_run_without_the_config_keeps_what_was_computed_with_it(root, tmp_path):
+    columns = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]])}
+    write_ranks(root, [[([0], columns)]], size=1, task="segmentation", metrics="iou_per_class")
+    (config := tmp_path / "config.toml").write_text(
+        "options = { ignore = 0 }\nclass_names = ['void', 'road', 'car']"
+    )
+    expected = {"iou_per_class/road": 0.5, "iou_per_class/car": 0.5}
+    assert only_result(root, config=config).metrics == expected
+    assert only_result(root).metrics == expected
+    assert only_result(root, "pixel_accuracy").metrics == {**expected, "pixel_accuracy": 2 / 3}

@@ -104,3 +104,19 @@ def test_a_missing_extra_gives_its_command_and_is_tried_again(root, monkeypatch)
 def test_the_list_has_every_metric():
     listed = {line.split("\t")[0].removesuffix("@K") for line in cli("metrics").stdout.splitlines()}
     assert listed == {metric.name for metric in METRICS} | {"mean:COLUMN", "sum:COLUMN"}
+
+
+def test_a_path_means_that_very_file(root, tmp_path):
+    write_ranks(root, RANKS, size=2)
+    files = ["a/metrics.py", "b/metrics.py", "a/statistics.py", "main.py"]
+    for number, file in enumerate(files):
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(f"def score(frame): return {number}")
+    names = [f"{file}:score" for file in files[:3]] + ["main:score"]
+    found = run_in(tmp_path, root, "-m", ",".join(names))["metrics"]
+    assert [found[name] for name in names] == [0, 1, 2, 3]
+
+
+def test_two_functions_of_one_name_are_refused(root):
+    with pytest.raises(ValueError, match="Two metrics are called '<lambda>'"):
+        only_result(root, [lambda frame: 1, lambda frame: 2])

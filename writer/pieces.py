@@ -109,10 +109,9 @@ class Structs:
         return self._rows
 
     def to_arrow(self) -> pa.Array:
-        if not self._fields:
-            return pa.nulls(self._rows)
-        children = [piece.to_arrow() for piece in self._fields.values()]
-        return pa.StructArray.from_arrays(children, list(self._fields), mask=_mask(self._missing))
+        fields = {key: piece.to_arrow() for key, piece in self._fields.items()}
+        fields = fields or {column_types.NO_KEYS: pa.nulls(self._rows)}
+        return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=_mask(self._missing))
 
     def widths(self) -> set[int]:
         return set()
@@ -154,7 +153,7 @@ def stack(pieces: Sequence[Piece]) -> Dense | None:
 
 
 def join(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array:
-    wanted = column_types.to_arrow(column_type)
+    wanted = column_types.to_arrow(column_type, stored=True)
     if (stacked := stack(pieces)) is not None:
         return arrays.conform(stacked.to_arrow(), wanted)
     return pa.concat_arrays([arrays.conform(piece.to_arrow(), wanted) for piece in pieces])

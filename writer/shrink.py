@@ -30,7 +30,7 @@ def token_nll(
             f"token_nll takes logits [B, T, C] and target [B, T], but got {list(logits.shape)} "
             f"and {list(target.shape)}."
         )
-    logits = logits.detach()
+    logits, target = logits.detach(), target.long()
     if shift:
         logits, target = logits[:, :-1], target[:, 1:]
     dtype = torch.promote_types(logits.dtype, torch.float32)

@@ -19,8 +19,10 @@ from writer.format.column_types import (
     ColumnType,
     describe,
     fields_of,
+    is_undecided,
     unnest,
 )
+from writer.format.names import some_of
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 
@@ -57,11 +59,12 @@ class Head:
         )
 
     def has_boxes(self, name: str, keys: set[str], depth: int) -> bool:
-        """Whether the column holds dicts that have these keys."""
-        if not self.has(name, {"dict"}, depth):
-            return False
-        leaf = unnest(self.columns[name])[0]
-        return not fields_of(leaf) or keys <= fields_of(leaf).keys()
+        """Whether the column holds dicts that have these keys, or only images with no objects."""
+        found = self.keys(name) - {"image_id"}
+        return self.has(name, {"dict"}, depth) and (not found or keys <= found)
+
+    def keys(self, name: str) -> set[str]:
+        return set(fields_of(unnest(self.columns.get(name, "null"))[0]))
 
     def detects(self, keys: set[str], score: str, depth: int) -> bool:
         """`target` may be left out, since a ground-truth file can stand in for it."""
@@ -74,11 +77,15 @@ class Head:
 
 @dataclass(frozen=True)
 class Task:
-    """`fits` accepts columns for a declared task. `implied_by` needs no declaration."""
+    """`fits` accepts columns for a declared task. `implied_by` needs no declaration.
+
+    `resembles` tells columns that were meant for it, so that a slip gets its fix and not silence.
+    """
 
     needs: str
     fits: Callable[[Head], bool]
     implied_by: Callable[[Head], bool] = lambda head: False
+    resembles: Callable[[Head], bool] = lambda head: False
 
 
 def _is_text(head: Head) -> bool:
@@ -121,7 +128,12 @@ TASKS = {
         lambda head: head.pairs(NUMBERS),
         lambda head: head.pairs(FLOATS),
     ),
-    "text": Task("string pred, and as target a string or a list of them", _is_text, _is_text),
+    "text": Task(
+        "string pred, and as target a string or a list of them",
+        _is_text,
+        _is_text,
+        lambda head: head.columns.get("pred") == "string" and "target" in head.columns,
+    ),
     "tagging": Task("lists of string tags as pred and target", _is_tagging, _is_tagging),
     "segmentation": Task(
         "integer label maps as pred and target",
@@ -132,6 +144,7 @@ TASKS = {
         "without scores",
         _is_detection,
         _is_detection,
+        lambda head: "boxes" in head.keys("pred"),
     ),
     "detection3d": Task(
         "a list of boxes a sample as pred, each a dict with translation, size, rotation or yaw, "
@@ -143,6 +156,7 @@ TASKS = {
         "and relevance [B], with (query, document) as the index",
         _is_retrieval,
         _is_retrieval,
+        lambda head: {"scores", "relevance"} <= head.columns.keys(),
     ),
 }
 _OTHER_NAMES = {
@@ -201,17 +215,21 @@ def _has_output_and_target(head: Head) -> bool:
 
 def _implied_task(prefix: str, head: Head) -> str | None:
     implied = [name for name, task in TASKS.items() if task.implied_by(head)]
-    # A column with only None, empty lists or empty dicts so far has not said what it is.
-    outputs = (head.columns[name] for name in _OUTPUTS if name in head.columns)
-    if any(unnest(output)[0] in ("null", {"struct": {}}) for output in outputs):
+    if any(is_undecided(head.columns[name]) for name in _OUTPUTS if name in head.columns):
         return None
     if len(implied) == 1:
         return implied[0]
+    argument = f"task={{{prefix!r}: ...}}" if prefix else "task="
+    if meant := [name for name, task in TASKS.items() if task.resembles(head)]:
+        raise InputError(
+            f"The task {meant[0]!r} needs {TASKS[meant[0]].needs}, but got "
+            f"{_describe(prefix, head)}. To only store the columns, pass {argument} to Writer, "
+            "with 'none'."
+        )
     if not _has_output_and_target(head):
         return None
     choices = [f"{name!r} ({task.needs})" for name, task in TASKS.items() if task.fits(head)]
     choices.append("'none' (only store the columns)")
-    argument = f"task={{{prefix!r}: ...}}" if prefix else "task="
     raise InputError(
         f"The task is ambiguous for {_describe(prefix, head)}. Pass {argument} to Writer, with "
         f"{' or '.join(choices)}."
@@ -220,5 +238,8 @@ def _implied_task(prefix: str, head: Head) -> str | None:
 
 def _describe(prefix: str, head: Head) -> str:
     start = f"{prefix}/" if prefix else ""
-    listed = (f"'{start}{name}' {describe(kind)}" for name, kind in head.columns.items())
+    listed = []
+    for name, kind in head.columns.items():
+        keys = f" (keys {some_of(sorted(head.keys(name)))})" if head.keys(name) else ""
+        listed.append(f"'{start}{name}' {describe(kind)}{keys}")
     return ", ".join(listed) or f"no columns{f' under {prefix!r}' if prefix else ''}"

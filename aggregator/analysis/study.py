@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,10 +15,10 @@ from aggregator.gather import gather_rows, rows_within
 from aggregator.markers import open_evaluation
 from aggregator.merge import merge
 from aggregator.metrics.definition import Outcome, Undefined
-from aggregator.metrics.plan import Plan, Planned, options_in, plan_metrics
-from aggregator.metrics.requests import Request, UnknownMetric, parse_built_in, parse_option
+from aggregator.metrics.plan import Plan, Planned, plan_metrics
 from aggregator.metrics.rows import ids_at
 from aggregator.metrics.samples import Samples, run_lengths
+from aggregator.metrics.signatures import options_in, requests_for
 from aggregator.scoring import Scores, reduce, samples_for
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
@@ -54,13 +53,14 @@ class Study:
         self.evaluation = open_evaluation(folder, folder.list().files)
         self.layout = self.evaluation.layout
         signatures = {**(peer.signatures if peer else {}), **result.signatures}
-        published = [r for key, text in signatures.items() for r in _as_before(key, text)]
-        named = dataclasses.replace(settings, metrics=(*published, *settings.metrics))
+        named = dataclasses.replace(
+            settings, metrics=(*requests_for(signatures), *settings.metrics)
+        )
         self.metrics = choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
         # A threshold belongs to one metric, but these say what the logged values mean.
         meanings = options_in(*result.signatures.values())
         signature = " ".join(f"{key}={meanings[key]}" for key in _MEANINGS if key in meanings)
-        more = [request for name in extras for request in _as_before(name, signature)]
+        more = requests_for(dict.fromkeys(extras, signature))
         setup = settings.config.section(result.name).setup
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
         plan = Plan([*self.metrics, *self._extras], {})
@@ -129,17 +129,3 @@ class Study:
     @property
     def rows_per_chunk(self) -> int:
         return rows_within(self.evaluation, _CHUNK_BYTES)
-
-
-def _as_before(name: str, signature: str) -> list[Request]:
-    """A built-in metric, with the options in `signature`. Others must be named by the user."""
-    written, requests = options_in(signature), []
-    with suppress(UnknownMetric):
-        for request in parse_built_in(name):
-            known = {
-                key: one for metric in request.candidates for key, one in metric.options.items()
-            }
-            keys = [key for key in known if written.get(key, "None") != "None"]
-            options = {key: parse_option(name, key, written[key], known) for key in keys}
-            requests.append(dataclasses.replace(request, options={**options, **request.options}))
-    return requests

@@ -7,13 +7,15 @@ watched directory, so nothing in it is a reason to import code.
 from __future__ import annotations
 
 import dataclasses
-import importlib
+import importlib.util
 import inspect
 import secrets
 import sys
 import zlib
 from collections.abc import Callable, Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -40,14 +42,13 @@ def entry_points() -> dict[str, EntryPoint]:
 def import_metric(path: str, folder: Path) -> Metric:
     """`path` is `module:name`. The module may also lie in `folder`. Raises `InputError`."""
     module, _, attributes = path.partition(":")
-    if module.endswith(".py"):
-        file = folder / module
+    if file := (folder / module if module.endswith(".py") else None):
         folder, module = file.parent, file.stem
     # Last, so that a file there cannot take the place of an installed package.
     sys.path.append(str(folder))
     try:
         importlib.invalidate_caches()
-        found: Any = importlib.import_module(module)
+        found: Any = _import_file(file) if file else importlib.import_module(module)
         for attribute in attributes.split("."):
             found = getattr(found, attribute)
     except (Exception, SystemExit) as error:
@@ -58,6 +59,20 @@ def import_metric(path: str, folder: Path) -> Metric:
     finally:
         sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(folder)))
     return as_metric(found)
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Under its own name, by which Ray's workers find it, unless another module has that name."""
+    file = file.resolve()
+    usual = importlib.util.find_spec(file.stem) if file.stem.isidentifier() else None
+    if usual and usual.origin and Path(usual.origin).resolve() == file:
+        return importlib.import_module(file.stem)
+    name = f"gatherless_metrics_{zlib.crc32(bytes(file)):08x}"
+    loader = SourceFileLoader(name, str(file))
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(file)
+    loader.exec_module(module)
+    return module
 
 
 def as_metric(definition: Any) -> Metric:

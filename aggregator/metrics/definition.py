@@ -84,6 +84,8 @@ class Option:
     maximum: float | None = None
     # Metrics share statistics unless they differ in an option that `statistics` reads.
     reduce_only: bool = False
+    # It says what the logged values mean, so one metric's choice holds for the head's others.
+    describes_data: bool = False
 
 
 @dataclass(frozen=True)

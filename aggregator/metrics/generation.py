@@ -33,12 +33,23 @@ def _losses(rows: Rows, context: Context) -> Statistics:
     maybe_padded = np.zeros(len(rows), bool)
     if _has_token_counts(context):
         tokens = rows.array("tokens").astype(np.float64)
+        scored = sum_by_row(np.abs(losses) > 0, lengths)
+        if _is_per_token(context) and ((scored > tokens) & (tokens >= 0)).any():
+            raise Undefined(
+                "A row of `nll` has more losses than its `tokens` counts. Set the loss to 0 at "
+                "padding, or log each sample's sum."
+            )
     elif not _is_per_token(context):
         raise Undefined("With one `nll` a sample, it needs each sample's count of `tokens`.")
     elif _has_token_targets(context):
         rows.require_same_shape("nll", "target")
         counted = rows.flat("target")[0] != IGNORED_TOKEN
         losses, tokens = np.where(counted, losses, 0), sum_by_row(counted, lengths)
+    elif "tokens" in context.columns:
+        raise Undefined(
+            "`tokens` must be one count a sample, such as mask.sum(1), with `nll` 0 at padding. "
+            "Rename it if it means something else."
+        )
     else:
         filled = lengths > 0
         ends = np.cumsum(lengths)[filled]

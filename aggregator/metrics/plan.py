@@ -13,11 +13,14 @@ from aggregator.metrics.column_totals import numeric_columns, usual_totals
 from aggregator.metrics.definition import Context, Metric, Undefined
 from aggregator.metrics.registry import usual_metrics
 from aggregator.metrics.requests import Request, parse_built_in, suggest
+from aggregator.metrics.signatures import (
+    BEFORE_VERSIONS,
+    NOT_COMPUTED,
+    options_in,
+    without_versions,
+)
 from writer.format.column_types import ColumnType
 from writer.format.records import Layout, crc32
-
-NOT_COMPUTED = "not computed"
-_VERSIONS = " | "
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class Planned:
         if self.metric.code:
             options.append(f"code={self.metric.code}")
         versions = [f"{n}={_version(n)}" for n in ("gatherless", "numpy", *self.metric.libraries)]
-        return " ".join([f"task={self.context.task}", *options]) + _VERSIONS + " ".join(versions)
+        way = " ".join([f"task={self.context.task}", *options])
+        return way + BEFORE_VERSIONS + " ".join(versions)
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,17 @@ class Plan:
         signatures = {planned.key: planned.signature() for planned in self.metrics}
         return {**signatures, **dict.fromkeys(self.inapplicable, NOT_COMPUTED)}
 
-    def without(self, published: Mapping[str, str]) -> Plan:
+    def without(self, published: Mapping[str, str], *, whatever_options: bool) -> Plan:
         """Less what has been computed before in the same way, by whichever version."""
+
+        def way(signature: str) -> str | None:
+            only_code = whatever_options and signature != NOT_COMPUTED
+            return options_in(signature).get("code") if only_code else without_versions(signature)
+
         done = {
             key
             for key, signature in self.signatures().items()
-            if published.get(key, "").partition(_VERSIONS)[0] == signature.partition(_VERSIONS)[0]
+            if key in published and way(published[key]) == way(signature)
         }
         return Plan(
             [planned for planned in self.metrics if planned.key not in done],
@@ -83,18 +92,19 @@ class Plan:
         )
 
 
-def options_in(*signatures: str) -> dict[str, str]:
-    """The task and options, as text, that published metrics were computed with. The last wins."""
-    parts = (part for one in signatures for part in one.partition(_VERSIONS)[0].split())
-    return dict(part.partition("=")[::2] for part in parts)
-
-
 def plan_metrics(
-    requests: Sequence[Request], layout: Layout, setup: Setup, refused: Mapping[str, str]
+    requests: Sequence[Request],
+    layout: Layout,
+    setup: Setup,
+    refused: Mapping[str, str],
+    earlier: Sequence[Request] = (),
 ) -> Plan:
-    """With no requests, each task's usual metrics. `refused` names are reported as null."""
+    """With no requests, each task's usual metrics. `refused` names are reported as null.
+
+    `earlier` requests are not planned, but what they say of the data still holds.
+    """
     heads = dict.fromkeys(["", *layout.tasks, *(n.rpartition("/")[0] for n in layout.columns)])
-    contexts = {head: _context(layout, head, setup) for head in heads}
+    contexts = {head: _context(layout, head, setup, [*earlier, *requests]) for head in heads}
     if not requests and not refused:
         requests = [
             dataclasses.replace(request, head=head)
@@ -181,12 +191,20 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     yield Planned(request.label, metric, context, [numeric[column]])
 
 
-def _context(layout: Layout, head: str, setup: Setup) -> Context:
+def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
     prefix = _key(head, "")
     columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
     classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
     context = setup.context(layout.tasks.get(head), head, columns)
-    return dataclasses.replace(context, classes=classes)
+    said_of_data = {
+        key: value
+        for request in requests
+        for metric in request.candidates
+        if _applies(metric, context, request.head)
+        for key, value in request.options.items()
+        if value is not None and key in metric.options and metric.options[key].describes_data
+    }
+    return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
 
 
 def _key(head: str, name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -49,12 +50,15 @@ def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, .
     """
     several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
     requests: list[Request] = []
+    by_name: dict[str, Any] = {}
     for one in metrics if several else filter(None, [metrics]):
         if isinstance(one, str):
             for text in split_names([one]):
                 requests += _parse_trusted(text, folder or Path.cwd())
         else:
             metric = custom.as_metric(one)
+            if by_name.setdefault(metric.name, one) is not one:
+                raise InputError(f"Two metrics are called {metric.name!r}. Give each its own name.")
             requests.append(Request(metric.name, [metric]))
     return tuple(requests)
 
@@ -63,7 +67,8 @@ def _parse_trusted(text: str, folder: Path) -> list[Request]:
     try:
         return parse_built_in(text)
     except UnknownMetric:
-        path = text if _is_import_path(text) else None
+        in_folder = ":" in text and os.path.isfile(folder / f"{text.partition(':')[0]}.py")
+        path = text if in_folder or _is_import_path(text) else None
         if point := custom.entry_points().get(text):
             path = point.value
         if path is None:

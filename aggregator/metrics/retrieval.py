@@ -35,7 +35,9 @@ class Query(NamedTuple):
 
 
 def _rank(scores: Mapping[str, float], grades: Mapping[str, float]) -> Query:
-    ranking = sorted(zip(scores.values(), scores, strict=True), reverse=True)
+    with np.errstate(over="ignore"):  # trec_eval compares scores as float32
+        rounded = np.array([*scores.values()], np.float32).tolist()
+    ranking = sorted(zip(rounded, scores, strict=True), reverse=True)
     found = [
         (rank, grades[doc]) for rank, (_, doc) in enumerate(ranking, 1) if grades.get(doc, 0) > 0
     ]

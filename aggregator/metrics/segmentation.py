@@ -117,7 +117,10 @@ def _dice(both: Array, summed: Array) -> Array:
     return np.asarray(2 * both / summed)
 
 
-_OPTIONS = {"ignore": Option(int), "classes": Option(int, minimum=1, maximum=_MAX_CLASSES)}
+_OPTIONS = {
+    "ignore": Option(int, describes_data=True),
+    "classes": Option(int, minimum=1, maximum=_MAX_CLASSES, describes_data=True),
+}
 _REDUCTIONS: list[tuple[str, Callable[[Samples, Context], float | Outcome], str]] = [
     ("miou", partial(_mean, _iou), "Mean intersection over union, over the classes that occur"),
     ("dice", partial(_mean, _dice), "Mean Dice coefficient, over the classes that occur"),

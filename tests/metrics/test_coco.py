@@ -369,3 +369,25 @@ def test_export_takes_the_image_id_from_the_target(root, tmp_path):
     write_ranks(root, [[nothing, found]], size=2)
     cli("export", root, "-o", tmp_path / "results.json")
     assert [one["image_id"] for one in json.loads((tmp_path / "results.json").read_text())] == [42]
+
+
+def test_the_box_format_holds_for_metrics_asked_for_later(root):
+    target = {"boxes": [[10, 10, 20, 20]], "labels": [1]}
+    pred = {"boxes": [[10, 10, 22, 20]], "labels": [1], "scores": [0.9]}
+    evaluate(root, {"pred": [pred], "target": [target]}, "coco_ap(box_format=xywh)")
+    found = only_result(root, "coco_ap_per_class").metrics
+    assert found["coco_ap_per_class/1"] == found["coco_ap(box_format=xywh)"] == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("task", [None, "detection"])
+@pytest.mark.parametrize("nothing", [{}, {"image_id": 0}])
+@pytest.mark.parametrize("side", ["pred", "target"])
+def test_an_image_with_no_keys_counts_alike_alone_or_in_company(root, side, nothing, task):
+    target = {"boxes": [[0, 0, 10, 10]], "labels": [1]}
+    columns = {"pred": [{**target, "scores": [0.9]}] * 2, "target": [target] * 2}
+    columns[side][0] = nothing
+    expected = pytest.approx(51 / 101 if side == "pred" else 0.5)
+    for world_size, batch_size in [(1, 2), (1, 1), (2, 1)]:
+        layout = {"world_size": world_size, "batch_size": batch_size, "buffer_bytes": 1}
+        result = evaluate(root / f"{world_size}-{batch_size}", columns, task=task, **layout)
+        assert result.metrics["coco_ap"] == expected, layout

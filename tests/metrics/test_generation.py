@@ -99,3 +99,17 @@ def test_a_column_on_course_for_tens_of_gigabytes_warns_once(root, size, expecte
         "Column 'logits' is on course for 80 GB ove"
     ] * expected
     assert "Found 4 distinct samples" in only_result(root).error
+
+
+def test_losses_that_disagree_with_their_count_give_no_number(root):
+    nll, mask = np.array([[1.0, 1, 9, 9]]), np.array([[1, 1, 0, 0]])
+    for advice, tokens in [("0 at padding", mask.sum(1)), ("mask.sum", mask)]:
+        result = evaluate(root / advice, {"nll": nll, "tokens": tokens})
+        assert result.metrics["perplexity"] is None
+        assert advice in result.notes["perplexity"]
+
+
+def test_token_nll_takes_labels_of_any_width(language):
+    logits, labels = language
+    narrow, wide = (token_nll(logits, one, shift=True) for one in (labels.int(), labels))
+    assert torch.equal(narrow["nll"], wide["nll"])

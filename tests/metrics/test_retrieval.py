@@ -94,3 +94,9 @@ def test_trec(root, data):
     expected |= {"ndcg@10": 0.30157719921022785, "recall@100": 0.49799258406853336}
     columns = as_columns(list(runs.values()), [judgments[query] for query in runs])
     check_metrics(root, columns, expected, ids=list(runs), tolerance=1e-12)
+
+
+def test_scores_that_are_equal_in_float32_tie(root):
+    runs, judgments = [{"a": 0.1 + 0.2, "b": 0.3}, {"a": 0.31, "b": 0.3}], [{"a": 1}] * 2
+    result = check_metrics(root, as_columns(runs, judgments), reference(runs, judgments))
+    assert result.metrics["mrr"] == 0.75

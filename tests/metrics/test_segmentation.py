@@ -44,11 +44,26 @@ def test_void_pixels(root):
     assert "holds 255" in only_result(root, "miou(classes=3)").error
     result = only_result(root, "miou(ignore=255), iou_per_class(ignore=255,classes=3)")
     assert list(result.metrics.values()) == [0.5, 0.5, 0.5, None]
-    assert only_result(root, "miou(classes=256)").metrics["miou(classes=256)"] == pytest.approx(
-        5 / 18
-    )
+    as_a_class = evaluate(root / "class", columns, "miou(classes=256)", task="segmentation")
+    assert as_a_class.metrics["miou(classes=256)"] == pytest.approx(5 / 18)
 
 
 def test_maps_that_differ_in_shape(root):
     columns = {"pred": np.zeros((1, 2, 3), int), "target": np.zeros((1, 3, 2), int)}
     assert "same shape" in evaluate(root, columns, task="segmentation").error
+
+
+def test_one_metric_declares_the_void_for_its_head_alone(root):
+    maps = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]])}
+    named = ["a/miou(ignore=0)", "pixel_accuracy"]
+    found = evaluate(root, {"a": maps, "b": maps}, named, task="segmentation").metrics
+    assert (found["a/pixel_accuracy"], found["b/pixel_accuracy"]) == (2 / 3, 0.5)
+    assert only_result(root, "a/dice").metrics["a/dice"] == pytest.approx(2 / 3)
+
+
+def test_slices_keep_each_published_metric_as_it_was_computed(root):
+    columns = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]]), "site": ["x"]}
+    evaluate(root, columns, "pixel_accuracy", task="segmentation")
+    result = only_result(root, "miou(ignore=0)", by="site")
+    assert result.metrics == {"pixel_accuracy": 0.5, "miou(ignore=0)": 0.5}
+    assert [one["metrics"] for one in result.slices["site"]] == [result.metrics]

@@ -207,11 +207,14 @@ def test_error_rates_take_one_reference(root):
 
 def test_answers_equal_squad(root):
     from torchmetrics.functional.text import squad
+    from torchmetrics.functional.text.squad import _normalize_text
 
     columns = random_columns(6, 3, size=200)
+    # torchmetrics keeps the references that normalise to nothing, which SQuAD 2.0 drops.
+    answers = [[*filter(_normalize_text, texts)] or [""] for texts in columns["target"]]
     found = squad(
         [{"id": i, "prediction_text": text} for i, text in enumerate(columns["pred"])],
-        [{"id": i, "answers": {"text": texts}} for i, texts in enumerate(columns["target"])],
+        [{"id": i, "answers": {"text": texts}} for i, texts in enumerate(answers)],
     )
     expected = {
         "exact_match": found["exact_match"].item() / 100,
@@ -284,3 +287,8 @@ def test_speech_recognition(root, data):
     pred, target = (lines_of(data / "asr" / f"{n}.txt") for n in ("hypotheses", "references"))
     expected = {name: published(data / "asr", name.upper())[0][0] for name in ("wer", "cer")}
     check_metrics(root, {"pred": pred, "target": target}, expected)
+
+
+def test_a_reference_that_normalises_to_nothing_counts_only_when_alone(root):
+    columns = {"pred": ["", ""], "target": [["the", "cat"], ["the"]]}
+    check_metrics(root, columns, {"exact_match": 0.5, "token_f1": 0.5})

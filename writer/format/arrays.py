@@ -77,7 +77,7 @@ def conform(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     """`array` in a type that was unified from its own. Absent dict keys become null."""
     if array.type == wanted:
         return array
-    if pa.types.is_null(array.type):
+    if pa.types.is_null(array.type) or pa.types.is_null(wanted):
         return pa.nulls(len(array), wanted)
     missing = array.is_null() if array.null_count else None
     if pa.types.is_list(wanted) and pa.types.is_string(array.type):

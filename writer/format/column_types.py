@@ -19,6 +19,8 @@ NUMBERS = INTEGERS | FLOATS | {"bool"}
 _READ_AS = {"int": "int64", "float": "float64", "bfloat16": "float32", "float16": "float32"}
 
 MAX_STRUCT_FIELDS = 1000
+# Parquet has no empty struct, so a field of nulls with this name keeps `{}` apart from None.
+NO_KEYS = "_"
 
 
 class TypeConflict(ValueError):
@@ -40,6 +42,11 @@ def unnest(column_type: ColumnType) -> tuple[ColumnType, int]:
 def fields_of(column_type: ColumnType) -> dict[str, ColumnType]:
     """A struct's fields. Any other type has none."""
     return column_type.get("struct", {}) if isinstance(column_type, dict) else {}
+
+
+def is_undecided(column_type: ColumnType) -> bool:
+    """A column with only None, empty lists or empty dicts so far has not said what it is."""
+    return unnest(column_type)[0] in ("null", {"struct": {}})
 
 
 def is_leaf(column_type: ColumnType, among: set[str]) -> bool:
@@ -97,11 +104,11 @@ def _unify_fields(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Co
     return fields
 
 
-def to_arrow(column_type: ColumnType) -> pa.DataType:
-    """The Arrow type in which such values are read. 16-bit floats widen, exactly."""
+def to_arrow(column_type: ColumnType, *, stored: bool = False) -> pa.DataType:
+    """The Arrow type in which such values are read, or stored. 16-bit floats widen, exactly."""
     if isinstance(column_type, str):
         return pa.type_for_alias(_READ_AS.get(column_type, column_type))
     if "list" in column_type:
-        return pa.list_(to_arrow(column_type["list"]))
-    fields = [(key, to_arrow(field)) for key, field in column_type["struct"].items()]
-    return pa.struct(fields) if fields else pa.null()  # Parquet has no empty struct
+        return pa.list_(to_arrow(column_type["list"], stored=stored))
+    fields = [(key, to_arrow(field, stored=stored)) for key, field in column_type["struct"].items()]
+    return pa.struct(fields or [(NO_KEYS, pa.null())]) if fields or stored else pa.null()

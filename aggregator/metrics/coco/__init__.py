@@ -22,6 +22,7 @@ _FIGURES: dict[str, tuple[Callable[[Samples, Context], Outcome], str]] = {
     **{f"ar_{size}": (Figure(recall=True, area=size), f"AR of {size} objects") for size in _SIZES},
     "ap_per_class": (ap_per_class, "AP by class"),
 }
+_BOX_FORMAT = Option(str, "xyxy", BOX_FORMATS, describes_data=True)
 _GROUPS: dict[str, Shapes] = {"coco": "boxes", "coco_mask": "masks"}
 
 METRICS = [
@@ -31,7 +32,7 @@ METRICS = [
         reduce,
         tasks=("detection",),
         reads=("pred", "target"),
-        options={"box_format": Option(str, "xyxy", BOX_FORMATS)} if shapes == "boxes" else {},
+        options={"box_format": _BOX_FORMAT} if shapes == "boxes" else {},
         weighted=False,
         summary=f"{summary}, for {shapes}",
         libraries=("hotcoco",),
