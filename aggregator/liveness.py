@@ -21,6 +21,7 @@ from writer.format.storage import Folder
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0
 _SILENT_AFTER_SECONDS = 30.0
+WHAT_TO_DO = "Run the evaluation again, or score what there is with --allow-partial."
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,6 @@ class Liveness:
         return seen[rank].age_then + watched if watched >= CONFIRM_SECONDS else 0
 
     def _explain(self, unfinished: Sequence[RankProgress], quiet: float) -> str | None:
-        fix = "Run the evaluation again, or score what there is with --allow-partial."
         if dead := [
             r for r in unfinished if r.silent_seconds and r.silent_seconds >= self.stale_after
         ]:
@@ -106,10 +106,11 @@ class Liveness:
             also = f" So has {names.name_ranks(others)}." if others else ""
             return (
                 f"Rank {first.rank} on {first.host} has been silent for "
-                f"{first.silent_seconds:,.0f} s, after {first.rows:,} rows.{also} {fix}"
+                f"{first.silent_seconds:,.0f} s, after {first.rows:,} rows.{also} {WHAT_TO_DO}"
             )
         absent = [rank.rank for rank in unfinished if rank.state == "not started"]
         if quiet and quiet >= self.stale_after and (absent or not unfinished):
             who = names.name_ranks(absent) if absent else "any rank"
-            return f"There is no trace of {who}, and nothing has changed for {quiet:,.0f} s. {fix}"
+            still = f"nothing has changed for {quiet:,.0f} s"
+            return f"There is no trace of {who}, and {still}. {WHAT_TO_DO}"
         return None

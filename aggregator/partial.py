@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from aggregator.choose_metrics import choose_metrics
 from aggregator.discovery import Attempt
+from aggregator.liveness import WHAT_TO_DO
 from aggregator.markers import open_evaluation
 from aggregator.merge import compute_scores, merge
 from aggregator.settings import Settings
@@ -43,11 +44,13 @@ def score_partial(attempt: Attempt, result: Result, settings: Settings) -> Resul
         if size
         else f"{samples:,} samples"
     )
-    note = f"PARTIAL: only {share}, from {committed} of {len(markers)} ranks. {result.error}"
+    cause = (result.error or "").removesuffix(WHAT_TO_DO).rstrip()
+    note = f"PARTIAL: only {share}, from {committed} of {len(markers)} ranks. {cause}"
     notes = {key: text for key, text in scores.notes.items() if key != "coverage"}
     return dataclasses.replace(
         result,
         state="partial",
+        world_size=len(markers),
         samples=samples,
         duplicates=len(merged.selection.dropped),
         coverage="unverified",

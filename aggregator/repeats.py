@@ -9,7 +9,7 @@ from aggregator.dedup import Selection
 from aggregator.evaluation import Evaluation
 from aggregator.gather import gather_rows, rows_within
 from aggregator.metrics.rows import ids_at, take_rows
-from aggregator.sameness import differing
+from aggregator.sameness import any_output, differing, one_value_repeated
 from aggregator.settings import RepeatPolicy
 from writer.errors import EvaluationFailed
 from writer.format import column_types
@@ -95,7 +95,8 @@ def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:
             rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING
             tolerance = _TARGET_ROUNDING if is_target(name) else rounding
             first, second = _every_other(values, 0), _every_other(values, 1)
-            found[name].append(differing(first, second, tolerance, exact_padding=is_target(name)))
+            is_padding = one_value_repeated if is_target(name) else any_output
+            found[name].append(differing(first, second, tolerance, is_padding))
     return {name: np.concatenate(parts) for name, parts in found.items()}
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,24 @@ from writer.format.arrays import Array
 # A masked logit, such as -1e9, says nothing about the rounding of the rest of its row.
 _MASK_SIZE = 5e3
 
+IsPadding = Callable[[Array], bool]
 
-def differing(first: pa.Array, second: pa.Array, tolerance: float, *, exact_padding: bool) -> Array:
+
+def one_value_repeated(excess: Array) -> bool:
+    return len(np.unique(excess)) == 1
+
+
+def any_output(excess: Array) -> bool:
+    """A model's floats at padded positions may be anything."""
+    return excess.dtype.kind == "f" or one_value_repeated(excess)
+
+
+def differing(first: pa.Array, second: pa.Array, tolerance: float, is_padding: IsPadding) -> Array:
     """For each pair of values, whether they differ. NaN equals NaN.
 
     Numbers may differ by `tolerance`, relative to the largest in their row. Numeric lists may
-    differ in length, as those from batches padded to different lengths do. With `exact_padding`
-    the excess must be one value repeated. Without it floats may be anything there, as logits are.
+    differ in length, as those from batches padded to different lengths do, if the excess
+    `is_padding`.
     """
     if first.equals(second):
         return np.zeros(len(first), bool)
@@ -28,7 +40,7 @@ def differing(first: pa.Array, second: pa.Array, tolerance: float, *, exact_padd
     if left is not None and right is not None and left.shape == right.shape:
         return _rows_differ(left, right, tolerance)
     pairs = zip(first.to_pylist(), second.to_pylist(), strict=True)
-    return np.array([not _same(a, b, tolerance, exact_padding) for a, b in pairs])
+    return np.array([not _same(a, b, tolerance, is_padding) for a, b in pairs])
 
 
 def _rows_differ(left: Array, right: Array, tolerance: float) -> Array:
@@ -44,13 +56,13 @@ def _rows_differ(left: Array, right: Array, tolerance: float) -> Array:
     return np.asarray(~same.all(axis=1))
 
 
-def _same(first: Any, second: Any, tolerance: float, exact_padding: bool) -> bool:
+def _same(first: Any, second: Any, tolerance: float, is_padding: IsPadding) -> bool:
     if isinstance(first, float) and isinstance(second, float):
         both_nan = math.isnan(first) and math.isnan(second)
         return both_nan or math.isclose(first, second, rel_tol=tolerance)
     if isinstance(first, dict) and isinstance(second, dict):
         return all(
-            _same(first.get(key), second.get(key), tolerance, exact_padding)
+            _same(first.get(key), second.get(key), tolerance, is_padding)
             for key in first.keys() | second.keys()
         )
     if not (isinstance(first, list) and isinstance(second, list)):
@@ -58,11 +70,11 @@ def _same(first: Any, second: Any, tolerance: float, exact_padding: bool) -> boo
     left, right = _as_numbers(first), _as_numbers(second)
     if left is not None and right is not None and left.ndim == right.ndim:
         return any(
-            _same_but_padding(a, b, tolerance, exact_padding)
+            _same_but_padding(a, b, tolerance, is_padding)
             for a, b in ((left, right), (left[::-1], right[::-1]))  # padded after, or before
         )
     return len(first) == len(second) and all(
-        _same(a, b, tolerance, exact_padding) for a, b in zip(first, second, strict=True)
+        _same(a, b, tolerance, is_padding) for a, b in zip(first, second, strict=True)
     )
 
 
@@ -74,7 +86,7 @@ def _as_numbers(values: list[Any]) -> Array | None:
     return array if array.dtype.kind in "biuf" else None
 
 
-def _same_but_padding(left: Array, right: Array, tolerance: float, exact_padding: bool) -> bool:
+def _same_but_padding(left: Array, right: Array, tolerance: float, is_padding: IsPadding) -> bool:
     common = tuple(slice(min(a, b)) for a, b in zip(left.shape, right.shape, strict=True))
     if left[common].size and _rows_differ(left[common][None], right[common][None], tolerance)[0]:
         return False
@@ -83,5 +95,5 @@ def _same_but_padding(left: Array, right: Array, tolerance: float, exact_padding
         outside = np.ones(array.shape, bool)
         outside[common] = False
         excess.append(array[outside])
-    free = not exact_padding and left.dtype.kind == right.dtype.kind == "f"
-    return free or len(np.unique(np.concatenate(excess))) <= 1
+    excess = [part for part in excess if part.size]
+    return not excess or is_padding(np.concatenate(excess))

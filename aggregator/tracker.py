@@ -93,7 +93,7 @@ class Tracker:
             children, files_hash = set(), hash(tuple(listing.files))
         if (stamp, children, files_hash) == (node.stamp, node.children, node.files_hash):
             return []
-        if files_hash is not None:
+        if files_hash is not None or node.files_hash is not None:  # it is an attempt, or was one
             changed.add(folder.parent)
         for name in node.children - children:
             self._forget(folder / name, changed)

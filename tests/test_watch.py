@@ -92,3 +92,12 @@ def test_a_deleted_result_is_made_again(root, scan):
     published.unlink()
     scan()
     assert published.exists()
+
+
+def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
+    write_ranks(root, [[([0], {"x": [1]})]], size=1)
+    looking = tracker.Tracker(Folder.at(root))
+    (step,) = looking.look()
+    for file in (root / "eval/0/a").iterdir():
+        file.unlink()
+    assert looking.look() == {step}

@@ -14,9 +14,10 @@ from aggregator.analysis.highlights import extras_for, score_classes, score_sing
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.analysis.study import Study
 from aggregator.dedup import order_codes
+from aggregator.metrics.classification.labelled import IGNORED_TOKEN
 from aggregator.metrics.plan import Planned
 from aggregator.repeats import is_target
-from aggregator.sameness import differing
+from aggregator.sameness import IsPadding, differing
 from aggregator.settings import Settings
 from writer.format.arrays import Array
 from writer.format.names import some_of
@@ -69,7 +70,8 @@ def compare(
     metrics = _metric_differences(
         first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None
     )
-    gaps = [_gap(one["a"], one["b"]) for one in metrics.values()]
+    # Two nulls say nothing of how close the runs are.
+    gaps = [_gap(m["a"], m["b"]) for m in metrics.values() if (m["a"], m["b"]) != (None, None)]
     verdict: Verdict = "different data"
     if same_data:
         # A Mean or Sum has no column to compare, and its rounding depends on the batches.
@@ -88,7 +90,8 @@ def compare(
     findings += _describe_columns(first, in_a, by_column)
     if lone_columns:
         findings.append(f"Only one of them has the columns {some_of(lone_columns)}.")
-    if same_data and predictions.any():
+    outputs = {name for planned in first.metrics for name in planned.columns} or by_column.keys()
+    if same_data and any(by_column[name].any() for name in outputs & by_column.keys()):
         findings.append(_OUTPUTS_CHANGED)
     for label, result in (("A", a), ("B", b)):
         findings += [f"In {label}: {text}" for text in result.health.get("findings", [])]
@@ -113,9 +116,7 @@ def _any_of(by_column: dict[str, Array], rows: int) -> Array:
 
 
 def _gap(a: float | None, b: float | None) -> float:
-    if a is None or b is None:
-        return 0 if a is b else np.inf
-    return abs(b - a)
+    return np.inf if a is None or b is None else abs(b - a)
 
 
 def _pair_up(first: Study, second: Study) -> tuple[Array, Array]:
@@ -142,9 +143,16 @@ def _differences(
     ):
         for name in names:
             found[name].append(
-                differing(left[name], right[name], tolerance, exact_padding=_is_data(name))
+                differing(left[name], right[name], tolerance, _padding_rule(first, name))
             )
     return {name: np.concatenate([np.zeros(0, bool), *parts]) for name, parts in found.items()}
+
+
+def _padding_rule(study: Study, name: str) -> IsPadding:
+    """Only what no metric counts is padding. One more box or token is a difference."""
+    if study.layout.tasks.get(name.rpartition("/")[0]) == "tokens" and not _is_data(name):
+        return lambda excess: True  # the targets say which positions count
+    return lambda excess: bool((excess == IGNORED_TOKEN).all())
 
 
 def _describe_samples(study: Study, shared: Array, label: str, other: str) -> list[str]:
@@ -200,19 +208,19 @@ def _metric_differences(
 
 
 def _own_metrics(study: Study, plan: Sequence[Planned]) -> dict[str, float | None]:
-    """With what cannot be computed again here: a Mean, or a custom metric that was not named."""
-    return {**study.result.metrics, **study.score(plan).metrics}
+    """With what cannot be computed again here: a Mean, or what needs the user's code or config."""
+    published, again = study.result.metrics, study.score(plan).metrics
+    return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}
 
 
 def _changed_samples(first: Study, second: Study, in_a: Array, in_b: Array) -> list[dict[str, Any]]:
     a, b = score_singly(first, in_a), score_singly(second, in_b)
     if a is None or b is None or a.measure != b.measure:
-        return [
-            {"id": one, "measure": None, "a": None, "b": None} for one in first.ids(in_a[:_SHOWN])
-        ]
+        ids = dict.fromkeys(first.ids(in_a[:_SHOWN]))
+        return [{"id": one, "measure": None, "a": None, "b": None} for one in ids]
     with np.errstate(invalid="ignore"):
         changes = np.abs(b.values - a.values)
-    known = np.flatnonzero(np.isfinite(changes))
+    known = np.flatnonzero(np.isfinite(changes) & (changes > 0))
     most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
     return [
         {"id": one, "measure": a.measure, "a": float(a.values[at]), "b": float(b.values[at])}

@@ -43,11 +43,15 @@ _LOWER_IS_BETTER = ("log_loss", "mae", "perplexity", "mean:")
 
 @dataclass(frozen=True)
 class SampleScores:
-    """One value for each position, NaN where it is undefined or was not computed."""
+    """One value for each position, NaN where it is undefined or was not computed.
+
+    An id's draws, or a query's documents, are scored together, at the first of them.
+    """
 
     measure: str
     values: Array
     scored: int
+    out_of: int
 
     @property
     def badness(self) -> Array:
@@ -93,15 +97,26 @@ def score_singly(study: Study, positions: Array) -> SampleScores | None:
         if isinstance(samples, Undefined):
             continue
         if (values := _at_once(planned.metric.name, samples)) is not None:
-            return SampleScores(planned.key, values[positions], len(positions))
+            return SampleScores(planned.key, values[positions], len(positions), len(positions))
         values = np.full(len(positions), np.nan)
-        chosen = np.random.default_rng(0).permutation(len(positions))[:most]
+        firsts, starts, ends = _units_of(study, positions)
+        chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
         for at in chosen:
-            value = study.score([planned], positions[[at]]).metrics.get(planned.key)
-            values[at] = np.nan if value is None else value
+            value = study.score([planned], np.arange(starts[at], ends[at])).metrics.get(planned.key)
+            values[firsts[at]] = np.nan if value is None else value
         if not np.isnan(values).all():
-            return SampleScores(planned.key, values, len(chosen))
+            return SampleScores(planned.key, values, len(chosen), len(firsts))
     return None
+
+
+def _units_of(study: Study, positions: Array) -> tuple[Array, Array, Array]:
+    """For each id or query with a row in `positions`: its first there, and its rows' range."""
+    sizes = study.units(study.everything)
+    if sizes is None:
+        return np.arange(len(positions)), positions, positions + 1
+    ends = np.cumsum(sizes)
+    units, firsts = np.unique(np.searchsorted(ends, positions, "right"), return_index=True)
+    return firsts, (ends - sizes)[units], ends[units]
 
 
 def _at_once(metric: str, samples: Samples) -> Array | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -81,21 +82,38 @@ def _bins(values: pa.Array, by: str, written: str) -> tuple[list[Any], Array]:
     if pa.types.is_string(values.type):
         raise InputError(f"--by {by}: only a number can be binned.")
     numbers = arrays.to_numpy(values).astype(np.float64)
-    finite = numbers[np.isfinite(numbers)]
+    finite, missing = numbers[np.isfinite(numbers)], np.isnan(numbers)
+    # In the column's own precision, a logged 0.7 is 0.7 and not just under it.
+    width = np.float32 if pa.types.is_float32(values.type) else np.float64
     if written:
-        try:
-            edges = np.unique([float(edge) for edge in written.split(",")])
-        except ValueError:
-            raise InputError(f"--by {by}: write the bins' edges as in age:18,65.") from None
-    elif len(distinct := np.unique(finite)) <= 2 * _QUANTILE_BINS and len(finite) == len(numbers):
-        return distinct.tolist(), np.searchsorted(distinct, numbers)
+        edges = _written_edges(by, written)
+    elif len(distinct := np.unique(numbers[~missing])) <= 2 * _QUANTILE_BINS:
+        shortest = [float(str(one)) for one in distinct.astype(width)]
+        labels = [one if np.isfinite(one) else str(one) for one in shortest]
+        return [*labels, None], np.searchsorted(distinct, numbers)  # NaN sorts last
     else:
-        inner = np.linspace(0, 1, _QUANTILE_BINS + 1)[1:-1]
-        # Rounded, so that the labels say exactly where the bins end.
-        edges = np.unique(
-            [float(f"{q:.6g}") for q in np.quantile(finite, inner)] if len(finite) else []
-        )
-    ends = ["-inf", *(f"{edge:.15g}" for edge in edges), "inf"]
+        edges = _quantile_edges(finite)
+    ends = ["-inf", *(repr(edge).removesuffix(".0") for edge in edges.tolist()), "inf"]
     labels = [f"[{low}, {high})" for low, high in pairwise(ends)]
-    codes = np.where(np.isnan(numbers), len(labels), np.searchsorted(edges, numbers, "right"))
-    return [*labels, None], codes
+    with np.errstate(over="ignore"):
+        codes = np.searchsorted(edges.astype(width), numbers, "right")
+    return [*labels, None], np.where(missing, len(labels), codes)
+
+
+def _written_edges(by: str, written: str) -> Array:
+    with suppress(ValueError):
+        edges = np.unique([float(edge) for edge in written.split(",")])
+        if np.isfinite(edges).all():
+            return edges
+    raise InputError(f"--by {by}: write the bins' edges as in age:18,65.")
+
+
+def _quantile_edges(numbers: Array) -> Array:
+    """Rounded for the labels, but not so far that a bin gains or loses a number."""
+    exact = np.quantile(numbers, np.linspace(0, 1, _QUANTILE_BINS + 1)[1:-1])
+    wanted = np.searchsorted(exact, numbers, "right")
+    for digits in range(6, 17):
+        edges = np.array([float(f"{edge:.{digits}g}") for edge in exact])
+        if (np.searchsorted(edges, numbers, "right") == wanted).all():
+            return np.unique(edges)
+    return np.unique(exact)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,7 @@ from aggregator.merge import merge
 from aggregator.metrics.definition import Outcome, Undefined
 from aggregator.metrics.plan import Plan, Planned, plan_metrics
 from aggregator.metrics.rows import ids_at
-from aggregator.metrics.samples import Samples, run_lengths
+from aggregator.metrics.samples import HAS_NAN, Samples, concatenate_statistics, run_lengths
 from aggregator.metrics.signatures import options_in, requests_for
 from aggregator.scoring import Scores, reduce, samples_for
 from aggregator.settings import Settings
@@ -62,6 +63,11 @@ class Study:
         signature = " ".join(f"{key}={meanings[key]}" for key in _MEANINGS if key in meanings)
         more = requests_for(dict.fromkeys(extras, signature))
         setup = settings.config.section(result.name).setup
+        self._needing_config = {
+            key
+            for key, signature in signatures.items()
+            if "ground_truth" in options_in(signature) and not setup.ground_truth
+        }
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
         plan = Plan([*self.metrics, *self._extras], {})
         self._merged = merge(self.evaluation, plan, settings.accepting_repeats(), {})
@@ -73,6 +79,8 @@ class Study:
         return next((planned for planned in self._extras if planned.key == key), None)
 
     def samples(self, planned: Planned) -> Samples | Undefined:
+        if planned.key in self._needing_config:
+            return Undefined("It was computed with a ground_truth file. Name the config again.")
         if planned.statistics_key not in self._samples:
             try:
                 found: Samples | Undefined = samples_for(
@@ -82,6 +90,14 @@ class Study:
                 found = undefined
             self._samples[planned.statistics_key] = found
         return self._samples[planned.statistics_key]
+
+    def with_nan(self) -> Array:
+        """The positions of the rows whose NaN or missing values make a metric null."""
+        found = np.zeros(len(self.kept), bool)
+        for shards in self._merged.first_pass.statistics.values():
+            with suppress(Undefined, KeyError):
+                found |= concatenate_statistics(shards)[HAS_NAN][self.kept]
+        return np.flatnonzero(found)
 
     def score(
         self, metrics: Sequence[Planned], positions: Array | None = None, units: Array | None = None

@@ -90,7 +90,7 @@ def show_comparison(comparison: Comparison) -> None:
         ("class", comparison.changed_classes),
     ):
         rows = [
-            [str(c[field]), str(c["measure"]), _number(c["a"]), _number(c["b"])] for c in changes
+            [str(c[field]), c["measure"] or "", _number(c["a"]), _number(c["b"])] for c in changes
         ]
         show_columns((f"{field} that changed most", "measure", "A", "B"), rows, piped_header=True)
     tolerated = comparison.passed and comparison.verdict != "identical"

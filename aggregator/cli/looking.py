@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 from typing import Annotated
 
 import typer
@@ -83,6 +84,8 @@ def report(
     from aggregator.report.page import build_report
 
     require_extra()
+    if os.path.isdir(output):
+        raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
     top, target = options.folder_at(directory, results_in), Folder.at(output)
     with display.progress_bar() as bar:
         settings = _for_looking(metrics, config, bar)
@@ -103,6 +106,10 @@ def compare(
     second: Annotated[str, Argument(metavar="B", help="Another.")],
     metrics: options.Metrics = None,
     config: options.Config = None,
+    results_in: Annotated[
+        tuple[str, str] | None,
+        Option("--results", metavar="DIR DIR", help="What `run` calls --output, for A and for B."),
+    ] = None,
     as_json: options.Json = False,
     tolerance: Annotated[
         float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
@@ -118,7 +125,8 @@ def compare(
         raise InputError("--tolerance must be a finite number.")
     with display.progress_bar() as bar:
         settings = _for_looking(metrics, config, bar)
-        a, b = (settle(choose(options.folder_at(one)), settings).result for one in (first, second))
+        tops = map(options.folder_at, (first, second), results_in or (None, None))
+        a, b = (settle(choose(top), settings).result for top in tops)
         try:
             for result in (a, b):
                 if result.error:

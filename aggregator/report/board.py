@@ -47,7 +47,11 @@ class Board:
         self.summaries()
         folder = self._folders.get(key)
         found = attempts_of(folder.parent, self._top) if folder else []
-        return next((inspect(attempt) for attempt in found if attempt.folder == folder), None)
+        for attempt in found:
+            if attempt.folder == folder:
+                with self._lock:
+                    return self._liveness.judge(attempt, inspect(attempt))[0]
+        return None
 
     def _summarise(self, step: Folder) -> list[dict[str, Any]]:
         summaries = []

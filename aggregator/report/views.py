@@ -23,7 +23,7 @@ from writer.format.result import Result
 _MAX_METRICS = 40
 _MAX_RANKS = 256
 _SUGGESTED_SLICINGS, _SUGGESTED_VALUES, _SUGGESTED_METRICS = 3, 12, 4
-_NOT_FOR_SLICING = {"pred", "target", "logits", "probs", "weight", "draw"}
+_NOT_FOR_SLICING = {"pred", "target", "logits", "probs", "weight", "draw", "correct", "relevance"}
 
 
 def key_of(result: Result) -> str:
@@ -74,7 +74,7 @@ def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[s
                 {
                     **one,
                     "notes": {},
-                    "intervals": {},
+                    "intervals": {k: v for k, v in one.get("intervals", {}).items() if k in shown},
                     "metrics": {k: v for k, v in one["metrics"].items() if k in shown},
                 }
                 for one in found

@@ -25,13 +25,17 @@ _IMAGE_WORDS = ("image", "img", "thumbnail", "pixel_values")
 
 def worst_samples(study: Study, settings: Settings) -> dict[str, Any]:
     scores = score_singly(study, study.everything)
-    if scores is None:
+    if scores is None and len(broken := study.with_nan()):
+        positions, note = broken[:SHOWN], f"Those with NaN or missing values: {len(broken):,}."
+    elif scores is None:
         positions, note = study.everything[:SHOWN], "No metric ranks them, so these are the first."
     else:
         positions = np.argsort(-scores.badness, kind="stable")[:SHOWN]  # NaN sorts last
         positions = positions[~np.isnan(scores.values[positions])]
-        among = f"a random {scores.scored:,} of" if scores.scored < len(study.kept) else "all"
-        note = f"By each sample's own {scores.measure}, among {among} {len(study.kept):,}."
+        among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
+        note = f"By each sample's own {scores.measure}, among {among} {scores.out_of:,}."
+        if undefined := scores.scored - np.count_nonzero(~np.isnan(scores.values)):
+            note += f" It is undefined for {undefined:,}, which are left out."
     # The target goes beside the prediction.
     first = ("logits", "probs", "pred", "target")
     names = sorted(study.layout.columns, key=lambda n: (*first, n).index(n))

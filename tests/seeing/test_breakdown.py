@@ -129,3 +129,15 @@ def test_no_interval_where_a_resample_is_undefined(root):
     result = only_result(root, "auroc", ci=True)
     assert result.intervals == {"auroc": None}
     assert "auroc" in result.notes["intervals"]
+
+
+def test_float_slices_follow_the_values_as_logged(root):
+    heat = np.array([0.1, 0.7, 1.0, np.nan] * 5, np.float32)
+    evaluate(root, {"heat": heat, "time": 1.7e9 + np.arange(20.0), "x": np.ones(20)})
+    slices = only_result(root, "sum:x", by=["heat", "heat:0.7", "time"]).slices
+    found = {by: {one["value"]: one["samples"] for one in slices[by]} for by in slices}
+    assert found["heat"] == {0.1: 5, 0.7: 5, 1.0: 5, None: 5}
+    assert found["heat:0.7"] == {"[-inf, 0.7)": 5, "[0.7, inf)": 10, None: 5}
+    assert list(found["time"].values()) == [4] * 5
+    with pytest.raises(ValueError, match="write the bins' edges"):
+        only_result(root, by="heat:nan")

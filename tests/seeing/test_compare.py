@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
-from tests.jobs import only_result, take, write_ranks
+from tests.jobs import count_rows, only_result, take, write_ranks
 from tests.processes import cli, json_lines
 from tests.seeing import evaluations
 from tests.seeing.test_breakdown import scipy_interval
@@ -125,3 +125,70 @@ def test_no_distributed_sampler(root):
         run_rank(root / "shared", rank, Slow(0))
     assert "All 3 ranks evaluated the same samples" in str(only_result(root / "all").health)
     assert "same samples" not in str(only_result(root / "shared").health)
+
+
+def compare_columns(root, a, b, *flags, ids=None, **options):
+    for name, columns in (("a", a), ("b", b)):
+        evaluations.log(root / name, columns, count_rows(columns), ids, world_size=1, **options)
+    done = cli("compare", root / "a", root / "b", "--json", "--resamples", "5", *flags)
+    return done.returncode, *json_lines(done)
+
+
+BOX = {"boxes": [[0.0, 0, 10, 10]], "labels": [1], "scores": [0.9]}
+TWO_BOXES = {"boxes": [[0.0, 0, 10, 10], [50, 50, 60, 60]], "labels": [1, 1], "scores": [0.9, 0.1]}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "task", "verdict"),
+    [
+        ((BOX, BOX), (TWO_BOXES, BOX), "detection", "same data, different predictions"),
+        (([1.0], [1.0]), ([1.0, 7], [1.0, 7]), "regression", "different data"),
+        (([5], [5]), ([5, 9], [5, 9]), "tokens", "different data"),
+        (([5], [5]), ([5, 3, 4], [5, -100, -100]), "tokens", "identical"),
+    ],
+)
+def test_a_longer_row_differs_unless_it_is_padding(root, a, b, task, verdict):
+    a, b = ({"pred": [pred], "target": [target]} for pred, target in (a, b))
+    assert compare_columns(root, a, b, task=task)[1]["verdict"] == verdict
+
+
+def test_null_metrics_are_not_within_a_tolerance(root):
+    a = {"pred": np.array([1.0, np.nan]), "target": np.ones(2)}
+    assert compare_columns(root, a, {**a, "pred": 100 * a["pred"]}, "--tolerance", "0.1")[0] == 1
+
+
+def test_without_the_config_the_published_numbers_are_compared(root, tmp_path):
+    (tmp_path / "truth.json").write_text(
+        """{"images": [{"id": 0}], "categories": [{"id": 1}],
+        "annotations": [{"image_id": 0, "category_id": 1, "bbox": [0, 0, 10, 10]}]}"""
+    )
+    (config := tmp_path / "config.toml").write_text("ground_truth = 'truth.json'")
+    a, b = (
+        {"pred": [{**BOX, "boxes": [[x, 0, x + 10, 10]]}], "target": [{**BOX, "labels": [2]}]}
+        for x in (0, 50)
+    )
+    compare_columns(root, a, b, "--config", config)
+    done = cli("compare", root / "a", root / "b", "--json", "--tolerance", "0.01")
+    found = json_lines(done)[0]["metrics"]["coco_ap"]
+    assert (done.returncode, found["a"], found["b"]) == (1, pytest.approx(1), 0)
+
+
+def test_a_spare_column_is_not_blamed_on_the_model(compare):
+    _, found = compare({**COLUMNS, "site": COLUMNS["site"][::-1]})
+    assert "in 'site'" in str(found["findings"])
+    assert "weights" not in str(found["findings"])
+    assert found["changed_samples"] == []
+
+
+def test_a_query_changes_as_a_whole(root):
+    pairs = [(query, doc) for query in "pq" for doc in "xy"]
+    a = {"scores": [2.0, 1, 2, 1], "relevance": [1, 0, 1, 0]}
+    _, found = compare_columns(root, a, {**a, "scores": [3.0, 1, 2, 5]}, ids=pairs)
+    (changed,) = found["changed_samples"]
+    assert (changed["id"][0], changed["a"], changed["b"]) == ("q", 1, 1 / np.log2(3))
+
+
+def test_the_roots_can_be_left_untouched(root, tmp_path):
+    columns = {"x": [1.0]}
+    status, _ = compare_columns(root, columns, columns, "--results", tmp_path / "1", tmp_path / "2")
+    assert (status, list(root.rglob("metrics.json"))) == (0, [])

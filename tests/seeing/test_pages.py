@@ -135,3 +135,28 @@ def test_a_port_in_use(root):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = cli("watch", root, "--port", taken.getsockname()[1])
     assert (done.returncode, "Choose another --port" in done.stderr) == (2, True)
+
+
+def test_runs_of_different_tasks_under_one_name(root, browser):
+    columns = evaluations.regression()
+    for step in range(2):
+        evaluations.log(
+            root / "depth", {**columns, "pred": columns["target"] + 0.25}, 300, step=step
+        )
+    columns["pred"][123] = np.nan
+    evaluations.log(root / "nan", columns, 300)
+    evaluations.log(root / "words", evaluations.text(), 60)
+    address = write_report(root, "--by", "language", "--ci", "--resamples", "10")
+    with visiting(browser, address) as page:
+
+        def choose(run):
+            labels = page.locator("option").all_inner_texts()
+            page.select_option("select", label=[one for one in labels if run in one][-1])
+            return drawn_charts(page)
+
+        assert "trend" not in choose("words")
+        assert " to " in page.inner_text("#slices")
+        choose("depth")
+        assert "0.25" in page.locator("#trends .card", has_text="mae").inner_text()
+        choose("nan")
+        assert page.locator("#worst td").first.inner_text() == "123"

@@ -21,7 +21,7 @@ const CHARTS = {
     mark: { type: "line", point: rows.length < 120, tooltip: true },
     encoding: {
       x: quantity("step", { axis: { tickMinStep: 1, grid: false, format: "d" }, scale: { zero: false, nice: false } }),
-      y: quantity("value", { title: null, scale: { zero: false }, axis: { tickCount: 4 } }),
+      y: quantity("value", { title: null, scale: { zero: false }, axis: { tickCount: 4, format: ".4~g" } }),
       ...(several && { color: category("series", { title: null }) }),
     },
   }),

@@ -58,7 +58,7 @@ function show() {
   if (!evaluation) return fill("summary", null, () => [element("p", "soft", "No evaluations yet.")]);
   if (data.live && details === undefined && evaluation.samples !== null) fetchDetails(evaluation.key);
   fill("summary", [evaluation, Boolean(details)], () => [tiles(evaluation, details), remarks(evaluation, details)]);
-  fill("trends", [listed, evaluation.name], () => [trends(data.evaluations, evaluation)]);
+  fill("trends", [listed, evaluation.key], () => [trends(data.evaluations, evaluation)]);
   fill("details", [evaluation.key, evaluation.state, Boolean(details)], () => {
     if (details) return [pictures, slices, worst, health, coverage].map((part) => part(details, evaluation));
     const why = data.live ? "Reading the samples…" : "A report has the samples of the latest steps only. For this one, give its folder to `aggregator report`.";

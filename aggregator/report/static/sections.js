@@ -2,11 +2,12 @@
 
 const seriesOf = (one) => `${one.run} / ${one.name}`;
 const labelOf = (one) => `${seriesOf(one)}, step ${one.step}`;
+const rangeOf = ([low, high]) => `${number(low)} to ${number(high)}`;
 
 function tiles(evaluation, details) {
   return element("div", "grid tiles", Object.entries(evaluation.metrics).map(([name, value]) => {
     const interval = details?.intervals[name];
-    const range = interval && element("span", "", `${number(interval[0])} to ${number(interval[1])}`);
+    const range = interval && element("span", "", rangeOf(interval));
     return element("div", "card tile", element("span", "", name), element("b", "", number(value)), range);
   }));
 }
@@ -25,11 +26,12 @@ function trends(evaluations, selected) {
   const peers = evaluations.filter((one) => one.name === selected.name && one.state === "complete");
   if (peers.length < 2) return null;
   const several = new Set(peers.map(seriesOf)).size > 1;
-  const names = Object.keys(peers.at(-1).metrics).slice(0, 12);
-  return section("trends", "Over steps", element("div", "grid trends", names.flatMap((name) => {
+  const names = Object.keys((selected.state === "complete" ? selected : peers.at(-1)).metrics).slice(0, 12);
+  const cards = names.flatMap((name) => {
     const rows = peers.filter((one) => typeof one.metrics[name] === "number").map((one) => ({ series: one.run, step: one.step, value: one.metrics[name] }));
-    return rows.length ? [card(name, "", chart({ kind: "trend", rows, several }))] : [];
-  })));
+    return rows.length > 1 ? [card(name, "", chart({ kind: "trend", rows, several }))] : [];
+  });
+  return cards.length > 0 && section("trends", "Over steps", element("div", "grid trends", cards));
 }
 
 function unfinished(evaluations) {
@@ -53,7 +55,8 @@ function pictures({ pictures: found }) {
 function slices({ slices: byColumn }) {
   const cards = Object.entries(byColumn).filter(([, found]) => found.length).map(([column, found]) => {
     const names = Object.keys(found[0].metrics);
-    const rows = found.map((one) => [String(one.value), number(one.samples), ...names.map((name) => number(one.metrics[name]))]);
+    const cell = ({ metrics, intervals }, name) => number(metrics[name]) + (intervals[name] ? ` (${rangeOf(intervals[name])})` : "");
+    const rows = found.map((one) => [String(one.value), number(one.samples), ...names.map((name) => cell(one, name))]);
     return card("", "", table([column, "samples", ...names], rows));
   });
   return cards.length > 0 && section("slices", "Slices", cards);
