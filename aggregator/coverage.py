@@ -40,7 +40,8 @@ def check_coverage(index: pa.Array, samples: int, size: int | None, repeats: int
     else:
         which = f"The ids do not count from 0, so the missing cannot be named. {_first_ids(index)}"
     cause = (
-        "The likely cause is drop_last=True in the loader or sampler, or a loop that ends early."
+        "The likely cause is drop_last=True in the loader or sampler, or a loop that ends early. "
+        "If a sampler takes only part of the dataset, declare its size (sizes= in WriterCallback)."
     )
     if repeats >= size - samples:
         cause += (

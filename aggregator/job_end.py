@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from writer.format import names
 from writer.format.ranks import Roll, call_roll
 from writer.format.storage import Folder
 
@@ -40,7 +41,10 @@ class JobEnd:
         folder, (before, since) = Folder.at(path), self._expected[path]
         if before is not None and before.all_committed:
             return False
-        roll = call_roll(folder, folder.list().files)
+        files = folder.list().files
+        if names.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
+            return False
+        roll = call_roll(folder, files)
         if roll != before:
             self._expected[path] = (roll, since := time.monotonic())
         over = roll.all_committed or roll.world_size is None or roll.explain_abort()

@@ -6,6 +6,7 @@ writer.log(index, **top_k(logits[:, :-1], 5), target=labels[:, 1:])
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from writer.errors import InputError
@@ -25,6 +26,7 @@ def token_nll(
     import torch
     from torch.nn.functional import cross_entropy
 
+    _refuse_dtensors("token_nll", logits, target)
     if logits.ndim != 3 or logits.shape[:2] != target.shape:
         raise InputError(
             f"token_nll takes logits [B, T, C] and target [B, T], but got {list(logits.shape)} "
@@ -47,6 +49,7 @@ def top_k(logits: Tensor, k: int) -> dict[str, Tensor]:
 
     Classes are -1 where the logits hold NaN, which the metrics then report.
     """
+    _refuse_dtensors("top_k", logits)
     if not 1 <= k <= logits.shape[-1]:
         raise InputError(f"top_k needs k from 1 to the {logits.shape[-1]} classes, but k={k}.")
     logits = logits.detach()
@@ -57,3 +60,13 @@ def top_k(logits: Tensor, k: int) -> dict[str, Tensor]:
         "top_classes": classes.masked_fill(broken[..., None], -1),
         "top_logits": values,
     }
+
+
+def _refuse_dtensors(helper: str, *tensors: Tensor) -> None:
+    module = sys.modules.get("torch.distributed.tensor")
+    if module and any(isinstance(tensor, module.DTensor) for tensor in tensors):
+        raise InputError(
+            f"{helper} takes no DTensor, because torch would gather it. If each rank has whole "
+            "rows, pass .to_local() and log those rows' ids. If it is sharded by vocabulary, log "
+            "the DTensor itself as logits=, or your own per-token loss as nll=."
+        )

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from writer.share import abandon_open_shares
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; "
-    "from aggregator.cli import main; main()"
+    "sys.argv[0] = 'aggregator'; from aggregator.cli import main; main()"
 )
 
 
@@ -45,10 +46,13 @@ class Sidecar:
 
     def raise_if_stopped(self) -> None:
         if not self.running:
-            raise SetupError(
-                f"The job's own aggregator exited with status {self._process.returncode}, and its "
-                f"message is above. It was started as: aggregator {' '.join(self._arguments)}"
-            )
+            raise SetupError(self._explain_exit())
+
+    def _explain_exit(self) -> str:
+        return (
+            f"The job's own aggregator exited with status {self._process.returncode}, and its "
+            f"message is above. It was started as: aggregator {' '.join(self._arguments)}"
+        )
 
     def let_go(self) -> None:
         assert self._process.stdin is not None
@@ -58,7 +62,8 @@ class Sidecar:
         """A scheduler kills what a finished job leaves behind, so wait for the last result."""
         self.let_go()
         try:
-            self._process.wait()
+            if self._process.wait():
+                warnings.warn(f"Evaluations may be unscored. {self._explain_exit()}", stacklevel=1)
         except KeyboardInterrupt:
             self._process.terminate()
 

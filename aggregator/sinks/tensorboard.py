@@ -6,12 +6,16 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from aggregator.sinks.sink import Delivery, Sink
+from aggregator.sinks.sink import Delivery, Sink, digest
 from writer.errors import InputError
 from writer.format import names
+from writer.format.storage import Folder
+
+_OWNER = ".gatherless-root"
 
 
 class TensorBoard(Sink):
@@ -31,13 +35,22 @@ class TensorBoard(Sink):
     def send(self, deliveries: Sequence[Delivery]) -> None:
         (delivery,) = deliveries
         result = delivery.result
-        folder = Path(self.target, result.run, names.to_folder_name(result.name))
+        folder = self._run_folder(delivery) / names.to_folder_name(result.name)
         # Put back only on success: nothing after a half-written event could be read.
         log = self._logs.pop(folder, None)
         if log is None or not log.file.exists():
             log = _Log(folder)
         log.add(result.step, delivery.numbers)
         self._logs[folder] = log
+
+    def _run_folder(self, delivery: Delivery) -> Path:
+        """The first root of a name gets that name. Another must not replace its curves."""
+        plain, root = Path(self.target, delivery.result.run), digest(delivery.root)
+        with suppress(FileExistsError):
+            if not (plain / _OWNER).exists():
+                Folder.at(plain).create(_OWNER, root.encode())
+        ours = (plain / _OWNER).read_text() == root
+        return plain if ours else plain.with_name(f"{plain.name}-{root[:8]}")
 
 
 class _Log:

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
-from writer import InputError, Mean, Writer
+from writer import InputError, Mean, Writer, top_k
 
 PLACEMENTS = {
     "replicated": (Replicate(), Replicate()),
@@ -75,6 +75,10 @@ def main(root):
                 writer.log([0, 1], **columns)
             except InputError as error:
                 seen[name] = str(error)
+    try:
+        top_k(place(Replicate(), Shard(2)), 1)
+    except InputError as error:
+        seen["helper"] = str(error)
     Path(root, f"seen-{rank}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()
 

@@ -252,3 +252,21 @@ def test_bad_arguments(root):
         make_trainer(WriterCallback(root, sizes={"val_0": 13})).validate(Model(), loader())
     with pytest.raises(SetupError, match="several"):
         make_trainer(WriterCallback(root), WriterCallback(root)).validate(Model(), loader())
+
+
+def test_a_loaded_checkpoint_is_filed_under_its_own_step(root, tmp_path):
+    early = make_trainer(limit_train_batches=2)
+    early.fit(Model(), loader(), loader())
+    early.save_checkpoint(tmp_path / "early.ckpt")
+    trainer = make_trainer(WriterCallback(root), limit_train_batches=5)
+    trainer.fit(Model(), loader(), loader())
+    trainer.validate(Model(), loader(), ckpt_path=tmp_path / "early.ckpt", verbose=False)
+    trainer.test(Model(), loader(), verbose=False)
+    found = [(one.name, one.step) for one in aggregate(root)]
+    assert found == [("test", 5), ("val", 2), ("val", 5)]
+
+
+def test_a_monitored_loss_that_counts_a_repeat_warns(root):
+    trainer = make_trainer(WriterCallback(root, aggregate=True, wait=True))
+    with pytest.warns(UserWarning, match="val/mean:loss: Approximate"):
+        trainer.validate(Model(job.with_loss), loader(sampler=[*range(SIZE), 0]), verbose=False)

@@ -80,3 +80,17 @@ def test_a_writer_that_is_never_closed_does_not_hang_the_exit(root):
         "writer = Writer(sys.argv[1], size=1, aggregate=True)"
     )
     assert "never closed" in run([sys.executable, "-c", program, root], timeout=100).stdout
+
+
+def test_it_does_not_wait_for_the_rank_that_started_it_and_died(root):
+    with Writer(root, size=0, attempt="a"):
+        job = job_end.JobEnd([json.dumps(str(root / "eval/0/a"))])
+        job._reader.join()
+        assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
+
+
+def test_a_job_that_never_asks_still_hears_that_it_failed(root):
+    program = "import sys, writer; writer.Writer(sys.argv[1], size=0, aggregate=['--jsno']).close()"
+    said = run([sys.executable, "-c", program, root]).stderr
+    assert "aggregator watch --help" in said
+    assert "Evaluations may be unscored" in said

@@ -31,6 +31,7 @@ def test_every_placement_on_a_real_mesh(root, tmp_path):
         assert "partial sum" in seen["partial-mean"]
         assert "sharded along one" in seen["two-axes"]
         assert "DTensors inside a list" in seen["in-a-list"]
+        assert "top_k takes no DTensor" in seen["helper"]
 
 
 def test_the_example(root, tmp_path):

@@ -345,3 +345,13 @@ def test_a_bad_target_is_refused_at_start_up(root, tmp_path):
     assert (done.returncode, "is not a directory" in done.stderr) == (2, True)
     with pytest.raises(InputError, match="--command is empty"):
         send(root, [], command=" ")
+
+
+def test_two_roots_of_one_name_keep_their_own_curves(root, tmp_path):
+    for value, run_folder in enumerate([root / "a/evals", root / "b/evals"]):
+        for step in range(2):
+            assert (
+                send(run_folder, [scored(run_folder, step, {"x": value})], tensorboard="tb") == []
+            )
+    found = [curves(folder)["x"] for folder in sorted(tmp_path.glob("tb/*/eval"))]
+    assert sorted(found) == [[(0, 0), (1, 0)], [(0, 1), (1, 1)]]

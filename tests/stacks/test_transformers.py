@@ -226,3 +226,38 @@ def test_a_null_metric_cannot_choose_the_best_model(root):
 def test_importing_it_imports_no_library():
     code = "import sys, writer.transformers; print({'torch', 'transformers'} & set(sys.modules))"
     assert run([sys.executable, "-c", code]).stdout.strip() == "set()"
+
+
+def test_the_best_model_is_filed_under_its_own_step(root, tmp_path):
+    model, samples = make("classification")
+    each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 2}
+    # With no learning, the first checkpoint stays the best.
+    arguments = {**each_epoch, "load_best_model_at_end": True, "learning_rate": 0.0}
+    trainer = make_trainer(
+        tmp_path, model, arguments=arguments, train_dataset=samples, eval_dataset=samples
+    )
+    writers = attach_writer(trainer, root)
+    trainer.train()
+    assert writers["eval"].result().step == 4
+    trainer.evaluate()
+    assert writers["eval"].result().step == 2
+
+
+def test_a_declared_task_does_not_stop_unlabelled_prediction(root, tmp_path):
+    model, samples = make("classification")
+    trainer = make_trainer(tmp_path, model)
+    attach_writer(
+        trainer, root, task="classification", metrics="accuracy", wait=False, aggregate=False
+    )
+    trainer.predict([{k: v for k, v in one.items() if k != "labels"} for one in samples])
+    result = only_result(root)
+    assert (result.samples, result.metrics) == (SIZE, {})
+
+
+def test_packed_samples_are_named_as_the_cause(root, tmp_path):
+    model, samples = make("causal")
+    samples = [{"input_ids": one["input_ids"].tolist()} for one in samples]
+    trainer = make_trainer(tmp_path, model, data_collator=hf.DataCollatorWithFlattening())
+    attach_writer(trainer, root, wait=False, aggregate=False)
+    with pytest.raises(InputError, match=r"1 rows for 4 samples.*packs samples"):
+        trainer.evaluate(samples)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,7 @@ class WriterCallback(Callback):
         self._sizes = _checked_sizes(sizes)
         self._wait, self._timeout = wait, timeout
         self._stage = ""
+        self._loaded_step: int | None = None
         self._tap: LoopTap | None = None
         self._names: list[str] = []
         self._writers: dict[str, Writer] = {}
@@ -64,8 +66,13 @@ class WriterCallback(Callback):
             raise SetupError("This Trainer has several WriterCallbacks. One serves every stage.")
         prefetch_job_token()
         self._remove_tap()
+        self._loaded_step = None
         loop, self._stage = loop_of(trainer)
         self._tap = LoopTap(loop, self._stage, on_error=lambda error: self._abort(trainer, error))
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":  # only `fit` restores the trainer's own step
+            self._loaded_step = checkpoint.get("global_step")
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._remove_tap()
@@ -155,7 +162,7 @@ class WriterCallback(Callback):
             self._root,
             size=size,
             name=name,
-            step=trainer.global_step,
+            step=trainer.global_step if self._loaded_step is None else self._loaded_step,
             task=self._task if scored else "none",
             metrics=self._metrics if scored else None,
             meta=meta,
@@ -204,6 +211,9 @@ def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
         for metric, value in result.metrics.items():
             # Left out, a null would leave the last evaluation's value for the monitors to read.
             number = math.nan if value is None else value
+            note = result.notes.get(metric) if metric.startswith(("mean:", "sum:")) else None
+            if note and pl_module.trainer.is_global_zero:
+                warnings.warn(f"{name}/{metric}: {note}", stacklevel=1)
             # These two flags say that the value needs no reduction, and ask for none.
             pl_module.log(
                 f"{name}/{metric}", number, batch_size=1, sync_dist=True, rank_zero_only=True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -163,6 +164,8 @@ class _Step:
                 columns = _checked(loop.columns(batch, outputs))
             elif outputs is not None:
                 task, columns = usual_columns(loop.trainer, batch, outputs)
+                _require_a_row_each(columns, len(index))
+                task = task if "target" in columns else "none"
             if loss is not None:
                 columns.setdefault("loss", Mean(loss, weight=loss_weight(loop.trainer, batch)))
             self.writer(task).log(index, **columns)
@@ -171,15 +174,31 @@ class _Step:
     def writer(self, task: str | None = None) -> Writer:
         """Opened late, because the first batch tells the task."""
         if self._writer is None:
-            loop = self._loop
+            loop, unlabelled = self._loop, {"task": task, "metrics": None} if task == "none" else {}
             self._writer = loop.writers[self._name] = Writer(
                 loop.root,
                 size=self.batches.size,
                 name=self._name,
-                step=loop.trainer.state.global_step,
-                **{"task": task, **loop.options},
+                step=_step_of_model(loop.trainer),
+                **{"task": task, **loop.options, **unlabelled},
             )
         return self._writer
+
+
+def _step_of_model(trainer: Any) -> int:
+    """After `load_best_model_at_end`, the weights are older than `global_step` says."""
+    best = re.search(r"-(\d+)$", str(trainer.state.best_model_checkpoint))
+    went_back = trainer.args.load_best_model_at_end and not trainer.is_in_train
+    return int(best[1] if best and went_back else trainer.state.global_step)
+
+
+def _require_a_row_each(columns: Mapping[str, Any], samples: int) -> None:
+    if (rows := len(next(iter(columns.values())))) != samples:
+        raise InputError(
+            f"The model gave {rows} rows for {samples} samples, as it does with a collator that "
+            "packs samples together, or with num_return_sequences above 1. Evaluate without "
+            "those, or pass attach_writer a columns= function that gives one row a sample."
+        )
 
 
 def _checked(columns: Any) -> dict[str, Any]:
