@@ -50,6 +50,8 @@ def test_the_report_of_each_task(root, browser):
             return charts
 
         assert choose("photos", 2) == {*CLASSIFICATION_CHARTS, "trend"}
+        steps = page.locator("#trends .card").first.locator(".role-axis-label").all_text_contents()
+        assert "012" in steps
         assert "south" in page.inner_text("#slices")
         assert "402 rows were logged and 2 dropped" in page.inner_text("#coverage")
         assert "no trace of rank 1" in page.inner_text("#unfinished")

@@ -20,7 +20,7 @@ const CHARTS = {
     height: 110,
     mark: { type: "line", point: rows.length < 120, tooltip: true },
     encoding: {
-      x: quantity("step", { axis: { tickMinStep: 1, grid: false, format: "d" }, scale: { zero: false, nice: false } }),
+      x: quantity("step", { axis: { tickMinStep: 1, tickCount: Math.min(4, new Set(rows.map((row) => row.step)).size - 1 || 1), grid: false, format: "d" }, scale: { zero: false, nice: false } }),
       y: quantity("value", { title: null, scale: { zero: false }, axis: { tickCount: 4, format: ".4~g" } }),
       ...(several && { color: category("series", { title: null }) }),
     },
