@@ -60,16 +60,11 @@ def publish_result(
             lenient=before is not None,
             earlier=requests_for(before.signatures) if before and no_config else (),
         )
+    has_predictions = False
     if before is not None:
         plan = plan.without(before.signatures, whatever_options=no_config)
-    has_predictions = False
-    if before is not None and before.cleaned:
-        lacking = plan.signatures() if settings.metrics else {}
-        why = dict.fromkeys(lacking, "The samples were removed, so it cannot be computed now.")
-        return replace(
-            before, metrics={**dict.fromkeys(why), **before.metrics}, notes={**before.notes, **why}
-        )
-    if before is not None:
+        if before.cleaned:
+            return _too_late_for(plan.signatures() if settings.metrics else (), before)
         written = isinstance(before.predictions_file, PredictionsFile)
         has_predictions = written and names.PREDICTIONS in files
         if not plan.signatures() and (has_predictions or not settings.predictions):
@@ -94,6 +89,13 @@ def publish_result(
     published = replace(_add_to(current_result(evaluation), published), predictions_file=listed)
     replace_record(evaluation.folder, names.METRICS, published)
     return published
+
+
+def _too_late_for(keys: Iterable[str], cleaned: Published) -> Published:
+    why = dict.fromkeys(keys, "The samples were removed, so it cannot be computed now.")
+    return replace(
+        cleaned, metrics={**dict.fromkeys(why), **cleaned.metrics}, notes={**cleaned.notes, **why}
+    )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 
 from aggregator.analysis.study import Study
 from aggregator.metrics.definition import Undefined
+from aggregator.metrics.plan import key_in
 from aggregator.metrics.rows import sum_by_row
 from aggregator.metrics.samples import Samples
 from writer.format import arrays
@@ -62,7 +63,7 @@ class SampleScores:
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
     """The metrics that a `Study` needs for the functions below."""
     return [
-        f"{head}/{name}" if head else name
+        key_in(head, name)
         for head, task in tasks.items()
         for name in (*_BY_TASK.get(task, _UNKNOWN).by_sample, _BY_TASK.get(task, _UNKNOWN).by_class)
         if name

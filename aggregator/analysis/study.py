@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -16,9 +15,10 @@ from aggregator.gather import gather_rows, rows_within
 from aggregator.markers import open_evaluation
 from aggregator.merge import merge
 from aggregator.metrics.definition import Outcome, Undefined
-from aggregator.metrics.plan import Plan, Planned, plan_metrics
+from aggregator.metrics.plan import Plan, Planned, key_in, plan_metrics
+from aggregator.metrics.registry import METRICS
 from aggregator.metrics.rows import ids_at
-from aggregator.metrics.samples import HAS_NAN, Samples, concatenate_statistics, run_lengths
+from aggregator.metrics.samples import HAS_NAN, Samples, run_lengths
 from aggregator.metrics.signatures import options_in, requests_for
 from aggregator.scoring import Scores, reduce, samples_for
 from aggregator.settings import Settings
@@ -29,7 +29,8 @@ from writer.format.result import Result
 from writer.format.shards import INDEX
 
 _CHUNK_BYTES = 16 << 20
-_MEANINGS = ("ignore", "classes", "box_format", "strict")
+# The extras also count entities as the result did, so `strict` goes with what describes the data.
+_MEANINGS = {"strict", *(n for one in METRICS for n, o in one.options.items() if o.describes_data)}
 
 
 class Study:
@@ -58,9 +59,8 @@ class Study:
             settings, metrics=(*requests_for(signatures), *settings.metrics)
         )
         self.metrics = choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
-        # A threshold belongs to one metric, but these say what the logged values mean.
         meanings = options_in(*result.signatures.values())
-        signature = " ".join(f"{key}={meanings[key]}" for key in _MEANINGS if key in meanings)
+        signature = " ".join(f"{key}={meanings[key]}" for key in meanings if key in _MEANINGS)
         more = requests_for(dict.fromkeys(extras, signature))
         setup = settings.config.section(result.name).setup
         self._needing_config = {
@@ -75,7 +75,7 @@ class Study:
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
     def extra(self, head: str, name: str) -> Planned | None:
-        key = f"{head}/{name}" if head else name
+        key = key_in(head, name)
         return next((planned for planned in self._extras if planned.key == key), None)
 
     def samples(self, planned: Planned) -> Samples | Undefined:
@@ -95,8 +95,9 @@ class Study:
         """The positions of the rows whose NaN or missing values make a metric null."""
         found = np.zeros(len(self.kept), bool)
         for shards in self._merged.first_pass.statistics.values():
-            with suppress(Undefined, KeyError):
-                found |= concatenate_statistics(shards)[HAS_NAN][self.kept]
+            flags = [s[HAS_NAN] for s in shards if not isinstance(s, Undefined) and HAS_NAN in s]
+            if flags and len(flags) == len(shards):
+                found |= np.concatenate(flags)[self.kept]
         return np.flatnonzero(found)
 
     def score(

@@ -42,8 +42,8 @@ def entry_points() -> dict[str, EntryPoint]:
 def import_metric(path: str, folder: Path) -> Metric:
     """`path` is `module:name`. The module may also lie in `folder`. Raises `InputError`."""
     module, _, attributes = path.partition(":")
-    if file := (folder / module if module.endswith(".py") else None):
-        folder, module = file.parent, file.stem
+    file = folder / module if module.endswith(".py") else None
+    folder = file.parent if file else folder
     # Last, so that a file there cannot take the place of an installed package.
     sys.path.append(str(folder))
     try:

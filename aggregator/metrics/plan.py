@@ -119,7 +119,7 @@ def plan_metrics(
             found = _plan_total(request, layout) if request.column else _plan(request, contexts)
             planned.update({one.key: one for one in found})
         except Undefined as why:
-            inapplicable[_key(request.head or "", request.label)] = why
+            inapplicable[key_in(request.head or "", request.label)] = why
     return Plan(list(planned.values()), inapplicable)
 
 
@@ -168,10 +168,10 @@ def _bind(request: Request, metric: Metric, context: Context) -> Planned:
     options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
     reads = [name for name in context.columns if metric.reads is None or name in metric.reads]
     return Planned(
-        _key(context.head, request.label),
+        key_in(context.head, request.label),
         metric,
         dataclasses.replace(context, options=options),
-        [_key(context.head, name) for name in reads],
+        [key_in(context.head, name) for name in reads],
     )
 
 
@@ -192,7 +192,7 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
 
 
 def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
-    prefix = _key(head, "")
+    prefix = key_in(head, "")
     columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
     classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
     context = setup.context(layout.tasks.get(head), head, columns)
@@ -207,7 +207,7 @@ def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request
     return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
 
 
-def _key(head: str, name: str) -> str:
+def key_in(head: str, name: str) -> str:
     return f"{head}/{name}" if head else name
 
 

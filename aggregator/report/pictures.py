@@ -13,6 +13,7 @@ from aggregator.analysis.study import Study
 from aggregator.metrics.classification.class_counts import confusion_of
 from aggregator.metrics.classification.ranking import Curve, curves_of
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.plan import key_in
 from aggregator.metrics.samples import Samples
 
 _MATRIX_CLASSES = 20
@@ -130,8 +131,9 @@ _DRAWN_FROM: dict[str, dict[str, Callable[[Samples, Context], Iterator[Picture]]
 
 
 def extras_for_pictures(tasks: Mapping[str, str]) -> list[str]:
-    names = ((head, name) for head, task in tasks.items() for name in _DRAWN_FROM.get(task, ()))
-    return [f"{head}/{name}" if head else name for head, name in names]
+    return [
+        key_in(head, name) for head, task in tasks.items() for name in _DRAWN_FROM.get(task, ())
+    ]
 
 
 def draw(study: Study) -> Iterator[Picture]:

@@ -174,13 +174,16 @@ class _Step:
     def writer(self, task: str | None = None) -> Writer:
         """Opened late, because the first batch tells the task."""
         if self._writer is None:
-            loop, unlabelled = self._loop, {"task": task, "metrics": None} if task == "none" else {}
+            loop = self._loop
+            options = {"task": task, **loop.options}
+            if task == "none":  # there are no labels, so what was declared cannot apply
+                options.update(task=task, metrics=None)
             self._writer = loop.writers[self._name] = Writer(
                 loop.root,
                 size=self.batches.size,
                 name=self._name,
                 step=_step_of_model(loop.trainer),
-                **{"task": task, **loop.options, **unlabelled},
+                **options,
             )
         return self._writer
 

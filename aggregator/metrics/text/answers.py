@@ -32,11 +32,9 @@ def _scores(rows: Rows, context: Context) -> Statistics:
     pairs, exact, f1 = pairs_of(rows), [], []
     for pred, references in pairs.each():
         if context.options["normalize"]:
+            pred = _normalized(pred)
             # SQuAD 2.0 drops a reference such as "the", which would match saying nothing.
-            pred, references = (
-                _normalized(pred),
-                [*filter(None, map(_normalized, references))] or [""],
-            )
+            references = [*filter(None, map(_normalized, references))] or [""]
         exact.append(pred in references)
         f1.append(max(_token_f1(pred, reference) for reference in references))
     # No references is SQuAD 2.0's question without an answer, so it is not a missing value.
