@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
@@ -32,11 +32,17 @@ def printable(text: object) -> str:
 
 
 def tell(message: str) -> None:
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    _write_lines(sys.stderr, map(printable, message.split("\n")))
+
+
+def _write_lines(stream: TextIO, lines: Iterable[str]) -> None:
+    """In one write. Unbuffered, `print` makes two, and a job's own output could come between."""
+    stream.write("\n".join(lines) + "\n")
+    stream.flush()
 
 
 def show_json(record: dict[str, Any]) -> None:
-    print(json.dumps(record), file=_RESULTS, flush=True)
+    _write_lines(_RESULTS, [json.dumps(record)])
 
 
 def title_of(result: Result) -> str:
@@ -62,7 +68,7 @@ def show_result(result: Result, *, as_json: bool) -> None:
 
 
 def show_line(*lines: str) -> None:
-    print("\n".join(map(printable, lines)), file=_RESULTS, flush=True)
+    _write_lines(_RESULTS, map(printable, lines))
 
 
 def show_health(result: Result) -> None:
@@ -136,7 +142,7 @@ def show_columns(
         return
     if not _RESULTS.isatty():
         rows = [header, *rows] if piped_header else rows
-        print("\n".join("\t".join(map(printable, row)) for row in rows), file=_RESULTS, flush=True)
+        _write_lines(_RESULTS, ("\t".join(map(printable, row)) for row in rows))
         return
     from rich import box
     from rich.console import Console

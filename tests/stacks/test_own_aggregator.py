@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 import threading
 
@@ -7,7 +8,7 @@ import pytest
 from aggregator import aggregate, job_end
 from examples import one_command
 from tests.jobs import write_ranks
-from tests.processes import eventually, run
+from tests.processes import cli, eventually, run
 from writer import InputError, ResultTimeout, SetupError, Writer
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,9 @@ open("closed", "w")
 
 def test_one_aggregator_serves_every_step_and_exits_with_the_job(root, tmp_path):
     (tmp_path / "aggregator.py").write_text("raise SystemExit('the wrong aggregator')")
-    done = run([sys.executable, one_command.__file__, root], cwd=tmp_path)  # waits for both to end
+    # Unbuffered, the job's own `print` would leave a gap before its newline.
+    options = {"cwd": tmp_path, "env": {"PYTHONUNBUFFERED": ""}}
+    done = run([sys.executable, one_command.__file__, root], **options)  # waits for both to end
     errors = [
         float(line.split()[-1]) for line in done.stdout.splitlines() if line.startswith("degree")
     ]
@@ -94,3 +97,14 @@ def test_a_job_that_never_asks_still_hears_that_it_failed(root):
     said = run([sys.executable, "-c", program, root]).stderr
     assert "aggregator watch --help" in said
     assert "Evaluations may be unscored" in said
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_line_is_one_write_so_that_the_job_cannot_split_it(root, flags):
+    write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
+    ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)  # it keeps each write apart
+    with ours, theirs:
+        assert (
+            cli("run", root, *flags, stdout=theirs, env={"PYTHONUNBUFFERED": "1"}).returncode == 0
+        )
+        assert ours.recv(1 << 16).endswith(b"\n")
