@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from aggregator.discovery import Attempt
 from aggregator.liveness import Liveness
 from aggregator.settle import inspect
-from writer.format import names
+from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.result import read_published
 from writer.format.storage import Folder
@@ -41,11 +41,11 @@ class Removal:
         with self.folder.replace(_REMOVING):
             pass
         for file in self.files:
-            if file != names.ATTEMPT:
+            if file != paths.ATTEMPT:
                 self.folder.delete(file)
         # Last, because it is what keeps a half-removed attempt from passing for the newest.
         self.folder.delete(_REMOVING)
-        self.folder.delete(names.ATTEMPT)
+        self.folder.delete(paths.ATTEMPT)
         self.folder.delete_if_empty()
 
     def _drop_samples(self) -> None:
@@ -54,7 +54,7 @@ class Removal:
             return
         if not published.cleaned:  # first, so that the missing shards are never taken for damage
             replace_record(
-                self.folder, names.METRICS, replace(published, cleaned=True, predictions_file=None)
+                self.folder, paths.METRICS, replace(published, cleaned=True, predictions_file=None)
             )
         for file in self.files:
             self.folder.delete(file)
@@ -94,7 +94,7 @@ def _may_go_alone(attempt: Attempt, step: Sequence[Attempt]) -> bool:
     beside = attempt.folder.parent.list().folders
     known = {one.folder.name for one in step}
     return not any(
-        names.is_attempt((attempt.folder.parent / n).list().files) for n in beside if n not in known
+        paths.is_attempt((attempt.folder.parent / n).list().files) for n in beside if n not in known
     )
 
 
@@ -126,10 +126,10 @@ def _our_files(folder: Folder) -> list[str]:
 def _is_ours(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == _REMOVING or _is_ours(draft[1])
-    named = file == names.METRICS or names.is_attempt([file]) or _HIDDEN.fullmatch(file)
+    named = file == paths.METRICS or paths.is_attempt([file]) or _HIDDEN.fullmatch(file)
     return bool(named) or _holds_samples(file)
 
 
 def _holds_samples(file: str) -> bool:
     name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
-    return name == names.PREDICTIONS or names.rank_of_shard(name) is not None
+    return name == paths.PREDICTIONS or paths.rank_of_shard(name) is not None

@@ -9,7 +9,7 @@ from aggregator.metrics.rows import ids_at
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _SHOWN = 8
 

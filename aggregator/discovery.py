@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from writer.format import names
+from writer.format import paths
 from writer.format.records import read_sequence
 from writer.format.storage import Folder, Listing
 
@@ -28,7 +28,7 @@ def look_into(folder: Folder) -> Listing:
 
 
 def holds_attempt(folder: Folder, listing: Listing) -> bool:
-    return names.is_step(folder.parent.name) and names.is_attempt(listing.files)
+    return paths.is_step(folder.parent.name) and paths.is_attempt(listing.files)
 
 
 def find_attempts(top: Folder) -> list[Attempt]:

@@ -16,7 +16,7 @@ from aggregator.evaluation import ShardFile
 from aggregator.first_pass import ShardSummary, SummaryKey, recipe_of, summarise_shard
 from aggregator.metrics.plan import Plan
 from aggregator.settings import Settings
-from writer.format import names
+from writer.format import paths
 from writer.format.records import Shard, Start, crc32, read_record
 from writer.format.result import identity_of
 from writer.format.shards import describe_shard
@@ -46,7 +46,7 @@ class HeadStart:
         ahead = self._attempts.setdefault(attempt.folder, _Ahead())
         ahead.active_at = time.monotonic()
         for file in attempt.files:
-            rank = names.rank_of_shard(file)
+            rank = paths.rank_of_shard(file)
             if rank is None or file in ahead.seen:
                 continue
             if sum(one.nbytes for one in self._attempts.values()) > _MAX_HELD_BYTES:
@@ -75,7 +75,7 @@ class HeadStart:
         if layout.slicing:  # it needs other ranks' shards, which only the markers identify
             return
         if repr(layout) not in ahead.plans:
-            named = read_record(folder, names.record_file(rank, "start"), Start).metrics
+            named = read_record(folder, paths.record_file(rank, "start"), Start).metrics
             plan = choose_metrics(
                 identity_of(folder)[0], named, layout, self._settings, lenient=False
             )

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from writer.format.names import name_ranks
+from writer.format.messages import name_ranks
 from writer.format.records import Marker
 
 _STRAGGLER_RATIO = 1.5

@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
-from writer.format import names
-from writer.format.ranks import Roll, call_roll
+from writer.format import paths
+from writer.format.progress import Roll, call_roll
 from writer.format.storage import Folder
 
 # A live rank reports every few seconds, but NFS can hide that for a minute.
@@ -42,7 +42,7 @@ class JobEnd:
         if before is not None and before.all_committed:
             return False
         files = folder.list().files
-        if names.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
+        if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
             return False
         roll = call_roll(folder, files)
         if roll != before:

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from aggregator.discovery import Attempt
-from writer.format import names
-from writer.format.ranks import RankProgress, all_ranks
+from writer.format import paths
+from writer.format.messages import name_ranks
+from writer.format.progress import RankProgress, all_ranks
 from writer.format.records import AttemptRecord, read_if_sound
 from writer.format.result import Result
 from writer.format.storage import Folder
@@ -63,8 +64,8 @@ class Liveness:
             return Pulse([], float("inf"), None)
         stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
         if not stamps:
-            opened = read_if_sound(attempt.folder, names.ATTEMPT, AttemptRecord)
-            if opened is None or names.is_attempt(set(attempt.files) - {names.ATTEMPT}):
+            opened = read_if_sound(attempt.folder, paths.ATTEMPT, AttemptRecord)
+            if opened is None or paths.is_attempt(set(attempt.files) - {paths.ATTEMPT}):
                 return Pulse([], 0, None)  # what we cannot read may well be alive
             stamps = {-1: opened.written_at}
         silences = {rank: self._silence(attempt.folder, rank, at) for rank, at in stamps.items()}
@@ -103,14 +104,14 @@ class Liveness:
             r for r in unfinished if r.silent_seconds and r.silent_seconds >= self.stale_after
         ]:
             first, others = dead[0], [rank.rank for rank in dead[1:]]
-            also = f" So has {names.name_ranks(others)}." if others else ""
+            also = f" So has {name_ranks(others)}." if others else ""
             return (
                 f"Rank {first.rank} on {first.host} has been silent for "
                 f"{first.silent_seconds:,.0f} s, after {first.rows:,} rows.{also} {WHAT_TO_DO}"
             )
         absent = [rank.rank for rank in unfinished if rank.state == "not started"]
         if quiet and quiet >= self.stale_after and (absent or not unfinished):
-            who = names.name_ranks(absent) if absent else "any rank"
+            who = name_ranks(absent) if absent else "any rank"
             still = f"nothing has changed for {quiet:,.0f} s"
             return f"There is no trace of {who}, and {still}. {WHAT_TO_DO}"
         return None

@@ -14,8 +14,9 @@ from aggregator.limits import exceeded_limit
 from aggregator.slices import find_teams
 from aggregator.threads import map_in_threads
 from writer.errors import EvaluationFailed
-from writer.format import column_types, names
-from writer.format.ranks import call_roll
+from writer.format import column_types, paths
+from writer.format.messages import name_ranks
+from writer.format.progress import call_roll
 from writer.format.records import Layout, Marker, Start, read_if_sound, read_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
@@ -33,13 +34,13 @@ class Unfinished(Exception):
 
 def may_be_settled(folder: Folder, files: Sequence[str]) -> bool:
     """False where ranks are plainly still at work. It reads one record, whatever their number."""
-    if names.ranks_with("abort", files) or names.ranks_with("conflict", files):
+    if paths.ranks_with("abort", files) or paths.ranks_with("conflict", files):
         return True
-    committed = names.ranks_with("marker", files)
+    committed = paths.ranks_with("marker", files)
     if not committed:
         return False
-    first = read_if_sound(folder, names.record_file(committed[0], "marker"), Start)
-    everyone_seen = set(committed) >= set(names.ranks_with("start", files))
+    first = read_if_sound(folder, paths.record_file(committed[0], "marker"), Start)
+    everyone_seen = set(committed) >= set(paths.ranks_with("start", files))
     return first is None or len(committed) >= first.world_size or everyone_seen
 
 
@@ -47,12 +48,12 @@ def open_evaluation(
     folder: Folder, files: Sequence[str], *, missing_as_empty: bool = False
 ) -> Evaluation:
     """Raises `Unfinished`, or `EvaluationFailed` unless the markers describe one whole job."""
-    if claimed_twice := names.ranks_with("conflict", files):
+    if claimed_twice := paths.ranks_with("conflict", files):
         raise EvaluationFailed(
-            f"A second process claimed {names.name_ranks(claimed_twice)}, so two jobs may have "
+            f"A second process claimed {name_ranks(claimed_twice)}, so two jobs may have "
             "written here. Give each process its own rank, and each rerun a new attempt=."
         )
-    committed = names.ranks_with("marker", files)
+    committed = paths.ranks_with("marker", files)
     markers = list(map_in_threads(partial(_read_marker, folder), committed))
     starts = [*markers, *_read_other_starts(folder, files, set(committed))]
     _require_same("the world size", starts, lambda start: start.world_size)
@@ -75,13 +76,13 @@ def open_evaluation(
 
 
 def _read_marker(folder: Folder, rank: int) -> Marker:
-    file = names.record_file(rank, "marker")
+    file = paths.record_file(rank, "marker")
     try:
         marker = read_record(folder, file, Marker)
     except OSError as error:
         kind = MissingShard if is_passing(error) else EvaluationFailed
         raise kind(f"Cannot read the marker of rank {rank}: {error}.") from error
-    own_shards = [names.shard_file(rank, marker.nonce, n) for n in range(len(marker.shards))]
+    own_shards = [paths.shard_file(rank, marker.nonce, n) for n in range(len(marker.shards))]
     if (
         (marker.name, marker.step, marker.attempt) != identity_of(folder)
         or not rank == marker.rank < marker.world_size
@@ -98,8 +99,8 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
 
 
 def _read_other_starts(folder: Folder, files: Sequence[str], committed: set[int]) -> list[Start]:
-    ranks = [rank for rank in names.ranks_with("start", files) if rank not in committed]
-    starts = (read_if_sound(folder, names.record_file(rank, "start"), Start) for rank in ranks)
+    ranks = [rank for rank in paths.ranks_with("start", files) if rank not in committed]
+    starts = (read_if_sound(folder, paths.record_file(rank, "start"), Start) for rank in ranks)
     return [start for start in starts if start]
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from writer.format import names
+from writer.format import paths
 from writer.format.storage import Folder
 
 
@@ -17,7 +17,7 @@ def with_output(top: Folder, output: Folder) -> Folder:
 
 
 def _is_ours(name: str) -> bool:
-    return name in (names.METRICS, names.PREDICTIONS) or name.startswith(".")
+    return name in (paths.METRICS, paths.PREDICTIONS) or name.startswith(".")
 
 
 @dataclass(frozen=True)

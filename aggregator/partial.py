@@ -12,7 +12,7 @@ from aggregator.liveness import WHAT_TO_DO
 from aggregator.markers import open_evaluation
 from aggregator.merge import compute_scores, merge
 from aggregator.settings import Settings
-from writer.format import names
+from writer.format import paths
 from writer.format.result import Result
 
 
@@ -31,7 +31,7 @@ def score_partial(attempt: Attempt, result: Result, settings: Settings) -> Resul
     except Exception:  # it is wrong in some other way too, and its own error stands
         return result
     samples, size = merged.selection.samples, declared.size
-    committed = len(names.ranks_with("marker", attempt.files))
+    committed = len(paths.ranks_with("marker", attempt.files))
     lacks_samples = size is not None and samples < size
     if (
         not samples

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from aggregator.evaluation import Evaluation
 from aggregator.gather import gather_rows, rows_within
 from aggregator.settings import OnProgress
-from writer.format import column_types, names
+from writer.format import column_types, paths
 from writer.format.arrays import Array
 from writer.format.result import PredictionsFile
 from writer.format.shards import INDEX, leaf_types
@@ -44,7 +44,7 @@ def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -
         path: "none" if pa.types.is_floating(leaf) else "zstd" for path, leaf in leaves.items()
     }
     rows_per_chunk, done = rows_within(evaluation, _ROW_GROUP_BYTES), 0
-    with evaluation.folder.replace(names.PREDICTIONS) as stream:
+    with evaluation.folder.replace(paths.PREDICTIONS) as stream:
         sink = _Checksummed(stream)
         with pq.ParquetWriter(
             sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]

@@ -23,7 +23,7 @@ from aggregator.metrics.plan import Plan
 from aggregator.metrics.signatures import NOT_COMPUTED, requests_for
 from aggregator.predictions import write_predictions
 from aggregator.settings import Settings
-from writer.format import names
+from writer.format import paths
 from writer.format.records import Scoring, replace_record
 from writer.format.result import PredictionsFile, Published, identity_of, read_published
 from writer.format.storage import Folder
@@ -66,7 +66,7 @@ def publish_result(
         if before.cleaned:
             return _too_late_for(plan.signatures() if settings.metrics else (), before)
         written = isinstance(before.predictions_file, PredictionsFile)
-        has_predictions = written and names.PREDICTIONS in files
+        has_predictions = written and paths.PREDICTIONS in files
         if not plan.signatures() and (has_predictions or not settings.predictions):
             return before
         settings = settings.accepting_repeats() if "repeats" in before.notes else settings
@@ -79,7 +79,7 @@ def publish_result(
     ours_to_write = settings.predictions and not has_predictions and not published.cleaned
     if ours_to_write:
         published = replace(published, predictions_file="pending")
-    replace_record(evaluation.folder, names.METRICS, published)
+    replace_record(evaluation.folder, paths.METRICS, published)
     if not ours_to_write:
         return published
 
@@ -87,7 +87,7 @@ def publish_result(
     del merged  # the statistics are no longer needed, and can be large
     listed = write_predictions(evaluation, kept, settings.on_progress)
     published = replace(_add_to(current_result(evaluation), published), predictions_file=listed)
-    replace_record(evaluation.folder, names.METRICS, published)
+    replace_record(evaluation.folder, paths.METRICS, published)
     return published
 
 
@@ -101,12 +101,12 @@ def _too_late_for(keys: Iterable[str], cleaned: Published) -> Published:
 @contextmanager
 def _announced(attempt: Folder) -> Iterator[None]:
     """Written first, this also finds an unwritable folder before the work and not after."""
-    replace_record(attempt, names.SCORING, Scoring(host=socket.gethostname()))
+    replace_record(attempt, paths.SCORING, Scoring(host=socket.gethostname()))
     try:
         yield
     finally:
         with suppress(OSError):
-            attempt.delete(names.SCORING)
+            attempt.delete(paths.SCORING)
 
 
 def _describe(evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings) -> Published:

@@ -14,7 +14,7 @@ from aggregator.settings import RepeatPolicy
 from writer.errors import EvaluationFailed
 from writer.format import column_types
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20
 # Kernels sum in an order that depends on the batch, and TF32 keeps 10 bits of mantissa.

@@ -21,7 +21,7 @@ from aggregator.threads import map_in_threads
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.names import name_ranks, some_of
+from writer.format.messages import name_ranks, some_of
 from writer.format.result import Table
 from writer.format.shards import INDEX
 

@@ -14,7 +14,8 @@ from aggregator.markers import Unfinished, open_evaluation
 from aggregator.publish import current_result, publish_result
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
-from writer.format import names
+from writer.format import paths
+from writer.format.messages import some_of
 from writer.format.records import NewerFormat, replace_record
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 
@@ -116,7 +117,7 @@ def _publish_failure(attempt: Attempt, failure: Published) -> None:
     before = read_published(attempt.folder)
     if before is None or (before.state == "failed" and before != failure):
         with suppress(OSError):  # the failure is reported here either way
-            replace_record(attempt.folder, names.METRICS, failure)
+            replace_record(attempt.folder, paths.METRICS, failure)
 
 
 def _in_standing(published: Published, attempt: Attempt) -> Result:
@@ -125,7 +126,7 @@ def _in_standing(published: Published, attempt: Attempt) -> Result:
         return dataclasses.replace(result, state="superseded")
     if attempt.tied_with:
         tie = (
-            f"This attempt ties with {names.some_of(attempt.tied_with)} for newest, so separate "
+            f"This attempt ties with {some_of(attempt.tied_with)} for newest, so separate "
             "jobs are sharing this root. Give each job its own root."
         )
         return dataclasses.replace(result, notes={**result.notes, "attempt": tie})

@@ -10,7 +10,7 @@ import pyarrow as pa
 from aggregator.metrics.rows import regular_array
 from writer.errors import EvaluationFailed
 from writer.format import arrays
-from writer.format.names import some_of
+from writer.format.messages import some_of
 from writer.format.records import Marker, Slicing
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from aggregator.discovery import holds_attempt, look_into
-from writer.format import names
+from writer.format import paths
 from writer.format.storage import Folder
 
 _ACTIVE_FOLDERS = 64
@@ -100,7 +100,7 @@ class Tracker:
         added = [folder / name for name in children - node.children]
         self._nodes.update((child, _Node()) for child in added)
         self._in_turn.extend(added)
-        finished = names.METRICS in listing.files
+        finished = paths.METRICS in listing.files
         self._nodes[folder] = _Node(
             stamp, node.listed_at, children, files_hash, node.listed_at, finished
         )
@@ -111,7 +111,7 @@ class Tracker:
 
     def _mark_active(self, folder: Folder) -> None:
         while folder != self._top:
-            in_step = names.is_step(folder.name) or names.is_step(folder.parent.name)
+            in_step = paths.is_step(folder.name) or paths.is_step(folder.parent.name)
             active = self._active_steps if in_step else self._active_branches
             active[folder] = None
             active.move_to_end(folder)

@@ -18,7 +18,7 @@ from aggregator.partial import score_partial
 from aggregator.settings import Settings
 from aggregator.settle import Patience, inspect, settle
 from aggregator.tracker import Tracker
-from writer.format import names
+from writer.format import paths
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -142,7 +142,7 @@ class Watcher:
         name, keep = latest.parent, max(0, (self._keep_last or 0) - 1)
         if not f"{name.path}/".startswith(self._top.path_of("")):
             return  # the other steps lie outside what we were given
-        steps = [name / step for step in name.list().folders if names.is_step(step)]
+        steps = [name / step for step in name.list().folders if paths.is_step(step)]
         earlier = [
             s for s in steps if s not in self._cleaned and step_order(s) < step_order(latest)
         ]
@@ -173,4 +173,4 @@ def _published_files(result: Result) -> set[str]:
     """Our own writes are no news. Their removal is."""
     if result.state == "waiting":
         return set()
-    return {names.METRICS, names.PREDICTIONS} if result.predictions else {names.METRICS}
+    return {paths.METRICS, paths.PREDICTIONS} if result.predictions else {paths.METRICS}

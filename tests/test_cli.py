@@ -11,7 +11,8 @@ import pytest
 
 from tests.jobs import evaluate, write_ranks
 from tests.processes import PROGRAMS, cli, eventually, json_lines, run, started
-from writer import Writer, flusher
+from writer import Writer
+from writer.commit import flusher
 
 HALF_RIGHT = [[([rank], {"pred": [rank], "target": [1]})] for rank in range(2)]
 

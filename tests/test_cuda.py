@@ -52,7 +52,7 @@ def start_late_copy(tensor):
 def put(request, monkeypatch):
     """Makes a tensor on the device under test."""
     if request.param == "late":
-        monkeypatch.setattr("writer.cuda.start_copy", start_late_copy)
+        monkeypatch.setattr("writer.capture.cuda.start_copy", start_late_copy)
         return lambda values, **options: torch.tensor(values, **options).as_subclass(Late)
     return lambda values, **options: torch.tensor(values, device=request.param, **options)
 

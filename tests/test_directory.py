@@ -192,7 +192,7 @@ def test_damaged_results_are_made_again(root, attempt):
 
 
 def test_a_second_program_under_one_job_token_spoils_the_attempt(root, monkeypatch):
-    monkeypatch.setattr("writer.core.next_attempt", lambda *_: "token-1")
+    monkeypatch.setattr("writer.api.next_attempt", lambda *_: "token-1")
     write_ranks(root, RANKS, size=2, attempt=None)
     with pytest.raises(SetupError, match="its own torchrun or srun"):
         write_ranks(root, RANKS, size=2, attempt=None)

@@ -14,7 +14,8 @@ from aggregator.config import load_config
 from tests import doc_scenes
 from tests.processes import PROGRAMS, REPOSITORY, run, started
 from tests.seeing import evaluations
-from writer import Writer, attempts, sidecar
+from writer import Writer, sidecar
+from writer.launch import attempt_id
 
 PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 
@@ -49,7 +50,7 @@ def each(language):
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(attempts, "_job_token", None)
+    monkeypatch.setattr(attempt_id, "_job_token", None)
     yield
     sidecar._finish_all()
     if dist.is_initialized():

@@ -13,7 +13,8 @@ import torch
 from aggregator import aggregate
 from tests.jobs import failure_of, only_result, write_ranks
 from tests.processes import eventually
-from writer import EvaluationFailed, InputError, ResultTimeout, WriteError, Writer, flusher
+from writer import EvaluationFailed, InputError, ResultTimeout, WriteError, Writer
+from writer.commit import flusher
 
 RIGHT_AND_WRONG = [[([0], {"pred": [1], "target": [1]})], [([1], {"pred": [0], "target": [1]})]]
 

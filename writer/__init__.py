@@ -10,9 +10,8 @@
 `aggregator watch evals` then computes the metrics. Importing this package does not import torch.
 """
 
-from writer.attempts import prefetch_job_token
-from writer.batch_values import Mean, Sum
-from writer.core import Writer
+from writer.api import Writer
+from writer.capture.batch_values import Mean, Sum
 from writer.errors import (
     EvaluationFailed,
     GatherlessError,
@@ -22,8 +21,9 @@ from writer.errors import (
     WriteError,
 )
 from writer.format.result import Result
-from writer.indexing import indexed
-from writer.shrink import token_nll, top_k
+from writer.launch.attempt_id import prefetch_job_token
+from writer.loader.indexing import indexed
+from writer.logits import token_nll, top_k
 
 __all__ = [
     "EvaluationFailed",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from writer.errors import InputError
-from writer.format import names
+from writer.format import paths
 
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
@@ -27,7 +27,7 @@ def optional_integer(name: str, value: Any, minimum: int) -> int | None:
 
 def folder_name(name: str, value: Any) -> str:
     if isinstance(value, str) and value and value.isprintable():
-        encoded = names.to_folder_name(value)
+        encoded = paths.to_folder_name(value)
         if len(encoded.encode()) <= 255:
             return encoded
     raise InputError(f"{name}= must be a printable string of 1 to 255 bytes, but is {value!r}.")

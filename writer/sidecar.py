@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from writer.commit.rank_files import abandon_open_shares
 from writer.errors import SetupError
 from writer.format.storage import Folder
-from writer.share import abandon_open_shares
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (

@@ -20,7 +20,7 @@ from aggregator.repeats import is_target
 from aggregator.sameness import IsPadding, differing
 from aggregator.settings import Settings
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 from writer.format.result import Result
 
 _SHOWN = 10

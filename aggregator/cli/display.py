@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
-from writer.format.ranks import RankProgress
+from writer.format.progress import RankProgress
 from writer.format.result import Result
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from aggregator.metrics.definition import Context
 from aggregator.metrics.plan import Setup
 from aggregator.metrics.signatures import options_in
 from writer.errors import InputError
-from writer.format.names import some_of
+from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions
 from writer.format.shards import INDEX
 from writer.format.storage import Folder

@@ -14,7 +14,7 @@ from aggregator.metrics.definition import BadData, Context
 from aggregator.metrics.rows import Rows, ids_at
 from writer.errors import InputError
 from writer.format import arrays
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _IMAGES_AT_A_TIME = 500
 

@@ -11,7 +11,7 @@ from aggregator.metrics.definition import Context, Metric, Option, Outcome, Unde
 from aggregator.metrics.rows import Rows, sum_by_row
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 
 def _has_token_counts(context: Context) -> bool:

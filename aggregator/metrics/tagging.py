@@ -16,7 +16,7 @@ from aggregator.metrics.rows import Rows, ids_at
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 __all__ = ["METRICS", "usual"]
 

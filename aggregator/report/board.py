@@ -11,7 +11,7 @@ from aggregator.liveness import Liveness
 from aggregator.report.views import key_of, summarise
 from aggregator.settle import inspect
 from aggregator.tracker import Tracker
-from writer.format.ranks import all_ranks
+from writer.format.progress import all_ranks
 from writer.format.result import Result
 from writer.format.storage import Folder
 

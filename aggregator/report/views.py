@@ -17,7 +17,7 @@ from aggregator.report.worst import worst_samples
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.column_types import FLOATS, is_leaf
-from writer.format.ranks import RankProgress
+from writer.format.progress import RankProgress
 from writer.format.result import Result
 
 _MAX_METRICS = 40

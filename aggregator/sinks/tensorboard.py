@@ -12,7 +12,7 @@ from pathlib import Path
 
 from aggregator.sinks.sink import Delivery, Sink, digest
 from writer.errors import InputError
-from writer.format import names
+from writer.format import paths
 from writer.format.storage import Folder
 
 _OWNER = ".gatherless-root"
@@ -35,7 +35,7 @@ class TensorBoard(Sink):
     def send(self, deliveries: Sequence[Delivery]) -> None:
         (delivery,) = deliveries
         result = delivery.result
-        folder = self._run_folder(delivery) / names.to_folder_name(result.name)
+        folder = self._run_folder(delivery) / paths.to_folder_name(result.name)
         # Put back only on success: nothing after a half-written event could be read.
         log = self._logs.pop(folder, None)
         if log is None or not log.file.exists():

@@ -13,7 +13,8 @@ from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
 from tests.jobs import only_result, write_ranks
 from tests.processes import cli, eventually, json_lines
-from writer import EvaluationFailed, Writer, flusher
+from writer import EvaluationFailed, Writer
+from writer.commit import flusher
 from writer.format.storage import Folder
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from writer.errors import EvaluationFailed
-from writer.format import names
+from writer.format import paths
 from writer.format.storage import Folder
 
 FORMAT_VERSION = 1
@@ -81,7 +81,7 @@ class Slicing(Struct, frozen=True):
 
 
 class Shard(Struct, frozen=True):
-    file: Annotated[str, Meta(pattern=names.SHARD_PATTERN)]
+    file: Annotated[str, Meta(pattern=paths.SHARD_PATTERN)]
     rows: Count
     bytes: Count
     crc32: str
@@ -170,11 +170,11 @@ def read_if_sound(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | N
 
 def read_sequence(attempt: Folder) -> int | None:
     """The number that orders this attempt among those of its step, from any sound record."""
-    if record := read_if_sound(attempt, names.ATTEMPT, AttemptRecord):
+    if record := read_if_sound(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
     files = attempt.list().files
     for kind in ("start", "marker"):
-        for rank in names.ranks_with(kind, files):
-            if start := read_if_sound(attempt, names.record_file(rank, kind), Start):
+        for rank in paths.ranks_with(kind, files):
+            if start := read_if_sound(attempt, paths.record_file(rank, kind), Start):
                 return start.sequence
     return None

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
-from writer.format import names
+from writer.format import paths
 from writer.format.records import Count, Record, crc32, read_if_sound
 from writer.format.shards import INDEX
 from writer.format.storage import Folder
@@ -58,7 +58,7 @@ class Published(Record, frozen=True, kw_only=True):
 
 def read_published(attempt: Folder) -> Published | None:
     """None unless a sound result is there, and is this attempt's own."""
-    published = read_if_sound(attempt, names.METRICS, Published)
+    published = read_if_sound(attempt, paths.METRICS, Published)
     if published and (published.name, published.step, published.attempt) == identity_of(attempt):
         return published
     return None
@@ -67,8 +67,8 @@ def read_published(attempt: Folder) -> Published | None:
 def identity_of(attempt: Folder) -> tuple[str, int, str]:
     """The name, step and attempt that a folder's path spells."""
     step = attempt.parent
-    name = names.from_folder_name(step.parent.name)
-    return name, int(step.name), names.from_folder_name(attempt.name)
+    name = paths.from_folder_name(step.parent.name)
+    return name, int(step.name), paths.from_folder_name(attempt.name)
 
 
 @dataclass(frozen=True)
@@ -122,12 +122,12 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
         )
         raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
     try:
-        data = folder.read(names.PREDICTIONS, listed.bytes)
+        data = folder.read(paths.PREDICTIONS, listed.bytes)
     except OSError:
         data = b""
     if crc32(data) != listed.crc32:
         raise EvaluationFailed(
-            f"{folder.path_of(names.PREDICTIONS)} is missing or altered. "
+            f"{folder.path_of(paths.PREDICTIONS)} is missing or altered. "
             "Delete it if it is there, then run `aggregator run` to write it again."
         )
     return pq.ParquetFile(pa.BufferReader(data))
@@ -150,7 +150,7 @@ def result_of(published: Published, attempt: Folder, run: str) -> Result:
         run=run,
         path=attempt.path,
         folder=attempt,
-        predictions=attempt.store.location(attempt.path_of(names.PREDICTIONS)) if written else None,
+        predictions=attempt.store.location(attempt.path_of(paths.PREDICTIONS)) if written else None,
         **{name: getattr(published, name) for name in shared},
     )
 

@@ -9,19 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from writer import arguments
-from writer.attempts import prefetch_job_token
-from writer.batch import Batch
-from writer.core import Writer
+from writer.api import Writer
+from writer.capture.batch import Batch
+from writer.capture.dtensor import localise
+from writer.capture.layout import extend_layout
 from writer.errors import EvaluationFailed, GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
-from writer.layout import extend_layout
+from writer.format.tasks import check_declared
+from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loops import LoopTap, loop_of
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
 from writer.lightning.sizes import dataset_size, may_stop_short
-from writer.sharded import localise
-from writer.tasks import check_declared
 
 
 class WriterCallback(Callback):

@@ -13,7 +13,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
-from writer.indexing import IndexedCollate, indexed
+from writer.loader.indexing import IndexedCollate, indexed
 
 
 class Source:

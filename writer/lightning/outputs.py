@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from writer.batch_values import Mean
+from writer.capture.batch_values import Mean
 from writer.errors import InputError
 
 STEP_NAMES = {"val": "validation_step", "test": "test_step", "predict": "predict_step"}

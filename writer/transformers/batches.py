@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from writer.errors import InputError
-from writer.indexing import indexed, with_changes
+from writer.loader.indexing import indexed, with_changes
 
 
 class Batches:

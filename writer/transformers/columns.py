@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from writer.errors import InputError
-from writer.shrink import token_nll, top_k
+from writer.logits import token_nll, top_k
 
 _IGNORED = -100
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")

@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from writer.attempts import prefetch_job_token
-from writer.batch_values import Mean
-from writer.core import Writer
+from writer.api import Writer
+from writer.capture.batch_values import Mean
 from writer.errors import InputError
 from writer.format.storage import PathLike
-from writer.tasks import check_declared
+from writer.format.tasks import check_declared
+from writer.launch.attempt_id import prefetch_job_token
 from writer.transformers.batches import Batches
+from writer.transformers.broadcast import shared_metrics
 from writer.transformers.columns import loss_weight, usual_columns
-from writer.transformers.report import shared_metrics
 
 Columns = Callable[[Any, Any], Mapping[str, Any]]
 

@@ -18,7 +18,7 @@ from aggregator.metrics.classification.labelled import LABELLED, READS, SINGLE_L
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _MAX_TABLE_CELLS = 100_000
 

@@ -28,7 +28,7 @@ from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.threads import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _SCORES_PER_CHUNK = 1 << 22
 _THRESHOLDS_PER_BLOCK = 1 << 16

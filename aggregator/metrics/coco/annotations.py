@@ -19,7 +19,7 @@ from aggregator.metrics.definition import BadData
 from aggregator.user_files import read_text
 from writer.errors import InputError
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 # The bounds also keep out NaN and infinity.
 _Coordinate: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e8, le=1e8)]

@@ -15,7 +15,7 @@ from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
 from aggregator.metrics.rows import ids_at, owner_of
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _THRESHOLDS = {None: slice(None), 0.5: slice(0, 1), 0.75: slice(5, 6)}
 _OBJECTS = {

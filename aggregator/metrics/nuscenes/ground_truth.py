@@ -22,7 +22,7 @@ from aggregator.metrics.nuscenes.boxes import read_boxes, read_ego
 from aggregator.metrics.rows import Rows
 from aggregator.user_files import read_text
 from writer.errors import InputError
-from writer.format.names import some_of
+from writer.format.messages import some_of
 from writer.format.shards import INDEX
 
 COLUMNS = ("target", "ego_translation", "bike_racks")

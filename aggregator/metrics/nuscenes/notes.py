@@ -11,7 +11,7 @@ from aggregator.metrics.nuscenes.rules import CLASSES
 from aggregator.metrics.rows import ids_at
 from aggregator.metrics.samples import Samples
 from writer.format.column_types import fields_of, unnest
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 _OPTIONAL = {
     "pred": ("velocity", "attribute_name"),

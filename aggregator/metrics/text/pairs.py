@@ -9,7 +9,7 @@ import numpy as np
 from aggregator.metrics.rows import Rows, ids_at
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 TASKS, READS = ("text",), ("pred", "target")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal, get_args
 from urllib.parse import quote, unquote
 
@@ -57,14 +57,3 @@ def to_folder_name(text: str) -> str:
 
 def from_folder_name(folder_name: str) -> str:
     return unquote(folder_name)
-
-
-def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -> str:
-    """The first few items, for a message: `4, 5, 6 and 12 more`."""
-    listed = ", ".join(repr(item) for item in items[:shown])
-    left = (len(items) if total is None else total) - min(shown, len(items))
-    return f"{listed} and {left:,} more" if left > 0 else listed
-
-
-def name_ranks(ranks: Sequence[int]) -> str:
-    return f"rank{'s' if len(ranks) > 1 else ''} {some_of(ranks)}"

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
+from writer.commit.flusher import Flusher
 from writer.errors import WriteError
-from writer.flusher import Flusher
-from writer.format import names
+from writer.format import paths
 from writer.format.records import Abort, Marker, Start, encode_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
@@ -50,7 +50,7 @@ class Share:
         )
         try:
             # Last, and only once every shard is durable: the marker alone makes them count.
-            self._attempt.create(names.record_file(marker.rank, "marker"), encode_record(marker))
+            self._attempt.create(paths.record_file(marker.rank, "marker"), encode_record(marker))
         except OSError as error:
             raise WriteError(
                 f"Could not commit rank {marker.rank} in {self._attempt.path}: {error}. "
@@ -68,7 +68,7 @@ def _leave_abort(attempt: Folder, start: Start, reason: str) -> None:
     reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
     record = encode_record(Abort(host=start.host, reason=reason))
     with suppress(OSError):  # the disk may be what failed, and the first error matters more
-        attempt.create(names.record_file(start.rank, "abort"), record)
+        attempt.create(paths.record_file(start.rank, "abort"), record)
 
 
 def _abandon(pid: int, flusher: Flusher, attempt: Folder, start: Start) -> None:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from writer.adapt import adapt
-from writer.batch_values import Mean, Sum
-from writer.capture import MAX_DEPTH, NotABatch, capture, key_name
+from writer.capture.batch_values import Mean, Sum
+from writer.capture.buffers import Piece, Structs
+from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
+from writer.capture.dtensor import Slices
+from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
 from writer.format.records import BatchValueKind
 from writer.format.shards import INDEX
-from writer.pieces import Piece, Structs
-from writer.sharded import Slices
-from writer.tensors import Unsupported, is_tensor
 
 _ID_TYPES = INTEGERS | {"string"}
 
@@ -166,3 +165,16 @@ def _capture_ids(ids: Any) -> Piece:
     if may_hold_none and any(one is None for one in ids):
         raise Unsupported("None")
     return piece
+
+
+def adapt(name: str, values: Sequence[Any]) -> Sequence[Any]:
+    """Rewrites the two columns whose natural form has no one type into a form that has."""
+    column = name.rpartition("/")[2]
+    if column == "relevance" and all(isinstance(one, Mapping) for one in values):
+        # The keys are documents, far too many to be a struct's fields.
+        return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
+    if column == "target" and any(isinstance(one, list | tuple) for one in values):
+        return [
+            [one] if isinstance(one, str) else one for one in values
+        ]  # one reference or several
+    return values

@@ -8,13 +8,13 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from writer.batch import Batch
-from writer.encode import encode_batches
+from writer.capture.batch import Batch
+from writer.capture.fast_path import RoutineBatch
+from writer.commit.encode import encode_batches
 from writer.errors import WriteError
-from writer.format import names
+from writer.format import paths
 from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
 from writer.format.storage import Folder
-from writer.routine import RoutineBatch
 
 # `close` waits for the last shard to be synced, so shards stay small.
 SHARD_BYTES = 8 << 20
@@ -123,7 +123,7 @@ class Flusher:
                 return
             layout, number = self.layout, next(self._numbers)
         data = encode_batches([b if isinstance(b, Batch) else b.unpack() for b in batches], layout)
-        file = names.shard_file(self._start.rank, self._start.nonce, number)
+        file = paths.shard_file(self._start.rank, self._start.nonce, number)
         with self._attempt.replace(file) as stream:
             stream.write(data)
         rows = sum(batch.rows for batch in batches)
@@ -139,4 +139,4 @@ class Flusher:
         self._reported_at = now
         progress = Progress(rows=self._rows, elapsed_seconds=round(now - self._opened_at, 3))
         with suppress(OSError):  # progress only informs, and must not cost the evaluation
-            replace_record(self._attempt, names.record_file(self._start.rank, "progress"), progress)
+            replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from writer.core import Writer
+from writer.api import Writer
 from writer.errors import EvaluationFailed, GatherlessError
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from writer.format import names
+from writer.format import paths
+from writer.format.messages import name_ranks, some_of
 from writer.format.records import Abort, Marker, Progress, Start, read_if_sound
 from writer.format.storage import Folder
 
@@ -40,7 +41,7 @@ class Roll:
         if not aborted:
             return None
         first, others = aborted[0], [rank.rank for rank in aborted[1:]]
-        also = f" So did {names.name_ranks(others)}." if others else ""
+        also = f" So did {name_ranks(others)}." if others else ""
         return (
             f"The writer of rank {first.rank} on {first.host} stopped without committing: "
             f"{first.reason}.{also} Fix that, then run the evaluation again."
@@ -49,17 +50,17 @@ class Roll:
     def explain_wait(self) -> str:
         if self.world_size is None:
             return "No rank has left a readable start record yet."
-        missing = names.name_ranks([rank.rank for rank in self.unfinished])
+        missing = name_ranks([rank.rank for rank in self.unfinished])
         text = f"Missing the marker of {missing} (world size {self.world_size})."
         running = [rank for rank in self.unfinished if rank.state == "running"]
         if running:
             seen = (f"rank {r.rank} on {r.host} has reported {r.rows:,} rows" for r in running[:4])
             text += f" So far {', '.join(seen)}. If the job has ended, run the evaluation again."
         if absent := [rank.rank for rank in self.unfinished if rank.state == "not started"]:
-            text += f" There is no trace of {names.name_ranks(absent)}."
+            text += f" There is no trace of {name_ranks(absent)}."
             if self.hosts:
                 text += (
-                    f" Only host{'s' if len(self.hosts) > 1 else ''} {names.some_of(self.hosts)} "
+                    f" Only host{'s' if len(self.hosts) > 1 else ''} {some_of(self.hosts)} "
                     "wrote here: if the job has other hosts, this directory is probably not shared "
                     "with them."
                 )
@@ -68,15 +69,15 @@ class Roll:
 
 
 def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
-    committed = set(names.ranks_with("marker", files))
-    started = set(names.ranks_with("start", files))
+    committed = set(paths.ranks_with("marker", files))
+    started = set(paths.ranks_with("start", files))
     starts = {}
     for rank in started | committed:
-        file = names.record_file(rank, "start" if rank in started else "marker")
+        file = paths.record_file(rank, "start" if rank in started else "marker")
         if start := read_if_sound(attempt, file, Start):
             starts[rank] = start
     world_size = max((start.world_size for start in starts.values()), default=None)
-    aborted = set(names.ranks_with("abort", files))
+    aborted = set(paths.ranks_with("abort", files))
     unfinished = [
         _look_at(attempt, rank, starts.get(rank), aborted=rank in aborted)
         for rank in range(world_size or 0)
@@ -88,8 +89,8 @@ def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
 def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
     """The unfinished ranks, then those that have committed."""
     ranks = call_roll(attempt, files).unfinished
-    for rank in names.ranks_with("marker", files):
-        if marker := read_if_sound(attempt, names.record_file(rank, "marker"), Marker):
+    for rank in paths.ranks_with("marker", files):
+        if marker := read_if_sound(attempt, paths.record_file(rank, "marker"), Marker):
             rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
             ranks.append(
                 RankProgress(
@@ -100,13 +101,13 @@ def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
 
 
 def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
-    if aborted and (abort := read_if_sound(attempt, names.record_file(rank, "abort"), Abort)):
+    if aborted and (abort := read_if_sound(attempt, paths.record_file(rank, "abort"), Abort)):
         return RankProgress(
             rank, "aborted", abort.host, reason=abort.reason, written_at=abort.written_at
         )
     if start is None:
         return RankProgress(rank, "not started")
-    progress = read_if_sound(attempt, names.record_file(rank, "progress"), Progress)
+    progress = read_if_sound(attempt, paths.record_file(rank, "progress"), Progress)
     if progress is None:
         return RankProgress(rank, "running", start.host, written_at=start.written_at)
     return RankProgress(

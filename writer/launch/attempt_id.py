@@ -17,7 +17,7 @@ from typing import Any
 
 from writer.errors import SetupError
 from writer.format.records import crc32
-from writer.identity import environment_number, process_group
+from writer.launch.rank import environment_number, process_group
 
 _START_GROUP = "Call torch.distributed.init_process_group before opening the Writer"
 _PASS_ATTEMPT = "pass attempt= to Writer, the same on every rank and new for every evaluation"

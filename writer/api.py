@@ -10,22 +10,22 @@ from types import TracebackType
 from typing import Any, Literal
 
 from writer import arguments
-from writer.attempts import next_attempt
-from writer.batch import Batch
-from writer.claim import claim_rank
-from writer.data_clock import waited
+from writer.capture.batch import Batch
+from writer.capture.dtensor import localise
+from writer.capture.fast_path import Routine
+from writer.capture.layout import extend_layout
+from writer.capture.size_warning import SizeWatch
+from writer.commit.claim import claim_rank
+from writer.commit.rank_files import Share
 from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
-from writer.identity import resolve_rank
-from writer.layout import extend_layout
-from writer.results import await_result, poll_result
-from writer.routine import Routine
-from writer.sharded import localise
-from writer.share import Share
+from writer.format.tasks import check_declared
+from writer.launch.attempt_id import next_attempt
+from writer.launch.rank import resolve_rank
+from writer.loader.timing import waited
 from writer.sidecar import Sidecar, sidecar_for
-from writer.size_watch import SizeWatch
-from writer.tasks import check_declared
+from writer.waiting import await_result, poll_result
 
 
 class Writer:

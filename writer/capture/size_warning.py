@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from writer.batch import Batch
+from writer.capture.batch import Batch
 from writer.format.column_types import FLOATS, is_leaf, unnest
 
 WARNING_BYTES = 10**10

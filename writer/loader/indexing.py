@@ -10,9 +10,9 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from writer.attempts import prefetch_job_token
-from writer.data_clock import TimedIterators
 from writer.errors import InputError
+from writer.launch.attempt_id import prefetch_job_token
+from writer.loader.timing import TimedIterators
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader

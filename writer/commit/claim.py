@@ -7,8 +7,8 @@ import socket
 from contextlib import suppress
 
 from writer.errors import SetupError, WriteError
-from writer.format import names
-from writer.format.ranks import call_roll
+from writer.format import paths
+from writer.format.progress import call_roll
 from writer.format.records import AttemptRecord, Start, encode_record, read_if_sound, read_sequence
 from writer.format.storage import Folder
 
@@ -36,7 +36,7 @@ def _claim(
         nonce=secrets.token_hex(6),
         metrics=metrics,
     )
-    file = names.record_file(rank, "start")
+    file = paths.record_file(rank, "start")
     try:
         attempt.create(file, encode_record(start))
     except FileExistsError:
@@ -44,7 +44,7 @@ def _claim(
         # id that the user gave, a whole attempt is far likelier to be an earlier run's good result.
         if not id_was_given or not call_roll(attempt, attempt.list().files).all_committed:
             with suppress(OSError):
-                attempt.create(names.record_file(rank, "conflict"), encode_record(start))
+                attempt.create(paths.record_file(rank, "conflict"), encode_record(start))
         holder = read_if_sound(attempt, file, Start)
         fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
         raise SetupError(
@@ -56,13 +56,13 @@ def _claim(
 
 def _settle_sequence(attempt: Folder) -> int:
     """One above the step's other attempts, as the first rank to arrive saw them."""
-    if record := read_if_sound(attempt, names.ATTEMPT, AttemptRecord):
+    if record := read_if_sound(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
     step = attempt.parent
     others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
     sequence = 1 + max((number for number in others if number is not None), default=0)
     try:
-        attempt.create(names.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
+        attempt.create(paths.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
     except FileExistsError:
         return read_sequence(attempt) or sequence
     return sequence

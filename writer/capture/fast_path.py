@@ -9,10 +9,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from writer.batch import Batch
+from writer.capture.batch import Batch
+from writer.capture.buffers import Dense, Piece
 from writer.format.arrays import Array
 from writer.format.records import Layout
-from writer.pieces import Dense, Piece
 
 
 class Routine:

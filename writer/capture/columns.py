@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from writer.capture.buffers import Chain, Dense, Lists, Piece, Scalars, Structs
+from writer.capture.masks import capture_masks
+from writer.capture.tensors import Unsupported, copy_array, copy_tensor, is_tensor
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
-from writer.masks import capture_masks
-from writer.pieces import Chain, Dense, Lists, Piece, Scalars, Structs
-from writer.tensors import Unsupported, copy_array, copy_tensor, is_tensor
 
 MAX_DEPTH = 16
 

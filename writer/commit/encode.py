@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from writer.batch import Batch, BatchValue
+from writer.capture.batch import Batch, BatchValue
+from writer.capture.buffers import Piece, join, stack
 from writer.format import arrays
 from writer.format.column_types import ColumnType
 from writer.format.records import Layout
 from writer.format.shards import INDEX, RawColumn, encode_shard
-from writer.pieces import Piece, join, stack
 
 
 def encode_batches(batches: Sequence[Batch], layout: Layout) -> memoryview:

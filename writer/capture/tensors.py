@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from writer.capture.buffers import Dense
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS
-from writer.pieces import Dense
 
 
 class Unsupported(ValueError):
@@ -56,7 +56,7 @@ def copy_tensor(tensor: Any) -> Dense:
         if tensor.is_cpu:
             return Dense(tensor.numpy().copy(), dtype)
         if tensor.is_cuda:
-            from writer.cuda import start_copy
+            from writer.capture.cuda import start_copy
 
             host, wait = start_copy(tensor)
             return Dense(host.numpy(), dtype, wait)

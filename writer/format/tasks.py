@@ -22,7 +22,7 @@ from writer.format.column_types import (
     is_undecided,
     unnest,
 )
-from writer.format.names import some_of
+from writer.format.messages import some_of
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 

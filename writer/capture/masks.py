@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from writer.capture.buffers import Dense, Lists, Piece
+from writer.capture.tensors import Unsupported, copy_array, copy_tensor, is_tensor
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.column_types import ColumnType
-from writer.pieces import Dense, Lists, Piece
-from writer.tensors import Unsupported, copy_array, copy_tensor, is_tensor
 
 __all__ = ["capture_masks"]
 

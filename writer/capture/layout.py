@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from writer.batch import Batch
+from writer.capture.batch import Batch
 from writer.errors import InputError
 from writer.format.column_types import (
     INTEGERS,
@@ -16,7 +16,7 @@ from writer.format.column_types import (
     unify_column,
 )
 from writer.format.records import Layout
-from writer.tasks import DeclaredTask, resolve_tasks
+from writer.format.tasks import DeclaredTask, resolve_tasks
 
 _SCORES = ("logits", "probs")
 

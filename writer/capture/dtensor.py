@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from writer.batch_values import Mean, Sum
+from writer.capture.batch_values import Mean, Sum
 from writer.errors import InputError
 from writer.format.records import Slicing
 

@@ -1,0 +1,1 @@
+"""Copies and checks one batch, on the caller's thread."""

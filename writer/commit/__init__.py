@@ -1,0 +1,1 @@
+"""Writes a rank's shards in background threads, and then its marker."""
