@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.config import load_config
-from aggregator.discovery import find_attempts
-from aggregator.markers import may_be_settled
+from aggregator.directory.discovery import find_attempts
 from aggregator.metrics.definition import Metric
-from aggregator.metrics.requests import parse_requests
-from aggregator.partial import score_partial
+from aggregator.planning.config import load_config
+from aggregator.planning.requests import parse_requests
+from aggregator.results.partial import score_partial
+from aggregator.results.process import Patience, settle
 from aggregator.settings import RepeatPolicy, Settings
-from aggregator.settle import Patience, settle
+from aggregator.shards.markers import may_be_settled
 from writer.errors import InputError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from aggregator.config import Config
-from aggregator.engines import Engine
-from aggregator.metrics.requests import Request
-from aggregator.threads import map_in_threads
+from aggregator.parallel import Engine, map_in_threads
+from aggregator.planning.config import Config
+from aggregator.planning.requests import Request
 
 # Called with what is being done, how much is finished, and how much there is.
 OnProgress = Callable[[str, int, int], None]

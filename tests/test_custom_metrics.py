@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from aggregator import Metric, Undefined
-from aggregator.metrics import plan
 from aggregator.metrics.registry import METRICS
+from aggregator.planning import plan
 from tests.jobs import evaluate, only_result, write_ranks
 from tests.metrics.harness import check_metrics
 from tests.processes import cli, json_lines

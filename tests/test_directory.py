@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from aggregator import aggregate, history
-from aggregator.evaluation import ShardFile
+from aggregator.shards.evaluation import ShardFile
 from tests.jobs import failure_of, only_result, write_ranks
 from writer import EvaluationFailed, SetupError, Writer
 

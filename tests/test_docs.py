@@ -10,7 +10,7 @@ import pytest
 import torch.distributed as dist
 
 from aggregator import aggregate
-from aggregator.config import load_config
+from aggregator.planning.config import load_config
 from tests import doc_scenes
 from tests.processes import PROGRAMS, REPOSITORY, run, started
 from tests.seeing import evaluations

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aggregator import gather, predictions
-from aggregator.dedup import select_rows
+from aggregator.pipeline.dedup import select_rows
+from aggregator.results import predictions
+from aggregator.shards import take
 from tests.jobs import failure_of, only_result, share_out, write_ranks
 
 
@@ -163,10 +164,10 @@ def test_selection_equals_the_rule_spelled_out(ranks):
 
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_predictions_larger_than_the_window_come_out_in_order(root, monkeypatch, shuffled):
-    monkeypatch.setattr(gather, "WINDOW_BYTES", 40_000)
+    monkeypatch.setattr(take, "WINDOW_BYTES", 40_000)
     monkeypatch.setattr(predictions, "_ROW_GROUP_BYTES", 15_000)
-    spills, fill = [], gather._Spill.fill
-    monkeypatch.setattr(gather._Spill, "fill", lambda *a: spills.append(fill(*a)))
+    spills, fill = [], take._Spill.fill
+    monkeypatch.setattr(take._Spill, "fill", lambda *a: spills.append(fill(*a)))
     rng = np.random.default_rng(0)
     columns = {"x": rng.random((1001, 50)), "text": [str(n) for n in range(1001)]}
     order = rng.permutation(1001) if shuffled else np.arange(1001)

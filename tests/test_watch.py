@@ -3,7 +3,9 @@ import signal
 
 import pytest
 
-from aggregator import settle, tracker, watch
+from aggregator.daemon import watch
+from aggregator.directory import changes
+from aggregator.results import process
 from aggregator.settings import Settings
 from tests.jobs import write_ranks
 from tests.processes import watching
@@ -62,15 +64,15 @@ def test_a_listed_shard_gets_time_to_appear(root, tmp_path, scan, monkeypatch):
     hidden = shard.rename(tmp_path / "hidden")
     assert scan() == scan() == []
     assert not list(root.rglob("metrics.json"))
-    monkeypatch.setattr(settle, "SHARD_GRACE_SECONDS", 0)
+    monkeypatch.setattr(process, "SHARD_GRACE_SECONDS", 0)
     assert scan() == [(0, "failed")]
     hidden.rename(shard)
     assert scan() == [(0, "complete")]
 
 
 def test_a_rerun_of_a_long_finished_step_is_found(root, scan, monkeypatch):
-    monkeypatch.setattr(tracker, "_ACTIVE_FOLDERS", 2)
-    monkeypatch.setattr(tracker, "_IN_TURN_PER_LOOK", 1)
+    monkeypatch.setattr(changes, "_ACTIVE_FOLDERS", 2)
+    monkeypatch.setattr(changes, "_IN_TURN_PER_LOOK", 1)
     for step in range(4):
         write_ranks(root, HALF_RIGHT, size=2, step=step)
         assert scan() == [(step, "complete")]
@@ -96,7 +98,7 @@ def test_a_deleted_result_is_made_again(root, scan):
 
 def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
     write_ranks(root, [[([0], {"x": [1]})]], size=1)
-    looking = tracker.Tracker(Folder.at(root))
+    looking = changes.Tracker(Folder.at(root))
     (step,) = looking.look()
     for file in (root / "eval/0/a").iterdir():
         file.unlink()

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregator.analysis.intervals import Bootstrap, Interval
+from aggregator.analysis.rescore import Study
 from aggregator.analysis.slices import group_rows, score_slices
-from aggregator.analysis.study import Study
-from aggregator.metrics.plan import Planned
+from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
 from writer.errors import InputError
 from writer.format.arrays import Array

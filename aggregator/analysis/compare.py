@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.analysis.breakdown import numeric_metrics
-from aggregator.analysis.highlights import extras_for, score_classes, score_singly
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.analysis.study import Study
-from aggregator.dedup import order_codes
+from aggregator.analysis.rescore import Study
+from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.metrics.classification.labelled import IGNORED_TOKEN
-from aggregator.metrics.plan import Planned
-from aggregator.repeats import is_target
-from aggregator.sameness import IsPadding, differing
+from aggregator.pipeline.dedup import order_codes
+from aggregator.pipeline.equality import IsPadding, differing
+from aggregator.pipeline.repeats import is_target
+from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
 from writer.format.arrays import Array
 from writer.format.messages import some_of

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.parallel import map_in_threads
 from aggregator.settings import OnProgress, ignore_progress
-from aggregator.threads import map_in_threads
 from writer.format.arrays import Array
 
 _TAILS = (0.025, 0.975)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.study import Study
+from aggregator.analysis.rescore import Study
 from aggregator.metrics.column_totals import paths_in
-from aggregator.metrics.plan import Planned
-from aggregator.metrics.requests import suggest
 from aggregator.metrics.rows import Rows
+from aggregator.planning.plan import Planned
+from aggregator.planning.requests import suggest
 from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array

@@ -6,9 +6,9 @@ import io
 import os
 import sys
 
-from aggregator.cli.commands import app
 from aggregator.cli.display import tell
-from aggregator.cli.outcomes import BAD_USAGE, FAILED
+from aggregator.cli.exit_status import BAD_USAGE, FAILED
+from aggregator.cli.run import app
 from writer.errors import GatherlessError, InputError
 
 

@@ -10,13 +10,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from aggregator import engines
+from aggregator import parallel
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.output import with_output
+from aggregator.directory.overlay import with_output
+from aggregator.parallel import map_in_threads
 from aggregator.settings import OnProgress, ignore_progress
 from aggregator.sinks import SINKS
-from aggregator.threads import map_in_threads
 from writer.errors import InputError
 from writer.format.storage import Folder
 
@@ -102,8 +102,8 @@ class EngineChoice(str, Enum):
     threads = "threads"
     ray = "ray"
 
-    def connect(self) -> engines.Engine:
-        return engines.connect_to_ray() if self is EngineChoice.ray else map_in_threads
+    def connect(self) -> parallel.Engine:
+        return parallel.connect_to_ray() if self is EngineChoice.ray else map_in_threads
 
 
 Engine = Annotated[EngineChoice, Option(help="Where the work on each shard runs.")]

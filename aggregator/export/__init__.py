@@ -12,8 +12,8 @@ import pyarrow as pa
 from aggregator.export import coco, nuscenes
 from aggregator.export.tabular import FORMATS
 from aggregator.metrics.definition import Context
-from aggregator.metrics.plan import Setup
-from aggregator.metrics.signatures import options_in
+from aggregator.planning.plan import Setup
+from aggregator.planning.signatures import options_in
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions

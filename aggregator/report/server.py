@@ -23,7 +23,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
-from aggregator.report.board import Board
+from aggregator.report.live_state import Board
 from aggregator.report.page import render
 from aggregator.report.views import describe
 from aggregator.settings import Settings

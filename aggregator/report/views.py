@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from aggregator.analysis.breakdown import Breakdown, numeric_metrics
-from aggregator.analysis.highlights import extras_for
+from aggregator.analysis.rescore import Study
 from aggregator.analysis.slices import group_rows, score_slices, sliceable
-from aggregator.analysis.study import Study
-from aggregator.report.pictures import draw, extras_for_pictures
+from aggregator.analysis.worst import extras_for
+from aggregator.report.chart_data import draw, extras_for_pictures
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.highlights import score_singly
-from aggregator.analysis.study import Study
+from aggregator.analysis.rescore import Study
+from aggregator.analysis.worst import score_singly
 from aggregator.metrics.definition import Context
 from aggregator.metrics.rows import regular_array
 from aggregator.settings import Settings

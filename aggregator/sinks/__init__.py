@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+from aggregator.sinks.base import Sink
 from aggregator.sinks.command import Command
-from aggregator.sinks.courier import Courier
 from aggregator.sinks.mlflow import MLflow
-from aggregator.sinks.sink import Sink
+from aggregator.sinks.queue import Courier
 from aggregator.sinks.tensorboard import TensorBoard
 from aggregator.sinks.wandb import WeightsAndBiases
 from writer.format.result import Result

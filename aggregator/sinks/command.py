@@ -6,7 +6,7 @@ import json
 import subprocess
 from collections.abc import Sequence
 
-from aggregator.sinks.sink import Delivery, Sink
+from aggregator.sinks.base import Delivery, Sink
 
 
 class Command(Sink):

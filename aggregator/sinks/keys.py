@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from aggregator.sinks.sink import Delivery, digest
+from aggregator.sinks.base import Delivery, digest
 
 # With two prefixes and three digests, a key stays within MLflow's 250 characters.
 _MAX_PREFIX, _MAX_METRIC = 50, 120

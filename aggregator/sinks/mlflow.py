@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from aggregator.sinks.base import Delivery, Sink, digest
 from aggregator.sinks.keys import keyed_numbers
-from aggregator.sinks.sink import Delivery, Sink, digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

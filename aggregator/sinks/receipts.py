@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from aggregator.sinks.sink import Delivery, Sink
+from aggregator.sinks.base import Delivery, Sink
 from writer.format.records import Record, read_if_sound, replace_record
 from writer.format.result import Result
 from writer.format.storage import Folder

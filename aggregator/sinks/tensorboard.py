@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from aggregator.sinks.sink import Delivery, Sink, digest
+from aggregator.sinks.base import Delivery, Sink, digest
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.storage import Folder

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 
+from aggregator.sinks.base import Delivery, Sink, digest
 from aggregator.sinks.keys import keyed_numbers
-from aggregator.sinks.sink import Delivery, Sink, digest
 
 # W&B's own step can only rise, and in the job's run it is the job's.
 _STEP = "gatherless_step"

@@ -9,10 +9,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from aggregator import aggregate, liveness
-from aggregator.clean import plan_removals
-from aggregator.discovery import find_attempts
-from aggregator.settle import inspect
+from aggregator import aggregate
+from aggregator.directory import liveness
+from aggregator.directory.discovery import find_attempts
+from aggregator.results.clean import plan_removals
+from aggregator.results.process import inspect
 from tests.faults.forks import SIZE, exact, finish, fork, must, write_rank
 from writer.format import local_store
 from writer.format.storage import Folder

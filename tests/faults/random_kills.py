@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
-from aggregator.watch import Watcher
 from tests.faults.forks import exact, finish, fork, write_rank
 from tests.processes import eventually
 from writer.format.storage import Folder

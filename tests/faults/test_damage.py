@@ -14,9 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aggregator.config import load_config
-from aggregator.discovery import find_attempts
-from aggregator.settle import inspect
+from aggregator.directory.discovery import find_attempts
+from aggregator.planning.config import load_config
+from aggregator.results.process import inspect
 from tests.faults import IN_FULL
 from tests.faults.forks import exact, write_rank
 from tests.jobs import failure_of, only_result, write_ranks

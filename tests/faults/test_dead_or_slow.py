@@ -5,9 +5,11 @@ import time
 
 import pytest
 
-from aggregator import aggregate, liveness, watch
-from aggregator.clean import plan_removals
-from aggregator.discovery import find_attempts
+from aggregator import aggregate
+from aggregator.daemon import watch
+from aggregator.directory import liveness
+from aggregator.directory.discovery import find_attempts
+from aggregator.results.clean import plan_removals
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge

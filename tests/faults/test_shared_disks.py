@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aggregator import watch
+from aggregator.daemon import watch
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.jobs import only_result

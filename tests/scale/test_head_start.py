@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from aggregator import first_pass
+from aggregator.daemon.watch import Watcher
+from aggregator.pipeline import summarise
 from aggregator.settings import Settings
-from aggregator.watch import Watcher
 from tests.jobs import evaluate
 from tests.processes import eventually
 from writer import Writer
@@ -15,15 +15,15 @@ from writer.format.storage import Folder
 @pytest.fixture
 def watch_job(root, monkeypatch):
     """Returns the result, and the shards that were summarised only after the marker."""
-    late, summarise = [], first_pass.summarise_shard
+    late, original = [], summarise.summarise_shard
     watcher = Watcher(Folder.at(root), Settings(predictions=False))
 
     def count(shard, **options):
         late.append(shard.listed.file[-14:-8])
-        return summarise(shard, **options)
+        return original(shard, **options)
 
     def run(batches, meddle=lambda shards: None):
-        monkeypatch.setattr(first_pass, "summarise_shard", count)
+        monkeypatch.setattr(summarise, "summarise_shard", count)
         assert not list(watcher.scan())
         with Writer(root, size=len(batches), buffer_bytes=1) as writer:
             for number, columns in enumerate(batches[:-1]):

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from aggregator import aggregate, job_end
+from aggregator import aggregate
+from aggregator.daemon import parent_job
 from examples import one_command
 from tests.jobs import write_ranks
 from tests.processes import cli, eventually, run
@@ -49,10 +50,10 @@ def test_it_outlasts_a_slower_rank(root, tmp_path):
 
 def test_it_gives_up_on_a_silent_rank(root, monkeypatch):
     Writer(root, size=1, rank=0, world_size=2, attempt="a").close()
-    job = job_end.JobEnd([json.dumps(str(root / "eval/0/a"))])
+    job = parent_job.JobEnd([json.dumps(str(root / "eval/0/a"))])
     job._reader.join()
     assert job.finished_attempts() is None
-    monkeypatch.setattr(job_end, "SILENCE_SECONDS", 0)
+    monkeypatch.setattr(parent_job, "SILENCE_SECONDS", 0)
     assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
 
 
@@ -87,7 +88,7 @@ def test_a_writer_that_is_never_closed_does_not_hang_the_exit(root):
 
 def test_it_does_not_wait_for_the_rank_that_started_it_and_died(root):
     with Writer(root, size=0, attempt="a"):
-        job = job_end.JobEnd([json.dumps(str(root / "eval/0/a"))])
+        job = parent_job.JobEnd([json.dumps(str(root / "eval/0/a"))])
         job._reader.join()
         assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
 

@@ -16,9 +16,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from aggregator import aggregate, sinks
-from aggregator.sinks import courier
+from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
-from aggregator.sinks.sink import Delivery
 from examples import to_tensorboard
 from tests.jobs import write_ranks
 from tests.processes import PROGRAMS, cli, eventually, run, started, watching
@@ -190,7 +189,7 @@ def test_a_command_that_hangs_is_killed_at_the_end(root, tmp_path, monkeypatch):
 
 
 def test_a_result_that_hangs_the_command_does_not_block_the_next(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "DELIVERY_SECONDS", 3)
+    monkeypatch.setattr("aggregator.sinks.queue.DELIVERY_SECONDS", 3)
     monkeypatch.setattr(sinks, "GRACE_SECONDS", 0)
     said = queue.Queue()
     command = "grep -v poison >> log || sleep 1000"
@@ -225,7 +224,7 @@ def test_mlflow_with_a_server_that_starts_late(root, monkeypatch):
 
     uri = f"http://127.0.0.1:{(port := free_port())}"
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "sweep")
-    monkeypatch.setattr(courier, "LONGEST_PAUSE_SECONDS", 1)
+    monkeypatch.setattr("aggregator.sinks.queue.LONGEST_PAUSE_SECONDS", 1)
     many = {f"f1/{number}": 1.0 for number in range(1001)}  # more than one request holds
     results = [
         *(scored(root / "a", step, {"x": step}) for step in (20, 10)),

@@ -25,7 +25,7 @@ from aggregator.metrics.classification.labelled import (
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from aggregator.threads import map_in_threads
+from aggregator.parallel import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.messages import some_of

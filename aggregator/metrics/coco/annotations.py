@@ -16,7 +16,7 @@ import numpy as np
 from aggregator.metrics.coco.instances import Shapes
 from aggregator.metrics.coco.matching import Objects
 from aggregator.metrics.definition import BadData
-from aggregator.user_files import read_text
+from aggregator.text_files import read_text
 from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.messages import some_of

@@ -20,7 +20,7 @@ import pyarrow as pa
 from aggregator.metrics.definition import BadData
 from aggregator.metrics.nuscenes.boxes import read_boxes, read_ego
 from aggregator.metrics.rows import Rows
-from aggregator.user_files import read_text
+from aggregator.text_files import read_text
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.shards import INDEX

@@ -1,0 +1,140 @@
+"""Which samples and classes do worst, by a measure that suits each task."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from aggregator.analysis.rescore import Study
+from aggregator.metrics.definition import Undefined
+from aggregator.metrics.rows import sum_by_row
+from aggregator.metrics.samples import Samples
+from aggregator.planning.plan import key_in
+from writer.format import arrays
+from writer.format.arrays import Array
+
+
+@dataclass(frozen=True)
+class _Measures:
+    """`by_sample` lists metrics in order of preference. `most` samples can be scored singly."""
+
+    by_sample: tuple[str, ...]
+    by_class: str | None = None
+    most: int = 20_000
+
+
+_LABELLED = _Measures(("log_loss", "accuracy"), "f1_per_class")
+_BY_TASK = {
+    "classification": _LABELLED,
+    "multilabel": _LABELLED,
+    "tokens": _Measures(("log_loss", "accuracy")),
+    "regression": _Measures(("mae",)),
+    "text": _Measures(("rouge1(tokenizer=unicode)",)),
+    "tagging": _Measures(("entity_f1",), "entity_f1_per_type"),
+    "segmentation": _Measures(("miou",), "iou_per_class"),
+    "detection": _Measures(("coco_ap", "coco_mask_ap"), "coco_ap_per_class", most=2000),
+    "detection3d": _Measures(("nuscenes_map",), "nuscenes_ap", most=1000),
+    "retrieval": _Measures(("ndcg@10",)),
+}
+_UNKNOWN = _Measures(())  # a task from a later release
+_LOWER_IS_BETTER = ("log_loss", "mae", "perplexity", "mean:")
+
+
+@dataclass(frozen=True)
+class SampleScores:
+    """One value for each position, NaN where it is undefined or was not computed.
+
+    An id's draws, or a query's documents, are scored together, at the first of them.
+    """
+
+    measure: str
+    values: Array
+    scored: int
+    out_of: int
+
+    @property
+    def badness(self) -> Array:
+        lower_is_better = any(name in self.measure for name in _LOWER_IS_BETTER)
+        return self.values if lower_is_better else -self.values
+
+
+def extras_for(tasks: Mapping[str, str]) -> list[str]:
+    """The metrics that a `Study` needs for the functions below."""
+    return [
+        key_in(head, name)
+        for head, task in tasks.items()
+        for name in (*_BY_TASK.get(task, _UNKNOWN).by_sample, _BY_TASK.get(task, _UNKNOWN).by_class)
+        if name
+    ]
+
+
+def score_classes(
+    study: Study, head: str, positions: Array | None = None
+) -> tuple[str, dict[str, float]]:
+    """The measure's name, and its value for each class on which it is defined."""
+    name = _BY_TASK.get(study.layout.tasks[head], _UNKNOWN).by_class
+    planned = study.extra(head, name) if name else None
+    if planned is None:
+        return "", {}
+    parts = study.score([planned], positions).metrics
+    found = {key.removeprefix(f"{planned.key}/"): v for key, v in parts.items() if v is not None}
+    if name == "nuscenes_ap":  # it also has a part for each class and distance
+        found = {key: value for key, value in found.items() if "/" not in key}
+    return planned.key, found
+
+
+def score_singly(study: Study, positions: Array) -> SampleScores | None:
+    """By the first head's measure. With no task, by the first metric that there is."""
+    candidates = [
+        (planned, _BY_TASK.get(task, _UNKNOWN).most)
+        for head, task in list(study.layout.tasks.items())[:1]
+        for planned in (study.extra(head, name) for name in _BY_TASK.get(task, _UNKNOWN).by_sample)
+        if planned
+    ]
+    for planned, most in candidates or [(one, 20_000) for one in study.metrics[:1]]:
+        samples = study.samples(planned)
+        if isinstance(samples, Undefined):
+            continue
+        if (values := _at_once(planned.metric.name, samples)) is not None:
+            return SampleScores(planned.key, values[positions], len(positions), len(positions))
+        values = np.full(len(positions), np.nan)
+        firsts, starts, ends = _units_of(study, positions)
+        chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
+        for at in chosen:
+            value = study.score([planned], np.arange(starts[at], ends[at])).metrics.get(planned.key)
+            values[firsts[at]] = np.nan if value is None else value
+        if not np.isnan(values).all():
+            return SampleScores(planned.key, values, len(chosen), len(firsts))
+    return None
+
+
+def _units_of(study: Study, positions: Array) -> tuple[Array, Array, Array]:
+    """For each id or query with a row in `positions`: its first there, and its rows' range."""
+    sizes = study.units(study.everything)
+    if sizes is None:
+        return np.arange(len(positions)), positions, positions + 1
+    ends = np.cumsum(sizes)
+    units, firsts = np.unique(np.searchsorted(ends, positions, "right"), return_index=True)
+    return firsts, (ends - sizes)[units], ends[units]
+
+
+def _at_once(metric: str, samples: Samples) -> Array | None:
+    """Where the statistics already hold each sample's value, there is no need to reduce each."""
+    fractions = {"log_loss": ("value", "items"), "mae": ("absolute", "count")}
+    fractions |= {"mean": ("total", "count"), "perplexity": ("nll", "tokens")}
+    with np.errstate(all="ignore"):
+        if metric in fractions:
+            total, count = fractions[metric]
+            mean = samples[total]
+            if count in samples:
+                mean = mean / samples[count]
+            return np.asarray(np.exp(mean) if metric == "perplexity" else mean)
+        if metric != "accuracy":
+            return None
+        right = samples.items("pred")[0] == samples.items("target")[0]
+        if isinstance(samples["target"], np.ndarray):
+            return np.asarray(right.reshape(len(samples), -1).mean(axis=1))
+        lengths = arrays.lengths_of(samples["target"])
+        return np.asarray(sum_by_row(right, lengths) / lengths)

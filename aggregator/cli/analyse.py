@@ -1,0 +1,142 @@
+"""The commands that look at finished evaluations: `export`, `report` and `compare`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from aggregator import api
+from aggregator.cli import display, options
+from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
+from aggregator.directory.discovery import find_attempts
+from aggregator.planning.config import load_config
+from aggregator.planning.requests import parse_requests
+from aggregator.results.process import settle
+from aggregator.settings import OnProgress, Settings
+from writer.errors import EvaluationFailed, InputError
+from writer.format.storage import Folder
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    directory: options.Directory,
+    output: Annotated[
+        str,
+        Option(
+            "--output",
+            "-o",
+            help="A .txt, .jsonl, .csv or .parquet file, or .json for COCO or nuScenes.",
+        ),
+    ],
+    column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,
+    order_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Order by this column, not by the index.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Which evaluation, if DIR holds several.")] = None,
+    step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
+    config: options.Config = None,
+    results_in: options.Results = None,
+) -> None:
+    """Write one evaluation's predictions, one line a sample, in index order."""
+    from aggregator.export import export as write
+
+    top = options.folder_at(directory, results_in)
+    if not find_attempts(top):
+        raise exit_for([], top)
+    attempt, loaded = choose(top, name, step), load_config(config)
+    with display.progress_bar() as bar:
+        result = settle(attempt, Settings(config=loaded, add_metrics=False, on_progress=bar)).result
+    if result.error:
+        display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
+        raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
+    display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
+
+
+def _for_looking(metrics: list[str] | None, config: str | None, bar: OnProgress) -> Settings:
+    """A published result gains metrics only if some are named."""
+    requests, loaded = parse_requests(metrics), load_config(config)
+    return Settings(
+        requests, loaded, predictions=False, add_metrics=bool(requests), on_progress=bar
+    )
+
+
+@app.command()
+def report(
+    directory: options.Directory,
+    output: Annotated[str, Option("--output", "-o", help="The HTML file.")] = "report.html",
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    results_in: options.Results = None,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+) -> None:
+    """Write one HTML file that shows the evaluations, and opens offline."""
+    from aggregator.report import require_extra
+    from aggregator.report.page import build_report
+
+    require_extra()
+    if os.path.isdir(output):
+        raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
+    top, target = options.folder_at(directory, results_in), Folder.at(output)
+    with display.progress_bar() as bar:
+        settings = _for_looking(metrics, config, bar)
+        results = api.shown(api.run_once(top, settings), top)
+        if not results:
+            raise exit_for(results, top)
+        page = build_report(
+            top.name, results, settings, options.breakdown(by, ci, resamples, seed, bar)
+        )
+    with target.parent.replace(target.name) as stream:
+        stream.write(page.encode(errors="replace"))
+    display.show_line(target.path)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
+    second: Annotated[str, Argument(metavar="B", help="Another.")],
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    results_in: Annotated[
+        tuple[str, str] | None,
+        Option("--results", metavar="DIR DIR", help="What `run` calls --output, for A and for B."),
+    ] = None,
+    as_json: options.Json = False,
+    tolerance: Annotated[
+        float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
+    ] = 0,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+) -> None:
+    """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
+    from aggregator.analysis.compare import compare as pair
+    from aggregator.analysis.intervals import Bootstrap
+
+    if not math.isfinite(tolerance):
+        raise InputError("--tolerance must be a finite number.")
+    with display.progress_bar() as bar:
+        settings = _for_looking(metrics, config, bar)
+        tops = map(options.folder_at, (first, second), results_in or (None, None))
+        a, b = (settle(choose(top), settings).result for top in tops)
+        try:
+            for result in (a, b):
+                if result.error:
+                    raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
+            comparison = pair(a, b, settings, Bootstrap(resamples, seed, bar), tolerance)
+        except EvaluationFailed as failure:
+            display.tell(f"error: {failure}")
+            raise typer.Exit(BAD_USAGE) from None
+    if as_json:
+        display.show_json(dataclasses.asdict(comparison))
+    else:
+        display.show_comparison(comparison)
+    raise typer.Exit(0 if comparison.passed else FAILED)

@@ -1,0 +1,144 @@
+"""The commands that aggregate: `run` and `watch`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from contextlib import ExitStack, closing, suppress
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from aggregator import api
+from aggregator.cli import analyse, display, manage, options
+from aggregator.cli.exit_status import exit_for
+from aggregator.daemon.parent_job import JobEnd
+from aggregator.directory.liveness import STALE_AFTER_SECONDS
+from aggregator.planning.config import load_config
+from aggregator.planning.requests import parse_requests
+from aggregator.report import require_extra
+from aggregator.settings import Settings
+from aggregator.sinks import sending
+from writer.errors import InputError
+
+app = typer.Typer(
+    help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
+    "1 one failed, 2 bad usage, 3 one is unfinished or there is none.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def before_any_command(context: typer.Context) -> None:
+    if not set(context.help_option_names) & set(sys.argv):
+        display.keep_output_for_results()
+
+
+@app.command()
+def run(
+    directory: options.Directory,
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+    everything: options.All = False,
+    wait: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="Wait this long for unfinished ranks.")
+    ] = 0,
+    no_predictions: options.NoPredictions = False,
+    repeats: options.Repeats = options.RepeatChoice.check,
+    engine: options.Engine = options.EngineChoice.threads,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+    allow_partial: options.AllowPartial = False,
+    output: options.Output = None,
+) -> None:
+    """Aggregate what is there, and exit."""
+    top, requests = options.folder_at(directory, output), parse_requests(metrics)
+    with display.progress_bar() as bar:
+        settings = Settings(
+            requests,
+            load_config(config),
+            repeats.value,
+            not no_predictions,
+            on_progress=bar,
+            engine=engine.connect(),
+            allow_partial=allow_partial,
+        )
+        found = api.run_when_finished(top, settings, wait)
+        results = api.shown(found, top, everything=everything)
+        results = options.breakdown(by, ci, resamples, seed, bar).of_all(results, settings)
+    for warning in settings.config.unused_sections(result.name for result in found):
+        display.tell(f"warning: {warning}")
+    for result in results:
+        display.show_result(result, as_json=as_json)
+    raise exit_for(results, top)
+
+
+@app.command()
+@options.with_sinks
+def watch(
+    directory: options.Directory,
+    metrics: options.Metrics = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+    everything: options.All = False,
+    no_predictions: options.NoPredictions = False,
+    repeats: options.Repeats = options.RepeatChoice.check,
+    engine: options.Engine = options.EngineChoice.threads,
+    by: options.By = None,
+    ci: options.Ci = False,
+    resamples: options.Resamples = 1000,
+    seed: options.Seed = 0,
+    allow_partial: options.AllowPartial = False,
+    output: options.Output = None,
+    stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
+    keep_last: options.KeepLast = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="Serve the live page and its API here.")
+    ] = None,
+    host: Annotated[str, Option(help="The address to serve on. There is no login.")] = "127.0.0.1",
+    until_input_ends: Annotated[bool, Option("--until-input-ends", hidden=True)] = False,
+    **sinks: str | None,
+) -> None:
+    """Aggregate each evaluation as it completes, until stopped."""
+    if output and keep_last is not None:
+        raise InputError("With --output the root is only read, so --keep-last cannot apply.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), display.progress_bar() as bar, ExitStack() as stack:
+        from aggregator.daemon.watch import Watcher
+
+        top, requests = options.folder_at(directory, output), parse_requests(metrics)
+        settings = Settings(
+            requests,
+            load_config(config),
+            repeats.value,
+            not no_predictions,
+            on_progress=bar,
+            engine=engine.connect(),
+            allow_partial=allow_partial,
+        )
+        job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
+        breakdown, address = options.breakdown(by, ci, resamples, seed), ""
+        if port is not None:
+            require_extra()
+            from aggregator.report.server import serving
+
+            quiet = Settings(requests, settings.config)
+            server = serving(top, host, port, quiet, breakdown, stale_after)
+            address = f" at {stack.enter_context(server)}"
+        results = Watcher(top, settings, stale_after, keep_last).follow(job)
+        with sending(sinks, top, display.tell) as send, closing(results):
+            display.tell(f"Watching {top.path}{address}")
+            for result in results:
+                send(result)
+                if api.shown([result], top, everything=everything):
+                    display.show_result(breakdown.of(result, settings), as_json=as_json)
+
+
+app.add_typer(manage.app)
+app.add_typer(analyse.app)

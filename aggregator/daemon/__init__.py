@@ -1,0 +1,1 @@
+"""Scores each evaluation as it completes, for `aggregator watch`."""

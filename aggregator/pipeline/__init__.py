@@ -1,0 +1,1 @@
+"""Turns shards into numbers. Nothing here writes a file that lasts."""

@@ -1,0 +1,88 @@
+"""Chooses one row for each id, and puts the ids in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.parallel import map_in_threads
+from writer.format import arrays
+from writer.format.arrays import Array
+
+_BLOCK_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Row numbers. `dropped[i]` is a repeat of `originals[i]`, which is among `kept`."""
+
+    kept: Array
+    dropped: Array
+    originals: Array
+    samples: int
+
+
+def select_rows(index: pa.Array, draw: pa.Array | None, rank_starts: Array) -> Selection:
+    """Of rows with one id, keep the earliest within its rank, then the lowest rank.
+
+    Samplers pad at the end of a rank's share, so that is the copy that is not padding.
+    """
+    if not len(index):
+        nothing = np.zeros(0, np.int64)
+        return Selection(nothing, nothing, nothing, 0)
+    sample_codes = order_codes(index)
+    codes = sample_codes if draw is None else _combine(sample_codes, order_codes(draw))
+    row_type = np.int32 if len(codes) < 2**31 else np.int64
+    # Scattering by code is a sort without comparisons. Any copy may win at first.
+    winners: Array = np.full(int(codes.max()) + 1, -1, row_type)
+    # In blocks, which spares three temporary arrays as long as the evaluation.
+    starts = range(0, len(codes), _BLOCK_ROWS)
+
+    def block(start: int) -> tuple[Array, Array]:
+        part = codes[start : start + _BLOCK_ROWS]
+        return part, np.arange(start, start + len(part), dtype=row_type)
+
+    def find_losers(start: int) -> Array:
+        part, rows = block(start)
+        return np.compress(winners.take(part) != rows, rows)
+
+    for part, rows in map(block, starts):
+        winners[part] = rows
+    losers = np.concatenate(list(map_in_threads(find_losers, starts)))
+
+    copies = np.union1d(losers, winners[codes[losers]]).astype(np.int64)
+    ranks = np.searchsorted(rank_starts, copies, "right") - 1
+    copies = copies[np.lexsort((ranks, copies - rank_starts[ranks], codes[copies]))]
+    is_first = np.diff(codes[copies], prepend=-1) != 0
+    winners[codes[copies[is_first]]] = copies[is_first]
+    dropped = copies[~is_first]
+
+    kept = winners if len(winners) == len(codes) - len(dropped) else winners[winners >= 0]
+    samples = len(kept) if draw is None else 1 + np.count_nonzero(np.diff(sample_codes[kept]))
+    return Selection(kept, dropped, winners[codes[dropped]], int(samples))
+
+
+def order_codes(ids: pa.Array) -> Array:
+    """Small non-negative integers that are equal and ordered as the ids are."""
+    if pa.types.is_struct(ids.type):
+        codes, *rest = map(order_codes, ids.flatten())
+        for part in rest:
+            codes = _combine(codes, part)
+        return codes
+    if pa.types.is_integer(ids.type):
+        return _compact(arrays.to_numpy(ids).astype(np.int64, copy=False))
+    import pyarrow.compute as pc
+
+    return arrays.to_numpy(pc.rank(ids, tiebreaker="dense")).astype(np.int64)
+
+
+def _compact(numbers: Array) -> Array:
+    if numbers.min() >= 0 and numbers.max() < 2 * len(numbers):
+        return numbers
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+def _combine(major: Array, minor: Array) -> Array:
+    return _compact(major * (int(minor.max()) + 1) + minor)

@@ -1,0 +1,145 @@
+"""Reduces the deduplicated, index-ordered statistics to each metric's value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
+from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.samples import HAS_NAN, Samples, Source, concatenate_statistics
+from aggregator.parallel import map_in_threads
+from aggregator.pipeline.dedup import Selection
+from aggregator.pipeline.summarise import FirstPass
+from aggregator.planning.plan import Planned
+from aggregator.settings import OnProgress
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.take import gather_rows
+from writer.errors import EvaluationFailed
+from writer.format import arrays
+from writer.format.arrays import Array
+from writer.format.messages import name_ranks, some_of
+from writer.format.result import Table
+from writer.format.shards import INDEX
+
+
+@dataclass
+class Scores:
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
+    raised: list[str] = field(default_factory=list)
+
+    def record(self, key: str, value: float | Undefined | Outcome) -> None:
+        """An undefined or infinite value becomes null, with its reason."""
+        if isinstance(value, Outcome):
+            self._record_outcome(key, value)
+        elif isinstance(value, Undefined):
+            self.metrics[key], self.notes[key] = None, str(value)
+            self.raised += [key] if isinstance(value, Raised) else []
+        elif math.isfinite(value):
+            self.metrics[key] = float(value)
+        else:
+            self.record(key, Undefined(f"The value is {value}. Look for infinite logged values."))
+
+    def _record_outcome(self, key: str, outcome: Outcome) -> None:
+        if outcome.value is not None:
+            self.record(key, outcome.value)
+        for part, value in outcome.parts.items():
+            self.record(f"{key}/{part}", value)
+        if outcome.note:
+            self.notes.setdefault(key, outcome.note)
+        if outcome.table is not None:
+            self.tables[key] = outcome.table
+
+
+def score(
+    evaluation: Evaluation,
+    first_pass: FirstPass,
+    selection: Selection,
+    plan: Sequence[Planned],
+    report: OnProgress,
+) -> dict[str, float | Undefined | Outcome]:
+    groups: dict[Hashable, list[Planned]] = {}
+    for planned in plan:
+        groups.setdefault(planned.statistics_key, []).append(planned)
+
+    def score_group(group: list[Planned]) -> dict[str, float | Undefined | Outcome]:
+        try:
+            samples = samples_for(group[0], evaluation, first_pass, selection)
+        except Undefined as undefined:
+            return dict.fromkeys((planned.key for planned in group), undefined)
+        return {planned.key: reduce(planned, samples) for planned in group}
+
+    values: dict[str, float | Undefined | Outcome] = {}
+    for found in map_in_threads(score_group, groups.values()):
+        values.update(found)
+        report("Computing metrics", len(values), len(plan))
+    return {planned.key: values[planned.key] for planned in plan}
+
+
+def samples_for(
+    planned: Planned, evaluation: Evaluation, first_pass: FirstPass, selection: Selection
+) -> Samples:
+    """Raises `Undefined` if no metric can be computed from these statistics."""
+    kept = selection.kept
+    if not len(kept):
+        raise Undefined("There are no samples.")
+    head = planned.context.head
+
+    def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
+        for chunk in gather_rows(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
+            yield Rows(chunk, head)
+
+    statistics = concatenate_statistics(first_pass.statistics[planned.statistics_key])
+    source = Source(
+        statistics, first_pass.index, _weights(first_pass, kept, head), reread, selection.dropped
+    )
+    if HAS_NAN in statistics and statistics[HAS_NAN].any():
+        bad = kept[statistics[HAS_NAN][kept]]
+        if len(bad):
+            ranks = np.unique(evaluation.ranks_of(bad)).tolist()
+            ids = some_of(ids_at(first_pass.index, bad[:8]), len(bad))
+            raise Undefined(
+                f"NaN, infinite or missing values at id{'s' if len(bad) > 1 else ''} {ids}, "
+                f"logged by {name_ranks(ranks)}."
+            )
+    return Samples(source, kept)
+
+
+def reduce(planned: Planned, samples: Samples) -> float | Undefined | Outcome:
+    """A metric that raises fails alone. Only bad data fails the evaluation."""
+    try:
+        if samples.weight is not None:
+            if not planned.metric.weighted:
+                raise Undefined("This metric has no weighted form. Rename the `weight` column.")
+            if not samples.weight.any():
+                raise Undefined("Every sample has weight 0.")
+        with np.errstate(all="ignore"):
+            value = planned.metric.reduce(samples, planned.context)
+        return value if isinstance(value, Outcome) else float(value)
+    except BadData as error:
+        raise EvaluationFailed(f"{planned.key}: {error}") from None
+    except EvaluationFailed:
+        raise
+    except Exception as error:
+        return Undefined.from_error(error)
+
+
+def _weights(first_pass: FirstPass, kept: Array, head: str) -> Array | None:
+    """A head's own `weight` column, or else the shared one."""
+    for name in (f"{head}/weight", "weight") if head else ("weight",):
+        if name in first_pass.bookkeeping:
+            weights = arrays.to_numpy(first_pass.bookkeeping[name]).astype(np.float64)
+            bad = kept[~(np.isfinite(weights) & (weights >= 0))[kept]]
+            if len(bad):
+                ids = some_of(ids_at(first_pass.index, bad[:8]), len(bad))
+                raise EvaluationFailed(
+                    f"Column {name!r} is negative, infinite or NaN at ids {ids}. It is reserved "
+                    "for sample weights: rename it if it means something else."
+                )
+            return weights
+    return None

@@ -1,0 +1,123 @@
+"""Reads every shard once, and keeps only the ids and the small per-sample statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.definition import BadData, Undefined
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Statistics, check_statistics
+from aggregator.planning.plan import Planned
+from aggregator.settings import Settings
+from aggregator.shards.evaluation import Columns, Evaluation, ShardFile
+from writer.errors import EvaluationFailed
+from writer.format import arrays, column_types
+from writer.format.arrays import Array
+from writer.format.records import Layout
+from writer.format.shards import INDEX
+
+# A shard's name, checksum, bytes and rows, and the recipe that it was summarised by.
+SummaryKey = tuple[str, str, int, int, str]
+
+
+@dataclass(frozen=True)
+class ShardSummary:
+    """`statistics` has an entry for each distinct `Planned.statistics_key`, in the plan's order."""
+
+    bookkeeping: Columns
+    batch_rows: Array
+    statistics: Sequence[Statistics | Undefined]
+
+    @property
+    def nbytes(self) -> int:
+        groups = [self.bookkeeping, *(s for s in self.statistics if not isinstance(s, Undefined))]
+        return sum(values.nbytes for group in groups for values in group.values())
+
+
+@dataclass(frozen=True)
+class FirstPass:
+    """Everything is by row number, repeats included."""
+
+    bookkeeping: Columns
+    batch_rows: Array
+    statistics: dict[Hashable, list[Statistics | Undefined]]
+
+    @property
+    def index(self) -> pa.Array:
+        return self.bookkeeping[INDEX]
+
+
+def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -> ShardSummary:
+    kept = _bookkeeping_columns(layout)
+    wanted = {*kept, *(name for planned in plan for name in planned.columns)}
+    columns, batch_rows = shard.read(layout, sorted(wanted))
+    rows_by_head = {planned.context.head: Rows(columns, planned.context.head) for planned in plan}
+    statistics: dict[Hashable, Statistics | Undefined] = {}
+    for planned in plan:
+        if planned.statistics_key not in statistics:
+            rows = rows_by_head[planned.context.head]
+            statistics[planned.statistics_key] = _compute(planned, rows, shard.rank)
+    return ShardSummary(
+        {name: columns[name] for name in kept}, batch_rows, list(statistics.values())
+    )
+
+
+def recipe_of(layout: Layout, plan: Sequence[Planned]) -> str:
+    return repr((layout, [(planned.key, planned.signature()) for planned in plan]))
+
+
+def read_shards(
+    evaluation: Evaluation,
+    plan: Sequence[Planned],
+    settings: Settings,
+    ready: Mapping[SummaryKey, ShardSummary],
+) -> FirstPass:
+    """Raises `EvaluationFailed` for a damaged shard or an impossible value."""
+    layout, shards, summaries = evaluation.layout, evaluation.shards, []
+    recipe = recipe_of(layout, plan) if ready else ""
+    listed = (shard.listed for shard in shards)
+    known = [ready.get((one.file, one.crc32, one.bytes, one.rows, recipe)) for one in listed]
+    work = partial(summarise_shard, layout=layout, plan=plan)
+    fresh = settings.engine(work, [s for s, one in zip(shards, known, strict=True) if one is None])
+    for summary in known:
+        summaries.append(summary or next(fresh))
+        settings.on_progress("Reading shards", len(summaries), len(shards))
+    keys = dict.fromkeys(planned.statistics_key for planned in plan)
+    if not summaries:
+        no_ids = pa.nulls(0, column_types.to_arrow(layout.index))
+        return FirstPass({INDEX: no_ids}, np.zeros(0, np.int64), {})
+    return FirstPass(
+        {
+            name: _concatenate([summary.bookkeeping[name] for summary in summaries])
+            for name in _bookkeeping_columns(layout)
+        },
+        np.concatenate([summary.batch_rows for summary in summaries]),
+        {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)},
+    )
+
+
+def _bookkeeping_columns(layout: Layout) -> list[str]:
+    reserved = [n for n in layout.columns if n == "draw" or n.rpartition("/")[2] == "weight"]
+    return [INDEX, *reserved, *layout.batch_values]
+
+
+def _concatenate(parts: list[pa.Array]) -> pa.Array:
+    if pa.types.is_integer(parts[0].type) and not any(part.null_count for part in parts):
+        # NumPy asks for huge pages, so it faults far less often than Arrow.
+        return arrays.from_numpy(np.concatenate([arrays.to_numpy(part) for part in parts]))
+    return arrays.single(pa.chunked_array(parts))
+
+
+def _compute(planned: Planned, rows: Rows, rank: int) -> Statistics | Undefined:
+    try:
+        with np.errstate(all="ignore"):  # NaN is found and reported by id, not by a warning
+            return check_statistics(planned.metric.statistics(rows, planned.context), len(rows))
+    except BadData as error:
+        raise EvaluationFailed(f"Rank {rank}, {error}") from None
+    except Exception as error:
+        return Undefined.from_error(error)

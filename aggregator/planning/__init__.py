@@ -1,0 +1,1 @@
+"""Turns metrics' names and the config file into a plan of what to compute."""

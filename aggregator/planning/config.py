@@ -1,0 +1,170 @@
+"""The optional TOML file: metrics, their options, class names and ground truth, by evaluation.
+
+metrics = ["accuracy"]          # at the top, for every evaluation
+
+[evaluations.street]
+metrics = ["miou"]
+class_names = ["road", "car"]
+options = { ignore = 255 }
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from aggregator.metrics.registry import METRICS
+from aggregator.planning.plan import Setup
+from aggregator.planning.requests import Request, parse_option, parse_requests, suggest
+from aggregator.text_files import read_text
+from writer.errors import InputError
+from writer.format.storage import PathLike
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_KEYS = ("metrics", "options", "class_names", "ground_truth")
+
+
+@dataclass(frozen=True)
+class Section:
+    metrics: tuple[Request, ...] = ()
+    setup: Setup = field(default_factory=Setup)
+
+
+@dataclass(frozen=True)
+class Config:
+    for_all: Section = field(default_factory=Section)
+    by_name: Mapping[str, Section] = field(default_factory=dict)
+
+    def section(self, name: str) -> Section:
+        return self.by_name.get(name, self.for_all)
+
+    def unused_sections(self, names: Iterable[str]) -> list[str]:
+        """A warning for each section whose evaluation is not among `names`."""
+        found = set(names)
+        return [
+            f"The config's [evaluations.{name}] matches no evaluation.{suggest(name, found)}"
+            for name in self.by_name
+            if name not in found
+        ]
+
+
+def load_config(location: PathLike | None) -> Config:
+    """Raises `InputError`, naming the file, the key and the fix."""
+    if location is None:
+        return Config()
+    path = Path(os.path.expanduser(location)).absolute()
+    text = re.sub(r"\r+\n?", "\n", read_text(path))
+    try:
+        document = tomllib.loads(text)
+        sections = _table(document.pop("evaluations", {}), "evaluations")
+        for_all = _section(document, "", Section(), path.parent)
+        by_name = {
+            name: _section(table, f"evaluations.{name}.", for_all, path.parent)
+            for name, table in sections.items()
+        }
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_hint(text, str(error))}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return Config(for_all, by_name)
+
+
+def _hint(text: str, error: str) -> str:
+    at = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(at[1]) - 1] if at else ""
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        return " Replace the curly quotes with straight ones."
+    if line.startswith("```"):
+        return " Remove the Markdown fence."
+    if "\xa0" in line:
+        return " Replace the non-breaking space with an ordinary one."
+    return " In a path, write / for each backslash." if "\\" in line else ""
+
+
+def _table(value: Any, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{key} must be a table, such as [evaluations.val] or {{ ignore = 255 }}.")
+    return value
+
+
+def _section(value: Any, prefix: str, base: Section, folder: Path) -> Section:
+    table = _table(value, prefix.rstrip("."))
+    for key, inner in table.items():
+        if key not in _KEYS:
+            valid = _KEYS if prefix else (*_KEYS, "evaluations")
+            hint = suggest(key, valid)
+            if not hint and isinstance(inner, dict):
+                whole = f"{prefix.removeprefix('evaluations.')}{key}"
+                hint = f' For an evaluation of that name, write [evaluations."{whole}"].'
+            raise InputError(f"unknown key {prefix}{key}.{hint} The keys are {', '.join(valid)}.")
+    ground_truth, class_names = base.setup.ground_truth, base.setup.class_names
+    if "ground_truth" in table:
+        ground_truth = _file(table["ground_truth"], f"{prefix}ground_truth", folder)
+    if "class_names" in table:
+        class_names = _class_names(table["class_names"], f"{prefix}class_names")
+    options = _options(table.get("options", {}), f"{prefix}options")
+    metrics = _metrics(table.get("metrics", []), f"{prefix}metrics", folder)
+    setup = Setup({**base.setup.options, **options}, class_names, ground_truth)
+    return Section((*base.metrics, *metrics), setup)
+
+
+def _is_strings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(one, str) for one in value)
+
+
+def _metrics(value: Any, key: str, folder: Path) -> tuple[Request, ...]:
+    if not (isinstance(value, str) or _is_strings(value)):
+        raise InputError(f'{key} must be a list of names, such as ["accuracy", "ece(bins=10)"].')
+    try:
+        return parse_requests(value, folder)
+    except InputError as error:
+        raise InputError(f"in {key}: {error}") from None
+
+
+def _options(value: Any, key: str) -> dict[str, Any]:
+    # `k` is part of a metric's name, and not a setting.
+    known = {n: one for metric in METRICS for n, one in metric.options.items() if n != "k"}
+    return {n: parse_option(key, n, str(one), known) for n, one in _table(value, key).items()}
+
+
+def _file(value: Any, key: str, folder: Path) -> Path:
+    if not isinstance(value, str):
+        raise InputError(f"{key} must be a path, in quotes.")
+    path = folder / os.path.expanduser(value)
+    if not path.is_file():
+        raise InputError(
+            f"{key} names {path}, which is no file. A path starts at the config's folder."
+        )
+    return path
+
+
+def _class_names(value: Any, key: str) -> dict[str | None, dict[int, str]]:
+    """By head. Names under None serve every head."""
+    if isinstance(value, dict) and not any(isinstance(one, str) for one in value.values()):
+        return {head: _names_by_label(one, f"{key}.{head}") for head, one in value.items()}
+    return {None: _names_by_label(value, key)}
+
+
+def _names_by_label(value: Any, key: str) -> dict[int, str]:
+    if _is_strings(value):
+        names = dict(enumerate(value))
+    elif (
+        isinstance(value, dict)
+        and _is_strings([*value.values()])
+        and all(map(str.isdecimal, value))
+    ):
+        names = {int(label): name for label, name in value.items()}
+    else:
+        raise InputError(f'{key} must be a list of names, or a table such as {{ 1 = "person" }}.')
+    # ImageNet has two cranes, and each needs a key of its own in the result.
+    first_with = {name: label for label, name in reversed(names.items())}
+    return {n: name if first_with[name] == n else f"{name} ({n})" for n, name in names.items()}

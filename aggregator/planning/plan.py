@@ -1,0 +1,226 @@
+"""Decides what to compute: each requested metric, for each head that it applies to."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from aggregator.metrics.column_totals import numeric_columns, usual_totals
+from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.registry import usual_metrics
+from aggregator.planning.requests import Request, parse_built_in, suggest
+from aggregator.planning.signatures import (
+    BEFORE_VERSIONS,
+    NOT_COMPUTED,
+    options_in,
+    without_versions,
+)
+from writer.format.column_types import ColumnType
+from writer.format.records import Layout, crc32
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a config file adds. `class_names` is by head, and those under None serve any head."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    class_names: Mapping[str | None, Mapping[int, str]] = field(default_factory=dict)
+    ground_truth: Path | None = None
+
+    def context(self, task: str | None, head: str, columns: Mapping[str, ColumnType]) -> Context:
+        names = self.class_names.get(head) or self.class_names.get(None) or {}
+        return Context(task, head, columns, None, self.options, names, self.ground_truth)
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`key` names the value in the result, and `columns` are the logged ones to read."""
+
+    key: str
+    metric: Metric
+    context: Context
+    columns: Sequence[str]
+
+    @cached_property
+    def statistics_key(self) -> Hashable:
+        reduce_only = {key for key, option in self.metric.options.items() if option.reduce_only}
+        options = {k: v for k, v in self.context.options.items() if k not in reduce_only}
+        return self.metric.statistics, self.context.head, repr(sorted(options.items()))
+
+    def signature(self) -> str:
+        """How the value was made: the task and options, then the versions."""
+        options = [f"{key}={value}" for key, value in sorted(self.context.options.items())]
+        if self.context.class_names:
+            options.append(f"class_names={crc32(repr(self.context.class_names).encode())}")
+        if (file := self.context.ground_truth) and file.is_file():
+            options.append(f"ground_truth={_checksum(file, file.stat().st_mtime_ns)}")
+        if self.metric.code:
+            options.append(f"code={self.metric.code}")
+        versions = [f"{n}={_version(n)}" for n in ("gatherless", "numpy", *self.metric.libraries)]
+        way = " ".join([f"task={self.context.task}", *options])
+        return way + BEFORE_VERSIONS + " ".join(versions)
+
+
+@dataclass(frozen=True)
+class Plan:
+    metrics: Sequence[Planned]
+    inapplicable: Mapping[str, Undefined]
+
+    def signatures(self) -> dict[str, str]:
+        signatures = {planned.key: planned.signature() for planned in self.metrics}
+        return {**signatures, **dict.fromkeys(self.inapplicable, NOT_COMPUTED)}
+
+    def without(self, published: Mapping[str, str], *, whatever_options: bool) -> Plan:
+        """Less what has been computed before in the same way, by whichever version."""
+
+        def way(signature: str) -> str | None:
+            only_code = whatever_options and signature != NOT_COMPUTED
+            return options_in(signature).get("code") if only_code else without_versions(signature)
+
+        done = {
+            key
+            for key, signature in self.signatures().items()
+            if key in published and way(published[key]) == way(signature)
+        }
+        return Plan(
+            [planned for planned in self.metrics if planned.key not in done],
+            {key: why for key, why in self.inapplicable.items() if key not in published},
+        )
+
+
+def plan_metrics(
+    requests: Sequence[Request],
+    layout: Layout,
+    setup: Setup,
+    refused: Mapping[str, str],
+    earlier: Sequence[Request] = (),
+) -> Plan:
+    """With no requests, each task's usual metrics. `refused` names are reported as null.
+
+    `earlier` requests are not planned, but what they say of the data still holds.
+    """
+    heads = dict.fromkeys(["", *layout.tasks, *(n.rpartition("/")[0] for n in layout.columns)])
+    contexts = {head: _context(layout, head, setup, [*earlier, *requests]) for head in heads}
+    if not requests and not refused:
+        requests = [
+            dataclasses.replace(request, head=head)
+            for head, context in contexts.items()
+            for name in usual_metrics(context)
+            for request in parse_built_in(name)
+        ] + [request for name in usual_totals(layout) for request in parse_built_in(name)]
+    planned: dict[str, Planned] = {}
+    inapplicable = {name: Undefined(why) for name, why in refused.items()}
+    for request in requests:
+        try:
+            found = _plan_total(request, layout) if request.column else _plan(request, contexts)
+            planned.update({one.key: one for one in found})
+        except Undefined as why:
+            inapplicable[key_in(request.head or "", request.label)] = why
+    return Plan(list(planned.values()), inapplicable)
+
+
+def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
+    found = [
+        _bind(request, metric, context)
+        for metric in request.candidates
+        for context in contexts.values()
+        if _applies(metric, context, request.head)
+    ]
+    if usable := [one for one in found if _has_its_columns(one)]:
+        _require_libraries(usable[0].metric)
+        return usable
+    if found:
+        raise Undefined(f"It needs a column {' or '.join(found[0].metric.needs_one_of)}.")
+    if request.head and request.head not in contexts:
+        raise Undefined(f"There is no head {request.head!r}.{suggest(request.head, contexts)}")
+    tasks = dict.fromkeys(task for metric in request.candidates for task in metric.tasks)
+    logged = " and ".join(sorted({one.task for one in contexts.values() if one.task})) or "no task"
+    raise Undefined(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
+
+
+def _applies(metric: Metric, context: Context, named_head: str | None) -> bool:
+    if named_head not in (None, context.head):
+        return False
+    if metric.tasks:
+        return context.task in metric.tasks
+    return bool(metric.needs_one_of) or context.head == (named_head or "")
+
+
+def _has_its_columns(planned: Planned) -> bool:
+    needed = planned.metric.needs_one_of
+    return not needed or any(name in planned.context.columns for name in needed)
+
+
+def _require_libraries(metric: Metric) -> None:
+    if absent := [library for library in metric.libraries if _version(library) is None]:
+        install = f"'gatherless[{metric.extra}]'" if metric.extra else " ".join(absent)
+        raise Undefined(
+            f"It needs {' and '.join(absent)}. Run `pip install {install}`, then aggregate again."
+        )
+
+
+def _bind(request: Request, metric: Metric, context: Context) -> Planned:
+    chosen = {**context.options, **request.options}
+    options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
+    reads = [name for name in context.columns if metric.reads is None or name in metric.reads]
+    return Planned(
+        key_in(context.head, request.label),
+        metric,
+        dataclasses.replace(context, options=options),
+        [key_in(context.head, name) for name in reads],
+    )
+
+
+def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
+    (metric,), column = request.candidates, str(request.column)
+    if column in layout.batch_values:
+        if (kind := layout.batch_values[column]) != metric.name:
+            raise Undefined(f"It was logged as a {kind.title()}, so ask for {kind}:{column}.")
+        return  # those are always reported
+    numeric = numeric_columns(layout)
+    if column not in numeric:
+        raise Undefined(f"There is no numeric column {column!r}.{suggest(column, numeric)}")
+    head, _, name = column.rpartition("/")
+    # Only a task's head has weights of its own: `loss/weight` may be just another loss.
+    head, name = (head, name) if head in layout.tasks else ("", column)
+    context = Context(None, head, {}, options={"column": name})
+    yield Planned(request.label, metric, context, [numeric[column]])
+
+
+def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
+    prefix = key_in(head, "")
+    columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
+    classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
+    context = setup.context(layout.tasks.get(head), head, columns)
+    said_of_data = {
+        key: value
+        for request in requests
+        for metric in request.candidates
+        if _applies(metric, context, request.head)
+        for key, value in request.options.items()
+        if value is not None and key in metric.options and metric.options[key].describes_data
+    }
+    return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
+
+
+def key_in(head: str, name: str) -> str:
+    return f"{head}/{name}" if head else name
+
+
+@lru_cache(maxsize=16)
+def _checksum(file: Path, changed_at: int) -> str:
+    return crc32(file.read_bytes())
+
+
+@cache
+def _version(distribution: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

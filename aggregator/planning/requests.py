@@ -1,0 +1,177 @@
+"""Metric names as people write them: `age/mae`, `accuracy@5`, `ece(bins=10)`, `mean:loss/box`."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from aggregator.metrics.column_totals import COLUMN_METRICS
+from aggregator.metrics.definition import Metric, Option
+from aggregator.metrics.registry import METRICS
+from aggregator.planning import custom
+from writer.errors import InputError
+
+_NAME = re.compile(
+    r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
+)
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
+
+
+class UnknownMetric(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """`label` is the name as written, less the head. `candidates` are its forms, by task."""
+
+    label: str
+    candidates: Sequence[Metric]
+    head: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    column: str | None = None
+
+
+def split_names(texts: Iterable[str]) -> list[str]:
+    parts = (part.strip() for text in texts for part in _COMMA_OUTSIDE_BRACKETS.split(text))
+    return [part for part in parts if part]
+
+
+def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, ...]:
+    """What the person running the aggregator named, so it may import their code from `folder`.
+
+    `metrics` holds names, with or without commas between, functions and `Metric`s.
+    """
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
+    requests: list[Request] = []
+    by_name: dict[str, Any] = {}
+    for one in metrics if several else filter(None, [metrics]):
+        if isinstance(one, str):
+            for text in split_names([one]):
+                requests += _parse_trusted(text, folder or Path.cwd())
+        else:
+            metric = custom.as_metric(one)
+            if by_name.setdefault(metric.name, one) is not one:
+                raise InputError(f"Two metrics are called {metric.name!r}. Give each its own name.")
+            requests.append(Request(metric.name, [metric]))
+    return tuple(requests)
+
+
+def _parse_trusted(text: str, folder: Path) -> list[Request]:
+    try:
+        return parse_built_in(text)
+    except UnknownMetric:
+        in_folder = ":" in text and os.path.isfile(folder / f"{text.partition(':')[0]}.py")
+        path = text if in_folder or _is_import_path(text) else None
+        if point := custom.entry_points().get(text):
+            path = point.value
+        if path is None:
+            raise
+    return [Request(text, [custom.import_metric(path, folder)])]
+
+
+def _is_import_path(text: str) -> bool:
+    module, _, name = text.partition(":")
+    misspelt_total = difflib.get_close_matches(module, COLUMN_METRICS, cutoff=0.75)
+    return bool(module and name) and not misspelt_total
+
+
+def names_custom_metric(text: str) -> bool:
+    """Imports nothing."""
+    return _is_import_path(text) or text in custom.entry_points()
+
+
+def parse_built_in(text: str) -> list[Request]:
+    """One request, or a group's. Raises `UnknownMetric`, with the nearest valid name or option."""
+    match = _NAME.fullmatch(text)
+    members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
+    if match is None or not members:
+        return [_parse_one(text)]
+    before, after = text[: match.start("name")], text[match.end("name") :]
+    return [_parse_one(f"{before}{name}{after}") for name in dict.fromkeys(members)]
+
+
+def _parse_one(text: str) -> Request:
+    kind, colon, column = text.partition(":")
+    if colon and kind in COLUMN_METRICS and column:
+        return Request(text, [COLUMN_METRICS[kind]], column=column)
+    match = _NAME.fullmatch(text)
+    candidates = [metric for metric in METRICS if match and metric.name == match["name"]]
+    if match is None or not candidates:
+        names = {metric.name for metric in METRICS} | {f"{k}:{column}" for k in COLUMN_METRICS}
+        hint = suggest(text if colon or not match else match["name"], names)
+        raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
+    written = _split_options(text, match["options"] or "")
+    if match["k"] is not None:
+        written["k"] = match["k"]
+    # `recall@5` and `accuracy@5` are other metrics than `recall` and `accuracy`.
+    fitting = [metric for metric in candidates if _takes_k(metric, given="k" in written)]
+    known = {key: option for one in fitting or candidates for key, option in one.options.items()}
+    if not fitting and "k" not in written:
+        other = suggest(
+            f"{match['name']}_macro", {m.name for m in METRICS} & {f"{match['name']}_macro"}
+        )
+        raise UnknownMetric(f"Metric {text!r} needs a number, as in {match['name']}@10.{other}")
+    options = {
+        key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()
+    }
+    label = text[match.start("name") :]
+    return Request(label, fitting, match["head"], options)
+
+
+def suggest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid word, or nothing if none is near."""
+    by_lowercase = {one.lower(): one for one in sorted(valid)}
+    longer = [one for one in by_lowercase if f"{one}_".startswith(f"{word.lower()}_")]
+    nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
+    nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
+    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+def _takes_k(metric: Metric, *, given: bool) -> bool:
+    option = metric.options.get("k")
+    return option is not None if given else option is None or option.default is not None
+
+
+def _split_options(text: str, options: str) -> dict[str, str]:
+    written = {}
+    for part in filter(str.strip, options.split(",")):
+        key, equals, value = part.partition("=")
+        if not equals:
+            raise UnknownMetric(f"In metric {text!r}, write each option as name=value.")
+        written[key.strip()] = value.strip().strip("'\"")
+    return written
+
+
+def parse_option(owner: str, key: str, written: str, known: Mapping[str, Option]) -> Any:
+    if key not in known:
+        listed = f"Its options are {', '.join(known)}." if known else "It has none."
+        raise UnknownMetric(f"{owner} has no option {key!r}.{suggest(key, known)} {listed}")
+    option = known[key]
+    try:
+        value = (
+            {"true": True, "false": False}[written.lower()]
+            if option.kind is bool
+            else option.kind(written)
+        )
+        too_small = option.minimum is not None and value < option.minimum
+        too_large = option.maximum is not None and value > option.maximum
+        not_finite = isinstance(value, float) and not math.isfinite(value)
+        if too_small or too_large or not_finite or (option.choices and value not in option.choices):
+            raise ValueError(written)
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "an integer", float: "a number"}.get(option.kind, "")
+        if option.choices:
+            wanted = f"one of {', '.join(map(str, option.choices))}"
+        least = "" if option.minimum is None else f" of at least {option.minimum}"
+        most = "" if option.maximum is None else f" and at most {option.maximum}"
+        raise UnknownMetric(
+            f"{owner}: {key} must be {wanted}{least}{most}, but is {written!r}."
+        ) from None
+    return value

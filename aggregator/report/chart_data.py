@@ -1,0 +1,158 @@
+"""The data of each task's own charts, thinned to a size that does not grow with the evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from aggregator.analysis.rescore import Study
+from aggregator.analysis.worst import score_classes
+from aggregator.metrics.classification.class_counts import confusion_of
+from aggregator.metrics.classification.ranking import Curve, curves_of
+from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.samples import Samples
+from aggregator.planning.plan import key_in
+
+_MATRIX_CLASSES = 20
+_CURVE_CLASSES = 5
+_CURVE_POINTS = 150
+_BARS = 25
+_DOTS = 1500
+
+Picture = dict[str, Any]
+
+
+def _confusion(samples: Samples, context: Context) -> Iterator[Picture]:
+    counts = confusion_of(samples, context)
+    shown = np.flatnonzero(counts.actual + counts.predicted)
+    note = "Shade is the share of the row's samples."
+    if len(shown) > _MATRIX_CLASSES:
+        worst = np.argsort(-np.where(counts.rows != counts.columns, counts.cells, 0), kind="stable")
+        pairs = np.column_stack([counts.rows[worst], counts.columns[worst]]).reshape(-1)
+        note += f" These {_MATRIX_CLASSES} of {len(shown):,} classes have the largest confusions."
+        shown = np.array(list(dict.fromkeys(pairs[:4000].tolist()))[:_MATRIX_CLASSES])
+    names = {at: context.class_name(int(counts.labels[at])) for at in shown.tolist()}
+    inside = np.isin(counts.rows, shown) & np.isin(counts.columns, shown)
+    cells = zip(
+        *(part[inside].tolist() for part in (counts.rows, counts.columns, counts.cells)),
+        strict=True,
+    )
+    rows = [
+        {"target": names[t], "pred": names[p], "count": n, "share": n / float(counts.actual[t])}
+        for t, p, n in cells
+        if n
+    ]
+    yield {
+        "kind": "confusion",
+        "title": "Confusion matrix",
+        "note": note,
+        "rows": rows,
+        "order": [*names.values()],
+    }
+
+
+def _curves(samples: Samples, context: Context) -> Iterator[Picture]:
+    curves = {
+        c: one
+        for c, one in curves_of(samples, context).items()
+        if one.negatives and len(one.thresholds)
+    }
+    worst = sorted(curves, key=lambda label: curves[label].average_precision())[:_CURVE_CLASSES]
+    rows = [
+        {"class": context.class_name(c), **point} for c in worst for point in _points(curves[c])
+    ]
+    note = f"The {len(worst)} of {len(curves):,} classes with the lowest average precision."
+    for kind, title in (("pr", "Precision and recall"), ("roc", "ROC")) if rows else ():
+        yield {
+            "kind": kind,
+            "title": title,
+            "note": note * (len(worst) < len(curves)),
+            "rows": rows,
+        }
+
+
+def _points(curve: Curve) -> list[dict[str, float]]:
+    found = np.cumsum(curve.positives[::-1])
+    wrong = (curve.negatives - curve.negatives_below)[::-1]
+    shown = np.unique(np.linspace(0, len(found) - 1, _CURVE_POINTS).round().astype(int))
+    columns = found / found[-1], found / (found + wrong), wrong / curve.negatives
+    points = zip(*(column[shown].round(5).tolist() for column in columns), strict=True)
+    return [
+        dict(zip(("recall", "precision", "false_positive_rate"), one, strict=True))
+        for one in points
+    ]
+
+
+def _calibration(samples: Samples, context: Context) -> Iterator[Picture]:
+    (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
+    bins, weight = (
+        np.minimum(confidence * 15, 14).astype(int),
+        np.ones(len(confidence)) if weight is None else weight,
+    )
+    sums = zip(
+        *(np.bincount(bins, part * weight).tolist() for part in (1, confidence, happened)),
+        strict=True,
+    )
+    rows = [
+        {"confidence": sure / n, "observed": right / n, "samples": n}
+        for n, sure, right in sums
+        if n
+    ]
+    yield {
+        "kind": "calibration",
+        "title": "Calibration",
+        "note": "Below the diagonal is overconfident.",
+        "rows": rows,
+    }
+
+
+def _residuals(samples: Samples, context: Context) -> Iterator[Picture]:
+    if "pred" not in samples:
+        return
+    (pred, _), (target, _) = samples.items("pred"), samples.items("target")
+    finite = np.flatnonzero(np.isfinite(pred - target))
+    shown = np.random.default_rng(0).permutation(finite)[:_DOTS]
+    pairs = zip(pred[shown].tolist(), target[shown].tolist(), strict=True)
+    note = f"A random {len(shown):,} of {len(pred):,} values." * (len(shown) < len(pred))
+    rows = [{"pred": p, "residual": t - p} for p, t in pairs]
+    yield {"kind": "residuals", "title": "Residuals (target - pred)", "note": note, "rows": rows}
+
+
+# Each is drawn from the statistics of a metric.
+_DRAWN_FROM: dict[str, dict[str, Callable[[Samples, Context], Iterator[Picture]]]] = {
+    "classification": {"accuracy": _confusion, "auroc": _curves, "ece": _calibration},
+    "multilabel": {"auroc": _curves},
+    "tokens": {"accuracy": _confusion, "ece": _calibration},
+    "regression": {"r2": _residuals},
+}
+
+
+def extras_for_pictures(tasks: Mapping[str, str]) -> list[str]:
+    return [
+        key_in(head, name) for head, task in tasks.items() for name in _DRAWN_FROM.get(task, ())
+    ]
+
+
+def draw(study: Study) -> Iterator[Picture]:
+    for head, task in study.layout.tasks.items():
+        pictures = list(_per_class(study, head))
+        for name, drawn in _DRAWN_FROM.get(task, {}).items():
+            if (planned := study.extra(head, name)) and isinstance(
+                found := study.samples(planned), Samples
+            ):
+                with suppress(Undefined), np.errstate(all="ignore"):
+                    pictures += drawn(found, planned.context)
+        for picture in sorted(pictures, key=lambda one: one["kind"] != "confusion"):
+            yield {**picture, "title": f"{head}: {picture['title']}"} if head else picture
+
+
+def _per_class(study: Study, head: str) -> Iterator[Picture]:
+    measure, values = score_classes(study, head)
+    worst = sorted(values, key=values.__getitem__)[:_BARS]
+    if worst:
+        note = f"The lowest {len(worst)} of {len(values):,} classes." * (len(worst) < len(values))
+        rows = [{"class": name, "value": values[name]} for name in worst]
+        yield {"kind": "classes", "title": measure.rpartition("/")[2], "note": note, "rows": rows}

@@ -1,0 +1,1 @@
+"""Publishes, updates and removes `metrics.json` and `predictions.parquet`."""

@@ -1,0 +1,56 @@
+"""Writes the merged, index-ordered `predictions.parquet`, with ordinary lists for tensors."""
+
+from __future__ import annotations
+
+import io
+import zlib
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aggregator.settings import OnProgress
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.take import gather_rows, rows_within
+from writer.format import column_types, paths
+from writer.format.arrays import Array
+from writer.format.result import PredictionsFile
+from writer.format.shards import INDEX, leaf_types
+
+_ROW_GROUP_BYTES = 32 << 20
+
+
+class _Checksummed(io.RawIOBase):
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self.size = self.crc32 = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._stream.write(data)
+        self.size += len(data)
+        self.crc32 = zlib.crc32(data, self.crc32)
+        return len(data)
+
+
+def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -> PredictionsFile:
+    types = {INDEX: evaluation.layout.index, **evaluation.layout.columns}
+    schema = pa.schema([(name, column_types.to_arrow(kind)) for name, kind in types.items()])
+    leaves = {path: leaf for field in schema for path, leaf in leaf_types(field.name, field.type)}
+    # Compressing floats takes most of the time and saves little.
+    codecs = {
+        path: "none" if pa.types.is_floating(leaf) else "zstd" for path, leaf in leaves.items()
+    }
+    rows_per_chunk, done = rows_within(evaluation, _ROW_GROUP_BYTES), 0
+    with evaluation.folder.replace(paths.PREDICTIONS) as stream:
+        sink = _Checksummed(stream)
+        with pq.ParquetWriter(
+            sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]
+        ) as parquet:
+            for chunk in gather_rows(evaluation, kept, list(types), rows_per_chunk):
+                parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
+                done += len(chunk[INDEX])
+                report("Writing predictions", done, len(kept))
+    return PredictionsFile(sink.size, f"{sink.crc32:08x}")

@@ -1,0 +1,1 @@
+"""Gives verified access to the rows of one committed evaluation."""

@@ -1,0 +1,113 @@
+"""Reads chosen rows back from the shards, in a chosen order and in bounded memory."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from aggregator.metrics.rows import take_rows
+from aggregator.parallel import map_in_threads
+from aggregator.shards.evaluation import Columns, Evaluation
+from writer.format.arrays import Array
+
+WINDOW_BYTES = 96 << 20
+# Past this many reads of each shard, one read and a temporary file are cheaper.
+_MAX_READS_PER_SHARD = 3
+
+# For one window: each shard that it draws on, and the rows that it takes from that shard.
+_Draws = list[tuple[int, Array]]
+
+
+def rows_within(evaluation: Evaluation, nbytes: int) -> int:
+    """About how many rows fit in `nbytes`."""
+    total = sum(shard.memory_bytes for shard in evaluation.shards)
+    return max(1, int(evaluation.shard_starts[-1]) * nbytes // max(total, 1))
+
+
+def gather_rows(
+    evaluation: Evaluation, rows: Array, names: Sequence[str], rows_per_chunk: int
+) -> Iterator[Columns]:
+    """The named columns at `rows`, in chunks of exactly `rows_per_chunk` but for the last."""
+    window_rows = max(1, rows_within(evaluation, WINDOW_BYTES) // rows_per_chunk) * rows_per_chunk
+    windows = [rows[start : start + window_rows] for start in range(0, len(rows), window_rows)]
+
+    def read(shard: int) -> pa.RecordBatch:
+        columns, _ = evaluation.shards[shard].read(evaluation.layout, names)
+        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+
+    def read_rows(draw: tuple[int, Array]) -> pa.RecordBatch:
+        batch = read(draw[0])
+        taken = _take(batch, draw[1])
+        # A few rows, as a view, would keep the whole shard in memory.
+        return pa.concat_batches([taken]) if 2 * len(taken) < len(batch) else taken
+
+    with ExitStack() as stack:
+        spill = None
+        if len(windows) > _MAX_READS_PER_SHARD and _rereads_too_much(evaluation, windows):
+            spill = _Spill(stack.enter_context(tempfile.TemporaryFile()))
+            spill.fill(read, [_plan(evaluation, window)[0] for window in windows])
+        for number, window in enumerate(windows):
+            draws, order = _plan(evaluation, window)
+            pieces = spill.pieces(number) if spill else map_in_threads(read_rows, draws)
+            joined = pa.concat_batches(list(pieces))
+            for start in range(0, len(window), rows_per_chunk):
+                chunk = _take(joined, order[start : start + rows_per_chunk])
+                yield dict(zip(names, chunk.columns, strict=True))
+            del joined
+
+
+def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    columns = [take_rows(column, rows) for column in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+
+
+def _plan(evaluation: Evaluation, window: Array) -> tuple[_Draws, Array]:
+    """What to take from each shard, and where each of the window's rows then lies."""
+    by_row = np.argsort(window, kind="stable")
+    ordered, starts = window[by_row], evaluation.shard_starts
+    cuts = np.searchsorted(ordered, starts)
+    draws = [
+        (shard, ordered[cuts[shard] : cuts[shard + 1]] - starts[shard])
+        for shard in np.flatnonzero(np.diff(cuts)).tolist()
+    ]
+    order = np.empty_like(by_row)
+    order[by_row] = np.arange(len(window))
+    return draws, order
+
+
+def _rereads_too_much(evaluation: Evaluation, windows: Sequence[Array]) -> bool:
+    starts = evaluation.shard_starts
+    reads = sum(np.count_nonzero(np.diff(np.searchsorted(np.sort(w), starts))) for w in windows)
+    return bool(reads > _MAX_READS_PER_SHARD * len(evaluation.shards))
+
+
+class _Spill:
+    """Each shard's rows, cut up by window, in a temporary file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._schema: pa.Schema = None
+        self._extents: dict[int, list[tuple[int, int]]] = {}
+
+    def fill(self, read: Callable[[int], pa.RecordBatch], windows: Sequence[_Draws]) -> None:
+        wanted: dict[int, list[tuple[int, Array]]] = {}
+        for window, draws in enumerate(windows):
+            for shard, rows in draws:
+                wanted.setdefault(shard, []).append((window, rows))
+        shards = sorted(wanted)
+        for shard, batch in zip(shards, map_in_threads(read, shards), strict=True):
+            self._schema = batch.schema
+            for window, rows in wanted[shard]:
+                data = _take(batch, rows).serialize()
+                self._extents.setdefault(window, []).append((self._file.tell(), data.size))
+                self._file.write(data)
+
+    def pieces(self, window: int) -> Iterator[pa.RecordBatch]:
+        for offset, size in self._extents[window]:
+            self._file.seek(offset)
+            yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), self._schema)

@@ -1,0 +1,139 @@
+"""One sink's queue: delivers in a thread, retries with back-off, and keeps the receipts."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+from aggregator.sinks.base import Sink
+from aggregator.sinks.receipts import Receipts
+from aggregator.sinks.worker import Worker
+from writer.format.result import Result
+from writer.format.storage import Folder
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
+DELIVERY_SECONDS = 600.0
+_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
+
+
+class Courier:
+    def __init__(self, sink: Sink, top: Folder, tell: Callable[[str], None]) -> None:
+        self._sink, self._receipts, self._tell = sink, Receipts(sink, top), tell
+        self._pending: dict[str, Result] = {}
+        self._given_up: list[Result] = []
+        self._changed = threading.Condition()
+        self._last_round = self._stopped = self._said_down = self._said_no_receipt = False
+        self._worker = Worker(sink)
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def offer(self, result: Result) -> None:
+        if result.state == "complete" or (result.state == "failed" and not self._sink.numbers_only):
+            with self._changed:
+                self._pending[_place_of(result)] = result
+                self._changed.notify()
+
+    def begin_last_round(self) -> None:
+        """What is pending gets one more try, at once."""
+        with self._changed:
+            self._last_round = True
+            self._changed.notify()
+
+    def join(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._worker.kill()
+            left = [*self._given_up, *self._pending.values()]
+        if owed := sum(self._receipts.still_owed(result) is not None for result in left):
+            self._tell(
+                f"warning: --{self._sink.name} has not received {owed} of the results. "
+                "Run `aggregator watch` with the same options to send them."
+            )
+
+    def _work(self) -> None:
+        pause = FIRST_PAUSE_SECONDS
+        while batch := self._next_batch():
+            is_last_try = self._last_round
+            failure = self._deliver(batch)
+            with self._changed:
+                if self._stopped:
+                    return
+                self._dequeue(batch, retry=failure is not None and not is_last_try)
+                self._report(failure)
+                if failure is None:
+                    pause = FIRST_PAUSE_SECONDS
+                elif is_last_try:
+                    self._given_up += batch
+                else:
+                    # A new result ends the pause: it may be only the old one that is refused.
+                    if not self._last_round:
+                        self._changed.wait(pause)
+                    pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        self._worker.close()
+
+    def _next_batch(self) -> list[Result]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._pending or self._last_round)
+            first = list(islice(self._pending.values(), self._sink.batch_size))
+        return [result for result in first if result.run == first[0].run]
+
+    def _dequeue(self, batch: list[Result], *, retry: bool) -> None:
+        """What failed goes to the back, so that one refused result cannot block the rest."""
+        for result in batch:
+            if self._pending.get(place := _place_of(result)) is result:
+                del self._pending[place]
+                if retry:
+                    self._pending[place] = result
+
+    def _deliver(self, batch: list[Result]) -> str | None:
+        deliveries = [owed for result in batch if (owed := self._receipts.still_owed(result))]
+        if not deliveries:
+            return None
+        with self._changed:
+            if not self._worker.alive and not self._stopped:
+                try:
+                    self._worker = Worker(self._sink)
+                except OSError as error:
+                    return str(error)
+        failure = self._worker.send(deliveries, DELIVERY_SECONDS)
+        if failure is None:
+            for delivery in deliveries:
+                self._keep_receipt(delivery.result)
+        return failure
+
+    def _keep_receipt(self, result: Result) -> None:
+        try:
+            self._receipts.record(result)
+        except OSError as error:
+            if not self._said_no_receipt:
+                self._said_no_receipt = True
+                self._say(
+                    f"warning: cannot note what --{self._sink.name} has received ({error}), "
+                    "so a restart will send it again."
+                )
+
+    def _report(self, failure: str | None) -> None:
+        option = f"--{self._sink.name}"
+        if failure is not None and not self._said_down:
+            self._said_down = True
+            why = _PASSWORD_IN_URL.sub("", " ".join(failure.split()))[:400]
+            self._say(f"warning: {option} failed, and will be tried again: {why}")
+        elif failure is None and self._said_down and not (self._pending or self._given_up):
+            self._said_down = False
+            self._say(f"{option} has caught up.")
+
+    def _say(self, message: str) -> None:
+        with suppress(OSError):  # a closed terminal must not end the deliveries
+            self._tell(message)
+
+
+def _place_of(result: Result) -> str:
+    """A newer attempt takes the place of one that is still queued, unless they tie."""
+    return result.path if "attempt" in result.notes else posixpath.dirname(result.path)
