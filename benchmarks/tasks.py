@@ -19,7 +19,7 @@ from benchmarks.measure import (
     run_process,
 )
 
-_DEVKIT_SCRIPT = Path(__file__).parents[1] / "tests/metrics/nuscenes_devkit.py"
+_DEVKIT_SCRIPT = Path(__file__).parents[1] / "tests/support/nuscenes_devkit.py"
 
 
 def coco(bench: Bench) -> Iterator[Row]:

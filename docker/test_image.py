@@ -15,9 +15,9 @@ import pytest
 import torch
 
 from examples import demo, train_digits
-from tests.jobs import write_ranks
-from tests.processes import REPOSITORY, run, started, torchrun
-from tests.test_docker import USER_ID
+from tests.end_to_end.test_docker import USER_ID
+from tests.support.jobs import write_ranks
+from tests.support.processes import REPOSITORY, run, started, torchrun
 
 pytestmark = pytest.mark.timeout(900)
 

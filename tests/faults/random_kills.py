@@ -11,7 +11,7 @@ from pathlib import Path
 from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
 from tests.faults.forks import exact, finish, fork, write_rank
-from tests.processes import eventually
+from tests.support.processes import eventually
 from writer.format.storage import Folder
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from tests.faults import IN_FULL
 from tests.faults.forks import write_rank
-from tests.jobs import only_result
-from tests.launchers import launch
-from tests.processes import PROGRAMS, REPOSITORY, eventually, run, started, watching
+from tests.support import launch
+from tests.support.jobs import only_result
+from tests.support.processes import PROGRAMS, REPOSITORY, eventually, run, started, watching
 
 pytestmark = pytest.mark.slow
 

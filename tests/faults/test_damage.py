@@ -19,8 +19,8 @@ from aggregator.planning.config import load_config
 from aggregator.results.process import inspect
 from tests.faults import IN_FULL
 from tests.faults.forks import exact, write_rank
-from tests.jobs import failure_of, only_result, write_ranks
-from tests.processes import REPOSITORY, cli
+from tests.support.jobs import failure_of, only_result, write_ranks
+from tests.support.processes import REPOSITORY, cli
 from writer import EvaluationFailed, InputError
 from writer.format.shards import decode_shard, describe_shard
 from writer.format.storage import Folder

@@ -13,8 +13,8 @@ from aggregator.results.clean import plan_removals
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
-from tests.jobs import only_result, write_ranks
-from tests.processes import cli, eventually, json_lines
+from tests.support.jobs import only_result, write_ranks
+from tests.support.processes import cli, eventually, json_lines
 from writer import EvaluationFailed, Writer
 from writer.commit import flusher
 from writer.format.storage import Folder

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.faults import IN_FULL
-from tests.jobs import only_result, write_ranks
-from tests.processes import run, torchrun, watching
+from tests.support.jobs import only_result, write_ranks
+from tests.support.processes import run, torchrun, watching
 
 pytestmark = pytest.mark.slow
 

@@ -13,8 +13,8 @@ import pytest
 from aggregator.daemon import watch
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
-from tests.jobs import only_result
-from tests.processes import cli, json_lines, run, watching
+from tests.support.jobs import only_result
+from tests.support.processes import cli, json_lines, run, watching
 from writer import EvaluationFailed, WriteError, Writer
 from writer.format.storage import Folder
 

@@ -1,0 +1,194 @@
+"""Each cause of "another number on four GPUs than on one" is planted, and must be named."""
+
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler
+
+from tests.aggregator.analysis.test_breakdown import scipy_interval
+from tests.support import evaluations
+from tests.support.jobs import count_rows, only_result, take, write_ranks
+from tests.support.processes import cli, json_lines
+from writer import Writer, indexed
+
+COLUMNS = evaluations.classification()
+
+
+@pytest.fixture
+def compare(root):
+    evaluations.log(root / "one", COLUMNS, 400, world_size=1)
+
+    def against(columns, *flags, size=400):
+        evaluations.log(root / "four", columns, size, world_size=4)
+        done = cli("compare", root / "one", root / "four", "--json", "--resamples", "100", *flags)
+        return done.returncode, *json_lines(done)
+
+    return against
+
+
+def test_identical(compare):
+    status, found = compare(COLUMNS)
+    assert (status, found["verdict"], found["findings"][0]) == (
+        0,
+        "identical",
+        "Both cover the same 400 samples.",
+    )
+    assert found["metrics"]["auroc"]["difference"] == 0
+
+
+def test_dropped_samples(compare):
+    status, found = compare(take(COLUMNS, np.arange(384)), "--tolerance", "1", size=384)
+    assert (status, found["verdict"], found["only_in_a"]) == (1, "different data", 16)
+    assert "16 of A's 400 samples are not in B: ids 384, 385" in found["findings"][0]
+    accuracy = found["metrics"]["accuracy"]
+    assert (accuracy["difference"], accuracy["a"] != accuracy["b"]) == (0, True)
+
+
+def test_different_targets(compare):
+    target = np.where(np.arange(400) == 7, (COLUMNS["target"] + 1) % 5, COLUMNS["target"])
+    status, found = compare({**COLUMNS, "target": target})
+    assert (status, found["verdict"]) == (1, "different data")
+    assert "The targets differ on 1 shared rows, in 'target': ids 7." in found["findings"]
+
+
+def test_different_weights(compare, root):
+    logits = COLUMNS["logits"].copy()
+    logits[:, 3] -= 2
+    logits[11, COLUMNS["target"][11]] -= 50
+    status, found = compare({**COLUMNS, "logits": logits})
+    assert (status, found["verdict"]) == (1, "same data, different predictions")
+    assert any("different weights" in text for text in found["findings"])
+    assert (found["changed_samples"][0]["id"], found["changed_classes"][0]["class"]) == (11, "3")
+    right = [one.argmax(axis=1) == COLUMNS["target"] for one in (COLUMNS["logits"], logits)]
+    expected = scipy_interval(lambda a, b: b.mean() - a.mean(), *right, resamples=100)
+    assert found["metrics"]["accuracy"]["interval"] == expected
+    lines = cli("compare", root / "one", root / "four", "--resamples", "5").stdout.splitlines()
+    assert (lines[2], lines[-1]) == (found["findings"][0], f"Verdict: {found['verdict']}")
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], 1), (["--tolerance", "1e-3"], 0)])
+def test_a_tolerance_lets_rounding_pass(compare, flags, expected):
+    status, found = compare({**COLUMNS, "logits": COLUMNS["logits"] * np.float32(1 + 1e-6)}, *flags)
+    assert (status, found["verdict"]) == (expected, "same data, different predictions")
+
+
+def test_trouble_is_neither_identical_nor_different(root):
+    evaluations.log(root / "good", COLUMNS, 400)
+    write_ranks(root / "bad", [[([0], {"x": [1]})]], size=2)
+    for other, message in [
+        ("bad", "Missing ids: 1"),
+        ("absent", "no evaluation"),
+        ("", "Which one"),
+    ]:
+        done = cli("compare", root / "good", root / other)
+        assert (done.returncode, message in done.stderr) == (2, True)
+
+
+class Slow(torch.utils.data.Dataset):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __len__(self):
+        return 30
+
+    def __getitem__(self, at):
+        time.sleep(self.seconds)
+        return float(at)
+
+
+def run_rank(root, rank, dataset, *, sampled=True):
+    sampler = DistributedSampler(dataset, 3, rank) if sampled else None
+    with Writer(root, size=30, rank=rank, world_size=3, attempt="a") as writer:
+        for index, x in indexed(DataLoader(dataset, 5, sampler=sampler)):
+            writer.log(index, x=x)
+
+
+def test_a_slow_loader_on_one_rank(root):
+    for rank in range(3):
+        run_rank(root, rank, Slow(0.2 * (rank == 1)))
+    health = only_result(root).health
+    straggler, data_bound = health["findings"]
+    assert straggler.startswith("Rank 1 on")
+    assert "more waiting for data" in straggler
+    assert "data-bound on rank 1:" in data_bound
+    assert [rank["samples"] for rank in health["ranks"]] == [10, 10, 10]
+    assert health["ranks"][1]["data_seconds"] >= 2
+    assert straggler in cli("run", root).stdout
+    assert "data_seconds" in cli("status", root, "--health").stdout
+
+
+def test_no_distributed_sampler(root):
+    for rank in range(3):
+        run_rank(root / "all", rank, Slow(0), sampled=False)
+        run_rank(root / "shared", rank, Slow(0))
+    assert "All 3 ranks evaluated the same samples" in str(only_result(root / "all").health)
+    assert "same samples" not in str(only_result(root / "shared").health)
+
+
+def compare_columns(root, a, b, *flags, ids=None, **options):
+    for name, columns in (("a", a), ("b", b)):
+        evaluations.log(root / name, columns, count_rows(columns), ids, world_size=1, **options)
+    done = cli("compare", root / "a", root / "b", "--json", "--resamples", "5", *flags)
+    return done.returncode, *json_lines(done)
+
+
+BOX = {"boxes": [[0.0, 0, 10, 10]], "labels": [1], "scores": [0.9]}
+TWO_BOXES = {"boxes": [[0.0, 0, 10, 10], [50, 50, 60, 60]], "labels": [1, 1], "scores": [0.9, 0.1]}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "task", "verdict"),
+    [
+        ((BOX, BOX), (TWO_BOXES, BOX), "detection", "same data, different predictions"),
+        (([1.0], [1.0]), ([1.0, 7], [1.0, 7]), "regression", "different data"),
+        (([5], [5]), ([5, 9], [5, 9]), "tokens", "different data"),
+        (([5], [5]), ([5, 3, 4], [5, -100, -100]), "tokens", "identical"),
+    ],
+)
+def test_a_longer_row_differs_unless_it_is_padding(root, a, b, task, verdict):
+    a, b = ({"pred": [pred], "target": [target]} for pred, target in (a, b))
+    assert compare_columns(root, a, b, task=task)[1]["verdict"] == verdict
+
+
+def test_null_metrics_are_not_within_a_tolerance(root):
+    a = {"pred": np.array([1.0, np.nan]), "target": np.ones(2)}
+    assert compare_columns(root, a, {**a, "pred": 100 * a["pred"]}, "--tolerance", "0.1")[0] == 1
+
+
+def test_without_the_config_the_published_numbers_are_compared(root, tmp_path):
+    (tmp_path / "truth.json").write_text(
+        """{"images": [{"id": 0}], "categories": [{"id": 1}],
+        "annotations": [{"image_id": 0, "category_id": 1, "bbox": [0, 0, 10, 10]}]}"""
+    )
+    (config := tmp_path / "config.toml").write_text("ground_truth = 'truth.json'")
+    a, b = (
+        {"pred": [{**BOX, "boxes": [[x, 0, x + 10, 10]]}], "target": [{**BOX, "labels": [2]}]}
+        for x in (0, 50)
+    )
+    compare_columns(root, a, b, "--config", config)
+    done = cli("compare", root / "a", root / "b", "--json", "--tolerance", "0.01")
+    found = json_lines(done)[0]["metrics"]["coco_ap"]
+    assert (done.returncode, found["a"], found["b"]) == (1, pytest.approx(1), 0)
+
+
+def test_a_spare_column_is_not_blamed_on_the_model(compare):
+    _, found = compare({**COLUMNS, "site": COLUMNS["site"][::-1]})
+    assert "in 'site'" in str(found["findings"])
+    assert "weights" not in str(found["findings"])
+    assert found["changed_samples"] == []
+
+
+def test_a_query_changes_as_a_whole(root):
+    pairs = [(query, doc) for query in "pq" for doc in "xy"]
+    a = {"scores": [2.0, 1, 2, 1], "relevance": [1, 0, 1, 0]}
+    _, found = compare_columns(root, a, {**a, "scores": [3.0, 1, 2, 5]}, ids=pairs)
+    (changed,) = found["changed_samples"]
+    assert (changed["id"][0], changed["a"], changed["b"]) == ("q", 1, 1 / np.log2(3))
+
+
+def test_the_roots_can_be_left_untouched(root, tmp_path):
+    columns = {"x": [1.0]}
+    status, _ = compare_columns(root, columns, columns, "--results", tmp_path / "1", tmp_path / "2")
+    assert (status, list(root.rglob("metrics.json"))) == (0, [])

@@ -1,0 +1,105 @@
+import shutil
+import signal
+
+import pytest
+
+from aggregator.daemon import watch
+from aggregator.directory import changes
+from aggregator.results import process
+from aggregator.settings import Settings
+from tests.support.jobs import write_ranks
+from tests.support.processes import watching
+from writer import Writer
+from writer.format.storage import Folder
+
+HALF_RIGHT = [[([rank], {"pred": [rank], "target": [1]})] for rank in range(2)]
+
+
+@pytest.mark.slow
+def test_the_daemon_from_before_the_directory_to_after_a_restart(root):
+    with watching(root) as daemon:
+        write_ranks(root / "one", HALF_RIGHT, size=3)
+        assert daemon.next()["state"] == "failed"
+        for run, name, step in [("one", "eval", 1), ("two", "test", 0)]:
+            writer, _ = write_ranks(root / run, HALF_RIGHT, size=2, name=name, step=step)
+            line = daemon.next()
+            assert (line["run"], line["name"], line["step"]) == (run, name, step)
+            assert writer.result(60).metrics["accuracy"] == line["metrics"]["accuracy"] == 0.5
+        daemon.send_signal(signal.SIGTERM)
+        assert (daemon.wait(60), daemon.stderr.read()) == (0, "")
+    assert daemon.lines.empty()
+
+    published = {file: file.stat().st_mtime_ns for file in root.rglob("metrics.json")}
+    write_ranks(root / "two", HALF_RIGHT, size=2, name="test", step=1)
+    with watching(root) as daemon:
+        assert [daemon.next()["state"] for _ in range(4)] == ["failed", *["complete"] * 3]
+    assert {file: file.stat().st_mtime_ns for file in published} == published
+
+
+@pytest.fixture
+def scan(root, monkeypatch):
+    """One timed scan with no file events, as on NFS."""
+    monkeypatch.setattr(watch, "RETRY_SECONDS", 0)
+    watcher = watch.Watcher(Folder.at(root), Settings())
+
+    def one_scan():
+        watcher._retry_at = dict.fromkeys(watcher._retry_at, 0)
+        return [(result.step, result.state) for result in watcher.scan()]
+
+    return one_scan
+
+
+def test_polling_alone_reports_each_outcome_once(root, scan):
+    assert scan() == []
+    for rank, expected in enumerate([[], [(0, "complete")]]):
+        with Writer(root, size=2, rank=rank, world_size=2, attempt="a") as writer:
+            writer.log([rank], pred=[rank], target=[1])
+        assert scan() == expected
+    assert scan() == scan() == []
+
+
+def test_a_listed_shard_gets_time_to_appear(root, tmp_path, scan, monkeypatch):
+    write_ranks(root, HALF_RIGHT, size=2)
+    shard = next(root.rglob("rank-00001.*.parquet"))
+    hidden = shard.rename(tmp_path / "hidden")
+    assert scan() == scan() == []
+    assert not list(root.rglob("metrics.json"))
+    monkeypatch.setattr(process, "SHARD_GRACE_SECONDS", 0)
+    assert scan() == [(0, "failed")]
+    hidden.rename(shard)
+    assert scan() == [(0, "complete")]
+
+
+def test_a_rerun_of_a_long_finished_step_is_found(root, scan, monkeypatch):
+    monkeypatch.setattr(changes, "_ACTIVE_FOLDERS", 2)
+    monkeypatch.setattr(changes, "_IN_TURN_PER_LOOK", 1)
+    for step in range(4):
+        write_ranks(root, HALF_RIGHT, size=2, step=step)
+        assert scan() == [(step, "complete")]
+    write_ranks(root, HALF_RIGHT, size=2, step=0, attempt="b")
+    assert [found for _ in range(12) for found in scan()] == [(0, "complete")]
+
+
+def test_a_root_that_is_deleted_and_written_again(root, scan):
+    for _ in range(2):
+        write_ranks(root, HALF_RIGHT, size=2)
+        assert scan() == [(0, "complete")]
+        shutil.rmtree(root)
+
+
+def test_a_deleted_result_is_made_again(root, scan):
+    write_ranks(root, HALF_RIGHT, size=2)
+    assert (scan(), scan()) == ([(0, "complete")], [])
+    (published,) = root.rglob("metrics.json")
+    published.unlink()
+    scan()
+    assert published.exists()
+
+
+def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
+    write_ranks(root, [[([0], {"x": [1]})]], size=1)
+    looking = changes.Tracker(Folder.at(root))
+    (step,) = looking.look()
+    for file in (root / "eval/0/a").iterdir():
+        file.unlink()
+    assert looking.look() == {step}

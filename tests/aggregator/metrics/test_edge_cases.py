@@ -1,0 +1,170 @@
+"""The smallest inputs on which metrics usually go wrong."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.jobs import evaluate, failure_of, only_result, write_ranks
+from writer import Mean, Sum
+
+
+def test_a_batch_of_logits_within_0_and_1_is_not_taken_for_probabilities(root):
+    result = evaluate(root, {"logits": [0.9, 2.0], "target": [0, 1]}, ["auroc"], batch_size=1)
+    assert result.metrics == {"auroc": 1.0}
+
+
+@pytest.mark.parametrize(("column", "accuracy"), [("logits", 1.0), ("probs", 0.0)])
+def test_the_name_says_what_scores_are(root, column, accuracy):
+    assert evaluate(root, {column: [0.2, 0.4], "target": [1, 1]}).metrics["accuracy"] == accuracy
+
+
+def test_a_probability_out_of_range(root):
+    assert (
+        evaluate(root / "rounded", {"probs": [0.3, 1.00001], "target": [0, 1]}).metrics["auroc"]
+        == 1
+    )
+    result = evaluate(root / "wrong", {"probs": [0.3, 1.2], "target": [0, 1]})
+    assert result.state == "failed"
+    assert "id 1: column 'probs' holds 1.2" in result.error
+
+
+@pytest.mark.parametrize("target", [3, -1, -100])
+def test_a_target_that_is_no_class(root, target):
+    result = evaluate(root, {"logits": np.zeros((2, 3)), "target": [0, target]})
+    assert f"id 1: column 'target' holds {target}, but the labels run from 0 to 2" in result.error
+
+
+def test_a_class_that_occurs_nowhere(root):
+    result = evaluate(root, {"pred": [0, 2, 2], "target": [0, 0, 2]}, ["f1_macro", "f1_per_class"])
+    assert result.metrics == {
+        "f1_macro": 2 / 3,
+        "f1_per_class/0": 2 / 3,
+        "f1_per_class/1": None,
+        "f1_per_class/2": 2 / 3,
+    }
+    assert "neither predicted nor a target" in result.notes["f1_per_class/1"]
+
+
+def test_only_one_label_value(root):
+    result = evaluate(root, {"probs": [0.2, 0.8], "target": [1, 1]}, ["auroc", "accuracy", "mcc"])
+    assert result.metrics == {"auroc": None, "accuracy": 0.5, "mcc": None}
+    assert "no negative samples" in result.notes["auroc"]
+
+
+@pytest.mark.parametrize("scores", [[np.nan, np.nan], [5.0, np.nan], [-np.inf, -np.inf]])
+def test_nan_scores_make_their_metrics_null(root, scores):
+    batch = {"logits": np.array([[2, 1], scores]), "target": [0, 0], "loss": [1.0, 2.0]}
+    write_ranks(root, [[], [([0, 1], batch)]], size=2)
+    result = only_result(root)
+    assert result.state == "complete"
+    assert {key: v for key, v in result.metrics.items() if v is not None} == {"mean:loss": 1.5}
+    assert "id 1, logged by rank 1" in result.notes["accuracy"]
+
+
+def test_nan_in_an_ignored_token_does_no_harm(root):
+    logits = np.array([[[2.0, 1.0], [np.nan, np.nan]]])
+    result = evaluate(root, {"logits": logits, "target": [[0, -100]]}, task="tokens")
+    assert result.metrics["accuracy"] == 1
+
+
+def test_tokens_that_are_not_aligned(root):
+    result = evaluate(root, {"logits": np.zeros((1, 3, 2)), "target": [[0, 1]]}, task="tokens")
+    assert "has 3 tokens where 'target' has 2" in result.error
+
+
+def test_regression_never_broadcasts(root):
+    assert "same shape" in evaluate(root, {"pred": np.zeros((2, 2)), "target": np.zeros(2)}).error
+
+
+def test_an_infinite_value_is_null(root):
+    result = evaluate(root, {"pred": [np.inf, 1.0], "target": [0.0, 1.0]}, ["mse"])
+    assert result.metrics == {"mse": None}
+    assert "inf" in result.notes["mse"]
+
+
+def test_bfloat16_is_exact(root):
+    pred = torch.tensor([1.0078125, 131072], dtype=torch.bfloat16)
+    assert evaluate(root, {"pred": pred, "target": [1.0, 131072.0]}).metrics["mae"] == 0.00390625
+
+
+def test_a_negative_weight(root):
+    assert "'weight' is negative" in evaluate(root, {"loss": [1.0, 2.0], "weight": [1, -1]}).error
+
+
+def test_batch_values_over_uneven_ranks(root):
+    def batch(ids, loss, tokens):
+        losses = Mean({"box": torch.tensor(loss), "deep": {"mask": 2 * loss}})
+        return ids, {
+            "loss": losses,
+            "nll": Mean(loss, weight=torch.tensor(tokens)),
+            "n": Sum(tokens),
+        }
+
+    write_ranks(
+        root, [[batch([0, 1, 2], 1.0, 1), batch([3], 5.0, 0)], [batch([4], 2.0, 3)]], size=5
+    )
+    result = only_result(root)
+    assert result.metrics == {
+        "mean:loss/box": 2,
+        "mean:loss/deep/mask": 4,
+        "mean:nll": 1.75,
+        "sum:n": 4,
+    }
+    assert result.notes == {}
+
+
+def test_a_batch_value_is_approximate_only_if_a_repeat_shares_its_batch(root):
+    first = [([0, 1], {"loss": Mean(1.0)})]
+    write_ranks(
+        root / "apart", [first, [([2], {"loss": Mean(4.0)}), ([0], {"loss": Mean(9.0)})]], size=3
+    )
+    apart = only_result(root / "apart")
+    assert (apart.metrics, apart.notes) == ({"mean:loss": 2.0}, {})
+    write_ranks(root / "mixed", [first, [([2, 0], {"loss": Mean(4.0)})]], size=3)
+    assert only_result(root / "mixed").notes["mean:loss"].startswith("Approximate")
+
+
+def test_a_mean_over_no_tokens_has_no_say(root):
+    batches = [([0], {"nll": Mean(np.nan, weight=0)}), ([1], {"nll": Mean(3.0, weight=2)})]
+    write_ranks(root, [batches], size=2)
+    assert only_result(root).metrics == {"mean:nll": 3.0}
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("acuracy", "Did you mean 'accuracy'"),
+        ("f1", "Did you mean 'f1_macro'"),
+        ("AUROC", "Did you mean 'auroc'"),
+        ("maen:loss", "Did you mean 'mean:loss'"),
+        ("ece(bin=3)", "Did you mean 'bins'"),
+        ("ece(bins=0)", "an integer of at least 1"),
+        ("ece(10)", "name=value"),
+        ("accuracy@x", "an integer"),
+        ("mse@5", "no option 'k'"),
+    ],
+)
+def test_a_misspelt_metric(root, name, message):
+    with pytest.raises(ValueError, match=message):
+        only_result(root, [name])
+
+
+def test_a_typo_in_the_writers_metrics_loses_nothing(root):
+    write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
+    assert "Did you mean 'accuracy'" in failure_of(root)
+    assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
+
+
+def test_an_ignore_label_is_never_scored_as_a_class(root):
+    assert "holds -100" in evaluate(root / "a", {"pred": [0, 1], "target": [0, -100]}).error
+    assert (
+        "holds -1" in evaluate(root / "b", {"pred": [[0]], "target": [[-1]]}, task="tokens").error
+    )
+
+
+def test_columns_that_nearly_name_a_task(root):
+    result = evaluate(root / "a", {"logits": [0.5], "labels": [1]})
+    assert "log 'labels' as 'target'" in result.notes["task"]
+    assert (
+        "its own target" in evaluate(root / "b", {"a": {"pred": [1]}, "target": [1]}).notes["task"]
+    )

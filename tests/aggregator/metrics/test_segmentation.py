@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from tests.support.jobs import evaluate, only_result
+from tests.support.metric_harness import check_metrics
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("ignore", [255, -1, 0])
+def test_maps_of_differing_sizes(root, ignore, weighted):
+    rng = np.random.default_rng(0)
+    shapes = [tuple(rng.integers(1, 9, 2)) for _ in range(30)]
+    targets = [rng.choice([ignore, 1, 2, 3, 5], shape) for shape in shapes]
+    preds = [
+        np.where(rng.random(t.shape) < 0.4, rng.choice([ignore, 1, 2, 4], t.shape), t)
+        for t in targets
+    ]
+    weight = rng.random(30) if weighted else np.ones(30)
+    target, pred = (np.concatenate([one.ravel() for one in maps]) for maps in (targets, preds))
+    kept, each = target != ignore, np.repeat(weight, [t.size for t in targets])
+    expected = {
+        "pixel_accuracy": sk.accuracy_score(target[kept], pred[kept], sample_weight=each[kept])
+    }
+    names = [f"{name}(ignore={ignore})" for name in ("iou_per_class", "dice_per_class")]
+    parts = {}
+    for mean, name, score in zip(
+        ("miou", "dice"), names, (sk.jaccard_score, sk.f1_score), strict=True
+    ):
+        values = score(
+            target[kept], pred[kept], labels=range(1, 6), average=None, sample_weight=each[kept]
+        )
+        expected[mean] = values.mean()
+        parts |= {f"{name}/{label}": value for label, value in enumerate(values, 1)}
+    expected = {f"{name}(ignore={ignore})": value for name, value in expected.items()}
+    columns = {"pred": preds, "target": targets, **({"weight": weight} if weighted else {})}
+    check_metrics(root, columns, expected | parts, metrics=[*expected, *names], task="segmentation")
+
+
+def test_void_pixels(root):
+    columns = {"target": np.array([[[0, 0, 1, 255]]], np.uint8), "pred": np.array([[[0, 1, 1, 0]]])}
+    undeclared = evaluate(root, columns, task="segmentation")
+    assert "id 0: column 'target' holds 255" in undeclared.error
+    assert "holds 255" in only_result(root, "miou(classes=3)").error
+    result = only_result(root, "miou(ignore=255), iou_per_class(ignore=255,classes=3)")
+    assert list(result.metrics.values()) == [0.5, 0.5, 0.5, None]
+    as_a_class = evaluate(root / "class", columns, "miou(classes=256)", task="segmentation")
+    assert as_a_class.metrics["miou(classes=256)"] == pytest.approx(5 / 18)
+
+
+def test_maps_that_differ_in_shape(root):
+    columns = {"pred": np.zeros((1, 2, 3), int), "target": np.zeros((1, 3, 2), int)}
+    assert "same shape" in evaluate(root, columns, task="segmentation").error
+
+
+def test_one_metric_declares_the_void_for_its_head_alone(root):
+    maps = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]])}
+    named = ["a/miou(ignore=0)", "pixel_accuracy"]
+    found = evaluate(root, {"a": maps, "b": maps}, named, task="segmentation").metrics
+    assert (found["a/pixel_accuracy"], found["b/pixel_accuracy"]) == (2 / 3, 0.5)
+    assert only_result(root, "a/dice").metrics["a/dice"] == pytest.approx(2 / 3)
+
+
+def test_slices_keep_each_published_metric_as_it_was_computed(root):
+    columns = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]]), "site": ["x"]}
+    evaluate(root, columns, "pixel_accuracy", task="segmentation")
+    result = only_result(root, "miou(ignore=0)", by="site")
+    assert result.metrics == {"pixel_accuracy": 0.5, "miou(ignore=0)": 0.5}
+    assert [one["metrics"] for one in result.slices["site"]] == [result.metrics]

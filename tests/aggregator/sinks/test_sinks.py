@@ -1,0 +1,356 @@
+import json
+import os
+import queue
+import socket
+import struct
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from aggregator import aggregate, sinks
+from aggregator.sinks.base import Delivery
+from aggregator.sinks.keys import keyed_numbers
+from examples import to_tensorboard
+from tests.support.jobs import write_ranks
+from tests.support.processes import PROGRAMS, cli, eventually, run, started, watching
+from writer import InputError
+from writer.format.storage import Folder
+
+pytestmark = pytest.mark.slow
+
+AWKWARD = {"accuracy@5": 0.5, "mean:loss/box": 2.0, "ece(bins=10)": 0.25, "auroc": None}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_leaves_this_machine(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("MLFLOW_", "WANDB_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setattr(sinks, "GRACE_SECONDS", 120)
+    monkeypatch.chdir(tmp_path)
+
+
+def write(root, step, x, *, size=1, **options):
+    write_ranks(root, [[([0], {"x": [float(x)]})]], size=size, step=step, **options)
+
+
+def scored(root, step, metrics, name="eval"):
+    write(root, step, 0, name=name)
+    (result,) = (r for r in aggregate(root) if (r.name, r.step) == (name, step))
+    return replace(result, metrics=metrics)
+
+
+def send(top, results, **targets):
+    """One life of `watch`. Returns what it said."""
+    said = []
+    with sinks.sending(targets, Folder.at(top), said.append) as offer:
+        for result in results:
+            offer(result)
+    return said
+
+
+def get(url, **query):
+    with build_opener(ProxyHandler({})).open(f"{url}?{urlencode(query)}", timeout=30) as reply:
+        return json.load(reply)
+
+
+def get_when_up(url, **query):
+    def attempt():
+        with suppress(OSError):
+            return get(url, **query)
+
+    return eventually(attempt)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def received(path):
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def curves(folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(folder)).Reload()
+    return {t: [(p.step, p.value) for p in events.Scalars(t)] for t in events.Tags()["scalars"]}
+
+
+def test_the_example_delivers_its_last_result_before_the_job_ends(root, tmp_path):
+    done = run([sys.executable, to_tensorboard.__file__, root, "tb"])
+    expected = [(r.step, pytest.approx(r.metrics["rmse"])) for r in aggregate(root)]
+    assert curves(tmp_path / "tb/evals/eval")["rmse"] == expected
+    assert len(expected) == 3
+    assert "warning" not in done.stderr
+
+
+@pytest.mark.parametrize("fast_loader", ["true", "false"])
+def test_tensorboard_shows_every_step_whatever_their_order(root, tmp_path, fast_loader):
+    first = [scored(root / "a", step, {"accuracy@5": step}) for step in (30, 10, 40)]
+    others = [scored(root / "a", 1, AWKWARD, "val/coco"), scored(root / "b", 30, {"accuracy@5": 7})]
+    assert send(root, first + others, tensorboard="tb") == []
+    added = replace(first[1], metrics={"accuracy@5": 10, "added": 1})
+    late = scored(root / "a", 20, {"accuracy@5": 20})
+    assert send(root, [first[0], added, first[2], *others, late], tensorboard="tb") == []
+    files = sorted(tmp_path.glob("tb/*/*/*"))
+    send(root, [added, late, *others], tensorboard="tb")
+    assert sorted(tmp_path.glob("tb/*/*/*")) == files
+
+    in_order = [(step, step) for step in (10, 20, 30, 40)]
+    assert curves(tmp_path / "tb/a/eval") == {"accuracy@5": in_order, "added": [(10, 1)]}
+    assert curves(tmp_path / "tb/b/eval") == {"accuracy@5": [(30, 7)]}
+    assert curves(tmp_path / "tb/a/val%2Fcoco") == {k: [(1, v)] for k, v in AWKWARD.items() if v}
+
+    port = free_port()
+    flags = ["--logdir=tb", "--host=127.0.0.1", f"--port={port}", f"--load_fast={fast_loader}"]
+    with started([PROGRAMS / "tensorboard", *flags]):
+        url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars"
+
+        def shown():
+            return [(s, v) for _, s, v in get_when_up(url, run="a/eval", tag="accuracy@5")]
+
+        eventually(lambda: shown() == in_order, 30)
+
+
+def test_a_command_that_is_down_holds_nothing_up_and_a_restart_loses_nothing(root, tmp_path):
+    log, hostile = tmp_path / "log", "$(touch hacked); `touch hacked`"
+    flags = ["--tensorboard=tb", "--command=echo >> tries; test -e up && tee -a log"]
+    write(root, 1, 1, meta=hostile, name=hostile)
+    with watching(root, *flags) as watch:
+        printed = [watch.next()]
+        assert "--command failed, and will be tried again" in watch.stderr.readline()
+        write(root, 2, 2)
+        printed.append(watch.next())
+        eventually(lambda: list(root.glob("eval/2/a/.sent.tensorboard.*.json")))
+        eventually(lambda: len((tmp_path / "tries").read_text()) >= 3)
+        watch.terminate()
+        assert watch.wait() == 0
+        (farewell,) = watch.stderr
+        assert "--command has not received 2 of the results" in farewell
+
+    with watching(root, *flags) as watch:
+        assert "--command failed" in watch.stderr.readline()
+        (tmp_path / "up").touch()
+        assert any("--command has caught up" in line for line in watch.stderr)
+    assert sorted(received(log), key=lambda result: result["step"]) == printed
+
+    write(root, 2, 5, attempt="b")
+    write(root, 3, 3, size=2)
+    done = cli("watch", root, "--json", "--until-input-ends", *flags, stdin=subprocess.DEVNULL)
+    assert len(done.stdout.splitlines()) == 3  # nothing of tee's
+    news = [(r["step"], r["state"], r["metrics"]) for r in received(log)[2:]]
+    assert news == [(2, "complete", {"mean:x": 5}), (3, "failed", {})]
+    assert curves(tmp_path / "tb/evals/eval") == {"mean:x": [(2, 5)]}
+    assert not (tmp_path / "hacked").exists()
+
+
+def test_sigterm_waits_for_a_delivery_under_way(root, tmp_path):
+    write(root, 1, 1)
+    command = "touch begun; until test -e go; do sleep 0.1; done; cat >> log"
+    with watching(root, "--command", command) as watch:
+        eventually((tmp_path / "begun").exists)
+        watch.terminate()
+        (tmp_path / "go").touch()
+        assert (watch.wait(), watch.stderr.read()) == (0, "")
+    assert len(received(tmp_path / "log")) == len(list(root.rglob(".sent.*"))) == 1
+
+
+def test_a_command_that_hangs_is_killed_at_the_end(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(sinks, "GRACE_SECONDS", 0.1)
+    os.mkfifo("held")
+    said, targets = [], {"command": "sleep 1000 > held", "tensorboard": "tb"}
+    with sinks.sending(targets, Folder.at(root), said.append) as offer:
+        offer(scored(root, 1, {"x": 1}))
+        held = open("held")  # noqa: SIM115
+        offer(scored(root, 2, {"x": 2}))
+        eventually(lambda: len(list(root.rglob(".sent.tensorboard.*.json"))) == 2)
+    with held:
+        assert held.read() == ""  # it ends when `sleep` does
+    assert "--command has not received 2" in said[0]
+    assert curves(tmp_path / "tb/evals/eval") == {"x": [(1, 1), (2, 2)]}
+
+
+def test_a_result_that_hangs_the_command_does_not_block_the_next(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("aggregator.sinks.queue.DELIVERY_SECONDS", 3)
+    monkeypatch.setattr(sinks, "GRACE_SECONDS", 0)
+    said = queue.Queue()
+    command = "grep -v poison >> log || sleep 1000"
+    with sinks.sending({"command": command}, Folder.at(root), said.put) as offer:
+        offer(scored(root, 1, {"poison": 1}))
+        offer(scored(root, 2, {"x": 2}))
+        assert "did not finish in 3 s" in said.get(timeout=60)
+        assert eventually(lambda: received(tmp_path / "log"))[0]["step"] == 2
+
+
+@contextmanager
+def mlflow_server(port):
+    command = [os.environ["GATHERLESS_MLFLOW_PYTHON"], "-m", "mlflow", "server", "--workers=1"]
+    flags = ["--host=127.0.0.1", f"--port={port}", "--backend-store-uri=sqlite:///mlflow.db"]
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONDONTWRITEBYTECODE": ""}
+    with open("server.log", "w") as log, started(command + flags, env, stdout=log, stderr=log):
+        get_when_up(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get", experiment_id=0)
+        yield
+
+
+def mlflow_curves(client, run_id):
+    return {
+        key: sorted((point.step, point.value) for point in client.get_metric_history(run_id, key))
+        for key in client.get_run(run_id).data.metrics
+    }
+
+
+def test_mlflow_with_a_server_that_starts_late(root, monkeypatch):
+    if not os.environ.get("GATHERLESS_MLFLOW_PYTHON"):
+        pytest.skip("GATHERLESS_MLFLOW_PYTHON is not set: source .ci/mlflow-server.sh")
+    from mlflow import MlflowClient
+
+    uri = f"http://127.0.0.1:{(port := free_port())}"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "sweep")
+    monkeypatch.setattr("aggregator.sinks.queue.LONGEST_PAUSE_SECONDS", 1)
+    many = {f"f1/{number}": 1.0 for number in range(1001)}  # more than one request holds
+    results = [
+        *(scored(root / "a", step, {"x": step}) for step in (20, 10)),
+        scored(root / "a", 5, AWKWARD, "test"),
+        scored(root / "b", 20, {"x": 7}),
+    ]
+    said = queue.Queue()
+    with sinks.sending({"mlflow": uri}, Folder.at(root), said.put) as offer:
+        for result in results:
+            offer(result)
+        assert "--mlflow failed" in said.get(timeout=120)
+        with mlflow_server(port):
+            assert said.get(timeout=120) == "--mlflow has caught up."
+            late = [scored(root / "a", 15, {"x": 15}), scored(root / "c", 1, many)]
+            assert send(root, results + late, mlflow=uri) == []
+            client = MlflowClient(uri)
+            runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+            a, b, c = sorted(runs, key=lambda run: run.info.run_name)
+            assert mlflow_curves(client, a.info.run_id) == {
+                "eval/x": [(10, 10), (15, 15), (20, 20)],
+                "test/accuracy_at_5": [(5, 0.5)],
+                "test/mean:loss/box": [(5, 2)],
+                "test/ece_bins_10": [(5, 0.25)],
+            }
+            assert mlflow_curves(client, b.info.run_id) == {"eval/x": [(20, 7)]}
+            assert len(c.data.metrics) == 1001
+
+            job = client.create_run("0").info.run_id
+            monkeypatch.setenv("MLFLOW_RUN_ID", job)
+            assert send(root, [results[0], results[3]], mlflow=uri) == []
+            assert mlflow_curves(client, job) == {"a/eval/x": [(20, 20)], "b/eval/x": [(20, 7)]}
+            assert client.get_run(job).info.status == "RUNNING"
+
+
+def wandb_records(file):
+    """W&B ships no reader. The file is a LevelDB log, and these fit in its first block."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at = file.read_bytes(), 7
+    while at < len(data):
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        assert kind == 1
+        yield Record.FromString(data[at + 7 : (at := at + 7 + length)])
+
+
+def wandb_runs(folder):
+    """By project, id and name, each metric's points along the axis that was defined for it."""
+    runs = defaultdict(lambda: defaultdict(list))
+    for file in folder.glob("wandb/offline-run-*/*.wandb"):
+        records = list(wandb_records(file))
+        run = next(record.run for record in records if record.HasField("run"))
+        axes = {r.metric.name: r.metric.step_metric for r in records if r.metric.step_metric}
+        for record in records:
+            row = {i.key or i.nested_key[0]: json.loads(i.value_json) for i in record.history.item}
+            for key in row.keys() & axes:
+                points = runs[run.project, run.run_id, run.display_name][key]
+                points[:] = sorted([*points, (row[axes[key]], row[key])])
+    return runs
+
+
+def test_wandb_offline(root, tmp_path, monkeypatch):
+    results = [
+        *(scored(root / "a", step, {"x": step}) for step in (20, 10)),
+        scored(root / "a", 5, AWKWARD, "test"),
+        scored(root / "b", 20, {"x": 7}),
+    ]
+    assert send(root, results, wandb="p") == []
+    assert send(root, [*results, scored(root / "a", 15, {"x": 15})], wandb="p") == []
+    monkeypatch.setenv("WANDB_RUN_ID", "job")
+    monkeypatch.setenv("WANDB_SERVICE", "the job's own, which must not be used")
+    assert send(root / "b", results[3:], wandb="p") == []
+    runs = wandb_runs(tmp_path)
+    assert runs.pop(("p", "job", "")) == {"eval/x": [(20, 7)]}
+    assert len(runs) == len({run_id for _, run_id, _ in runs}) == 2
+    assert {name: points for (_, _, name), points in runs.items()} == {
+        "a": {
+            "eval/x": [(10, 10), (15, 15), (20, 20)],
+            "test/accuracy_at_5": [(5, 0.5)],
+            "test/mean_loss/box": [(5, 2)],
+            "test/ece_bins_10": [(5, 0.25)],
+        },
+        "b": {"eval/x": [(20, 7)]},
+    }
+
+
+@pytest.fixture(scope="module")
+def any_result(tmp_path_factory):
+    return scored(tmp_path_factory.mktemp("evals"), 0, {})
+
+
+texts = st.text("a_./ @(é猫\n", min_size=1, max_size=5) | st.text(min_size=1)
+
+
+@given(texts, st.sets(texts, max_size=8))
+@example("n" * 300, {"m" * 300, "m" * 301, "a@5", "a_at_5", "a(5)", "a[5]", "../a", "a//."})
+def test_keys_are_distinct_and_mlflow_accepts_them(any_result, label, names):
+    from mlflow.utils.validation import _validate_metric
+
+    metrics = dict.fromkeys(names, 1.0)
+    result = replace(any_result, run=label, name=label, metrics=metrics)
+    keys = keyed_numbers(Delivery(result, metrics, "", True), "-.: ", attached=True)
+    assert len(keys) == len(names)
+    for key in keys:
+        _validate_metric(key, 1.0, 0, 0)
+
+
+@pytest.mark.parametrize("name", ["tensorboard", "mlflow", "wandb"])
+def test_a_missing_library_names_its_extra(root, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(InputError, match=rf"pip install 'gatherless\[{name}\]'"):
+        send(root, [], **{name: "somewhere"})
+
+
+def test_a_bad_target_is_refused_at_start_up(root, tmp_path):
+    (tmp_path / "file").touch()
+    done = cli("watch", root, "--tensorboard=file")
+    assert (done.returncode, "is not a directory" in done.stderr) == (2, True)
+    with pytest.raises(InputError, match="--command is empty"):
+        send(root, [], command=" ")
+
+
+def test_two_roots_of_one_name_keep_their_own_curves(root, tmp_path):
+    for value, run_folder in enumerate([root / "a/evals", root / "b/evals"]):
+        for step in range(2):
+            assert (
+                send(run_folder, [scored(run_folder, step, {"x": value})], tensorboard="tb") == []
+            )
+    found = [curves(folder)["x"] for folder in sorted(tmp_path.glob("tb/*/eval"))]
+    assert sorted(found) == [[(0, 0), (1, 0)], [(0, 1), (1, 1)]]

@@ -1,0 +1,84 @@
+"""Reads the files as docs/format.md specifies them, with none of our code."""
+
+import json
+import math
+import struct
+import zlib
+
+import duckdb
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from tests.support.jobs import only_result, write_ranks
+from writer import Mean
+
+LOGITS = torch.tensor([[0.5, -1.0], [131072.0, 1.0078125], [3.0, 4.0]])
+
+
+@pytest.fixture
+def attempt(root):
+    def batch(ids):
+        columns = {"logits": LOGITS[ids].bfloat16(), "target": [one % 2 for one in ids]}
+        return ids, {**columns, "extra": [{"doc": f"d{one}"} for one in ids], "loss": Mean(0.25)}
+
+    write_ranks(root, [[batch([0]), batch([2])], [batch([1, 0])]], size=3, step=5)
+    return root / "eval" / "5" / "a"
+
+
+def read_record(path):
+    data = path.read_bytes()
+    record = json.loads(data)
+    assert record["format"] == 1
+    assert record["crc32"] == f"{zlib.crc32(data.split(bytes([10]), 1)[1]):08x}"
+    return record
+
+
+def read_shard(path, listed):
+    data = path.read_bytes()
+    assert (len(data), f"{zlib.crc32(data):08x}") == (listed["bytes"], listed["crc32"])
+    table = pq.read_table(path)
+    assert sum(json.loads(table.schema.metadata[b"gatherless.batch_rows"])) == listed["rows"]
+    metadata = table.field("logits").metadata
+    assert metadata[b"gatherless.dtype"] == b"bfloat16"
+    count = math.prod(json.loads(metadata[b"gatherless.shape"]))
+    for row in table.to_pylist():
+        widened = struct.pack(
+            f"<{count}I", *(b << 16 for b in struct.unpack(f"<{count}H", row["logits"]))
+        )
+        yield {**row, "logits": list(struct.unpack(f"<{count}f", widened))}
+
+
+def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
+    assert read_record(attempt / "attempt.json")["sequence"] == 1
+    world_size = read_record(attempt / "rank-00000.start.json")["world_size"]
+    copies = []
+    for rank in range(world_size):
+        marker = read_record(attempt / f"rank-{rank:05d}.marker.json")
+        assert marker["layout"] == {
+            "index": "int64",
+            "columns": {
+                "logits": {"list": "bfloat16"},
+                "target": "int",
+                "extra": {"struct": {"doc": "string"}},
+            },
+            "batch_values": {"loss": "mean"},
+            "classes": {"logits": 2},
+            "tasks": {"": "classification"},
+            "slicing": None,
+        }
+        rows = [row for one in marker["shards"] for row in read_shard(attempt / one["file"], one)]
+        copies += [(position, rank, row) for position, row in enumerate(rows)]
+    kept = {row["index"]: row for _, _, row in sorted(copies, key=lambda c: c[:2], reverse=True)}
+    assert len(kept) == marker["size"]
+    assert [kept[index]["logits"] for index in range(3)] == LOGITS.tolist()
+    assert (kept[1]["extra"], kept[1]["loss"]) == ({"doc": "d1"}, {"value": 0.25, "weight": 2})
+
+
+def test_other_engines_read_the_results(attempt):
+    path = only_result(attempt).predictions
+    assert read_record(attempt / "metrics.json")["metrics"]["accuracy"] == 1 / 3
+    assert list(pd.read_parquet(path)) == ["index", "logits", "target", "extra"]
+    rows = duckdb.execute("select index, logits, extra.doc from read_parquet(?)", [path]).fetchall()
+    assert rows == [(index, logits, f"d{index}") for index, logits in enumerate(LOGITS.tolist())]

@@ -1,0 +1,34 @@
+"""Every later release must pass this on these very files. Never write them again."""
+
+import shutil
+
+import pyarrow.parquet as pq
+
+from aggregator import aggregate
+from tests.support.processes import REPOSITORY
+
+ROWS = [
+    {"logits": [2, 0.5], "target": 0, "text": "a\nb", "boxes": []},
+    {"logits": [0.25, 1.0078125], "target": 1, "text": "кот", "boxes": [[1, 1]]},
+    {"logits": [131072, 0], "target": 1, "text": None, "boxes": [[1, 1], [1, 1]]},
+]
+
+
+def test_format_version_1(root):
+    """Step 0 was cleaned, step 1 has its result, and step 2 has only shards."""
+    results = aggregate(shutil.copytree(REPOSITORY / "tests/stored/v1", root))
+    assert [(one.name, one.step) for one in results] == [("val/clips", step) for step in range(3)]
+    for result in results:
+        assert (result.state, result.duplicates, result.meta) == (
+            "complete",
+            1,
+            {"checkpoint": "c.pt"},
+        )
+        assert result.metrics == {"accuracy": 2 / 3, "mean:loss": 1, "sum:seen": 3}
+    expected = [
+        {"index": {"0": "clip", "1": n}, **row, "extra": {"page": n}} for n, row in enumerate(ROWS)
+    ]
+    for result in results[1:]:
+        assert pq.read_table(result.predictions).to_pylist() == expected
+        assert result.to_pandas()["index"][2] == ("clip", 2)
+    assert aggregate(root, "f1_micro")[1].metrics["f1_micro"] == 2 / 3

@@ -1,0 +1,272 @@
+import json
+import math
+import pickle
+import re
+import sys
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import BasePredictionWriter, OnExceptionCheckpoint
+from lightning.pytorch.utilities import CombinedLoader
+from sklearn.datasets import load_digits
+from sklearn.metrics import accuracy_score, f1_score
+from torch.utils.data import DataLoader
+
+from aggregator import aggregate
+from examples.lightning_digits import HELD_OUT, Classifier
+from tests.stacks import lightning_job as job
+from tests.support.jobs import only_result
+from tests.support.processes import REPOSITORY, cli, json_lines, run
+from tests.writer.lightning.lightning_job import LOGITS, SIZE, TARGET, Model, loader, make_trainer
+from writer import InputError, SetupError, indexed
+from writer.lightning import WriterCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+ACCURACY = accuracy_score(TARGET, LOGITS.argmax(1))
+
+
+def launch(top, strategy, devices, package="lightning.pytorch"):
+    command = [sys.executable, "-m", "tests.writer.lightning.lightning_job", top, strategy, devices]
+    return run(command, env={"LIGHTNING_PACKAGE": package}, cwd=REPOSITORY)
+
+
+def by_name(root):
+    return {result.name: result for result in aggregate(root)}
+
+
+def brief(root):
+    return {
+        name: (result.metrics.get("accuracy"), result.samples, result.coverage)
+        for name, result in by_name(root).items()
+    }
+
+
+def check_stages(top, ranks):
+    results = by_name(top / "stages")
+    assert {name: (one.samples, one.world_size) for name, one in results.items()} == dict.fromkeys(
+        ["val", "test", "predict"], (SIZE, ranks)
+    )
+    assert results["val"].duplicates == -SIZE % ranks
+    assert results["val"].metrics["accuracy"] == ACCURACY
+    assert len(list((top / "stages/val/0").iterdir())) == 2, "each call is an attempt of its own"
+    assert "mean:loss" in results["test"].metrics
+    assert results["predict"].metrics == {}
+    for name, column in [("val", "logits"), ("predict", "pred")]:
+        np.testing.assert_array_equal(np.stack(results[name].to_pandas()[column]), LOGITS)
+
+
+def check_loaders_and_schedules(top, ranks):
+    right, wrong = (1.0, 2, "verified"), (0.0, 2, "verified")
+    assert brief(top / "list") == {"val_0": right, "val_1": wrong}
+    assert brief(top / "dict") == {"val_right": right, "val_all_wrong": wrong}
+    assert brief(top / "sanity") == {"val": (0.75, 4, "verified")}
+    assert len(list((top / "sanity").glob("*/*/*"))) == 1
+    often = [(one.step, one.meta["epoch"], one.samples) for one in aggregate(top / "often")]
+    assert often == [(1, 0, SIZE), (2, 0, SIZE), (3, 1, SIZE), (4, 1, SIZE)]
+
+    def first(count):
+        return accuracy_score(TARGET[:count], LOGITS[:count].argmax(1)), count, "unverified"
+
+    whole = (ACCURACY, SIZE, "verified")
+    assert brief(top / "limited") == {
+        "val": first(2 * ranks),
+        "test": whole,
+        "predict": first(4 * ranks),
+    }
+    assert by_name(top / "limited")["val"].meta["limit_val_batches"] == 1
+    assert brief(top / "stream") == {"val": whole, "test_a": first(SIZE), "test_b": whole}
+
+
+def check_monitors(top, seen):
+    accuracies = [one.metrics["accuracy"] for one in aggregate(top / "monitors")]
+    assert accuracies == [right / SIZE for right in job.RIGHT_BY_EPOCH[:4]]
+    assert seen["best"] == "epoch=1-step=2.ckpt"
+    assert seen["last"] == pytest.approx(accuracies[-1])
+
+
+def check_no_commit(root):
+    result = only_result(root)
+    assert (result.state, result.metrics) == ("failed", {})
+    assert "a bad batch" in result.error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "package"), [(2, "pytorch_lightning"), (3, "lightning.pytorch")])
+def test_ddp_matches_one_process(tmp_path, ranks, package):
+    alone, together = tmp_path / "alone", tmp_path / "together"
+    job.run_scenarios(alone)
+    assert "sync_dist" not in launch(together, "ddp", ranks, package).stderr
+    for top, world_size in [(alone, 1), (together, ranks)]:
+        check_stages(top, world_size)
+        check_loaders_and_schedules(top, world_size)
+        check_no_commit(top / "raises")
+        for rank in range(world_size):
+            seen = json.loads((top / "seen" / f"{rank}.json").read_text())
+            check_monitors(top, seen["monitors"])
+            assert seen["monitors"]["results"] == {"val": {"accuracy": 6 / SIZE}}
+            assert seen["timeout"][0] == "ResultTimeout"
+            assert seen["dropped"][0] == "EvaluationFailed"
+            assert "drop_last" in seen["dropped"][1]
+    assert by_name(together / "stages")["val"].metrics == by_name(alone / "stages")["val"].metrics
+
+
+@pytest.mark.slow
+def test_ddp_spawn(tmp_path):
+    done = launch(tmp_path, "ddp_spawn", 2)
+    check_monitors(tmp_path, json.loads(done.stdout.splitlines()[-1]))
+    check_no_commit(tmp_path / "raises")
+
+
+@pytest.mark.slow
+def test_the_example_keeps_its_best_checkpoint(root):
+    done = run([sys.executable, REPOSITORY / "examples/lightning_digits.py", root])
+    score, path = re.search(r"Best macro F1: (\S+), in (\S+)", done.stdout).groups()
+    images, labels = load_digits(return_X_y=True)
+    model = Classifier.load_from_checkpoint(path)
+    pred = model.layers(torch.tensor(images[-HELD_OUT:] / 16).float()).argmax(1)
+    expected = f1_score(labels[-HELD_OUT:], pred, average="macro")
+    results = json_lines(cli("run", root, "--json"))
+    assert max(one["metrics"]["f1_macro"] for one in results) == pytest.approx(expected)
+    assert float(score) == pytest.approx(expected, abs=1e-4)
+    assert {(one["samples"], one["duplicates"]) for one in results} == {(HELD_OUT, 1)}
+
+
+def test_training_and_the_users_loaders_are_as_without_it(root):
+    weights = []
+    for callbacks in ([], [WriterCallback(root)]):
+        torch.manual_seed(0)
+        model, held_out = Model(), loader(num_workers=1, persistent_workers=True)
+        trainer = make_trainer(*callbacks, max_epochs=2)
+        trainer.fit(model, loader(), held_out)
+        assert trainer.val_dataloaders is held_out
+        weights.append(model.weight.item())
+    assert weights[0] == weights[1]
+    assert [one.metrics["accuracy"] for one in aggregate(root)] == [ACCURACY] * 2
+    pickle.dumps(callbacks)
+
+
+def test_a_run_resumed_within_a_validation_does_it_in_full(root, tmp_path):
+    saver = OnExceptionCheckpoint(tmp_path)
+    interrupted = make_trainer(saver, val_check_interval=3, enable_checkpointing=True)
+    with pytest.raises(ZeroDivisionError):
+        interrupted.fit(Model(job.raises_midway), loader(), loader())
+    trainer = make_trainer(WriterCallback(root), val_check_interval=3)
+    trainer.fit(Model(), loader(), loader(), ckpt_path=saver.ckpt_path)
+    assert [(one.step, one.samples) for one in aggregate(root)] == [(3, SIZE), (6, SIZE)]
+
+
+def test_a_scalar_is_the_mean_loss(root):
+    model = Model(lambda model, batch: job.with_loss(model, batch)["loss"])
+    make_trainer(WriterCallback(root)).validate(model, loader(), verbose=False)
+    expected = torch.nn.functional.cross_entropy(LOGITS, TARGET).item()
+    assert only_result(root).metrics == {"mean:loss": pytest.approx(expected)}
+
+
+def test_a_null_replaces_the_last_value(root):
+    callback = WriterCallback(root, task="regression", metrics="r2", aggregate=True, wait=True)
+    trainer = make_trainer(callback)
+    model = Model(lambda model, batch: {"pred": batch["target"], "target": batch["target"]})
+    assert trainer.validate(model, loader(), verbose=False) == [{"val/r2": 1.0}]
+    trainer.validate(model, loader(job.SAMPLES[:1]), verbose=False)
+    assert callback.results["val"].metrics == {"r2": None}
+    assert math.isnan(trainer.callback_metrics["val/r2"])
+
+
+def test_predict_stores_unlabelled_output_beside_lightnings_own_writer(root):
+    class Indices(BasePredictionWriter):
+        def write_on_epoch_end(self, trainer, pl_module, predictions, batch_indices):
+            self.seen = [at for batch in batch_indices[0] for at in batch]
+
+    theirs = Indices("epoch")
+    trainer = make_trainer(WriterCallback(root, task="classification", metrics="accuracy"), theirs)
+    trainer.predict(Model(lambda model, batch: batch["id"]), loader())
+    result = only_result(root)
+    assert result.metrics == {}
+    assert list(result.to_pandas()["pred"]) == [sample["id"] for sample in job.SAMPLES]
+    assert theirs.seen == list(range(SIZE))
+
+
+class AnyBatch(Model):
+    def on_before_batch_transfer(self, batch, dataloader_idx):
+        return batch
+
+    on_after_batch_transfer = on_before_batch_transfer
+
+
+def test_a_loader_that_the_user_indexed_keeps_its_pairs(root):
+    model = AnyBatch(lambda model, pair: job.scores(model, pair[1]))
+    make_trainer(WriterCallback(root)).validate(model, indexed(loader()), verbose=False)
+    assert brief(root) == {"val": (ACCURACY, SIZE, "verified")}
+
+
+def test_the_trainer_can_be_used_again_after_an_exception(root):
+    trainer = make_trainer(WriterCallback(root))
+    with pytest.raises(ZeroDivisionError):
+        trainer.validate(Model(job.raises_midway), [loader(), loader()], verbose=False)
+    assert [one.state for one in aggregate(root)] == ["failed", "failed"]
+    trainer.validate(Model(), [loader(), loader()], verbose=False)
+    assert [one.metrics["accuracy"] for one in aggregate(root)] == [ACCURACY] * 2
+
+
+class OwnIter(DataLoader):
+    def __iter__(self):
+        return (dict(batch) for batch in super().__iter__())
+
+
+class Fetching(Model):
+    def validation_step(self, dataloader_iter):
+        return job.scores(self, next(dataloader_iter)[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "batches", "message"),
+    [
+        (Model(lambda *_: None), loader(), "validation_step returned nothing.*Return a dict"),
+        (Model(job.bare_logits), loader(), "returned a Tensor"),
+        (Model(lambda *_: {"accuracy": 0.5}), loader(), "Mean"),
+        (Model(lambda _, b: {"pred": b["logits"], "target": b["target"]}), loader(), "task="),
+        (Model(), loader(job.Stream()), "iterable dataset has no positions.*'index'"),
+        (Model(), OwnIter(job.SAMPLES, 2), "OwnIter has its own __iter__"),
+        (Fetching(), loader(), "dataloader_iter"),
+        (
+            AnyBatch(lambda model, both: job.scores(model, both[0])),
+            CombinedLoader([loader(), loader()], "min_size"),
+            "min_size mode",
+        ),
+    ],
+)
+def test_a_wrong_set_up_fails_before_any_training(root, model, batches, message):
+    trainer = make_trainer(WriterCallback(root))
+    with pytest.raises(InputError, match=message):
+        trainer.fit(model, loader(), batches)
+    assert trainer.global_step == 0
+    assert not root.exists()
+
+
+def test_bad_arguments(root):
+    for options in ({"wait": 60}, {"timeout": None}, {"sizes": 13}, {"sizes": {"valid": 13}}):
+        with pytest.raises(InputError, match=f"{next(iter(options))}="):
+            WriterCallback(root, **options)
+    with pytest.raises(InputError, match=r"'val_0'.*named \['val'\]"):
+        make_trainer(WriterCallback(root, sizes={"val_0": 13})).validate(Model(), loader())
+    with pytest.raises(SetupError, match="several"):
+        make_trainer(WriterCallback(root), WriterCallback(root)).validate(Model(), loader())
+
+
+def test_a_loaded_checkpoint_is_filed_under_its_own_step(root, tmp_path):
+    early = make_trainer(limit_train_batches=2)
+    early.fit(Model(), loader(), loader())
+    early.save_checkpoint(tmp_path / "early.ckpt")
+    trainer = make_trainer(WriterCallback(root), limit_train_batches=5)
+    trainer.fit(Model(), loader(), loader())
+    trainer.validate(Model(), loader(), ckpt_path=tmp_path / "early.ckpt", verbose=False)
+    trainer.test(Model(), loader(), verbose=False)
+    found = [(one.name, one.step) for one in aggregate(root)]
+    assert found == [("test", 5), ("val", 2), ("val", 5)]
+
+
+def test_a_monitored_loss_that_counts_a_repeat_warns(root):
+    trainer = make_trainer(WriterCallback(root, aggregate=True, wait=True))
+    with pytest.warns(UserWarning, match="val/mean:loss: Approximate"):
+        trainer.validate(Model(job.with_loss), loader(sampler=[*range(SIZE), 0]), verbose=False)

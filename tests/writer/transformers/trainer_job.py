@@ -1,0 +1,133 @@
+"""Many Trainers in one job. Each rank saves what it was told, for the test to read."""
+
+import json
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+import transformers as hf
+from accelerate import Accelerator
+
+from tests.writer.transformers.trainer_models import (
+    KINDS,
+    Stream,
+    make,
+    make_tokenizer,
+    make_trainer,
+)
+from writer import GatherlessError
+from writer.transformers import attach_writer
+
+LOADERS = {
+    "split": {"accelerator_config": {"split_batches": True}, "per_device_eval_batch_size": 6},
+    "dispatch": {"accelerator_config": {"dispatch_batches": True}},
+    "uneven": {"accelerator_config": {"even_batches": False}},
+    "drop-last": {"dataloader_drop_last": True},
+    "by-length": {"train_sampling_strategy": "group_by_length"},
+    "idle-ranks": {"per_device_eval_batch_size": 16},
+    "inputs": {"include_for_metrics": ["inputs"]},
+}
+
+
+class Doubled(hf.Trainer):
+    """Its steps hold a collective, as a sharded model's do."""
+
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        self.accelerator.wait_for_everyone()
+        labels = inputs.pop("labels")
+        outputs = model(**inputs)
+        return 2 * torch.nn.functional.cross_entropy(outputs.logits, labels), outputs
+
+
+def evaluations(folder):
+    def attached(name, model, writing=None, **options):
+        trainer = make_trainer(folder / "checkpoints", model, **options)
+        attach_writer(trainer, folder / "evals", **(writing or {}))
+        return lambda data, **more: trainer.evaluate(data, metric_key_prefix=name, **more)
+
+    for kind in KINDS:
+        model, samples = make(kind)
+        yield attached(kind, model)(samples)
+
+    model, samples = make("causal")
+    for name, arguments in LOADERS.items():
+        yield attached(name, model, arguments=arguments)(samples)
+    yield attached("stream", model)(Stream(samples))
+    named = Stream([{**one, "id": f"doc-{one['id']:02}"} for one in samples])
+    sharded = {"accelerator_config": {"dispatch_batches": False}}
+    yield attached("named", model, arguments=sharded)(named)
+
+    model, samples = make("masked")
+    masker = hf.DataCollatorForLanguageModeling(make_tokenizer(), mlm_probability=0.6)
+    unlabelled = [{"input_ids": one["input_ids"]} for one in samples]
+    yield attached("random-masks", model, data_collator=masker)(unlabelled)
+
+    model, samples = make("seq2seq")
+    yield attached(
+        "generation",
+        model,
+        kind=hf.Seq2SeqTrainer,
+        arguments={"predict_with_generate": True},
+        processing_class=make_tokenizer(),
+    )(samples, max_new_tokens=4)
+
+    model, samples = make("classification")
+    yield attached("subclass", model, kind=Doubled)(samples)
+    yield attached("sets", model)({"all": samples, "few": samples[:5]})
+    yield attached("later", model, {"wait": False})(samples)
+    timing_out = {"aggregate": False, "timeout": 0}
+    impossible = {
+        "columns": lambda batch, logits: {"logits": logits, "target": batch["labels"] + 9}
+    }
+    for name, writing in (("unwatched", timing_out), ("impossible", impossible)):
+        trainer = make_trainer(folder / "checkpoints", model)
+        attach_writer(
+            trainer, folder / ("elsewhere" if name == "unwatched" else "evals"), **writing
+        )
+        try:
+            trainer.evaluate(samples, metric_key_prefix=name)
+        except GatherlessError as error:
+            yield {name: f"{type(error).__name__}: {error}"}
+
+
+def train(folder):
+    """The learning rate is 0, so no evaluation beats the first."""
+    model, samples = make("classification")
+    arguments = {
+        "learning_rate": 0,
+        "max_steps": 9,
+        "eval_strategy": "steps",
+        "eval_steps": 1,
+        "save_steps": 1,
+        "metric_for_best_model": "eval_train_accuracy",
+        "load_best_model_at_end": True,
+    }
+    trainer = make_trainer(
+        folder / "checkpoints",
+        model,
+        arguments=arguments,
+        train_dataset=samples,
+        eval_dataset={"train": samples},
+        callbacks=[hf.EarlyStoppingCallback(2)],
+    )
+    attach_writer(trainer, folder / "evals")
+    trainer.train()
+    state = trainer.state
+    return {"stopped": [state.global_step, state.best_global_step, state.best_metric]}
+
+
+def main(folder):
+    seen = {}
+    refusal = mock.Mock(side_effect=AssertionError("the Trainer gathered"))
+    with mock.patch.multiple(Accelerator, gather=refusal, pad_across_processes=refusal):
+        for metrics in evaluations(folder):
+            seen.update(metrics)
+    seen.update(train(folder))
+    accelerator = Accelerator(cpu=True)
+    (folder / f"seen-{accelerator.process_index}.json").write_text(json.dumps(seen))
+    accelerator.end_training()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
