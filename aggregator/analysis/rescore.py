@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from aggregator.metrics.definition import Outcome, Undefined
 from aggregator.metrics.registry import METRICS
-from aggregator.metrics.rows import ids_at
 from aggregator.metrics.samples import HAS_NAN, Samples, run_lengths
 from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.pipeline.reduce import Scores, reduce, samples_for
@@ -24,7 +23,7 @@ from aggregator.shards.markers import open_evaluation
 from aggregator.shards.take import gather_rows, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at
 from writer.format.result import Result
 from writer.format.shards import INDEX
 

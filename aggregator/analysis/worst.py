@@ -9,11 +9,10 @@ import numpy as np
 
 from aggregator.analysis.rescore import Study
 from aggregator.metrics.definition import Undefined
-from aggregator.metrics.rows import sum_by_row
 from aggregator.metrics.samples import Samples
 from aggregator.planning.plan import key_in
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, sum_by_row
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import pyarrow as pa
 from aggregator.metrics.coco.annotations import read_annotations
 from aggregator.metrics.coco.instances import Instances, as_dicts, image_ids
 from aggregator.metrics.definition import BadData, Context
-from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.rows import Rows
 from writer.errors import InputError
 from writer.format import arrays
+from writer.format.arrays import ids_at
 from writer.format.messages import some_of
 
 _IMAGES_AT_A_TIME = 500

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from aggregator.metrics.definition import Context, Metric
-from aggregator.metrics.rows import Rows, sum_by_row
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Statistics
 from writer.format import arrays
+from writer.format.arrays import sum_by_row
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, fields_of, is_leaf, unnest
 from writer.format.records import Layout
 

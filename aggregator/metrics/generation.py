@@ -8,8 +8,9 @@ import numpy as np
 
 from aggregator.metrics.classification.labelled import IGNORED_TOKEN
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
-from aggregator.metrics.rows import Rows, sum_by_row
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format.arrays import sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
 from writer.format.messages import some_of
 

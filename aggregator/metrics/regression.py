@@ -11,10 +11,10 @@ import math
 import numpy as np
 
 from aggregator.metrics.definition import Context, Metric, Undefined
-from aggregator.metrics.rows import Rows, regular_array, sum_by_row
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, regular_array, sum_by_row
 from writer.format.column_types import unnest
 
 _TASKS, _READS = ("regression",), ("pred", "target")

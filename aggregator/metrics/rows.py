@@ -10,7 +10,16 @@ import pyarrow as pa
 
 from aggregator.metrics.definition import BadData
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import (
+    Array,
+    field_of,
+    flatten,
+    ids_at,
+    owner_of,
+    regular_array,
+    sum_by_row,
+    unwrap,
+)
 from writer.format.shards import INDEX
 
 Shared = TypeVar("Shared")
@@ -82,7 +91,7 @@ class Rows(Sharing):
     def require_same_shape(self, first: str, second: str) -> None:
         left, right, counts = self.arrow(first), self.arrow(second), np.ones(len(self), np.int64)
         while pa.types.is_list(left.type) or pa.types.is_list(right.type):
-            (left, lengths), (right, others) = _unwrap(left), _unwrap(right)
+            (left, lengths), (right, others) = unwrap(left), unwrap(right)
             if (unequal := np.flatnonzero(lengths != others)).size:
                 at = unequal[0]
                 self.refuse(
@@ -92,75 +101,3 @@ class Rows(Sharing):
                     "Give both the same shape.",
                 )
             counts = sum_by_row(lengths, counts)
-
-
-def field_of(structs: pa.Array, key: str) -> pa.Array:
-    """One key's values from an array of dicts: all null if no dict has that key."""
-    if not pa.types.is_struct(structs.type) or key not in structs.type.names:
-        return pa.nulls(len(structs))
-    return structs.flatten()[structs.type.get_field_index(key)]
-
-
-def flatten(column: pa.Array) -> tuple[pa.Array, Array]:
-    """What lies inside all the lists, and how much of it belongs to each row."""
-    counts = np.ones(len(column), np.int64)
-    while pa.types.is_list(column.type):
-        column, lengths = _unwrap(column)
-        counts = sum_by_row(lengths, counts)
-    return column, counts
-
-
-def regular_array(column: pa.Array, *, allow_null: bool = True) -> Array | None:
-    """The column as one NumPy array, or None if it is ragged or not numeric."""
-    shape = [len(column)]
-    while pa.types.is_list(column.type):
-        if column.null_count and not allow_null:
-            return None
-        column, lengths = _unwrap(column)
-        if (lengths != lengths[:1]).any():
-            return None
-        shape.append(int(lengths[0]) if len(lengths) else 0)
-    if (column.null_count or pa.types.is_null(column.type)) and not allow_null:
-        return None
-    if not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type)):
-        return None
-    return arrays.to_numpy(column).reshape(shape)
-
-
-def sum_by_row(values: Array, counts: Array) -> Array:
-    """Each row's sum, which depends on that row's values alone. Booleans are counted."""
-    sums = np.zeros(len(counts), np.float64 if values.dtype.kind == "f" else np.int64)
-    filled = counts > 0
-    starts = np.cumsum(counts) - counts
-    sums[filled] = np.add.reduceat(values.astype(sums.dtype, copy=False), starts[filled])
-    return sums
-
-
-def owner_of(position: int | np.integer[Any], counts: Array) -> int:
-    """The row that a position in flattened values belongs to."""
-    return int(np.searchsorted(np.cumsum(counts), position, "right"))
-
-
-def take_rows(column: pa.Array, rows: Array) -> pa.Array:
-    """Arrow's `take` copies a list's items one by one, and its import takes a tenth of a second."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
-        return column.slice(int(rows[0]), len(rows))
-    if (array := regular_array(column, allow_null=False)) is not None:
-        return arrays.from_numpy(array.take(rows, axis=0))
-    return column.take(arrays.from_numpy(rows))
-
-
-def ids_at(index: pa.Array, rows: Array) -> list[Any]:
-    """The ids as they were logged: integers, strings or tuples."""
-    ids = take_rows(index, rows).to_pylist()
-    return [tuple(one.values()) if isinstance(one, dict) else one for one in ids]
-
-
-def _unwrap(column: pa.Array) -> tuple[pa.Array, Array]:
-    if pa.types.is_list(column.type):
-        offsets = arrays.to_numpy(column.offsets)
-        if column.null_count or not len(column):
-            return column.flatten(), np.diff(offsets)
-        # The same as `flatten`, which would import pyarrow.compute.
-        return column.values.slice(offsets[0], offsets[-1] - offsets[0]), np.diff(offsets)
-    return column, np.ones(len(column), np.int32)

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Undefined
-from aggregator.metrics.rows import Rows, Sharing, ids_at, take_rows
+from aggregator.metrics.rows import Rows, Sharing
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at, take_rows
 
 # NumPy arrays with the rows first, or Arrow arrays for what is ragged or not numeric.
 Statistics: TypeAlias = Mapping[str, Any]

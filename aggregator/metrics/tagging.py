@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
-from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at
 from writer.format.messages import some_of
 
 __all__ = ["METRICS", "usual"]

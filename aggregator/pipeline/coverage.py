@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import ids_at
 from writer.errors import EvaluationFailed
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at
 from writer.format.messages import some_of
 
 _SHOWN = 8

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import regular_array
-from writer.format.arrays import Array
+from writer.format.arrays import Array, regular_array
 
 # A masked logit, such as -1e9, says nothing about the rounding of the rest of its row.
 _MASK_SIZE = 5e3

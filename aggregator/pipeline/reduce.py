@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
-from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Source, concatenate_statistics
 from aggregator.parallel import map_in_threads
 from aggregator.pipeline.dedup import Selection
@@ -20,7 +20,7 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import gather_rows
 from writer.errors import EvaluationFailed
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at
 from writer.format.messages import name_ranks, some_of
 from writer.format.result import Table
 from writer.format.shards import INDEX

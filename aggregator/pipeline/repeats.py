@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import ids_at, take_rows
 from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.equality import any_output, differing, one_value_repeated
 from aggregator.settings import RepeatPolicy
@@ -13,7 +12,7 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import gather_rows, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import column_types
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20

@@ -12,9 +12,8 @@ import pyarrow as pa
 from aggregator.analysis.rescore import Study
 from aggregator.analysis.worst import score_singly
 from aggregator.metrics.definition import Context
-from aggregator.metrics.rows import regular_array
 from aggregator.settings import Settings
-from writer.format.arrays import Array
+from writer.format.arrays import Array, regular_array
 
 SHOWN = 20
 _CHARACTERS = 1200

@@ -10,10 +10,9 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import take_rows
 from aggregator.parallel import map_in_threads
 from aggregator.shards.evaluation import Columns, Evaluation
-from writer.format.arrays import Array
+from writer.format.arrays import Array, take_rows
 
 WINDOW_BYTES = 96 << 20
 # Past this many reads of each shard, one read and a temporary file are cheaper.

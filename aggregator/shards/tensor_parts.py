@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import regular_array
 from writer.errors import EvaluationFailed
 from writer.format import arrays
+from writer.format.arrays import regular_array
 from writer.format.messages import some_of
 from writer.format.records import Marker, Slicing
 

@@ -1,4 +1,4 @@
-"""Moves between NumPy and Arrow.
+"""Moves between NumPy and Arrow, and takes nested Arrow arrays apart.
 
 `pyarrow.array` and `to_numpy` import pandas, which takes longer than most evaluations do, so
 numbers and text go by their buffers.
@@ -90,3 +90,76 @@ def conform(array: pa.Array, wanted: pa.DataType) -> pa.Array:
         fields = [conform(have.get(field.name, absent), field.type) for field in wanted]
         return pa.StructArray.from_arrays(fields, fields=list(wanted), mask=missing)
     return array.cast(wanted, safe=not pa.types.is_floating(wanted))
+
+
+def field_of(structs: pa.Array, key: str) -> pa.Array:
+    """One key's values from an array of dicts: all null if no dict has that key."""
+    if not pa.types.is_struct(structs.type) or key not in structs.type.names:
+        return pa.nulls(len(structs))
+    return structs.flatten()[structs.type.get_field_index(key)]
+
+
+def flatten(column: pa.Array) -> tuple[pa.Array, Array]:
+    """What lies inside all the lists, and how much of it belongs to each row."""
+    counts = np.ones(len(column), np.int64)
+    while pa.types.is_list(column.type):
+        column, lengths = unwrap(column)
+        counts = sum_by_row(lengths, counts)
+    return column, counts
+
+
+def regular_array(column: pa.Array, *, allow_null: bool = True) -> Array | None:
+    """The column as one NumPy array, or None if it is ragged or not numeric."""
+    shape = [len(column)]
+    while pa.types.is_list(column.type):
+        if column.null_count and not allow_null:
+            return None
+        column, lengths = unwrap(column)
+        if (lengths != lengths[:1]).any():
+            return None
+        shape.append(int(lengths[0]) if len(lengths) else 0)
+    if (column.null_count or pa.types.is_null(column.type)) and not allow_null:
+        return None
+    if not (pa.types.is_primitive(column.type) or pa.types.is_null(column.type)):
+        return None
+    return to_numpy(column).reshape(shape)
+
+
+def sum_by_row(values: Array, counts: Array) -> Array:
+    """Each row's sum, which depends on that row's values alone. Booleans are counted."""
+    sums = np.zeros(len(counts), np.float64 if values.dtype.kind == "f" else np.int64)
+    filled = counts > 0
+    starts = np.cumsum(counts) - counts
+    sums[filled] = np.add.reduceat(values.astype(sums.dtype, copy=False), starts[filled])
+    return sums
+
+
+def owner_of(position: int | np.integer[Any], counts: Array) -> int:
+    """The row that a position in flattened values belongs to."""
+    return int(np.searchsorted(np.cumsum(counts), position, "right"))
+
+
+def take_rows(column: pa.Array, rows: Array) -> pa.Array:
+    """Arrow's `take` copies a list's items one by one, and its import takes a tenth of a second."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return column.slice(int(rows[0]), len(rows))
+    if (array := regular_array(column, allow_null=False)) is not None:
+        return from_numpy(array.take(rows, axis=0))
+    return column.take(from_numpy(rows))
+
+
+def ids_at(index: pa.Array, rows: Array) -> list[Any]:
+    """The ids as they were logged: integers, strings or tuples."""
+    ids = take_rows(index, rows).to_pylist()
+    return [tuple(one.values()) if isinstance(one, dict) else one for one in ids]
+
+
+def unwrap(column: pa.Array) -> tuple[pa.Array, Array]:
+    """What lies inside the outermost lists, and each list's length."""
+    if pa.types.is_list(column.type):
+        offsets = to_numpy(column.offsets)
+        if column.null_count or not len(column):
+            return column.flatten(), np.diff(offsets)
+        # The same as `flatten`, which would import pyarrow.compute.
+        return column.values.slice(offsets[0], offsets[-1] - offsets[0]), np.diff(offsets)
+    return column, np.ones(len(column), np.int32)

@@ -13,10 +13,10 @@ from typing import Any, Literal
 import numpy as np
 
 from aggregator.metrics.definition import Context
-from aggregator.metrics.rows import Rows, owner_of, sum_by_row
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics
 from writer.format import arrays, column_types
-from writer.format.arrays import Array
+from writer.format.arrays import Array, owner_of, sum_by_row
 
 SINGLE_LABEL = ("classification", "tokens")
 LABELLED = (*SINGLE_LABEL, "multilabel")

@@ -12,9 +12,8 @@ from aggregator.metrics.coco.annotations import read_annotations
 from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Curves, Objects, match
 from aggregator.metrics.coco.statistics import objects_in
 from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
-from aggregator.metrics.rows import ids_at, owner_of
 from aggregator.metrics.samples import Samples
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at, owner_of
 from writer.format.messages import some_of
 
 _THRESHOLDS = {None: slice(None), 0.5: slice(0, 1), 0.75: slice(5, 6)}

@@ -7,9 +7,9 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.rows import Rows, field_of, flatten, owner_of, sum_by_row
+from aggregator.metrics.rows import Rows
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, field_of, flatten, owner_of, sum_by_row
 
 Shapes: TypeAlias = Literal["boxes", "masks"]
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.nuscenes.rules import ATTRIBUTES, CLASSES, MAX_PREDICTIONS
-from aggregator.metrics.rows import Rows, field_of
+from aggregator.metrics.rows import Rows
 from writer.format import arrays
-from writer.format.arrays import Array
+from writer.format.arrays import Array, field_of
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from aggregator.metrics.definition import Context
 from aggregator.metrics.nuscenes.rules import CLASSES
-from aggregator.metrics.rows import ids_at
 from aggregator.metrics.samples import Samples
+from writer.format.arrays import ids_at
 from writer.format.column_types import fields_of, unnest
 from writer.format.messages import some_of
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.metrics.rows import Rows, ids_at
+from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples
-from writer.format.arrays import Array
+from writer.format.arrays import Array, ids_at
 from writer.format.messages import some_of
 
 TASKS, READS = ("text",), ("pred", "target")
