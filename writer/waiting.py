@@ -6,8 +6,8 @@ import time
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
-from writer.format.progress import call_roll
-from writer.format.records import Scoring, read_if_sound
+from writer.format.progress import read_progress
+from writer.format.records import Scoring, read_if_valid
 from writer.format.result import Result, read_published, result_of
 from writer.format.storage import Folder
 from writer.sidecar import Sidecar
@@ -28,7 +28,9 @@ def await_result(attempt: Folder, timeout: float | None, sidecar: Sidecar | None
     while (result := poll_result(attempt)) is None:
         # Listing also makes NFS forget that the result was absent a moment ago.
         files = attempt.list().files
-        if paths.ranks_with("abort", files) and (why := call_roll(attempt, files).explain_abort()):
+        if paths.ranks_with("abort", files) and (
+            why := read_progress(attempt, files).explain_abort()
+        ):
             raise EvaluationFailed(f"{attempt.path} failed. {why}")
         if sidecar:
             sidecar.raise_if_stopped()
@@ -43,10 +45,10 @@ def await_result(attempt: Folder, timeout: float | None, sidecar: Sidecar | None
 
 
 def _explain(attempt: Folder, files: list[str]) -> str:
-    roll = call_roll(attempt, files)
-    if not roll.all_committed:
-        return roll.explain_wait()
-    if scoring := read_if_sound(attempt, paths.SCORING, Scoring):
+    progress = read_progress(attempt, files)
+    if not progress.all_committed:
+        return progress.explain_wait()
+    if scoring := read_if_valid(attempt, paths.SCORING, Scoring):
         return (
             f"Every rank has committed, and an aggregator on {scoring.host} has begun to score it. "
             "Wait longer, or check that it is still running."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregator.analysis.intervals import Bootstrap, Interval
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices
 from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
@@ -28,7 +28,7 @@ class Breakdown:
         if result.samples is None or result.state == "partial" or not (self.by or self.bootstrap):
             return result
         try:
-            return self.of_study(Study(result, settings))
+            return self.of_rescorer(Rescorer(result, settings))
         except Exception as failure:  # such as shards that `clean` has just removed
             return dataclasses.replace(result, notes={**result.notes, "breakdown": str(failure)})
 
@@ -41,39 +41,39 @@ class Breakdown:
                 raise InputError(refusals[-1])
         return found
 
-    def of_study(self, study: Study) -> Result:
-        metrics, notes, slices = numeric_metrics(study), dict(study.result.notes), {}
+    def of_rescorer(self, rescorer: Rescorer) -> Result:
+        metrics, notes, slices = numeric_metrics(rescorer), dict(rescorer.result.notes), {}
         for by in self.by:
             try:
-                groups = group_rows(study, by)
+                groups = group_rows(rescorer, by)
             except InputError as error:
                 notes[f"by:{by}"] = str(error)
                 continue
-            slices[by] = score_slices(study, metrics, groups)
+            slices[by] = score_slices(rescorer, metrics, groups)
             for one, (_, positions) in zip(slices[by], groups, strict=True):
-                one["intervals"] = self._intervals(study, metrics, positions)
-        intervals = self._intervals(study, metrics, study.everything)
+                one["intervals"] = self._intervals(rescorer, metrics, positions)
+        intervals = self._intervals(rescorer, metrics, rescorer.everything)
         if unsure := [key for key, interval in intervals.items() if interval is None]:
             notes["intervals"] = (
                 f"Undefined on some resamples, so none for {', '.join(unsure[:8])}."
             )
-        return dataclasses.replace(study.result, notes=notes, slices=slices, intervals=intervals)
+        return dataclasses.replace(rescorer.result, notes=notes, slices=slices, intervals=intervals)
 
     def _intervals(
-        self, study: Study, metrics: Sequence[Planned], positions: Array
+        self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array
     ) -> dict[str, Interval]:
         if self.bootstrap is None:
             return {}
-        defined = study.score(metrics, positions).metrics
+        defined = rescorer.score(metrics, positions).metrics
         # A metric that is null on all the samples needs no resamples to say so.
         metrics = [one for one in metrics if defined.get(one.key, 0) is not None]
         return self.bootstrap.intervals(
-            lambda drawn, units: study.score(metrics, positions[drawn], units).metrics,
+            lambda drawn, units: rescorer.score(metrics, positions[drawn], units).metrics,
             len(positions),
-            study.units(positions),
+            rescorer.units(positions),
         )
 
 
-def numeric_metrics(study: Study) -> list[Planned]:
+def numeric_metrics(rescorer: Rescorer) -> list[Planned]:
     """Less those that give only a table, such as the confusion matrix."""
-    return [one for one in study.metrics if one.metric.name not in _TABLES]
+    return [one for one in rescorer.metrics if one.metric.name not in _TABLES]

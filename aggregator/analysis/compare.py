@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from aggregator.analysis.breakdown import numeric_metrics
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.metrics.classification.labelled import IGNORED_TOKEN
 from aggregator.pipeline.dedup import order_codes
@@ -57,7 +57,7 @@ def compare(
 ) -> Comparison:
     # Each is scored by every metric that either has.
     first, second = (
-        Study(one, settings, extras_for(one.tasks), other) for one, other in ((a, b), (b, a))
+        Rescorer(one, settings, extras_for(one.tasks), other) for one, other in ((a, b), (b, a))
     )
     in_a, in_b = _pair_up(first, second)
     by_column = _differences(first, second, in_a, in_b, 0)
@@ -119,7 +119,7 @@ def _gap(a: float | None, b: float | None) -> float:
     return np.inf if a is None or b is None else abs(b - a)
 
 
-def _pair_up(first: Study, second: Study) -> tuple[Array, Array]:
+def _pair_up(first: Rescorer, second: Rescorer) -> tuple[Array, Array]:
     """The positions of the shared rows in each."""
     keys = [
         pa.StructArray.from_arrays([*one.keys.values()], [*one.keys]) for one in (first, second)
@@ -133,7 +133,7 @@ def _pair_up(first: Study, second: Study) -> tuple[Array, Array]:
 
 
 def _differences(
-    first: Study, second: Study, in_a: Array, in_b: Array, tolerance: float
+    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, tolerance: float
 ) -> dict[str, Array]:
     names = [name for name in first.layout.columns if name in second.layout.columns]
     rows = min(first.rows_per_chunk, second.rows_per_chunk)
@@ -148,30 +148,32 @@ def _differences(
     return {name: np.concatenate([np.zeros(0, bool), *parts]) for name, parts in found.items()}
 
 
-def _padding_rule(study: Study, name: str) -> IsPadding:
+def _padding_rule(rescorer: Rescorer, name: str) -> IsPadding:
     """Only what no metric counts is padding. One more box or token is a difference."""
-    if study.layout.tasks.get(name.rpartition("/")[0]) == "tokens" and not _is_data(name):
+    if rescorer.layout.tasks.get(name.rpartition("/")[0]) == "tokens" and not _is_data(name):
         return lambda excess: True  # the targets say which positions count
     return lambda excess: bool((excess == IGNORED_TOKEN).all())
 
 
-def _describe_samples(study: Study, shared: Array, label: str, other: str) -> list[str]:
-    alone = np.setdiff1d(study.everything, shared)
+def _describe_samples(rescorer: Rescorer, shared: Array, label: str, other: str) -> list[str]:
+    alone = np.setdiff1d(rescorer.everything, shared)
     if not len(alone):
         return []
     return [
-        f"{len(alone):,} of {label}'s {len(study.kept):,} samples are not in {other}: ids "
-        f"{some_of(study.ids(alone[:8]), len(alone))}. If they should be, {other} dropped them: "
+        f"{len(alone):,} of {label}'s {len(rescorer.kept):,} samples are not in {other}: ids "
+        f"{some_of(rescorer.ids(alone[:8]), len(alone))}. If they should be, {other} dropped them: "
         "look for drop_last, a limit on batches, or ranks that did not log."
     ]
 
 
-def _describe_columns(study: Study, shared: Array, by_column: dict[str, Array]) -> Iterator[str]:
+def _describe_columns(
+    rescorer: Rescorer, shared: Array, by_column: dict[str, Array]
+) -> Iterator[str]:
     for is_data, what in ((True, "targets"), (False, "predictions")):
         group = {name: differs for name, differs in by_column.items() if _is_data(name) == is_data}
         rows = _any_of(group, len(shared))
         if count := int(rows.sum()):
-            ids = some_of(study.ids(shared[rows][:8]), count)
+            ids = some_of(rescorer.ids(shared[rows][:8]), count)
             columns = some_of([name for name, differs in group.items() if differs.any()])
             yield f"The {what} differ on {count:,} shared rows, in {columns}: ids {ids}."
         elif group and len(shared):
@@ -179,7 +181,7 @@ def _describe_columns(study: Study, shared: Array, by_column: dict[str, Array]) 
 
 
 def _metric_differences(
-    first: Study, second: Study, in_a: Array, in_b: Array, bootstrap: Bootstrap | None
+    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, bootstrap: Bootstrap | None
 ) -> dict[str, dict[str, Any]]:
     """`a` and `b` are each over its own samples. The difference is over the shared ones."""
     plans = numeric_metrics(first), numeric_metrics(second)
@@ -207,13 +209,15 @@ def _metric_differences(
     }
 
 
-def _own_metrics(study: Study, plan: Sequence[Planned]) -> dict[str, float | None]:
+def _own_metrics(rescorer: Rescorer, plan: Sequence[Planned]) -> dict[str, float | None]:
     """With what cannot be computed again here: a Mean, or what needs the user's code or config."""
-    published, again = study.result.metrics, study.score(plan).metrics
+    published, again = rescorer.result.metrics, rescorer.score(plan).metrics
     return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}
 
 
-def _changed_samples(first: Study, second: Study, in_a: Array, in_b: Array) -> list[dict[str, Any]]:
+def _changed_samples(
+    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array
+) -> list[dict[str, Any]]:
     a, b = score_singly(first, in_a), score_singly(second, in_b)
     if a is None or b is None or a.measure != b.measure:
         ids = dict.fromkeys(first.ids(in_a[:_SHOWN]))
@@ -228,7 +232,7 @@ def _changed_samples(first: Study, second: Study, in_a: Array, in_b: Array) -> l
     ]
 
 
-def _changed_classes(first: Study, second: Study) -> list[dict[str, Any]]:
+def _changed_classes(first: Rescorer, second: Rescorer) -> list[dict[str, Any]]:
     changes: list[dict[str, Any]] = []
     for head in first.layout.tasks.keys() & second.layout.tasks.keys():
         (measure, a), (_, b) = score_classes(first, head), score_classes(second, head)

@@ -33,7 +33,7 @@ class Bootstrap:
             return {}
         values: dict[str, list[float | None]] = {}
         done = 0
-        batches = self._draw(rows if units is None else len(units))
+        batches = self._resample_batches(rows if units is None else len(units))
         for batch in map_in_threads(lambda b: [statistic(*_expand(d, units)) for d in b], batches):
             for found in batch:
                 for key, value in found.items():
@@ -42,7 +42,7 @@ class Bootstrap:
             self.on_progress("Resampling", done, self.resamples)
         return {key: self._interval(found) for key, found in values.items()}
 
-    def _draw(self, count: int) -> Iterator[Array]:
+    def _resample_batches(self, count: int) -> Iterator[Array]:
         random, per_task = (
             np.random.default_rng(self.seed),
             max(1, min(50, _ROWS_PER_TASK // count)),

@@ -20,7 +20,7 @@ from aggregator.planning.signatures import options_in, requests_for
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Columns
 from aggregator.shards.markers import open_evaluation
-from aggregator.shards.take import gather_rows, rows_within
+from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at
@@ -32,7 +32,7 @@ _CHUNK_BYTES = 16 << 20
 _MEANINGS = {"strict", *(n for one in METRICS for n, o in one.options.items() if o.describes_data)}
 
 
-class Study:
+class Rescorer:
     """Positions count the kept rows in index order. Raises `EvaluationFailed` as merging does.
 
     `metrics` are the result's own, and `peer`'s.
@@ -83,7 +83,7 @@ class Study:
         if planned.statistics_key not in self._samples:
             try:
                 found: Samples | Undefined = samples_for(
-                    planned, self.evaluation, self._merged.first_pass, self._merged.selection
+                    planned, self.evaluation, self._merged.summaries, self._merged.selection
                 )
             except Undefined as undefined:
                 found = undefined
@@ -93,7 +93,7 @@ class Study:
     def with_nan(self) -> Array:
         """The positions of the rows whose NaN or missing values make a metric null."""
         found = np.zeros(len(self.kept), bool)
-        for shards in self._merged.first_pass.statistics.values():
+        for shards in self._merged.summaries.statistics.values():
             flags = [s[HAS_NAN] for s in shards if not isinstance(s, Undefined) and HAS_NAN in s]
             if flags and len(flags) == len(shards):
                 found |= np.concatenate(flags)[self.kept]
@@ -119,7 +119,7 @@ class Study:
     @cached_property
     def keys(self) -> Columns:
         """What identifies each kept row: its index, and its draw if there are draws."""
-        logged, kept = self._merged.first_pass.bookkeeping, arrays.from_numpy(self.kept)
+        logged, kept = self._merged.summaries.bookkeeping, arrays.from_numpy(self.kept)
         return {name: logged[name].take(kept) for name in (INDEX, "draw") if name in logged}
 
     def ids(self, positions: Array) -> list[object]:
@@ -140,7 +140,7 @@ class Study:
     def read(self, names: Sequence[str], positions: Array, rows: int = 0) -> Iterator[Columns]:
         """The logged columns at `positions`, in chunks."""
         rows = rows or self.rows_per_chunk
-        return gather_rows(self.evaluation, self.kept[positions], [INDEX, *names], rows)
+        return read_rows_at(self.evaluation, self.kept[positions], [INDEX, *names], rows)
 
     @property
     def rows_per_chunk(self) -> int:

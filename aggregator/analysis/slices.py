@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.column_totals import paths_in
 from aggregator.metrics.rows import Rows
 from aggregator.planning.plan import Planned
@@ -35,16 +35,18 @@ def sliceable(layout: Layout) -> dict[str, str]:
     }
 
 
-def group_rows(study: Study, by: str, limit: int = MAX_SLICES) -> list[tuple[Any, Array]]:
+def group_rows(rescorer: Rescorer, by: str, limit: int = MAX_SLICES) -> list[tuple[Any, Array]]:
     """Each value or bin, and its positions. `by` is `COLUMN`, or `COLUMN:edge,edge`."""
-    columns = sliceable(study.layout)
+    columns = sliceable(rescorer.layout)
     path, _, edges = (by, "", "") if by in columns or ":" not in by else by.rpartition(":")
     if path not in columns:
         raise InputError(
             f"Cannot slice by {path!r}.{suggest(path, columns)} The columns with one number or "
             f"string a sample are: {', '.join(columns) or 'none'}."
         )
-    chunks = [Rows(chunk).arrow(path) for chunk in study.read([columns[path]], study.everything)]
+    chunks = [
+        Rows(chunk).arrow(path) for chunk in rescorer.read([columns[path]], rescorer.everything)
+    ]
     if not chunks:
         return []
     values = pa.concat_arrays(chunks)
@@ -58,12 +60,12 @@ def group_rows(study: Study, by: str, limit: int = MAX_SLICES) -> list[tuple[Any
 
 
 def score_slices(
-    study: Study, metrics: Sequence[Planned], groups: Sequence[tuple[Any, Array]]
+    rescorer: Rescorer, metrics: Sequence[Planned], groups: Sequence[tuple[Any, Array]]
 ) -> list[dict[str, Any]]:
     slices = []
     for value, positions in groups:
-        scores = study.score(metrics, positions)
-        samples = len(set(study.ids(positions))) if "draw" in study.keys else len(positions)
+        scores = rescorer.score(metrics, positions)
+        samples = len(set(rescorer.ids(positions))) if "draw" in rescorer.keys else len(positions)
         notes = {key: scores.notes[key] for key, number in scores.metrics.items() if number is None}
         slices.append(
             {"value": value, "samples": samples, "metrics": scores.metrics, "notes": notes}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.planning.plan import key_in
@@ -60,7 +60,7 @@ class SampleScores:
 
 
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
-    """The metrics that a `Study` needs for the functions below."""
+    """The metrics that a `Rescorer` needs for the functions below."""
     return [
         key_in(head, name)
         for head, task in tasks.items()
@@ -70,48 +70,52 @@ def extras_for(tasks: Mapping[str, str]) -> list[str]:
 
 
 def score_classes(
-    study: Study, head: str, positions: Array | None = None
+    rescorer: Rescorer, head: str, positions: Array | None = None
 ) -> tuple[str, dict[str, float]]:
     """The measure's name, and its value for each class on which it is defined."""
-    name = _BY_TASK.get(study.layout.tasks[head], _UNKNOWN).by_class
-    planned = study.extra(head, name) if name else None
+    name = _BY_TASK.get(rescorer.layout.tasks[head], _UNKNOWN).by_class
+    planned = rescorer.extra(head, name) if name else None
     if planned is None:
         return "", {}
-    parts = study.score([planned], positions).metrics
+    parts = rescorer.score([planned], positions).metrics
     found = {key.removeprefix(f"{planned.key}/"): v for key, v in parts.items() if v is not None}
     if name == "nuscenes_ap":  # it also has a part for each class and distance
         found = {key: value for key, value in found.items() if "/" not in key}
     return planned.key, found
 
 
-def score_singly(study: Study, positions: Array) -> SampleScores | None:
+def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
     """By the first head's measure. With no task, by the first metric that there is."""
     candidates = [
         (planned, _BY_TASK.get(task, _UNKNOWN).most)
-        for head, task in list(study.layout.tasks.items())[:1]
-        for planned in (study.extra(head, name) for name in _BY_TASK.get(task, _UNKNOWN).by_sample)
+        for head, task in list(rescorer.layout.tasks.items())[:1]
+        for planned in (
+            rescorer.extra(head, name) for name in _BY_TASK.get(task, _UNKNOWN).by_sample
+        )
         if planned
     ]
-    for planned, most in candidates or [(one, 20_000) for one in study.metrics[:1]]:
-        samples = study.samples(planned)
+    for planned, most in candidates or [(one, 20_000) for one in rescorer.metrics[:1]]:
+        samples = rescorer.samples(planned)
         if isinstance(samples, Undefined):
             continue
         if (values := _at_once(planned.metric.name, samples)) is not None:
             return SampleScores(planned.key, values[positions], len(positions), len(positions))
         values = np.full(len(positions), np.nan)
-        firsts, starts, ends = _units_of(study, positions)
+        firsts, starts, ends = _units_of(rescorer, positions)
         chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
         for at in chosen:
-            value = study.score([planned], np.arange(starts[at], ends[at])).metrics.get(planned.key)
+            value = rescorer.score([planned], np.arange(starts[at], ends[at])).metrics.get(
+                planned.key
+            )
             values[firsts[at]] = np.nan if value is None else value
         if not np.isnan(values).all():
             return SampleScores(planned.key, values, len(chosen), len(firsts))
     return None
 
 
-def _units_of(study: Study, positions: Array) -> tuple[Array, Array, Array]:
+def _units_of(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
     """For each id or query with a row in `positions`: its first there, and its rows' range."""
-    sizes = study.units(study.everything)
+    sizes = rescorer.units(rescorer.everything)
     if sizes is None:
         return np.arange(len(positions)), positions, positions + 1
     ends = np.cumsum(sizes)

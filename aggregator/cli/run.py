@@ -13,7 +13,7 @@ from typer import Option
 from aggregator import api
 from aggregator.cli import analyse, display, manage, options
 from aggregator.cli.exit_status import exit_for
-from aggregator.daemon.parent_job import JobEnd
+from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
@@ -122,7 +122,7 @@ def watch(
             engine=engine.connect(),
             allow_partial=allow_partial,
         )
-        job = JobEnd(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
+        job = ParentJob(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
         breakdown, address = options.breakdown(by, ci, resamples, seed), ""
         if port is not None:
             require_extra()

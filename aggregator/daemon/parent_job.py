@@ -12,16 +12,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from writer.format import paths
-from writer.format.progress import Roll, call_roll
+from writer.format.progress import AttemptProgress, read_progress
 from writer.format.storage import Folder
 
 # A live rank reports every few seconds, but NFS can hide that for a minute.
 SILENCE_SECONDS = 90.0
 
 
-class JobEnd:
+class ParentJob:
     def __init__(self, lines: Iterable[str]) -> None:
-        self._expected: dict[str, tuple[Roll | None, float]] = {}
+        self._expected: dict[str, tuple[AttemptProgress | None, float]] = {}
         self._reader = threading.Thread(target=self._read, args=(lines,), daemon=True)
         self._reader.start()
 
@@ -44,8 +44,8 @@ class JobEnd:
         files = folder.list().files
         if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
             return False
-        roll = call_roll(folder, files)
-        if roll != before:
-            self._expected[path] = (roll, since := time.monotonic())
-        over = roll.all_committed or roll.world_size is None or roll.explain_abort()
+        progress = read_progress(folder, files)
+        if progress != before:
+            self._expected[path] = (progress, since := time.monotonic())
+        over = progress.all_committed or progress.world_size is None or progress.explain_abort()
         return not over and time.monotonic() - since < SILENCE_SECONDS

@@ -36,7 +36,7 @@ class _Ahead:
     active_at: float = 0.0
 
 
-class HeadStart:
+class Precomputer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._attempts: dict[Folder, _Ahead] = {}

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from aggregator.daemon.file_events import FileEvents
-from aggregator.daemon.parent_job import JobEnd
-from aggregator.daemon.precompute import HeadStart
-from aggregator.directory.changes import Tracker
+from aggregator.daemon.parent_job import ParentJob
+from aggregator.daemon.precompute import Precomputer
+from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, attempts_of, step_order
 from aggregator.directory.liveness import STALE_AFTER_SECONDS, Liveness
 from aggregator.results.clean import plan_removals
@@ -41,15 +41,15 @@ class Watcher:
         self._pulse_at: dict[Folder, float] = {}
         self._cleaned: set[Folder] = set()
         self._top, self._settings = top, settings
-        self._tracker = Tracker(top)
+        self._tracker = ChangeTracker(top)
         self._patience = Patience()
-        self._head_start = HeadStart(settings)
+        self._head_start = Precomputer(settings)
         self._has_scanned = False
         self._retry_at: dict[Folder, float] = {}
         self._settled_files: dict[Folder, int] = {}
         self._reported: dict[Folder, int] = {}
 
-    def follow(self, job: JobEnd | None = None) -> Generator[Result, None, None]:
+    def follow(self, job: ParentJob | None = None) -> Generator[Result, None, None]:
         """Each outcome, once, for ever or until `job` has ended. The directory need not exist."""
         with closing(FileEvents(self._top.path)) as events:
             yield from self.scan()

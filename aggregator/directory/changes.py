@@ -11,7 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from aggregator.directory.discovery import holds_attempt, look_into
+from aggregator.directory.discovery import holds_attempt, list_or_empty
 from writer.format import paths
 from writer.format.storage import Folder
 
@@ -32,7 +32,7 @@ class _Node:
     finished: bool = False
 
 
-class Tracker:
+class ChangeTracker:
     def __init__(self, top: Folder) -> None:
         self._top = top
         self._has_stamps = "://" not in top.path
@@ -83,7 +83,7 @@ class Tracker:
             return []
         stamp, node.listed_at = folder.changed_at(), time.monotonic()
         try:
-            listing = look_into(folder)
+            listing = list_or_empty(folder)
         except OSError:  # a stale NFS handle, say: what we knew stands until a later look
             node.stamp = None
             self._mark_active(folder)

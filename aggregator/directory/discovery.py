@@ -19,7 +19,7 @@ class Attempt:
     tied_with: Sequence[str] = ()
 
 
-def look_into(folder: Folder) -> Listing:
+def list_or_empty(folder: Folder) -> Listing:
     """A folder that cannot be listed, such as another user's, must not hide the others."""
     try:
         return folder.list()
@@ -43,7 +43,7 @@ def step_order(step: Folder) -> tuple[str, int]:
 
 def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
     """The step's attempts, oldest first. If `top` is one of them, that one alone."""
-    listings = {step / name: look_into(step / name) for name in look_into(step).folders}
+    listings = {step / name: list_or_empty(step / name) for name in list_or_empty(step).folders}
     found = [folder for folder, listing in listings.items() if holds_attempt(folder, listing)]
     sequences = {folder: read_sequence(folder) if len(found) > 1 else 0 for folder in found}
     latest = max((number for number in sequences.values() if number is not None), default=0)
@@ -67,7 +67,7 @@ def _find_steps(top: Folder) -> Iterator[Folder]:
     pending = [top]
     while pending:
         folder = pending.pop()
-        listing = look_into(folder)
+        listing = list_or_empty(folder)
         if holds_attempt(folder, listing):
             yield folder.parent
         else:

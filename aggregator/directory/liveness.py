@@ -15,7 +15,7 @@ from aggregator.directory.discovery import Attempt
 from writer.format import paths
 from writer.format.messages import name_ranks
 from writer.format.progress import RankProgress, all_ranks
-from writer.format.records import AttemptRecord, read_if_sound
+from writer.format.records import AttemptRecord, read_if_valid
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -64,7 +64,7 @@ class Liveness:
             return Pulse([], float("inf"), None)
         stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
         if not stamps:
-            opened = read_if_sound(attempt.folder, paths.ATTEMPT, AttemptRecord)
+            opened = read_if_valid(attempt.folder, paths.ATTEMPT, AttemptRecord)
             if opened is None or paths.is_attempt(set(attempt.files) - {paths.ATTEMPT}):
                 return Pulse([], 0, None)  # what we cannot read may well be alive
             stamps = {-1: opened.written_at}

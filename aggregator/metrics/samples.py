@@ -26,7 +26,7 @@ _BLOCK_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Source:
+class LoggedStatistics:
     """Every logged row's statistics, repeats included, and a way back to the rows themselves."""
 
     statistics: Statistics
@@ -37,7 +37,7 @@ class Source:
 
 
 class Samples(Sharing):
-    def __init__(self, source: Source, rows: Array) -> None:
+    def __init__(self, source: LoggedStatistics, rows: Array) -> None:
         super().__init__()
         self._source, self._rows = source, rows
         # A slice or a resample is not whole, and is not held to a ground-truth file's samples.
@@ -125,7 +125,7 @@ class Samples(Sharing):
 class _AsLogged(Samples):
     """Every kept row in the order of the shards, which needs no gathering."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LoggedStatistics) -> None:
         Sharing.__init__(self)
         self._source = source
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Source, concatenate_statistics
+from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, concatenate_statistics
 from aggregator.parallel import map_in_threads
 from aggregator.pipeline.dedup import Selection
-from aggregator.pipeline.summarise import FirstPass
+from aggregator.pipeline.summarise import Summaries
 from aggregator.planning.plan import Planned
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import gather_rows
+from aggregator.shards.take import read_rows_at
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at
@@ -58,7 +58,7 @@ class Scores:
 
 def score(
     evaluation: Evaluation,
-    first_pass: FirstPass,
+    summaries: Summaries,
     selection: Selection,
     plan: Sequence[Planned],
     report: OnProgress,
@@ -69,7 +69,7 @@ def score(
 
     def score_group(group: list[Planned]) -> dict[str, float | Undefined | Outcome]:
         try:
-            samples = samples_for(group[0], evaluation, first_pass, selection)
+            samples = samples_for(group[0], evaluation, summaries, selection)
         except Undefined as undefined:
             return dict.fromkeys((planned.key for planned in group), undefined)
         return {planned.key: reduce(planned, samples) for planned in group}
@@ -82,7 +82,7 @@ def score(
 
 
 def samples_for(
-    planned: Planned, evaluation: Evaluation, first_pass: FirstPass, selection: Selection
+    planned: Planned, evaluation: Evaluation, summaries: Summaries, selection: Selection
 ) -> Samples:
     """Raises `Undefined` if no metric can be computed from these statistics."""
     kept = selection.kept
@@ -91,18 +91,18 @@ def samples_for(
     head = planned.context.head
 
     def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
-        for chunk in gather_rows(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
+        for chunk in read_rows_at(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
             yield Rows(chunk, head)
 
-    statistics = concatenate_statistics(first_pass.statistics[planned.statistics_key])
-    source = Source(
-        statistics, first_pass.index, _weights(first_pass, kept, head), reread, selection.dropped
+    statistics = concatenate_statistics(summaries.statistics[planned.statistics_key])
+    source = LoggedStatistics(
+        statistics, summaries.index, _weights(summaries, kept, head), reread, selection.dropped
     )
     if HAS_NAN in statistics and statistics[HAS_NAN].any():
         bad = kept[statistics[HAS_NAN][kept]]
         if len(bad):
             ranks = np.unique(evaluation.ranks_of(bad)).tolist()
-            ids = some_of(ids_at(first_pass.index, bad[:8]), len(bad))
+            ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
             raise Undefined(
                 f"NaN, infinite or missing values at id{'s' if len(bad) > 1 else ''} {ids}, "
                 f"logged by {name_ranks(ranks)}."
@@ -129,14 +129,14 @@ def reduce(planned: Planned, samples: Samples) -> float | Undefined | Outcome:
         return Undefined.from_error(error)
 
 
-def _weights(first_pass: FirstPass, kept: Array, head: str) -> Array | None:
+def _weights(summaries: Summaries, kept: Array, head: str) -> Array | None:
     """A head's own `weight` column, or else the shared one."""
     for name in (f"{head}/weight", "weight") if head else ("weight",):
-        if name in first_pass.bookkeeping:
-            weights = arrays.to_numpy(first_pass.bookkeeping[name]).astype(np.float64)
+        if name in summaries.bookkeeping:
+            weights = arrays.to_numpy(summaries.bookkeeping[name]).astype(np.float64)
             bad = kept[~(np.isfinite(weights) & (weights >= 0))[kept]]
             if len(bad):
-                ids = some_of(ids_at(first_pass.index, bad[:8]), len(bad))
+                ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
                 raise EvaluationFailed(
                     f"Column {name!r} is negative, infinite or NaN at ids {ids}. It is reserved "
                     "for sample weights: rename it if it means something else."

@@ -9,7 +9,7 @@ from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.equality import any_output, differing, one_value_repeated
 from aggregator.settings import RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import gather_rows, rows_within
+from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import column_types
 from writer.format.arrays import Array, ids_at, take_rows
@@ -88,7 +88,7 @@ def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:
     pairs = np.column_stack([selection.originals, selection.dropped]).reshape(-1)
     found: dict[str, list[Array]] = {name: [] for name in types}
     rows_per_chunk = 2 * rows_within(evaluation, _CHUNK_BYTES)
-    for chunk in gather_rows(evaluation, pairs, list(types), rows_per_chunk):
+    for chunk in read_rows_at(evaluation, pairs, list(types), rows_per_chunk):
         for name, values in chunk.items():
             half = column_types.unnest(types[name])[0] in ("bfloat16", "float16")
             rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING

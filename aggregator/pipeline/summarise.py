@@ -40,7 +40,7 @@ class ShardSummary:
 
 
 @dataclass(frozen=True)
-class FirstPass:
+class Summaries:
     """Everything is by row number, repeats included."""
 
     bookkeeping: Columns
@@ -76,7 +76,7 @@ def read_shards(
     plan: Sequence[Planned],
     settings: Settings,
     ready: Mapping[SummaryKey, ShardSummary],
-) -> FirstPass:
+) -> Summaries:
     """Raises `EvaluationFailed` for a damaged shard or an impossible value."""
     layout, shards, summaries = evaluation.layout, evaluation.shards, []
     recipe = recipe_of(layout, plan) if ready else ""
@@ -90,8 +90,8 @@ def read_shards(
     keys = dict.fromkeys(planned.statistics_key for planned in plan)
     if not summaries:
         no_ids = pa.nulls(0, column_types.to_arrow(layout.index))
-        return FirstPass({INDEX: no_ids}, np.zeros(0, np.int64), {})
-    return FirstPass(
+        return Summaries({INDEX: no_ids}, np.zeros(0, np.int64), {})
+    return Summaries(
         {
             name: _concatenate([summary.bookkeeping[name] for summary in summaries])
             for name in _bookkeeping_columns(layout)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import score_classes
 from aggregator.metrics.classification.class_counts import confusion_of
 from aggregator.metrics.classification.ranking import Curve, curves_of
@@ -22,10 +22,10 @@ _CURVE_POINTS = 150
 _BARS = 25
 _DOTS = 1500
 
-Picture = dict[str, Any]
+Chart = dict[str, Any]
 
 
-def _confusion(samples: Samples, context: Context) -> Iterator[Picture]:
+def _confusion(samples: Samples, context: Context) -> Iterator[Chart]:
     counts = confusion_of(samples, context)
     shown = np.flatnonzero(counts.actual + counts.predicted)
     note = "Shade is the share of the row's samples."
@@ -54,7 +54,7 @@ def _confusion(samples: Samples, context: Context) -> Iterator[Picture]:
     }
 
 
-def _curves(samples: Samples, context: Context) -> Iterator[Picture]:
+def _curves(samples: Samples, context: Context) -> Iterator[Chart]:
     curves = {
         c: one
         for c, one in curves_of(samples, context).items()
@@ -86,7 +86,7 @@ def _points(curve: Curve) -> list[dict[str, float]]:
     ]
 
 
-def _calibration(samples: Samples, context: Context) -> Iterator[Picture]:
+def _calibration(samples: Samples, context: Context) -> Iterator[Chart]:
     (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
     bins, weight = (
         np.minimum(confidence * 15, 14).astype(int),
@@ -109,7 +109,7 @@ def _calibration(samples: Samples, context: Context) -> Iterator[Picture]:
     }
 
 
-def _residuals(samples: Samples, context: Context) -> Iterator[Picture]:
+def _residuals(samples: Samples, context: Context) -> Iterator[Chart]:
     if "pred" not in samples:
         return
     (pred, _), (target, _) = samples.items("pred"), samples.items("target")
@@ -122,7 +122,7 @@ def _residuals(samples: Samples, context: Context) -> Iterator[Picture]:
 
 
 # Each is drawn from the statistics of a metric.
-_DRAWN_FROM: dict[str, dict[str, Callable[[Samples, Context], Iterator[Picture]]]] = {
+_CHARTS_BY_METRIC: dict[str, dict[str, Callable[[Samples, Context], Iterator[Chart]]]] = {
     "classification": {"accuracy": _confusion, "auroc": _curves, "ece": _calibration},
     "multilabel": {"auroc": _curves},
     "tokens": {"accuracy": _confusion, "ece": _calibration},
@@ -130,27 +130,29 @@ _DRAWN_FROM: dict[str, dict[str, Callable[[Samples, Context], Iterator[Picture]]
 }
 
 
-def extras_for_pictures(tasks: Mapping[str, str]) -> list[str]:
+def extras_for_charts(tasks: Mapping[str, str]) -> list[str]:
     return [
-        key_in(head, name) for head, task in tasks.items() for name in _DRAWN_FROM.get(task, ())
+        key_in(head, name)
+        for head, task in tasks.items()
+        for name in _CHARTS_BY_METRIC.get(task, ())
     ]
 
 
-def draw(study: Study) -> Iterator[Picture]:
-    for head, task in study.layout.tasks.items():
-        pictures = list(_per_class(study, head))
-        for name, drawn in _DRAWN_FROM.get(task, {}).items():
-            if (planned := study.extra(head, name)) and isinstance(
-                found := study.samples(planned), Samples
+def charts_of(rescorer: Rescorer) -> Iterator[Chart]:
+    for head, task in rescorer.layout.tasks.items():
+        charts = list(_per_class(rescorer, head))
+        for name, make in _CHARTS_BY_METRIC.get(task, {}).items():
+            if (planned := rescorer.extra(head, name)) and isinstance(
+                found := rescorer.samples(planned), Samples
             ):
                 with suppress(Undefined), np.errstate(all="ignore"):
-                    pictures += drawn(found, planned.context)
-        for picture in sorted(pictures, key=lambda one: one["kind"] != "confusion"):
-            yield {**picture, "title": f"{head}: {picture['title']}"} if head else picture
+                    charts += make(found, planned.context)
+        for chart in sorted(charts, key=lambda one: one["kind"] != "confusion"):
+            yield {**chart, "title": f"{head}: {chart['title']}"} if head else chart
 
 
-def _per_class(study: Study, head: str) -> Iterator[Picture]:
-    measure, values = score_classes(study, head)
+def _per_class(rescorer: Rescorer, head: str) -> Iterator[Chart]:
+    measure, values = score_classes(rescorer, head)
     worst = sorted(values, key=values.__getitem__)[:_BARS]
     if worst:
         note = f"The lowest {len(worst)} of {len(values):,} classes." * (len(worst) < len(values))

@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from aggregator.directory.changes import Tracker
+from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import attempts_of, step_order
 from aggregator.directory.liveness import Liveness
 from aggregator.report.views import key_of, summarise
@@ -18,10 +18,10 @@ from writer.format.storage import Folder
 _FRESH_SECONDS = 0.5
 
 
-class Board:
+class LiveState:
     def __init__(self, top: Folder, stale_after: float) -> None:
         self._liveness = Liveness(stale_after, use_stamps=False)
-        self._top, self._tracker = top, Tracker(top)
+        self._top, self._tracker = top, ChangeTracker(top)
         self._steps: dict[Folder, list[dict[str, Any]]] = {}
         self._folders: dict[str, Folder] = {}
         self._lock, self._looked_at = threading.Lock(), -_FRESH_SECONDS

@@ -23,7 +23,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
-from aggregator.report.live_state import Board
+from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.views import describe
 from aggregator.settings import Settings
@@ -50,7 +50,7 @@ def serving(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, another name in Host means a web page that has rebound its own name to us.
     hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
-    app = _application(top, Board(top, stale_after), settings, breakdown, hosts)
+    app = _application(top, LiveState(top, stale_after), settings, breakdown, hosts)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -62,12 +62,12 @@ def serving(
 
 
 def _application(
-    top: Folder, board: Board, settings: Settings, breakdown: Breakdown, hosts: list[str]
+    top: Folder, live_state: LiveState, settings: Settings, breakdown: Breakdown, hosts: list[str]
 ) -> Starlette:
     one_at_a_time = threading.Lock()
 
     def find(key: str) -> Result:
-        if result := board.result(key):
+        if result := live_state.result(key):
             return result
         raise HTTPException(404, "There is no such evaluation. /api/evaluations lists their keys.")
 
@@ -88,8 +88,8 @@ def _application(
     routes = [
         Route("/", page),
         Route("/healthz", lambda request: PlainTextResponse("ok\n")),
-        Route("/metrics", lambda request: _prometheus(board.summaries())),
-        Route("/api/evaluations", lambda request: _json(board.summaries())),
+        Route("/metrics", lambda request: _prometheus(live_state.summaries())),
+        Route("/api/evaluations", lambda request: _json(live_state.summaries())),
         Route(
             "/api/evaluations/{key}",
             lambda request: _json(find(request.path_params["key"]).to_dict()),

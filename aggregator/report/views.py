@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from aggregator.analysis.breakdown import Breakdown, numeric_metrics
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.analysis.worst import extras_for
-from aggregator.report.chart_data import draw, extras_for_pictures
+from aggregator.report.chart_data import charts_of, extras_for_charts
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
@@ -47,16 +47,16 @@ def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[s
     """If the shards are gone or damaged, what the published result alone can tell."""
     details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None}
     try:
-        study = Study(
-            result, settings, [*extras_for(result.tasks), *extras_for_pictures(result.tasks)]
+        rescorer = Rescorer(
+            result, settings, [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
         )
-        result = breakdown.of_study(study)
+        result = breakdown.of_rescorer(rescorer)
         if not breakdown.by:
-            result = dataclasses.replace(result, slices=_suggest_slices(study))
+            result = dataclasses.replace(result, slices=_suggest_slices(rescorer))
         details = {
-            "pictures": list(draw(study)),
-            "worst": worst_samples(study, settings),
-            "proof": _proof(study),
+            "pictures": list(charts_of(rescorer)),
+            "worst": worst_samples(rescorer, settings),
+            "proof": _proof(rescorer),
         }
     except EvaluationFailed as failure:
         result = dataclasses.replace(result, notes={**result.notes, "pictures": str(failure)})
@@ -85,31 +85,31 @@ def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[s
     }
 
 
-def _suggest_slices(study: Study) -> dict[str, list[dict[str, Any]]]:
+def _suggest_slices(rescorer: Rescorer) -> dict[str, list[dict[str, Any]]]:
     """By the spare columns that have only a few values, such as a language or a site."""
-    metrics = numeric_metrics(study)[:_SUGGESTED_METRICS]
+    metrics = numeric_metrics(rescorer)[:_SUGGESTED_METRICS]
     found: dict[str, list[dict[str, Any]]] = {}
     paths = [
-        path for path in sliceable(study.layout) if not _NOT_FOR_SLICING & set(path.split("/"))
+        path for path in sliceable(rescorer.layout) if not _NOT_FOR_SLICING & set(path.split("/"))
     ]
     for path in paths[: 4 * _SUGGESTED_SLICINGS] if metrics else ():
         with suppress(InputError):
-            groups = group_rows(study, path, _SUGGESTED_VALUES)
-            if len(groups) > 1 and not is_leaf(study.layout.columns.get(path, ""), FLOATS):
-                found[path] = score_slices(study, metrics, groups)
+            groups = group_rows(rescorer, path, _SUGGESTED_VALUES)
+            if len(groups) > 1 and not is_leaf(rescorer.layout.columns.get(path, ""), FLOATS):
+                found[path] = score_slices(rescorer, metrics, groups)
         if len(found) == _SUGGESTED_SLICINGS:
             break
     return found
 
 
-def _proof(study: Study) -> dict[str, Any]:
-    shards = [shard for marker in study.evaluation.markers for shard in marker.shards]
+def _proof(rescorer: Rescorer) -> dict[str, Any]:
+    shards = [shard for marker in rescorer.evaluation.markers for shard in marker.shards]
     return {
-        "markers": study.evaluation.world_size,
+        "markers": rescorer.evaluation.world_size,
         "shards": len(shards),
         "bytes": sum(shard.bytes for shard in shards),
-        "rows": len(study.kept) + (study.result.duplicates or 0),
-        "duplicates": study.result.duplicates,
-        "samples": study.result.samples,
-        "size": study.evaluation.size,
+        "rows": len(rescorer.kept) + (rescorer.result.duplicates or 0),
+        "duplicates": rescorer.result.duplicates,
+        "samples": rescorer.result.samples,
+        "size": rescorer.evaluation.size,
     }

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.rescore import Study
+from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import score_singly
 from aggregator.metrics.definition import Context
 from aggregator.settings import Settings
@@ -22,12 +22,15 @@ _THUMBNAIL = (112, 112)
 _IMAGE_WORDS = ("image", "img", "thumbnail", "pixel_values")
 
 
-def worst_samples(study: Study, settings: Settings) -> dict[str, Any]:
-    scores = score_singly(study, study.everything)
-    if scores is None and len(broken := study.with_nan()):
+def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
+    scores = score_singly(rescorer, rescorer.everything)
+    if scores is None and len(broken := rescorer.with_nan()):
         positions, note = broken[:SHOWN], f"Those with NaN or missing values: {len(broken):,}."
     elif scores is None:
-        positions, note = study.everything[:SHOWN], "No metric ranks them, so these are the first."
+        positions, note = (
+            rescorer.everything[:SHOWN],
+            "No metric ranks them, so these are the first.",
+        )
     else:
         positions = np.argsort(-scores.badness, kind="stable")[:SHOWN]  # NaN sorts last
         positions = positions[~np.isnan(scores.values[positions])]
@@ -37,10 +40,10 @@ def worst_samples(study: Study, settings: Settings) -> dict[str, Any]:
             note += f" It is undefined for {undefined:,}, which are left out."
     # The target goes beside the prediction.
     first = ("logits", "probs", "pred", "target")
-    names = sorted(study.layout.columns, key=lambda n: (*first, n).index(n))
-    setup = settings.config.section(study.result.name).setup
+    names = sorted(rescorer.layout.columns, key=lambda n: (*first, n).index(n))
+    setup = settings.config.section(rescorer.result.name).setup
     fields = []
-    for chunk in study.read(names, positions):
+    for chunk in rescorer.read(names, positions):
         for row in range(len(chunk["index"])):
             fields.append(
                 [
@@ -53,8 +56,8 @@ def worst_samples(study: Study, settings: Settings) -> dict[str, Any]:
                 ]
             )
     values = [None] * len(positions) if scores is None else scores.values[positions].tolist()
-    ranks = study.evaluation.ranks_of(study.kept[positions]).tolist()
-    rows = zip(study.ids(positions), ranks, values, fields, strict=True)
+    ranks = rescorer.evaluation.ranks_of(rescorer.kept[positions]).tolist()
+    rows = zip(rescorer.ids(positions), ranks, values, fields, strict=True)
     return {
         "note": note,
         "measure": scores.measure if scores else None,

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import gather_rows, rows_within
+from aggregator.shards.take import read_rows_at, rows_within
 from writer.format import column_types, paths
 from writer.format.arrays import Array
 from writer.format.result import PredictionsFile
@@ -49,7 +49,7 @@ def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -
         with pq.ParquetWriter(
             sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]
         ) as parquet:
-            for chunk in gather_rows(evaluation, kept, list(types), rows_per_chunk):
+            for chunk in read_rows_at(evaluation, kept, list(types), rows_per_chunk):
                 parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
                 done += len(chunk[INDEX])
                 report("Writing predictions", done, len(kept))

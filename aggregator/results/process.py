@@ -11,7 +11,7 @@ from aggregator.directory.discovery import Attempt
 from aggregator.pipeline.summarise import ShardSummary, SummaryKey
 from aggregator.results.publish import current_result, publish_result
 from aggregator.settings import Settings
-from aggregator.shards.evaluation import Evaluation, MissingShard
+from aggregator.shards.evaluation import Evaluation, TransientFailure
 from aggregator.shards.markers import Unfinished, open_evaluation
 from writer.errors import EvaluationFailed
 from writer.format import paths
@@ -64,7 +64,7 @@ def settle(
     except Unfinished as unfinished:
         published = _no_number(attempt, "waiting", str(unfinished), unfinished.world_size)
     except EvaluationFailed as failure:
-        retry = isinstance(failure, MissingShard) and _is_only_late(attempt, patience)
+        retry = isinstance(failure, TransientFailure) and _is_only_late(attempt, patience)
         published = _no_number(attempt, "waiting" if retry else "failed", str(failure), evaluation)
         if not retry and not isinstance(failure, NewerFormat):
             _publish_failure(attempt, published)

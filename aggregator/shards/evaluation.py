@@ -25,11 +25,11 @@ from writer.format.storage import Folder
 Columns = dict[str, pa.Array]
 
 
-class MissingShard(EvaluationFailed):
+class TransientFailure(EvaluationFailed):
     """On NFS, a shard can become visible after the marker that lists it. Storage can stumble."""
 
 
-def is_passing(error: OSError) -> bool:
+def is_transient(error: OSError) -> bool:
     return error.errno in (errno.ENOENT, errno.ESTALE, errno.EIO, errno.ETIMEDOUT)
 
 
@@ -94,10 +94,10 @@ class ShardFile:
         try:
             data = self.folder.read(self.listed.file, self.listed.bytes)
         except FileNotFoundError:
-            raise self._failure("is missing", MissingShard) from None
+            raise self._failure("is missing", TransientFailure) from None
         except OSError as error:
             what = "was altered" if error.errno == errno.EFBIG else "cannot be read"
-            kind = MissingShard if is_passing(error) else EvaluationFailed
+            kind = TransientFailure if is_transient(error) else EvaluationFailed
             raise self._failure(f"{what}: {error.strerror or error}", kind) from error
         if len(data) < self.listed.bytes:
             raise self._failure(f"is short: {len(data):,} of {self.listed.bytes:,} bytes")

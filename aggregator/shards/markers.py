@@ -10,14 +10,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from aggregator.parallel import map_in_threads
-from aggregator.shards.evaluation import Evaluation, MissingShard, is_passing
+from aggregator.shards.evaluation import Evaluation, TransientFailure, is_transient
 from aggregator.shards.marker_limits import exceeded_limit
 from aggregator.shards.tensor_parts import find_teams
 from writer.errors import EvaluationFailed
 from writer.format import column_types, paths
 from writer.format.messages import name_ranks
-from writer.format.progress import call_roll
-from writer.format.records import Layout, Marker, Start, read_if_sound, read_record
+from writer.format.progress import read_progress
+from writer.format.records import Layout, Marker, Start, read_if_valid, read_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
@@ -39,7 +39,7 @@ def may_be_settled(folder: Folder, files: Sequence[str]) -> bool:
     committed = paths.ranks_with("marker", files)
     if not committed:
         return False
-    first = read_if_sound(folder, paths.record_file(committed[0], "marker"), Start)
+    first = read_if_valid(folder, paths.record_file(committed[0], "marker"), Start)
     everyone_seen = set(committed) >= set(paths.ranks_with("start", files))
     return first is None or len(committed) >= first.world_size or everyone_seen
 
@@ -64,10 +64,10 @@ def open_evaluation(
         )
         markers = [found.get(rank) or replace(empty, rank=rank) for rank in range(empty.world_size)]
     if not markers or len(markers) < markers[0].world_size:
-        roll = call_roll(folder, files)
-        if why := roll.explain_abort():
+        progress = read_progress(folder, files)
+        if why := progress.explain_abort():
             raise EvaluationFailed(why)
-        raise Unfinished(roll.explain_wait(), roll.world_size)
+        raise Unfinished(progress.explain_wait(), progress.world_size)
     _require_same("size=", markers, lambda marker: marker.size)
     # Only what docs/format.md lists, so that a later release computes the same digest.
     lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
@@ -80,7 +80,7 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
     try:
         marker = read_record(folder, file, Marker)
     except OSError as error:
-        kind = MissingShard if is_passing(error) else EvaluationFailed
+        kind = TransientFailure if is_transient(error) else EvaluationFailed
         raise kind(f"Cannot read the marker of rank {rank}: {error}.") from error
     own_shards = [paths.shard_file(rank, marker.nonce, n) for n in range(len(marker.shards))]
     if (
@@ -100,7 +100,7 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
 
 def _read_other_starts(folder: Folder, files: Sequence[str], committed: set[int]) -> list[Start]:
     ranks = [rank for rank in paths.ranks_with("start", files) if rank not in committed]
-    starts = (read_if_sound(folder, paths.record_file(rank, "start"), Start) for rank in ranks)
+    starts = (read_if_valid(folder, paths.record_file(rank, "start"), Start) for rank in ranks)
     return [start for start in starts if start]
 
 

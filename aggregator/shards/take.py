@@ -18,8 +18,8 @@ WINDOW_BYTES = 96 << 20
 # Past this many reads of each shard, one read and a temporary file are cheaper.
 _MAX_READS_PER_SHARD = 3
 
-# For one window: each shard that it draws on, and the rows that it takes from that shard.
-_Draws = list[tuple[int, Array]]
+# For one window: each shard that it needs, and the rows that it takes from that shard.
+_Takes = list[tuple[int, Array]]
 
 
 def rows_within(evaluation: Evaluation, nbytes: int) -> int:
@@ -28,7 +28,7 @@ def rows_within(evaluation: Evaluation, nbytes: int) -> int:
     return max(1, int(evaluation.shard_starts[-1]) * nbytes // max(total, 1))
 
 
-def gather_rows(
+def read_rows_at(
     evaluation: Evaluation, rows: Array, names: Sequence[str], rows_per_chunk: int
 ) -> Iterator[Columns]:
     """The named columns at `rows`, in chunks of exactly `rows_per_chunk` but for the last."""
@@ -39,9 +39,9 @@ def gather_rows(
         columns, _ = evaluation.shards[shard].read(evaluation.layout, names)
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    def read_rows(draw: tuple[int, Array]) -> pa.RecordBatch:
-        batch = read(draw[0])
-        taken = _take(batch, draw[1])
+    def read_rows(take: tuple[int, Array]) -> pa.RecordBatch:
+        batch = read(take[0])
+        taken = _take(batch, take[1])
         # A few rows, as a view, would keep the whole shard in memory.
         return pa.concat_batches([taken]) if 2 * len(taken) < len(batch) else taken
 
@@ -51,8 +51,8 @@ def gather_rows(
             spill = _Spill(stack.enter_context(tempfile.TemporaryFile()))
             spill.fill(read, [_plan(evaluation, window)[0] for window in windows])
         for number, window in enumerate(windows):
-            draws, order = _plan(evaluation, window)
-            pieces = spill.pieces(number) if spill else map_in_threads(read_rows, draws)
+            takes, order = _plan(evaluation, window)
+            pieces = spill.pieces(number) if spill else map_in_threads(read_rows, takes)
             joined = pa.concat_batches(list(pieces))
             for start in range(0, len(window), rows_per_chunk):
                 chunk = _take(joined, order[start : start + rows_per_chunk])
@@ -65,18 +65,18 @@ def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
-def _plan(evaluation: Evaluation, window: Array) -> tuple[_Draws, Array]:
+def _plan(evaluation: Evaluation, window: Array) -> tuple[_Takes, Array]:
     """What to take from each shard, and where each of the window's rows then lies."""
     by_row = np.argsort(window, kind="stable")
     ordered, starts = window[by_row], evaluation.shard_starts
     cuts = np.searchsorted(ordered, starts)
-    draws = [
+    takes = [
         (shard, ordered[cuts[shard] : cuts[shard + 1]] - starts[shard])
         for shard in np.flatnonzero(np.diff(cuts)).tolist()
     ]
     order = np.empty_like(by_row)
     order[by_row] = np.arange(len(window))
-    return draws, order
+    return takes, order
 
 
 def _rereads_too_much(evaluation: Evaluation, windows: Sequence[Array]) -> bool:
@@ -93,10 +93,10 @@ class _Spill:
         self._schema: pa.Schema = None
         self._extents: dict[int, list[tuple[int, int]]] = {}
 
-    def fill(self, read: Callable[[int], pa.RecordBatch], windows: Sequence[_Draws]) -> None:
+    def fill(self, read: Callable[[int], pa.RecordBatch], windows: Sequence[_Takes]) -> None:
         wanted: dict[int, list[tuple[int, Array]]] = {}
-        for window, draws in enumerate(windows):
-            for shard, rows in draws:
+        for window, takes in enumerate(windows):
+            for shard, rows in takes:
                 wanted.setdefault(shard, []).append((window, rows))
         shards = sorted(wanted)
         for shard, batch in zip(shards, map_in_threads(read, shards), strict=True):

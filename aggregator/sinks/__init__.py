@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from aggregator.sinks.base import Sink
 from aggregator.sinks.command import Command
 from aggregator.sinks.mlflow import MLflow
-from aggregator.sinks.queue import Courier
+from aggregator.sinks.queue import SinkQueue
 from aggregator.sinks.tensorboard import TensorBoard
 from aggregator.sinks.wandb import WeightsAndBiases
 from writer.format.result import Result
@@ -35,21 +35,21 @@ def sending(
     Leaving the block waits up to `GRACE_SECONDS`. Raises `InputError` for a sink that cannot work.
     """
     sinks = [SINKS[name](target) for name, target in targets.items() if target is not None]
-    couriers = [Courier(sink, top, tell) for sink in sinks]
+    queues = [SinkQueue(sink, top, tell) for sink in sinks]
 
     def send(result: Result) -> None:
-        for courier in couriers:
-            courier.offer(result)
+        for queue in queues:
+            queue.offer(result)
 
     try:
         yield send
     finally:
         deadline = time.monotonic() + GRACE_SECONDS
         try:
-            for courier in couriers:
-                courier.begin_last_round()
-            for courier in couriers:
-                courier.join(deadline - time.monotonic())
+            for queue in queues:
+                queue.begin_last_round()
+            for queue in queues:
+                queue.join(deadline - time.monotonic())
         finally:  # a second signal cuts the wait short
-            for courier in couriers:
-                courier.stop()
+            for queue in queues:
+                queue.stop()

@@ -20,7 +20,7 @@ DELIVERY_SECONDS = 600.0
 _PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 
 
-class Courier:
+class SinkQueue:
     def __init__(self, sink: Sink, top: Folder, tell: Callable[[str], None]) -> None:
         self._sink, self._receipts, self._tell = sink, Receipts(sink, top), tell
         self._pending: dict[str, Result] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aggregator.sinks.base import Delivery, Sink
-from writer.format.records import Record, read_if_sound, replace_record
+from writer.format.records import Record, read_if_valid, replace_record
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -20,7 +20,7 @@ class Receipts:
 
     def still_owed(self, result: Result) -> Delivery | None:
         attempt = Folder(result.path, self._top.store)
-        receipt = read_if_sound(attempt, self._file, Receipt)
+        receipt = read_if_valid(attempt, self._file, Receipt)
         sent = receipt.metrics if receipt else {}
         numbers = {k: v for k, v in result.metrics.items() if v is not None and sent.get(k) != v}
         if not numbers and (self._sink.numbers_only or receipt == _receipt_for(result)):

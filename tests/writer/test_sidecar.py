@@ -50,7 +50,7 @@ def test_it_outlasts_a_slower_rank(root, tmp_path):
 
 def test_it_gives_up_on_a_silent_rank(root, monkeypatch):
     Writer(root, size=1, rank=0, world_size=2, attempt="a").close()
-    job = parent_job.JobEnd([json.dumps(str(root / "eval/0/a"))])
+    job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))])
     job._reader.join()
     assert job.finished_attempts() is None
     monkeypatch.setattr(parent_job, "SILENCE_SECONDS", 0)
@@ -88,7 +88,7 @@ def test_a_writer_that_is_never_closed_does_not_hang_the_exit(root):
 
 def test_it_does_not_wait_for_the_rank_that_started_it_and_died(root):
     with Writer(root, size=0, attempt="a"):
-        job = parent_job.JobEnd([json.dumps(str(root / "eval/0/a"))])
+        job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))])
         job._reader.join()
         assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from writer.errors import SetupError, WriteError
 from writer.format import paths
-from writer.format.progress import call_roll
-from writer.format.records import AttemptRecord, Start, encode_record, read_if_sound, read_sequence
+from writer.format.progress import read_progress
+from writer.format.records import AttemptRecord, Start, encode_record, read_if_valid, read_sequence
 from writer.format.storage import Folder
 
 
@@ -42,10 +42,10 @@ def _claim(
     except FileExistsError:
         # Our fellow ranks could now fill the gaps in another job's attempt, so spoil it. With an
         # id that the user gave, a whole attempt is far likelier to be an earlier run's good result.
-        if not id_was_given or not call_roll(attempt, attempt.list().files).all_committed:
+        if not id_was_given or not read_progress(attempt, attempt.list().files).all_committed:
             with suppress(OSError):
                 attempt.create(paths.record_file(rank, "conflict"), encode_record(start))
-        holder = read_if_sound(attempt, file, Start)
+        holder = read_if_valid(attempt, file, Start)
         fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
         raise SetupError(
             f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
@@ -56,7 +56,7 @@ def _claim(
 
 def _settle_sequence(attempt: Folder) -> int:
     """One above the step's other attempts, as the first rank to arrive saw them."""
-    if record := read_if_sound(attempt, paths.ATTEMPT, AttemptRecord):
+    if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
     step = attempt.parent
     others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)

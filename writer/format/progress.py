@@ -8,7 +8,7 @@ from typing import Literal
 
 from writer.format import paths
 from writer.format.messages import name_ranks, some_of
-from writer.format.records import Abort, Marker, Progress, Start, read_if_sound
+from writer.format.records import Abort, Marker, Progress, Start, read_if_valid
 from writer.format.storage import Folder
 
 
@@ -25,8 +25,8 @@ class RankProgress:
 
 
 @dataclass(frozen=True)
-class Roll:
-    """`world_size` is None until some rank has left a sound record."""
+class AttemptProgress:
+    """`world_size` is None until some rank has left a valid record."""
 
     world_size: int | None
     unfinished: list[RankProgress]
@@ -68,13 +68,13 @@ class Roll:
         return text
 
 
-def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
+def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
     committed = set(paths.ranks_with("marker", files))
     started = set(paths.ranks_with("start", files))
     starts = {}
     for rank in started | committed:
         file = paths.record_file(rank, "start" if rank in started else "marker")
-        if start := read_if_sound(attempt, file, Start):
+        if start := read_if_valid(attempt, file, Start):
             starts[rank] = start
     world_size = max((start.world_size for start in starts.values()), default=None)
     aborted = set(paths.ranks_with("abort", files))
@@ -83,14 +83,16 @@ def call_roll(attempt: Folder, files: Sequence[str]) -> Roll:
         for rank in range(world_size or 0)
         if rank not in committed
     ]
-    return Roll(world_size, unfinished, sorted({start.host for start in starts.values()}))
+    return AttemptProgress(
+        world_size, unfinished, sorted({start.host for start in starts.values()})
+    )
 
 
 def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
     """The unfinished ranks, then those that have committed."""
-    ranks = call_roll(attempt, files).unfinished
+    ranks = read_progress(attempt, files).unfinished
     for rank in paths.ranks_with("marker", files):
-        if marker := read_if_sound(attempt, paths.record_file(rank, "marker"), Marker):
+        if marker := read_if_valid(attempt, paths.record_file(rank, "marker"), Marker):
             rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
             ranks.append(
                 RankProgress(
@@ -101,13 +103,13 @@ def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
 
 
 def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
-    if aborted and (abort := read_if_sound(attempt, paths.record_file(rank, "abort"), Abort)):
+    if aborted and (abort := read_if_valid(attempt, paths.record_file(rank, "abort"), Abort)):
         return RankProgress(
             rank, "aborted", abort.host, reason=abort.reason, written_at=abort.written_at
         )
     if start is None:
         return RankProgress(rank, "not started")
-    progress = read_if_sound(attempt, paths.record_file(rank, "progress"), Progress)
+    progress = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
     if progress is None:
         return RankProgress(rank, "running", start.host, written_at=start.written_at)
     return RankProgress(

@@ -160,7 +160,7 @@ def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
         ) from None
 
 
-def read_if_sound(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | None:
+def read_if_valid(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | None:
     """For records that only inform: None where the file is absent, unreadable or damaged."""
     try:
         return read_record(folder, file, kind)
@@ -169,12 +169,12 @@ def read_if_sound(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | N
 
 
 def read_sequence(attempt: Folder) -> int | None:
-    """The number that orders this attempt among those of its step, from any sound record."""
-    if record := read_if_sound(attempt, paths.ATTEMPT, AttemptRecord):
+    """The number that orders this attempt among those of its step, from any valid record."""
+    if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
     files = attempt.list().files
     for kind in ("start", "marker"):
         for rank in paths.ranks_with(kind, files):
-            if start := read_if_sound(attempt, paths.record_file(rank, kind), Start):
+            if start := read_if_valid(attempt, paths.record_file(rank, kind), Start):
                 return start.sequence
     return None

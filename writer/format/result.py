@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
-from writer.format.records import Count, Record, crc32, read_if_sound
+from writer.format.records import Count, Record, crc32, read_if_valid
 from writer.format.shards import INDEX
 from writer.format.storage import Folder
 
@@ -57,8 +57,8 @@ class Published(Record, frozen=True, kw_only=True):
 
 
 def read_published(attempt: Folder) -> Published | None:
-    """None unless a sound result is there, and is this attempt's own."""
-    published = read_if_sound(attempt, paths.METRICS, Published)
+    """None unless a valid result is there, and is this attempt's own."""
+    published = read_if_valid(attempt, paths.METRICS, Published)
     if published and (published.name, published.step, published.attempt) == identity_of(attempt):
         return published
     return None

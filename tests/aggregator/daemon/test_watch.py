@@ -98,7 +98,7 @@ def test_a_deleted_result_is_made_again(root, scan):
 
 def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
     write_ranks(root, [[([0], {"x": [1]})]], size=1)
-    looking = changes.Tracker(Folder.at(root))
+    looking = changes.ChangeTracker(Folder.at(root))
     (step,) = looking.look()
     for file in (root / "eval/0/a").iterdir():
         file.unlink()

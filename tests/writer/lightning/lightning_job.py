@@ -1,4 +1,4 @@
-"""Scenarios for WriterCallback: `python -m tests.writer.lightning.lightning_job DIR STRATEGY DEVICES`.
+"""DIR STRATEGY DEVICES: runs the scenarios for WriterCallback.
 
 Each scenario has its own root under DIR, and each rank saves what it saw in DIR/seen.
 """

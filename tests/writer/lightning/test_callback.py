@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader
 
 from aggregator import aggregate
 from examples.lightning_digits import HELD_OUT, Classifier
-from tests.stacks import lightning_job as job
 from tests.support.jobs import only_result
 from tests.support.processes import REPOSITORY, cli, json_lines, run
+from tests.writer.lightning import lightning_job as job
 from tests.writer.lightning.lightning_job import LOGITS, SIZE, TARGET, Model, loader, make_trainer
 from writer import InputError, SetupError, indexed
 from writer.lightning import WriterCallback
