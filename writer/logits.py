@@ -10,13 +10,14 @@ import sys
 from typing import TYPE_CHECKING
 
 from writer.errors import InputError
+from writer.format.columns import IGNORED_LABEL
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
 def token_nll(
-    logits: Tensor, target: Tensor, *, shift: bool, ignore_index: int = -100
+    logits: Tensor, target: Tensor, *, shift: bool, ignore_index: int = IGNORED_LABEL
 ) -> dict[str, Tensor]:
     """The columns for `perplexity`: `nll` [B, T], 0 where ignored, and the count `tokens` [B].
 

@@ -13,18 +13,16 @@ from aggregator.analysis.breakdown import numeric_metrics
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
-from aggregator.metrics.classification.labelled import IGNORED_TOKEN
 from aggregator.pipeline.dedup import order_codes
 from aggregator.pipeline.equality import IsPadding, differing
-from aggregator.pipeline.repeats import is_target
 from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
 from writer.format.arrays import Array
+from writer.format.columns import IGNORED_LABEL, describes_data, head_of
 from writer.format.messages import some_of
 from writer.format.result import Result
 
 _SHOWN = 10
-_DATA_COLUMNS = ("weight", "relevance")
 _OUTPUTS_CHANGED = (
     "So the model's outputs changed. Look for different weights, eval mode, precision or "
     "preprocessing, and for anything that depends on the batch."
@@ -61,11 +59,11 @@ def compare(
     )
     in_a, in_b = _pair_up(first, second)
     by_column = _differences(first, second, in_a, in_b, 0)
-    targets = _any_of({n: d for n, d in by_column.items() if _is_data(n)}, len(in_a))
-    predictions = _any_of({n: d for n, d in by_column.items() if not _is_data(n)}, len(in_a))
+    targets = _any_of({n: d for n, d in by_column.items() if describes_data(n)}, len(in_a))
+    predictions = _any_of({n: d for n, d in by_column.items() if not describes_data(n)}, len(in_a))
     lone_columns = sorted(first.layout.columns.keys() ^ second.layout.columns.keys())
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
-    same_data = not (only_a or only_b or targets.any() or any(map(_is_data, lone_columns)))
+    same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_columns)))
 
     metrics = _metric_differences(
         first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None
@@ -107,10 +105,6 @@ def compare(
     return comparison
 
 
-def _is_data(name: str) -> bool:
-    return is_target(name) or name.rpartition("/")[2] in _DATA_COLUMNS
-
-
 def _any_of(by_column: dict[str, Array], rows: int) -> Array:
     return np.asarray(np.any([np.zeros(rows, bool), *by_column.values()], axis=0))
 
@@ -150,9 +144,9 @@ def _differences(
 
 def _padding_rule(rescorer: Rescorer, name: str) -> IsPadding:
     """Only what no metric counts is padding. One more box or token is a difference."""
-    if rescorer.layout.tasks.get(name.rpartition("/")[0]) == "tokens" and not _is_data(name):
+    if rescorer.layout.tasks.get(head_of(name)) == "tokens" and not describes_data(name):
         return lambda excess: True  # the targets say which positions count
-    return lambda excess: bool((excess == IGNORED_TOKEN).all())
+    return lambda excess: bool((excess == IGNORED_LABEL).all())
 
 
 def _describe_samples(rescorer: Rescorer, shared: Array, label: str, other: str) -> list[str]:
@@ -170,7 +164,9 @@ def _describe_columns(
     rescorer: Rescorer, shared: Array, by_column: dict[str, Array]
 ) -> Iterator[str]:
     for is_data, what in ((True, "targets"), (False, "predictions")):
-        group = {name: differs for name, differs in by_column.items() if _is_data(name) == is_data}
+        group = {
+            name: differs for name, differs in by_column.items() if describes_data(name) == is_data
+        }
         rows = _any_of(group, len(shared))
         if count := int(rows.sum()):
             ids = some_of(rescorer.ids(shared[rows][:8]), count)

@@ -15,7 +15,7 @@ from aggregator.metrics.samples import HAS_NAN, Samples, run_lengths
 from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.pipeline.reduce import Scores, reduce, samples_for
 from aggregator.pipeline.run import merge
-from aggregator.planning.plan import Plan, Planned, key_in, plan_metrics
+from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.signatures import options_in, requests_for
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Columns
@@ -24,8 +24,8 @@ from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at
+from writer.format.columns import INDEX, join_name, leaf_of
 from writer.format.result import Result
-from writer.format.shards import INDEX
 
 _CHUNK_BYTES = 16 << 20
 # The extras also count entities as the result did, so `strict` goes with what describes the data.
@@ -74,7 +74,7 @@ class Rescorer:
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
     def extra(self, head: str, name: str) -> Planned | None:
-        key = key_in(head, name)
+        key = join_name(head, name)
         return next((planned for planned in self._extras if planned.key == key), None)
 
     def samples(self, planned: Planned) -> Samples | Undefined:
@@ -129,7 +129,7 @@ class Rescorer:
         """The sizes of the groups that are drawn whole: an id's draws, or a query's documents."""
         index = self.keys[INDEX]
         ranked = "retrieval" in self.layout.tasks.values() and pa.types.is_struct(index.type)
-        if ranked and not any(name.rpartition("/")[2] == "ids" for name in self.layout.columns):
+        if ranked and not any(leaf_of(name) == "ids" for name in self.layout.columns):
             return run_lengths(ids_at(index.flatten()[0], positions))
         return run_lengths(self.ids(positions)) if "draw" in self.keys else None
 

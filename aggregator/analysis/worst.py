@@ -10,9 +10,9 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
-from aggregator.planning.plan import key_in
 from writer.format import arrays
 from writer.format.arrays import Array, sum_by_row
+from writer.format.columns import join_name
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class SampleScores:
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
     """The metrics that a `Rescorer` needs for the functions below."""
     return [
-        key_in(head, name)
+        join_name(head, name)
         for head, task in tasks.items()
         for name in (*_BY_TASK.get(task, _UNKNOWN).by_sample, _BY_TASK.get(task, _UNKNOWN).by_class)
         if name

@@ -15,9 +15,9 @@ from aggregator.metrics.definition import Context
 from aggregator.planning.plan import Setup
 from aggregator.planning.signatures import options_in
 from writer.errors import InputError
+from writer.format.columns import INDEX, PRED, split_name
 from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions
-from writer.format.shards import INDEX
 from writer.format.storage import Folder
 
 # A `.json` file is the benchmark's own submission, written from `index`, `pred` and `target`.
@@ -74,9 +74,9 @@ def _choose_columns(suffix: str, named: Sequence[str], logged: Sequence[str]) ->
 def _write_submission(
     result: Result, table: pa.Table, stream: BinaryIO, setup: Setup
 ) -> str | None:
-    head, _, column = table.column_names[1].rpartition("/")
+    head, column = split_name(table.column_names[1])
     task = result.tasks.get(head, "")
-    if task not in _SUBMISSIONS or column != "pred":
+    if task not in _SUBMISSIONS or column != PRED:
         raise InputError(
             "A .json file is a COCO results file or a nuScenes submission, so it takes the `pred` "
             "column of a detection or detection3d task. For any other, use .jsonl."

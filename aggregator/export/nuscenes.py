@@ -14,7 +14,7 @@ from aggregator.metrics.nuscenes.boxes import Boxes, is_given, read_predictions
 from aggregator.metrics.nuscenes.rules import ATTRIBUTES, CLASSES
 from aggregator.metrics.rows import Rows
 from writer.errors import InputError
-from writer.format.shards import INDEX
+from writer.format.columns import INDEX
 
 _META = dict.fromkeys(("use_camera", "use_lidar", "use_radar", "use_map", "use_external"), False)
 _SAMPLES_PER_CHUNK = 256

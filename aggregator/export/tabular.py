@@ -12,7 +12,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from writer.format.shards import INDEX
+from writer.format.columns import INDEX
 
 # Everything that `str.splitlines` breaks at, since a reader may use it.
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")

@@ -12,9 +12,8 @@ from aggregator.metrics.samples import HAS_NAN, Statistics
 from writer.format import arrays
 from writer.format.arrays import sum_by_row
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, fields_of, is_leaf, unnest
+from writer.format.columns import Role, role_of
 from writer.format.records import Layout
-
-_HAVE_A_MEANING = {"logits", "probs", "pred", "target", "weight", "draw", "scores", "relevance"}
 
 
 def numeric_columns(layout: Layout) -> dict[str, str]:
@@ -33,7 +32,7 @@ def usual_totals(layout: Layout) -> list[str]:
     return [
         f"mean:{name}"
         for name, column_type in layout.columns.items()
-        if is_leaf(column_type, averaged) and name.rpartition("/")[2] not in _HAVE_A_MEANING
+        if is_leaf(column_type, averaged) and role_of(name) in (Role.SPARE, Role.VERDICT)
     ]
 
 

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from aggregator.metrics.classification.labelled import IGNORED_TOKEN
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.arrays import sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
+from writer.format.columns import IGNORED_LABEL
 from writer.format.messages import some_of
 
 
@@ -44,7 +44,7 @@ def _losses(rows: Rows, context: Context) -> Statistics:
         raise Undefined("With one `nll` a sample, it needs each sample's count of `tokens`.")
     elif _has_token_targets(context):
         rows.require_same_shape("nll", "target")
-        counted = rows.flat("target")[0] != IGNORED_TOKEN
+        counted = rows.flat("target")[0] != IGNORED_LABEL
         losses, tokens = np.where(counted, losses, 0), sum_by_row(counted, lengths)
     elif "tokens" in context.columns:
         raise Undefined(

@@ -20,7 +20,7 @@ from writer.format.arrays import (
     sum_by_row,
     unwrap,
 )
-from writer.format.shards import INDEX
+from writer.format.columns import INDEX, join_name, split_name
 
 Shared = TypeVar("Shared")
 
@@ -44,7 +44,7 @@ class Rows(Sharing):
     def __init__(self, columns: Mapping[str, pa.Array], head: str = "") -> None:
         super().__init__()
         self._columns = columns
-        self._prefix = f"{head}/" if head else ""
+        self._prefix = join_name(head, "")
 
     def __len__(self) -> int:
         return len(self.index)
@@ -58,7 +58,7 @@ class Rows(Sharing):
         while path not in self._columns:
             if "/" not in path:
                 raise KeyError(f"there is no column {self._prefix + name!r}")
-            path, _, key = path.rpartition("/")
+            path, key = split_name(path)
             keys.insert(0, key)
         column = self._columns[path]
         for key in keys:

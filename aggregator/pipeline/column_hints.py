@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from writer.format.columns import OUTPUTS, TARGET, head_of, join_name, leaf_of
 from writer.format.records import Layout
 
 _MEANT = {
@@ -12,20 +13,19 @@ _MEANT = {
     "prob": "probs",
     "probabilities": "probs",
 }
-_OUTPUTS = {"pred", "logits", "probs"}
 
 
 def explain_no_task(layout: Layout) -> str | None:
     if layout.tasks:
         return None
-    last = {name: name.rpartition("/")[2] for name in layout.columns}
+    last = {name: leaf_of(name) for name in layout.columns}
     meant = {_MEANT.get(word, word) for word in last.values()}
     renames = [f"{name!r} as {_MEANT[word]!r}" for name, word in last.items() if word in _MEANT]
-    if "target" not in meant or not meant & _OUTPUTS:
+    if TARGET not in meant or meant.isdisjoint(OUTPUTS):
         return None
     if renames:
         return f"No task was recognised. For its metrics, log {' and '.join(renames)}."
-    heads = {name.rpartition("/")[0] for name, word in last.items() if word in _OUTPUTS}
-    if not any(f"{head}/target".lstrip("/") in last for head in heads):
+    heads = {head_of(name) for name, word in last.items() if word in OUTPUTS}
+    if not any(join_name(head, TARGET) in last for head in heads):
         return "No task was recognised. Each head needs its own target, as in age/pred, age/target."
     return None

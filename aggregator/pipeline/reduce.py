@@ -21,9 +21,9 @@ from aggregator.shards.take import read_rows_at
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at
+from writer.format.columns import INDEX, WEIGHT, join_name
 from writer.format.messages import name_ranks, some_of
 from writer.format.result import Table
-from writer.format.shards import INDEX
 
 
 @dataclass
@@ -131,7 +131,7 @@ def reduce(planned: Planned, samples: Samples) -> float | Undefined | Outcome:
 
 def _weights(summaries: Summaries, kept: Array, head: str) -> Array | None:
     """A head's own `weight` column, or else the shared one."""
-    for name in (f"{head}/weight", "weight") if head else ("weight",):
+    for name in (join_name(head, WEIGHT), WEIGHT):
         if name in summaries.bookkeeping:
             weights = arrays.to_numpy(summaries.bookkeeping[name]).astype(np.float64)
             bad = kept[~(np.isfinite(weights) & (weights >= 0))[kept]]

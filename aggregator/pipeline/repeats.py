@@ -13,6 +13,7 @@ from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import column_types
 from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.columns import is_target
 from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20
@@ -77,10 +78,6 @@ def _is_padding(
     ends = evaluation.rank_starts[evaluation.ranks_of(dropped) + 1]
     dropped_until_end = np.searchsorted(dropped, ends) - np.arange(len(dropped))
     return bool((dropped_until_end == ends - dropped).all())
-
-
-def is_target(name: str) -> bool:
-    return "target" in name.split("/")
 
 
 def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:

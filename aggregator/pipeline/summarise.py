@@ -18,8 +18,8 @@ from aggregator.shards.evaluation import Columns, Evaluation, ShardFile
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
+from writer.format.columns import DRAW, INDEX, Role, role_of
 from writer.format.records import Layout
-from writer.format.shards import INDEX
 
 # A shard's name, checksum, bytes and rows, and the recipe that it was summarised by.
 SummaryKey = tuple[str, str, int, int, str]
@@ -102,7 +102,7 @@ def read_shards(
 
 
 def _bookkeeping_columns(layout: Layout) -> list[str]:
-    reserved = [n for n in layout.columns if n == "draw" or n.rpartition("/")[2] == "weight"]
+    reserved = [n for n in layout.columns if n == DRAW or role_of(n) is Role.WEIGHT]
     return [INDEX, *reserved, *layout.batch_values]
 
 

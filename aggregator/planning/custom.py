@@ -24,8 +24,8 @@ from aggregator.metrics.definition import BadData, Context, Metric, Outcome
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.errors import InputError
+from writer.format.columns import INDEX
 from writer.format.result import to_frame
-from writer.format.shards import INDEX
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -20,6 +20,7 @@ from aggregator.planning.signatures import (
     without_versions,
 )
 from writer.format.column_types import ColumnType
+from writer.format.columns import head_of, join_name, split_name
 from writer.format.records import Layout, crc32
 
 
@@ -103,7 +104,7 @@ def plan_metrics(
 
     `earlier` requests are not planned, but what they say of the data still holds.
     """
-    heads = dict.fromkeys(["", *layout.tasks, *(n.rpartition("/")[0] for n in layout.columns)])
+    heads = dict.fromkeys(["", *layout.tasks, *map(head_of, layout.columns)])
     contexts = {head: _context(layout, head, setup, [*earlier, *requests]) for head in heads}
     if not requests and not refused:
         requests = [
@@ -119,7 +120,7 @@ def plan_metrics(
             found = _plan_total(request, layout) if request.column else _plan(request, contexts)
             planned.update({one.key: one for one in found})
         except Undefined as why:
-            inapplicable[key_in(request.head or "", request.label)] = why
+            inapplicable[join_name(request.head or "", request.label)] = why
     return Plan(list(planned.values()), inapplicable)
 
 
@@ -168,10 +169,10 @@ def _bind(request: Request, metric: Metric, context: Context) -> Planned:
     options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
     reads = [name for name in context.columns if metric.reads is None or name in metric.reads]
     return Planned(
-        key_in(context.head, request.label),
+        join_name(context.head, request.label),
         metric,
         dataclasses.replace(context, options=options),
-        [key_in(context.head, name) for name in reads],
+        [join_name(context.head, name) for name in reads],
     )
 
 
@@ -184,7 +185,7 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     numeric = numeric_columns(layout)
     if column not in numeric:
         raise Undefined(f"There is no numeric column {column!r}.{suggest(column, numeric)}")
-    head, _, name = column.rpartition("/")
+    head, name = split_name(column)
     # Only a task's head has weights of its own: `loss/weight` may be just another loss.
     head, name = (head, name) if head in layout.tasks else ("", column)
     context = Context(None, head, {}, options={"column": name})
@@ -192,7 +193,7 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
 
 
 def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
-    prefix = key_in(head, "")
+    prefix = join_name(head, "")
     columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
     classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
     context = setup.context(layout.tasks.get(head), head, columns)
@@ -205,10 +206,6 @@ def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request
         if value is not None and key in metric.options and metric.options[key].describes_data
     }
     return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
-
-
-def key_in(head: str, name: str) -> str:
-    return f"{head}/{name}" if head else name
 
 
 @lru_cache(maxsize=16)

@@ -14,7 +14,7 @@ from aggregator.metrics.classification.class_counts import confusion_of
 from aggregator.metrics.classification.ranking import Curve, curves_of
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
-from aggregator.planning.plan import key_in
+from writer.format.columns import join_name, leaf_of
 
 _MATRIX_CLASSES = 20
 _CURVE_CLASSES = 5
@@ -132,7 +132,7 @@ _CHARTS_BY_METRIC: dict[str, dict[str, Callable[[Samples, Context], Iterator[Cha
 
 def extras_for_charts(tasks: Mapping[str, str]) -> list[str]:
     return [
-        key_in(head, name)
+        join_name(head, name)
         for head, task in tasks.items()
         for name in _CHARTS_BY_METRIC.get(task, ())
     ]
@@ -157,4 +157,4 @@ def _per_class(rescorer: Rescorer, head: str) -> Iterator[Chart]:
     if worst:
         note = f"The lowest {len(worst)} of {len(values):,} classes." * (len(worst) < len(values))
         rows = [{"class": name, "value": values[name]} for name in worst]
-        yield {"kind": "classes", "title": measure.rpartition("/")[2], "note": note, "rows": rows}
+        yield {"kind": "classes", "title": leaf_of(measure), "note": note, "rows": rows}

@@ -17,13 +17,14 @@ from aggregator.report.worst import worst_samples
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.column_types import FLOATS, is_leaf
+from writer.format.columns import Role, roles_along
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 
 _MAX_METRICS = 40
 _MAX_RANKS = 256
 _SUGGESTED_SLICINGS, _SUGGESTED_VALUES, _SUGGESTED_METRICS = 3, 12, 4
-_NOT_FOR_SLICING = {"pred", "target", "logits", "probs", "weight", "draw", "correct", "relevance"}
+_ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
 
 
 def key_of(result: Result) -> str:
@@ -89,9 +90,7 @@ def _suggest_slices(rescorer: Rescorer) -> dict[str, list[dict[str, Any]]]:
     """By the spare columns that have only a few values, such as a language or a site."""
     metrics = numeric_metrics(rescorer)[:_SUGGESTED_METRICS]
     found: dict[str, list[dict[str, Any]]] = {}
-    paths = [
-        path for path in sliceable(rescorer.layout) if not _NOT_FOR_SLICING & set(path.split("/"))
-    ]
+    paths = [path for path in sliceable(rescorer.layout) if roles_along(path) <= _ROLES_TO_SLICE_BY]
     for path in paths[: 4 * _SUGGESTED_SLICINGS] if metrics else ():
         with suppress(InputError):
             groups = group_rows(rescorer, path, _SUGGESTED_VALUES)

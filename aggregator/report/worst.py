@@ -14,6 +14,7 @@ from aggregator.analysis.worst import score_singly
 from aggregator.metrics.definition import Context
 from aggregator.settings import Settings
 from writer.format.arrays import Array, regular_array
+from writer.format.columns import CLASS_SCORES, INDEX, OUTPUTS, PRED, TARGET, head_of, leaf_of
 
 SHOWN = 20
 _CHARACTERS = 1200
@@ -39,18 +40,18 @@ def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
         if undefined := scores.scored - np.count_nonzero(~np.isnan(scores.values)):
             note += f" It is undefined for {undefined:,}, which are left out."
     # The target goes beside the prediction.
-    first = ("logits", "probs", "pred", "target")
+    first = (*OUTPUTS, TARGET)
     names = sorted(rescorer.layout.columns, key=lambda n: (*first, n).index(n))
     setup = settings.config.section(rescorer.result.name).setup
     fields = []
     for chunk in rescorer.read(names, positions):
-        for row in range(len(chunk["index"])):
+        for row in range(len(chunk[INDEX])):
             fields.append(
                 [
                     _show(
                         name,
                         chunk[name].slice(row, 1),
-                        setup.context(None, name.rpartition("/")[0], {}),
+                        setup.context(None, head_of(name), {}),
                     )
                     for name in names
                 ]
@@ -67,19 +68,19 @@ def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
 
 
 def _show(name: str, value: pa.Array, context: Context) -> dict[str, str]:
-    array, last = regular_array(value), name.rpartition("/")[2]
+    array, last = regular_array(value), leaf_of(name)
     if pa.types.is_binary(value.type) or any(word in last.lower() for word in _IMAGE_WORDS):
         source = value[0].as_py() if array is None else array[0]
         if image := _thumbnail(source):
             return {"image": image}
-    if array is not None and array.ndim == 2 and last in ("logits", "probs"):
+    if array is not None and array.ndim == 2 and last in CLASS_SCORES:
         best = np.argsort(-array[0], kind="stable")[:3].tolist()
         return {"text": "\n".join(f"{context.class_name(c)}: {array[0][c]:.3g}" for c in best)}
     if (
         array is not None
         and array.ndim == 1
         and array.dtype.kind in "iu"
-        and last in ("pred", "target")
+        and last in (PRED, TARGET)
     ):
         return {"text": context.class_name(int(array[0]))}
     if array is not None and array.ndim > 2 and array.size > 4 * _ITEMS:

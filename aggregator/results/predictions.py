@@ -14,8 +14,9 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at, rows_within
 from writer.format import column_types, paths
 from writer.format.arrays import Array
+from writer.format.columns import INDEX
 from writer.format.result import PredictionsFile
-from writer.format.shards import INDEX, leaf_types
+from writer.format.shards import leaf_types
 
 _ROW_GROUP_BYTES = 32 << 20
 

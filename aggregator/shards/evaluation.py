@@ -18,8 +18,9 @@ from aggregator.shards.tensor_parts import join_slices, misaligned
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
+from writer.format.columns import INDEX
 from writer.format.records import Layout, Marker, Shard, crc32
-from writer.format.shards import INDEX, decode_shard
+from writer.format.shards import decode_shard
 from writer.format.storage import Folder
 
 Columns = dict[str, pa.Array]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from writer.format.column_types import MAX_STRUCT_FIELDS, NUMBERS
+from writer.format.columns import INDEX
 from writer.format.records import Marker
-from writer.format.shards import INDEX, MAX_DECODED_BYTES
+from writer.format.shards import MAX_DECODED_BYTES
 
 MAX_COLUMNS = 10_000
 MAX_NESTING = 64

@@ -15,8 +15,8 @@ from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
+from writer.format.columns import INDEX, PRED, TARGET, Role, leaf_of, role_of
 from writer.format.records import BatchValueKind
-from writer.format.shards import INDEX
 
 _ID_TYPES = INTEGERS | {"string"}
 
@@ -68,7 +68,7 @@ class Batch:
 
     def _add_column(self, name: str, values: Any) -> None:
         if isinstance(values, list | tuple):
-            scored = name.rpartition("/")[2] in ("pred", "target")
+            scored = leaf_of(name) in (PRED, TARGET)
             piece = capture(adapt(name, values), encode_masks=scored)
         else:
             piece = capture(values)
@@ -169,11 +169,11 @@ def _capture_ids(ids: Any) -> Piece:
 
 def adapt(name: str, values: Sequence[Any]) -> Sequence[Any]:
     """Rewrites the two columns whose natural form has no one type into a form that has."""
-    column = name.rpartition("/")[2]
-    if column == "relevance" and all(isinstance(one, Mapping) for one in values):
+    role = role_of(name)
+    if role is Role.RELEVANCE and all(isinstance(one, Mapping) for one in values):
         # The keys are documents, far too many to be a struct's fields.
         return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
-    if column == "target" and any(isinstance(one, list | tuple) for one in values):
+    if role is Role.TARGET and any(isinstance(one, list | tuple) for one in values):
         return [
             [one] if isinstance(one, str) else one for one in values
         ]  # one reference or several

@@ -15,10 +15,9 @@ from writer.format.column_types import (
     is_leaf,
     unify_column,
 )
+from writer.format.columns import CLASS_SCORES, DRAW, WEIGHT, leaf_of
 from writer.format.records import Layout
 from writer.format.tasks import DeclaredTask, resolve_tasks
-
-_SCORES = ("logits", "probs")
 
 
 def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Layout:
@@ -73,7 +72,7 @@ def _unify(name: str, before: ColumnType, now: ColumnType) -> ColumnType:
 def _count_classes(batch: Batch, known: dict[str, int]) -> dict[str, int]:
     classes = dict(known)
     for name, piece in batch.columns.items():
-        if name.endswith(_SCORES) and name.rpartition("/")[2] in _SCORES:
+        if name.endswith(CLASS_SCORES) and leaf_of(name) in CLASS_SCORES:
             whole = batch.slices.widths.get(name) if batch.slices else None
             for width in [whole] if whole else piece.widths():
                 if not width:
@@ -88,8 +87,8 @@ def _count_classes(batch: Batch, known: dict[str, int]) -> dict[str, int]:
 
 def _check_reserved(columns: dict[str, ColumnType], batch_values: Mapping[str, str]) -> None:
     for name, allowed, meaning in (
-        ("weight", NUMBERS, "one number a sample, its weight"),
-        ("draw", INTEGERS, "one integer a row, which numbers the generations for an index"),
+        (WEIGHT, NUMBERS, "one number a sample, its weight"),
+        (DRAW, INTEGERS, "one integer a row, which numbers the generations for an index"),
     ):
         if name in batch_values or (name in columns and not is_leaf(columns[name], allowed)):
             raise InputError(

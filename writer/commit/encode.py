@@ -11,8 +11,9 @@ from writer.capture.batch import Batch, BatchValue
 from writer.capture.buffers import Piece, join, stack
 from writer.format import arrays
 from writer.format.column_types import ColumnType
+from writer.format.columns import INDEX
 from writer.format.records import Layout
-from writer.format.shards import INDEX, RawColumn, encode_shard
+from writer.format.shards import RawColumn, encode_shard
 
 
 def encode_batches(batches: Sequence[Batch], layout: Layout) -> memoryview:

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from writer.format.columns import TARGET, leaf_of
+
 ColumnType: TypeAlias = str | dict[str, Any]
 
 # "int" and "float" are Python's numbers, which have no width of their own.
@@ -85,7 +87,7 @@ def unify(first: ColumnType, second: ColumnType, *, in_dict: bool = False) -> Co
 
 def unify_column(name: str, first: ColumnType, second: ColumnType) -> ColumnType:
     """As `unify`, but a text's `target` may be one string here and several there."""
-    if name.rpartition("/")[2] == "target" and "string" in (first, second):
+    if leaf_of(name) == TARGET and "string" in (first, second):
         several: ColumnType = {"list": "string"}
         if several in (first, second):
             return several

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
+from writer.format.columns import INDEX
 from writer.format.records import Count, Record, crc32, read_if_valid
-from writer.format.shards import INDEX
 from writer.format.storage import Folder
 
 if TYPE_CHECKING:

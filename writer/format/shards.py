@@ -18,7 +18,6 @@ from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.records import Layout
 
-INDEX = "index"
 _BATCH_ROWS = b"gatherless.batch_rows"
 _LAYOUT = b"gatherless.layout"
 _DTYPE = b"gatherless.dtype"

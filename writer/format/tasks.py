@@ -1,8 +1,4 @@
-"""Which task a set of columns declares. Names, types and dimensions decide, and values never do.
-
-A head is the columns under one prefix: `age/pred` and `age/target` are the head `age`. Columns
-with no prefix are the head "".
-"""
+"""Which task a set of columns declares. Names, types and dimensions decide, and values never do."""
 
 from __future__ import annotations
 
@@ -22,13 +18,13 @@ from writer.format.column_types import (
     is_undecided,
     unnest,
 )
+from writer.format.columns import OUTPUTS, join_name, split_name
 from writer.format.messages import some_of
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 
 _LABELS = INTEGERS | {"bool"}
 _BOX_3D = {"translation", "size", "detection_name"}
-_OUTPUTS = ("logits", "probs", "pred")
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Head:
 
     def classifies(self, labels: set[str], score_depths: tuple[int, ...], *depths: int) -> bool:
         """Whether there are targets, and scores or labels or both, and all of them fit."""
-        given = {name for name in _OUTPUTS if name in self.columns}
+        given = {name for name in OUTPUTS if name in self.columns}
         return (
             bool(given)
             and self.has("target", labels, *depths)
@@ -187,7 +183,7 @@ def resolve_tasks(columns: Mapping[str, ColumnType], declared: DeclaredTask) -> 
     """Each head's task. Raises `InputError` where the columns could mean two things, or none."""
     grouped: dict[str, dict[str, ColumnType]] = {}
     for name, column_type in columns.items():
-        prefix, _, last = name.rpartition("/")
+        prefix, last = split_name(name)
         grouped.setdefault(prefix, {})[last] = column_type
     heads = {prefix: Head(group) for prefix, group in grouped.items()}
     scored = [prefix for prefix, head in heads.items() if _has_output_and_target(head)]
@@ -210,12 +206,12 @@ def resolve_tasks(columns: Mapping[str, ColumnType], declared: DeclaredTask) -> 
 
 
 def _has_output_and_target(head: Head) -> bool:
-    return "target" in head.columns and any(name in head.columns for name in _OUTPUTS)
+    return "target" in head.columns and any(name in head.columns for name in OUTPUTS)
 
 
 def _implied_task(prefix: str, head: Head) -> str | None:
     implied = [name for name, task in TASKS.items() if task.implied_by(head)]
-    if any(is_undecided(head.columns[name]) for name in _OUTPUTS if name in head.columns):
+    if any(is_undecided(head.columns[name]) for name in OUTPUTS if name in head.columns):
         return None
     if len(implied) == 1:
         return implied[0]
@@ -237,9 +233,8 @@ def _implied_task(prefix: str, head: Head) -> str | None:
 
 
 def _describe(prefix: str, head: Head) -> str:
-    start = f"{prefix}/" if prefix else ""
     listed = []
     for name, kind in head.columns.items():
         keys = f" (keys {some_of(sorted(head.keys(name)))})" if head.keys(name) else ""
-        listed.append(f"'{start}{name}' {describe(kind)}{keys}")
+        listed.append(f"'{join_name(prefix, name)}' {describe(kind)}{keys}")
     return ", ".join(listed) or f"no columns{f' under {prefix!r}' if prefix else ''}"

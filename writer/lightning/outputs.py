@@ -7,6 +7,7 @@ from typing import Any
 
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
+from writer.format.columns import TARGET, leaf_of
 
 STEP_NAMES = {"val": "validation_step", "test": "test_step", "predict": "predict_step"}
 
@@ -32,8 +33,7 @@ def columns_of(output: Any, stage: str) -> dict[str, Any]:
 
 def has_target(columns: Mapping[Any, Any]) -> bool:
     return any(
-        str(name).rpartition("/")[2] == "target"
-        or (isinstance(inner, Mapping) and has_target(inner))
+        leaf_of(str(name)) == TARGET or (isinstance(inner, Mapping) and has_target(inner))
         for name, inner in columns.items()
     )
 

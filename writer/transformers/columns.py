@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from writer.errors import InputError
+from writer.format.columns import IGNORED_LABEL
 from writer.logits import token_nll, top_k
 
-_IGNORED = -100
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 TaskAndColumns = tuple[str | None, dict[str, Any]]
@@ -49,7 +49,7 @@ def loss_weight(trainer: Any, batch: Mapping[str, Any]) -> Any:
     labels = _labels(trainer, batch)
     if labels is None or labels.ndim != 2 or labels.is_floating_point():
         return None
-    return (_scored_labels(_bare_model(trainer), batch, labels) != _IGNORED).sum()
+    return (_scored_labels(_bare_model(trainer), batch, labels) != IGNORED_LABEL).sum()
 
 
 def _bare_model(trainer: Any) -> Any:
@@ -82,7 +82,7 @@ def _scored_labels(model: Any, batch: Mapping[str, Any], labels: Any) -> Any:
         return labels
     if batch.get("shift_labels") is not None:
         return batch["shift_labels"].to(labels.device)
-    return pad(labels[:, 1:], (0, 1), value=_IGNORED)
+    return pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL)
 
 
 def _labelled(task: str, columns: dict[str, Any], labels: Any) -> TaskAndColumns:
@@ -107,7 +107,7 @@ def _language(logits: Any, labels: Any) -> TaskAndColumns:
     pred = top_k(logits, 1)["pred"]
     if labels is None:
         return None, {"pred": pred}
-    pred = pred.masked_fill(labels == _IGNORED, _IGNORED)
+    pred = pred.masked_fill(labels == IGNORED_LABEL, IGNORED_LABEL)
     return "tokens", {**token_nll(logits, labels, shift=False), "pred": pred, "target": labels}
 
 
@@ -121,7 +121,7 @@ def _texts(trainer: Any, batch: Mapping[str, Any], generated: Any, labels: Any) 
         generated = generated[:, batch["input_ids"].shape[1] :]  # a decoder repeats its prompt
 
     def decode(tokens: Any) -> Any:
-        rows = [[token for token in row if token != _IGNORED] for row in tokens.tolist()]
+        rows = [[token for token in row if token != IGNORED_LABEL] for row in tokens.tolist()]
         return trainer.processing_class.batch_decode(rows, skip_special_tokens=True)
 
     return {"pred": decode(generated)} | ({} if labels is None else {"target": decode(labels)})

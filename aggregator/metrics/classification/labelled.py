@@ -17,14 +17,14 @@ from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics
 from writer.format import arrays, column_types
 from writer.format.arrays import Array, owner_of, sum_by_row
+from writer.format.columns import IGNORED_LABEL
 
 SINGLE_LABEL = ("classification", "tokens")
 LABELLED = (*SINGLE_LABEL, "multilabel")
 SCORES = ("logits", "probs")
 READS = (*SCORES, "pred", "target")
 
-IGNORED_TOKEN = -100
-_IGNORING = f"Only task='tokens' ignores a label, and that is {IGNORED_TOKEN}."
+_IGNORING = f"Only task='tokens' ignores a label, and that is {IGNORED_LABEL}."
 _SCORES_IN_CACHE = 1 << 16
 _PROBABILITY_ROUNDING = 1e-3
 _HALF_PRECISION_ROUNDING = 1e-2
@@ -179,7 +179,7 @@ class _Reader:
     def _read_tokens(self) -> tuple[Array, Array | None, Array | None]:
         rows, name = self._rows, self._score_column
         target, lengths = rows.flat("target")
-        wanted = target != IGNORED_TOKEN
+        wanted = target != IGNORED_LABEL
         self._counts = sum_by_row(wanted, lengths)
         pred = scores = None
         if "pred" in self._context.columns:
@@ -202,7 +202,7 @@ class _Reader:
             self._refuse_any(~whole, name, values, "which is not a class label.")
         if classes is None:
             # -1 and 1 are fair labels for samples, but a negative token is one meant to be ignored.
-            ignored = values < 0 if self._context.task == "tokens" else values == IGNORED_TOKEN
+            ignored = values < 0 if self._context.task == "tokens" else values == IGNORED_LABEL
             if name == "target":
                 self._refuse_any(ignored, name, values, f"which is no class. {_IGNORING}")
             return values.astype(np.int64)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from aggregator.metrics.classification.labelled import (
-    IGNORED_TOKEN,
     LABELLED,
     READS,
     SCORES,
@@ -20,6 +19,7 @@ from aggregator.metrics.definition import Context, Metric, Option, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.arrays import Array
+from writer.format.columns import IGNORED_LABEL
 
 
 def _as_statistics(items: Items, values: Array) -> Statistics:
@@ -56,7 +56,7 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
 def _among_top_classes(rows: Rows, items: Items, k: int) -> Statistics:
     """From the best few classes that `writer.top_k` keeps in place of all the scores."""
     (classes, _), (all_targets, _) = rows.flat("top_classes"), rows.flat("target")
-    best = classes.reshape(len(all_targets), -1)[all_targets != IGNORED_TOKEN]
+    best = classes.reshape(len(all_targets), -1)[all_targets != IGNORED_LABEL]
     if best.shape[1] < k:
         raise Undefined(f"Only the top {best.shape[1]} classes were logged.")
     right = (best[:, :k] == items.target[:, None]).any(axis=1)

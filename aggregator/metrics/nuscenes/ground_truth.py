@@ -22,8 +22,8 @@ from aggregator.metrics.nuscenes.boxes import read_boxes, read_ego
 from aggregator.metrics.rows import Rows
 from aggregator.text_files import read_text
 from writer.errors import InputError
+from writer.format.columns import INDEX
 from writer.format.messages import some_of
-from writer.format.shards import INDEX
 
 COLUMNS = ("target", "ego_translation", "bike_racks")
 _CANNOT_CONVERT = (pa.ArrowException, OverflowError, UnicodeError)
