@@ -6,7 +6,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
@@ -18,12 +18,16 @@ if TYPE_CHECKING:
     from aggregator.analysis.compare import Comparison
 
 _STATE_STYLES = {"complete": "green", "failed": "red", "superseded": "dim"}
-_RESULTS = sys.stdout
+_results: TextIO = sys.stdout
 
 
-def keep_output_for_results() -> None:
-    """What Ray or a user's metric prints goes to standard error, or it would break `--json`."""
-    sys.stdout = sys.stderr
+@contextmanager
+def output_kept_for_results() -> Iterator[None]:
+    """Sends what Ray or a user's metric prints to standard error, or it would break `--json`."""
+    global _results
+    _results = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 def printable(text: object) -> str:
@@ -42,7 +46,7 @@ def _write_lines(stream: TextIO, lines: Iterable[str]) -> None:
 
 
 def show_json(record: dict[str, Any]) -> None:
-    _write_lines(_RESULTS, [json.dumps(record)])
+    _write_lines(_results, [json.dumps(record)])
 
 
 def title_of(result: Result) -> str:
@@ -54,7 +58,7 @@ def title_of(result: Result) -> str:
 def show_result(result: Result, *, as_json: bool) -> None:
     if as_json:
         show_json(result.to_dict())
-    elif _RESULTS.isatty():
+    elif _results.isatty():
         _show_table(result)
     else:
         values = (f"{key}={'null' if v is None else v}" for key, v in result.metrics.items())
@@ -68,7 +72,7 @@ def show_result(result: Result, *, as_json: bool) -> None:
 
 
 def show_line(*lines: str) -> None:
-    _write_lines(_RESULTS, map(printable, lines))
+    _write_lines(_results, map(printable, lines))
 
 
 def show_health(result: Result) -> None:
@@ -140,9 +144,9 @@ def show_columns(
 ) -> None:
     if not rows:
         return
-    if not _RESULTS.isatty():
+    if not _results.isatty():
         rows = [header, *rows] if piped_header else rows
-        _write_lines(_RESULTS, ("\t".join(map(printable, row)) for row in rows))
+        _write_lines(_results, ("\t".join(map(printable, row)) for row in rows))
         return
     from rich import box
     from rich.console import Console
@@ -154,7 +158,7 @@ def show_columns(
     )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(file=_RESULTS).print(table)
+    Console(file=_results).print(table)
 
 
 def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
@@ -190,7 +194,7 @@ def _show_table(result: Result) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    console = Console(file=_RESULTS)
+    console = Console(file=_results)
     console.print(Text(printable(_headline(result)), _STATE_STYLES.get(result.state, "yellow")))
     show_columns(("metric", "value"), _cells(result.metrics, result.intervals))
     for by, found in result.slices.items():

@@ -21,6 +21,7 @@ from aggregator.report import require_extra
 from aggregator.settings import Settings
 from aggregator.sinks import sending
 from writer.errors import InputError
+from writer.format.records import FORMAT_VERSION
 
 app = typer.Typer(
     help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
@@ -31,10 +32,24 @@ app = typer.Typer(
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"gatherless {version('gatherless')} (format version {FORMAT_VERSION})")
+        raise typer.Exit
+
+
 @app.callback()
-def before_any_command(context: typer.Context) -> None:
+def before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
     if not set(context.help_option_names) & set(sys.argv):
-        display.keep_output_for_results()
+        context.with_resource(display.output_kept_for_results())
 
 
 @app.command()
