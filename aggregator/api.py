@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,9 @@ from aggregator.metrics.definition import Metric
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.results.partial import score_partial
-from aggregator.results.process import Patience, settle
-from aggregator.settings import RepeatPolicy, Settings
-from aggregator.shards.markers import may_be_settled
+from aggregator.results.process import GracePeriod, process_attempt
+from aggregator.results.status import Phase, is_plainly_writing
+from aggregator.settings import IN_THREADS, Execution, RepeatPolicy, Settings
 from writer.errors import InputError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
@@ -42,13 +43,16 @@ def aggregate(
     """
     if repeats not in ("check", "first"):
         raise InputError(f"repeats= must be 'check' or 'first', but is {repeats!r}.")
-    top, settings = Folder.at(root), Settings(parse_requests(metrics), load_config(config), repeats)
+    top = Folder.at(root)
+    settings = Settings(
+        metrics=parse_requests(metrics), config=load_config(config), repeats=repeats
+    )
     breakdown = Breakdown([by] if isinstance(by, str) else list(by), Bootstrap() if ci else None)
-    return breakdown.of_all(shown(run_once(top, settings), top), settings)
+    return breakdown.of_all(shown(run_once(top, settings), top), settings, IN_THREADS)
 
 
 def history(root: PathLike) -> pd.DataFrame:
-    """One row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
+    """Returns a row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
     import pandas as pd
 
     results = run_once(Folder.at(root), Settings(add_metrics=False))
@@ -59,32 +63,35 @@ def history(root: PathLike) -> pd.DataFrame:
     return labels.join(pd.DataFrame([result.metrics for result in complete], dtype=float))
 
 
-def run_once(top: Folder, settings: Settings) -> list[Result]:
+def run_once(top: Folder, settings: Settings, execution: Execution = IN_THREADS) -> list[Result]:
+    """Brings every attempt under `top` up to date, and returns their results."""
     # Superseded attempts are scored too: the job that wrote one may be waiting for its result.
-    settled = ((attempt, settle(attempt, settings).result) for attempt in find_attempts(top))
-    return [
-        score_partial(attempt, result, settings) if settings.allow_partial else result
-        for attempt, result in settled
-    ]
+    statuses = (process_attempt(attempt, settings, execution) for attempt in find_attempts(top))
+    return [score_partial(status, settings, execution).result() for status in statuses]
 
 
-def run_when_finished(top: Folder, settings: Settings, wait_seconds: float) -> list[Result]:
-    """As `run_once`, after waiting for there to be an evaluation and none unfinished."""
-    deadline, patience = time.monotonic() + wait_seconds, Patience()
+def run_when_finished(
+    top: Folder, settings: Settings, execution: Execution, wait_seconds: float
+) -> list[Result]:
+    """Runs once, after waiting for there to be an evaluation and none unfinished."""
+    deadline, graces = (
+        time.monotonic() + wait_seconds,
+        defaultdict[Folder, GracePeriod](GracePeriod),
+    )
     finished: set[Folder] = set()
     while time.monotonic() < deadline:
         attempts = find_attempts(top)
         for attempt in attempts:
-            if attempt.folder not in finished and may_be_settled(attempt.folder, attempt.files):
-                settled = settle(attempt, settings, patience)
-                if settled.result.state in ("complete", "failed"):
+            if attempt.folder not in finished and not is_plainly_writing(attempt):
+                status = process_attempt(attempt, settings, execution, grace=graces[attempt.folder])
+                if status.phase in (Phase.COMPLETE, Phase.FAILED):
                     finished.add(attempt.folder)
         if attempts and all(one.superseded or one.folder in finished for one in attempts):
             break
         time.sleep(min(_POLL_SECONDS, max(0, deadline - time.monotonic())))
-    return run_once(top, settings)
+    return run_once(top, settings, execution)
 
 
 def shown(results: Iterable[Result], top: Folder, *, everything: bool = False) -> list[Result]:
-    """A superseded attempt is shown only when asked for, by `--all` or by its own path."""
+    """Leaves out superseded attempts, unless `--all` or their own path asks for them."""
     return [r for r in results if everything or r.state != "superseded" or r.path == top.path]

@@ -25,12 +25,19 @@ _RETRIES_AFTER_A_LOST_WORKER = 5
 
 
 class Engine(Protocol):
+    """An ordered map, which decides where the work runs."""
+
     def __call__(self, work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        """`work` on each item, in order. `work` is pure, so running it twice does no harm."""
+        """Applies `work` to each item. `work` is pure, so running it twice does no harm."""
+
+
+def map_in_turn(work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+    """Maps on the calling thread."""
+    return map(work, items)
 
 
 def map_in_threads(work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-    """Runs only a little ahead of the consumer, so that outputs do not pile up."""
+    """Maps in threads, in order. It runs only a little ahead, so that outputs do not pile up."""
     pool = ThreadPoolExecutor(THREADS, thread_name_prefix="gatherless")
     running: deque[Future[Output]] = deque()
     try:

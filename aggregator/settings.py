@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from aggregator.parallel import Engine, map_in_threads
@@ -19,8 +19,10 @@ def ignore_progress(activity: str, done: int, total: int) -> None:
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
+    """What to compute. It can be pickled, unless a metric given as an object cannot."""
+
     metrics: tuple[Request, ...] = ()
     config: Config = field(default_factory=Config)
     repeats: RepeatPolicy = "check"
@@ -28,8 +30,14 @@ class Settings:
     allow_partial: bool = False
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
-    on_progress: OnProgress = ignore_progress
-    engine: Engine = map_in_threads
 
-    def accepting_repeats(self) -> Settings:
-        return replace(self, repeats="first")
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """How this process runs the work. Nothing here changes a number."""
+
+    engine: Engine = map_in_threads
+    on_progress: OnProgress = ignore_progress
+
+
+IN_THREADS = Execution()

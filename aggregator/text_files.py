@@ -16,7 +16,7 @@ _BYTE_ORDER_MARKS = (
 
 
 def read_text(path: Path) -> str:
-    """Raises `InputError`, naming the file and the cause."""
+    """Reads and decodes a file. Raises `InputError`, naming the file and the cause."""
     try:
         data = path.read_bytes()
     except OSError as error:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aggregator.analysis.intervals import Bootstrap, Interval
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices
 from aggregator.planning.plan import Planned
-from aggregator.settings import Settings
+from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.result import Result
@@ -18,36 +19,49 @@ from writer.format.result import Result
 _TABLES = ("confusion_matrix", "per_class")
 
 
+class Analysed(NamedTuple):
+    """A result with its slices and intervals, and why it cannot be sliced by some columns."""
+
+    result: Result
+    refused: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Breakdown:
+    """The columns to slice by, and the bootstrap if intervals are wanted."""
+
     by: Sequence[str] = ()
     bootstrap: Bootstrap | None = None
 
-    def of(self, result: Result, settings: Settings) -> Result:
-        """Never raises over one evaluation: what could not be done is in its notes."""
-        if result.samples is None or result.state == "partial" or not (self.by or self.bootstrap):
-            return result
+    def of(self, result: Result, settings: Settings, execution: Execution) -> Analysed:
+        """Analyses one result. It never raises: what could not be done is in the notes."""
+        if not result.has_numbers or result.state == "partial" or not (self.by or self.bootstrap):
+            return Analysed(result, {})
         try:
-            return self.of_rescorer(Rescorer(result, settings))
+            return self.of_rescorer(Rescorer(result, settings, execution))
         except Exception as failure:  # such as shards that `clean` has just removed
-            return dataclasses.replace(result, notes={**result.notes, "breakdown": str(failure)})
+            notes = {**result.notes, "breakdown": str(failure)}
+            return Analysed(dataclasses.replace(result, notes=notes), {})
 
-    def of_all(self, results: Sequence[Result], settings: Settings) -> list[Result]:
-        """Raises `InputError` for a column that no evaluation can be sliced by."""
-        found = [self.of(result, settings) for result in results]
+    def of_all(
+        self, results: Sequence[Result], settings: Settings, execution: Execution
+    ) -> list[Result]:
+        """Analyses each result. Raises `InputError` for a column that none can be sliced by."""
+        found = [self.of(result, settings, execution) for result in results]
         for by in self.by:
-            refusals = [one.notes[f"by:{by}"] for one in found if f"by:{by}" in one.notes]
-            if refusals and not any(by in one.slices for one in found):
+            refusals = [one.refused[by] for one in found if by in one.refused]
+            if refusals and not any(by in one.result.slices for one in found):
                 raise InputError(refusals[-1])
-        return found
+        return [one.result for one in found]
 
-    def of_rescorer(self, rescorer: Rescorer) -> Result:
-        metrics, notes, slices = numeric_metrics(rescorer), dict(rescorer.result.notes), {}
+    def of_rescorer(self, rescorer: Rescorer) -> Analysed:
+        metrics, notes = numeric_metrics(rescorer), dict(rescorer.result.notes)
+        slices, refused = {}, {}
         for by in self.by:
             try:
                 groups = group_rows(rescorer, by)
             except InputError as error:
-                notes[f"by:{by}"] = str(error)
+                notes[f"by:{by}"] = refused[by] = str(error)
                 continue
             slices[by] = score_slices(rescorer, metrics, groups)
             for one, (_, positions) in zip(slices[by], groups, strict=True):
@@ -57,7 +71,10 @@ class Breakdown:
             notes["intervals"] = (
                 f"Undefined on some resamples, so none for {', '.join(unsure[:8])}."
             )
-        return dataclasses.replace(rescorer.result, notes=notes, slices=slices, intervals=intervals)
+        result = dataclasses.replace(
+            rescorer.result, notes=notes, slices=slices, intervals=intervals
+        )
+        return Analysed(result, refused)
 
     def _intervals(
         self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array
@@ -68,12 +85,12 @@ class Breakdown:
         # A metric that is null on all the samples needs no resamples to say so.
         metrics = [one for one in metrics if defined.get(one.key, 0) is not None]
         return self.bootstrap.intervals(
-            lambda drawn, units: rescorer.score(metrics, positions[drawn], units).metrics,
+            lambda drawn, groups: rescorer.score(metrics, positions[drawn], groups).metrics,
             len(positions),
-            rescorer.units(positions),
+            rescorer.groups(positions),
         )
 
 
 def numeric_metrics(rescorer: Rescorer) -> list[Planned]:
-    """Less those that give only a table, such as the confusion matrix."""
+    """Returns the metrics, less those that give only a table, such as the confusion matrix."""
     return [one for one in rescorer.metrics if one.metric.name not in _TABLES]

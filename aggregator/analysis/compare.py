@@ -13,10 +13,11 @@ from aggregator.analysis.breakdown import numeric_metrics
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
+from aggregator.metrics.groups import Groups
 from aggregator.pipeline.dedup import order_codes
 from aggregator.pipeline.equality import IsPadding, differing
 from aggregator.planning.plan import Planned
-from aggregator.settings import Settings
+from aggregator.settings import Execution, Settings
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL, describes_data, head_of
 from writer.format.messages import some_of
@@ -33,7 +34,7 @@ Verdict = Literal["identical", "different data", "same data, different predictio
 
 @dataclass
 class Comparison:
-    """docs/analysis.md describes each field."""
+    """How two evaluations differ. docs/analysis.md describes each field."""
 
     verdict: Verdict
     passed: bool
@@ -51,11 +52,17 @@ class Comparison:
 
 
 def compare(
-    a: Result, b: Result, settings: Settings, bootstrap: Bootstrap, tolerance: float
+    a: Result,
+    b: Result,
+    settings: Settings,
+    execution: Execution,
+    bootstrap: Bootstrap,
+    tolerance: float,
 ) -> Comparison:
     # Each is scored by every metric that either has.
     first, second = (
-        Rescorer(one, settings, extras_for(one.tasks), other) for one, other in ((a, b), (b, a))
+        Rescorer(one, settings, execution, extras_for(one.tasks), other)
+        for one, other in ((a, b), (b, a))
     )
     in_a, in_b = _pair_up(first, second)
     by_column = _differences(first, second, in_a, in_b, 0)
@@ -143,7 +150,7 @@ def _differences(
 
 
 def _padding_rule(rescorer: Rescorer, name: str) -> IsPadding:
-    """Only what no metric counts is padding. One more box or token is a difference."""
+    """Returns the test for padding, which is only what no metric counts."""
     if rescorer.layout.tasks.get(head_of(name)) == "tokens" and not describes_data(name):
         return lambda excess: True  # the targets say which positions count
     return lambda excess: bool((excess == IGNORED_LABEL).all())
@@ -179,12 +186,12 @@ def _describe_columns(
 def _metric_differences(
     first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, bootstrap: Bootstrap | None
 ) -> dict[str, dict[str, Any]]:
-    """`a` and `b` are each over its own samples. The difference is over the shared ones."""
+    """Scores each side on its own samples, and their difference on the shared ones."""
     plans = numeric_metrics(first), numeric_metrics(second)
 
-    def subtract(drawn: Array, units: Array | None) -> dict[str, float | None]:
-        a = first.score(plans[0], in_a[drawn], units).metrics
-        b = second.score(plans[1], in_b[drawn], units).metrics
+    def subtract(drawn: Array, groups: Groups | None) -> dict[str, float | None]:
+        a = first.score(plans[0], in_a[drawn], groups).metrics
+        b = second.score(plans[1], in_b[drawn], groups).metrics
         pairs = {key: (value, b.get(key)) for key, value in a.items()}
         return {key: None if x is None or y is None else y - x for key, (x, y) in pairs.items()}
 
@@ -192,7 +199,7 @@ def _metric_differences(
     paired = subtract(np.arange(len(in_a)), None) if len(in_a) else {}
     intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
     if bootstrap:
-        intervals = bootstrap.intervals(subtract, len(in_a), first.units(in_a))
+        intervals = bootstrap.intervals(subtract, len(in_a), first.groups(in_a))
     return {
         key: {
             "a": value,
@@ -206,7 +213,7 @@ def _metric_differences(
 
 
 def _own_metrics(rescorer: Rescorer, plan: Sequence[Planned]) -> dict[str, float | None]:
-    """With what cannot be computed again here: a Mean, or what needs the user's code or config."""
+    """Scores one side, keeping the published value of what cannot be computed again here."""
     published, again = rescorer.result.metrics, rescorer.score(plan).metrics
     return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.metrics.groups import Groups
 from aggregator.parallel import map_in_threads
 from aggregator.settings import OnProgress, ignore_progress
 from writer.format.arrays import Array
@@ -14,27 +15,33 @@ from writer.format.arrays import Array
 _TAILS = (0.025, 0.975)
 _ROWS_PER_TASK = 1 << 19
 
-# From positions among the samples, and the sizes of their groups, to each metric's value.
-Statistic = Callable[[Array, Array | None], Mapping[str, float | None]]
+# From positions among the samples, and the groups that those were drawn as, to each metric's value.
+Statistic = Callable[[Array, Groups | None], Mapping[str, float | None]]
 Interval = list[float] | None
 
 
 @dataclass(frozen=True)
 class Bootstrap:
+    """Resamples the samples, or their groups, to find each metric's interval."""
+
     resamples: int = 1000
     seed: int = 0
     on_progress: OnProgress = ignore_progress
 
     def intervals(
-        self, statistic: Statistic, rows: int, units: Array | None
+        self, statistic: Statistic, rows: int, groups: Groups | None
     ) -> dict[str, Interval]:
-        """95% intervals. One is None if its metric is undefined on any resample."""
+        """Computes 95% intervals. One is None if its metric is undefined on any resample."""
         if not rows:
             return {}
         values: dict[str, list[float | None]] = {}
         done = 0
-        batches = self._resample_batches(rows if units is None else len(units))
-        for batch in map_in_threads(lambda b: [statistic(*_expand(d, units)) for d in b], batches):
+        batches = self._resample_batches(rows if groups is None else len(groups))
+
+        def score(drawn: Array) -> Mapping[str, float | None]:
+            return statistic(drawn, None) if groups is None else statistic(*groups.take(drawn))
+
+        for batch in map_in_threads(lambda resamples: list(map(score, resamples)), batches):
             for found in batch:
                 for key, value in found.items():
                     values.setdefault(key, []).append(value)
@@ -55,11 +62,3 @@ class Bootstrap:
         return (
             list(np.quantile(defined, _TAILS).tolist()) if len(defined) == self.resamples else None
         )
-
-
-def _expand(drawn: Array, units: Array | None) -> tuple[Array, Array | None]:
-    """From drawn groups to all their rows."""
-    if units is None:
-        return drawn, None
-    sizes, starts = units[drawn], (np.cumsum(units) - units)[drawn]
-    return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes), sizes

@@ -9,68 +9,68 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Outcome, Undefined
+from aggregator.metrics.definition import Undefined
+from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import METRICS
-from aggregator.metrics.samples import HAS_NAN, Samples, run_lengths
+from aggregator.metrics.samples import HAS_NAN, Samples
+from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.pipeline.reduce import Scores, reduce, samples_for
-from aggregator.pipeline.run import merge
+from aggregator.pipeline.reduce import Scores, reduce_all
+from aggregator.pipeline.run import evaluate
 from aggregator.planning.plan import Plan, Planned, plan_metrics
-from aggregator.planning.signatures import options_in, requests_for
-from aggregator.settings import Settings
-from aggregator.shards.evaluation import Columns
+from aggregator.planning.recipes import options_in, requests_for, requests_with
+from aggregator.settings import Execution, Settings
 from aggregator.shards.markers import open_evaluation
+from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import arrays
-from writer.format.arrays import Array, ids_at
-from writer.format.columns import INDEX, join_name, leaf_of
-from writer.format.result import Result
+from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.columns import DRAW, INDEX, join_name, leaf_of
+from writer.format.result import CLEANED, Result
 
 _CHUNK_BYTES = 16 << 20
+_NEEDS_CONFIG = "It was computed with a ground_truth file. Name the config again."
 # The extras also count entities as the result did, so `strict` goes with what describes the data.
 _MEANINGS = {"strict", *(n for one in METRICS for n, o in one.options.items() if o.describes_data)}
 
 
 class Rescorer:
-    """Positions count the kept rows in index order. Raises `EvaluationFailed` as merging does.
+    """Scores any selection of a complete evaluation's samples, given as positions in index order.
 
-    `metrics` are the result's own, and `peer`'s.
-    `extras` are further built-in ones, with `<head>/` before each
-    name, which are computed with the options that the result's were.
+    `metrics` are the result's own, and `peer`'s. `extras` are further built-in ones, with `<head>/`
+    before each name, which are computed with the options that the result's were. Raises
+    `EvaluationFailed` as `evaluate` does.
     """
 
     def __init__(
         self,
         result: Result,
         settings: Settings,
+        execution: Execution,
         extras: Sequence[str] = (),
         peer: Result | None = None,
     ) -> None:
-        folder = result.folder
-        if "cleaned" in result.notes:
-            raise EvaluationFailed(f"{result.path}: {result.notes['cleaned']}")
+        if result.cleaned:
+            raise EvaluationFailed(f"{result.path}: {CLEANED}")
         self.result = result
-        self.evaluation = open_evaluation(folder, folder.list().files)
+        self.evaluation = open_evaluation(result.folder, result.folder.list().files)
         self.layout = self.evaluation.layout
-        signatures = {**(peer.signatures if peer else {}), **result.signatures}
-        named = dataclasses.replace(
-            settings, metrics=(*requests_for(signatures), *settings.metrics)
-        )
+        recipes = {**(peer.recipes if peer else {}), **result.recipes}
+        named = dataclasses.replace(settings, metrics=(*requests_for(recipes), *settings.metrics))
         self.metrics = choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
-        meanings = options_in(*result.signatures.values())
-        signature = " ".join(f"{key}={meanings[key]}" for key in meanings if key in _MEANINGS)
-        more = requests_for(dict.fromkeys(extras, signature))
+        meanings = {k: v for k, v in options_in(result.recipes.values()).items() if k in _MEANINGS}
+        more = [request for name in extras for request in requests_with(name, meanings)]
         setup = settings.config.section(result.name).setup
         self._needing_config = {
             key
-            for key, signature in signatures.items()
-            if "ground_truth" in options_in(signature) and not setup.ground_truth
+            for key, recipe in recipes.items()
+            if recipe and recipe.ground_truth and not setup.ground_truth
         }
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
-        plan = Plan([*self.metrics, *self._extras], {})
-        self._merged = merge(self.evaluation, plan, settings.accepting_repeats(), {})
-        self.kept = self._merged.selection.kept
+        plan = Plan([*self.metrics, *self._extras])
+        self._evaluated = evaluate(self.evaluation, plan, execution, repeats="first")
+        self.kept = self._evaluated.selection.kept
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
     def extra(self, head: str, name: str) -> Planned | None:
@@ -79,59 +79,58 @@ class Rescorer:
 
     def samples(self, planned: Planned) -> Samples | Undefined:
         if planned.key in self._needing_config:
-            return Undefined("It was computed with a ground_truth file. Name the config again.")
+            return Undefined(_NEEDS_CONFIG)
         if planned.statistics_key not in self._samples:
-            try:
-                found: Samples | Undefined = samples_for(
-                    planned, self.evaluation, self._merged.summaries, self._merged.selection
-                )
-            except Undefined as undefined:
-                found = undefined
-            self._samples[planned.statistics_key] = found
+            self._samples[planned.statistics_key] = self._evaluated.samples(planned)
         return self._samples[planned.statistics_key]
 
     def with_nan(self) -> Array:
         """The positions of the rows whose NaN or missing values make a metric null."""
         found = np.zeros(len(self.kept), bool)
-        for shards in self._merged.summaries.statistics.values():
+        for shards in self._evaluated.summaries.statistics.values():
             flags = [s[HAS_NAN] for s in shards if not isinstance(s, Undefined) and HAS_NAN in s]
             if flags and len(flags) == len(shards):
                 found |= np.concatenate(flags)[self.kept]
         return np.flatnonzero(found)
 
     def score(
-        self, metrics: Sequence[Planned], positions: Array | None = None, units: Array | None = None
+        self,
+        metrics: Sequence[Planned],
+        positions: Array | None = None,
+        resampled: Groups | None = None,
     ) -> Scores:
-        """On the rows at `positions`, which may repeat. `units` are the sizes of their groups."""
-        scores, chosen = Scores(), dict[Hashable, Samples]()
-        for planned in metrics:
-            whole, key = self.samples(planned), planned.statistics_key
-            value: float | Undefined | Outcome
-            if isinstance(whole, Undefined):
-                value = whole
-            else:
-                if key not in chosen:
-                    chosen[key] = whole if positions is None else whole.take(positions, units)
-                value = reduce(planned, chosen[key])
-            scores.record(planned.key, value)
-        return scores
+        """Scores the rows at `positions`, which may repeat as the groups of a resample."""
+
+        def chosen(planned: Planned) -> Samples | Undefined:
+            whole = self.samples(planned)
+            if positions is None or isinstance(whole, Undefined):
+                return whole
+            return whole.take(positions, resampled)
+
+        values = reduce_all([one for one in metrics if one.key not in self._needing_config], chosen)
+        unknown = Undefined(_NEEDS_CONFIG)
+        return Scores.of({one.key: values.get(one.key, unknown) for one in metrics})
 
     @cached_property
     def keys(self) -> Columns:
         """What identifies each kept row: its index, and its draw if there are draws."""
-        logged, kept = self._merged.summaries.bookkeeping, arrays.from_numpy(self.kept)
-        return {name: logged[name].take(kept) for name in (INDEX, "draw") if name in logged}
+        logged, kept = self._evaluated.summaries.bookkeeping, arrays.from_numpy(self.kept)
+        return {name: logged[name].take(kept) for name in (INDEX, DRAW) if name in logged}
 
     def ids(self, positions: Array) -> list[object]:
         return ids_at(self.keys[INDEX], positions)
 
-    def units(self, positions: Array) -> Array | None:
-        """The sizes of the groups that are drawn whole: an id's draws, or a query's documents."""
-        index = self.keys[INDEX]
-        ranked = "retrieval" in self.layout.tasks.values() and pa.types.is_struct(index.type)
-        if ranked and not any(leaf_of(name) == "ids" for name in self.layout.columns):
-            return run_lengths(ids_at(index.flatten()[0], positions))
-        return run_lengths(self.ids(positions)) if "draw" in self.keys else None
+    def groups(self, positions: Array) -> Groups | None:
+        """Groups the rows that are scored together: an id's draws, or a query's documents."""
+        index, tasks = self.keys[INDEX], self.layout.tasks.values()
+        by_query = any(profile_of(task).groups_by_query for task in tasks)
+        if (
+            by_query
+            and pa.types.is_struct(index.type)
+            and "ids" not in map(leaf_of, self.layout.columns)
+        ):
+            return Groups.of_equal(take_rows(queries_in(index), positions))
+        return Groups.of_equal(take_rows(index, positions)) if DRAW in self.keys else None
 
     @property
     def everything(self) -> Array:

@@ -19,6 +19,7 @@ from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS, is_leaf
+from writer.format.columns import DRAW
 from writer.format.records import Layout
 
 MAX_SLICES = 1000
@@ -65,7 +66,7 @@ def score_slices(
     slices = []
     for value, positions in groups:
         scores = rescorer.score(metrics, positions)
-        samples = len(set(rescorer.ids(positions))) if "draw" in rescorer.keys else len(positions)
+        samples = len(set(rescorer.ids(positions))) if DRAW in rescorer.keys else len(positions)
         notes = {key: scores.notes[key] for key, number in scores.metrics.items() if number is None}
         slices.append(
             {"value": value, "samples": samples, "metrics": scores.metrics, "notes": notes}
@@ -111,7 +112,7 @@ def _written_edges(by: str, written: str) -> Array:
 
 
 def _quantile_edges(numbers: Array) -> Array:
-    """Rounded for the labels, but not so far that a bin gains or loses a number."""
+    """Finds edges for equal bins, rounded but not so far that a bin gains or loses a number."""
     exact = np.quantile(numbers, np.linspace(0, 1, _QUANTILE_BINS + 1)[1:-1])
     wanted = np.searchsorted(exact, numbers, "right")
     for digits in range(6, 17):

@@ -10,34 +10,11 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
+from aggregator.metrics.tasks import profile_of
 from writer.format import arrays
 from writer.format.arrays import Array, sum_by_row
 from writer.format.columns import join_name
 
-
-@dataclass(frozen=True)
-class _Measures:
-    """`by_sample` lists metrics in order of preference. `most` samples can be scored singly."""
-
-    by_sample: tuple[str, ...]
-    by_class: str | None = None
-    most: int = 20_000
-
-
-_LABELLED = _Measures(("log_loss", "accuracy"), "f1_per_class")
-_BY_TASK = {
-    "classification": _LABELLED,
-    "multilabel": _LABELLED,
-    "tokens": _Measures(("log_loss", "accuracy")),
-    "regression": _Measures(("mae",)),
-    "text": _Measures(("rouge1(tokenizer=unicode)",)),
-    "tagging": _Measures(("entity_f1",), "entity_f1_per_type"),
-    "segmentation": _Measures(("miou",), "iou_per_class"),
-    "detection": _Measures(("coco_ap", "coco_mask_ap"), "coco_ap_per_class", most=2000),
-    "detection3d": _Measures(("nuscenes_map",), "nuscenes_ap", most=1000),
-    "retrieval": _Measures(("ndcg@10",)),
-}
-_UNKNOWN = _Measures(())  # a task from a later release
 _LOWER_IS_BETTER = ("log_loss", "mae", "perplexity", "mean:")
 
 
@@ -64,7 +41,7 @@ def extras_for(tasks: Mapping[str, str]) -> list[str]:
     return [
         join_name(head, name)
         for head, task in tasks.items()
-        for name in (*_BY_TASK.get(task, _UNKNOWN).by_sample, _BY_TASK.get(task, _UNKNOWN).by_class)
+        for name in (*profile_of(task).by_sample, profile_of(task).by_class)
         if name
     ]
 
@@ -73,7 +50,7 @@ def score_classes(
     rescorer: Rescorer, head: str, positions: Array | None = None
 ) -> tuple[str, dict[str, float]]:
     """The measure's name, and its value for each class on which it is defined."""
-    name = _BY_TASK.get(rescorer.layout.tasks[head], _UNKNOWN).by_class
+    name = profile_of(rescorer.layout.tasks[head]).by_class
     planned = rescorer.extra(head, name) if name else None
     if planned is None:
         return "", {}
@@ -85,23 +62,23 @@ def score_classes(
 
 
 def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
-    """By the first head's measure. With no task, by the first metric that there is."""
+    """Scores each sample alone, by the first head's measure or else by the first metric."""
     candidates = [
-        (planned, _BY_TASK.get(task, _UNKNOWN).most)
+        (planned, profile_of(task).max_singly)
         for head, task in list(rescorer.layout.tasks.items())[:1]
-        for planned in (
-            rescorer.extra(head, name) for name in _BY_TASK.get(task, _UNKNOWN).by_sample
-        )
+        for planned in (rescorer.extra(head, name) for name in profile_of(task).by_sample)
         if planned
     ]
-    for planned, most in candidates or [(one, 20_000) for one in rescorer.metrics[:1]]:
+    for planned, most in candidates or [
+        (one, profile_of(None).max_singly) for one in rescorer.metrics[:1]
+    ]:
         samples = rescorer.samples(planned)
         if isinstance(samples, Undefined):
             continue
         if (values := _at_once(planned.metric.name, samples)) is not None:
             return SampleScores(planned.key, values[positions], len(positions), len(positions))
         values = np.full(len(positions), np.nan)
-        firsts, starts, ends = _units_of(rescorer, positions)
+        firsts, starts, ends = _groups_holding(rescorer, positions)
         chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
         for at in chosen:
             value = rescorer.score([planned], np.arange(starts[at], ends[at])).metrics.get(
@@ -113,18 +90,17 @@ def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
     return None
 
 
-def _units_of(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
-    """For each id or query with a row in `positions`: its first there, and its rows' range."""
-    sizes = rescorer.units(rescorer.everything)
-    if sizes is None:
+def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
+    """Finds each id or query with a row in `positions`: its first there, and its rows' range."""
+    groups = rescorer.groups(rescorer.everything)
+    if groups is None:
         return np.arange(len(positions)), positions, positions + 1
-    ends = np.cumsum(sizes)
-    units, firsts = np.unique(np.searchsorted(ends, positions, "right"), return_index=True)
-    return firsts, (ends - sizes)[units], ends[units]
+    found, firsts = np.unique(groups.holding(positions), return_index=True)
+    return firsts, groups.starts[found], groups.ends[found]
 
 
 def _at_once(metric: str, samples: Samples) -> Array | None:
-    """Where the statistics already hold each sample's value, there is no need to reduce each."""
+    """Reads each sample's value straight from the statistics, for the metrics that allow it."""
     fractions = {"log_loss": ("value", "items"), "mae": ("absolute", "count")}
     fractions |= {"mean": ("total", "count"), "perplexity": ("nll", "tokens")}
     with np.errstate(all="ignore"):

@@ -16,8 +16,8 @@ from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, ex
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
-from aggregator.results.process import settle
-from aggregator.settings import OnProgress, Settings
+from aggregator.results.process import process_attempt
+from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.storage import Folder
 
@@ -52,19 +52,18 @@ def export(
         raise exit_for([], top)
     attempt, loaded = choose(top, name, step), load_config(config)
     with display.progress_bar() as bar:
-        result = settle(attempt, Settings(config=loaded, add_metrics=False, on_progress=bar)).result
+        settings = Settings(config=loaded, add_metrics=False)
+        result = process_attempt(attempt, settings, Execution(on_progress=bar)).result()
     if result.error:
         display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
         raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
     display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
 
 
-def _for_looking(metrics: list[str] | None, config: str | None, bar: OnProgress) -> Settings:
-    """A published result gains metrics only if some are named."""
+def _settings_to_look(metrics: list[str] | None, config: str | None) -> Settings:
+    """Builds settings by which a published result gains metrics only if some are named."""
     requests, loaded = parse_requests(metrics), load_config(config)
-    return Settings(
-        requests, loaded, predictions=False, add_metrics=bool(requests), on_progress=bar
-    )
+    return Settings(metrics=requests, config=loaded, predictions=False, add_metrics=bool(requests))
 
 
 @app.command()
@@ -88,12 +87,12 @@ def report(
         raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
     top, target = options.folder_at(directory, results_in), Folder.at(output)
     with display.progress_bar() as bar:
-        settings = _for_looking(metrics, config, bar)
-        results = api.shown(api.run_once(top, settings), top)
+        settings, execution = _settings_to_look(metrics, config), Execution(on_progress=bar)
+        results = api.shown(api.run_once(top, settings, execution), top)
         if not results:
             raise exit_for(results, top)
         page = build_report(
-            top.name, results, settings, options.breakdown(by, ci, resamples, seed, bar)
+            top.name, results, settings, execution, options.breakdown(by, ci, resamples, seed, bar)
         )
     with target.parent.replace(target.name) as stream:
         stream.write(page.encode(errors="replace"))
@@ -124,14 +123,14 @@ def compare(
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
     with display.progress_bar() as bar:
-        settings = _for_looking(metrics, config, bar)
+        settings, execution = _settings_to_look(metrics, config), Execution(on_progress=bar)
         tops = map(options.folder_at, (first, second), results_in or (None, None))
-        a, b = (settle(choose(top), settings).result for top in tops)
+        a, b = (process_attempt(choose(top), settings, execution).result() for top in tops)
         try:
             for result in (a, b):
                 if result.error:
                     raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-            comparison = pair(a, b, settings, Bootstrap(resamples, seed, bar), tolerance)
+            comparison = pair(a, b, settings, execution, Bootstrap(resamples, seed, bar), tolerance)
         except EvaluationFailed as failure:
             display.tell(f"error: {failure}")
             raise typer.Exit(BAD_USAGE) from None

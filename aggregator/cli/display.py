@@ -31,7 +31,7 @@ def output_kept_for_results() -> Iterator[None]:
 
 
 def printable(text: object) -> str:
-    """Names and errors come from files that others wrote, and must not steer the terminal."""
+    """Escapes control characters, since text from others' files must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
@@ -40,7 +40,7 @@ def tell(message: str) -> None:
 
 
 def _write_lines(stream: TextIO, lines: Iterable[str]) -> None:
-    """In one write. Unbuffered, `print` makes two, and a job's own output could come between."""
+    """Writes in one call. Unbuffered, `print` makes two, and a job's output may come between."""
     stream.write("\n".join(lines) + "\n")
     stream.flush()
 
@@ -51,7 +51,7 @@ def show_json(record: dict[str, Any]) -> None:
 
 def title_of(result: Result) -> str:
     title = f"{result.run} {result.name} step {result.step}"
-    ambiguous = result.state == "superseded" or "attempt" in result.notes
+    ambiguous = result.state == "superseded" or result.ties_for_newest
     return f"{title} attempt {result.attempt}" if ambiguous else title
 
 
@@ -173,7 +173,7 @@ def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
 
 def _headline(result: Result) -> str:
     headline = f"{title_of(result)}: {result.state}"
-    if result.samples is None:
+    if not result.has_numbers:
         return headline
     return (
         f"{headline} (samples {result.samples:,}, ranks {result.world_size}, "
@@ -211,7 +211,7 @@ def _show_table(result: Result) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[OnProgress]:
-    """A bar on standard error that shows while work is under way, on a terminal only."""
+    """Shows a bar on standard error while work is under way, on a terminal only."""
     if not sys.stderr.isatty():
         yield ignore_progress
         return

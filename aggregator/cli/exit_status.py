@@ -43,5 +43,5 @@ def exit_for(results: Sequence[Result], top: Folder) -> typer.Exit:
     states = {result.state for result in results}
     if "failed" in states:
         return typer.Exit(FAILED)
-    scored = any(result.samples is not None for result in results)
+    scored = any(result.has_numbers for result in results)
     return typer.Exit(0 if scored and states <= {"complete", "superseded"} else UNFINISHED)

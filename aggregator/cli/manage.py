@@ -7,16 +7,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from aggregator import api
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import exit_for
-from aggregator.directory.discovery import find_attempts
-from aggregator.directory.liveness import STALE_AFTER_SECONDS, Liveness
+from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import METRICS
 from aggregator.planning.custom import entry_points
 from aggregator.results.clean import plan_removals
-from aggregator.results.process import inspect
+from aggregator.results.status import read_all_statuses
 
 app = typer.Typer()
 
@@ -32,15 +30,12 @@ def status(
 ) -> None:
     """Show each evaluation's state, and each unfinished rank's host and progress."""
     top, results = options.folder_at(directory, output), []
-    liveness = Liveness(stale_after, use_stamps=True)
-    liveness.confirm(one for one in find_attempts(top) if everything or not one.superseded)
-    for attempt in find_attempts(top):
-        for found in api.shown([inspect(attempt)], top, everything=everything):
-            result, unfinished = liveness.judge(attempt, found)
-            display.show_status(result, unfinished, as_json=as_json)
-            if health and result.health and not as_json:
-                display.show_health(result)
-            results.append(result)
+    for found in read_all_statuses(top, stale_after, everything=everything):
+        result = found.result()
+        display.show_status(result, found.activity.ranks, as_json=as_json)
+        if health and result.health and not as_json:
+            display.show_health(result)
+        results.append(result)
     raise exit_for(results, top)
 
 
@@ -52,11 +47,10 @@ def clean(
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
 ) -> None:
     """Remove superseded and abandoned attempts, and with --keep-last old steps' samples."""
-    top, liveness = options.folder_at(directory), Liveness(stale_after, use_stamps=True)
-    if not (attempts := find_attempts(top)):
+    top = options.folder_at(directory)
+    if not (statuses := read_all_statuses(top, stale_after, everything=True)):
         raise exit_for([], top)
-    liveness.confirm(attempts)
-    removals = list(plan_removals(find_attempts(top), keep_last, liveness))
+    removals = list(plan_removals(statuses, keep_last))
     for removal in removals:
         if not dry_run:
             removal.carry_out()

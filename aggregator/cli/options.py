@@ -22,6 +22,8 @@ from writer.format.storage import Folder
 
 
 class RepeatChoice(str, Enum):
+    """The values of `--repeats`."""
+
     check = "check"
     first = "first"
 
@@ -99,6 +101,8 @@ def with_sinks(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class EngineChoice(str, Enum):
+    """The values of `--engine`."""
+
     threads = "threads"
     ray = "ray"
 

@@ -18,7 +18,7 @@ from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.report import require_extra
-from aggregator.settings import Settings
+from aggregator.settings import Execution, Settings
 from aggregator.sinks import sending
 from writer.errors import InputError
 from writer.format.records import FORMAT_VERSION
@@ -73,20 +73,21 @@ def run(
     output: options.Output = None,
 ) -> None:
     """Aggregate what is there, and exit."""
-    top, requests = options.folder_at(directory, output), parse_requests(metrics)
+    top = options.folder_at(directory, output)
     with display.progress_bar() as bar:
         settings = Settings(
-            requests,
-            load_config(config),
-            repeats.value,
-            not no_predictions,
-            on_progress=bar,
-            engine=engine.connect(),
+            metrics=parse_requests(metrics),
+            config=load_config(config),
+            repeats=repeats.value,
+            predictions=not no_predictions,
             allow_partial=allow_partial,
         )
-        found = api.run_when_finished(top, settings, wait)
+        execution = Execution(engine=engine.connect(), on_progress=bar)
+        found = api.run_when_finished(top, settings, execution, wait)
         results = api.shown(found, top, everything=everything)
-        results = options.breakdown(by, ci, resamples, seed, bar).of_all(results, settings)
+        results = options.breakdown(by, ci, resamples, seed, bar).of_all(
+            results, settings, execution
+        )
     for warning in settings.config.unused_sections(result.name for result in found):
         display.tell(f"warning: {warning}")
     for result in results:
@@ -127,32 +128,34 @@ def watch(
     with suppress(KeyboardInterrupt), display.progress_bar() as bar, ExitStack() as stack:
         from aggregator.daemon.watch import Watcher
 
-        top, requests = options.folder_at(directory, output), parse_requests(metrics)
+        top = options.folder_at(directory, output)
         settings = Settings(
-            requests,
-            load_config(config),
-            repeats.value,
-            not no_predictions,
-            on_progress=bar,
-            engine=engine.connect(),
+            metrics=parse_requests(metrics),
+            config=load_config(config),
+            repeats=repeats.value,
+            predictions=not no_predictions,
             allow_partial=allow_partial,
         )
+        execution = Execution(engine=engine.connect(), on_progress=bar)
         job = ParentJob(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
         breakdown, address = options.breakdown(by, ci, resamples, seed), ""
         if port is not None:
             require_extra()
             from aggregator.report.server import serving
 
-            quiet = Settings(requests, settings.config)
-            server = serving(top, host, port, quiet, breakdown, stale_after)
+            server = serving(top, host, port, settings, breakdown, stale_after)
             address = f" at {stack.enter_context(server)}"
-        results = Watcher(top, settings, stale_after, keep_last).follow(job)
+        results = Watcher(
+            top, settings, execution, stale_after=stale_after, keep_last=keep_last
+        ).follow(job)
         with sending(sinks, top, display.tell) as send, closing(results):
             display.tell(f"Watching {top.path}{address}")
             for result in results:
                 send(result)
                 if api.shown([result], top, everything=everything):
-                    display.show_result(breakdown.of(result, settings), as_json=as_json)
+                    display.show_result(
+                        breakdown.of(result, settings, execution).result, as_json=as_json
+                    )
 
 
 app.add_typer(manage.app)

@@ -19,6 +19,8 @@ _NEW_ENTRIES: list[type[events.FileSystemEvent]] = [
 
 
 class FileEvents(events.FileSystemEventHandler):
+    """Collects the folders under `path` that have gained an entry."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._observer: BaseObserver | None = None
@@ -33,7 +35,7 @@ class FileEvents(events.FileSystemEventHandler):
                 self._changed.notify()
 
     def wait(self, seconds: float) -> set[str]:
-        """The folders with new entries, as soon as there is one, or none after `seconds`."""
+        """Returns the folders with new entries as soon as there is one, or after `seconds`."""
         if self._observer is None and os.path.isdir(self._path):
             self._observer = Observer()
             with suppress(OSError):  # out of inotify watches, or a folder that is not ours

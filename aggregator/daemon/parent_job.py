@@ -11,8 +11,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from aggregator.directory.discovery import Attempt
+from aggregator.directory.liveness import Clock, SilenceTimer
+from aggregator.results.status import Phase, read_status
 from writer.format import paths
-from writer.format.progress import AttemptProgress, read_progress
 from writer.format.storage import Folder
 
 # A live rank reports every few seconds, but NFS can hide that for a minute.
@@ -20,32 +22,34 @@ SILENCE_SECONDS = 90.0
 
 
 class ParentJob:
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._expected: dict[str, tuple[AttemptProgress | None, float]] = {}
-        self._reader = threading.Thread(target=self._read, args=(lines,), daemon=True)
+    """Reads the attempts that the job opens, and tells when none of them can still commit."""
+
+    def __init__(self, lines: Iterable[str], clock: Clock = time.monotonic) -> None:
+        self._attempts: list[Folder] = []
+        self._unfinished: dict[Folder, SilenceTimer] = {}
+        self._reader = threading.Thread(target=self._read, args=(lines, clock), daemon=True)
         self._reader.start()
 
-    def _read(self, lines: Iterable[str]) -> None:
+    def _read(self, lines: Iterable[str], clock: Clock) -> None:
         for line in lines:
             with suppress(ValueError):
-                self._expected[str(json.loads(line))] = (None, 0.0)
+                self._attempts.append(Folder.at(str(json.loads(line))))
+                self._unfinished[self._attempts[-1]] = SilenceTimer(SILENCE_SECONDS, clock=clock)
 
     def finished_attempts(self) -> list[Folder] | None:
-        """The job's attempts, once it has exited and none of their ranks is still at work."""
+        """Returns the job's attempts, once it has exited and none of their ranks is at work."""
         if self._reader.is_alive():
             return None
-        waiting = [path for path in self._expected if self._may_yet_finish(path)]
-        return None if waiting else [Folder.at(path) for path in self._expected]
+        self._unfinished = {
+            folder: timer
+            for folder, timer in self._unfinished.items()
+            if _may_commit(folder, timer)
+        }
+        return None if self._unfinished else self._attempts
 
-    def _may_yet_finish(self, path: str) -> bool:
-        folder, (before, since) = Folder.at(path), self._expected[path]
-        if before is not None and before.all_committed:
-            return False
-        files = folder.list().files
-        if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
-            return False
-        progress = read_progress(folder, files)
-        if progress != before:
-            self._expected[path] = (progress, since := time.monotonic())
-        over = progress.all_committed or progress.world_size is None or progress.explain_abort()
-        return not over and time.monotonic() - since < SILENCE_SECONDS
+
+def _may_commit(folder: Folder, timer: SilenceTimer) -> bool:
+    files = folder.list().files
+    if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
+        return False
+    return read_status(Attempt(folder, "", files), timer).phase is Phase.WRITING

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from aggregator.directory.discovery import holds_attempt, list_or_empty
+from aggregator.directory.liveness import Clock
 from writer.format import paths
 from writer.format.storage import Folder
 
@@ -33,8 +34,10 @@ class _Node:
 
 
 class ChangeTracker:
-    def __init__(self, top: Folder) -> None:
-        self._top = top
+    """Remembers the folders under `top`, and finds the steps whose files have changed."""
+
+    def __init__(self, top: Folder, clock: Clock = time.monotonic) -> None:
+        self._top, self._clock = top, clock
         self._has_stamps = "://" not in top.path
         self._nodes = {top: _Node()}
         self._in_turn = deque([top])
@@ -42,8 +45,8 @@ class ChangeTracker:
         self._active_branches: OrderedDict[Folder, None] = OrderedDict()
         self._active_steps: OrderedDict[Folder, None] = OrderedDict()
 
-    def look(self, hinted_paths: Iterable[str] = ()) -> set[Folder]:
-        """The steps whose attempts have changed since the last look. At first, all of them."""
+    def changed_steps(self, hinted_paths: Iterable[str] = ()) -> set[Folder]:
+        """Finds the steps whose attempts have changed since the last call. At first, all have."""
         due = {self._nearest_known(Folder(path, self._top.store)) for path in hinted_paths}
         due.update(self._next_in_turn())
         active = {self._top, *self._active_branches, *self._active_steps}
@@ -68,20 +71,20 @@ class ChangeTracker:
 
     def _may_have_changed(self, folder: Folder) -> bool:
         node = self._nodes[folder]
-        recent = time.monotonic() - node.stamp_seen_at < _STAMP_TRUSTED_AFTER_SECONDS
+        recent = self._clock() - node.stamp_seen_at < _STAMP_TRUSTED_AFTER_SECONDS
         if node.stamp is None and not self._has_stamps:
             # Each listing is a request that costs money, so the quiet are asked more rarely.
-            now = time.monotonic()
+            now = self._clock()
             longest = _FINISHED_PAUSE_SECONDS if node.finished else _UNFINISHED_PAUSE_SECONDS
             return now - node.listed_at >= min((now - node.stamp_seen_at) / 10, longest)
         return recent or node.stamp is None or folder.changed_at() != node.stamp
 
     def _relist(self, folder: Folder, changed: set[Folder]) -> list[Folder]:
-        """Returns the new folders inside."""
+        """Lists a folder again, notes a change, and returns the new folders inside."""
         node = self._nodes.get(folder)
         if node is None:
             return []
-        stamp, node.listed_at = folder.changed_at(), time.monotonic()
+        stamp, node.listed_at = folder.changed_at(), self._clock()
         try:
             listing = list_or_empty(folder)
         except OSError:  # a stale NFS handle, say: what we knew stands until a later look

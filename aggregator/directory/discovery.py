@@ -12,6 +12,8 @@ from writer.format.storage import Folder, Listing
 
 @dataclass(frozen=True)
 class Attempt:
+    """An attempt's folder and files, and how it stands among its step's other attempts."""
+
     folder: Folder
     run: str
     files: Sequence[str]
@@ -20,7 +22,7 @@ class Attempt:
 
 
 def list_or_empty(folder: Folder) -> Listing:
-    """A folder that cannot be listed, such as another user's, must not hide the others."""
+    """Lists a folder. One that is closed to us counts as empty, so that it hides no other."""
     try:
         return folder.list()
     except PermissionError:

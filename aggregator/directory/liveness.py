@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aggregator.directory.discovery import Attempt
@@ -16,8 +16,6 @@ from writer.format import paths
 from writer.format.messages import name_ranks
 from writer.format.progress import RankProgress, all_ranks
 from writer.format.records import AttemptRecord, read_if_valid
-from writer.format.result import Result
-from writer.format.storage import Folder
 
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0
@@ -25,13 +23,19 @@ _SILENT_AFTER_SECONDS = 30.0
 WHAT_TO_DO = "Run the evaluation again, or score what there is with --allow-partial."
 
 
-@dataclass(frozen=True)
-class Pulse:
-    """`ranks` are the unfinished ones. `quiet_seconds` is since anything at all happened."""
+Clock = Callable[[], float]
 
-    ranks: Sequence[RankProgress]
-    quiet_seconds: float
-    abandoned_because: str | None
+
+@dataclass(frozen=True)
+class Activity:
+    """What an attempt's unfinished ranks are doing.
+
+    `may_be_writing` says that one of them has started, and that something has changed of late.
+    """
+
+    ranks: Sequence[RankProgress] = ()
+    may_be_writing: bool = False
+    abandoned_because: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,34 +45,36 @@ class _Sighting:
     age_then: float
 
 
-class Liveness:
-    """Commands that cannot watch for long `use_stamps`, for a record's age at first sight."""
+class SilenceTimer:
+    """Times how long each rank of one attempt has left its record unchanged.
 
-    def __init__(self, stale_after: float = STALE_AFTER_SECONDS, *, use_stamps: bool) -> None:
-        self.stale_after, self._use_stamps = stale_after, use_stamps
+    Commands that cannot watch for long `use_stamps`, for a record's age at first sight.
+    """
+
+    def __init__(
+        self, stale_after: float, *, use_stamps: bool = False, clock: Clock = time.monotonic
+    ) -> None:
+        self.stale_after, self._use_stamps, self._clock = stale_after, use_stamps, clock
         self._silent_after = min(stale_after, _SILENT_AFTER_SECONDS)
-        self._seen: dict[Folder, dict[int, _Sighting]] = {}
+        self._seen: dict[int, _Sighting] = {}
 
-    def confirm(self, attempts: Iterable[Attempt]) -> None:
-        """Looks at each, and waits a few seconds if some rank would seem silent."""
-        for attempt in attempts:
-            self.pulse(attempt)
-        ages = (one.age_then for ranks in self._seen.values() for one in ranks.values())
-        if max(ages, default=0) >= self._silent_after:
-            time.sleep(CONFIRM_SECONDS)
+    @property
+    def needs_confirming(self) -> bool:
+        """Whether some rank's stamp is so old that a second look could find it silent."""
+        return any(one.age_then >= self._silent_after for one in self._seen.values())
 
-    def pulse(self, attempt: Attempt) -> Pulse:
+    def observe(self, attempt: Attempt) -> Activity:
+        """Reads the ranks' records, and compares them with those seen before."""
         ranks = all_ranks(attempt.folder, attempt.files)
         if ranks and all(rank.state == "committed" for rank in ranks):
-            self.forget(attempt.folder)
-            return Pulse([], float("inf"), None)
+            return Activity()
         stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
         if not stamps:
             opened = read_if_valid(attempt.folder, paths.ATTEMPT, AttemptRecord)
             if opened is None or paths.is_attempt(set(attempt.files) - {paths.ATTEMPT}):
-                return Pulse([], 0, None)  # what we cannot read may well be alive
+                return Activity()  # what we cannot read may well be alive
             stamps = {-1: opened.written_at}
-        silences = {rank: self._silence(attempt.folder, rank, at) for rank, at in stamps.items()}
+        silences = {rank: self._silence(rank, at) for rank, at in stamps.items()}
         quiet = min(silences.values())
         unfinished = [
             dataclasses.replace(rank, state="silent", silent_seconds=round(silences[rank.rank], 1))
@@ -77,22 +83,12 @@ class Liveness:
             for rank in ranks
             if rank.state != "committed"
         ]
-        return Pulse(unfinished, quiet, self._explain(unfinished, quiet))
+        some_started = any(rank.state in ("running", "silent") for rank in unfinished)
+        is_stale = quiet > 0 and quiet >= self.stale_after
+        return Activity(unfinished, some_started and not is_stale, self._explain(unfinished, quiet))
 
-    def judge(self, attempt: Attempt, result: Result) -> tuple[Result, Sequence[RankProgress]]:
-        """Being abandoned is never stored, so a late marker revives the evaluation."""
-        if result.samples is not None:
-            return result, []
-        pulse = self.pulse(attempt)
-        if result.state == "waiting" and pulse.abandoned_because:
-            result = dataclasses.replace(result, state="abandoned", error=pulse.abandoned_because)
-        return result, pulse.ranks
-
-    def forget(self, attempt: Folder) -> None:
-        self._seen.pop(attempt, None)
-
-    def _silence(self, attempt: Folder, rank: int, stamp: float) -> float:
-        seen, now = self._seen.setdefault(attempt, {}), time.monotonic()
+    def _silence(self, rank: int, stamp: float) -> float:
+        seen, now = self._seen, self._clock()
         if rank not in seen or seen[rank].stamp != stamp:
             first_sight = self._use_stamps and rank not in seen
             seen[rank] = _Sighting(stamp, now, max(0, time.time() - stamp) if first_sight else 0)

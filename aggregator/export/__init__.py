@@ -12,8 +12,9 @@ import pyarrow as pa
 from aggregator.export import coco, nuscenes
 from aggregator.export.tabular import FORMATS
 from aggregator.metrics.definition import Context
+from aggregator.metrics.tasks import profile_of
 from aggregator.planning.plan import Setup
-from aggregator.planning.signatures import options_in
+from aggregator.planning.recipes import options_in
 from writer.errors import InputError
 from writer.format.columns import INDEX, PRED, split_name
 from writer.format.messages import some_of
@@ -21,16 +22,16 @@ from writer.format.result import Result, open_predictions
 from writer.format.storage import Folder
 
 # A `.json` file is the benchmark's own submission, written from `index`, `pred` and `target`.
-_SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
-    "detection": coco.write,
-    "detection3d": nuscenes.write,
+SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
+    "coco": coco.write,
+    "nuscenes": nuscenes.write,
 }
 
 
 def export(
     result: Result, output: str, columns: Sequence[str], order_by: str | None, setup: Setup
 ) -> str:
-    """Returns a line for the user. `output` appears whole or not at all."""
+    """Writes `output`, which appears whole or not at all, and returns a line for the user."""
     suffix = os.path.splitext(output)[1].lower()
     if suffix not in (*FORMATS, ".json"):
         raise InputError(
@@ -76,15 +77,15 @@ def _write_submission(
 ) -> str | None:
     head, column = split_name(table.column_names[1])
     task = result.tasks.get(head, "")
-    if task not in _SUBMISSIONS or column != PRED:
+    if (submission := profile_of(task).submission) is None or column != PRED:
         raise InputError(
             "A .json file is a COCO results file or a nuScenes submission, so it takes the `pred` "
             "column of a detection or detection3d task. For any other, use .jsonl."
         )
     # An option declared in a metric's name, such as the box format, holds here too.
-    same_task = (one for one in result.signatures.values() if options_in(one).get("task") == task)
-    options = {**options_in(*same_task), **setup.options}
+    same_task = (one for one in result.recipes.values() if one and one.task == task)
+    options = {**options_in(same_task), **setup.options}
     context = dataclasses.replace(setup.context(task, head, {}), options=options)
-    return _SUBMISSIONS[task](
+    return SUBMISSIONS[submission](
         table.rename_columns([INDEX, "pred", "target"][: table.num_columns]), stream, context
     )

@@ -75,7 +75,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Option:
-    """Written in the metric's name: `ece(bins=10)`. `accuracy@5` sets the option `k`."""
+    """A setting that is written in a metric's name: `ece(bins=10)`, or `k` in `accuracy@5`."""
 
     kind: type
     default: Any = None
@@ -90,6 +90,8 @@ class Option:
 
 @dataclass(frozen=True)
 class Metric:
+    """Defines a metric by its per-sample `statistics` and their `reduce` to one answer."""
+
     name: str
     statistics: Callable[[Rows, Context], Statistics]
     reduce: Callable[[Samples, Context], float | Outcome]

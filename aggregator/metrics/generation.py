@@ -9,7 +9,7 @@ import numpy as np
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from writer.format.arrays import sum_by_row
+from writer.format.arrays import ids_at, sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
 from writer.format.columns import IGNORED_LABEL
 from writer.format.messages import some_of
@@ -86,10 +86,10 @@ def _correct(rows: Rows, context: Context) -> Statistics:
 
 def _pass_at_k(samples: Samples, context: Context) -> float:
     """The chance that k of an id's n generations, c of them right, include a right one."""
-    k, draws = context.options["k"], samples.rows_per_id
+    groups = samples.groups_of(samples.index)
+    k, draws = context.options["k"], groups.sizes
     if (short := np.flatnonzero(draws < k)).size:
-        ids, firsts = samples.ids(), np.cumsum(draws) - draws
-        named = some_of([ids[row] for row in firsts[short[:8]]], len(short))
+        named = some_of(ids_at(samples.index, groups.starts[short[:8]]), len(short))
         raise Undefined(f"It needs {k} generations for each id, but ids {named} have fewer.")
     pairs = zip(draws.tolist(), sum_by_row(samples["correct"], draws).tolist(), strict=True)
     return math.fsum(1 - math.comb(n - c, k) / math.comb(n, k) for n, c in pairs) / len(draws)

@@ -20,6 +20,8 @@ from aggregator.metrics.definition import Context, Metric
 
 
 class Family(Protocol):
+    """A module of related metrics."""
+
     @property
     def METRICS(self) -> Sequence[Metric]: ...
 

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.groups import queries_in
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics, run_lengths
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.column_types import unnest
 
 _NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
@@ -91,10 +92,9 @@ def _queries(samples: Samples) -> list[Query]:
     if samples.weight is not None:
         raise Undefined("Weights belong to queries, so they need one row a query.")
     ids, scores, grades = samples.ids(), samples["score"].tolist(), samples["grade"].tolist()
-    sizes = run_lengths(query for query, _ in ids) if samples.units is None else samples.units
+    groups = samples.groups_of(queries_in(samples.index))
     queries = []
-    for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
-        part = slice(end - size, end)
+    for part in map(slice, groups.starts.tolist(), groups.ends.tolist()):
         documents = [document for _, document in ids[part]]
         queries.append(
             _rank(_by_document(documents, scores[part]), _by_document(documents, grades[part]))

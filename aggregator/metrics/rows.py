@@ -39,7 +39,7 @@ class Sharing:
 
 
 class Rows(Sharing):
-    """Names are relative to the head. `extra/page` also reaches into a column of dicts."""
+    """Some logged rows. Names are relative to the head, and `extra/page` reaches into dicts."""
 
     def __init__(self, columns: Mapping[str, pa.Array], head: str = "") -> None:
         super().__init__()

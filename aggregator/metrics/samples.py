@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Undefined
+from aggregator.metrics.groups import Groups
 from aggregator.metrics.rows import Rows, Sharing
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
@@ -37,19 +37,37 @@ class LoggedStatistics:
 
 
 class Samples(Sharing):
-    def __init__(self, source: LoggedStatistics, rows: Array) -> None:
-        super().__init__()
-        self._source, self._rows = source, rows
-        # A slice or a resample is not whole, and is not held to a ground-truth file's samples.
-        self.is_whole = True
-        # In a resample, the sizes of the groups drawn. Two copies of a group may lie side by side.
-        self.units: Array | None = None
+    """Some samples' statistics, without repeats and in index order, or a resample of them.
 
-    def take(self, positions: Array, units: Array | None = None) -> Samples:
-        """Some of these samples, perhaps repeated."""
-        chosen = Samples(self._source, self._rows.take(positions))
-        chosen.is_whole, chosen.units = False, units
-        return chosen
+    With `rows` None, they are all the kept rows in the order of the shards.
+    """
+
+    def __init__(
+        self,
+        source: LoggedStatistics,
+        rows: Array | None,
+        *,
+        is_whole: bool = True,
+        resampled: Groups | None = None,
+    ) -> None:
+        super().__init__()
+        self._source, self._chosen_rows = source, rows
+        # A slice or a resample is not whole, and is not held to a ground-truth file's samples.
+        self.is_whole = is_whole
+        # The groups that a resample drew. Two copies of one may lie side by side.
+        self.resampled = resampled
+
+    @cached_property
+    def _rows(self) -> Array:
+        if self._chosen_rows is not None:
+            return self._chosen_rows
+        return np.delete(np.arange(len(self._source.index)), self._source.dropped)
+
+    def take(self, positions: Array, resampled: Groups | None = None) -> Samples:
+        """Selects some of these samples, perhaps repeatedly."""
+        return Samples(
+            self._source, self._rows.take(positions), is_whole=False, resampled=resampled
+        )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -59,7 +77,9 @@ class Samples(Sharing):
 
         Counts come out the same in any order. Sums of weights do not, so they keep this one.
         """
-        return _AsLogged(self._source) if self.is_whole and self._source.weight is None else self
+        return (
+            Samples(self._source, None) if self.is_whole and self._source.weight is None else self
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._source.statistics
@@ -67,6 +87,8 @@ class Samples(Sharing):
     def __getitem__(self, name: str) -> Any:
         """One statistic for every sample, as the kind of array that `statistics` returned."""
         values = self._source.statistics[name]
+        if isinstance(values, np.ndarray) and self._chosen_rows is None:
+            return np.delete(values, self._source.dropped, axis=0)  # quicker than taking rows
         if isinstance(values, np.ndarray):
             return self.shared(name, lambda: values.take(self._rows, axis=0))
         return self.shared(name, lambda: take_rows(values, self._rows))
@@ -78,10 +100,9 @@ class Samples(Sharing):
     def ids(self) -> list[Any]:
         return ids_at(self._source.index, self._rows)
 
-    @cached_property
-    def rows_per_id(self) -> Array:
-        """How many consecutive rows each id has. Only with `draw` is that ever more than one."""
-        return run_lengths(self.ids()) if self.units is None else self.units
+    def groups_of(self, keys: pa.Array) -> Groups:
+        """Groups the rows by a key each. A group that a resample drew twice counts as two."""
+        return Groups.of_equal(keys, self.resampled)
 
     @cached_property
     def weight(self) -> Array | None:
@@ -122,28 +143,6 @@ class Samples(Sharing):
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
 
 
-class _AsLogged(Samples):
-    """Every kept row in the order of the shards, which needs no gathering."""
-
-    def __init__(self, source: LoggedStatistics) -> None:
-        Sharing.__init__(self)
-        self._source = source
-
-    @cached_property
-    def _rows(self) -> Array:  # type: ignore[override]
-        return np.delete(np.arange(len(self._source.index)), self._source.dropped)
-
-    def __getitem__(self, name: str) -> Any:
-        values = self._source.statistics[name]
-        if isinstance(values, np.ndarray):
-            return np.delete(values, self._source.dropped, axis=0)
-        return super().__getitem__(name)
-
-
-def run_lengths(values: Iterable[Any]) -> Array:
-    return np.array([len(list(run)) for _, run in groupby(values)], np.int64)
-
-
 def check_statistics(statistics: Statistics, rows: int) -> Statistics:
     if not isinstance(statistics, Mapping):
         raise TypeError("statistics must return a dict of arrays")
@@ -160,7 +159,7 @@ def check_statistics(statistics: Statistics, rows: int) -> Statistics:
 
 
 def concatenate_statistics(shards: Sequence[Statistics | Undefined]) -> Statistics:
-    """Raises the first shard's `Undefined`, if one had no statistics."""
+    """Joins the shards' statistics. Raises the first `Undefined` among them."""
     parts = []
     for shard in shards:
         if isinstance(shard, Undefined):

@@ -16,7 +16,10 @@ from writer.format.records import BatchValueKind
 def total_batch_value(
     kind: BatchValueKind, column: pa.Array, batch_rows: Array, dropped: Array
 ) -> Outcome | Undefined:
-    """A batch counts for the share of its rows that were kept, which is exact for all or none."""
+    """Totals one `Mean` or `Sum` column.
+
+    A batch counts for the share of its rows that were kept, which is exact for all or none.
+    """
     ends = np.cumsum(batch_rows)
     values, weights = (arrays.to_numpy(field)[ends - 1] for field in column.flatten())
     repeats = np.bincount(np.searchsorted(ends, dropped, "right"), minlength=len(ends))

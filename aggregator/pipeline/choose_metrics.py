@@ -31,7 +31,10 @@ def choose_metrics(
     lenient: bool,
     earlier: Sequence[Request] = (),
 ) -> Plan:
-    """Raises `EvaluationFailed` for a writer's typo, unless `lenient` or others are named."""
+    """Plans one evaluation's metrics.
+
+    Raises `EvaluationFailed` for a writer's typo, unless `lenient` or others are named.
+    """
     section = settings.config.section(name)
     trusted = [*section.metrics, *settings.metrics]
     requests: list[Request] = []

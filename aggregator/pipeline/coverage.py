@@ -1,4 +1,4 @@
-"""Holds the distinct samples to the size that the writers declared."""
+"""Checks the number of distinct samples against the size that the writers declared."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ _SHOWN = 8
 
 
 def check_coverage(index: pa.Array, samples: int, size: int | None, repeats: int) -> str | None:
-    """`index` holds every logged id. Returns a warning if `size` is unknown.
+    """Checks that there are exactly `size` samples, and returns a warning if that is unknown.
 
-    Raises `EvaluationFailed` unless there are exactly `size` samples.
+    `index` holds every logged id. Raises `EvaluationFailed`.
     """
     if samples == size:
         return None

@@ -16,7 +16,7 @@ _BLOCK_ROWS = 1 << 18
 
 @dataclass(frozen=True)
 class Selection:
-    """Row numbers. `dropped[i]` is a repeat of `originals[i]`, which is among `kept`."""
+    """Which rows are kept. `dropped[i]` is a repeat of `originals[i]`, which is among `kept`."""
 
     kept: Array
     dropped: Array

@@ -22,7 +22,7 @@ def one_value_repeated(excess: Array) -> bool:
 
 
 def any_output(excess: Array) -> bool:
-    """A model's floats at padded positions may be anything."""
+    """Accepts any floats as padding, since a model's outputs there may be anything."""
     return excess.dtype.kind == "f" or one_value_repeated(excess)
 
 

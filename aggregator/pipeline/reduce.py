@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, concatenate_statistics
-from aggregator.parallel import map_in_threads
+from aggregator.parallel import Engine, map_in_turn
 from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.summarise import Summaries
 from aggregator.planning.plan import Planned
-from aggregator.settings import OnProgress
+from aggregator.settings import OnProgress, ignore_progress
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at
 from writer.errors import EvaluationFailed
@@ -25,16 +26,27 @@ from writer.format.columns import INDEX, WEIGHT, join_name
 from writer.format.messages import name_ranks, some_of
 from writer.format.result import Table
 
+Value: TypeAlias = float | Undefined | Outcome
+
 
 @dataclass
 class Scores:
+    """Metrics' values as a result reports them. `raised` lists those to try again."""
+
     metrics: dict[str, float | None] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
     raised: list[str] = field(default_factory=list)
 
-    def record(self, key: str, value: float | Undefined | Outcome) -> None:
-        """An undefined or infinite value becomes null, with its reason."""
+    @staticmethod
+    def of(values: Mapping[str, Value], notes: Mapping[str, str] | None = None) -> Scores:
+        scores = Scores(notes=dict(notes or {}))
+        for key, value in values.items():
+            scores._record(key, value)
+        return scores
+
+    def _record(self, key: str, value: Value) -> None:
+        """Stores one value. An undefined or infinite one becomes null, with its reason."""
         if isinstance(value, Outcome):
             self._record_outcome(key, value)
         elif isinstance(value, Undefined):
@@ -43,39 +55,38 @@ class Scores:
         elif math.isfinite(value):
             self.metrics[key] = float(value)
         else:
-            self.record(key, Undefined(f"The value is {value}. Look for infinite logged values."))
+            self._record(key, Undefined(f"The value is {value}. Look for infinite logged values."))
 
     def _record_outcome(self, key: str, outcome: Outcome) -> None:
         if outcome.value is not None:
-            self.record(key, outcome.value)
+            self._record(key, outcome.value)
         for part, value in outcome.parts.items():
-            self.record(f"{key}/{part}", value)
+            self._record(f"{key}/{part}", value)
         if outcome.note:
             self.notes.setdefault(key, outcome.note)
         if outcome.table is not None:
             self.tables[key] = outcome.table
 
 
-def score(
-    evaluation: Evaluation,
-    summaries: Summaries,
-    selection: Selection,
+def reduce_all(
     plan: Sequence[Planned],
-    report: OnProgress,
-) -> dict[str, float | Undefined | Outcome]:
+    samples_of: Callable[[Planned], Samples | Undefined],
+    engine: Engine = map_in_turn,
+    report: OnProgress = ignore_progress,
+) -> dict[str, Value]:
+    """Computes each metric. Those with the same statistics share one call of `samples_of`."""
     groups: dict[Hashable, list[Planned]] = {}
     for planned in plan:
         groups.setdefault(planned.statistics_key, []).append(planned)
 
-    def score_group(group: list[Planned]) -> dict[str, float | Undefined | Outcome]:
-        try:
-            samples = samples_for(group[0], evaluation, summaries, selection)
-        except Undefined as undefined:
-            return dict.fromkeys((planned.key for planned in group), undefined)
-        return {planned.key: reduce(planned, samples) for planned in group}
+    def reduce_group(group: list[Planned]) -> dict[str, Value]:
+        samples = samples_of(group[0])
+        if isinstance(samples, Undefined):
+            return dict.fromkeys((planned.key for planned in group), samples)
+        return {planned.key: _reduce(planned, samples) for planned in group}
 
-    values: dict[str, float | Undefined | Outcome] = {}
-    for found in map_in_threads(score_group, groups.values()):
+    values: dict[str, Value] = {}
+    for found in engine(reduce_group, groups.values()):
         values.update(found)
         report("Computing metrics", len(values), len(plan))
     return {planned.key: values[planned.key] for planned in plan}
@@ -84,7 +95,7 @@ def score(
 def samples_for(
     planned: Planned, evaluation: Evaluation, summaries: Summaries, selection: Selection
 ) -> Samples:
-    """Raises `Undefined` if no metric can be computed from these statistics."""
+    """Selects a metric's statistics. Raises `Undefined` if no value can come from them."""
     kept = selection.kept
     if not len(kept):
         raise Undefined("There are no samples.")
@@ -110,8 +121,8 @@ def samples_for(
     return Samples(source, kept)
 
 
-def reduce(planned: Planned, samples: Samples) -> float | Undefined | Outcome:
-    """A metric that raises fails alone. Only bad data fails the evaluation."""
+def _reduce(planned: Planned, samples: Samples) -> Value:
+    """Computes one metric. If it raises it fails alone, but bad data fails the evaluation."""
     try:
         if samples.weight is not None:
             if not planned.metric.weighted:

@@ -30,7 +30,10 @@ def check_repeats(
     batch_rows: Array,
     policy: RepeatPolicy,
 ) -> str | None:
-    """Returns a warning if some repeats differ. Raises `EvaluationFailed` if data would be lost."""
+    """Compares each repeat with its kept copy, and returns a warning if some differ.
+
+    Raises `EvaluationFailed` if data would be lost.
+    """
     if not len(selection.dropped) or not evaluation.layout.columns:
         return None
     by_column = _compare(evaluation, selection)
@@ -69,7 +72,10 @@ def check_repeats(
 def _is_padding(
     differing_rows: int, evaluation: Evaluation, selection: Selection, batch_rows: Array
 ) -> bool:
-    """DistributedSampler pads with under one row a rank. Accelerate fills the last batches."""
+    """Tells whether a sampler's padding explains the differing repeats.
+
+    DistributedSampler pads with under one row a rank, and Accelerate fills the last batches.
+    """
     if differing_rows < evaluation.world_size:
         return True
     dropped = np.sort(selection.dropped)

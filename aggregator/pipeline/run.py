@@ -1,58 +1,84 @@
-"""From shards to numbers: verify, drop repeats, check coverage, compute."""
+"""From shards to numbers: verify, drop repeats, check coverage, compute.
+
+`run`, `watch`, partial results and analysis all come through `evaluate`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from aggregator.metrics.definition import Undefined
+from aggregator.metrics.samples import Samples
+from aggregator.parallel import map_in_threads
 from aggregator.pipeline.batch_totals import total_batch_value
 from aggregator.pipeline.column_hints import explain_no_task
 from aggregator.pipeline.coverage import check_coverage
 from aggregator.pipeline.dedup import Selection, select_rows
-from aggregator.pipeline.reduce import Scores, score
+from aggregator.pipeline.reduce import Scores, reduce_all, samples_for
 from aggregator.pipeline.repeats import check_repeats
-from aggregator.pipeline.summarise import ShardSummary, Summaries, SummaryKey, read_shards
-from aggregator.planning.plan import Plan
-from aggregator.settings import Settings
+from aggregator.pipeline.summarise import ShardSummary, Summaries, SummaryKey, summarise_all
+from aggregator.planning.plan import Plan, Planned
+from aggregator.settings import Execution, RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
+from writer.format.columns import DRAW
 
 
 @dataclass(frozen=True)
-class Merged:
+class Evaluated:
+    """An evaluation whose rows have passed every check, with the statistics that a plan needs."""
+
+    evaluation: Evaluation
+    plan: Plan
     summaries: Summaries
     selection: Selection
-    warnings: dict[str, str]
+    warnings: Mapping[str, str]
+    execution: Execution
+
+    def samples(self, planned: Planned) -> Samples | Undefined:
+        """Returns one metric's statistics for every sample, or the reason that it has no value."""
+        try:
+            return samples_for(planned, self.evaluation, self.summaries, self.selection)
+        except Undefined as undefined:
+            return undefined
+
+    def scores(self) -> Scores:
+        """Computes the plan's metrics, and those logged for whole batches, over every sample."""
+        values = reduce_all(
+            self.plan.metrics, self.samples, map_in_threads, self.execution.on_progress
+        )
+        summaries, dropped = self.summaries, self.selection.dropped
+        for name, kind in self.evaluation.layout.batch_values.items():
+            values[f"{kind}:{name}"] = total_batch_value(
+                kind, summaries.bookkeeping[name], summaries.batch_rows, dropped
+            )
+        return Scores.of({**values, **self.plan.inapplicable}, self.warnings)
 
 
-def merge(
-    evaluation: Evaluation, plan: Plan, settings: Settings, ready: Mapping[SummaryKey, ShardSummary]
-) -> Merged:
-    """Raises `EvaluationFailed` unless the shards hold each expected sample, consistently."""
-    summaries = read_shards(evaluation, plan.metrics, settings, ready)
+def evaluate(
+    evaluation: Evaluation,
+    plan: Plan,
+    execution: Execution,
+    *,
+    repeats: RepeatPolicy,
+    require_coverage: bool = True,
+    ready: Mapping[SummaryKey, ShardSummary] | None = None,
+) -> Evaluated:
+    """Reads every shard, drops the repeats and checks what is left. It publishes nothing.
+
+    `ready` has summaries that were made as the shards landed. Raises `EvaluationFailed` unless the
+    shards hold each expected sample, consistently.
+    """
+    summaries = summarise_all(evaluation, plan.metrics, execution, ready or {})
     index = summaries.index
-    selection = select_rows(index, summaries.bookkeeping.get("draw"), evaluation.rank_starts)
+    selection = select_rows(index, summaries.bookkeeping.get(DRAW), evaluation.rank_starts)
     warnings = {
         "task": explain_no_task(evaluation.layout),
-        "repeats": check_repeats(
-            evaluation, selection, index, summaries.batch_rows, settings.repeats
-        ),
-        "coverage": check_coverage(
-            index, selection.samples, evaluation.size, len(selection.dropped)
-        ),
+        "repeats": check_repeats(evaluation, selection, index, summaries.batch_rows, repeats),
     }
-    return Merged(summaries, selection, {key: text for key, text in warnings.items() if text})
-
-
-def compute_scores(
-    evaluation: Evaluation, merged: Merged, plan: Plan, settings: Settings
-) -> Scores:
-    summaries, selection = merged.summaries, merged.selection
-    scores = Scores(notes=dict(merged.warnings))
-    values = score(evaluation, summaries, selection, plan.metrics, settings.on_progress)
-    for name, kind in evaluation.layout.batch_values.items():
-        values[f"{kind}:{name}"] = total_batch_value(
-            kind, summaries.bookkeeping[name], summaries.batch_rows, selection.dropped
+    if require_coverage:
+        warnings["coverage"] = check_coverage(
+            index, selection.samples, evaluation.size, len(selection.dropped)
         )
-    for key, value in {**values, **plan.inapplicable}.items():
-        scores.record(key, value)
-    return scores
+    found = {key: text for key, text in warnings.items() if text}
+    return Evaluated(evaluation, plan, summaries, selection, found, execution)

@@ -13,21 +13,22 @@ from aggregator.metrics.definition import BadData, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics, check_statistics
 from aggregator.planning.plan import Planned
-from aggregator.settings import Settings
-from aggregator.shards.evaluation import Columns, Evaluation, ShardFile
+from aggregator.settings import Execution
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.shard_file import Columns, ShardFile
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
 from writer.format.columns import DRAW, INDEX, Role, role_of
-from writer.format.records import Layout
+from writer.format.records import Layout, Shard
 
-# A shard's name, checksum, bytes and rows, and the recipe that it was summarised by.
+# A shard's name, checksum, bytes and rows, and the method that it was summarised by.
 SummaryKey = tuple[str, str, int, int, str]
 
 
 @dataclass(frozen=True)
 class ShardSummary:
-    """`statistics` has an entry for each distinct `Planned.statistics_key`, in the plan's order."""
+    """One shard's ids, and its statistics for each `statistics_key` in the plan's order."""
 
     bookkeeping: Columns
     batch_rows: Array
@@ -41,7 +42,7 @@ class ShardSummary:
 
 @dataclass(frozen=True)
 class Summaries:
-    """Everything is by row number, repeats included."""
+    """The ids and statistics of all shards, by row number and with the repeats."""
 
     bookkeeping: Columns
     batch_rows: Array
@@ -67,26 +68,30 @@ def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -
     )
 
 
-def recipe_of(layout: Layout, plan: Sequence[Planned]) -> str:
-    return repr((layout, [(planned.key, planned.signature()) for planned in plan]))
+def method_of(layout: Layout, plan: Sequence[Planned]) -> str:
+    """Identifies all that a shard's summary depends on, beside the shard."""
+    return repr((layout, [(planned.key, planned.recipe()) for planned in plan]))
 
 
-def read_shards(
+def summary_key(shard: Shard, method: str) -> SummaryKey:
+    return shard.file, shard.crc32, shard.bytes, shard.rows, method
+
+
+def summarise_all(
     evaluation: Evaluation,
     plan: Sequence[Planned],
-    settings: Settings,
+    execution: Execution,
     ready: Mapping[SummaryKey, ShardSummary],
 ) -> Summaries:
-    """Raises `EvaluationFailed` for a damaged shard or an impossible value."""
+    """Summarises each shard that is not `ready`. Raises `EvaluationFailed` for a bad one."""
     layout, shards, summaries = evaluation.layout, evaluation.shards, []
-    recipe = recipe_of(layout, plan) if ready else ""
-    listed = (shard.listed for shard in shards)
-    known = [ready.get((one.file, one.crc32, one.bytes, one.rows, recipe)) for one in listed]
+    method = method_of(layout, plan) if ready else ""
+    known = [ready.get(summary_key(shard.listed, method)) for shard in shards]
     work = partial(summarise_shard, layout=layout, plan=plan)
-    fresh = settings.engine(work, [s for s, one in zip(shards, known, strict=True) if one is None])
+    fresh = execution.engine(work, [s for s, one in zip(shards, known, strict=True) if one is None])
     for summary in known:
         summaries.append(summary or next(fresh))
-        settings.on_progress("Reading shards", len(summaries), len(shards))
+        execution.on_progress("Reading shards", len(summaries), len(shards))
     keys = dict.fromkeys(planned.statistics_key for planned in plan)
     if not summaries:
         no_ids = pa.nulls(0, column_types.to_arrow(layout.index))

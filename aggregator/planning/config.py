@@ -35,12 +35,16 @@ _KEYS = ("metrics", "options", "class_names", "ground_truth")
 
 @dataclass(frozen=True)
 class Section:
+    """What the file says of one evaluation, or of all."""
+
     metrics: tuple[Request, ...] = ()
     setup: Setup = field(default_factory=Setup)
 
 
 @dataclass(frozen=True)
 class Config:
+    """A whole config file."""
+
     for_all: Section = field(default_factory=Section)
     by_name: Mapping[str, Section] = field(default_factory=dict)
 
@@ -58,7 +62,7 @@ class Config:
 
 
 def load_config(location: PathLike | None) -> Config:
-    """Raises `InputError`, naming the file, the key and the fix."""
+    """Reads a config file. Raises `InputError`, naming the file, the key and the fix."""
     if location is None:
         return Config()
     path = Path(os.path.expanduser(location)).absolute()
@@ -148,7 +152,7 @@ def _file(value: Any, key: str, folder: Path) -> Path:
 
 
 def _class_names(value: Any, key: str) -> dict[str | None, dict[int, str]]:
-    """By head. Names under None serve every head."""
+    """Reads class names by head. Those under None serve every head."""
     if isinstance(value, dict) and not any(isinstance(one, str) for one in value.values()):
         return {head: _names_by_label(one, f"{key}.{head}") for head, one in value.items()}
     return {None: _names_by_label(value, key)}

@@ -39,8 +39,19 @@ def entry_points() -> dict[str, EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group="gatherless.metrics")}
 
 
+class Imported:
+    """A metric named as `module:name`. Another process that unpickles it imports it again."""
+
+    def __init__(self, path: str, folder: Path) -> None:
+        self.path, self.folder = path, folder
+        self.metric = import_metric(path, folder)
+
+    def __reduce__(self) -> tuple[type, tuple[str, Path]]:
+        return Imported, (self.path, self.folder)
+
+
 def import_metric(path: str, folder: Path) -> Metric:
-    """`path` is `module:name`. The module may also lie in `folder`. Raises `InputError`."""
+    """Imports `module:name`, whose module may also lie in `folder`. Raises `InputError`."""
     module, _, attributes = path.partition(":")
     file = folder / module if module.endswith(".py") else None
     folder = file.parent if file else folder
@@ -62,7 +73,7 @@ def import_metric(path: str, folder: Path) -> Metric:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """Under its own name, by which Ray's workers find it, unless another module has that name."""
+    """Imports a file under its own name, by which Ray's workers find it, unless that is taken."""
     file = file.resolve()
     usual = importlib.util.find_spec(file.stem) if file.stem.isidentifier() else None
     if usual and usual.origin and Path(usual.origin).resolve() == file:
@@ -103,7 +114,7 @@ def _no_statistics(rows: Rows, context: Context) -> Statistics:
 
 
 def _failing_alone(function: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:
-    """Whatever a user's code raises, the other metrics and the daemon carry on."""
+    """Wraps a user's function, so that whatever it raises, the other metrics carry on."""
 
     def call(data: Rows | Samples, context: Context) -> Any:
         try:
@@ -120,7 +131,7 @@ def _failing_alone(function: Callable[[Any, Context], Any]) -> Callable[[Any, Co
 
 
 def _fingerprint(*functions: Callable[..., Any]) -> str:
-    """Changes when a function's file is edited, so that its metric is computed again."""
+    """Checksums the functions' files, so that an edited metric is computed again."""
     checksum = 0
     for function in functions:
         try:

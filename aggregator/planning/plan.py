@@ -13,14 +13,9 @@ from aggregator.metrics.column_totals import numeric_columns, usual_totals
 from aggregator.metrics.definition import Context, Metric, Undefined
 from aggregator.metrics.registry import usual_metrics
 from aggregator.planning.requests import Request, parse_built_in, suggest
-from aggregator.planning.signatures import (
-    BEFORE_VERSIONS,
-    NOT_COMPUTED,
-    options_in,
-    without_versions,
-)
 from writer.format.column_types import ColumnType
 from writer.format.columns import head_of, join_name, split_name
+from writer.format.recipes import Recipe
 from writer.format.records import Layout, crc32
 
 
@@ -39,7 +34,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Planned:
-    """`key` names the value in the result, and `columns` are the logged ones to read."""
+    """One metric for one head. `key` names its value, and `columns` are the ones to read."""
 
     key: str
     metric: Metric
@@ -52,43 +47,49 @@ class Planned:
         options = {k: v for k, v in self.context.options.items() if k not in reduce_only}
         return self.metric.statistics, self.context.head, repr(sorted(options.items()))
 
-    def signature(self) -> str:
-        """How the value was made: the task and options, then the versions."""
-        options = [f"{key}={value}" for key, value in sorted(self.context.options.items())]
-        if self.context.class_names:
-            options.append(f"class_names={crc32(repr(self.context.class_names).encode())}")
-        if (file := self.context.ground_truth) and file.is_file():
-            options.append(f"ground_truth={_checksum(file, file.stat().st_mtime_ns)}")
-        if self.metric.code:
-            options.append(f"code={self.metric.code}")
-        versions = [f"{n}={_version(n)}" for n in ("gatherless", "numpy", *self.metric.libraries)]
-        way = " ".join([f"task={self.context.task}", *options])
-        return way + BEFORE_VERSIONS + " ".join(versions)
+    def recipe(self) -> Recipe:
+        """Describes how the value is made."""
+        names, file = self.context.class_names, self.context.ground_truth
+        libraries = ("gatherless", "numpy", *self.metric.libraries)
+        return Recipe(
+            task=self.context.task,
+            options={key: _as_json(value) for key, value in self.context.options.items()},
+            class_names=crc32(repr(names).encode()) if names else None,
+            ground_truth=_checksum(file, file.stat().st_mtime_ns)
+            if file and file.is_file()
+            else None,
+            code=self.metric.code,
+            versions={name: _version(name) for name in libraries},
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
-    metrics: Sequence[Planned]
-    inapplicable: Mapping[str, Undefined]
+    """The metrics to compute, and the reasons for those that were asked for and cannot be."""
 
-    def signatures(self) -> dict[str, str]:
-        signatures = {planned.key: planned.signature() for planned in self.metrics}
-        return {**signatures, **dict.fromkeys(self.inapplicable, NOT_COMPUTED)}
+    metrics: Sequence[Planned] = ()
+    inapplicable: Mapping[str, Undefined] = field(default_factory=dict)
 
-    def without(self, published: Mapping[str, str], *, whatever_options: bool) -> Plan:
-        """Less what has been computed before in the same way, by whichever version."""
+    @property
+    def keys(self) -> list[str]:
+        return [*(planned.key for planned in self.metrics), *self.inapplicable]
 
-        def way(signature: str) -> str | None:
-            only_code = whatever_options and signature != NOT_COMPUTED
-            return options_in(signature).get("code") if only_code else without_versions(signature)
+    def recipes(self) -> dict[str, Recipe | None]:
+        recipes = {planned.key: planned.recipe() for planned in self.metrics}
+        return {**recipes, **dict.fromkeys(self.inapplicable)}
 
-        done = {
-            key
-            for key, signature in self.signatures().items()
-            if key in published and way(published[key]) == way(signature)
-        }
+    def without(self, published: Mapping[str, Recipe | None], *, whatever_options: bool) -> Plan:
+        """Leaves out what has been computed before in the same way, by whichever version."""
+
+        def is_done(planned: Planned) -> bool:
+            if (before := published.get(planned.key)) is None:
+                return False
+            if whatever_options:
+                return before.code == planned.metric.code
+            return before.same_method_as(planned.recipe())
+
         return Plan(
-            [planned for planned in self.metrics if planned.key not in done],
+            [planned for planned in self.metrics if not is_done(planned)],
             {key: why for key, why in self.inapplicable.items() if key not in published},
         )
 
@@ -100,9 +101,10 @@ def plan_metrics(
     refused: Mapping[str, str],
     earlier: Sequence[Request] = (),
 ) -> Plan:
-    """With no requests, each task's usual metrics. `refused` names are reported as null.
+    """Plans the requests, or with none each task's usual metrics.
 
-    `earlier` requests are not planned, but what they say of the data still holds.
+    `refused` names are reported as null. `earlier` requests are not planned, but what they say of
+    the data still holds.
     """
     heads = dict.fromkeys(["", *layout.tasks, *map(head_of, layout.columns)])
     contexts = {head: _context(layout, head, setup, [*earlier, *requests]) for head in heads}
@@ -206,6 +208,10 @@ def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request
         if value is not None and key in metric.options and metric.options[key].describes_data
     }
     return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
+
+
+def _as_json(option: Any) -> Any:
+    return option if option is None or isinstance(option, str | int | float) else str(option)
 
 
 @lru_cache(maxsize=16)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,36 @@ _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
 
 
 class UnknownMetric(InputError):
-    pass
+    """A metric's name or option is not one that exists."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """`label` is the name as written, less the head. `candidates` are its forms, by task."""
+    """One metric that was asked for. `label` is its name as written, less the head.
+
+    `source` is a built-in's name, or a user's metric. Names can be pickled, and functions may not.
+    """
 
     label: str
-    candidates: Sequence[Metric]
+    source: str | custom.Imported | Metric
     head: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     column: str | None = None
+
+    @property
+    def candidates(self) -> Sequence[Metric]:
+        """The metric's forms, of which each serves some tasks."""
+        if not isinstance(self.source, str):
+            return [self.source if isinstance(self.source, Metric) else self.source.metric]
+        if self.column:
+            return [COLUMN_METRICS[self.source]]
+        return _built_ins(self.source, with_k="k" in self.options)
+
+
+@cache
+def _built_ins(name: str, *, with_k: bool) -> Sequence[Metric]:
+    """Finds the forms of a name. `recall@5` and `accuracy@5` are not `recall` and `accuracy`."""
+    return [one for one in METRICS if one.name == name and _takes_k(one, given=with_k)]
 
 
 def split_names(texts: Iterable[str]) -> list[str]:
@@ -44,7 +63,7 @@ def split_names(texts: Iterable[str]) -> list[str]:
 
 
 def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, ...]:
-    """What the person running the aggregator named, so it may import their code from `folder`.
+    """Parses what the person running the aggregator named, importing their code from `folder`.
 
     `metrics` holds names, with or without commas between, functions and `Metric`s.
     """
@@ -59,7 +78,7 @@ def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, .
             metric = custom.as_metric(one)
             if by_name.setdefault(metric.name, one) is not one:
                 raise InputError(f"Two metrics are called {metric.name!r}. Give each its own name.")
-            requests.append(Request(metric.name, [metric]))
+            requests.append(Request(metric.name, metric))
     return tuple(requests)
 
 
@@ -73,7 +92,7 @@ def _parse_trusted(text: str, folder: Path) -> list[Request]:
             path = point.value
         if path is None:
             raise
-    return [Request(text, [custom.import_metric(path, folder)])]
+    return [Request(text, custom.Imported(path, folder))]
 
 
 def _is_import_path(text: str) -> bool:
@@ -83,12 +102,12 @@ def _is_import_path(text: str) -> bool:
 
 
 def names_custom_metric(text: str) -> bool:
-    """Imports nothing."""
+    """Tells whether a name is an import path or an entry point, without importing it."""
     return _is_import_path(text) or text in custom.entry_points()
 
 
 def parse_built_in(text: str) -> list[Request]:
-    """One request, or a group's. Raises `UnknownMetric`, with the nearest valid name or option."""
+    """Parses one name, or a group's. Raises `UnknownMetric`, with the nearest valid name."""
     match = _NAME.fullmatch(text)
     members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
     if match is None or not members:
@@ -100,7 +119,7 @@ def parse_built_in(text: str) -> list[Request]:
 def _parse_one(text: str) -> Request:
     kind, colon, column = text.partition(":")
     if colon and kind in COLUMN_METRICS and column:
-        return Request(text, [COLUMN_METRICS[kind]], column=column)
+        return Request(text, kind, column=column)
     match = _NAME.fullmatch(text)
     candidates = [metric for metric in METRICS if match and metric.name == match["name"]]
     if match is None or not candidates:
@@ -110,8 +129,7 @@ def _parse_one(text: str) -> Request:
     written = _split_options(text, match["options"] or "")
     if match["k"] is not None:
         written["k"] = match["k"]
-    # `recall@5` and `accuracy@5` are other metrics than `recall` and `accuracy`.
-    fitting = [metric for metric in candidates if _takes_k(metric, given="k" in written)]
+    fitting = _built_ins(match["name"], with_k="k" in written)
     known = {key: option for one in fitting or candidates for key, option in one.options.items()}
     if not fitting and "k" not in written:
         other = suggest(
@@ -122,7 +140,7 @@ def _parse_one(text: str) -> Request:
         key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()
     }
     label = text[match.start("name") :]
-    return Request(label, fitting, match["head"], options)
+    return Request(label, match["name"], match["head"], options)
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

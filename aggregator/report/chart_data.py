@@ -14,6 +14,7 @@ from aggregator.metrics.classification.class_counts import confusion_of
 from aggregator.metrics.classification.ranking import Curve, curves_of
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
+from aggregator.metrics.tasks import profile_of
 from writer.format.columns import join_name, leaf_of
 
 _MATRIX_CLASSES = 20
@@ -121,27 +122,27 @@ def _residuals(samples: Samples, context: Context) -> Iterator[Chart]:
     yield {"kind": "residuals", "title": "Residuals (target - pred)", "note": note, "rows": rows}
 
 
-# Each is drawn from the statistics of a metric.
-_CHARTS_BY_METRIC: dict[str, dict[str, Callable[[Samples, Context], Iterator[Chart]]]] = {
-    "classification": {"accuracy": _confusion, "auroc": _curves, "ece": _calibration},
-    "multilabel": {"auroc": _curves},
-    "tokens": {"accuracy": _confusion, "ece": _calibration},
-    "regression": {"r2": _residuals},
+# Each kind of chart, and the metric whose statistics it is drawn from.
+CHARTS: dict[str, tuple[str, Callable[[Samples, Context], Iterator[Chart]]]] = {
+    "confusion": ("accuracy", _confusion),
+    "curves": ("auroc", _curves),
+    "calibration": ("ece", _calibration),
+    "residuals": ("r2", _residuals),
 }
 
 
 def extras_for_charts(tasks: Mapping[str, str]) -> list[str]:
     return [
-        join_name(head, name)
+        join_name(head, CHARTS[kind][0])
         for head, task in tasks.items()
-        for name in _CHARTS_BY_METRIC.get(task, ())
+        for kind in profile_of(task).charts
     ]
 
 
 def charts_of(rescorer: Rescorer) -> Iterator[Chart]:
     for head, task in rescorer.layout.tasks.items():
         charts = list(_per_class(rescorer, head))
-        for name, make in _CHARTS_BY_METRIC.get(task, {}).items():
+        for name, make in (CHARTS[kind] for kind in profile_of(task).charts):
             if (planned := rescorer.extra(head, name)) and isinstance(
                 found := rescorer.samples(planned), Samples
             ):

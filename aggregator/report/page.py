@@ -14,7 +14,7 @@ import msgspec
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.views import describe, key_of, summarise
-from aggregator.settings import Settings
+from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.result import Result
 
@@ -22,20 +22,21 @@ MAX_DETAILED = 12
 
 
 def build_report(
-    title: str, results: Sequence[Result], settings: Settings, breakdown: Breakdown
+    title: str,
+    results: Sequence[Result],
+    settings: Settings,
+    execution: Execution,
+    breakdown: Breakdown,
 ) -> str:
-    """Every step's metrics, and the details of each run and name's latest complete one."""
-    latest = {(one.run, one.name): one for one in results if one.samples is not None}
-    details = {
-        key_of(one): describe(one, settings, breakdown)
-        for one in [*latest.values()][-MAX_DETAILED:]
-    }
+    """Renders every step's metrics, and the details of each run and name's latest result."""
+    latest = {(one.run, one.name): one for one in results if one.has_numbers}
+    details, refusals = {}, []
+    for result in [*latest.values()][-MAX_DETAILED:]:
+        details[key_of(result)], refused = describe(result, settings, execution, breakdown)
+        refusals.append(refused)
     for by in breakdown.by:
-        refusals = [
-            one["notes"][f"by:{by}"] for one in details.values() if f"by:{by}" in one["notes"]
-        ]
-        if refusals and len(refusals) == len(details):
-            raise InputError(refusals[-1])
+        if refusals and all(by in refused for refused in refusals):
+            raise InputError(refusals[-1][by])
     evaluations = [summarise(result) for result in results]
     return render({"title": title, "live": False, "evaluations": evaluations, "details": details})
 

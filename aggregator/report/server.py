@@ -26,7 +26,7 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.views import describe
-from aggregator.settings import Settings
+from aggregator.settings import IN_THREADS, Settings
 from writer.errors import InputError
 from writer.format.result import Result
 from writer.format.storage import Folder
@@ -73,11 +73,11 @@ def _application(
 
     @lru_cache(maxsize=16)
     def details_of(key: str, signatures: str) -> dict[str, Any]:
-        return describe(find(key), settings, breakdown)
+        return describe(find(key), settings, IN_THREADS, breakdown)[0]
 
     def details(request: Request) -> Response:
         result = find(request.path_params["key"])
-        if result.samples is None:
+        if not result.has_numbers:
             raise HTTPException(409, result.error)
         with one_at_a_time:  # each reads every shard
             return _json(details_of(request.path_params["key"], repr(result.signatures)))
@@ -106,7 +106,7 @@ def _json(content: Any) -> Response:
 
 
 def _prometheus(summaries: list[dict[str, Any]]) -> Response:
-    """Only the latest step of each run and name, so that the number of series stays bounded."""
+    """Exposes the latest step of each run and name, so that the series stay few."""
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:

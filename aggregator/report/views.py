@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +14,7 @@ from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
 from aggregator.report.worst import worst_samples
-from aggregator.settings import Settings
+from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
@@ -28,13 +28,13 @@ _ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
 
 
 def key_of(result: Result) -> str:
-    """The page asks for an evaluation by this, and never by a path."""
+    """Returns the key by which the page asks for an evaluation, in place of its path."""
     return hashlib.sha256(result.path.encode(errors="replace")).hexdigest()[:16]
 
 
 def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, Any]:
     # A metric's parts, such as a thousand classes, come after every whole metric.
-    keys = sorted(result.metrics, key=lambda key: key not in result.signatures and ":" not in key)
+    keys = sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
     fields = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
     return {
         "key": key_of(result),
@@ -44,14 +44,23 @@ def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, A
     }
 
 
-def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[str, Any]:
-    """If the shards are gone or damaged, what the published result alone can tell."""
+def describe(
+    result: Result, settings: Settings, execution: Execution, breakdown: Breakdown
+) -> tuple[dict[str, Any], Mapping[str, str]]:
+    """Builds one evaluation's details, and says why it cannot be sliced by some columns.
+
+    If the shards are gone or damaged, they have what the published result alone can tell.
+    """
+    refused: Mapping[str, str] = {}
     details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None}
     try:
         rescorer = Rescorer(
-            result, settings, [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
+            result,
+            settings,
+            execution,
+            [*extras_for(result.tasks), *extras_for_charts(result.tasks)],
         )
-        result = breakdown.of_rescorer(rescorer)
+        result, refused = breakdown.of_rescorer(rescorer)
         if not breakdown.by:
             result = dataclasses.replace(result, slices=_suggest_slices(rescorer))
         details = {
@@ -83,11 +92,11 @@ def describe(result: Result, settings: Settings, breakdown: Breakdown) -> dict[s
             for by, found in result.slices.items()
         },
         "health": {**result.health, "ranks": sorted(slowest, key=lambda rank: rank["rank"])},
-    }
+    }, refused
 
 
 def _suggest_slices(rescorer: Rescorer) -> dict[str, list[dict[str, Any]]]:
-    """By the spare columns that have only a few values, such as a language or a site."""
+    """Slices by the spare columns that have only a few values, such as a language or a site."""
     metrics = numeric_metrics(rescorer)[:_SUGGESTED_METRICS]
     found: dict[str, list[dict[str, Any]]] = {}
     paths = [path for path in sliceable(rescorer.layout) if roles_along(path) <= _ROLES_TO_SLICE_BY]
@@ -102,7 +111,7 @@ def _suggest_slices(rescorer: Rescorer) -> dict[str, list[dict[str, Any]]]:
 
 
 def _proof(rescorer: Rescorer) -> dict[str, Any]:
-    shards = [shard for marker in rescorer.evaluation.markers for shard in marker.shards]
+    shards = [shard for segment in rescorer.evaluation.segments for shard in segment.shards]
     return {
         "markers": rescorer.evaluation.world_size,
         "shards": len(shards),

@@ -105,7 +105,7 @@ def _as_text(value: Any, *, top: bool = False) -> str:
 
 
 def _thumbnail(source: Any) -> str | None:
-    """From PNG or JPEG bytes, or from [H, W], [C, H, W] or [H, W, C] in any range."""
+    """Makes a data URL from PNG or JPEG bytes, or from [H, W], [C, H, W] or [H, W, C] pixels."""
     from PIL import Image
 
     try:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,22 +10,16 @@ from typing import Literal
 from msgspec.structs import replace
 
 from aggregator.directory.discovery import Attempt
-from aggregator.directory.liveness import Liveness
-from aggregator.results.process import inspect
+from aggregator.results.status import Phase, Status, status_without_numbers
 from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.result import read_published
 from writer.format.storage import Folder
 
-# Says that removal has begun, after which the attempt's own files no longer tell its state.
-_REMOVING = ".removing"
-_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
-_HIDDEN = re.compile(r"\.scoring\.json|\.sent\.\w+\.[0-9a-f]+\.json")
-
 
 @dataclass(frozen=True)
 class Removal:
-    """An `old` evaluation loses its samples and keeps its metrics. The others go whole."""
+    """Files to delete from one attempt. An `old` one keeps its metrics, and others go whole."""
 
     folder: Folder
     reason: Literal["superseded", "abandoned", "old"]
@@ -38,13 +29,13 @@ class Removal:
         if self.reason == "old":
             self._drop_samples()
             return
-        with self.folder.replace(_REMOVING):
+        with self.folder.replace(paths.REMOVING):
             pass
         for file in self.files:
             if file != paths.ATTEMPT:
                 self.folder.delete(file)
         # Last, because it is what keeps a half-removed attempt from passing for the newest.
-        self.folder.delete(_REMOVING)
+        self.folder.delete(paths.REMOVING)
         self.folder.delete(paths.ATTEMPT)
         self.folder.delete_if_empty()
 
@@ -60,37 +51,49 @@ class Removal:
             self.folder.delete(file)
 
 
-def plan_removals(
-    attempts: Sequence[Attempt], keep_last: int | None, liveness: Liveness
-) -> Iterator[Removal]:
-    """`attempts` are in order of run, name, step and age."""
-    for _, of_name in groupby(attempts, lambda attempt: attempt.folder.parent.parent):
+def plan_removals(statuses: Sequence[Status], keep_last: int | None) -> Iterator[Removal]:
+    """Decides what can go. `statuses` are in order of run, name, step and age, and timed."""
+    for _, of_name in groupby(statuses, lambda status: status.attempt.folder.parent.parent):
         complete = []
-        for _, of_step in groupby(of_name, lambda attempt: attempt.folder.parent):
-            step = list(of_step)
-            states = [_state_of(attempt, liveness) for attempt in step]
-            scored = [one for one, state in zip(step, states, strict=True) if state == "complete"]
+        for _, of_step in groupby(of_name, lambda status: status.attempt.folder.parent):
+            step = [_given_up_if_half_removed(status) for status in of_step]
+            scored = [one.attempt for one in step if one.phase is Phase.COMPLETE]
             # If a rerun came to nothing, the step's only numbers are in a superseded attempt.
-            if "in progress" in states or (scored and all(one.superseded for one in scored)):
+            if any(map(_is_in_use, step)) or (scored and all(one.superseded for one in scored)):
                 continue
-            for attempt, state in zip(step, states, strict=True):
-                # Oldest first: the other way round, an old result could pass for the newest.
-                if attempt.superseded or (state == "abandoned" and _may_go_alone(attempt, step)):
-                    reason: Literal["superseded", "abandoned"] = (
-                        "superseded" if attempt.superseded else "abandoned"
-                    )
-                    yield Removal(attempt.folder, reason, _our_files(attempt.folder))
-                elif state == "complete":
+            attempts = [status.attempt for status in step]
+            # Oldest first: the other way round, an old result could pass for the newest.
+            for attempt, status in zip(attempts, step, strict=True):
+                if attempt.superseded:
+                    yield Removal(attempt.folder, "superseded", _our_files(attempt.folder))
+                elif status.phase is Phase.ABANDONED and _may_go_alone(attempt, attempts):
+                    yield Removal(attempt.folder, "abandoned", _our_files(attempt.folder))
+                elif status.phase is Phase.COMPLETE:
                     complete.append(attempt.folder)
-        for folder in (
-            complete[: max(0, len(complete) - keep_last)] if keep_last is not None else ()
-        ):
-            if files := [file for file in _our_files(folder) if _holds_samples(file)]:
+        old = [] if keep_last is None else complete[: max(0, len(complete) - keep_last)]
+        for folder in old:
+            if files := list(filter(paths.holds_samples, _our_files(folder))):
                 yield Removal(folder, "old", files)
 
 
+def _given_up_if_half_removed(status: Status) -> Status:
+    folder = status.attempt.folder
+    if paths.REMOVING in folder.store.list(folder.path)[1]:
+        return status_without_numbers(status.attempt, Phase.ABANDONED, "It is being removed.")
+    return status
+
+
+def _is_in_use(status: Status) -> bool:
+    """Tells whether a rank or an aggregator may still be at work on the attempt."""
+    if status.phase is Phase.COMPLETE:
+        return status.record.predictions_file == "pending"
+    if status.phase is Phase.COMMITTED:  # it is owed a score, unless a newer one has replaced it
+        return not status.attempt.superseded
+    return status.phase is Phase.WRITING or status.activity.may_be_writing
+
+
 def _may_go_alone(attempt: Attempt, step: Sequence[Attempt]) -> bool:
-    """Not if the step has attempts that we were not given, which would take its place."""
+    """Tells that the step has no attempt but those given, since it would become the newest."""
     beside = attempt.folder.parent.list().folders
     known = {one.folder.name for one in step}
     return not any(
@@ -98,38 +101,5 @@ def _may_go_alone(attempt: Attempt, step: Sequence[Attempt]) -> bool:
     )
 
 
-def _state_of(attempt: Attempt, liveness: Liveness) -> str:
-    if _REMOVING in attempt.folder.store.list(attempt.folder.path)[1]:
-        return "abandoned"
-    result = inspect(dataclasses.replace(attempt, superseded=False))
-    if result.samples is not None:
-        published = read_published(attempt.folder)
-        return (
-            "in progress" if published and published.predictions_file == "pending" else "complete"
-        )
-    pulse = liveness.pulse(attempt)
-    is_quiet = pulse.quiet_seconds > 0 and pulse.quiet_seconds >= liveness.stale_after
-    if any(rank.state in ("running", "silent") for rank in pulse.ranks) and not is_quiet:
-        return "in progress"
-    if result.state == "failed":
-        return "failed"
-    if pulse.abandoned_because:
-        return "abandoned"
-    # Every rank has committed: it is owed a score, unless a newer attempt has replaced it.
-    return "unscored" if attempt.superseded and pulse.quiet_seconds == math.inf else "in progress"
-
-
 def _our_files(folder: Folder) -> list[str]:
-    return sorted(file for file in folder.store.list(folder.path)[1] if _is_ours(file))
-
-
-def _is_ours(file: str) -> bool:
-    if draft := _DRAFT.fullmatch(file):
-        return draft[1] == _REMOVING or _is_ours(draft[1])
-    named = file == paths.METRICS or paths.is_attempt([file]) or _HIDDEN.fullmatch(file)
-    return bool(named) or _holds_samples(file)
-
-
-def _holds_samples(file: str) -> bool:
-    name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
-    return name == paths.PREDICTIONS or paths.rank_of_shard(name) is not None
+    return sorted(filter(paths.is_ours, folder.store.list(folder.path)[1]))

@@ -6,56 +6,52 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import WHAT_TO_DO
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.pipeline.run import compute_scores, merge
-from aggregator.settings import Settings
+from aggregator.pipeline.run import evaluate
+from aggregator.results.status import Phase, Status
+from aggregator.settings import Execution, Settings
 from aggregator.shards.markers import open_evaluation
-from writer.format import paths
-from writer.format.result import Result
 
 
-def score_partial(attempt: Attempt, result: Result, settings: Settings) -> Result:
-    """`result` as it is, unless all that it lacks is ranks or samples."""
-    if result.state not in ("waiting", "abandoned", "failed"):
-        return result
+def score_partial(status: Status, settings: Settings, execution: Execution) -> Status:
+    """Scores what there is, if that was asked for and all that the attempt lacks is samples."""
+    attempt = status.attempt
+    if not settings.allow_partial or attempt.superseded or status.phase is Phase.COMPLETE:
+        return status
     try:
-        declared = open_evaluation(attempt.folder, attempt.files, missing_as_empty=True)
-        markers = [replace(marker, size=None) for marker in declared.markers]
-        evaluation = dataclasses.replace(declared, markers=markers)
-        named = (name for marker in markers for name in marker.metrics)
-        plan = choose_metrics(result.name, named, evaluation.layout, settings, lenient=False)
-        merged = merge(evaluation, plan, settings, {})
-        scores = compute_scores(evaluation, merged, plan, settings)
+        evaluation = open_evaluation(attempt.folder, attempt.files, allow_missing=True)
+        plan = choose_metrics(
+            evaluation.name, evaluation.named_metrics, evaluation.layout, settings, lenient=False
+        )
+        evaluated = evaluate(
+            evaluation, plan, execution, repeats=settings.repeats, require_coverage=False
+        )
+        scores = evaluated.scores()
     except Exception:  # it is wrong in some other way too, and its own error stands
-        return result
-    samples, size = merged.selection.samples, declared.size
-    committed = len(paths.ranks_with("marker", attempt.files))
-    lacks_samples = size is not None and samples < size
-    if (
-        not samples
-        or samples > (size or samples)
-        or not (lacks_samples or committed < len(markers))
-    ):
-        return result
+        return status
+    samples, size = evaluated.selection.samples, evaluation.size
+    committed, ranks = len(evaluation.segments), evaluation.world_size
+    lacks_something = committed < ranks or (size is not None and samples < size)
+    if not samples or samples > (size or samples) or not lacks_something:
+        return status
     share = (
         f"{samples:,} of {size:,} samples ({samples / size:.1%})"
         if size
         else f"{samples:,} samples"
     )
-    cause = (result.error or "").removesuffix(WHAT_TO_DO).rstrip()
-    note = f"PARTIAL: only {share}, from {committed} of {len(markers)} ranks. {cause}"
-    notes = {key: text for key, text in scores.notes.items() if key != "coverage"}
-    return dataclasses.replace(
-        result,
+    cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
+    note = f"PARTIAL: only {share}, from {committed} of {ranks} ranks. {cause}"
+    record = replace(
+        status.record,
         state="partial",
-        world_size=len(markers),
+        world_size=ranks,
         samples=samples,
-        duplicates=len(merged.selection.dropped),
+        duplicates=len(evaluated.selection.dropped),
         coverage="unverified",
         metrics=scores.metrics,
         tables=scores.tables,
-        notes={"partial": note, **notes},
+        notes={"partial": note, **scores.notes},
         error=None,
     )
+    return dataclasses.replace(status, phase=Phase.PARTIAL, record=record)

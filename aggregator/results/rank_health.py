@@ -6,33 +6,35 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from aggregator.shards.segment import Segment
 from writer.format.messages import name_ranks
-from writer.format.records import Marker
 
 _STRAGGLER_RATIO = 1.5
 _DATA_BOUND_SHARE = 0.5
 _NOISE_SECONDS = 0.5
 
 
-def rank_health(markers: Sequence[Marker], samples: int, kept: int, dropped: int) -> dict[str, Any]:
-    ranks = [_describe(marker) for marker in markers]
+def rank_health(
+    segments: Sequence[Segment], samples: int, kept: int, dropped: int
+) -> dict[str, Any]:
+    ranks = [_describe(segment) for segment in segments]
     findings = [_straggler(ranks), _data_bound(ranks)]
-    if 1 < len(markers) < samples and dropped >= 0.9 * kept * (len(markers) - 1):
+    if 1 < len(segments) < samples and dropped >= 0.9 * kept * (len(segments) - 1):
         findings.append(
-            f"All {len(markers)} ranks evaluated the same samples, which is {len(markers)} times "
+            f"All {len(segments)} ranks evaluated the same samples, which is {len(segments)} times "
             "the work. Give the loader a DistributedSampler, or for replicas of one model pass "
             "ranks= to Writer."
         )
     return {"ranks": ranks, "findings": [text for text in findings if text]}
 
 
-def _describe(marker: Marker) -> dict[str, Any]:
-    wall, log = marker.seconds.get("wall", 0.0), marker.seconds.get("log", 0.0)
-    data = marker.seconds.get("data")
+def _describe(segment: Segment) -> dict[str, Any]:
+    wall, log = segment.seconds.get("wall", 0.0), segment.seconds.get("log", 0.0)
+    data = segment.seconds.get("data")
     return {
-        "rank": marker.rank,
-        "host": marker.host,
-        "samples": sum(shard.rows for shard in marker.shards),
+        "rank": segment.rank,
+        "host": segment.host,
+        "samples": segment.rows,
         "wall_seconds": round(wall, 4),
         "log_seconds": round(log, 4),
         "data_seconds": None if data is None else round(data, 4),

@@ -1,148 +1,73 @@
-"""A committed evaluation: the shards that its markers list, and verified access to them.
+"""A committed evaluation: its segments, and the shards that they list.
 
 Rows are numbered through all shards, by rank and then in the order logged.
 """
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from aggregator.shards.tensor_parts import join_slices, misaligned
-from writer.errors import EvaluationFailed
-from writer.format import arrays, column_types
+from aggregator.shards.segment import Segment
+from aggregator.shards.shard_file import ShardFile
+from aggregator.shards.tensor_parts import find_teams
 from writer.format.arrays import Array
-from writer.format.columns import INDEX
-from writer.format.records import Layout, Marker, Shard, crc32
-from writer.format.shards import decode_shard
+from writer.format.records import Layout
+from writer.format.result import Published, identity_of
 from writer.format.storage import Folder
 
-Columns = dict[str, pa.Array]
 
-
-class TransientFailure(EvaluationFailed):
-    """On NFS, a shard can become visible after the marker that lists it. Storage can stumble."""
-
-
-def is_transient(error: OSError) -> bool:
-    return error.errno in (errno.ENOENT, errno.ESTALE, errno.EIO, errno.ETIMEDOUT)
-
-
-@dataclass(frozen=True)
-class ShardFile:
-    folder: Folder
-    rank: int
-    listed: Shard
-    first_row_in_rank: int = 0
-    # The shards of each rank that holds a further slice of these rows.
-    partners: Sequence[Sequence[ShardFile]] = ()
-    # The file's bytes, where the caller has just read them.
-    data: bytes | None = None
-
-    @property
-    def memory_bytes(self) -> int:
-        return self.listed.memory_bytes * (1 + len(self.partners))
-
-    def read(self, layout: Layout, names: Collection[str]) -> tuple[Columns, Array]:
-        """The named columns, whole, and the rows of each batch. Every read checks the checksum."""
-        if not (self.partners and layout.slicing):
-            return self._read_own(layout, names)
-        axes = {name: axis for name, axis in layout.slicing.axes.items() if name in names}
-        columns, batch_rows = self._read_own(layout, list(dict.fromkeys([INDEX, *names])))
-        others = [self._read_beside(shards, layout, [INDEX, *axes]) for shards in self.partners]
-        if not all(other[INDEX].equals(columns[INDEX]) for other in others):
-            raise misaligned([self.rank, *(shards[0].rank for shards in self.partners)])
-        for name, axis in axes.items():
-            columns[name] = join_slices([columns[name], *(other[name] for other in others)], axis)
-        return {name: columns[name] for name in names}, batch_rows
-
-    def _read_beside(
-        self, shards: Sequence[ShardFile], layout: Layout, names: list[str]
-    ) -> Columns:
-        """Our rows from another rank, whose shards may end at other rows than ours."""
-        start, stop = self.first_row_in_rank, self.first_row_in_rank + self.listed.rows
-        overlapping = [
-            one for one in shards if start - one.listed.rows < one.first_row_in_rank < stop
-        ]
-        parts = [one._read_own(layout, names)[0] for one in overlapping]
-        skipped = start - overlapping[0].first_row_in_rank
-        joined = {name: pa.chunked_array([part[name] for part in parts]) for name in names}
-        return {
-            n: arrays.single(column.slice(skipped, stop - start)) for n, column in joined.items()
-        }
-
-    def _read_own(self, layout: Layout, names: Collection[str]) -> tuple[Columns, Array]:
-        data = self.data or self._read_verified()
-        try:
-            columns, batch_rows = decode_shard(data, names)
-            rows = {int(batch_rows.sum()), *map(len, columns.values())}
-            if rows != {self.listed.rows} or batch_rows.min() < 1:
-                raise ValueError(f"the marker lists {self.listed.rows} rows")
-            types = {INDEX: layout.index, **layout.columns}
-            for name in columns.keys() & types.keys():
-                columns[name] = arrays.conform(columns[name], column_types.to_arrow(types[name]))
-        except (pa.ArrowException, ValueError, TypeError, KeyError, OSError) as error:
-            raise self._failure(f"does not hold what its marker says ({error})") from error
-        return columns, batch_rows
-
-    def _read_verified(self) -> bytes:
-        try:
-            data = self.folder.read(self.listed.file, self.listed.bytes)
-        except FileNotFoundError:
-            raise self._failure("is missing", TransientFailure) from None
-        except OSError as error:
-            what = "was altered" if error.errno == errno.EFBIG else "cannot be read"
-            kind = TransientFailure if is_transient(error) else EvaluationFailed
-            raise self._failure(f"{what}: {error.strerror or error}", kind) from error
-        if len(data) < self.listed.bytes:
-            raise self._failure(f"is short: {len(data):,} of {self.listed.bytes:,} bytes")
-        if crc32(data) != self.listed.crc32:
-            raise self._failure("was altered: its checksum does not match the marker")
-        return data
-
-    def _failure(
-        self, what: str, kind: type[EvaluationFailed] = EvaluationFailed
-    ) -> EvaluationFailed:
-        return kind(
-            f"Shard {self.listed.file} of rank {self.rank} {what}. "
-            "Restore it, or run the evaluation again."
-        )
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
+    """The segments that count, in order of rank, and what they agree on.
+
+    `digest` identifies them. There are fewer than `world_size` only for a partial result.
+    """
+
     folder: Folder
-    markers: Sequence[Marker]
+    segments: Sequence[Segment]
+    world_size: int
+    size: int | None
     layout: Layout
     digest: str
-    # A rank that only adds a slice to another's rows is no key here, and has no rows of its own.
-    partners: Mapping[int, Sequence[Marker]]
 
     @property
-    def world_size(self) -> int:
-        return len(self.markers)
+    def name(self) -> str:
+        return identity_of(self.folder)[0]
+
+    def is_source_of(self, published: Published) -> bool:
+        """Tells whether a result's numbers were computed from these very segments."""
+        return published.state == "complete" and published.markers_digest == self.digest
 
     @property
-    def size(self) -> int | None:
-        return self.markers[0].size
+    def named_metrics(self) -> list[str]:
+        """The metrics that the writers asked for."""
+        return [name for segment in self.segments for name in segment.metrics]
+
+    @property
+    def meta(self) -> Any:
+        return next((one.meta for one in self.segments if one.meta is not None), None)
 
     @cached_property
     def shards(self) -> list[ShardFile]:
+        """The shards with rows of their own. The others only add parts of tensors to these."""
         return [
-            shard for rank in sorted(self.partners) for shard in self._files(self.markers[rank])
+            shard
+            for first, *others in find_teams(self.segments)
+            for shard in self._files(first, [self._files(other) for other in others])
         ]
 
-    def _files(self, marker: Marker) -> list[ShardFile]:
-        partners = [self._files(other) for other in self.partners.get(marker.rank, ())]
-        starts = accumulate((shard.rows for shard in marker.shards), initial=0)
-        pairs = zip(marker.shards, starts, strict=False)
-        return [ShardFile(self.folder, marker.rank, one, start, partners) for one, start in pairs]
+    def _files(
+        self, segment: Segment, partners: Sequence[Sequence[ShardFile]] = ()
+    ) -> list[ShardFile]:
+        starts = accumulate((shard.rows for shard in segment.shards), initial=0)
+        pairs = zip(segment.shards, starts, strict=False)
+        return [ShardFile(self.folder, segment.rank, one, start, partners) for one, start in pairs]
 
     @cached_property
     def shard_starts(self) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.parallel import map_in_threads
-from aggregator.shards.evaluation import Columns, Evaluation
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.shard_file import Columns
 from writer.format.arrays import Array, take_rows
 
 WINDOW_BYTES = 96 << 20
@@ -31,7 +32,7 @@ def rows_within(evaluation: Evaluation, nbytes: int) -> int:
 def read_rows_at(
     evaluation: Evaluation, rows: Array, names: Sequence[str], rows_per_chunk: int
 ) -> Iterator[Columns]:
-    """The named columns at `rows`, in chunks of exactly `rows_per_chunk` but for the last."""
+    """Reads the named columns at `rows`, in chunks of exactly `rows_per_chunk` but for the last."""
     window_rows = max(1, rows_within(evaluation, WINDOW_BYTES) // rows_per_chunk) * rows_per_chunk
     windows = [rows[start : start + window_rows] for start in range(0, len(rows), window_rows)]
 

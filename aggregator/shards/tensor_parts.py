@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from aggregator.shards.segment import Segment
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import regular_array
 from writer.format.messages import some_of
-from writer.format.records import Marker, Slicing
+from writer.format.records import Slicing
 
 
-def find_teams(markers: Sequence[Marker]) -> Mapping[int, Sequence[Marker]]:
-    """For each rank whose rows count, the ranks that hold their further slices, in order.
+def find_teams(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """Groups the segments that hold parts of the same rows, in order. Most stand alone.
 
-    Raises `EvaluationFailed` unless every team has all its slices, of the same rows.
+    Raises `EvaluationFailed` unless every team has all its parts, of the same rows.
     """
-    teams: dict[int, list[tuple[Slicing, Marker]]] = {}
-    partners: dict[int, Sequence[Marker]] = {}
-    for marker in markers:
-        if marker.layout and marker.layout.slicing:
-            teams.setdefault(marker.layout.slicing.team, []).append((marker.layout.slicing, marker))
+    sliced: dict[int, list[tuple[Slicing, Segment]]] = {}
+    teams = []
+    for segment in segments:
+        if slicing := segment.layout and segment.layout.slicing:
+            sliced.setdefault(slicing.team, []).append((slicing, segment))
         else:
-            partners[marker.rank] = []
-    for team in teams.values():
+            teams.append([segment])
+    for team in sliced.values():
         team.sort(key=lambda member: member[0].part)
-        (slicing, leader), ranks = team[0], [marker.rank for _, marker in team]
+        slicing, ranks = team[0][0], [segment.rank for _, segment in team]
         parts = [member.part for member, _ in team]
         if len(parts) != slicing.parts or parts != list(range(len(parts))):
             raise EvaluationFailed(
@@ -36,10 +37,10 @@ def find_teams(markers: Sequence[Marker]) -> Mapping[int, Sequence[Marker]]:
                 f"{some_of(ranks)} logged slices {some_of(parts)}. Every rank that holds a slice "
                 "must log it, and be among the Writer's ranks=."
             )
-        if len({sum(shard.rows for shard in marker.shards) for _, marker in team}) > 1:
+        if len({segment.rows for _, segment in team}) > 1:
             raise misaligned(ranks)
-        partners[leader.rank] = [marker for _, marker in team[1:]]
-    return partners
+        teams.append([segment for _, segment in team])
+    return sorted(teams, key=lambda team: team[0].rank)
 
 
 def misaligned(ranks: Sequence[int]) -> EvaluationFailed:
@@ -49,17 +50,17 @@ def misaligned(ranks: Sequence[int]) -> EvaluationFailed:
     )
 
 
-def join_slices(slices: Sequence[pa.Array], axis: int) -> pa.Array:
-    """Row by row, the slices end to end along `axis`, where axis 0 is the rows."""
-    regular = [array for array in map(regular_array, slices) if array is not None]
-    if len(regular) == len(slices) and all(array.size for array in regular):
+def join_parts(parts: Sequence[pa.Array], axis: int) -> pa.Array:
+    """Joins each row's parts end to end along `axis`, where axis 0 is the rows."""
+    regular = [array for array in map(regular_array, parts) if array is not None]
+    if len(regular) == len(parts) and all(array.size for array in regular):
         return arrays.from_numpy(np.concatenate(regular, axis))
-    lengths = np.array([arrays.lengths_of(one) for one in slices])
-    items = [one.flatten() for one in slices]
+    lengths = np.array([arrays.lengths_of(one) for one in parts])
+    items = [one.flatten() for one in parts]
     if axis > 1:
         if (lengths != lengths[0]).any():
             raise ValueError("the slices differ in a dimension that is not the sliced one")
-        return arrays.lists_of(join_slices(items, axis - 1), lengths[0])
-    owners = np.repeat(np.tile(np.arange(lengths.shape[1]), len(slices)), lengths.reshape(-1))
+        return arrays.lists_of(join_parts(items, axis - 1), lengths[0])
+    owners = np.repeat(np.tile(np.arange(lengths.shape[1]), len(parts)), lengths.reshape(-1))
     in_order = pa.concat_arrays(items).take(arrays.from_numpy(np.argsort(owners, kind="stable")))
     return arrays.lists_of(in_order, lengths.sum(axis=0))

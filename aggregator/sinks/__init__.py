@@ -30,7 +30,7 @@ GRACE_SECONDS = 20.0  # Kubernetes and Slurm leave 30 s between SIGTERM and SIGK
 def sending(
     targets: Mapping[str, str | None], top: Folder, tell: Callable[[str], None]
 ) -> Iterator[Callable[[Result], None]]:
-    """A function that queues a result for each sink that has a target, and returns at once.
+    """Yields a function that queues a result for each sink that has a target and returns.
 
     Leaving the block waits up to `GRACE_SECONDS`. Raises `InputError` for a sink that cannot work.
     """

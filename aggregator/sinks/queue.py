@@ -21,6 +21,8 @@ _PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 
 
 class SinkQueue:
+    """Holds the results that one sink is owed, and delivers them from a thread."""
+
     def __init__(self, sink: Sink, top: Folder, tell: Callable[[str], None]) -> None:
         self._sink, self._receipts, self._tell = sink, Receipts(sink, top), tell
         self._pending: dict[str, Result] = {}
@@ -38,7 +40,7 @@ class SinkQueue:
                 self._changed.notify()
 
     def begin_last_round(self) -> None:
-        """What is pending gets one more try, at once."""
+        """Gives what is pending one more try, at once."""
         with self._changed:
             self._last_round = True
             self._changed.notify()
@@ -85,7 +87,7 @@ class SinkQueue:
         return [result for result in first if result.run == first[0].run]
 
     def _dequeue(self, batch: list[Result], *, retry: bool) -> None:
-        """What failed goes to the back, so that one refused result cannot block the rest."""
+        """Removes a batch. What failed goes to the back, so that it cannot block the rest."""
         for result in batch:
             if self._pending.get(place := _place_of(result)) is result:
                 del self._pending[place]
@@ -135,5 +137,5 @@ class SinkQueue:
 
 
 def _place_of(result: Result) -> str:
-    """A newer attempt takes the place of one that is still queued, unless they tie."""
-    return result.path if "attempt" in result.notes else posixpath.dirname(result.path)
+    """Returns a result's key in the queue. A newer attempt replaces an older, unless they tie."""
+    return result.path if result.ties_for_newest else posixpath.dirname(result.path)

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from aggregator.sinks.base import Delivery, Sink
+from writer.format import paths
 from writer.format.records import Record, read_if_valid, replace_record
 from writer.format.result import Result
 from writer.format.storage import Folder
 
 
 class Receipt(Record, frozen=True, kw_only=True):
+    """What a sink has received of one attempt."""
+
     error: str | None
     metrics: dict[str, float | None]
 
 
 class Receipts:
+    """Reads and writes one sink's receipts."""
+
     def __init__(self, sink: Sink, top: Folder) -> None:
         self._sink, self._top = sink, top
-        self._file = f".sent.{sink.name}.{sink.address}.json"  # hidden, so no news to a watcher
+        self._file = paths.receipt_file(sink.name, sink.address)
 
     def still_owed(self, result: Result) -> Delivery | None:
         attempt = Folder(result.path, self._top.store)

@@ -13,7 +13,7 @@ from aggregator import aggregate
 from aggregator.directory import liveness
 from aggregator.directory.discovery import find_attempts
 from aggregator.results.clean import plan_removals
-from aggregator.results.process import inspect
+from aggregator.results.status import read_all_statuses, read_status
 from tests.faults.forks import SIZE, exact, finish, fork, must, write_rank
 from writer.format import local_store
 from writer.format.storage import Folder
@@ -88,7 +88,7 @@ class TheAggregator:
 
     def check(root):
         (attempt,) = find_attempts(Folder.at(root))
-        assert inspect(attempt).metrics in ({}, exact(100))
+        assert read_status(attempt).result().metrics in ({}, exact(100))
         recovers(root, 100)
 
 
@@ -103,8 +103,9 @@ class Clean:
 
     def work(root):
         liveness.CONFIRM_SECONDS = 0
-        judge = liveness.Liveness(0, use_stamps=True)
-        for removal in list(plan_removals(find_attempts(Folder.at(root)), 1, judge)):
+        for removal in list(
+            plan_removals(read_all_statuses(Folder.at(root), 0, everything=True), 1)
+        ):
             removal.carry_out()
 
     def check(root):

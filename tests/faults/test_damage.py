@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
-from aggregator.results.process import inspect
+from aggregator.results.status import read_status
 from tests.faults import IN_FULL
 from tests.faults.forks import exact, write_rank
 from tests.support.jobs import failure_of, only_result, write_ranks
@@ -35,6 +35,26 @@ def sound(tmp_path_factory):
     for rank in range(2):
         write_rank(root, 100, rank)
     return root
+
+
+@pytest.fixture(scope="module")
+def scored(sound, tmp_path_factory):
+    root = shutil.copytree(sound, tmp_path_factory.mktemp("scored") / "evals")
+    only_result(root)
+    assert status_of(root).metrics == exact(100)
+    return root
+
+
+def status_of(root):
+    (attempt,) = find_attempts(Folder.at(root))
+    return read_status(attempt).result()
+
+
+def shards_listed(root):
+    """The nonce and checksums, which are what ties a result to its markers."""
+    record = json.loads((root / MARKER).read_text())
+    with suppress(TypeError, KeyError):
+        return record["nonce"], [shard["crc32"] for shard in record["shards"]]
 
 
 def forge(marker, change):
@@ -61,8 +81,7 @@ def damage(files, chance):
         file.unlink()
 
 
-def test_random_damage(sound, tmp_path):
-    scored = shutil.copytree(sound, tmp_path / "scored")
+def test_random_damage(sound, scored, tmp_path):
     expected, chance, outcomes = only_result(scored).to_pandas(), random.Random(0), Counter()
     for _ in range(1000 if IN_FULL else 120):
         root = shutil.copytree(chance.choice([sound, scored]), tmp_path / "damaged")
@@ -98,17 +117,24 @@ def places(node):
 
 @fuzz
 @given(st.integers(0, 10**4), JSON)
-def test_any_field_of_a_marker(sound, tmp_path_factory, at, value):
+def test_any_field_of_a_marker(sound, scored, tmp_path_factory, at, value):
     def change(record):
         node, key = (found := list(places(record)))[at % len(found)]
         node[key] = value
 
     root = shutil.copytree(sound, tmp_path_factory.mktemp("fuzz") / "evals")
     forge(root / MARKER, change)
-    assert inspect(find_attempts(Folder.at(root))[0]).metrics == {}
+    assert status_of(root).metrics == {}
     result = only_result(root)
     assert result.metrics.get("mean:x", 105.5) == 105.5
     assert "Unexpected" not in str(result.error)
+
+    # Forged after it was scored, the numbers may stand only while the markers are still whole.
+    shutil.copy(scored / "eval/0/100/metrics.json", root / "eval/0/100")
+    status = status_of(root)
+    assert status.metrics == (exact(100) if status.state == "complete" else {})
+    if shards_listed(root) != shards_listed(sound):
+        assert status.metrics == {}
 
 
 KEYS = st.sampled_from(

@@ -10,6 +10,7 @@ from aggregator.daemon import watch
 from aggregator.directory import liveness
 from aggregator.directory.discovery import find_attempts
 from aggregator.results.clean import plan_removals
+from aggregator.results.status import read_all_statuses
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
@@ -73,10 +74,10 @@ def test_a_rank_that_never_starts(root, monkeypatch):
     monkeypatch.setattr(liveness, "CONFIRM_SECONDS", 0)
     write_rank(root, 100, 0)
     (attempt,) = find_attempts(Folder.at(root))
-    assert liveness.Liveness(900, use_stamps=True).pulse(attempt).abandoned_because is None
+    assert liveness.SilenceTimer(900, use_stamps=True).observe(attempt).abandoned_because is None
     assert (
         "no trace of rank 1"
-        in liveness.Liveness(0, use_stamps=True).pulse(attempt).abandoned_because
+        in liveness.SilenceTimer(0, use_stamps=True).observe(attempt).abandoned_because
     )
 
 
@@ -149,8 +150,7 @@ def test_clean_spares_a_steps_only_numbers_and_what_it_cannot_read(root, monkeyp
     die(root, 200, 0)
     die(root, 300, 0, step=1)
     (root / "eval/1/300/rank-00000.start.json").write_text("unreadable")
-    judge = liveness.Liveness(0, use_stamps=True)
-    assert not list(plan_removals(find_attempts(Folder.at(root)), 0, judge))
+    assert not list(plan_removals(read_all_statuses(Folder.at(root), 0, everything=True), 0))
 
 
 def test_watching_one_step_cleans_no_other(root):

@@ -9,6 +9,8 @@ from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
 SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
+# Says that removal has begun, after which the attempt's own files no longer tell its state.
+REMOVING = ".removing"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
 
@@ -16,6 +18,8 @@ RecordKind = Literal["start", "progress", "abort", "conflict", "marker"]
 
 SHARD_PATTERN = r"^rank-(\d{5,9})\.[0-9a-f]+\.\d+\.parquet\Z"
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
+_RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
+_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 _STEP = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 _UNSAFE_IN_FOLDER = re.compile(r"^\.|[/\\%\x00-\x1f]")
 
@@ -26,6 +30,24 @@ def record_file(rank: int, kind: RecordKind) -> str:
 
 def shard_file(rank: int, nonce: str, number: int) -> str:
     return f"rank-{rank:05d}.{nonce}.{number:06d}.parquet"
+
+
+def receipt_file(sink: str, address: str) -> str:
+    return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
+
+
+def holds_samples(file: str) -> bool:
+    """Tells whether a file is a shard or the merged predictions, or a draft of one."""
+    name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
+    return name == PREDICTIONS or rank_of_shard(name) is not None
+
+
+def is_ours(file: str) -> bool:
+    """Tells whether Gatherless writes files of this name, `REMOVING` itself aside."""
+    if draft := _DRAFT.fullmatch(file):
+        return draft[1] == REMOVING or is_ours(draft[1])
+    named = file in (METRICS, SCORING) or is_attempt([file]) or _RECEIPT.fullmatch(file)
+    return bool(named) or holds_samples(file)
 
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:

@@ -14,6 +14,8 @@ from writer.format.storage import Folder
 
 @dataclass(frozen=True)
 class RankProgress:
+    """How far one rank has come."""
+
     rank: int
     state: Literal["not started", "running", "silent", "aborted", "committed"]
     host: str | None = None
@@ -26,7 +28,7 @@ class RankProgress:
 
 @dataclass(frozen=True)
 class AttemptProgress:
-    """`world_size` is None until some rank has left a valid record."""
+    """The ranks that have not committed. `world_size` is None until a valid record gives it."""
 
     world_size: int | None
     unfinished: list[RankProgress]
@@ -79,7 +81,7 @@ def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
     world_size = max((start.world_size for start in starts.values()), default=None)
     aborted = set(paths.ranks_with("abort", files))
     unfinished = [
-        _look_at(attempt, rank, starts.get(rank), aborted=rank in aborted)
+        _read_rank(attempt, rank, starts.get(rank), aborted=rank in aborted)
         for rank in range(world_size or 0)
         if rank not in committed
     ]
@@ -102,7 +104,7 @@ def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
     return ranks
 
 
-def _look_at(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
+def _read_rank(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
     if aborted and (abort := read_if_valid(attempt, paths.record_file(rank, "abort"), Abort)):
         return RankProgress(
             rank, "aborted", abort.host, reason=abort.reason, written_at=abort.written_at

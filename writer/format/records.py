@@ -23,24 +23,28 @@ BatchValueKind = Literal["mean", "sum"]
 
 
 class DamagedRecord(EvaluationFailed):
-    pass
+    """A record is not as it was written."""
 
 
 class NewerFormat(EvaluationFailed):
-    pass
+    """A record has a format version that only a later release can read."""
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """The base of every JSON file."""
+
     format: int = FORMAT_VERSION
 
 
 class Stamped(Record, frozen=True, kw_only=True):
-    """`written_at` is the writer's own clock. It hints at a rank's age, and orders nothing."""
+    """A record with the time by its writer's clock, which hints at its age and orders nothing."""
 
     written_at: float = field(default_factory=time.time)
 
 
 class AttemptRecord(Stamped, frozen=True, kw_only=True):
+    """An attempt's place in the order of its step's attempts."""
+
     sequence: Count
 
 
@@ -56,11 +60,15 @@ class Start(Stamped, frozen=True, kw_only=True):
 
 
 class Progress(Stamped, frozen=True, kw_only=True):
+    """How far a rank has come. A live rank replaces it every few seconds."""
+
     rows: Count
     elapsed_seconds: float
 
 
 class Abort(Stamped, frozen=True, kw_only=True):
+    """Why a rank will not commit."""
+
     host: str
     reason: str
 
@@ -72,7 +80,7 @@ class Scoring(Record, frozen=True, kw_only=True):
 
 
 class Slicing(Struct, frozen=True):
-    """These columns hold part `part` of `parts` along an axis. Its `team` holds the rest."""
+    """Which part of each sharded tensor a rank holds. The ranks of its `team` hold the rest."""
 
     axes: dict[str, Annotated[int, Meta(ge=1)]]
     team: Count
@@ -81,6 +89,8 @@ class Slicing(Struct, frozen=True):
 
 
 class Shard(Struct, frozen=True):
+    """A Parquet file of rows, as a marker lists it."""
+
     file: Annotated[str, Meta(pattern=paths.SHARD_PATTERN)]
     rows: Count
     bytes: Count
@@ -124,7 +134,7 @@ def _first_line(rest: bytes) -> bytes:
 
 
 def encode_record(record: Record) -> bytes:
-    """A JSON object whose first line holds the checksum of all the other lines."""
+    """Encodes a JSON object whose first line holds the checksum of all the other lines."""
     fields = (
         b'"%s": %s' % (name.encode(), msgspec.json.encode(getattr(record, name)))
         for name in record.__struct_fields__
@@ -139,7 +149,7 @@ def replace_record(folder: Folder, file: str, record: Record) -> None:
 
 
 def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
-    """Raises `OSError`, `NewerFormat` or `DamagedRecord` unless the file is as it was written."""
+    """Reads and verifies a record. Raises `OSError`, `NewerFormat` or `DamagedRecord`."""
     data = folder.read(file, MAX_RECORD_BYTES)
     path = folder.path_of(file)
     try:
@@ -161,7 +171,7 @@ def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
 
 
 def read_if_valid(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | None:
-    """For records that only inform: None where the file is absent, unreadable or damaged."""
+    """Reads a record that only informs. Returns None if it is absent, unreadable or damaged."""
     try:
         return read_record(folder, file, kind)
     except (OSError, EvaluationFailed):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.columns import INDEX
+from writer.format.recipes import Recipe, migrate_signature
 from writer.format.records import Count, Record, crc32, read_if_valid
 from writer.format.storage import Folder
 
@@ -24,10 +25,12 @@ State = Literal["complete", "waiting", "failed", "superseded", "abandoned", "par
 Coverage = Literal["verified", "unverified"]
 Table = dict[str, list[Any]]
 
-_CLEANED = "`aggregator clean` has removed the samples, and only the metrics are left."
+CLEANED = "`aggregator clean` has removed the samples, and only the metrics are left."
 
 
 class PredictionsFile(Struct, frozen=True):
+    """The size and checksum of `predictions.parquet`."""
+
     bytes: Count
     crc32: str
 
@@ -49,6 +52,7 @@ class Published(Record, frozen=True, kw_only=True):
     meta: Any = None
     tasks: dict[str, str] = {}
     signatures: dict[str, str] = {}
+    recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
     markers_digest: str = ""
@@ -57,11 +61,15 @@ class Published(Record, frozen=True, kw_only=True):
 
 
 def read_published(attempt: Folder) -> Published | None:
-    """None unless a valid result is there, and is this attempt's own."""
+    """Reads `metrics.json`. Returns None unless it is there, valid and this attempt's own."""
     published = read_if_valid(attempt, paths.METRICS, Published)
-    if published and (published.name, published.step, published.attempt) == identity_of(attempt):
-        return published
-    return None
+    if not published or (published.name, published.step, published.attempt) != identity_of(attempt):
+        return None
+    recipes = {
+        key: published.recipes[key] if key in published.recipes else migrate_signature(signature)
+        for key, signature in published.signatures.items()
+    }
+    return replace(published, recipes=recipes)
 
 
 def identity_of(attempt: Folder) -> tuple[str, int, str]:
@@ -97,6 +105,11 @@ class Result:
     folder: Folder = field(repr=False, compare=False)  # internal: `path`, and how to reach it
     slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
     intervals: dict[str, list[float] | None] = field(default_factory=dict, repr=False)
+    # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
+    has_numbers: bool = field(default=False, repr=False, compare=False)
+    cleaned: bool = field(default=False, repr=False, compare=False)
+    ties_for_newest: bool = field(default=False, repr=False, compare=False)
+    recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as `--json` prints them."""
@@ -117,7 +130,7 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
     if listed is None:
         why = (
             result.error
-            or result.notes.get("cleaned")
+            or (result.cleaned and CLEANED)
             or "Run `aggregator run` without --no-predictions to write them."
         )
         raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
@@ -134,7 +147,7 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    """Tuple ids are stored as structs, and come back as tuples."""
+    """Converts a table to pandas. Tuple ids are stored as structs, and come back as tuples."""
     frame: pd.DataFrame = table.to_pandas()
     if pa.types.is_struct(table[INDEX].type):
         frame[INDEX] = frame[INDEX].map(lambda parts: tuple(parts.values()))
@@ -144,12 +157,13 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 def result_of(published: Published, attempt: Folder, run: str) -> Result:
     written = isinstance(published.predictions_file, PredictionsFile)
     if published.cleaned:
-        published = replace(published, notes={**published.notes, "cleaned": _CLEANED})
+        published = replace(published, notes={**published.notes, "cleaned": CLEANED})
     shared = {item.name for item in fields(Result)} & set(published.__struct_fields__)
     return Result(
         run=run,
         path=attempt.path,
         folder=attempt,
+        has_numbers=published.state in ("complete", "partial"),
         predictions=attempt.store.location(attempt.path_of(paths.PREDICTIONS)) if written else None,
         **{name: getattr(published, name) for name in shared},
     )

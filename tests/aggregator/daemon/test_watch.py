@@ -7,6 +7,7 @@ from aggregator.daemon import watch
 from aggregator.directory import changes
 from aggregator.results import process
 from aggregator.settings import Settings
+from tests.support.clock import Clock
 from tests.support.jobs import write_ranks
 from tests.support.processes import watching
 from writer import Writer
@@ -37,13 +38,17 @@ def test_the_daemon_from_before_the_directory_to_after_a_restart(root):
 
 
 @pytest.fixture
-def scan(root, monkeypatch):
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def scan(root, clock):
     """One timed scan with no file events, as on NFS."""
-    monkeypatch.setattr(watch, "RETRY_SECONDS", 0)
-    watcher = watch.Watcher(Folder.at(root), Settings())
+    watcher = watch.Watcher(Folder.at(root), Settings(), clock=clock)
 
     def one_scan():
-        watcher._retry_at = dict.fromkeys(watcher._retry_at, 0)
+        clock.now += watch.RETRY_SECONDS
         return [(result.step, result.state) for result in watcher.scan()]
 
     return one_scan
@@ -58,13 +63,13 @@ def test_polling_alone_reports_each_outcome_once(root, scan):
     assert scan() == scan() == []
 
 
-def test_a_listed_shard_gets_time_to_appear(root, tmp_path, scan, monkeypatch):
+def test_a_listed_shard_gets_time_to_appear(root, tmp_path, scan, clock):
     write_ranks(root, HALF_RIGHT, size=2)
     shard = next(root.rglob("rank-00001.*.parquet"))
     hidden = shard.rename(tmp_path / "hidden")
     assert scan() == scan() == []
     assert not list(root.rglob("metrics.json"))
-    monkeypatch.setattr(process, "SHARD_GRACE_SECONDS", 0)
+    clock.now += process.SHARD_GRACE_SECONDS
     assert scan() == [(0, "failed")]
     hidden.rename(shard)
     assert scan() == [(0, "complete")]
@@ -99,7 +104,7 @@ def test_a_deleted_result_is_made_again(root, scan):
 def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
     write_ranks(root, [[([0], {"x": [1]})]], size=1)
     looking = changes.ChangeTracker(Folder.at(root))
-    (step,) = looking.look()
+    (step,) = looking.changed_steps()
     for file in (root / "eval/0/a").iterdir():
         file.unlink()
-    assert looking.look() == {step}
+    assert looking.changed_steps() == {step}

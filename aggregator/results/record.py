@@ -1,0 +1,74 @@
+"""Builds the content of `metrics.json` from computed scores. Nothing here touches a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from aggregator.pipeline.run import Evaluated
+from aggregator.results.rank_health import rank_health
+from writer.format.recipes import signature_of
+from writer.format.result import Published, identity_of
+
+Value = TypeVar("Value")
+
+
+def score_as_record(evaluated: Evaluated) -> Published:
+    """Computes the plan's metrics, and describes them as a complete result."""
+    evaluation, selection, scores = evaluated.evaluation, evaluated.selection, evaluated.scores()
+    name, step, attempt = identity_of(evaluation.folder)
+    recipes = {**evaluated.plan.recipes(), **dict.fromkeys(scores.raised)}
+    return Published(
+        name=name,
+        step=step,
+        attempt=attempt,
+        state="complete",
+        world_size=evaluation.world_size,
+        samples=selection.samples,
+        duplicates=len(selection.dropped),
+        coverage="unverified" if evaluation.size is None else "verified",
+        metrics=scores.metrics,
+        notes=scores.notes,
+        meta=evaluation.meta,
+        tasks=evaluation.layout.tasks,
+        signatures={key: signature_of(recipe) for key, recipe in recipes.items()},
+        recipes=recipes,
+        tables=scores.tables,
+        health=rank_health(
+            evaluation.segments, selection.samples, len(selection.kept), len(selection.dropped)
+        ),
+        markers_digest=evaluation.digest,
+    )
+
+
+def add_to(before: Published, new: Published) -> Published:
+    """Puts newly computed metrics beside, or in place of, an earlier result's."""
+    return replace(
+        new,
+        metrics=_overlay(before.metrics, new.metrics, new.recipes),
+        notes=_overlay(before.notes, new.notes, new.recipes),
+        tables=_overlay(before.tables, new.tables, new.recipes),
+        signatures={**before.signatures, **new.signatures},
+        recipes={**before.recipes, **new.recipes},
+        predictions_file=before.predictions_file,
+        cleaned=before.cleaned,
+    )
+
+
+def with_removed_samples(cleaned: Published, keys: Iterable[str]) -> Published:
+    """Adds a null for each metric that `clean` has made impossible to compute."""
+    why = dict.fromkeys(keys, "The samples were removed, so it cannot be computed now.")
+    return replace(
+        cleaned, metrics={**dict.fromkeys(why), **cleaned.metrics}, notes={**cleaned.notes, **why}
+    )
+
+
+def _overlay(
+    old: Mapping[str, Value], new: Mapping[str, Value], recomputed: Iterable[str]
+) -> dict[str, Value]:
+    """Lays `new` over `old`, less what is left of a recomputed metric's earlier parts and notes."""
+    prefixes = tuple(f"{key}/" for key in recomputed)
+    still_good = {k: v for k, v in old.items() if k in new or not f"{k}/".startswith(prefixes)}
+    return {**still_good, **new}

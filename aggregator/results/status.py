@@ -1,0 +1,158 @@
+"""Works out what state an attempt is in. Nothing here reads a shard or writes a file."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from aggregator.directory import liveness
+from aggregator.directory.discovery import Attempt, find_attempts
+from aggregator.directory.liveness import Activity, SilenceTimer
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.markers import Unfinished, open_evaluation
+from writer.errors import EvaluationFailed
+from writer.format import paths
+from writer.format.messages import some_of
+from writer.format.records import Start, read_if_valid
+from writer.format.result import Published, Result, State, identity_of, read_published, result_of
+from writer.format.storage import Folder
+
+
+class Phase(Enum):
+    """How far an attempt has come, whether or not a newer one has superseded it."""
+
+    WRITING = auto()  # some rank has not committed, and still may
+    ABANDONED = auto()  # never stored, so a late marker revives the attempt
+    COMMITTED = auto()  # and not yet scored
+    COMPLETE = auto()
+    PARTIAL = auto()  # scored on request from what there is, and never stored
+    FAILED = auto()
+
+
+_STATES: dict[Phase, State] = {
+    Phase.WRITING: "waiting",
+    Phase.ABANDONED: "abandoned",
+    Phase.COMMITTED: "waiting",
+    Phase.COMPLETE: "complete",
+    Phase.PARTIAL: "partial",
+    Phase.FAILED: "failed",
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    """An attempt's phase, and `record`: its numbers, or why it has none.
+
+    `evaluation` is there once the markers describe a whole job. `cause` is what failed it just now.
+    `may_pass` says that its outcome may change although no file does.
+    """
+
+    attempt: Attempt
+    phase: Phase
+    record: Published
+    evaluation: Evaluation | None = None
+    cause: Exception | None = None
+    may_pass: bool = False
+    activity: Activity = field(default_factory=Activity)
+
+    def without_numbers(self, phase: Phase, why: str, *, may_pass: bool = False) -> Status:
+        """Returns this status in another phase, with `why` in place of any numbers."""
+        world_size = self.evaluation.world_size if self.evaluation else self.record.world_size
+        record = _record_without_numbers(self.attempt, phase, why, world_size)
+        return dataclasses.replace(self, phase=phase, record=record, may_pass=may_pass)
+
+    def result(self) -> Result:
+        """Describes the attempt to users, for whom being superseded is a state too."""
+        attempt = self.attempt
+        result = result_of(self.record, attempt.folder, attempt.run)
+        if attempt.superseded:
+            return dataclasses.replace(result, state="superseded")
+        if attempt.tied_with:
+            tie = (
+                f"This attempt ties with {some_of(attempt.tied_with)} for newest, so separate "
+                "jobs are sharing this root. Give each job its own root."
+            )
+            notes = {**result.notes, "attempt": tie}
+            return dataclasses.replace(result, notes=notes, ties_for_newest=True)
+        return result
+
+
+def read_status(attempt: Attempt, timer: SilenceTimer | None = None) -> Status:
+    """Reads an attempt's records. Only with a `timer` can it be found abandoned."""
+    status = _read_records(attempt)
+    if timer is None or status.phase is Phase.COMPLETE:
+        return status
+    activity = timer.observe(attempt)
+    if status.phase is Phase.WRITING and activity.abandoned_because:
+        status = status.without_numbers(Phase.ABANDONED, activity.abandoned_because)
+    return dataclasses.replace(status, activity=activity)
+
+
+def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> list[Status]:
+    """Reads the statuses under `top`, after watching for a few seconds if a rank seems silent.
+
+    Superseded attempts are left out, unless `everything` is asked for or one is `top` itself.
+    """
+    timers = defaultdict[Folder, SilenceTimer](lambda: SilenceTimer(stale_after, use_stamps=True))
+
+    def attempts() -> list[Attempt]:
+        found = find_attempts(top)
+        return [one for one in found if everything or not one.superseded or one.folder == top]
+
+    for attempt in attempts():
+        timers[attempt.folder].observe(attempt)
+    if any(timer.needs_confirming for timer in timers.values()):
+        time.sleep(liveness.CONFIRM_SECONDS)
+    return [read_status(attempt, timers[attempt.folder]) for attempt in attempts()]
+
+
+def is_plainly_writing(attempt: Attempt) -> bool:
+    """Tells from one record, however many ranks there are, that `read_status` can wait."""
+    files = attempt.files
+    if paths.ranks_with("abort", files) or paths.ranks_with("conflict", files):
+        return False
+    committed = paths.ranks_with("marker", files)
+    if not committed:
+        return True
+    first = read_if_valid(attempt.folder, paths.record_file(committed[0], "marker"), Start)
+    some_still_open = not set(committed) >= set(paths.ranks_with("start", files))
+    return first is not None and len(committed) < first.world_size and some_still_open
+
+
+def status_without_numbers(
+    attempt: Attempt, phase: Phase, why: str, world_size: int | None = None
+) -> Status:
+    return Status(attempt, phase, _record_without_numbers(attempt, phase, why, world_size))
+
+
+def _read_records(attempt: Attempt) -> Status:
+    try:
+        evaluation = open_evaluation(attempt.folder, attempt.files)
+    except Unfinished as unfinished:
+        return status_without_numbers(
+            attempt, Phase.WRITING, str(unfinished), unfinished.world_size
+        )
+    except EvaluationFailed as failure:
+        status = status_without_numbers(attempt, Phase.FAILED, str(failure))
+        return dataclasses.replace(status, cause=failure)
+    published = read_published(attempt.folder)
+    if published and evaluation.is_source_of(published):
+        return Status(attempt, Phase.COMPLETE, published, evaluation)
+    if published and published.state == "failed":
+        return Status(attempt, Phase.FAILED, published, evaluation)
+    why = "Every rank has committed. Run `aggregator run` or `aggregator watch` to score it."
+    record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)
+    return Status(attempt, Phase.COMMITTED, record, evaluation)
+
+
+def _record_without_numbers(
+    attempt: Attempt, phase: Phase, why: str, world_size: int | None
+) -> Published:
+    name, step, attempt_id = identity_of(attempt.folder)
+    state = _STATES[phase]
+    return Published(
+        name=name, step=step, attempt=attempt_id, state=state, world_size=world_size, error=why
+    )

@@ -1,0 +1,38 @@
+"""The unit that an evaluation is made of, whichever kind of record committed it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from writer.format.records import Layout, Marker, Shard
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """Shards that one process committed together. A rank's marker commits one segment."""
+
+    rank: int
+    host: str
+    shards: Sequence[Shard]
+    layout: Layout | None
+    metrics: Sequence[str]
+    meta: Any
+    seconds: Mapping[str, float]
+
+    @staticmethod
+    def of_marker(marker: Marker) -> Segment:
+        return Segment(
+            rank=marker.rank,
+            host=marker.host,
+            shards=marker.shards,
+            layout=marker.layout,
+            metrics=marker.metrics,
+            meta=marker.meta,
+            seconds=marker.seconds,
+        )
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)

@@ -1,0 +1,63 @@
+"""Records how a published value was made, so that it is computed again only when that changes."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+NOT_COMPUTED = "not computed"
+_CHECKSUMS = ("class_names", "ground_truth", "code")
+_BEFORE_VERSIONS = " | "
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """The task and options of one metric, and checksums of the other things that it depends on."""
+
+    task: str | None
+    options: dict[str, Any] = {}
+    class_names: str | None = None
+    ground_truth: str | None = None
+    code: str | None = None
+    versions: dict[str, str | None] = {}
+
+    def same_method_as(self, other: Recipe) -> bool:
+        """Tells whether both would give one value. A library's version is no reason to redo it."""
+        return replace(self, versions={}) == replace(other, versions={})
+
+
+def signature_of(recipe: Recipe | None) -> str:
+    """Writes a recipe as one line, for people. None stands for a value that was not computed."""
+    if recipe is None:
+        return NOT_COMPUTED
+    checksums = [(name, getattr(recipe, name)) for name in _CHECKSUMS if getattr(recipe, name)]
+    method = [("task", recipe.task), *sorted(recipe.options.items()), *checksums]
+    halves = (method, recipe.versions.items())
+    return _BEFORE_VERSIONS.join(" ".join(f"{k}={v}" for k, v in half) for half in halves)
+
+
+def migrate_signature(signature: str) -> Recipe | None:
+    """Recovers the recipe of a result that was stored with signatures alone."""
+    if signature == NOT_COMPUTED:
+        return None
+    method, versions = (
+        dict(part.partition("=")[::2] for part in half.split())
+        for half in signature.partition(_BEFORE_VERSIONS)[::2]
+    )
+    return Recipe(
+        task=_value_of(method.pop("task", "None")),
+        class_names=method.pop("class_names", None),
+        ground_truth=method.pop("ground_truth", None),
+        code=method.pop("code", None),
+        options={name: _value_of(text) for name, text in method.items()},
+        versions=dict(versions),
+    )
+
+
+def _value_of(text: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return {"None": None, "True": True, "False": False}.get(text, text)
