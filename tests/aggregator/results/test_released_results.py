@@ -1,0 +1,51 @@
+"""tests/stored/v1-tasks was written and scored by the first release. Never write it again."""
+
+import json
+import shutil
+
+import pytest
+
+from aggregator import aggregate
+from aggregator.shards.shard_file import ShardFile
+from tests.support.processes import REPOSITORY
+from writer.format.recipes import migrate_signature, signature_of
+from writer.format.tasks import TASKS
+
+
+@pytest.fixture
+def stored(root):
+    shutil.copytree(REPOSITORY / "tests/stored/v1-tasks", root)
+    records = [json.loads(file.read_text()) for file in root.rglob("metrics.json")]
+    assert {task for record in records for task in record["tasks"].values()} == set(TASKS)
+    return {record["name"]: record for record in records}
+
+
+@pytest.mark.parametrize("with_config", [True, False])
+def test_they_open_with_the_same_bits_and_are_not_scored_again(
+    root, stored, monkeypatch, with_config
+):
+    monkeypatch.setattr(ShardFile, "read", None)
+    results = aggregate(root, config=root / "config.toml" if with_config else None)
+    fields = ("state", "metrics", "tables", "notes", "signatures", "samples", "duplicates")
+    assert {one.name: [getattr(one, field) for field in fields] for one in results} == {
+        name: [record[field] for field in fields] for name, record in stored.items()
+    }
+
+
+def test_scored_afresh_they_have_the_same_values_and_recipes(root, stored):
+    for file in root.rglob("metrics.json"):
+        file.unlink()
+    for result in aggregate(root, config=root / "config.toml"):
+        before = stored[result.name]
+        # The last bits may differ on another CPU type or NumPy version.
+        assert result.metrics == pytest.approx(before["metrics"], abs=1e-10)
+        for key, signature in before["signatures"].items():
+            assert signature_of(migrate_signature(signature)) == signature
+            assert migrate_signature(signature).same_method_as(result.recipes[key])
+
+
+def test_a_changed_option_is_still_noticed(root, stored):
+    config = root / "config.toml"
+    config.write_text(config.read_text().replace("threshold = 0.3", "threshold = 0.9"))
+    (result,) = aggregate(root / "multilabel", config=config)
+    assert result.metrics["f1_micro"] != stored["multilabel"]["metrics"]["f1_micro"]
