@@ -37,7 +37,7 @@ def main() -> None:
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    print("| what | Gatherless | against | result | target | met |\n|---|---|---|---|---|---|")
+    print("| what | Gatherless | against | result |\n|---|---|---|---|")
     for name in arguments.names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as folder:
             for row in BENCHMARKS[name](

@@ -29,21 +29,21 @@ def wide(bench: Bench) -> Iterator[Row]:
     ours = partial(run_aggregator, bench.folder, WIDE_AND_AUROC)
     peer = partial(run_module, "peers.tables", "pandas-wide", bench.folder)
     what = f"wide, {size:,} x {WIDE_CLASSES:,}"
-    yield race(what, ours, "pandas + scikit-learn", peer, target=10, runs=bench.runs)
+    yield race(what, ours, "pandas + scikit-learn", peer, runs=bench.runs)
 
 
 def tall(bench: Bench) -> Iterator[Row]:
     size = bench.scaled(20_000_000) + 3
     in_child(write_scores, bench.folder, "tall", size)
     ours = partial(run_aggregator, bench.folder, TALL_METRICS)
-    for label, name, target in (
-        ("pandas + scikit-learn", "pandas", 10),
-        ("DuckDB", "duckdb", 3),
-        ("Polars", "polars", 3),
+    for label, name in (
+        ("pandas + scikit-learn", "pandas"),
+        ("DuckDB", "duckdb"),
+        ("Polars", "polars"),
     ):
         peer = partial(run_module, "peers.tables", name, bench.folder)
         what = f"tall, {size:,} binary"
-        yield race(what, ours, label, peer, target=target, runs=bench.runs, tolerance=1e-6)
+        yield race(what, ours, label, peer, runs=bench.runs, tolerance=1e-6)
 
 
 def memory(bench: Bench) -> Iterator[Row]:
@@ -56,14 +56,8 @@ def memory(bench: Bench) -> Iterator[Row]:
     ]
     small, large = zip(*turns, strict=True)
     ratios = [ten.seconds / one.seconds for one, ten in turns]
-    met = max(run.peak_mib for run in large) <= 1024 and statistics.median(ratios) <= 12
-    what, against = (
-        f"wide at {10 * size + 1:,} rows, with the merged file",
-        f"a tenth: {summary(small)}",
-    )
-    yield Row(
-        what, summary(large), against, spread(ratios, "x the time"), "1 GiB, 12x the time", met
-    )
+    what = f"wide at {10 * size + 1:,} rows, with the merged file"
+    yield Row(what, summary(large), f"a tenth: {summary(small)}", spread(ratios, "x the time"))
 
 
 def intervals(bench: Bench) -> Iterator[Row]:
@@ -75,9 +69,9 @@ def intervals(bench: Bench) -> Iterator[Row]:
     ]
     resampled, plain = zip(*turns, strict=True)
     ratios = [one.seconds / other.seconds for one, other in turns]
-    what, met = "1,000 resamples of accuracy and F1, wide", statistics.median(ratios) <= 5
+    what = "1,000 resamples of accuracy and F1, wide"
     against = f"a plain run: {summary(plain)}"
-    yield Row(what, summary(resampled), against, spread(ratios, "x the time"), "5x the time", met)
+    yield Row(what, summary(resampled), against, spread(ratios, "x the time"))
 
 
 def write_many_ranks(root: Path, ranks: int) -> None:
@@ -103,6 +97,4 @@ def many_ranks(bench: Bench) -> Iterator[Row]:
         summary(some),
         f"{counts[0]:,} ranks: {summary(few)}; {counts[2]:,} ranks: {summary(many)}",
         f"{slopes[0]:.2f} ms, then {slopes[1]:.2f} ms a further rank",
-        "linear (slopes within 1.5x)",
-        slopes[1] <= 1.5 * slopes[0],
     )

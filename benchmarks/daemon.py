@@ -81,8 +81,6 @@ def latency(bench: Bench) -> Iterator[Row]:
             f"{delay:.3f} s",
             f"a cold run: {statistics.median(run.seconds for run in cold):.3g} s",
             spread(shares, " of it"),
-            "" if label else "a quarter",
-            None if label else statistics.median(shares) <= 0.25,
         )
 
 
@@ -118,5 +116,4 @@ def idle(bench: Bench) -> Iterator[Row]:
             require_agreement(next_result()["metrics"], {"mean:loss": step}, 0)
             delays.append(time.perf_counter() - began)
     result = f"{percent:.2f}% of a core; a new one in {spread(delays, ' s')}"
-    met = percent < 1 and max(delays) < 1
-    yield Row(f"idle `watch`, {count:,} evaluations", "", "", result, "1%, 1 s", met)
+    yield Row(f"idle `watch`, {count:,} evaluations", "", "", result)

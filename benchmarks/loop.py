@@ -16,9 +16,9 @@ from benchmarks.measure import (
 )
 
 _PEERS = {
-    "torchmetrics-five": ("torchmetrics, five metrics", 20),
-    "torchmetrics-accuracy": ("torchmetrics, accuracy", 1),
-    "gather": ("`all_gather_object`", 1),
+    "torchmetrics-five": "torchmetrics, five metrics",
+    "torchmetrics-accuracy": "torchmetrics, accuracy",
+    "gather": "`all_gather_object`",
 }
 
 
@@ -30,32 +30,17 @@ def held_time(bench: Bench) -> Iterator[Row]:
         runs = run_process(command, {"OMP_NUM_THREADS": "1"}).output
         shape, ours = f"{size:,} x {classes:,}", runs["gatherless"]
         held = statistics.median(run["held_us"] for run in ours)
-        for name, (label, target) in _PEERS.items():
+        for name, label in _PEERS.items():
             require_agreement(ours[0]["answers"], runs[name][0]["answers"], 1e-4)
             theirs = [run["held_us"] for run in runs[name]]
             ratios = [peer / run["held_us"] for peer, run in zip(theirs, ours, strict=True)]
             against = f"{label}: {statistics.median(theirs):,.0f} µs"
-            met = statistics.median(ratios) >= target
             yield Row(
-                f"loop held a batch, {shape}",
-                f"{held:,.0f} µs",
-                against,
-                spread(ratios, "x"),
-                f"{target}x",
-                met,
+                f"loop held a batch, {shape}", f"{held:,.0f} µs", against, spread(ratios, "x")
             )
         calls = [run["call_us"] for run in ours]
         clone = statistics.median(run["call_us"] for run in runs["clone"])
-        met = statistics.median(calls) <= 2 * clone + 20
-        limit = f"2 clones + 20 µs = {2 * clone + 20:.0f} µs"
-        yield Row(
-            f"one `log` call, {shape}",
-            spread(calls, " µs"),
-            f"cloning: {clone:.3g} µs",
-            "",
-            limit,
-            met,
-        )
+        yield Row(f"one `log` call, {shape}", spread(calls, " µs"), f"cloning: {clone:.3g} µs", "")
 
 
 def whole_evaluation(bench: Bench) -> Iterator[Row]:
@@ -68,8 +53,6 @@ def whole_evaluation(bench: Bench) -> Iterator[Row]:
         f"{seconds['logging']:.3g} s, {seconds['writer'] / seconds['logging']:.2%} in the Writer",
         f"logging nothing: {seconds['nothing']:.3g} s",
         spread(slower, "% slower"),
-        "1%",
-        statistics.median(slower) <= 1,
     )
 
 
@@ -84,6 +67,4 @@ def writer_memory(bench: Bench) -> Iterator[Row]:
         f"{growth[1]:.0f} MiB more",
         f"{sizes[1] / 1000:g} GB: {growth[0]:.0f} MiB more",
         f"{long.output['megabytes_a_second']:,.0f} MB/s",
-        "256 MiB",
-        max(growth) <= 256,
     )

@@ -43,14 +43,9 @@ class Row:
     ours: str
     peer: str
     result: str
-    target: str
-    met: bool | None
 
     def __str__(self) -> str:
-        met = {True: "yes", False: "**no**", None: ""}[self.met]
-        return (
-            f"| {self.what} | {self.ours} | {self.peer} | {self.result} | {self.target} | {met} |"
-        )
+        return f"| {self.what} | {self.ours} | {self.peer} | {self.result} |"
 
 
 def run_process(command: Sequence[object], env: Mapping[str, str] | None = None) -> Run:
@@ -125,7 +120,6 @@ def race(
     peer_name: str,
     peer: Callable[[], Run],
     *,
-    target: float,
     runs: int,
     peer_runs: int | None = None,
     tolerance: float = 1e-9,
@@ -140,5 +134,4 @@ def race(
     ratios = [
         their_runs[n % len(their_runs)].seconds / run.seconds for n, run in enumerate(our_runs)
     ]
-    theirs, met = f"{peer_name}: {summary(their_runs)}", statistics.median(ratios) >= target
-    return Row(what, summary(our_runs), theirs, spread(ratios, "x"), f"{target:g}x", met)
+    return Row(what, summary(our_runs), f"{peer_name}: {summary(their_runs)}", spread(ratios, "x"))

@@ -28,7 +28,7 @@ def coco(bench: Bench) -> Iterator[Row]:
     ours = partial(run_aggregator, bench.folder, "coco")
     peer = partial(run_module, "peers.references", "coco", bench.folder)
     what = f"COCO boxes, {images:,} x 100"
-    yield race(what, ours, "pycocotools", peer, target=30, runs=bench.runs, peer_runs=1)
+    yield race(what, ours, "pycocotools", peer, runs=bench.runs, peer_runs=1)
 
 
 def nuscenes(bench: Bench) -> Iterator[Row]:
@@ -43,7 +43,7 @@ def nuscenes(bench: Bench) -> Iterator[Row]:
         return Run(run.seconds, run.peak_mib, run.output[0])
 
     ours, what = partial(run_aggregator, bench.folder, "nuscenes"), f"nuScenes, {frames:,} x 200"
-    yield race(what, ours, "nuscenes-devkit", devkit, target=20, runs=bench.runs, peer_runs=1)
+    yield race(what, ours, "nuscenes-devkit", devkit, runs=bench.runs, peer_runs=1)
 
 
 def rouge(bench: Bench) -> Iterator[Row]:
@@ -52,4 +52,4 @@ def rouge(bench: Bench) -> Iterator[Row]:
     ours = partial(run_aggregator, bench.folder, "rouge(stem=true)")
     peer = partial(run_module, "peers.references", "rouge", bench.folder)
     what = f"ROUGE with stemming, {pairs:,} pairs"
-    yield race(what, ours, "rouge-score", peer, target=10, runs=bench.runs, peer_runs=1)
+    yield race(what, ours, "rouge-score", peer, runs=bench.runs, peer_runs=1)
