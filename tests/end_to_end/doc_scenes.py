@@ -1,12 +1,20 @@
-"""What the docs' code blocks take for granted, by page or heading. Each has two samples."""
+"""What the docs' Python blocks take for granted, and what they must leave behind.
+
+`SCENES` is by page or heading, and each has two samples. `CHECKS` is by a name that a block sets.
+"""
 
 import functools
 from types import SimpleNamespace
 
+import numpy as np
+import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import writer
+from aggregator import aggregate
+from tests.support import evaluations
+from tests.support.jobs import evaluate
 
 
 def usual():
@@ -105,4 +113,72 @@ SCENES = {
     },
     "lightning.md": lightning,
     "transformers.md": transformers,
+}
+
+
+def accuracy_of(columns):
+    return np.mean(columns["logits"].argmax(axis=1) == columns["target"])
+
+
+def check_worst_loss(names):
+    result = evaluate("mine", {"loss": [1.0, 7.0, 2.0]}, [names["worst_loss"]])
+    assert result.metrics["worst_loss"] == 7
+
+
+def check_mean_margin(names):
+    columns = {"logits": np.array([[0.0, 5, 1], [3, 0, 1]]), "target": [1, 0]}
+    assert evaluate("mine", columns, [names["mean_margin"]]).metrics["mean_margin"] == 3
+
+
+def check_curves(names):
+    columns = evaluations.classification()
+    assert names["predictions"]["target"].tolist() == columns["target"].tolist()
+    assert names["curves"]["accuracy"].tolist() == [accuracy_of(columns)]
+
+
+def check_stop(names):
+    assert accuracy_of(evaluations.classification()) < 0.9
+    assert names["stop"] == [False]
+
+
+def check_callbacks(names):
+    from lightning.pytorch import Trainer
+
+    from tests.writer.lightning.lightning_job import SAMPLES, Model, loader
+
+    trainer = Trainer(accelerator="cpu", max_epochs=1, logger=False, callbacks=names["callbacks"])
+    trainer.fit(Model(), loader(SAMPLES[:2]), loader(SAMPLES[:2]))
+    (result,) = aggregate("evals")
+    for best in (trainer.checkpoint_callback.best_model_score, names["callbacks"][2].best_score):
+        assert float(best) == pytest.approx(result.metrics["f1_macro"])
+
+
+def check_spans(names):
+    import transformers
+
+    trainer = names["trainer"]
+    trainer.model = trainer.model_wrapped = transformers.BertForQuestionAnswering(
+        trainer.model.config
+    )
+    trainer.label_names = ["start_positions", "end_positions"]
+    samples = [{"input_ids": [1, 2], "start_positions": 0, "end_positions": 1}] * 2
+    trainer.evaluate(samples)
+    (result,) = aggregate("evals")
+    assert {"start/accuracy", "end/accuracy"} <= result.metrics.keys()
+    frame = result.to_pandas()
+    assert (frame["start/target"].tolist(), frame["end/target"].tolist()) == ([0, 0], [1, 1])
+
+
+def check_frame(names):
+    assert names["frame"]["target"].tolist() == [0, 1]
+
+
+CHECKS = {
+    "worst_loss": check_worst_loss,
+    "mean_margin": check_mean_margin,
+    "curves": check_curves,
+    "stop": check_stop,
+    "callbacks": check_callbacks,
+    "spans": check_spans,
+    "frame": check_frame,
 }

@@ -33,12 +33,13 @@ def main():
 
     opening, *sections = PAGE.split("\n## ")
     (setup,) = code_in(opening)
-    report = {}
+    report = {"programs": []}
     for epoch, section in enumerate(one for one in sections if one.startswith("From ")):
         source = section.splitlines()[0].removeprefix("From ")
         for when, code in zip(("before", "after"), code_in(section), strict=True):
             found = {"model": model, "dataset": dataset, "C": CLASSES, "epoch": epoch}
             exec(setup + code, found)
+            report["programs"].append(setup + code)
             report.setdefault(source, []).extend([count_scored(found), found["accuracy"]])
             if "rows" in found:
                 rows = found["rows"]

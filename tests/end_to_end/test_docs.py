@@ -1,50 +1,35 @@
 """Runs every code block in the docs, unless a comment above it says why not, or what does."""
 
+import ast
 import os
 import re
-import shutil
+import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 import torch.distributed as dist
 
 from aggregator import aggregate
 from aggregator.planning.config import load_config
-from tests.end_to_end import doc_scenes
+from tests.end_to_end import doc_commands, doc_scenes
 from tests.support import evaluations
-from tests.support.processes import PROGRAMS, REPOSITORY, run, started
+from tests.support.docs import BLOCKS, PAGES, check_blocks_were_run
+from tests.support.processes import PROGRAMS, run, started
 from writer import Writer, sidecar
 from writer.launch import attempt_id
 
-PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
-
-
-class Block(NamedTuple):
-    page: Path
-    heading: str
-    excuse: str | None
-    language: str
-    code: str
-
-
-def blocks_of(page):
-    heading = ""
-    pattern = r"^#+ ([^\n]+)|(?:^<!-- ((?:not run|run by)[^\n]+) -->\n)?^```(\w+)\n(.*?)^```"
-    for match in re.finditer(pattern, page.read_text(), re.MULTILINE | re.DOTALL):
-        heading = match[1] or heading
-        if match[3] and match[3] != "text":
-            yield Block(page, heading, *match.groups()[1:])
-
-
-BLOCKS = [block for page in PAGES for block in blocks_of(page)]
-
 
 def each(language):
-    chosen = [block for block in BLOCKS if block.language == language and not block.excuse]
-    return pytest.mark.parametrize(
-        "block", chosen, ids=[f"{b.page.stem}: {b.heading}" for b in chosen]
-    )
+    cases = [
+        pytest.param(b, id=f"{b.page.stem}: {b.heading}", marks=[pytest.mark.slow] * is_slow(b))
+        for b in BLOCKS
+        if b.language == language and not b.excuse
+    ]
+    return pytest.mark.parametrize("block", cases)
+
+
+def is_slow(block):
+    return "aggregate=" in block.code or block.page.name == "transformers.md"
 
 
 @pytest.fixture(autouse=True)
@@ -57,11 +42,21 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
         dist.destroy_process_group()
 
 
+def called_by_tests(file):
+    return {
+        ast.unparse(node.func).split(".")[-1]
+        for test in ast.parse(file.read_text()).body
+        if isinstance(test, ast.FunctionDef) and test.name.startswith("test_")
+        for node in ast.walk(test)
+        if isinstance(node, ast.Call)
+    }
+
+
 def test_every_block_is_accounted_for_and_every_link_leads_somewhere():
     assert {block.language for block in BLOCKS} == {"python", "sh", "toml"}
-    for block in BLOCKS:
-        if block.excuse and block.excuse.startswith("run by"):
-            assert block.page.name in (REPOSITORY / block.excuse.split()[-1]).read_text()
+    for file in {block.run_by for block in BLOCKS} - {None}:
+        assert file.match("test_*.py")
+        assert check_blocks_were_run.__name__ in called_by_tests(file), file
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
@@ -79,36 +74,35 @@ def test_python(block):
         )
         aggregate("evals")
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    given, earlier = set(names), list(Path().rglob("metrics.json"))
     exec(block.code, names)
+    checks = [doc_scenes.CHECKS[name] for name in doc_scenes.CHECKS.keys() & names.keys() - given]
+    for check in checks:
+        check(names)
     if "writer" in names:
         names["writer"].close()
-    for result in aggregate("evals"):
+    results = aggregate("evals")
+    assert checks or len(results) > len(earlier), "It logs nothing, so it needs one of CHECKS."
+    for result in results:
+        assert (result.state, result.samples) == ("complete", 400 if earlier else 2), result
         assert any(value is not None for value in result.metrics.values()), result
-    for name in {"worst_loss", "mean_margin"} & names.keys():
-        evaluations.log("mine", {**evaluations.classification(), "loss": [1.0] * 400}, 400)
-        assert aggregate("mine", [names[name]])[0].metrics[name] > 0
 
 
 @pytest.mark.slow
 @each("sh")
 def test_shell(block):
-    columns = {**evaluations.classification(), "loss": [1.0] * 400}
-    columns["pred"] = columns["logits"].argmax(axis=1)
-    evaluations.log("evals/one-gpu", columns, 400, step=3)
-    if "compare" in block.code:
-        shutil.copytree("evals/one-gpu", "evals/four-gpus")
-    aggregate("evals")
+    doc_commands.prepare(block.code)
     (definition,) = [one.code for one in BLOCKS if "def worst_loss" in one.code]
     Path("my_metrics.py").write_text(definition)
-    environment = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    options = {"env": {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}, "stderr": subprocess.STDOUT}
     if not block.code.startswith("aggregator watch"):
-        done = run(["sh", "-ec", block.code], env=environment)
-        assert done.stdout or done.stderr
+        doc_commands.check(block.code, run(["sh", "-ec", block.code], **options).stdout)
         return
-    with started(
-        ["sh", "-c", f"exec {block.code.replace('--port 8000', '--port 0')}"], environment
-    ) as daemon:
-        assert "step 3: complete" in daemon.stdout.readline()
+    command = ["sh", "-c", f"exec {block.code.replace('--port 8000', '--port 0')}"]
+    with started(command, **options) as daemon:
+        greeting, first = daemon.stdout.readline(), daemon.stdout.readline()
+        assert "step 3: complete" in first
+        doc_commands.check(block.code, greeting + first)
 
 
 @each("toml")

@@ -9,6 +9,7 @@ from torchmetrics.segmentation import MeanIoU
 
 from aggregator import aggregate
 from tests.end_to_end import migrating_job
+from tests.support.docs import check_blocks_were_run
 from tests.support.launch import GLOO
 from tests.support.processes import torchrun
 from writer import Writer, token_nll
@@ -32,6 +33,7 @@ def test_the_loops_give_the_numbers_on_the_page(tmp_path):
     padded = targets + targets[:2]
     for rank in range(3):
         report = json.loads((tmp_path / f"rank-{rank}.json").read_text())
+        check_blocks_were_run(__file__, report.pop("programs"))
         assert report.pop("targets before") == padded[0::3] + padded[1::3] + padded[2::3]
         assert report.pop("targets after") == targets
         assert {name: [round(x, 4) for x in found] for name, found in report.items()} == claimed

@@ -73,4 +73,5 @@ def test_soak(root):
     )
     print(f"{count} evaluations; MiB, threads, descriptors: {early} early, {late} late")
     assert late[0] < early[0] + 5 + 0.005 * count
-    assert late[1:] <= early[1:]
+    assert late[1] <= early[1], "threads leak"
+    assert late[2] <= early[2], "descriptors leak"

@@ -11,22 +11,28 @@ from tests.support.processes import run, torchrun, watching
 
 pytestmark = pytest.mark.slow
 
-SLOW_METRIC = """
+COLLECTIVE_TIMEOUT = 5
+# Scoring outlasts the timeout, and ends only after the job's collectives have gone through.
+SLOW_METRIC = f"""
 import pathlib, time
 def accuracy(frame):
-    time.sleep({seconds})
+    time.sleep({20 if IN_FULL else COLLECTIVE_TIMEOUT + 1})
+    pathlib.Path("outlasted").touch()
     while not pathlib.Path("stepped").exists():
         time.sleep(0.05)
     return (frame["pred"] == frame["target"]).mean()
 """
-TRAINS_ON = """
-import datetime, torch, torch.distributed as dist
+TRAINS_ON = f"""
+import datetime, os, time, torch, torch.distributed as dist
 from writer import Writer
 dist.init_process_group("gloo")
-group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+group = dist.new_group(timeout=datetime.timedelta(seconds={COLLECTIVE_TIMEOUT}))
 dist.barrier()
 with Writer("evals", size=2) as writer:
     writer.log([dist.get_rank()], pred=[1], target=[1])
+dist.all_reduce(torch.ones(1), group=group)
+while not os.path.exists("outlasted"):
+    time.sleep(0.05)
 dist.all_reduce(torch.ones(1), group=group)
 assert dist.get_rank() or writer.poll() is None
 if dist.get_rank() == 0:
@@ -50,7 +56,7 @@ print(peak_mib() - before)
 
 
 def test_scoring_outlasts_the_collective_timeout(root, tmp_path):
-    (tmp_path / "slow.py").write_text(SLOW_METRIC.format(seconds=20 if IN_FULL else 0))
+    (tmp_path / "slow.py").write_text(SLOW_METRIC)
     (tmp_path / "job.py").write_text(TRAINS_ON)
     with watching(root, "-m", "slow:accuracy", cwd=tmp_path) as daemon:
         torchrun(2, "job.py", cwd=tmp_path)
