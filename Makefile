@@ -3,6 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .DEFAULT_GOAL := help
 .PHONY: help demo test test-quick torture bench lint format aggregate clean
@@ -14,10 +15,10 @@ demo: $(VENV)/.demo ## Train on 3 ranks with the aggregator beside them, and che
 	@$(BIN)/python -m examples.demo
 
 test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST_IN_PARALLEL) $(ARGS)
 
-test-quick: $(VENV)/.dev ## Run the tests that start no job
-	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+test-quick: $(VENV)/.dev ## Run the tests that are not marked slow, in about a minute
+	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
 
 torture: $(VENV)/.dev ## Run the fault tests in full, and print their figures
 	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults --timeout 1800 -q -rP $(ARGS)

@@ -1,8 +1,11 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.slow_mark"]
 
 settings.register_profile(
     "seeded",
@@ -41,6 +44,17 @@ def data():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail on any skip but a GPU's")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that live on, which the collector need never visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_logreport(report):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.processes import REPOSITORY, run
 
+pytestmark = pytest.mark.slow
 USER_ID = 1000
 
 

@@ -5,7 +5,6 @@ import os
 import sys
 from contextlib import ExitStack
 
-import kubernetes_validate
 import pandas as pd
 import pytest
 import yaml
@@ -174,6 +173,8 @@ def test_the_two_node_script_explains_its_arguments():
 
 @pytest.mark.parametrize("version", ["1.29", "1.37"])
 def test_the_manifest_fits_the_kubernetes_schema(version):
+    import kubernetes_validate
+
     for resource in RESOURCES.values():
         assert kubernetes_validate.validate(resource, version, strict=True) == version
     misspelt = {**RESOURCES["Job"], "spec": {**RESOURCES["Job"]["spec"], "paralelism": 2}}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.aggregator.metrics.test_text import lines_of, rouge_score
 from tests.support.processes import REPOSITORY, cli, json_lines, torchrun
+from tests.support.references import lines_of, rouge_score
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Real processes: the `aggregator` command, and jobs under torchrun."""
+"""Runs the `aggregator` command, jobs under torchrun, and other programs."""
 
 import json
 import os
@@ -10,6 +10,8 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from tests.support.in_process import call_main
 
 REPOSITORY = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent
@@ -52,6 +54,16 @@ def torchrun(ranks, *arguments, **options):
 
 
 def cli(*arguments, **options):
+    """The `aggregator` command, called in this process unless given an option other than `cwd`."""
+    if options.keys() - {"cwd"}:
+        return cli_process(*arguments, **options)
+    done = call_main(arguments, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def cli_process(*arguments, **options):
+    """The installed command, for when signals, exit, encoding or imports are the point."""
     done = run([PROGRAMS / "aggregator", *arguments], check=False, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done

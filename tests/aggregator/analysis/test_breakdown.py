@@ -4,21 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from scipy import stats
 from scipy.special import softmax
 from sklearn import metrics as sk
 
 from tests.support import evaluations
 from tests.support.jobs import evaluate, only_result, take
 from tests.support.processes import cli, json_lines
-
-
-def scipy_interval(statistic, *columns, resamples=1000):
-    options = {"paired": True, "vectorized": False, "method": "percentile"}
-    found = stats.bootstrap(
-        columns, statistic, n_resamples=resamples, rng=np.random.default_rng(0), **options
-    )
-    return pytest.approx(list(found.confidence_interval), rel=1e-9)
+from tests.support.references import scipy_interval
+from tests.support.slow_mark import some_quick
 
 
 @pytest.mark.parametrize(
@@ -73,8 +66,9 @@ def test_a_slice_of_a_coco_file(root, tmp_path):
     assert [one["metrics"]["coco_ap"] for one in slices] == pytest.approx([1, 0])
 
 
-def test_the_command_line(root):
-    evaluations.log(root, evaluations.classification(), 400)
+@pytest.mark.parametrize("metrics", some_quick([None, "accuracy"], quick=["accuracy"]))
+def test_the_command_line(root, metrics):
+    evaluations.log(root, evaluations.classification(), 400, metrics=metrics)
     wrong = cli("run", root, "--by", "stie")
     assert wrong.returncode == 2
     assert (

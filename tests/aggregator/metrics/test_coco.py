@@ -9,6 +9,7 @@ from pycocotools import mask as mask_api
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from tests.support.boxes import G, found
 from tests.support.jobs import evaluate, only_result, write_ranks
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
@@ -18,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools"
 FIGURES = "ap ap50 ap75 ap_small ap_medium ap_large ar1 ar10 ar100 ar_small ar_medium ar_large"
 GROUPS = {"bbox": "coco", "segm": "coco_mask"}
 HEIGHT, WIDTH = 150, 170
-G = [0.0, 0.0, 10.0, 10.0]
 
 
 def reference(dataset, results, kind, names=None):
@@ -97,14 +97,6 @@ def config_for(folder, dataset, encoding="utf-8"):
     (folder / "truth.json").write_text(text, encoding=encoding)
     (folder / "config.toml").write_text('ground_truth = "truth.json"')
     return folder / "config.toml"
-
-
-def found(*boxes, **changes):
-    return {
-        "boxes": list(boxes),
-        "labels": [0] * len(boxes),
-        "scores": [0.9] * len(boxes),
-    } | changes
 
 
 def truth(*boxes, **changes):
@@ -346,29 +338,6 @@ def test_declaring_the_format_mends_a_failed_evaluation(root):
     assert evaluate(root, {"pred": [found(box)], "target": [truth(box)]}).state == "failed"
     mended = only_result(root, "coco_ap(box_format=xywh)")
     assert mended.metrics == {"coco_ap(box_format=xywh)": pytest.approx(1)}
-
-
-@pytest.mark.parametrize(
-    ("index", "pred", "message"),
-    [([("a", 1)], found(G), "cannot be a tuple"), ([7], found(G, scores=[np.nan]), "ids 7")],
-)
-def test_export_refuses_what_coco_cannot_hold(root, tmp_path, index, pred, message):
-    write_ranks(root, [[(index, {"pred": [pred]})]], size=1)
-    only_result(root)
-    done = cli("export", root, "-o", tmp_path / "results.json")
-    assert done.returncode
-    assert message in done.stderr
-    assert not (tmp_path / "results.json").exists()
-
-
-def test_export_takes_the_image_id_from_the_target(root, tmp_path):
-    box = {"boxes": [[0, 0, 1, 1]], "labels": [0]}
-    none = {"boxes": [], "labels": [], "scores": []}
-    nothing = ([0], {"pred": [none], "target": [{**box, "image_id": 7}]})
-    found = ([1], {"pred": [{**box, "scores": [1.0]}], "target": [{**box, "image_id": 42}]})
-    write_ranks(root, [[nothing, found]], size=2)
-    cli("export", root, "-o", tmp_path / "results.json")
-    assert [one["image_id"] for one in json.loads((tmp_path / "results.json").read_text())] == [42]
 
 
 def test_the_box_format_holds_for_metrics_asked_for_later(root):

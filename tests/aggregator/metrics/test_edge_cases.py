@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.jobs import evaluate, failure_of, only_result, write_ranks
-from writer import Mean, Sum
+from tests.support.jobs import evaluate, only_result, write_ranks
 
 
 def test_a_batch_of_logits_within_0_and_1_is_not_taken_for_probabilities(root):
@@ -89,70 +88,6 @@ def test_bfloat16_is_exact(root):
 
 def test_a_negative_weight(root):
     assert "'weight' is negative" in evaluate(root, {"loss": [1.0, 2.0], "weight": [1, -1]}).error
-
-
-def test_batch_values_over_uneven_ranks(root):
-    def batch(ids, loss, tokens):
-        losses = Mean({"box": torch.tensor(loss), "deep": {"mask": 2 * loss}})
-        return ids, {
-            "loss": losses,
-            "nll": Mean(loss, weight=torch.tensor(tokens)),
-            "n": Sum(tokens),
-        }
-
-    write_ranks(
-        root, [[batch([0, 1, 2], 1.0, 1), batch([3], 5.0, 0)], [batch([4], 2.0, 3)]], size=5
-    )
-    result = only_result(root)
-    assert result.metrics == {
-        "mean:loss/box": 2,
-        "mean:loss/deep/mask": 4,
-        "mean:nll": 1.75,
-        "sum:n": 4,
-    }
-    assert result.notes == {}
-
-
-def test_a_batch_value_is_approximate_only_if_a_repeat_shares_its_batch(root):
-    first = [([0, 1], {"loss": Mean(1.0)})]
-    write_ranks(
-        root / "apart", [first, [([2], {"loss": Mean(4.0)}), ([0], {"loss": Mean(9.0)})]], size=3
-    )
-    apart = only_result(root / "apart")
-    assert (apart.metrics, apart.notes) == ({"mean:loss": 2.0}, {})
-    write_ranks(root / "mixed", [first, [([2, 0], {"loss": Mean(4.0)})]], size=3)
-    assert only_result(root / "mixed").notes["mean:loss"].startswith("Approximate")
-
-
-def test_a_mean_over_no_tokens_has_no_say(root):
-    batches = [([0], {"nll": Mean(np.nan, weight=0)}), ([1], {"nll": Mean(3.0, weight=2)})]
-    write_ranks(root, [batches], size=2)
-    assert only_result(root).metrics == {"mean:nll": 3.0}
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("acuracy", "Did you mean 'accuracy'"),
-        ("f1", "Did you mean 'f1_macro'"),
-        ("AUROC", "Did you mean 'auroc'"),
-        ("maen:loss", "Did you mean 'mean:loss'"),
-        ("ece(bin=3)", "Did you mean 'bins'"),
-        ("ece(bins=0)", "an integer of at least 1"),
-        ("ece(10)", "name=value"),
-        ("accuracy@x", "an integer"),
-        ("mse@5", "no option 'k'"),
-    ],
-)
-def test_a_misspelt_metric(root, name, message):
-    with pytest.raises(ValueError, match=message):
-        only_result(root, [name])
-
-
-def test_a_typo_in_the_writers_metrics_loses_nothing(root):
-    write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
-    assert "Did you mean 'accuracy'" in failure_of(root)
-    assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
 
 
 def test_an_ignore_label_is_never_scored_as_a_class(root):

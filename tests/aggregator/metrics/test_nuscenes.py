@@ -128,16 +128,19 @@ def config_for(folder, truth, encoding="utf-8"):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_equals_the_devkit(root, devkit, case):
     assert check(root, *CASES[case], devkit[case]).metrics.keys() == devkit[case].keys()
 
 
+@pytest.mark.slow
 def test_matching_in_chunks_equals_the_devkit(root, devkit, monkeypatch):
     monkeypatch.setattr("aggregator.metrics.nuscenes.matching._PREDICTIONS_PER_CHUNK", 7)
     assert result_of(root, *CASES["crowded"]).metrics == pytest.approx(devkit["crowded"], abs=1e-9)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.slow
 def test_targets_from_a_file(root, tmp_path, devkit, encoding):
     tokens, columns = CASES["tied"]
     config = config_for(tmp_path, nuscenes_devkit.ground_truth(tokens, columns)[::-1], encoding)
@@ -145,6 +148,7 @@ def test_targets_from_a_file(root, tmp_path, devkit, encoding):
     assert not result.notes
 
 
+@pytest.mark.slow
 def test_the_targets_own_ego_translation_places_the_ego(root, devkit):
     tokens, columns = CASES["on the limits"]
     shifted = {
@@ -291,7 +295,6 @@ def test_the_devkit_loads_an_export_and_gives_our_figures(tmp_path):
         assert found == pytest.approx(expected, abs=1e-9)
 
 
-@pytest.mark.slow
 def test_export_refuses_what_the_devkit_would(root, tmp_path):
     result_of(root, *at_origin([[box(score=0.9)], [box(score=math.nan)]], [[], []]))
     done = cli("export", root, "-o", tmp_path / "submission.json")

@@ -17,8 +17,9 @@ from aggregator.metrics.text.tokenizers import TOKENIZERS
 from tests.support.jobs import evaluate, write_ranks
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import run
+from tests.support.references import ROUGES, lines_of, references_of, rouge_score
+from tests.support.slow_mark import some_quick
 
-ROUGES = ["rouge1", "rouge2", "rougeL", "rougeLsum"]
 USUAL = ["exact_match", "token_f1", *ROUGES, "bleu", "chrf", "wer", "cer"]
 TEXT = "the The a an cat cats Cat's running runs ran 3.5 U.S. café well-known , . dying £5"
 WORDS = TEXT.split()
@@ -41,22 +42,6 @@ def random_columns(seed, most_references=None, size=60):
         return {"pred": preds, "target": [reference(pred) for pred in preds]}
     several = [[reference(p) for _ in range(rng.randint(1, most_references))] for p in preds]
     return {"pred": preds, "target": several}
-
-
-def references_of(columns):
-    return [[one] if isinstance(one, str) else one for one in columns["target"]]
-
-
-def rouge_score(columns, suffix="", **options):
-    from rouge_score.rouge_scorer import RougeScorer
-
-    scorer = RougeScorer(ROUGES, **options)
-    scores = list(map(scorer.score_multi, references_of(columns), columns["pred"]))
-    return {name + suffix: np.mean([one[name].fmeasure for one in scores]) for name in ROUGES}
-
-
-def lines_of(path):
-    return path.read_text(encoding="utf-8").splitlines()
 
 
 @pytest.mark.parametrize("most_references", [None, 3])
@@ -268,7 +253,7 @@ def published(folder, *labels):
     return [[float(cell) for cell in row] for row in cells if row[0][0].isdigit()]
 
 
-@pytest.mark.parametrize("system", ["berts2s", "ptgen"])
+@pytest.mark.parametrize("system", some_quick(["berts2s", "ptgen"], quick=["ptgen"]))
 @pytest.mark.parametrize("lines", [1, 4])
 def test_xsum(root, data, system, lines):
     folder, columns, expected = data / "summaries", {}, {}

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from aggregator.metrics.registry import METRICS
 from tests.support.jobs import only_result, share_out, write_ranks
+from tests.support.slow_mark import some_quick
 from writer import Writer
 
 SIZE = 131
@@ -80,11 +81,12 @@ def check_layout(root, columns, expected, world_size, batch_size, seed):
     assert result.duplicates == -SIZE % world_size
 
 
-@pytest.mark.parametrize("world_size", range(1, 65))
+@pytest.mark.parametrize("world_size", some_quick(range(1, 65), quick=(1, 2, 3, 8, 17)))
 def test_every_world_size(root, columns, one_process, world_size):
     check_layout(root, columns, one_process, world_size, batch_size=8, seed=world_size)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(world_size=st.integers(1, 64), batch_size=st.integers(1, SIZE), seed=st.integers(0, 2**32))
 def test_any_batches_in_any_order(

@@ -41,6 +41,7 @@ def test_however_it_was_saved(root, config, encoding, newline):
     assert only_result(root, config=config).metrics == STREET
 
 
+@pytest.mark.slow
 def test_a_name_that_the_locale_cannot_print(root, config):
     config.write_text(CONFIG.replace("road", "café"), "utf-8")
     assert (

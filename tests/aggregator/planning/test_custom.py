@@ -78,6 +78,7 @@ def test_by_import_path_and_again_after_an_edit(root, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["mine:largest", "biggest"], ids=["import-path", "entry-point"])
+@pytest.mark.slow
 def test_only_the_command_line_can_have_code_imported(root, tmp_path, name):
     (tmp_path / "mine.py").write_text(MODULE)
     (installed := tmp_path / "mine-1.0.dist-info").mkdir()

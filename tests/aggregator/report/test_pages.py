@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import evaluations
 from tests.support.browser import chromium, drawn_charts, visiting
 from tests.support.jobs import only_result
-from tests.support.processes import cli, watching
+from tests.support.processes import cli, cli_process, watching
 from writer import Writer
 
 pytestmark = pytest.mark.slow
@@ -135,7 +135,7 @@ def test_the_api(root, tmp_path):
 
 def test_a_port_in_use(root):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        done = cli("watch", root, "--port", taken.getsockname()[1])
+        done = cli_process("watch", root, "--port", taken.getsockname()[1])
     assert (done.returncode, "Choose another --port" in done.stderr) == (2, True)
 
 

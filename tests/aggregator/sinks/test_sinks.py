@@ -20,7 +20,7 @@ from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
-from tests.support.processes import PROGRAMS, cli, eventually, run, started, watching
+from tests.support.processes import PROGRAMS, cli, cli_process, eventually, run, started, watching
 from writer import InputError
 from writer.format.storage import Folder
 
@@ -340,7 +340,7 @@ def test_a_missing_library_names_its_extra(root, monkeypatch, name):
 
 def test_a_bad_target_is_refused_at_start_up(root, tmp_path):
     (tmp_path / "file").touch()
-    done = cli("watch", root, "--tensorboard=file")
+    done = cli_process("watch", root, "--tensorboard=file")
     assert (done.returncode, "is not a directory" in done.stderr) == (2, True)
     with pytest.raises(InputError, match="--command is empty"):
         send(root, [], command=" ")

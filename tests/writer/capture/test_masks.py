@@ -9,8 +9,8 @@ import torch
 from pycocotools import mask as reference
 
 import writer.capture.masks
+from tests.support.devices import no_synchronisation
 from tests.support.jobs import failure_of, only_result, write_ranks
-from tests.writer.capture.test_cuda import no_synchronisation, put  # noqa: F401
 from writer import Writer
 
 
@@ -61,7 +61,7 @@ def test_every_form_is_stored_alike(root):
     assert stored(root) == [encoded(masks)] * len(forms) + [[]] * len(empty) + [None]
 
 
-def test_the_caller_copies_and_neither_reads_nor_encodes(root, put, monkeypatch):  # noqa: F811
+def test_the_caller_copies_and_neither_reads_nor_encodes(root, put, monkeypatch):
     threads, run_lengths = set(), writer.capture.masks._run_lengths
 
     def watched(mask):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.launch import newest, outcome, python, read_report, script
-from tests.support.processes import REPOSITORY, cli, eventually, json_lines, started
+from tests.support.processes import REPOSITORY, cli_process, eventually, json_lines, started
 from writer import ResultTimeout, SetupError, Writer
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def test_a_rank_that_never_finishes_is_named_and_holds_nobody_up(tmp_path, root,
         getattr(process, end)()
         assert process.wait(120) < 0
     writer = write_rank(root, 0)
-    done = cli("run", root, "--json", "--wait", "1")
+    done = cli_process("run", root, "--json", "--wait", "1")
     (result,) = json_lines(done)
     assert (done.returncode, result["state"], result["metrics"]) == (3, "waiting", {})
     assert "marker of rank 1 " in result["error"]

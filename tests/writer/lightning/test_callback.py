@@ -163,6 +163,7 @@ def test_a_scalar_is_the_mean_loss(root):
     assert only_result(root).metrics == {"mean:loss": pytest.approx(expected)}
 
 
+@pytest.mark.slow
 def test_a_null_replaces_the_last_value(root):
     callback = WriterCallback(root, task="regression", metrics="r2", aggregate=True, wait=True)
     trainer = make_trainer(callback)
@@ -266,6 +267,7 @@ def test_a_loaded_checkpoint_is_filed_under_its_own_step(root, tmp_path):
     assert found == [("test", 5), ("val", 2), ("val", 5)]
 
 
+@pytest.mark.slow
 def test_a_monitored_loss_that_counts_a_repeat_warns(root):
     trainer = make_trainer(WriterCallback(root, aggregate=True, wait=True))
     with pytest.warns(UserWarning, match="val/mean:loss: Approximate"):

@@ -223,11 +223,13 @@ def test_a_null_metric_cannot_choose_the_best_model(root):
         trainer.evaluate(samples)
 
 
+@pytest.mark.slow
 def test_importing_it_imports_no_library():
     code = "import sys, writer.transformers; print({'torch', 'transformers'} & set(sys.modules))"
     assert run([sys.executable, "-c", code]).stdout.strip() == "set()"
 
 
+@pytest.mark.slow
 def test_the_best_model_is_filed_under_its_own_step(root, tmp_path):
     model, samples = make("classification")
     each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 2}

@@ -1,0 +1,30 @@
+"""Mistakes in the names of metrics."""
+
+import pytest
+
+from tests.support.jobs import failure_of, only_result, write_ranks
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("acuracy", "Did you mean 'accuracy'"),
+        ("f1", "Did you mean 'f1_macro'"),
+        ("AUROC", "Did you mean 'auroc'"),
+        ("maen:loss", "Did you mean 'mean:loss'"),
+        ("ece(bin=3)", "Did you mean 'bins'"),
+        ("ece(bins=0)", "an integer of at least 1"),
+        ("ece(10)", "name=value"),
+        ("accuracy@x", "an integer"),
+        ("mse@5", "no option 'k'"),
+    ],
+)
+def test_a_misspelt_metric(root, name, message):
+    with pytest.raises(ValueError, match=message):
+        only_result(root, [name])
+
+
+def test_a_typo_in_the_writers_metrics_loses_nothing(root):
+    write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
+    assert "Did you mean 'accuracy'" in failure_of(root)
+    assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}

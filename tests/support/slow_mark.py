@@ -1,0 +1,41 @@
+"""A pytest plugin that fails a test which starts a program and lacks the `slow` mark.
+
+It counts what the tests and the product start with `subprocess`. Forks are cheap, and what a
+library starts for itself is not the test's choice.
+"""
+
+import subprocess
+import sys
+
+import pytest
+
+_unmarked = False
+
+
+def _refuse_programs(event, arguments):
+    if event != "subprocess.Popen" or not _unmarked:
+        return
+    caller = sys._getframe(1)
+    while caller.f_globals is vars(subprocess):
+        caller = caller.f_back
+    if caller.f_globals.get("__name__", "").split(".")[0] in ("tests", "writer", "aggregator"):
+        pytest.fail(f"This test starts {arguments[0]}, so it needs @pytest.mark.slow.")
+
+
+def pytest_configure():
+    sys.addaudithook(_refuse_programs)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    global _unmarked
+    _unmarked = not item.get_closest_marker("slow")
+    try:
+        return (yield)
+    finally:
+        _unmarked = False
+
+
+def some_quick(cases, quick):
+    """Parameters for a test with many costly cases: all but those in `quick` are marked slow."""
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
