@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from writer.errors import InputError
 from writer.launch.attempt_id import prefetch_job_token
-from writer.loader.timing import TimedIterators
+from writer.loader.timing import time_iterators
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
@@ -53,7 +53,8 @@ def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
     if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
         state["base_dataloader"] = with_changes(state["base_dataloader"], **attributes)
     else:
-        state.update(attributes, _iterator=None, _get_iterator=TimedIterators(copy))
+        state.update(attributes, _iterator=None)
+        time_iterators(copy)
     return copy
 
 
