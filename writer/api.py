@@ -152,6 +152,14 @@ class Writer:
                     raise
                 self._give_up(error)
 
+    def abort(self, error: BaseException) -> None:
+        """Close without committing, and record `error` as the reason that there is no result.
+
+        An exception that leaves the `with` block does the same. On a closed Writer it does nothing.
+        """
+        if share := self._release():
+            share.abort(error)
+
     def result(self, timeout: float | None = None) -> Result:
         """Wait up to `timeout` seconds for this attempt's result. Call it after closing.
 
@@ -181,8 +189,8 @@ class Writer:
     ) -> None:
         if error is None:
             self.close()
-        elif share := self._release():
-            share.abort(error)
+        else:
+            self.abort(error)
 
     def _release(self) -> Share | None:
         """The share to commit or abort: once, and never in a forked process."""

@@ -185,7 +185,7 @@ class WriterCallback(Callback):
                 writer = self._writer_for(trainer, name, {})
             except GatherlessError:
                 continue  # `error` is the one to report
-            writer.__exit__(type(error), error, error.__traceback__)
+            writer.abort(error)
         self._writers, self._names = {}, []
 
     def _commit_and_share_results(self, trainer: Any) -> dict[str, Result]:

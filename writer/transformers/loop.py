@@ -138,7 +138,7 @@ class _Loop:
                     **extras,
                 )
         except BaseException as error:
-            step.writer().__exit__(type(error), error, error.__traceback__)
+            step.writer().abort(error)
             raise
         step.writer().close()
         if self.wait:
