@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from writer import arguments
 from writer.capture.batch import Batch
-from writer.capture.dtensor import localise
 from writer.capture.fast_path import Routine
 from writer.capture.layout import extend_layout
 from writer.capture.size_warning import SizeWatch
@@ -127,7 +126,7 @@ class Writer:
             routine = self._routine
             if routine and (usual := routine.copy(index, columns)):
                 self._share.flusher.put(usual, routine.layout)
-            elif (batch := Batch(*localise(index, columns))).rows:
+            elif (batch := Batch.capture(index, columns)).rows:
                 layout = extend_layout(self._share.flusher.layout, batch, self._task)
                 self._share.flusher.put(batch, layout)
                 self._size_watch.observe(batch)

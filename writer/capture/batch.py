@@ -10,7 +10,7 @@ import numpy as np
 from writer.capture.batch_values import Mean, Sum
 from writer.capture.buffers import Piece, Structs
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
-from writer.capture.dtensor import Slices
+from writer.capture.dtensor import Slices, localise
 from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
@@ -28,19 +28,29 @@ class BatchValue(NamedTuple):
 
 
 class Batch:
-    """Nested keys are joined with `/`. Raises `InputError`, naming the column."""
+    """A private copy of what one `log` call was given."""
 
     __slots__ = ("batch_values", "columns", "index", "nbytes", "rows", "slices")
 
-    def __init__(self, index: Any, columns: Mapping[str, Any], slices: Slices | None) -> None:
-        self.slices = slices
-        self.index = _capture_index(index)
-        self.rows = len(self.index)
-        self.nbytes = self.index.nbytes
-        self.columns: dict[str, Piece] = {}
+    def __init__(self, index: Piece, columns: dict[str, Piece], slices: Slices | None) -> None:
+        self.index, self.columns, self.slices = index, columns, slices
         self.batch_values: dict[str, BatchValue] = {}
+        self.rows = len(index)
+        self.nbytes = index.nbytes
+        for piece in columns.values():
+            self.nbytes += piece.nbytes
+
+    @staticmethod
+    def capture(index: Any, columns: Mapping[str, Any]) -> Batch:
+        """Copies and checks the arguments of `log`, joining nested keys with `/`.
+
+        Raises `InputError`, naming the column.
+        """
+        index, columns, slices = localise(index, columns)
+        batch = Batch(_capture_index(index), {}, slices)
         for name, values in columns.items():
-            self._add(name, values)
+            batch._add(name, values)
+        return batch
 
     def _add(self, name: str, values: Any) -> None:
         try:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from writer.capture.batch import Batch
-from writer.capture.buffers import Dense, Piece
+from writer.capture.buffers import Dense
 from writer.format.arrays import Array
 from writer.format.records import Layout
 
@@ -65,11 +65,5 @@ class RoutineBatch:
         self.rows, self.nbytes = routine.rows, routine.nbytes
 
     def unpack(self) -> Batch:
-        pieces: list[Piece] = list(map(Dense, self._copies, self._routine.dtypes))
-        batch = Batch.__new__(Batch)
-        batch.index, batch.columns = (
-            pieces[0],
-            dict(zip(self._routine.names, pieces[1:], strict=True)),
-        )
-        batch.rows, batch.batch_values = self.rows, {}
-        return batch
+        index, *columns = map(Dense, self._copies, self._routine.dtypes)
+        return Batch(index, dict(zip(self._routine.names, columns, strict=True)), None)

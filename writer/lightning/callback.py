@@ -11,7 +11,6 @@ from typing import Any
 from writer import arguments
 from writer.api import Writer
 from writer.capture.batch import Batch
-from writer.capture.dtensor import localise
 from writer.capture.layout import extend_layout
 from writer.errors import EvaluationFailed, GatherlessError, InputError, SetupError
 from writer.format.result import Result
@@ -106,7 +105,7 @@ class WriterCallback(Callback):
         columns = columns_of(outputs, self._stage)
         index = self._take_index(name, batch_idx, columns)
         if trainer.sanity_checking:  # write nothing, but find a mistake before an epoch is spent
-            checked = Batch(*localise(index, columns))
+            checked = Batch.capture(index, columns)
             if checked.rows:
                 extend_layout(None, checked, self._task)
             return
