@@ -10,9 +10,10 @@ from typing import Any
 
 from writer import arguments
 from writer.api import Writer
+from writer.broadcast import from_rank_zero
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
-from writer.errors import EvaluationFailed, GatherlessError, InputError, SetupError
+from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
@@ -119,7 +120,11 @@ class WriterCallback(Callback):
             self._commit(trainer)
         else:
             self.results = {}
-            self.results = self._commit_and_share_results(trainer)
+            self.results = from_rank_zero(
+                lambda: self._commit_and_read(trainer),
+                trainer.strategy.broadcast,
+                prefer_own_error=True,
+            )
             if self._stage != "predict":  # where Lightning allows no `log`
                 _log_results(pl_module, self.results)
 
@@ -187,10 +192,9 @@ class WriterCallback(Callback):
             writer.abort(error)
         self._writers, self._names = {}, []
 
-    def _commit_and_share_results(self, trainer: Any) -> dict[str, Result]:
-        """Every rank reaches the broadcast, whatever befalls its commit or rank 0's reading."""
+    def _commit_and_read(self, trainer: Any) -> dict[str, Result]:
+        """Commits this rank, and on rank 0 waits for each evaluation's result."""
         results: dict[str, Result] = {}
-        own_error: Exception | None = None
         try:
             writers = self._commit(trainer)
             deadline = time.monotonic() + self._timeout
@@ -198,11 +202,8 @@ class WriterCallback(Callback):
                 results[name] = writer.result(max(0, round(deadline - time.monotonic(), 1)))
         except Exception as error:
             self._abort(trainer, error)
-            own_error = error
-        told, told_error = trainer.strategy.broadcast((results, _sendable(own_error)))
-        if failure := own_error or told_error:
-            raise failure
-        return dict(told)
+            raise
+        return results
 
 
 def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
@@ -217,12 +218,6 @@ def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
             pl_module.log(
                 f"{name}/{metric}", number, batch_size=1, sync_dist=True, rank_zero_only=True
             )
-
-
-def _sendable(error: Exception | None) -> GatherlessError | None:
-    if error is None or isinstance(error, GatherlessError):
-        return error
-    return EvaluationFailed(f"Rank 0 could not get the result: {error!r}")
 
 
 def _stage_of(name: Any) -> str:

@@ -18,8 +18,8 @@ from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
 from writer.transformers.batches import Batches
-from writer.transformers.broadcast import shared_metrics
 from writer.transformers.columns import loss_weight, usual_columns
+from writer.transformers.metrics import wait_for_metrics
 
 Columns = Callable[[Any, Any], Mapping[str, Any]]
 
@@ -142,7 +142,7 @@ class _Loop:
             raise
         step.writer().close()
         if self.wait:
-            output.metrics.update(shared_metrics(trainer, step.writer(), name, self.timeout))
+            output.metrics.update(wait_for_metrics(trainer, step.writer(), name, self.timeout))
         return output
 
 
