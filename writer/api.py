@@ -1,4 +1,4 @@
-"""`Writer`: one rank's share of one evaluation."""
+"""`Writer`: logs one rank's samples of one evaluation."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from writer import arguments
 from writer.capture.batch import Batch
-from writer.capture.fast_path import Routine
+from writer.capture.fast_path import FastPath
 from writer.capture.layout import extend_layout
-from writer.capture.size_warning import SizeWatch
+from writer.capture.size_warning import ColumnSizeCheck
 from writer.commit.claim import claim_rank
-from writer.commit.rank_files import Share
+from writer.commit.rank_files import RankFiles
 from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
@@ -31,7 +31,7 @@ class Writer:
     """Writes this rank's samples under `<root>/<name>/<step>/<attempt>/`.
 
     It never waits for another rank. Leaving the `with` block cleanly, or `close()`, commits this
-    rank's share, and an exception does not. docs/writer.md describes each argument.
+    rank's samples, and an exception does not. docs/writer.md describes each argument.
 
     Raises `InputError` for a bad argument, `SetupError` if the rank or attempt cannot be told
     safely, and `WriteError` if `root` cannot be written.
@@ -81,10 +81,10 @@ class Writer:
         self.attempt = str(attempt)
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         self._pid, self._is_open = os.getpid(), True
-        self._share: Share | None = None
-        self._routine: Routine | None = None
+        self._files: RankFiles | None = None
+        self._fast_path: FastPath | None = None
         self._sidecar: Sidecar | None = None
-        self._size_watch = SizeWatch(self._size, len(writers))
+        self._size_check = ColumnSizeCheck(self._size, len(writers))
         if rank in writers:
             try:
                 start = claim_rank(
@@ -94,9 +94,9 @@ class Writer:
                     metrics,
                     id_was_given=id_was_given,
                 )
-                self._share = Share(self._folder, start, buffer_bytes)
+                self._files = RankFiles(self._folder, start, buffer_bytes)
             except WriteError as error:
-                self._give_up(error)
+                self._fail(error)
         if sidecar_flags is not None and rank == writers[0]:
             self._sidecar = sidecar_for(top, sidecar_flags)
             self._sidecar.expect(self._folder)
@@ -120,44 +120,46 @@ class Writer:
                 "log() was called in a forked process, such as a DataLoader worker. "
                 "Log from the process that opened the Writer."
             )
-        if self._share is None:
+        if self._files is None:
             return
         try:
-            routine = self._routine
-            if routine and (usual := routine.copy(index, columns)):
-                self._share.flusher.put(usual, routine.layout)
+            fast_path = self._fast_path
+            if fast_path and (copied := fast_path.copy(index, columns)):
+                self._files.flusher.put(copied, fast_path.layout)
             elif (batch := Batch.capture(index, columns)).rows:
-                layout = extend_layout(self._share.flusher.layout, batch, self._task)
-                self._share.flusher.put(batch, layout)
-                self._size_watch.observe(batch)
-                # With no size, only watching every batch can tell how large a column will grow.
-                self._routine = Routine.after(index, columns, batch, layout) if self._size else None
+                layout = extend_layout(self._files.flusher.layout, batch, self._task)
+                self._files.flusher.put(batch, layout)
+                self._size_check.observe(batch)
+                # With no size, only checking every batch can tell how large a column will grow.
+                self._fast_path = (
+                    FastPath.like(index, columns, batch, layout) if self._size else None
+                )
         except WriteError as error:
-            self._give_up(error)
+            self._fail(error)
         self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:
         """Store what is left, then commit. A second call does nothing. Raises `WriteError`."""
-        if share := self._release():
+        if files := self._mark_closed():
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
             if waited.seconds > self._waited_before:
                 seconds["data"] = waited.seconds - self._waited_before
             try:
-                share.commit(self._size, self._meta, seconds)
+                files.commit(self._size, self._meta, seconds)
             except BaseException as error:
-                self._share = None
-                share.abort(error)
+                self._files = None
+                files.abort(error)
                 if not isinstance(error, WriteError):
                     raise
-                self._give_up(error)
+                self._fail(error)
 
     def abort(self, error: BaseException) -> None:
         """Close without committing, and record `error` as the reason that there is no result.
 
         An exception that leaves the `with` block does the same. On a closed Writer it does nothing.
         """
-        if share := self._release():
-            share.abort(error)
+        if files := self._mark_closed():
+            files.abort(error)
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait up to `timeout` seconds for this attempt's result. Call it after closing.
@@ -169,12 +171,12 @@ class Writer:
                 "result() would wait for ever, because this rank has not committed. "
                 "Call it after the `with` block, or after close()."
             )
-        self._raise_if_given_up()
+        self._raise_if_failed()
         return await_result(self._folder, timeout, self._sidecar)
 
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
-        self._raise_if_given_up()
+        self._raise_if_failed()
         return poll_result(self._folder)
 
     def __enter__(self) -> Writer:
@@ -191,23 +193,23 @@ class Writer:
         else:
             self.abort(error)
 
-    def _release(self) -> Share | None:
-        """The share to commit or abort: once, and never in a forked process."""
+    def _mark_closed(self) -> RankFiles | None:
+        """Closes this Writer and returns its files: only once, and never in a forked process."""
         if not self._is_open or os.getpid() != self._pid:
             return None
         self._is_open = False
-        return self._share
+        return self._files
 
-    def _give_up(self, error: WriteError) -> None:
+    def _fail(self, error: WriteError) -> None:
         """Raises `error`, or with `on_error="warn"` makes this Writer one that does nothing."""
         self._failure = error
         if self._on_error == "raise":
             raise error
-        if self._share:
-            self._share.abort(error)
-        self._share = None
+        if self._files:
+            self._files.abort(error)
+        self._files = None
         warnings.warn(f"The job goes on, but this evaluation gets no result. {error}", stacklevel=3)
 
-    def _raise_if_given_up(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self._failure:  # the abort record may not have reached the disk either
             raise EvaluationFailed(f"{self._folder.path} failed. {self._failure}")

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from writer.commit.rank_files import abandon_open_shares
+from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
 from writer.format.storage import Folder
 
@@ -54,13 +54,13 @@ class Sidecar:
             f"message is above. It was started as: aggregator {' '.join(self._arguments)}"
         )
 
-    def let_go(self) -> None:
+    def close_input(self) -> None:
         assert self._process.stdin is not None
         self._process.stdin.close()
 
     def finish(self) -> None:
         """A scheduler kills what a finished job leaves behind, so wait for the last result."""
-        self.let_go()
+        self.close_input()
         try:
             if self._process.wait():
                 warnings.warn(f"Evaluations may be unscored. {self._explain_exit()}", stacklevel=1)
@@ -81,15 +81,15 @@ def sidecar_for(root: Folder, flags: Sequence[str]) -> Sidecar:
 @atexit.register
 def _finish_all() -> None:
     if _sidecars:  # a Writer that was never closed would keep reporting, and be waited for
-        abandon_open_shares()
+        abort_unclosed_writers()
     while _sidecars:
         _sidecars.popitem()[1].finish()
 
 
-def _forget() -> None:
+def _close_inherited_pipes() -> None:
     """A forked DataLoader worker would otherwise hold the pipe open, and the aggregator with it."""
     while _sidecars:
-        _sidecars.popitem()[1].let_go()
+        _sidecars.popitem()[1].close_input()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_close_inherited_pipes)

@@ -27,14 +27,14 @@ class Worker:
         )
         self.alive = True
         with suppress(OSError):  # `send` reports that
-            self._tell(sink)
+            self._write_request(sink)
 
     def send(self, deliveries: Sequence[Delivery], seconds: float) -> str | None:
         """None if they were delivered, or else why not."""
         answers = self._process.stdout
         assert answers is not None
         try:
-            self._tell(deliveries)
+            self._write_request(deliveries)
             if select.select([answers], [], [], seconds)[0]:
                 failure: str | None = pickle.load(answers)
                 return failure
@@ -57,7 +57,7 @@ class Worker:
             self._process.communicate(timeout=2)
         self.kill()
 
-    def _tell(self, message: object) -> None:
+    def _write_request(self, message: object) -> None:
         assert self._process.stdin is not None
         pickle.dump(message, self._process.stdin)
         self._process.stdin.flush()
@@ -68,7 +68,7 @@ def serve() -> None:
     requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    threading.Thread(target=_die_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     with suppress(EOFError, BrokenPipeError):
         sink: Sink = pickle.load(requests)
         with suppress(Exception):  # `send` will meet the same failure, and report it
@@ -86,7 +86,7 @@ def _failure_of(sink: Sink, deliveries: Sequence[Delivery]) -> str | None:
     return None
 
 
-def _die_with_parent(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         threading.Event().wait(1)
     os.killpg(0, signal.SIGKILL)

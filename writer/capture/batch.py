@@ -10,7 +10,7 @@ import numpy as np
 from writer.capture.batch_values import Mean, Sum
 from writer.capture.buffers import Piece, Structs
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
-from writer.capture.dtensor import Slices, localise
+from writer.capture.dtensor import TensorParts, localise
 from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
@@ -30,10 +30,12 @@ class BatchValue(NamedTuple):
 class Batch:
     """A private copy of what one `log` call was given."""
 
-    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows", "slices")
+    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows", "tensor_parts")
 
-    def __init__(self, index: Piece, columns: dict[str, Piece], slices: Slices | None) -> None:
-        self.index, self.columns, self.slices = index, columns, slices
+    def __init__(
+        self, index: Piece, columns: dict[str, Piece], tensor_parts: TensorParts | None
+    ) -> None:
+        self.index, self.columns, self.tensor_parts = index, columns, tensor_parts
         self.batch_values: dict[str, BatchValue] = {}
         self.rows = len(index)
         self.nbytes = index.nbytes
@@ -46,8 +48,8 @@ class Batch:
 
         Raises `InputError`, naming the column.
         """
-        index, columns, slices = localise(index, columns)
-        batch = Batch(_capture_index(index), {}, slices)
+        index, columns, tensor_parts = localise(index, columns)
+        batch = Batch(_capture_index(index), {}, tensor_parts)
         for name, values in columns.items():
             batch._add(name, values)
         return batch

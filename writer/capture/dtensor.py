@@ -1,7 +1,7 @@
 """Logs a `DTensor` from its local part, with no collective.
 
 Replicated, or sharded by rows, it is an ordinary column. Sharded along another dimension, such as
-the classes, each rank logs its slice and the aggregator joins them.
+the classes, each rank logs its part and the aggregator joins them.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from writer.format.records import Slicing
 
 
 @dataclass(frozen=True)
-class Slices:
+class TensorParts:
     """`widths` has the whole last dimension of each column that is cut along it."""
 
     slicing: Slicing
@@ -25,7 +25,7 @@ class Slices:
 
 
 @dataclass(frozen=True)
-class _Placed:
+class _Placement:
     rows: range
     all_rows: int
     axis: int | None
@@ -34,7 +34,7 @@ class _Placed:
 
 def localise(
     index: Any, columns: Mapping[str, Any]
-) -> tuple[Any, Mapping[str, Any], Slices | None]:
+) -> tuple[Any, Mapping[str, Any], TensorParts | None]:
     """The same batch with each DTensor replaced by what this rank holds of it."""
     module = sys.modules.get("torch.distributed.tensor")
     if module is None:
@@ -42,7 +42,7 @@ def localise(
     found = dict(_find(module.DTensor, "", {"index": index, **columns}))
     if not found:
         return index, columns, None
-    placed = {name: _place(name, tensor) for name, tensor in found.items()}
+    placed = {name: _placement_of(name, tensor) for name, tensor in found.items()}
     by_rows = {(one.rows, one.all_rows) for one in placed.values() if len(one.rows) < one.all_rows}
     if len(by_rows) > 1:
         raise InputError("The DTensors are sharded by rows in different ways. Place them alike.")
@@ -67,7 +67,7 @@ def localise(
         )
         return value[rows.start : rows.stop] if rows is not None and whole else value
 
-    return local(index), local(columns), _slices(found, placed)
+    return local(index), local(columns), _tensor_parts(found, placed)
 
 
 def _find(kind: type, name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -81,7 +81,7 @@ def _find(kind: type, name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _find(kind, f"{name}/{key}" if name else key, inner)
 
 
-def _place(name: str, tensor: Any) -> _Placed:
+def _placement_of(name: str, tensor: Any) -> _Placement:
     mesh, coordinate = tensor.device_mesh, tensor.device_mesh.get_coordinate()
     if coordinate is None:
         raise InputError(
@@ -114,10 +114,10 @@ def _place(name: str, tensor: Any) -> _Placed:
             "Redistribute it so that it is sharded along one."
         )
     team = int(mesh.mesh[tuple(first_in_team)]) if axes else 0
-    return _Placed(rows, all_rows, axes.pop() if axes else None, (team, part, parts))
+    return _Placement(rows, all_rows, axes.pop() if axes else None, (team, part, parts))
 
 
-def _slices(found: Mapping[str, Any], placed: Mapping[str, _Placed]) -> Slices | None:
+def _tensor_parts(found: Mapping[str, Any], placed: Mapping[str, _Placement]) -> TensorParts | None:
     axes = {name: one.axis for name, one in placed.items() if one.axis}
     teams = {placed[name].team for name in axes}
     if not teams:
@@ -128,4 +128,4 @@ def _slices(found: Mapping[str, Any], placed: Mapping[str, _Placed]) -> Slices |
             "replicate the index or shard it by rows."
         )
     widths = {n: found[n].shape[-1] for n, axis in axes.items() if axis == found[n].ndim - 1}
-    return Slices(Slicing(axes, *teams.pop()), widths)
+    return TensorParts(Slicing(axes, *teams.pop()), widths)

@@ -15,7 +15,7 @@ from writer.format.arrays import Array
 from writer.format.records import Layout
 
 
-class Routine:
+class FastPath:
     def __init__(self, views: list[Array], batch: Batch, layout: Layout) -> None:
         self._tensor = sys.modules["torch"].Tensor
         self._forms = [(view.shape, view.dtype) for view in views]
@@ -23,9 +23,9 @@ class Routine:
         self.rows, self.nbytes, self.layout = batch.rows, batch.nbytes, layout
 
     @staticmethod
-    def after(
+    def like(
         index: Any, columns: Mapping[str, Any], batch: Batch, layout: Layout
-    ) -> Routine | None:
+    ) -> FastPath | None:
         """None unless NumPy can view every value as it is."""
         torch, values = sys.modules.get("torch"), (index, *columns.values())
         if torch is None or any(type(value) is not torch.Tensor for value in values):
@@ -35,9 +35,9 @@ class Routine:
         except (TypeError, RuntimeError):
             return None
         plain = index.ndim == 1 and not any(view.dtype.kind == "c" for view in views)
-        return Routine(views, batch, layout) if plain else None
+        return FastPath(views, batch, layout) if plain else None
 
-    def copy(self, index: Any, columns: Mapping[str, Any]) -> RoutineBatch | None:
+    def copy(self, index: Any, columns: Mapping[str, Any]) -> FastPathBatch | None:
         """None if this batch is not like the last."""
         if [*columns] != self.names:
             return None
@@ -52,18 +52,18 @@ class Routine:
             if (view.shape, view.dtype) != form:
                 return None
             copies.append(view.copy())
-        return RoutineBatch(self, copies)
+        return FastPathBatch(self, copies)
 
 
-class RoutineBatch:
+class FastPathBatch:
     """It becomes a `Batch` on the background thread."""
 
-    __slots__ = ("_copies", "_routine", "nbytes", "rows")
+    __slots__ = ("_copies", "_fast_path", "nbytes", "rows")
 
-    def __init__(self, routine: Routine, copies: list[Array]) -> None:
-        self._routine, self._copies = routine, copies
-        self.rows, self.nbytes = routine.rows, routine.nbytes
+    def __init__(self, fast_path: FastPath, copies: list[Array]) -> None:
+        self._fast_path, self._copies = fast_path, copies
+        self.rows, self.nbytes = fast_path.rows, fast_path.nbytes
 
-    def unpack(self) -> Batch:
-        index, *columns = map(Dense, self._copies, self._routine.dtypes)
-        return Batch(index, dict(zip(self._routine.names, columns, strict=True)), None)
+    def to_batch(self) -> Batch:
+        index, *columns = map(Dense, self._copies, self._fast_path.dtypes)
+        return Batch(index, dict(zip(self._fast_path.names, columns, strict=True)), None)

@@ -26,7 +26,7 @@ def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Lay
     columns = {name: piece.type for name, piece in batch.columns.items()}
     batch_values = {name: value.kind for name, value in batch.batch_values.items()}
     classes = _count_classes(batch, known.classes if known else {})
-    slicing = batch.slices.slicing if batch.slices else None
+    slicing = batch.tensor_parts.slicing if batch.tensor_parts else None
     if known is not None:
         if slicing != known.slicing:
             raise InputError("A DTensor's placement changed. Keep it the same in every batch.")
@@ -73,7 +73,7 @@ def _count_classes(batch: Batch, known: dict[str, int]) -> dict[str, int]:
     classes = dict(known)
     for name, piece in batch.columns.items():
         if name.endswith(CLASS_SCORES) and leaf_of(name) in CLASS_SCORES:
-            whole = batch.slices.widths.get(name) if batch.slices else None
+            whole = batch.tensor_parts.widths.get(name) if batch.tensor_parts else None
             for width in [whole] if whole else piece.widths():
                 if not width:
                     raise InputError(f"Column {name!r} has no classes. Give one score a class.")

@@ -10,7 +10,7 @@ from writer.format.column_types import FLOATS, is_leaf, unnest
 WARNING_BYTES = 10**10
 
 
-class SizeWatch:
+class ColumnSizeCheck:
     def __init__(self, size: int | None, world_size: int) -> None:
         self._size, self._world_size = size, world_size
         self._batches = self._rows = 0

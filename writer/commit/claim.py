@@ -31,7 +31,7 @@ def _claim(
     start = Start(
         rank=rank,
         world_size=world_size,
-        sequence=_settle_sequence(attempt),
+        sequence=_agree_on_sequence(attempt),
         host=socket.gethostname(),
         nonce=secrets.token_hex(6),
         metrics=metrics,
@@ -40,8 +40,8 @@ def _claim(
     try:
         attempt.create(file, encode_record(start))
     except FileExistsError:
-        # Our fellow ranks could now fill the gaps in another job's attempt, so spoil it. With an
-        # id that the user gave, a whole attempt is far likelier to be an earlier run's good result.
+        # This job's other ranks could now complete another job's attempt, so mark a conflict. If
+        # the user gave the id, a whole attempt is far likelier to be an earlier run's good result.
         if not id_was_given or not read_progress(attempt, attempt.list().files).all_committed:
             with suppress(OSError):
                 attempt.create(paths.record_file(rank, "conflict"), encode_record(start))
@@ -54,7 +54,7 @@ def _claim(
     return start
 
 
-def _settle_sequence(attempt: Folder) -> int:
+def _agree_on_sequence(attempt: Folder) -> int:
     """One above the step's other attempts, as the first rank to arrive saw them."""
     if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence

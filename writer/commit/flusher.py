@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from writer.capture.batch import Batch
-from writer.capture.fast_path import RoutineBatch
+from writer.capture.fast_path import FastPathBatch
 from writer.commit.encode import encode_batches
 from writer.errors import WriteError
 from writer.format import paths
@@ -31,7 +31,7 @@ class Flusher:
         self._buffer_bytes = buffer_bytes - 16 * self._shard_bytes
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._queue: deque[Batch | RoutineBatch] = deque()
+        self._queue: deque[Batch | FastPathBatch] = deque()
         self._queued_bytes = 0
         self._held_bytes = 0  # queued, or being written
         self._rows = 0
@@ -49,7 +49,7 @@ class Flusher:
         for thread in self._threads:
             thread.start()
 
-    def put(self, batch: Batch | RoutineBatch, layout: Layout) -> None:
+    def put(self, batch: Batch | FastPathBatch, layout: Layout) -> None:
         """Returns at once, unless storage is so far behind that the buffer is full."""
         with self._lock:
             while self._held_bytes and self._held_bytes + batch.nbytes > self._buffer_bytes:
@@ -122,7 +122,9 @@ class Flusher:
             if not batches or self.layout is None:
                 return
             layout, number = self.layout, next(self._numbers)
-        data = encode_batches([b if isinstance(b, Batch) else b.unpack() for b in batches], layout)
+        data = encode_batches(
+            [b if isinstance(b, Batch) else b.to_batch() for b in batches], layout
+        )
         file = paths.shard_file(self._start.rank, self._start.nonce, number)
         with self._attempt.replace(file) as stream:
             stream.write(data)

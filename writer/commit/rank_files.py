@@ -18,22 +18,22 @@ from writer.format.records import Abort, Marker, Start, encode_record
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
-_open_shares: weakref.WeakSet[Share] = weakref.WeakSet()
+_open_files: weakref.WeakSet[RankFiles] = weakref.WeakSet()
 
 
-def abandon_open_shares() -> None:
-    for share in list(_open_shares):
-        share._if_forgotten()
+def abort_unclosed_writers() -> None:
+    for files in list(_open_files):
+        files._finalizer()
 
 
-class Share:
+class RankFiles:
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
         self.flusher = Flusher(attempt, start, buffer_bytes)
-        self._if_forgotten = weakref.finalize(
-            self, _abandon, os.getpid(), self.flusher, attempt, start
+        self._finalizer = weakref.finalize(
+            self, _abort_unclosed, os.getpid(), self.flusher, attempt, start
         )
-        _open_shares.add(self)
+        _open_files.add(self)
 
     def commit(self, size: int | None, meta: Any, seconds: dict[str, float]) -> None:
         name, step, attempt = identity_of(self._attempt)
@@ -56,26 +56,28 @@ class Share:
                 f"Could not commit rank {marker.rank} in {self._attempt.path}: {error}. "
                 "Check the space and permissions there, then evaluate again."
             ) from error
-        self._if_forgotten.detach()
+        self._finalizer.detach()
 
     def abort(self, error: BaseException) -> None:
-        self._if_forgotten.detach()
+        self._finalizer.detach()
         self.flusher.discard()
-        _leave_abort(self._attempt, self._start, f"{type(error).__name__}: {error}")
+        _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
 
 
-def _leave_abort(attempt: Folder, start: Start, reason: str) -> None:
+def _write_abort_record(attempt: Folder, start: Start, reason: str) -> None:
     reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
     record = encode_record(Abort(host=start.host, reason=reason))
     with suppress(OSError):  # the disk may be what failed, and the first error matters more
         attempt.create(paths.record_file(start.rank, "abort"), record)
 
 
-def _abandon(pid: int, flusher: Flusher, attempt: Folder, start: Start) -> None:
+def _abort_unclosed(pid: int, flusher: Flusher, attempt: Folder, start: Start) -> None:
     if os.getpid() != pid:
         return
     flusher.discard()
-    _leave_abort(attempt, start, "it was never closed. Use `with Writer(...)`, or call close()")
+    _write_abort_record(
+        attempt, start, "it was never closed. Use `with Writer(...)`, or call close()"
+    )
     warnings.warn(
         f"The Writer of {attempt.path} was never closed, so it has no result.", stacklevel=1
     )

@@ -34,20 +34,20 @@ class LocalStore:
             return file.read(status.st_size)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
-        with _draft_of(path) as draft:
-            with open(draft, "wb") as file:
+        with _temporary_path(path) as temporary:
+            with open(temporary, "wb") as file:
                 file.write(data)
                 _sync(file)
-            _link_once(draft, path)
+            _link_once(temporary, path)
         _sync_folder(os.path.dirname(path))
 
     @contextmanager
     def replace(self, path: str) -> Iterator[BinaryIO]:
-        with _draft_of(path) as draft:
-            with open(draft, "wb") as file:
+        with _temporary_path(path) as temporary:
+            with open(temporary, "wb") as file:
                 yield file
                 _sync(file)
-            os.replace(draft, path)
+            os.replace(temporary, path)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -68,23 +68,23 @@ class LocalStore:
 
 
 @contextmanager
-def _draft_of(path: str) -> Iterator[str]:
+def _temporary_path(path: str) -> Iterator[str]:
     folder, name = os.path.split(path)
     os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.tmp")
+    temporary = os.path.join(folder, f".{name}.{secrets.token_hex(4)}.tmp")
     try:
-        yield draft
+        yield temporary
     finally:
         with suppress(OSError):
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
-def _link_once(draft: str, path: str) -> None:
+def _link_once(temporary: str, path: str) -> None:
     try:
-        os.link(draft, path)
+        os.link(temporary, path)
     except FileExistsError:
         # NFS resends a link whose reply was lost, then reports our own file as in the way.
-        if not os.path.samefile(draft, path):
+        if not os.path.samefile(temporary, path):
             raise
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
@@ -92,7 +92,7 @@ def _link_once(draft: str, path: str) -> None:
         # SMB and bucket mounts have no links. This is their nearest thing, with a short race.
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
-        os.rename(draft, path)
+        os.rename(temporary, path)
 
 
 def _sync(file: BinaryIO) -> None:

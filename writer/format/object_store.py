@@ -120,17 +120,17 @@ def _call(path: str, request: Callable[[Any, str], Answer]) -> Answer:
         try:
             return request(_bucket(url, os.getpid(), endpoint), key)
         except (FileNotFoundError, exceptions.NotFoundError) as error:
-            raise FileNotFoundError(errno.ENOENT, _gist(error), path) from None
+            raise FileNotFoundError(errno.ENOENT, _short_message(error), path) from None
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
             raise FileExistsError(errno.EEXIST, "it already exists", path) from None
         except (exceptions.BaseError, ValueError) as error:
-            if not _TRANSIENT.search(_gist(error)) or time.monotonic() > deadline:
+            if not _TRANSIENT.search(_short_message(error)) or time.monotonic() > deadline:
                 hint = "Check the bucket, and the endpoint and credentials in the environment"
-                raise OSError(errno.EIO, f"{_gist(error)}. {hint}", path) from None
+                raise OSError(errno.EIO, f"{_short_message(error)}. {hint}", path) from None
         time.sleep(pause)
         pause = min(2 * pause, 5)
 
 
-def _gist(error: Exception) -> str:
+def _short_message(error: Exception) -> str:
     """The message, less the dump of Rust's error chain that follows it."""
     return " ".join(str(error).partition("\n\nDebug source")[0].split())

@@ -51,13 +51,13 @@ def prefetch_job_token() -> None:
             job_token()
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global _job_token
     _job_token = None
     _opens.clear()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def _fetch_token() -> str:

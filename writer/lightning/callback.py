@@ -19,7 +19,7 @@ from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
-from writer.lightning.loops import LoopTap, loop_of
+from writer.lightning.loops import LoopPatch, loop_of
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
 from writer.lightning.sizes import dataset_size, may_stop_short
 
@@ -57,7 +57,7 @@ class WriterCallback(Callback):
         self._wait, self._timeout = wait, timeout
         self._stage = ""
         self._loaded_step: int | None = None
-        self._tap: LoopTap | None = None
+        self._patch: LoopPatch | None = None
         self._names: list[str] = []
         self._writers: dict[str, Writer] = {}
 
@@ -65,29 +65,31 @@ class WriterCallback(Callback):
         if sum(isinstance(callback, WriterCallback) for callback in trainer.callbacks) > 1:
             raise SetupError("This Trainer has several WriterCallbacks. One serves every stage.")
         prefetch_job_token()
-        self._remove_tap()
+        self._remove_patch()
         self._loaded_step = None
         loop, self._stage = loop_of(trainer)
-        self._tap = LoopTap(loop, self._stage, on_error=lambda error: self._abort(trainer, error))
+        self._patch = LoopPatch(
+            loop, self._stage, on_error=lambda error: self._abort(trainer, error)
+        )
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn != "fit":  # only `fit` restores the trainer's own step
             self._loaded_step = checkpoint.get("global_step")
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._remove_tap()
+        self._remove_patch()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._remove_tap()
+        self._remove_patch()
 
-    def _remove_tap(self) -> None:
-        if self._tap is not None:
-            self._tap.remove()
-            self._tap = None
+    def _remove_patch(self) -> None:
+        if self._patch is not None:
+            self._patch.remove()
+            self._patch = None
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        assert self._tap is not None
-        names = list(self._tap.sources)
+        assert self._patch is not None
+        names = list(self._patch.proxies)
         for name in self._sizes:
             if _stage_of(name) == self._stage and name not in names:
                 raise InputError(f"sizes= has {name!r}, but the evaluations are named {names}.")
@@ -133,13 +135,13 @@ class WriterCallback(Callback):
     on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
 
     def _take_index(self, name: str, batch_idx: int, columns: dict[str, Any]) -> Any:
-        assert self._tap is not None
-        source = self._tap.sources[name]
-        positions = source.pop_index(batch_idx)
+        assert self._patch is not None
+        proxy = self._patch.proxies[name]
+        positions = proxy.pop_index(batch_idx)
         if "index" in columns:
             return columns.pop("index")
-        reason = source.no_index_because
-        if self._tap.step_fetches_for_itself:
+        reason = proxy.no_index_because
+        if self._patch.step_fetches_for_itself:
             reason = "the step fetches its own batches from dataloader_iter"
         if reason:
             raise InputError(
@@ -152,8 +154,8 @@ class WriterCallback(Callback):
     def _writer_for(self, trainer: Any, name: str, columns: Mapping[str, Any]) -> Writer:
         if name in self._writers:
             return self._writers[name]
-        assert self._tap is not None
-        loader = self._tap.sources[name].loader
+        assert self._patch is not None
+        loader = self._patch.proxies[name].loader
         size = self._sizes.get(name, dataset_size(loader))
         meta = {"epoch": trainer.current_epoch}
         if trainer.ckpt_path and trainer.state.fn != "fit":

@@ -1,7 +1,7 @@
 """Learns each batch's index from Lightning's loops. Every use of their private parts is here.
 
 A loop builds its iterator in `reset()`, after injecting its sampler and before any hook. So
-`reset()` is wrapped, and iterates over stand-ins. The loaders that the user can reach stay as they
+`reset()` is wrapped, and iterates over proxies. The loaders that the user can reach stay as they
 were, and nothing is iterated twice, which would restart workers and draw from the global RNG.
 """
 
@@ -16,7 +16,7 @@ from writer.errors import SetupError
 from writer.loader.indexing import IndexedCollate, indexed
 
 
-class Source:
+class LoaderProxy:
     """Stands in for one loader: yields the same batches, and keeps their indices aside."""
 
     def __init__(self, loader: Any, no_index_because: str | None) -> None:
@@ -34,9 +34,9 @@ class Source:
         if self._indexed is None:
             batches: Iterator[Any] = iter(self.loader)
             return batches
-        return map(self._set_index_aside, enumerate(self._indexed))
+        return map(self._store_index, enumerate(self._indexed))
 
-    def _set_index_aside(self, numbered: tuple[int, Any]) -> Any:
+    def _store_index(self, numbered: tuple[int, Any]) -> Any:
         batch_idx, pair = numbered
         self._indices[batch_idx] = pair[0]
         user_called_indexed = isinstance(self.loader.collate_fn, IndexedCollate)
@@ -51,8 +51,8 @@ class Source:
         return getattr(self.loader, name)  # Lightning sets the sampler's epoch through this
 
 
-class LoopTap:
-    """`sources` maps each evaluation's name to its loader, in the order of `dataloader_idx`."""
+class LoopPatch:
+    """`proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`."""
 
     def __init__(self, loop: Any, stage: str, on_error: Callable[[BaseException], None]) -> None:
         if not all(hasattr(loop, name) for name in ("_combined_loader", "_data_fetcher")):
@@ -60,7 +60,7 @@ class LoopTap:
                 "WriterCallback does not know this version of Lightning's loops. Use Lightning 2, "
                 "or open a Writer yourself and log the samples' own ids."
             )
-        self.sources: dict[str, Source] = {}
+        self.proxies: dict[str, LoaderProxy] = {}
         self._loop, self._stage, self._on_error = loop, stage, on_error
         loop.run, loop.reset = self._run, self._reset
 
@@ -80,24 +80,24 @@ class LoopTap:
         if combined._mode != "sequential":
             type(loop).reset(loop)
             reason = f"a CombinedLoader in {combined._mode} mode joins several datasets in a batch"
-            self.sources = {self._stage: Source(combined, reason)}
+            self.proxies = {self._stage: LoaderProxy(combined, reason)}
         else:
-            combined.flattened = [self._source_for(loader) for loader in loaders]
+            combined.flattened = [self._proxy_for(loader) for loader in loaders]
             try:
-                self.sources = self._name_sources(combined.iterables, len(loaders))
+                self.proxies = self._name_proxies(combined.iterables, len(loaders))
                 type(loop).reset(loop)
             finally:
                 combined.flattened = loaders
         # On resuming, Lightning starts the loader afresh but stops short by the batches done.
         loop._data_fetcher.fetched -= loop.batch_progress.current.ready
 
-    def _source_for(self, loader: Any) -> Source:
-        for source in self.sources.values():
-            if source.loader is loader and getattr(loader, "persistent_workers", False):
-                return source
-        return Source(loader, _why_no_index(loader))
+    def _proxy_for(self, loader: Any) -> LoaderProxy:
+        for proxy in self.proxies.values():
+            if proxy.loader is loader and getattr(loader, "persistent_workers", False):
+                return proxy
+        return LoaderProxy(loader, _why_no_index(loader))
 
-    def _name_sources(self, collection: Any, count: int) -> dict[str, Source]:
+    def _name_proxies(self, collection: Any, count: int) -> dict[str, LoaderProxy]:
         if count == 1 and isinstance(collection, list | tuple):
             collection = collection[0]
         named = dict(_named(self._stage, collection))
@@ -121,8 +121,8 @@ def loop_of(trainer: Any) -> tuple[Any, str]:
     }[trainer.state.fn.value]
 
 
-def _named(name: str, collection: Any) -> Iterator[tuple[str, Source]]:
-    if isinstance(collection, Source):
+def _named(name: str, collection: Any) -> Iterator[tuple[str, LoaderProxy]]:
+    if isinstance(collection, LoaderProxy):
         yield name, collection
         return
     items = collection.items() if isinstance(collection, Mapping) else enumerate(collection)

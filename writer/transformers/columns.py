@@ -18,7 +18,7 @@ def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskA
     """Raises `InputError` for a model whose outputs could mean anything."""
     import torch
 
-    model, labels = _bare_model(trainer), _labels(trainer, batch)
+    model, labels = _unwrapped_model(trainer), _labels(trainer, batch)
     if getattr(trainer.args, "predict_with_generate", False):
         return None, _texts(trainer, batch, outputs, labels)
     listed = outputs if isinstance(outputs, tuple | list) else [outputs]
@@ -49,10 +49,10 @@ def loss_weight(trainer: Any, batch: Mapping[str, Any]) -> Any:
     labels = _labels(trainer, batch)
     if labels is None or labels.ndim != 2 or labels.is_floating_point():
         return None
-    return (_scored_labels(_bare_model(trainer), batch, labels) != IGNORED_LABEL).sum()
+    return (_scored_labels(_unwrapped_model(trainer), batch, labels) != IGNORED_LABEL).sum()
 
 
-def _bare_model(trainer: Any) -> Any:
+def _unwrapped_model(trainer: Any) -> Any:
     model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
     return model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's wrapper
 
@@ -117,7 +117,7 @@ def _texts(trainer: Any, batch: Mapping[str, Any], generated: Any, labels: Any) 
             "Generated tokens cannot be decoded without a tokenizer. Pass "
             "processing_class=tokenizer to the Trainer, or columns= to attach_writer."
         )
-    if not _setting(_bare_model(trainer), "is_encoder_decoder") and "input_ids" in batch:
+    if not _setting(_unwrapped_model(trainer), "is_encoder_decoder") and "input_ids" in batch:
         generated = generated[:, batch["input_ids"].shape[1] :]  # a decoder repeats its prompt
 
     def decode(tokens: Any) -> Any:

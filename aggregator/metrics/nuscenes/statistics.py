@@ -32,7 +32,7 @@ _RANGES = np.array(list(RANGE_METRES.values()))
 
 
 def statistics(rows: Rows, context: Context) -> Statistics:
-    sources = _sources(rows, context)
+    sources = _rows_by_column(rows, context)
     pred, target = read_predictions(rows), read_boxes(sources["target"], "target")
     racks = read_boxes(sources["bike_racks"], "bike_racks") if "bike_racks" in sources else None
 
@@ -78,7 +78,7 @@ def _lists(values: Array, counts: Array) -> pa.Array:
     return arrays.lists_of(arrays.from_numpy(values.ravel()), counts)
 
 
-def _sources(rows: Rows, context: Context) -> dict[str, Rows]:
+def _rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
     """Where to read each column that there is. A logged one comes before the file's."""
     sources = {}
     if context.ground_truth:

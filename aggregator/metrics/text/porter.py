@@ -42,7 +42,7 @@ def stem(word: str) -> str:
     if word in _IRREGULAR:
         return _IRREGULAR[word]
     word = _without_tense(_singular(word))
-    if word.endswith("y") and len(word) > 2 and _shape(word)[-2] == "c":
+    if word.endswith("y") and len(word) > 2 and _vowel_pattern(word)[-2] == "c":
         word = word[:-1] + "i"
     if word.endswith("alli") and _measure(word[:-4]):
         word = word[:-2]
@@ -55,7 +55,7 @@ def stem(word: str) -> str:
     return word[:-1] if word.endswith("ll") and _measure(word) > 1 else word
 
 
-def _shape(word: str) -> str:
+def _vowel_pattern(word: str) -> str:
     """`v` for each vowel and `c` for each consonant. A `y` after a consonant is a vowel."""
     shape = ""
     for letter in word:
@@ -64,11 +64,11 @@ def _shape(word: str) -> str:
 
 
 def _measure(word: str) -> int:
-    return _shape(word).count("vc")
+    return _vowel_pattern(word).count("vc")
 
 
 def _ends_short(word: str) -> bool:
-    shape = _shape(word)
+    shape = _vowel_pattern(word)
     return shape == "vc" or (shape.endswith("cvc") and word[-1] not in "wxy")
 
 
@@ -84,7 +84,7 @@ def _without_tense(word: str) -> str:
     if word.endswith("eed"):
         return word[:-1] if _measure(word[:-3]) else word
     base = word[:-2] if word.endswith("ed") else word.removesuffix("ing")
-    if base == word or "v" not in (shape := _shape(base)):
+    if base == word or "v" not in (shape := _vowel_pattern(base)):
         return word
     if base[-2:] == base[-1] * 2 and shape[-1] == "c":
         return base if base[-1] in "lsz" else base[:-1]

@@ -137,6 +137,7 @@ def test_a_copy_iterates_with_its_own_attributes():
 def test_a_loader_is_freed_without_the_cycle_collector():
     gc.disable()
     try:
-        assert weakref.ref(indexed(DataLoader(SAMPLES, 2)))() is None
+        reference = weakref.ref(indexed(DataLoader(SAMPLES, 2)))
+        assert reference() is None
     finally:
         gc.enable()
