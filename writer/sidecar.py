@@ -24,6 +24,8 @@ _PROGRAM = (
 
 
 class Sidecar:
+    """An `aggregator watch` process that this job started, and that ends with it."""
+
     def __init__(self, root: str, flags: Sequence[str]) -> None:
         packages = str(Path(__file__).parent.parent)
         self._arguments = ["watch", *flags, "--until-input-ends", "--", root]
@@ -39,7 +41,7 @@ class Sidecar:
         return self._process.poll() is None
 
     def expect(self, attempt: Folder) -> None:
-        """It will not exit before this attempt is scored, or plainly never will be."""
+        """Tells the aggregator to stay until this attempt is scored, or plainly never will be."""
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):  # `raise_if_stopped` reports that
             self._process.stdin.write(f"{json.dumps(attempt.path)}\n".encode())
@@ -59,7 +61,10 @@ class Sidecar:
         self._process.stdin.close()
 
     def finish(self) -> None:
-        """A scheduler kills what a finished job leaves behind, so wait for the last result."""
+        """Waits for the aggregator to write its last result and exit.
+
+        A scheduler kills what a finished job leaves behind.
+        """
         self.close_input()
         try:
             if self._process.wait():
@@ -87,7 +92,10 @@ def _finish_all() -> None:
 
 
 def _close_inherited_pipes() -> None:
-    """A forked DataLoader worker would otherwise hold the pipe open, and the aggregator with it."""
+    """Closes a forked child's copy of each aggregator's input.
+
+    A DataLoader worker would otherwise hold the pipe open, and the aggregator with it.
+    """
     while _sidecars:
         _sidecars.popitem()[1].close_input()
 

@@ -21,7 +21,10 @@ _IMAGES_AT_A_TIME = 500
 
 
 def write(table: pa.Table, stream: BinaryIO, context: Context) -> str | None:
-    """`table` has `index` and `pred`. It may have `target`, for the sake of its `image_id`."""
+    """Writes the detections to `stream`, and returns a remark on them for the user.
+
+    `table` has `index` and `pred`. It may have `target`, for the sake of its `image_id`.
+    """
     box_format = str(context.options.get("box_format", "xyxy"))
     keys: set[str] = set()
     written = 0

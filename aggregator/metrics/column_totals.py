@@ -27,7 +27,10 @@ def numeric_columns(layout: Layout) -> dict[str, str]:
 
 
 def usual_totals(layout: Layout) -> list[str]:
-    """Means of the spare one-number columns. Beside a task, integers are taken for labels."""
+    """Names the means that are reported by default: those of the spare one-number columns.
+
+    Beside a task, integers are taken for labels.
+    """
     averaged = FLOATS | {"bool"} if layout.tasks else NUMBERS
     return [
         f"mean:{name}"

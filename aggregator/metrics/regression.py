@@ -92,7 +92,7 @@ def _pearson(samples: Samples, context: Context) -> float:
 
 
 def _ranks(values: Array) -> Array:
-    """Tied values share the mean of their ranks."""
+    """Each value's rank, from 1. Tied values share the mean of their ranks."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[inverse])
 

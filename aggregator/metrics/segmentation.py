@@ -58,7 +58,7 @@ def _class_pixels(rows: Rows, context: Context) -> Statistics:
 
 
 def _check_labels(rows: Rows, row: int, name: str, labels: Array, classes: int | None) -> int:
-    """Returns one more than the highest label."""
+    """Checks that an image's labels are classes, and returns one more than the highest."""
     lowest, highest = int(labels.min(initial=0)), int(labels.max(initial=0))
     bad = lowest if lowest < 0 else highest if highest >= (classes or _MAX_CLASSES) else None
     if bad is None and classes is None and highest >= _USUAL_VOID and _USUAL_VOID in labels:

@@ -82,7 +82,10 @@ def _entities(tags: Sequence[str], scheme: _Scheme) -> Iterator[tuple[int, int, 
 
 
 def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
-    """Built from buffers, since `pyarrow.array` imports pandas."""
+    """Builds an Arrow array of lists of strings.
+
+    It uses buffers, since `pyarrow.array` imports pandas.
+    """
     encoded = [text.encode() for texts in lists for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]

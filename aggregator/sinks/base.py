@@ -16,7 +16,10 @@ from writer.format.result import Result
 
 @dataclass(frozen=True)
 class Delivery:
-    """`numbers` are the result's metrics that this sink lacks, less the nulls."""
+    """One result, as it is sent to one sink.
+
+    `numbers` are the result's metrics that this sink lacks, less the nulls.
+    """
 
     result: Result
     numbers: dict[str, float]
@@ -25,7 +28,10 @@ class Delivery:
 
 
 class Sink(ABC):
-    """Made in `watch` itself. `prepare` and `send` run in a process of their own, and may block."""
+    """A destination for results, such as a tracking service.
+
+    It is made in `watch` itself. `prepare` and `send` run in a process of their own, and may block.
+    """
 
     name: ClassVar[str]  # of its option, and of its library and extra if it needs one
     metavar: ClassVar[str]
@@ -47,7 +53,10 @@ class Sink(ABC):
 
     @property
     def address(self) -> str:
-        """Equal for two sinks only if what one has received, the other has too."""
+        """A digest of where this sink's results go.
+
+        It is equal for two sinks only if what one has received, the other has too.
+        """
         variables = [os.environ.get(name, "") for name in self.address_variables]
         return digest("\0".join([self.target, *variables]))
 
@@ -57,7 +66,10 @@ class Sink(ABC):
 
     @abstractmethod
     def send(self, deliveries: Sequence[Delivery]) -> None:
-        """Up to `batch_size` results of one run. Returns once they are stored, or else raises."""
+        """Send up to `batch_size` results of one run.
+
+        Returns once they are stored, or else raises.
+        """
 
 
 def digest(text: str) -> str:

@@ -10,13 +10,15 @@ from aggregator.sinks.base import Delivery, Sink
 
 
 class Command(Sink):
+    """Passes each result to a shell command, as JSON on its standard input."""
+
     name, metavar = "command", "CMD"
     help = "Run this shell command for each result, with its JSON on standard input."
     needs_library = False
     numbers_only = False
 
     def prepare(self) -> None:
-        """There is no library."""
+        """Does nothing, since there is no library to import."""
 
     def send(self, deliveries: Sequence[Delivery]) -> None:
         (delivery,) = deliveries

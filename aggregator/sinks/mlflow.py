@@ -18,6 +18,8 @@ _ROOT_TAG = "gatherless.root_digest"
 
 
 class MLflow(Sink):
+    """Sends each result's numbers to an MLflow run."""
+
     name, metavar = "mlflow", "URI"
     help = "Log each result to this MLflow tracking server."
     address_variables = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID")

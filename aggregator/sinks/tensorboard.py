@@ -19,6 +19,8 @@ _OWNER = ".gatherless-root"
 
 
 class TensorBoard(Sink):
+    """Writes each result's numbers to TensorBoard's event files."""
+
     name, metavar = "tensorboard", "DIR"
     help = "Write each result to this TensorBoard log directory."
 
@@ -44,7 +46,10 @@ class TensorBoard(Sink):
         self._logs[folder] = log
 
     def _run_folder(self, delivery: Delivery) -> Path:
-        """The first root of a name gets that name. Another must not replace its curves."""
+        """The folder for this root's events.
+
+        The first root of a name gets that name. Another must not replace its curves.
+        """
         plain, root = Path(self.target, delivery.result.run), digest(delivery.root)
         with suppress(FileExistsError):
             if not (plain / _OWNER).exists():
@@ -71,7 +76,11 @@ class _Log:
                 self._times[point.step] = point.wall_time
 
     def add(self, step: int, numbers: dict[str, float]) -> None:
-        """TensorBoard takes an earlier step for a restart, and drops the later ones: add them."""
+        """Appends one step's numbers.
+
+        TensorBoard takes an earlier step for a restart and drops the later ones, so those are
+        written again.
+        """
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.compat.proto.summary_pb2 import Summary
         from tensorboard.summary.writer.record_writer import RecordWriter

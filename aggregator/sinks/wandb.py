@@ -14,6 +14,8 @@ _STEP = "gatherless_step"
 
 
 class WeightsAndBiases(Sink):
+    """Sends each result's numbers to a Weights & Biases run."""
+
     name, metavar = "wandb", "PROJECT"
     help = "Log each result to this Weights & Biases project."
     batch_size = 100  # opening a run takes seconds

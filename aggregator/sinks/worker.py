@@ -18,6 +18,8 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class Worker:
+    """The process that runs one sink, as `watch` sees it."""
+
     def __init__(self, sink: Sink) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, *sys.path],
@@ -30,7 +32,7 @@ class Worker:
             self._write_request(sink)
 
     def send(self, deliveries: Sequence[Delivery], seconds: float) -> str | None:
-        """None if they were delivered, or else why not."""
+        """Has the sink send these results. Returns None if they were delivered, or else why not."""
         answers = self._process.stdout
         assert answers is not None
         try:
@@ -45,14 +47,14 @@ class Worker:
         return failure
 
     def kill(self) -> None:
-        """Ends whatever it started, too."""
+        """Ends the process, and whatever it started."""
         if self.alive:
             self.alive = False
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        """Lets an idle worker tidy up after its library."""
+        """Ends the process, after giving an idle one time to tidy up after its library."""
         with suppress(OSError, subprocess.TimeoutExpired):
             self._process.communicate(timeout=2)
         self.kill()

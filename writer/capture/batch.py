@@ -22,6 +22,8 @@ _ID_TYPES = INTEGERS | {"string"}
 
 
 class BatchValue(NamedTuple):
+    """A copy of one `Mean` or `Sum`, with its weight."""
+
     kind: BatchValueKind
     value: Piece
     weight: Piece

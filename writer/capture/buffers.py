@@ -82,6 +82,8 @@ class Scalars:
 
 
 class Lists:
+    """A list for each row, stored as all the items and each list's length."""
+
     def __init__(self, items: Piece, lengths: Array, missing: Array | None = None) -> None:
         self._items, self._lengths, self._missing = items, lengths, missing
         self.type: ColumnType = {"list": items.type}
@@ -100,6 +102,8 @@ class Lists:
 
 
 class Structs:
+    """A dict for each row, stored as one piece for each key."""
+
     def __init__(self, fields: dict[str, Piece], rows: int, missing: Array | None = None) -> None:
         self._fields, self._rows, self._missing = fields, rows, missing
         self.type: ColumnType = {"struct": {key: piece.type for key, piece in fields.items()}}

@@ -31,7 +31,7 @@ _KINDS: tuple[tuple[str, type | tuple[type, ...]], ...] = (
 
 
 class NotABatch(Unsupported):
-    """One value, where one for each sample was expected."""
+    """Raised for one value, where one for each sample was expected."""
 
 
 def _classify(cls: type) -> str:
@@ -50,7 +50,10 @@ _kind_of: Callable[[type], str] = cache(_classify)
 
 
 def capture(values: Any, *, encode_masks: bool = False) -> Piece:
-    """Raises `Unsupported`, `NotABatch` or `TypeConflict`."""
+    """Copies one column's values, given as a tensor, an array or a list.
+
+    Raises `Unsupported`, `NotABatch` or `TypeConflict`.
+    """
     kind = _kind_of(type(values))
     if kind == "list":
         return _capture_values(values, 0, in_dict=False, encode_masks=encode_masks)
@@ -73,7 +76,10 @@ def _capture_array(array: Any, depth: int, *, in_dict: bool) -> Piece:
 def _capture_values(
     values: Sequence[Any], depth: int, *, in_dict: bool, encode_masks: bool = False
 ) -> Piece:
-    """Works a level at a time across all samples, so that the loops run in C."""
+    """Copies a list that has one value for each sample.
+
+    It works a level at a time across all samples, so that the loops run in C.
+    """
     if depth > MAX_DEPTH:
         raise Unsupported(f"values nested over {MAX_DEPTH} deep. Flatten them")
     kinds = {_kind_of(cls) for cls in set(map(type, values))}

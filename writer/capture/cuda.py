@@ -8,7 +8,9 @@ import torch
 
 
 def start_copy(tensor: torch.Tensor) -> tuple[torch.Tensor, Callable[[], None]]:
-    """A pinned host tensor, and a function that blocks until it holds `tensor`'s values.
+    """Starts copying `tensor` to pinned host memory.
+
+    Returns the host tensor, and a function that blocks until it holds the values.
 
     The copy is queued on the caller's stream, so it runs after the kernel that made `tensor` and
     before any that overwrites or reuses its memory. No reference to `tensor` is kept.

@@ -18,7 +18,10 @@ from writer.format.records import Slicing
 
 @dataclass(frozen=True)
 class TensorParts:
-    """`widths` has the whole last dimension of each column that is cut along it."""
+    """Which part this rank holds of each column that is cut along a dimension other than rows.
+
+    `widths` has the whole last dimension of each column that is cut along it.
+    """
 
     slicing: Slicing
     widths: dict[str, int]

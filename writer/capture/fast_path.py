@@ -1,6 +1,6 @@
-"""The usual batch: CPU tensors with the names, dtypes and shapes of the last, which has passed.
+"""Copies a batch of CPU tensors that has the names, dtypes and shapes of the last one.
 
-There is nothing to check in it but that, so `log` does little more than copy.
+The last one passed every check, so `log` does little more than copy.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from writer.format.records import Layout
 
 
 class FastPath:
+    """Copies batches that have the form of one that passed every check, without checking again."""
+
     def __init__(self, views: list[Array], batch: Batch, layout: Layout) -> None:
         self._tensor = sys.modules["torch"].Tensor
         self._forms = [(view.shape, view.dtype) for view in views]
@@ -26,7 +28,10 @@ class FastPath:
     def like(
         index: Any, columns: Mapping[str, Any], batch: Batch, layout: Layout
     ) -> FastPath | None:
-        """None unless NumPy can view every value as it is."""
+        """A fast path for batches like this one.
+
+        None unless NumPy can view every value as it is.
+        """
         torch, values = sys.modules.get("torch"), (index, *columns.values())
         if torch is None or any(type(value) is not torch.Tensor for value in values):
             return None
@@ -38,7 +43,7 @@ class FastPath:
         return FastPath(views, batch, layout) if plain else None
 
     def copy(self, index: Any, columns: Mapping[str, Any]) -> FastPathBatch | None:
-        """None if this batch is not like the last."""
+        """Copies the batch, or returns None if it is not like the last."""
         if [*columns] != self.names:
             return None
         copies = []
@@ -56,7 +61,7 @@ class FastPath:
 
 
 class FastPathBatch:
-    """It becomes a `Batch` on the background thread."""
+    """The arrays that the fast path copied. They become a `Batch` on the background thread."""
 
     __slots__ = ("_copies", "_fast_path", "nbytes", "rows")
 

@@ -1,4 +1,4 @@
-"""Holds each batch to the columns, types and classes of those before it."""
+"""Checks that each batch has the columns, types and classes of those before it."""
 
 from __future__ import annotations
 

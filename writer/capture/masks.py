@@ -74,7 +74,10 @@ def _copy_one(mask: Any) -> _Masks:
 
 
 def _copy_pixels(masks: Any) -> _Masks:
-    """Only queues work on a device: one byte a pixel crosses to the host."""
+    """Copies masks that are given as pixels.
+
+    On a device it only queues work, and one byte a pixel crosses to the host.
+    """
     on_torch = is_tensor(masks)
     copy = copy_tensor if on_torch else copy_array
     has_nan = None
@@ -108,7 +111,10 @@ def _copy_runs(mask: Mapping[str, Any]) -> _Masks:
 
 
 def _strings(texts: Sequence[str | None]) -> pa.Array:
-    """From buffers, since `pyarrow.array` would hold the GIL against the loop to import pandas."""
+    """Builds an Arrow array of strings from buffers.
+
+    `pyarrow.array` would hold the GIL against the loop to import pandas.
+    """
     offsets = np.cumsum([0, *(len(text or "") for text in texts)], dtype=np.int32)
     valid = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
     buffers = (valid, offsets, "".join(filter(None, texts)).encode())
@@ -129,7 +135,10 @@ def _encode_pixels(pixels: Dense, has_nan: Dense | None) -> list[_Encoded]:
 
 
 def _run_lengths(mask: Array) -> Array:
-    """Down each column in turn, background first. Sorting the edges spares a slow transpose."""
+    """Counts a mask's runs, down each column in turn and background first.
+
+    Sorting the edges spares a slow transpose.
+    """
     if not mask.size:
         return np.zeros(1, np.int64)
     mask, (height, width) = mask.astype(bool, copy=False), mask.shape
@@ -142,7 +151,10 @@ def _run_lengths(mask: Array) -> Array:
 
 
 def _compress(runs: Array) -> str:
-    """COCO's text: each run less the one two before it, as signed groups of five bits."""
+    """Writes run lengths as COCO's text.
+
+    Each is the run less the one two before it, as signed groups of five bits.
+    """
     numbers = runs.copy()
     numbers[3:] -= runs[1:-2]
     bits = np.frexp(np.where(numbers < 0, ~numbers, numbers))[1] + 1

@@ -11,6 +11,8 @@ WARNING_BYTES = 10**10
 
 
 class ColumnSizeCheck:
+    """Estimates each column's final size from the batches so far, and warns of a huge one."""
+
     def __init__(self, size: int | None, world_size: int) -> None:
         self._size, self._world_size = size, world_size
         self._batches = self._rows = 0

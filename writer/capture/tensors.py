@@ -14,7 +14,7 @@ from writer.format.column_types import NUMBERS
 
 
 class Unsupported(ValueError):
-    """What is wrong with a value. The caller adds the column's name."""
+    """Raised for a value that cannot be logged. The caller adds the column's name."""
 
 
 def is_tensor(value: object) -> bool:
@@ -42,7 +42,10 @@ def copy_array(array: Array) -> Dense:
 
 
 def copy_tensor(tensor: Any) -> Dense:
-    """Never reads a CUDA tensor's values on this thread, which would wait for the GPU."""
+    """Copies a tensor to host memory.
+
+    It never reads a CUDA tensor's values on this thread, which would wait for the GPU.
+    """
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         tensor = tensor.detach()

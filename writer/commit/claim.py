@@ -1,4 +1,4 @@
-"""A process's first files: the attempt's place in the order, and its own claim on a rank."""
+"""Writes a process's first files: the attempt's place in the order, and its claim on a rank."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def _claim(
 
 
 def _agree_on_sequence(attempt: Folder) -> int:
-    """One above the step's other attempts, as the first rank to arrive saw them."""
+    """The attempt's sequence number, which the first rank to arrive records.
+
+    It is one above the step's other attempts, as that rank saw them.
+    """
     if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
     step = attempt.parent

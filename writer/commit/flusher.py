@@ -24,6 +24,8 @@ _THREADS = 2
 
 
 class Flusher:
+    """Buffers one rank's batches, and writes them as shards in background threads."""
+
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
         self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 32)
@@ -50,7 +52,10 @@ class Flusher:
             thread.start()
 
     def put(self, batch: Batch | FastPathBatch, layout: Layout) -> None:
-        """Returns at once, unless storage is so far behind that the buffer is full."""
+        """Adds a batch to the buffer.
+
+        It returns at once, unless storage is so far behind that the buffer is full.
+        """
         with self._lock:
             while self._held_bytes and self._held_bytes + batch.nbytes > self._buffer_bytes:
                 self.raise_if_failed()
@@ -79,7 +84,10 @@ class Flusher:
         return [self._shards[number] for number in sorted(self._shards)]
 
     def discard(self) -> None:
-        """Stop without waiting: a thread may be stuck on the very disk or GPU that failed."""
+        """Drop what is buffered, and stop without waiting.
+
+        A thread may be stuck on the very disk or GPU that failed.
+        """
         with self._changed:
             self._closing = True
             self._drop_queue()

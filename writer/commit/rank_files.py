@@ -1,4 +1,4 @@
-"""One rank's files, from its claim to its marker or its abort record."""
+"""Writes one rank's files, from its claim to its marker or its abort record."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def abort_unclosed_writers() -> None:
 
 
 class RankFiles:
+    """One rank's shards, and the marker or abort record that ends them."""
+
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
         self.flusher = Flusher(attempt, start, buffer_bytes)

@@ -140,7 +140,10 @@ def owner_of(position: int | np.integer[Any], counts: Array) -> int:
 
 
 def take_rows(column: pa.Array, rows: Array) -> pa.Array:
-    """Arrow's `take` copies a list's items one by one, and its import takes a tenth of a second."""
+    """The given rows of a column.
+
+    Arrow's `take` copies a list's items one by one, and its import takes a tenth of a second.
+    """
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         return column.slice(int(rows[0]), len(rows))
     if (array := regular_array(column, allow_null=False)) is not None:

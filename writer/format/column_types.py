@@ -26,7 +26,7 @@ NO_KEYS = "_"
 
 
 class TypeConflict(ValueError):
-    """Two values cannot share a column."""
+    """Raised when two values cannot share a column."""
 
 
 def nested(leaf: ColumnType, depth: int) -> ColumnType:
@@ -47,7 +47,7 @@ def fields_of(column_type: ColumnType) -> dict[str, ColumnType]:
 
 
 def is_undecided(column_type: ColumnType) -> bool:
-    """A column with only None, empty lists or empty dicts so far has not said what it is."""
+    """Whether a column has held only None, empty lists or empty dicts, and so has no type yet."""
     return unnest(column_type)[0] in ("null", {"struct": {}})
 
 
@@ -86,7 +86,10 @@ def unify(first: ColumnType, second: ColumnType, *, in_dict: bool = False) -> Co
 
 
 def unify_column(name: str, first: ColumnType, second: ColumnType) -> ColumnType:
-    """As `unify`, but a text's `target` may be one string here and several there."""
+    """The one type that holds both, for a named column.
+
+    Unlike in `unify`, a text's `target` may be one string here and several there.
+    """
     if leaf_of(name) == TARGET and "string" in (first, second):
         several: ColumnType = {"list": "string"}
         if several in (first, second):

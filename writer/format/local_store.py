@@ -14,6 +14,8 @@ _NO_HARD_LINKS = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK}
 
 
 class LocalStore:
+    """The `Store` for a path on a file system."""
+
     def list(self, path: str) -> tuple[list[str], list[str]]:
         folders: list[str] = []
         files: list[str] = []

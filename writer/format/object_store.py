@@ -34,6 +34,8 @@ _TRANSIENT = re.compile(
 
 
 class ObjectStore:
+    """The `Store` for an `s3://`, `gs://` or `az://` URL."""
+
     def list(self, path: str) -> tuple[list[str], list[str]]:
         if "://" not in path:  # above the bucket
             return [], []
@@ -86,7 +88,7 @@ class ObjectStore:
             _call(path, obstore.delete)
 
     def delete_folder(self, path: str) -> None:
-        """A prefix goes with its last object."""
+        """Does nothing, since a prefix goes with its last object."""
 
     def location(self, path: str) -> str:
         return path
@@ -103,7 +105,7 @@ def _split(path: str) -> tuple[str, str]:
 
 @cache
 def _bucket(url: str, pid: int, endpoint: str | None) -> Any:
-    """A client's threads do not survive a fork, so each process has its own."""
+    """The client for a bucket. Its threads do not survive a fork, so each process has its own."""
     plain_http = url.startswith("s3:") and endpoint is not None and endpoint.startswith("http://")
     return obstore.store.from_url(
         url,
@@ -113,7 +115,10 @@ def _bucket(url: str, pid: int, endpoint: str | None) -> Any:
 
 
 def _call(path: str, request: Callable[[Any, str], Answer]) -> Answer:
-    """The client does not resend a put that may have arrived. Ours are all safe to resend."""
+    """Makes a request, and retries it for a while after a transient failure.
+
+    The client itself does not resend a put that may have arrived. Ours are all safe to resend.
+    """
     (url, key), deadline, pause = _split(path), time.monotonic() + RETRY_SECONDS, 0.2
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
     while True:

@@ -28,6 +28,8 @@ _ROW_GROUP_BYTES = 256 << 20  # a Parquet page cannot pass 2 GiB
 
 @dataclass(frozen=True)
 class RawColumn:
+    """A column of tensors of one shape, to be stored as rows of raw bytes."""
+
     values: Array
     dtype: str
 
@@ -78,7 +80,10 @@ def decode_shard(data: bytes, names: Collection[str]) -> tuple[dict[str, pa.Arra
 
 
 def _refuse_if_huge(metadata: pq.FileMetaData) -> None:
-    """A few kilobytes of Parquet can stand for terabytes of repeated values."""
+    """Raises `ValueError` for a shard that would decode to too many bytes.
+
+    A few kilobytes of Parquet can stand for terabytes of repeated values.
+    """
     # Not from the column chunks' own metadata: pyarrow aborts the process where that is malformed.
     row_bytes = sum(max(8, metadata.schema.column(at).length) for at in range(metadata.num_columns))
     groups = map(metadata.row_group, range(metadata.num_row_groups))

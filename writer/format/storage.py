@@ -21,12 +21,17 @@ PathLike = str | os.PathLike[str]
 
 
 class Listing(NamedTuple):
+    """The names of the folders and the files in one folder."""
+
     folders: list[str]
     files: list[str]
 
 
 class Store(Protocol):
-    """A file appears whole or not at all. Every failure is an `OSError`."""
+    """The operations that a kind of storage must offer.
+
+    A file appears whole or not at all. Every failure is an `OSError`.
+    """
 
     def list(self, path: str) -> tuple[list[str], list[str]]:
         """The names of the folders and the files in `path`. Both are empty if it is absent."""
@@ -55,6 +60,8 @@ class Store(Protocol):
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder in any store, and the operations on its files."""
+
     path: str
     store: Store = field(compare=False, repr=False)
 

@@ -29,6 +29,8 @@ _BOX_3D = {"translation", "size", "detection_name"}
 
 @dataclass(frozen=True)
 class Head:
+    """The types of the columns that share a prefix, with the tests that tasks make of them."""
+
     columns: Mapping[str, ColumnType]
 
     def has(self, name: str, leaves: set[str], *depths: int) -> bool:
@@ -63,7 +65,10 @@ class Head:
         return set(fields_of(unnest(self.columns.get(name, "null"))[0]))
 
     def detects(self, keys: set[str], score: str, depth: int) -> bool:
-        """`target` may be left out, since a ground-truth file can stand in for it."""
+        """Whether the columns hold scored detections with these keys.
+
+        `target` may be left out, since a ground-truth file can stand in for it.
+        """
         targets_fit = "target" not in self.columns or self.has_boxes("target", keys, depth)
         return self.has_boxes("pred", {*keys, score}, depth) and targets_fit
 
@@ -73,7 +78,9 @@ class Head:
 
 @dataclass(frozen=True)
 class Task:
-    """`fits` accepts columns for a declared task. `implied_by` needs no declaration.
+    """The tests that say whether a head's columns belong to one task.
+
+    `fits` accepts columns for a declared task. `implied_by` needs no declaration.
 
     `resembles` tells columns that were meant for it, so that a slip gets its fix and not silence.
     """

@@ -45,7 +45,10 @@ def job_token() -> str:
 
 
 def prefetch_job_token() -> None:
-    """Fetch while the store is surely up: under `mp.spawn` it goes when rank 0 exits."""
+    """Fetches the job's token early, while the store is surely up.
+
+    Under `mp.spawn` the store goes when rank 0 exits.
+    """
     if process_group():
         with suppress(SetupError):  # raised again by the Writer that needs the token
             job_token()

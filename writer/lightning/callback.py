@@ -115,7 +115,10 @@ class WriterCallback(Callback):
         self._writer_for(trainer, name, columns).log(index, **columns)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        """Runs for every callback before `on_validation_end`, where the monitors first look."""
+        """Commits the evaluations and, with `wait`, logs their results.
+
+        This hook runs for every callback before `on_validation_end`, where the monitors first look.
+        """
         if trainer.sanity_checking:
             self._names = []
         elif not self._wait:

@@ -17,7 +17,7 @@ from writer.loader.indexing import IndexedCollate, indexed
 
 
 class LoaderProxy:
-    """Stands in for one loader: yields the same batches, and keeps their indices aside."""
+    """Yields the same batches as one loader, and stores each one's index until it is logged."""
 
     def __init__(self, loader: Any, no_index_because: str | None) -> None:
         self.loader = loader
@@ -52,7 +52,10 @@ class LoaderProxy:
 
 
 class LoopPatch:
-    """`proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`."""
+    """Wraps a loop's `run` and `reset`, to learn of its errors and of each batch's index.
+
+    `proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`.
+    """
 
     def __init__(self, loop: Any, stage: str, on_error: Callable[[BaseException], None]) -> None:
         if not all(hasattr(loop, name) for name in ("_combined_loader", "_data_fetcher")):
@@ -107,7 +110,7 @@ class LoopPatch:
 
     @property
     def step_fetches_for_itself(self) -> bool:
-        """A step that takes `dataloader_iter` may use any number of batches."""
+        """Whether the step takes `dataloader_iter`, and so may use any number of batches."""
         return hasattr(self._loop._data_fetcher, "iterator_wrapper")
 
 

@@ -16,7 +16,10 @@ def dataset_size(loader: Any) -> int | None:
 
 
 def may_stop_short(loader: Any, limit: float) -> bool:
-    """`limit` is a fraction or a count of batches. len(loader) can differ between ranks."""
+    """Whether `limit` may end the loop before every sample is seen.
+
+    It is a fraction or a count of batches. len(loader) can differ between ranks.
+    """
     if isinstance(limit, float):
         return limit < 1
     size = dataset_size(loader)

@@ -59,12 +59,17 @@ def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
 
 
 class Fetched(NamedTuple):
+    """What a dataset returned, and the key or keys that it was asked for."""
+
     key: Any
     data: Any
 
 
 class FetchedSamples(list[Any]):
-    """Still a list of samples, so that another loader over the same dataset can collate it."""
+    """A batch's samples, with their keys.
+
+    It is still a list, so that another loader over the same dataset can collate it.
+    """
 
     key: list[Any]
 
@@ -108,6 +113,8 @@ def _unwrapped(dataset: Any) -> Any:
 
 
 class IndexedCollate:
+    """Collates a batch with the loader's own function, and pairs it with its index."""
+
     def __init__(self, collate: Callable[[Any], Any]) -> None:
         self.collate = collate
 
@@ -116,7 +123,10 @@ class IndexedCollate:
 
 
 def _as_index(key: Any) -> Any:
-    """With `batch_size=None` the key is one sample's, or a whole batch's from the sampler."""
+    """Turns the keys that were fetched into a batch's index.
+
+    With `batch_size=None` the key is one sample's, or a whole batch's from the sampler.
+    """
     import torch
 
     key = key.tolist() if hasattr(key, "tolist") else key

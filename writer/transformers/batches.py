@@ -17,7 +17,9 @@ from writer.loader.indexing import indexed, with_changes
 
 
 class Batches:
-    """Stands in for a loader. `index` is the latest batch's, or None if it is not to be logged.
+    """Yields a loader's batches without the repeats that pad them.
+
+    `index` is the latest batch's, or None if it is not to be logged.
 
     Every rank takes as many steps as it would have, since a sharded model needs them all.
     """
@@ -84,7 +86,7 @@ def _without_dispatched_repeats(loader: Any) -> Any:
 
 @dataclass(frozen=True)
 class _CollateWithIds:
-    """Takes the ids before the Trainer's collator strips them."""
+    """Collates a stream's samples and returns their ids, which the Trainer's collator strips."""
 
     collate: Callable[[Any], Any]
     column: str

@@ -15,7 +15,10 @@ TaskAndColumns = tuple[str | None, dict[str, Any]]
 
 
 def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskAndColumns:
-    """Raises `InputError` for a model whose outputs could mean anything."""
+    """The task and the columns to log for one batch of a known kind of model.
+
+    Raises `InputError` for a model whose outputs could mean anything.
+    """
     import torch
 
     model, labels = _unwrapped_model(trainer), _labels(trainer, batch)

@@ -34,7 +34,7 @@ def attach_writer(
     timeout: float | None = 600,
     **options: Any,
 ) -> Mapping[str, Writer]:
-    """From now on, `trainer.evaluate` and `trainer.predict` write shards under `root`.
+    """Makes `trainer.evaluate` and `trainer.predict` write shards under `root`.
 
     `columns(batch, outputs)` replaces the usual columns, and `id_column` names a streaming
     dataset's ids. With `wait`, every rank gets the same metrics or the same error. `options` go to
@@ -81,7 +81,10 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
 
 
 def _loader_of_every_sample(trainer: Any, getter: str, *args: Any, **kwargs: Any) -> Any:
-    """The Trainer applies `dataloader_drop_last` to evaluation too, which would lose samples."""
+    """Builds the Trainer's loader without `dataloader_drop_last`.
+
+    The Trainer applies it to evaluation too, which would lose samples.
+    """
     with _replaced(trainer.args, dataloader_drop_last=False):
         return getattr(type(trainer), getter)(trainer, *args, **kwargs)
 
@@ -101,7 +104,7 @@ def _replaced(owner: Any, **values: Any) -> Iterator[None]:
 
 @dataclass
 class _Loop:
-    """Stands in for `Trainer.evaluation_loop`."""
+    """Replaces `Trainer.evaluation_loop`, to write one evaluation for each call."""
 
     trainer: Any
     root: PathLike
@@ -147,7 +150,7 @@ class _Loop:
 
 
 class _Step:
-    """Stands in for `Trainer.prediction_step` during one evaluation."""
+    """Replaces `Trainer.prediction_step` during one evaluation, to log each batch."""
 
     def __init__(self, loop: _Loop, batches: Batches, name: str) -> None:
         self.batches, self._loop, self._name = batches, loop, name
@@ -172,7 +175,7 @@ class _Step:
         return None, None, None
 
     def writer(self, task: str | None = None) -> Writer:
-        """Opened late, because the first batch tells the task."""
+        """This evaluation's Writer. It is opened late, because the first batch tells the task."""
         if self._writer is None:
             loop = self._loop
             options = {"task": task, **loop.options}
@@ -189,7 +192,10 @@ class _Step:
 
 
 def _step_of_model(trainer: Any) -> int:
-    """After `load_best_model_at_end`, the weights are older than `global_step` says."""
+    """The training step that the model's weights come from.
+
+    After `load_best_model_at_end`, the weights are older than `global_step` says.
+    """
     best = re.search(r"-(\d+)$", str(trainer.state.best_model_checkpoint))
     went_back = trainer.args.load_best_model_at_end and not trainer.is_in_train
     return int(best[1] if best and went_back else trainer.state.global_step)

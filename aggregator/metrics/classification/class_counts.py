@@ -30,7 +30,10 @@ class ClassCounts:
 
 @dataclass(frozen=True)
 class Confusion(ClassCounts):
-    """Also the matrix's non-zero cells. `rows` and `columns` are positions in `labels`."""
+    """The class counts, and the confusion matrix's non-zero cells.
+
+    `rows` and `columns` are positions in `labels`.
+    """
 
     rows: Array
     columns: Array
@@ -85,7 +88,10 @@ def confusion_of(samples: Samples, context: Context) -> Confusion:
 
 
 def count_confusion(target: Array, pred: Array, weight: Array | None, classes: int) -> Confusion:
-    """There are at least `classes` classes, and more if the labels say so."""
+    """Counts each pair of true and predicted label.
+
+    There are at least `classes` classes, and more if the labels say so.
+    """
     if not len(target) or (weight is not None and not weight.any()):
         raise Undefined("There is nothing to score: every target is ignored.")
     lowest, highest = min(target.min(), pred.min()), int(max(target.max(), pred.max()))

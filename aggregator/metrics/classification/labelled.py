@@ -32,8 +32,9 @@ _HALF_PRECISION_ROUNDING = 1e-2
 
 @dataclass(frozen=True)
 class Items:
-    """`scores` has a last dimension for classes, unless it is one yes-or-no score for each target.
+    """The targets and predictions of everything that is classified: samples or tokens.
 
+    `scores` has a last dimension for classes, unless it is one yes-or-no score for each target.
     That is so for binary classification from one score, and for multilabel.
     """
 
@@ -83,7 +84,7 @@ class Items:
         return np.concatenate([np.zeros(0), *(powers.sum(axis=1) for _, powers in self._powers())])
 
     def probabilities(self, order: Literal["C", "F"] = "C") -> Array:
-        """A new float64 array in the shape of the scores."""
+        """The scores as probabilities, in a new float64 array of the same shape."""
         scores = self.given_scores
         if not self.are_logits:
             return scores.astype(np.float64, order)
@@ -96,12 +97,15 @@ class Items:
         return probabilities
 
     def probability_of(self, classes: Array) -> Array:
-        """Equal to picking from `probabilities()`, without making the rest."""
+        """Each item's probability of the given class.
+
+        It equals picking from `probabilities()`, without making the rest.
+        """
         picked = pick(self.given_scores, classes).astype(np.float64)
         return np.exp(picked - self.highest) / self.softmax_sums if self.are_logits else picked
 
     def listed(self, values: Array) -> Any:
-        """A value for each item, as a statistic with one entry for each row."""
+        """Groups a value for each item into a statistic with one entry for each row."""
         if self.counts is None:
             return values
         return arrays.lists_of(arrays.from_numpy(values), self.counts)
@@ -123,7 +127,7 @@ def pick(matrix: Array, columns: Array) -> Array:
 
 
 def class_count(context: Context) -> int | None:
-    """None where only predicted labels were logged."""
+    """The number of classes, or None where only predicted labels were logged."""
     if context.task == "multilabel" or not has_scores(context):
         return context.classes
     return max(context.classes or 2, 2)
@@ -134,7 +138,10 @@ def has_scores(context: Context) -> bool:
 
 
 def read_items(rows: Rows, context: Context) -> Items:
-    """Raises `BadData` for a label that is no class, or a probability that is none."""
+    """Reads and checks the rows' targets, labels and scores.
+
+    Raises `BadData` for a label that is no class, or a probability that is none.
+    """
     return rows.shared(read_items, lambda: _Reader(rows, context).read())
 
 

@@ -54,7 +54,10 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
 
 
 def _among_top_classes(rows: Rows, items: Items, k: int) -> Statistics:
-    """From the best few classes that `writer.top_k` keeps in place of all the scores."""
+    """Counts the targets that are among the best `k` classes.
+
+    It reads the few classes that `writer.top_k` keeps in place of all the scores.
+    """
     (classes, _), (all_targets, _) = rows.flat("top_classes"), rows.flat("target")
     best = classes.reshape(len(all_targets), -1)[all_targets != IGNORED_LABEL]
     if best.shape[1] < k:

@@ -58,7 +58,10 @@ class Curve:
         self.negatives_up_to = np.zeros(len(starts))
 
     def count(self, scores: Array, weight: Array | None) -> tuple[float, Array, Array]:
-        """What these negatives add. NaN marks a place that holds none. May reorder `scores`."""
+        """The weight of these negatives: in all, below each threshold, and at or below it.
+
+        NaN marks a place that holds none. May reorder `scores`.
+        """
         if weight is None:
             scores.sort()
             total = float(scores.searchsorted(scores.dtype.type(np.nan)))
@@ -73,7 +76,7 @@ class Curve:
         return float(weight.sum()), below, up_to
 
     def count_sorted(self, scores: Array) -> None:
-        """All the negatives at once, in blocks that fit the cache and spread over threads."""
+        """Counts all the negatives at once, in blocks that fit the cache, on several threads."""
 
         def count_block(start: int) -> None:
             block = slice(start, start + _THRESHOLDS_PER_BLOCK)
@@ -119,7 +122,7 @@ def _is_binary(context: Context) -> bool:
 
 
 def _ranked_scores(items: Items) -> Array:
-    """A new array, a class at a time in memory.
+    """The scores to rank by, in a new array that has a class at a time in memory.
 
     A sigmoid keeps the order, and would only round distinct logits together.
     """

@@ -63,7 +63,10 @@ class _File(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Annotations:
-    """`images` is in order of id, and `by_image` holds each one's positions in `annotations`."""
+    """The contents of a COCO instances file.
+
+    `images` is in order of id, and `by_image` holds each one's positions in `annotations`.
+    """
 
     path: Path
     images: Mapping[int | str, _Image]
@@ -72,7 +75,10 @@ class Annotations:
     class_names: Mapping[int, str]
 
     def require_images(self, logged: Sequence[Any]) -> None:
-        """`logged` has an image id for each distinct index."""
+        """Checks that each of the file's images was logged once, and no other.
+
+        `logged` has an image id for each distinct index.
+        """
         times = Counter(logged)
         found = {
             "missing": [one for one in self.images if one not in times],
@@ -98,7 +104,7 @@ class Annotations:
         return np.array([(image.height, image.width) for image in images], np.int64)
 
     def objects(self, ids: Sequence[Any], shapes: Shapes) -> Objects:
-        """An area that the file leaves out is NaN."""
+        """The annotated objects of these images. An area that the file leaves out is NaN."""
         positions = [at for one in ids for at in self.by_image[one]]
         chosen = [self.annotations[at] for at in positions]
         return Objects(
@@ -151,7 +157,10 @@ def _as_runs(segmentation: list[list[_Coordinate]] | _Runs | None, image: _Image
 
 
 def read_annotations(path: Path) -> Annotations:
-    """Raises `InputError`, naming the file and the cause."""
+    """Reads and checks a COCO instances file.
+
+    Raises `InputError`, naming the file and the cause.
+    """
     try:
         status = path.stat()
     except OSError as error:
@@ -179,7 +188,7 @@ def _read(path: Path, changed_at: int, nbytes: int) -> Annotations:
 
 
 def _name_of(category: _Category) -> str:
-    """It becomes part of a metric's key, so it is one printable line."""
+    """A category's name as one printable line, since it becomes part of a metric's key."""
     name = _UNPRINTABLE.sub(" ", "" if category.name is None else str(category.name))
     return " ".join(name.split()) or str(category.id)
 

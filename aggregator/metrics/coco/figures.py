@@ -121,7 +121,10 @@ def _mask_sizes(objects: Objects) -> Array:
 
 
 def _require_mask_sizes(samples: Samples, objects: Objects, sizes: Array, other: str) -> None:
-    """pycocotools would silently count such a mask as a miss."""
+    """Raises `BadData` for a mask whose height and width differ from `sizes`.
+
+    pycocotools would silently count it as a miss.
+    """
     if not objects.masks:
         return
     have, wanted = _mask_sizes(objects), np.repeat(sizes, objects.counts, axis=0)

@@ -47,7 +47,7 @@ class Instances:
         return area
 
     def boxes(self, box_format: str) -> Array:
-        """[N, 4], as x, y, width and height."""
+        """The boxes as [N, 4]: x, y, width and height."""
         values, counts = self._numbers("boxes")
         self._require_counts("boxes", counts, 4 * self.counts, "numbers")
         if (lists := field_of(self._dicts, "boxes")).type.num_fields:
@@ -74,7 +74,7 @@ class Instances:
         return boxes
 
     def masks(self) -> pa.Array:
-        """COCO's compressed run lengths, as dicts of `size` and `counts`."""
+        """The masks as COCO's compressed run lengths, in dicts of `size` and `counts`."""
         masks, counts = flatten(field_of(self._dicts, "masks"))
         if not self.has("masks"):
             masks, counts = masks[:0], np.zeros_like(counts)
@@ -147,7 +147,10 @@ def image_ids(rows: Rows, columns: list[str]) -> pa.Array:
 
 
 def as_dicts(masks: pa.Array) -> list[dict[str, Any]]:
-    """Much faster than `to_pylist`. A mask that held NaN has no runs."""
+    """Turns masks into dicts of `size` and `counts`, much faster than `to_pylist`.
+
+    A mask that held NaN has no runs.
+    """
     if not len(masks):
         return []
     sizes = arrays.to_numpy(field_of(masks, "size").flatten()).reshape(-1, 2).tolist()

@@ -28,7 +28,10 @@ class Objects:
 
 @dataclass(frozen=True)
 class Curves:
-    """By IoU threshold, (recall,) class, area and most detections. -1 where there is no object."""
+    """Precision and recall, by IoU threshold, (recall,) class, area and most detections.
+
+    They are -1 where there is no object.
+    """
 
     classes: Array
     precision: Array
@@ -36,7 +39,7 @@ class Curves:
 
 
 def own_area(boxes: Array | None, masks: list[Any] | None) -> Array:
-    """Raises `ValueError` for damaged run lengths."""
+    """The area of each box, or else of each mask. Raises `ValueError` for damaged run lengths."""
     if boxes is not None:
         return np.asarray(boxes[:, 2] * boxes[:, 3])
     from hotcoco import mask
@@ -45,7 +48,10 @@ def own_area(boxes: Array | None, masks: list[Any] | None) -> Array:
 
 
 def match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Curves:
-    """`classes` is sorted, and other labels are left out. Ties go to the image of lowest place."""
+    """Matches detections to objects, and accumulates precision and recall.
+
+    `classes` is sorted, and other labels are left out. Ties go to the image of lowest place.
+    """
     import hotcoco
 
     images = [

@@ -37,7 +37,10 @@ class Boxes:
         return Boxes(*(getattr(self, field.name).take(which, axis=0) for field in fields(self)))
 
     def rows_with_nan(self) -> Array:
-        """NaN is an ordinary value for a velocity, and for nothing else."""
+        """The samples that have a box with NaN in it.
+
+        NaN is an ordinary value for a velocity, and for nothing else.
+        """
         parts = (self.translation, self.size, self.rotation, self.score[:, None])
         return np.concatenate([self.row[np.isnan(part).nonzero()[0]] for part in parts])
 
@@ -56,7 +59,10 @@ def read_predictions(rows: Rows) -> Boxes:
 
 
 def read_boxes(rows: Rows, name: str) -> Boxes:
-    """`name` is `pred`, `target` or `bike_racks`. Raises `BadData`, naming the id and the box."""
+    """Reads and checks one column of boxes.
+
+    `name` is `pred`, `target` or `bike_racks`. Raises `BadData`, naming the id and the box.
+    """
     reader = _Reader.of_lists(rows, name)
     size = reader.numbers("size", 3)
     reader.forbid(size <= 0, "a size that is not above 0")
@@ -126,7 +132,7 @@ class _Reader:
         return values, given
 
     def numbers(self, key: str, width: int | None = None, *, required: bool = True) -> Array:
-        """One number a box, or `width` of them. Those that are not given are NaN."""
+        """Reads a key that holds one number a box, or `width` of them. Those not given are NaN."""
         values, given = self.field(key, required)
         shape = () if width is None else (width,)
         found = np.full((len(values), *shape), np.nan)
@@ -146,7 +152,7 @@ class _Reader:
         return found
 
     def rotation(self) -> Array:
-        """Quaternions as w, x, y, z. A `yaw` stands in where a box has none."""
+        """Each box's quaternion, as w, x, y, z. A `yaw` stands in where a box has none."""
         has_rotation = self.field("rotation", required=False)[1]
         rotation = self.numbers("rotation", 4, required=False)
         if not has_rotation.all():

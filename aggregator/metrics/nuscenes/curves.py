@@ -16,7 +16,10 @@ _FIRST_COUNTED = rules.MIN_RECALL_PERCENT + 1
 
 @dataclass(frozen=True)
 class Figures:
-    """A row for each class. An error from which the class is exempt is NaN."""
+    """Average precisions and errors, with a row for each class.
+
+    An error from which the class is exempt is NaN.
+    """
 
     ap: Array
     errors: Array

@@ -14,7 +14,7 @@ def ground_length(vectors: Array) -> Array:
 
 
 def pairs_by_key(keys: Array, sorted_keys: Array) -> tuple[Array, Array]:
-    """Positions in both, for every pair with equal keys, in order."""
+    """Finds every pair with equal keys, in order, and returns its positions in both arrays."""
     starts = np.searchsorted(sorted_keys, keys, "left")
     counts = np.searchsorted(sorted_keys, keys, "right") - starts
     left = np.repeat(np.arange(len(keys)), counts)
@@ -31,7 +31,10 @@ def contains(boxes: Boxes, points: Array) -> Array:
 
 
 def errors_between(pred: Boxes, target: Boxes) -> Array:
-    """A row for each pair, in the order of `ERRORS`. NaN is an error that doesn't count."""
+    """The errors of each pair of boxes, as a row in the order of `ERRORS`.
+
+    NaN is an error that doesn't count.
+    """
     overlap = _volume(np.minimum(pred.size, target.size))
     scale = 1 - overlap / (_volume(target.size) + _volume(pred.size) - overlap)
     # A barrier looks the same from both sides.

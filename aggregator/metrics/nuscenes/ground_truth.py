@@ -32,6 +32,8 @@ _loading = threading.Lock()  # shards are read in threads, and one of them shoul
 
 @dataclass(frozen=True)
 class GroundTruth:
+    """The contents of a ground-truth file, as columns with a row for each sample."""
+
     path: Path
     row_of: Mapping[str, int]
     columns: Mapping[str, pa.Array]
@@ -56,7 +58,7 @@ class GroundTruth:
 
 
 def load_ground_truth(path: Path) -> GroundTruth:
-    """Raises `InputError`, naming the file and the sample."""
+    """Reads and checks a ground-truth file. Raises `InputError`, naming the file and the sample."""
     with _loading:
         return _load(path, path.stat().st_mtime_ns if path.exists() else 0)
 

@@ -91,7 +91,7 @@ def _rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
 
 
 def _metres_from_ego(pred: Boxes, target: Boxes, ego: Array | None, samples: int) -> list[Array]:
-    """NaN where it is unknown."""
+    """Each box's distance from the ego vehicle, or NaN where that is unknown."""
     if ego is not None:
         return [ground_length(boxes.translation - ego[boxes.row]) for boxes in (pred, target)]
     # A box's own offset places the ego for the sample's other boxes. The devkit's default is 0.

@@ -18,7 +18,10 @@ _BETWEEN_WORDS = re.compile(r"\s\s+| ")
 
 
 def _words(pred: str, reference: str) -> list[Sequence[object]]:
-    """As numbers, because rapidfuzz would compare words only by their hashes."""
+    """Splits both texts into words, and numbers them.
+
+    rapidfuzz would compare words only by their hashes.
+    """
     numbers: dict[str, int] = {}
     texts = (_BETWEEN_WORDS.split(text.strip()) for text in (pred, reference))
     return [[numbers.setdefault(word, len(numbers)) for word in text if word] for text in texts]

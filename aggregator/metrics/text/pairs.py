@@ -16,7 +16,10 @@ TASKS, READS = ("text",), ("pred", "target")
 
 @dataclass(frozen=True)
 class Pairs:
-    """Where `missing` or `unreferenced` is set, an empty string stands in."""
+    """Each sample's prediction and references.
+
+    Where `missing` or `unreferenced` is set, an empty string stands in.
+    """
 
     preds: list[str]
     references: list[list[str]]
@@ -52,6 +55,6 @@ def _read(rows: Rows) -> Pairs:
 
 
 def name_ids(samples: Samples, chosen: Array) -> str:
-    """`ids 4, 5 and 12 more`, for the samples where `chosen` is set."""
+    """Names the samples where `chosen` is set, for a message: `ids 4, 5 and 12 more`."""
     rows = np.flatnonzero(chosen)
     return f"id{'s' if len(rows) > 1 else ''} {some_of(ids_at(samples.index, rows[:8]), len(rows))}"

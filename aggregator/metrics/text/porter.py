@@ -36,7 +36,10 @@ _LONGEST_ENDING = 7
 
 @lru_cache(maxsize=1 << 17)
 def stem(word: str) -> str:
-    """`word` is lower-case ASCII. As in rouge-score, one of up to three letters stays as it is."""
+    """The stem of a lower-case ASCII word.
+
+    As in rouge-score, one of up to three letters stays as it is.
+    """
     if len(word) <= 3:
         return word
     if word in _IRREGULAR:
@@ -56,7 +59,10 @@ def stem(word: str) -> str:
 
 
 def _vowel_pattern(word: str) -> str:
-    """`v` for each vowel and `c` for each consonant. A `y` after a consonant is a vowel."""
+    """The word with `v` for each vowel and `c` for each consonant.
+
+    A `y` after a consonant is a vowel.
+    """
     shape = ""
     for letter in word:
         shape += "v" if letter in "aeiou" or (letter == "y" and shape[-1:] == "c") else "c"
@@ -93,7 +99,10 @@ def _without_tense(word: str) -> str:
 
 
 def _replace_ending(word: str, endings: Mapping[str, str], least_measure: int) -> str:
-    """Only the longest ending that fits is tried."""
+    """Replaces a word's ending, if enough of the word comes before it.
+
+    Only the longest ending that fits is tried.
+    """
     for cut in range(max(0, len(word) - _LONGEST_ENDING), len(word) - 1):
         if word[cut:] in endings:
             base = word[:cut]

@@ -83,7 +83,10 @@ def _f_measure(hits: Array, compared: _Comparisons, n: int = 1) -> Array:
 
 
 def _rouge_n(n: int, compared: _Comparisons) -> Array:
-    """Counts all comparisons at once, with a key for each comparison and unigram or bigram."""
+    """Each comparison's ROUGE-N.
+
+    All are counted at once, with a key for each comparison and unigram or bigram.
+    """
     size, count = compared.vocabulary_size, len(compared.preds.lengths)
     span = size**n
     per_round = 2**62 // span  # so that no key overflows
@@ -148,7 +151,10 @@ def _union_of_matches(reference: list[int], lines: list[list[int]]) -> list[int]
 
 
 def _discarded(pairs: Pairs) -> Array:
-    """A text that loses all its letters spoils the score only if they could have matched."""
+    """For each sample, whether the default tokenizer loses none, some or all of its letters.
+
+    A text that loses all its letters spoils the score only if they could have matched.
+    """
     found = np.full(len(pairs.preds), NO_LETTERS, np.int8)
     for row, (pred, references) in enumerate(pairs.each()):
         lost = discarded_by_default(pred), max(map(discarded_by_default, references))
