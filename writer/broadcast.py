@@ -21,7 +21,7 @@ def from_rank_zero(
     rank on which `read` failed raises that error, unchanged.
     """
     outcome: T | GatherlessError
-    own_error = None
+    own_error: Exception | None = None
     try:
         outcome = read()
     except GatherlessError as error:
@@ -29,9 +29,9 @@ def from_rank_zero(
     except Exception as error:
         outcome = EvaluationFailed(f"Rank 0 could not read the result: {error!r}")
         own_error = error
-    outcome = broadcast(outcome)
+    received: T | GatherlessError = broadcast(outcome)
     if own_error is not None and prefer_own_error:
         raise own_error
-    if isinstance(outcome, GatherlessError):
-        raise outcome
-    return outcome
+    if isinstance(received, GatherlessError):
+        raise received
+    return received
