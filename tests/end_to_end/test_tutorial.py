@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from sklearn import metrics
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+from tests.support.docs import check_blocks_were_run
 from tests.support.launch import GLOO
 from tests.support.processes import PROGRAMS, REPOSITORY, run
 
@@ -106,6 +107,7 @@ def test_the_commands_print_what_the_page_shows(folder, environment):
         printed = on_a_terminal(commands, cwd=folder, env=environment)
         if shown:
             assert words(printed) == pytest.approx(words(shown), abs=2e-6), printed
+    check_blocks_were_run(__file__, [code for code, _ in [*SCRIPTS, *COMMANDS]])
     report = (folder / "report.html").read_text()
     for name in ("balanced_accuracy", "height/mae", "pass@4"):
         assert name in report

@@ -225,6 +225,7 @@ def capped():
         (write_bomb, "it would decode to"),
     ],
 )
+@pytest.mark.slow
 def test_past_a_limit_the_refusal_is_cheap(sound, root, change, message):
     shutil.copytree(sound, root)
     forge(root / MARKER, lambda record: change(root, record))
@@ -232,6 +233,7 @@ def test_past_a_limit_the_refusal_is_cheap(sound, root, change, message):
     assert (done.returncode, message in done.stdout) == (1, True), done.stdout
 
 
+@pytest.mark.slow
 def test_a_huge_index_allocates_nothing_large(root):
     write_ranks(root, [[([0, 10**18], {"pred": [10**18, 0], "target": [10**18, 1]})]], size=None)
     assert "accuracy=0.5" in cli("run", root, preexec_fn=capped).stdout

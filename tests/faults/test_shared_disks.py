@@ -52,6 +52,7 @@ def mount(tmp_path):
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_mount_that_gives_no_events(root, mount):
     root.mkdir()
     with watching(mount("bindfs", root)) as daemon:
@@ -62,6 +63,7 @@ def test_a_mount_that_gives_no_events(root, mount):
 
 @needs_root
 @pytest.mark.parametrize("on_error", ["raise", "warn"])
+@pytest.mark.slow
 def test_a_full_disk(mount, on_error):
     disk = mount("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs")
     writer = Writer(disk, size=40, buffer_bytes=1, on_error=on_error)
@@ -95,6 +97,7 @@ def test_warn_lets_the_job_go_on_from_the_very_start(root):
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_read_only_root(root, mount, tmp_path):
     write_both(root)
     frozen, results = mount("mount", "--bind", "-o", "ro", root), tmp_path / "results"
@@ -113,8 +116,8 @@ def test_a_read_only_root(root, mount, tmp_path):
 
 
 @needs_root
+@pytest.mark.slow
 def test_an_aggregator_that_runs_as_another_user(tmp_path, mount):
-    write_both(tmp_path / "warm")
     disk = mount("mount", "-t", "tmpfs", "-o", "mode=777", "tmpfs")
     before = os.umask(0o022)
     write_both(disk / "private")
@@ -123,12 +126,14 @@ def test_an_aggregator_that_runs_as_another_user(tmp_path, mount):
     os.umask(before)
 
     def as_nobody(name):
+        write_both(warm := tmp_path / f"warm-{name}")
         # By /proc/self/cwd, since the test's own folders above the mount are closed to others.
-        arguments = [tmp_path / "warm", disk, "run", f"/proc/self/cwd/{name}", "--json"]
+        arguments = [warm, disk, "run", f"/proc/self/cwd/{name}", "--json"]
         return json_lines(run([sys.executable, "-c", AS_NOBODY, *arguments], check=False))[1]
 
     assert "Check the space and permissions, or use --output" in as_nobody("private")["error"]
-    assert as_nobody("shared")["metrics"] == exact(100)
+    shared = as_nobody("shared")
+    assert (shared["error"], shared["metrics"]) == (None, exact(100))
 
 
 @pytest.mark.parametrize("seed", range(5))

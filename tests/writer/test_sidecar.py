@@ -8,6 +8,7 @@ import pytest
 from aggregator import aggregate
 from aggregator.daemon import parent_job
 from examples import one_command
+from tests.support.clock import Clock
 from tests.support.jobs import write_ranks
 from tests.support.processes import cli, eventually, run
 from writer import InputError, ResultTimeout, SetupError, Writer
@@ -48,12 +49,13 @@ def test_it_outlasts_a_slower_rank(root, tmp_path):
     assert json.loads(done.stdout)["metrics"] == {"mean:x": 2}
 
 
-def test_it_gives_up_on_a_silent_rank(root, monkeypatch):
+def test_it_gives_up_on_a_silent_rank(root):
     Writer(root, size=1, rank=0, world_size=2, attempt="a").close()
-    job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))])
+    clock = Clock()
+    job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))], clock)
     job._reader.join()
     assert job.finished_attempts() is None
-    monkeypatch.setattr(parent_job, "SILENCE_SECONDS", 0)
+    clock.now += parent_job.SILENCE_SECONDS
     assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from aggregator.shards.evaluation import ShardFile
+from aggregator.shards.shard_file import ShardFile
 from tests.support.jobs import failure_of, only_result, write_ranks
 from tests.support.two_ranks import RANKS, flip
 from writer import EvaluationFailed
