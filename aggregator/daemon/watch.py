@@ -136,13 +136,15 @@ class Watcher:
             # A costly failure, such as a full disk at the very end, is retried more rarely.
             now = self._clock()
             followed.retry_at = now + max(RETRY_SECONDS, 4 * (now - began))
-        if attempt.superseded or (status and status.phase in (Phase.COMPLETE, Phase.FAILED)):
+        if status and status.phase in (Phase.COMPLETE, Phase.FAILED):
             followed.precomputer, followed.check_silence_at = None, math.inf
         else:
             if followed.check_silence_at == math.inf:
                 followed.check_silence_at = self._clock()
             # What was unfinished before we started may well be dead, so it waits for a change.
-            if self._has_scanned and not followed.precomputer:
+            if attempt.superseded:
+                followed.precomputer = None
+            elif self._has_scanned and not followed.precomputer:
                 followed.precomputer = Precomputer(self._settings)
         if status:
             yield from self._report(status, followed)

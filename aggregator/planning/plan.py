@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
@@ -211,7 +212,8 @@ def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request
 
 
 def _as_json(option: Any) -> Any:
-    return option if option is None or isinstance(option, str | int | float) else str(option)
+    is_finite = isinstance(option, float) and math.isfinite(option)
+    return option if is_finite or option is None or isinstance(option, str | int) else str(option)
 
 
 @lru_cache(maxsize=16)

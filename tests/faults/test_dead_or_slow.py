@@ -14,6 +14,7 @@ from aggregator.results.status import read_all_statuses
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
+from tests.support.clock import Clock
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer import EvaluationFailed, Writer
@@ -159,3 +160,15 @@ def test_watching_one_step_cleans_no_other(root):
     aggregate(root)
     assert len(list(watch.Watcher(Folder.at(root / "eval/1"), Settings(), keep_last=1).scan())) == 1
     assert (root / "eval/0/100/predictions.parquet").exists()
+
+
+def test_watch_cleans_a_killed_attempt_that_was_superseded_before_it_started(root):
+    die(root, 100, 0)
+    write_all(root, 200)
+    clock = Clock()
+    watcher = watch.Watcher(Folder.at(root), Settings(), stale_after=60, keep_last=1, clock=clock)
+    assert len(list(watcher.scan())) == 1
+    clock.now += 61
+    write_all(root, 300, step=1)
+    assert len(list(watcher.scan())) == 1
+    assert {file.parent.name for file in root.rglob("*.parquet")} == {"300"}

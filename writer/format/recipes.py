@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +27,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
     def same_method_as(self, other: Recipe) -> bool:
         """Tells whether both would give one value. A library's version is no reason to redo it."""
-        return replace(self, versions={}) == replace(other, versions={})
+        return self._method() == other._method()
+
+    def _method(self) -> Recipe:
+        # Options compare as text, because a signature does not tell "2014" from 2014.
+        return replace(self, options={k: str(v) for k, v in self.options.items()}, versions={})
 
 
 def signature_of(recipe: Recipe | None) -> str:
@@ -43,7 +49,7 @@ def migrate_signature(signature: str) -> Recipe | None:
     if signature == NOT_COMPUTED:
         return None
     method, versions = (
-        dict(part.partition("=")[::2] for part in half.split())
+        dict(part.partition("=")[::2] for part in re.split(r" (?=\w+=)", half) if part)
         for half in signature.partition(_BEFORE_VERSIONS)[::2]
     )
     return Recipe(
@@ -59,5 +65,6 @@ def migrate_signature(signature: str) -> Recipe | None:
 def _value_of(text: str) -> Any:
     for number in (int, float):
         with suppress(ValueError):
-            return number(text)
+            if math.isfinite(value := number(text)) and str(value) == text:
+                return value
     return {"None": None, "True": True, "False": False}.get(text, text)

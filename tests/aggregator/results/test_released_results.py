@@ -1,14 +1,18 @@
 """tests/stored/v1-tasks was written and scored by the first release. Never write it again."""
 
 import json
+import math
 import shutil
 
+import msgspec
 import pytest
 
 from aggregator import aggregate
+from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.planning.plan import Planned
 from aggregator.shards.shard_file import ShardFile
 from tests.support.processes import REPOSITORY
-from writer.format.recipes import migrate_signature, signature_of
+from writer.format.recipes import Recipe, migrate_signature, signature_of
 from writer.format.tasks import TASKS
 
 
@@ -16,7 +20,8 @@ from writer.format.tasks import TASKS
 def stored(root):
     shutil.copytree(REPOSITORY / "tests/stored/v1-tasks", root)
     records = [json.loads(file.read_text()) for file in root.rglob("metrics.json")]
-    assert {task for record in records for task in record["tasks"].values()} == set(TASKS)
+    tasks = {task for record in records for task in record["tasks"].values()}
+    assert (len(tasks), tasks <= set(TASKS)) == (10, True)  # all that the first release had
     return {record["name"]: record for record in records}
 
 
@@ -49,3 +54,12 @@ def test_a_changed_option_is_still_noticed(root, stored):
     config.write_text(config.read_text().replace("threshold = 0.3", "threshold = 0.9"))
     (result,) = aggregate(root / "multilabel", config=config)
     assert result.metrics["f1_micro"] != stored["multilabel"]["metrics"]["f1_micro"]
+
+
+@pytest.mark.parametrize("default", [math.inf, "2014", "007", "a b", (1, 2), None, True, 1e-7])
+def test_any_option_survives_being_stored(default):
+    metric = Metric("mine", None, None, options={"cap": Option(str, default)})
+    recipe = Planned("mine", metric, Context(None, "", {}, options={"cap": default}), []).recipe()
+    stored = msgspec.json.decode(msgspec.json.encode(recipe), type=Recipe)
+    assert stored.same_method_as(recipe)
+    assert migrate_signature(f"task=None cap={default} | numpy=2").same_method_as(recipe)
