@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from writer.capture.fast_path import FastPath
 from writer.capture.layout import extend_layout
 from writer.capture.size_warning import ColumnSizeCheck
 from writer.commit.claim import claim_rank
+from writer.commit.flusher import LOGGED_TOO_LATE
 from writer.commit.rank_files import RankFiles
 from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.result import Result
@@ -30,8 +32,9 @@ from writer.waiting import await_result, poll_result
 class Writer:
     """Writes this rank's samples under `<root>/<name>/<step>/<attempt>/`.
 
-    It never waits for another rank. Leaving the `with` block cleanly, or `close()`, commits this
-    rank's samples, and an exception does not. docs/writer.md describes each argument.
+    It never waits for another rank, and threads may share it. Leaving the `with` block cleanly, or
+    `close()`, commits this rank's samples, and an exception does not. docs/writer.md describes
+    each argument.
 
     Raises `InputError` for a bad argument, `SetupError` if the rank or attempt cannot be told
     safely, and `WriteError` if `root` cannot be written.
@@ -81,6 +84,7 @@ class Writer:
         self.attempt = str(attempt)
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         self._pid, self._is_open = os.getpid(), True
+        self._lock = threading.RLock()  # re-entrant, since a signal handler may close the Writer
         self._files: RankFiles | None = None
         self._fast_path: FastPath | None = None
         self._sidecar: Sidecar | None = None
@@ -110,37 +114,39 @@ class Writer:
         and `WriteError` if an earlier batch could not be stored.
         """
         entered = time.perf_counter()
-        if not self._is_open:
-            raise InputError(
-                "log() was called after the Writer was closed. Log inside its `with` block, "
-                "and open a new Writer for each evaluation."
-            )
         if os.getpid() != self._pid:
             raise InputError(
                 "log() was called in a forked process, such as a DataLoader worker. "
                 "Log from the process that opened the Writer."
             )
-        if self._files is None:
-            return
-        try:
-            fast_path = self._fast_path
-            if fast_path and (copied := fast_path.copy(index, columns)):
-                self._files.flusher.put(copied, fast_path.layout)
-            elif (batch := Batch.capture(index, columns)).rows:
-                layout = extend_layout(self._files.flusher.layout, batch, self._task)
-                self._files.flusher.put(batch, layout)
-                self._size_check.observe(batch)
-                # With no size, only checking every batch can tell how large a column will grow.
-                self._fast_path = (
-                    FastPath.like(index, columns, batch, layout) if self._size else None
-                )
-        except WriteError as error:
-            self._fail(error)
-        self._seconds_in_log += time.perf_counter() - entered
+        with self._lock:
+            if not self._is_open:
+                raise InputError(LOGGED_TOO_LATE)
+            if self._files is None:
+                return
+            flusher, fast_path = self._files.flusher, self._fast_path
+            try:
+                if fast_path and (copied := fast_path.copy(index, columns)):
+                    flusher.put(copied, fast_path.layout)
+                elif (batch := Batch.capture(index, columns)).rows:
+                    layout = extend_layout(flusher.layout, batch, self._task)
+                    flusher.put(batch, layout)
+                    self._size_check.observe(batch)
+                    # With no size, only checking every batch can tell how large a column will grow.
+                    self._fast_path = (
+                        FastPath.like(index, columns, batch, layout) if self._size else None
+                    )
+            except WriteError as error:
+                self._fail(error)
+            self._seconds_in_log += time.perf_counter() - entered
 
     def close(self) -> None:
         """Store what is left, then commit. A second call does nothing. Raises `WriteError`."""
-        if files := self._mark_closed():
+        if os.getpid() != self._pid:  # a fork may have copied the lock while it was held
+            return
+        with self._lock:
+            if not (files := self._mark_closed()):
+                return
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
             if waited.seconds > self._waited_before:
                 seconds["data"] = waited.seconds - self._waited_before

@@ -11,7 +11,7 @@ from contextlib import suppress
 from writer.capture.batch import Batch
 from writer.capture.fast_path import FastPathBatch
 from writer.commit.encode import encode_batches
-from writer.errors import WriteError
+from writer.errors import InputError, WriteError
 from writer.format import paths
 from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
 from writer.format.storage import Folder
@@ -21,6 +21,10 @@ SHARD_BYTES = 8 << 20
 PROGRESS_SECONDS = 2.0
 # One encodes while the other waits for storage to sync.
 _THREADS = 2
+LOGGED_TOO_LATE = (
+    "log() was called after the Writer was closed. Log inside its `with` block, wait there for any "
+    "threads that log, and open a new Writer for each evaluation."
+)
 
 
 class Flusher:
@@ -63,8 +67,9 @@ class Flusher:
                 self._changed.notify_all()
                 self._changed.wait()
             self._caller_is_blocked = False
-            if self._error is not None:
+            if self._closing:
                 self.raise_if_failed()
+                raise InputError(LOGGED_TOO_LATE)
             self.layout = layout
             self._queue.append(batch)
             self._rows += batch.rows
