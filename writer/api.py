@@ -45,6 +45,7 @@ class Writer:
         root: PathLike,
         *,
         size: int | None,
+        draws: int | None = None,
         name: str = "eval",
         step: int = 0,
         task: str | Mapping[str, str] | None = None,
@@ -64,6 +65,7 @@ class Writer:
         self._task, self._on_error = task, on_error
         self._failure: WriteError | None = None
         self._size = arguments.optional_integer("size", size, 0)
+        self._draws = arguments.optional_integer("draws", draws, 1)
         metrics = arguments.metric_names(metrics)
         self._meta = arguments.json_copy(meta)
         buffer_bytes = arguments.integer("buffer_bytes", buffer_bytes, 1)
@@ -96,6 +98,7 @@ class Writer:
                     writers.index(rank),
                     len(writers),
                     metrics,
+                    self._draws,
                     id_was_given=id_was_given,
                 )
                 self._files = RankFiles(self._folder, start, buffer_bytes)
@@ -130,6 +133,7 @@ class Writer:
                     flusher.put(copied, fast_path.layout)
                 elif (batch := Batch.capture(index, columns)).rows:
                     layout = extend_layout(flusher.layout, batch, self._task)
+                    arguments.require_draw_column(self._draws, layout.columns)
                     flusher.put(batch, layout)
                     self._size_check.observe(batch)
                     # With no size, only checking every batch can tell how large a column will grow.

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from writer.errors import InputError
 from writer.format import paths
+from writer.format.columns import DRAW
 
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
@@ -71,3 +72,11 @@ def sidecar_flags(aggregate: Any) -> list[str] | None:
     raise InputError(
         f"aggregate= is True, or a list of flags for `aggregator watch`, but is {aggregate!r}."
     )
+
+
+def require_draw_column(draws: int | None, columns: Container[str]) -> None:
+    if draws is not None and draws > 1 and DRAW not in columns:
+        raise InputError(
+            f"With draws={draws}, each row needs its number from 0 to {draws - 1} in a column "
+            "`draw`: writer.log(index, draw=[n] * len(index), ...)."
+        )

@@ -12,9 +12,18 @@ from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.records import BatchValueKind
 
+_NOT_WEIGHTED = (
+    "The column `weight` cannot be applied inside a batch's value, so this is not weighted by it. "
+    "Log one value for each sample, or a Mean whose weight= is the sum of the batch's weights."
+)
+
 
 def total_batch_value(
-    kind: BatchValueKind, column: pa.Array, batch_rows: Array, dropped: Array
+    kind: BatchValueKind,
+    column: pa.Array,
+    batch_rows: Array,
+    dropped: Array,
+    sample_weights: pa.Array | None,
 ) -> Outcome | Undefined:
     """Totals one `Mean` or `Sum` column.
 
@@ -26,6 +35,9 @@ def total_batch_value(
     shares = (batch_rows - repeats) / batch_rows
     if not (np.isfinite(weights) & (weights >= 0)).all():
         return Undefined("A batch's weight is negative, infinite or NaN.")
+    is_unweighted = sample_weights is not None and _ignores(
+        arrays.to_numpy(sample_weights), kind, weights, batch_rows
+    )
     weights = shares * weights if kind == "mean" else shares
     # A mean over no tokens is NaN, and rightly has no say.
     values, weights = values[weights > 0], weights[weights > 0]
@@ -34,10 +46,21 @@ def total_batch_value(
     if broken := np.count_nonzero(~np.isfinite(values)):
         return Undefined(f"NaN or infinite in {broken:,} of {len(ends):,} batches.")
     total = math.fsum((values * weights).tolist())
-    note = None
+    notes = [_NOT_WEIGHTED] * is_unweighted
     if mixed := np.count_nonzero((shares > 0) & (shares < 1)):
-        note = (
+        notes.append(
             f"Approximate: {mixed:,} of {len(ends):,} batches held a repeated sample, which cannot "
             "be taken out of a batch's value. Log one value for each sample to make it exact."
         )
+    note = " ".join(notes) or None
     return Outcome(total / math.fsum(weights.tolist()) if kind == "mean" else total, note=note)
+
+
+def _ignores(
+    sample_weights: Array, kind: BatchValueKind, weights: Array, batch_rows: Array
+) -> bool:
+    """Tells whether weighing each sample could change the total of a batch value."""
+    if kind == "sum":
+        return bool((sample_weights != 1).any())
+    accounted_for = np.allclose(arrays.sum_by_row(sample_weights, batch_rows), weights, 1e-4, 0)
+    return not (accounted_for or (sample_weights == sample_weights[0]).all())

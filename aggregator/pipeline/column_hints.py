@@ -1,8 +1,9 @@
-"""Explains an evaluation with no task, where its columns look as if one was meant."""
+"""Says where a column's name has had an effect that may surprise, or has failed to have one."""
 
 from __future__ import annotations
 
-from writer.format.columns import OUTPUTS, TARGET, head_of, join_name, leaf_of
+from writer.format.columns import OUTPUTS, TARGET, WEIGHT, head_of, join_name, leaf_of
+from writer.format.messages import some_of
 from writer.format.records import Layout
 
 _MEANT = {
@@ -15,7 +16,19 @@ _MEANT = {
 }
 
 
+def explain_weights(layout: Layout) -> str | None:
+    """Says which columns weigh the samples, since `weight` may as well hold kilograms."""
+    names = (join_name(head, WEIGHT) for head in dict.fromkeys(["", *layout.tasks]))
+    if not (weights := [name for name in names if name in layout.columns]):
+        return None
+    return (
+        f"The metrics are weighted by the column {some_of(weights)}. "
+        "Rename it if it does not hold sample weights."
+    )
+
+
 def explain_no_task(layout: Layout) -> str | None:
+    """Explains an evaluation with no task, where its columns look as if one was meant."""
     if layout.tasks:
         return None
     last = {name: leaf_of(name) for name in layout.columns}

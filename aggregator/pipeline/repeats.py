@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.equality import any_output, differing, one_value_repeated
+from aggregator.pipeline.summarise import Summaries
 from aggregator.settings import RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import column_types
-from writer.format.arrays import Array, ids_at, take_rows
-from writer.format.columns import is_target
+from writer.format.arrays import Array, ids_at, take_rows, to_numpy
+from writer.format.columns import DRAW, is_target
 from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20
@@ -26,8 +27,7 @@ _TARGET_ROUNDING = 1e-6
 def check_repeats(
     evaluation: Evaluation,
     selection: Selection,
-    index: pa.Array,
-    batch_rows: Array,
+    summaries: Summaries,
     policy: RepeatPolicy,
 ) -> str | None:
     """Compares each repeat with its kept copy, and returns a warning if some differ.
@@ -36,7 +36,7 @@ def check_repeats(
     """
     if not len(selection.dropped) or not evaluation.layout.columns:
         return None
-    by_column = _compare(evaluation, selection)
+    index, by_column = summaries.index, _compare(evaluation, selection)
     for name, differs in by_column.items():
         if is_target(name) and differs.any():
             at = np.flatnonzero(differs)
@@ -59,7 +59,7 @@ def check_repeats(
         f"{len(rows):,} repeated {'row differs' if len(rows) == 1 else 'rows differ'} from the "
         f"first copy in {some_of(columns)} (ids {some_of(ids_at(index, rows[:8]), len(rows))})"
     )
-    if policy == "first" or _is_padding(len(rows), evaluation, selection, batch_rows):
+    if policy == "first" or _is_padding(rows, evaluation, selection, summaries):
         return f"{found}. The first copy of each was kept."
     raise EvaluationFailed(
         f"{found}, which a sampler's padding does not explain. If the index is a per-rank counter "
@@ -70,20 +70,33 @@ def check_repeats(
 
 
 def _is_padding(
-    differing_rows: int, evaluation: Evaluation, selection: Selection, batch_rows: Array
+    differing_rows: Array, evaluation: Evaluation, selection: Selection, summaries: Summaries
 ) -> bool:
     """Tells whether a sampler's padding explains the differing repeats.
 
-    DistributedSampler pads with under one row a rank, and Accelerate fills the last batches.
+    A padded sample is repeated in every draw, so each draw's rows are judged on their own.
     """
-    if differing_rows < evaluation.world_size:
-        return True
-    dropped = np.sort(selection.dropped)
-    if len(dropped) >= min(evaluation.world_size * batch_rows.max(), len(selection.kept)):
-        return False
-    ends = evaluation.rank_starts[evaluation.ranks_of(dropped) + 1]
-    dropped_until_end = np.searchsorted(dropped, ends) - np.arange(len(dropped))
-    return bool((dropped_until_end == ends - dropped).all())
+    is_dropped, differs = np.zeros((2, len(summaries.index)), bool)
+    is_dropped[selection.dropped] = differs[differing_rows] = True
+    most = evaluation.world_size * int(summaries.batch_rows.max())
+
+    def explains(rows: Array | slice, rank_starts: Array) -> bool:
+        if np.count_nonzero(differs[rows]) < evaluation.world_size:
+            return True  # DistributedSampler pads with under one row a rank
+        dropped = np.flatnonzero(is_dropped[rows])
+        if len(dropped) >= min(most, rank_starts[-1] - len(dropped)):
+            return False
+        # Accelerate fills the last batches, so no kept row follows a repeat within its rank.
+        ends = rank_starts[np.searchsorted(rank_starts, dropped, "right")]
+        dropped_until_end = np.searchsorted(dropped, ends) - np.arange(len(dropped))
+        return bool((dropped_until_end == ends - dropped).all())
+
+    if DRAW not in summaries.bookkeeping:
+        return explains(slice(None), evaluation.rank_starts)
+    draws = to_numpy(summaries.bookkeeping[DRAW])
+    order = np.argsort(draws, kind="stable")
+    by_draw = np.split(order, np.flatnonzero(np.diff(draws[order])) + 1)
+    return all(explains(rows, np.searchsorted(rows, evaluation.rank_starts)) for rows in by_draw)
 
 
 def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:

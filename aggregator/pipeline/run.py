@@ -8,20 +8,26 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.parallel import map_in_threads
 from aggregator.pipeline.batch_totals import total_batch_value
-from aggregator.pipeline.column_hints import explain_no_task
+from aggregator.pipeline.column_hints import explain_no_task, explain_weights
 from aggregator.pipeline.coverage import check_coverage
 from aggregator.pipeline.dedup import Selection, select_rows
+from aggregator.pipeline.draws import check_draws, explain_draws
 from aggregator.pipeline.reduce import Scores, reduce_all, samples_for
 from aggregator.pipeline.repeats import check_repeats
 from aggregator.pipeline.summarise import ShardSummary, Summaries, SummaryKey, summarise_all
 from aggregator.planning.plan import Plan, Planned
 from aggregator.settings import Execution, RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
-from writer.format.columns import DRAW
+from writer.errors import EvaluationFailed
+from writer.format.arrays import ids_at, to_numpy
+from writer.format.columns import DRAW, WEIGHT
+from writer.format.messages import some_of
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,11 @@ class Evaluated:
         summaries, dropped = self.summaries, self.selection.dropped
         for name, kind in self.evaluation.layout.batch_values.items():
             values[f"{kind}:{name}"] = total_batch_value(
-                kind, summaries.bookkeeping[name], summaries.batch_rows, dropped
+                kind,
+                summaries.bookkeeping[name],
+                summaries.batch_rows,
+                dropped,
+                summaries.bookkeeping.get(WEIGHT),
             )
         return Scores.of({**values, **self.plan.inapplicable}, self.warnings)
 
@@ -70,15 +80,24 @@ def evaluate(
     shards hold each expected sample, consistently.
     """
     summaries = summarise_all(evaluation, plan.metrics, execution, ready or {})
-    index = summaries.index
-    selection = select_rows(index, summaries.bookkeeping.get(DRAW), evaluation.rank_starts)
-    warnings = {
+    index, draw = summaries.index, summaries.bookkeeping.get(DRAW)
+    if draw is not None and draw.null_count:
+        ids = ids_at(index, np.flatnonzero(to_numpy(draw.is_null()))[:8])
+        raise EvaluationFailed(
+            f"Column 'draw' is None at ids {some_of(ids, draw.null_count)}. Number every row."
+        )
+    selection = select_rows(index, draw, evaluation.rank_starts)
+    warnings: dict[str, str | None] = {
+        **evaluation.notes,
+        "draws": explain_draws(evaluation.layout, selection),
+        "weight": explain_weights(evaluation.layout),
         "task": explain_no_task(evaluation.layout),
-        "repeats": check_repeats(evaluation, selection, index, summaries.batch_rows, repeats),
+        "repeats": check_repeats(evaluation, selection, summaries, repeats),
     }
     if require_coverage:
         warnings["coverage"] = check_coverage(
             index, selection.samples, evaluation.size, len(selection.dropped)
         )
+        warnings["draw_counts"] = check_draws(index, draw, selection, evaluation.draws)
     found = {key: text for key, text in warnings.items() if text}
     return Evaluated(evaluation, plan, summaries, selection, found, execution)

@@ -32,7 +32,8 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         return status
     samples, size = evaluated.selection.samples, evaluation.size
     committed, ranks = len(evaluation.segments), evaluation.world_size
-    lacks_something = committed < ranks or (size is not None and samples < size)
+    rows, due = len(evaluated.selection.kept), samples * (evaluation.draws or 1)
+    lacks_something = committed < ranks or (size is not None and samples < size) or rows < due
     if not samples or samples > (size or samples) or not lacks_something:
         return status
     share = (
@@ -40,6 +41,7 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         if size
         else f"{samples:,} samples"
     )
+    share += f" with {rows:,} of their {due:,} draws" * (rows < due)
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
     note = f"PARTIAL: only {share}, from {committed} of {ranks} ranks. {cause}"
     record = replace(

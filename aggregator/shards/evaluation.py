@@ -5,8 +5,8 @@ Rows are numbered through all shards, by rank and then in the order logged.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -33,8 +33,11 @@ class Evaluation:
     segments: Sequence[Segment]
     world_size: int
     size: int | None
+    draws: int | None
     layout: Layout
     digest: str
+    # What the records suggest may be wrong, though it proves nothing. Results carry these.
+    notes: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

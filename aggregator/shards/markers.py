@@ -52,6 +52,7 @@ def open_evaluation(
             raise EvaluationFailed(why)
         raise Unfinished(progress.explain_wait(), progress.world_size)
     require_same("size=", markers, lambda marker: marker.size)
+    require_same("draws=", markers, lambda marker: marker.draws)
     # Only what docs/format.md lists, so that a later release computes the same digest.
     lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
     digest = hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
@@ -63,6 +64,7 @@ def open_evaluation(
         segments=segments,
         world_size=markers[0].world_size,
         size=markers[0].size,
+        draws=markers[0].draws,
         layout=layout,
         digest=digest,
     )

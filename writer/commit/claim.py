@@ -14,11 +14,17 @@ from writer.format.storage import Folder
 
 
 def claim_rank(
-    attempt: Folder, rank: int, world_size: int, metrics: list[str], *, id_was_given: bool
+    attempt: Folder,
+    rank: int,
+    world_size: int,
+    metrics: list[str],
+    draws: int | None,
+    *,
+    id_was_given: bool,
 ) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
     try:
-        return _claim(attempt, rank, world_size, metrics, id_was_given)
+        return _claim(attempt, rank, world_size, metrics, draws, id_was_given)
     except OSError as error:
         raise WriteError(
             f"Could not write to {attempt.path}: {error}. Give a root that every rank can write to."
@@ -26,15 +32,22 @@ def claim_rank(
 
 
 def _claim(
-    attempt: Folder, rank: int, world_size: int, metrics: list[str], id_was_given: bool
+    attempt: Folder,
+    rank: int,
+    world_size: int,
+    metrics: list[str],
+    draws: int | None,
+    id_was_given: bool,
 ) -> Start:
     start = Start(
+        format=1 if draws is None else 2,  # an older aggregator would not check the draws
         rank=rank,
         world_size=world_size,
         sequence=_agree_on_sequence(attempt),
         host=socket.gethostname(),
         nonce=secrets.token_hex(6),
         metrics=metrics,
+        draws=draws,
     )
     file = paths.record_file(rank, "start")
     try:

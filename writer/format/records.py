@@ -13,7 +13,8 @@ from writer.errors import EvaluationFailed
 from writer.format import paths
 from writer.format.storage import Folder
 
-FORMAT_VERSION = 1
+# The newest that this release reads. A record says 1 unless an older reader would misread it.
+FORMAT_VERSION = 2
 MAX_RECORD_BYTES = 64 << 20
 MAX_WORLD_SIZE = 1 << 20
 
@@ -33,7 +34,7 @@ class NewerFormat(EvaluationFailed):
 class Record(Struct, frozen=True, kw_only=True):
     """The base of every JSON file."""
 
-    format: int = FORMAT_VERSION
+    format: int = 1
 
 
 class Stamped(Record, frozen=True, kw_only=True):
@@ -57,6 +58,7 @@ class Start(Stamped, frozen=True, kw_only=True):
     host: str
     nonce: str
     metrics: list[str] = []
+    draws: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
 
 
 class Progress(Stamped, frozen=True, kw_only=True):

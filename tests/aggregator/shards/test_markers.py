@@ -37,8 +37,8 @@ def test_a_damaged_shard_fails_until_it_is_restored(root, attempt, damage, messa
         (b"{", b"", "is damaged"),
         (
             b'"format": 1',
-            b'"format": 2',
-            "format version 2, and this release reads up to version 1",
+            b'"format": 3',
+            "format version 3, and this release reads up to version 2",
         ),
     ],
 )
