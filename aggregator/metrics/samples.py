@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.rows import Rows, Sharing
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.messages import some_of
 
 # NumPy arrays with the rows first, or Arrow arrays for what is ragged or not numeric.
 Statistics: TypeAlias = Mapping[str, Any]
@@ -107,6 +109,19 @@ class Samples(Sharing):
     @cached_property
     def weight(self) -> Array | None:
         return None if self._source.weight is None else self._source.weight[self._rows]
+
+    def caveats(self) -> list[str]:
+        """Words each `Caveat` among the statistics that enough of these samples have."""
+        said = []
+        for caveat, flags in self._source.statistics.items():
+            if isinstance(caveat, Caveat) and flags.any():
+                rows = self._rows[flags[self._rows]]
+                if len(rows) >= max(1, caveat.min_share * len(self)):
+                    ids = some_of(ids_at(self._source.index, rows[:3]), len(rows))
+                    said.append(
+                        f"{caveat} This applies to {len(rows):,} of {len(self):,} rows: ids {ids}."
+                    )
+        return said
 
     def total(self, name: str) -> float:
         """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""

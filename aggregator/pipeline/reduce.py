@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -83,7 +83,8 @@ def reduce_all(
         samples = samples_of(group[0])
         if isinstance(samples, Undefined):
             return dict.fromkeys((planned.key for planned in group), samples)
-        return {planned.key: _reduce(planned, samples) for planned in group}
+        caveats = samples.caveats() if samples.is_whole else []
+        return {planned.key: _with_notes(_reduce(planned, samples), caveats) for planned in group}
 
     values: dict[str, Value] = {}
     for found in engine(reduce_group, groups.values()):
@@ -138,6 +139,13 @@ def _reduce(planned: Planned, samples: Samples) -> Value:
         raise
     except Exception as error:
         return Undefined.from_error(error)
+
+
+def _with_notes(value: Value, notes: Sequence[str]) -> Value:
+    if not notes or isinstance(value, Undefined):
+        return value
+    outcome = value if isinstance(value, Outcome) else Outcome(value)
+    return replace(outcome, note=" ".join(filter(None, [outcome.note, *notes])))
 
 
 def _weights(summaries: Summaries, kept: Array, head: str) -> Array | None:
