@@ -46,8 +46,8 @@ def check_draws(
     lacking = [n for n in range(min(declared, len(had) + 8)) if n not in had]
     raise EvaluationFailed(
         f"Found {len(numbers):,} of the {declared * len(groups):,} draws that draws={declared} "
-        f"declares. Ids {named} lack some: the first lacks {some_of(lacking, declared - len(had))}. "
-        "The likely cause is a loop that ends early on some rank."
+        f"declares. Ids {named} lack some: the first lacks "
+        f"{some_of(lacking, declared - len(had))}. The likely cause is a loop that ends early."
     )
 
 

@@ -56,8 +56,12 @@ def test_draws_that_are_not_numbered_from_0(root, numbers, message):
 
 def test_draws_need_their_column_and_every_rank(root):
     with Writer(root, size=1, draws=2, rank=0, world_size=2, attempt="a") as writer:
-        with pytest.raises(InputError, match="column `draw`"):
-            writer.log([0], x=[1])
+        writer.log([0], draw=[0])
+    with (
+        Writer(root / ".other", size=1, draws=2) as writer,
+        pytest.raises(InputError, match="`draw`"),
+    ):
+        writer.log([0], x=[1])
     Writer(root, size=1, rank=1, world_size=2, attempt="a").close()
     assert "disagree on draws=" in failure_of(root)
 
