@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -35,9 +36,11 @@ def aggregate(
     repeats: RepeatPolicy = "check",
     by: str | Iterable[str] = (),
     ci: bool = False,
+    recompute: bool = False,
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
 
+    Your own metrics are always computed, on the calling thread.
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
     Raises `ValueError` for an unknown metric or column, or a bad config file.
     """
@@ -45,7 +48,10 @@ def aggregate(
         raise InputError(f"repeats= must be 'check' or 'first', but is {repeats!r}.")
     top = Folder.at(root)
     settings = Settings(
-        metrics=parse_requests(metrics), config=load_config(config), repeats=repeats
+        metrics=parse_requests(metrics),
+        config=load_config(config),
+        repeats=repeats,
+        recompute=recompute,
     )
     breakdown = Breakdown([by] if isinstance(by, str) else list(by), Bootstrap() if ci else None)
     return breakdown.of_all(shown(run_once(top, settings), top), settings, IN_THREADS)
@@ -55,7 +61,7 @@ def history(root: PathLike) -> pd.DataFrame:
     """Returns a row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
     import pandas as pd
 
-    results = run_once(Folder.at(root), Settings(add_metrics=False))
+    results = run_once(Folder.at(root), Settings(add_metrics=False, predictions=False))
     complete = [result for result in results if result.state == "complete"]
     labels = pd.DataFrame(
         [(r.run, r.name, r.step) for r in complete], columns=["run", "name", "step"]
@@ -79,11 +85,12 @@ def run_when_finished(
         defaultdict[Folder, GracePeriod](GracePeriod),
     )
     finished: set[Folder] = set()
+    once = dataclasses.replace(settings, recompute=False)  # the last pass does that
     while time.monotonic() < deadline:
         attempts = find_attempts(top)
         for attempt in attempts:
             if attempt.folder not in finished and not is_plainly_writing(attempt):
-                status = process_attempt(attempt, settings, execution, grace=graces[attempt.folder])
+                status = process_attempt(attempt, once, execution, grace=graces[attempt.folder])
                 if status.phase in (Phase.COMPLETE, Phase.FAILED):
                     finished.add(attempt.folder)
         if attempts and all(one.superseded or one.folder in finished for one in attempts):

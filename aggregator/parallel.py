@@ -27,6 +27,10 @@ _TASKS_AHEAD_PER_CPU = 4
 _RETRIES_AFTER_A_LOST_WORKER = 5
 
 
+class Cancelled(BaseException):
+    """The command is ending, so the work is dropped. It is no failure of the evaluation."""
+
+
 class TaskLost(RuntimeError):
     """A task on the cluster ran out of time, or kept killing its worker."""
 

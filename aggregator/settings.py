@@ -30,6 +30,7 @@ class Settings:
     allow_partial: bool = False
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
+    recompute: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class Execution:
     """How this process runs the work. Nothing here changes a number."""
 
     engine: Engine = map_in_threads
+    # Where users' `statistics` run. With None, they are called from the calling thread.
+    user_engine: Engine | None = None
     on_progress: OnProgress = ignore_progress
 
 

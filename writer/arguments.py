@@ -10,6 +10,7 @@ from typing import Any
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.columns import DRAW
+from writer.format.metric_names import refuse_named_objects
 
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
@@ -35,6 +36,7 @@ def folder_name(name: str, value: Any) -> str:
 
 
 def metric_names(metrics: Any) -> list[str]:
+    refuse_named_objects(metrics)
     listed = [metrics] if isinstance(metrics, str) else metrics or []
     listed = list(listed) if isinstance(listed, Iterable) else [listed]
     if not all(isinstance(name, str) for name in listed):

@@ -67,6 +67,7 @@ class Breakdown:
             for one, (_, positions) in zip(slices[by], groups, strict=True):
                 one["intervals"] = self._intervals(rescorer, metrics, positions)
         intervals = self._intervals(rescorer, metrics, rescorer.everything)
+        notes.update(rescorer.notes)
         if unsure := [key for key, interval in intervals.items() if interval is None]:
             notes["intervals"] = (
                 f"Undefined on some resamples, so none for {', '.join(unsure[:8])}."
@@ -88,6 +89,7 @@ class Breakdown:
             lambda drawn, groups: rescorer.score(metrics, positions[drawn], groups).metrics,
             len(positions),
             rescorer.groups(positions),
+            in_threads=not any(one.metric.is_users for one in metrics),
         )
 
 

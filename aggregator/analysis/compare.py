@@ -199,7 +199,10 @@ def _metric_differences(
     paired = subtract(np.arange(len(in_a)), None) if len(in_a) else {}
     intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
     if bootstrap:
-        intervals = bootstrap.intervals(subtract, len(in_a), first.groups(in_a))
+        in_threads = not any(one.metric.is_users for plan in plans for one in plan)
+        intervals = bootstrap.intervals(
+            subtract, len(in_a), first.groups(in_a), in_threads=in_threads
+        )
     return {
         key: {
             "a": value,

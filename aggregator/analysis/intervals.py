@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aggregator.metrics.groups import Groups
-from aggregator.parallel import map_in_threads
+from aggregator.parallel import map_in_threads, map_in_turn
 from aggregator.settings import OnProgress, ignore_progress
 from writer.format.arrays import Array
 
@@ -29,7 +29,7 @@ class Bootstrap:
     on_progress: OnProgress = ignore_progress
 
     def intervals(
-        self, statistic: Statistic, rows: int, groups: Groups | None
+        self, statistic: Statistic, rows: int, groups: Groups | None, *, in_threads: bool
     ) -> dict[str, Interval]:
         """Computes 95% intervals. One is None if its metric is undefined on any resample."""
         if not rows:
@@ -41,7 +41,9 @@ class Bootstrap:
         def score(drawn: Array) -> Mapping[str, float | None]:
             return statistic(drawn, None) if groups is None else statistic(*groups.take(drawn))
 
-        for batch in map_in_threads(lambda resamples: list(map(score, resamples)), batches):
+        for batch in (map_in_threads if in_threads else map_in_turn)(
+            lambda resamples: list(map(score, resamples)), batches
+        ):
             for found in batch:
                 for key, value in found.items():
                     values.setdefault(key, []).append(value)

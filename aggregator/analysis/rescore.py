@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Undefined
+from aggregator.analysis.new_ids import with_new_ids
+from aggregator.metrics.definition import Stopped, Undefined
 from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import METRICS
 from aggregator.metrics.samples import HAS_NAN, Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.pipeline.reduce import Scores, reduce_all
+from aggregator.pipeline.reduce import Scores, Value, reduce_all
 from aggregator.pipeline.run import evaluate
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import options_in, requests_for, requests_with
@@ -62,13 +63,25 @@ class Rescorer:
         meanings = {k: v for k, v in options_in(result.recipes.values()).items() if k in _MEANINGS}
         more = [request for name in extras for request in requests_with(name, meanings)]
         setup = settings.config.section(result.name).setup
-        self._needing_config = {
-            key
+        # The metrics that are null without being computed, and why.
+        self._unavailable = {
+            key: Undefined(_NEEDS_CONFIG)
             for key, recipe in recipes.items()
             if recipe and recipe.ground_truth and not setup.ground_truth
         }
+        for key in (planned.key for planned in self.metrics if planned.metric.is_users):
+            if (
+                result.metrics.get(key, 0) is None
+                and (recipe := recipes.get(key))
+                and recipe.stopped
+            ):
+                self._unavailable[key] = Stopped(result.notes[key])
+        self._reads_ids: dict[str, bool] = {}
+        self.notes: dict[str, str] = {}
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
-        plan = Plan([*self.metrics, *self._extras])
+        plan = Plan(
+            [one for one in (*self.metrics, *self._extras) if one.key not in self._unavailable]
+        )
         self._evaluated = evaluate(self.evaluation, plan, execution, repeats="first")
         self.kept = self._evaluated.selection.kept
         self._samples: dict[Hashable, Samples | Undefined] = {}
@@ -78,8 +91,8 @@ class Rescorer:
         return next((planned for planned in self._extras if planned.key == key), None)
 
     def samples(self, planned: Planned) -> Samples | Undefined:
-        if planned.key in self._needing_config:
-            return Undefined(_NEEDS_CONFIG)
+        if planned.key in self._unavailable:
+            return self._unavailable[planned.key]
         if planned.statistics_key not in self._samples:
             self._samples[planned.statistics_key] = self._evaluated.samples(planned)
         return self._samples[planned.statistics_key]
@@ -101,15 +114,46 @@ class Rescorer:
     ) -> Scores:
         """Scores the rows at `positions`, which may repeat as the groups of a resample."""
 
-        def chosen(planned: Planned) -> Samples | Undefined:
-            whole = self.samples(planned)
-            if positions is None or isinstance(whole, Undefined):
-                return whole
-            return whole.take(positions, resampled)
+        def values_of(plan: Sequence[Planned], *, new_ids: bool = False) -> dict[str, Value]:
+            def chosen(planned: Planned) -> Samples | Undefined:
+                whole = self.samples(planned)
+                if positions is None or isinstance(whole, Undefined):
+                    return whole
+                taken = whole.take(positions, resampled)
+                return with_new_ids(taken, resampled) if new_ids else taken
 
-        values = reduce_all([one for one in metrics if one.key not in self._needing_config], chosen)
-        unknown = Undefined(_NEEDS_CONFIG)
-        return Scores.of({one.key: values.get(one.key, unknown) for one in metrics})
+            return reduce_all(plan, chosen)
+
+        available = [one for one in metrics if one.key not in self._unavailable]
+        values = values_of([one for one in available if not one.metric.is_users])
+        for planned in (one for one in available if one.metric.is_users):
+            has_copies = positions is not None and len(np.unique(positions)) < len(positions)
+            values |= values_of([planned], new_ids=has_copies and not self._reads_ids_of(planned))
+            if isinstance(value := values[planned.key], Stopped):
+                self._unavailable[planned.key] = value  # or each resample would wait as long
+        return Scores.of(
+            {
+                k: values[k] if k in values else self._unavailable[k]
+                for k in (one.key for one in metrics)
+            }
+        )
+
+    def _reads_ids_of(self, planned: Planned) -> bool:
+        """Tells whether a user's metric changes when the samples are given other ids."""
+        if planned.key not in self._reads_ids and isinstance(
+            whole := self.samples(planned), Samples
+        ):
+            groups = self.groups(self.everything)
+            renamed = reduce_all([planned], lambda _: with_new_ids(whole, groups))
+            same = Scores.of(renamed).metrics == self.score([planned]).metrics
+            self._reads_ids[planned.key] = not same
+            if groups and not same:
+                self.notes[f"intervals:{planned.key}"] = (
+                    "It depends on the ids' values, so an id that is drawn twice keeps its id. If "
+                    "it also groups by `index`, the copies merge and the interval is too narrow. "
+                    "Log what it looks up as a column."
+                )
+        return self._reads_ids.get(planned.key, True)
 
     @cached_property
     def keys(self) -> Columns:

@@ -14,8 +14,6 @@ from aggregator import api
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
 from aggregator.directory.discovery import find_attempts
-from aggregator.planning.config import load_config
-from aggregator.planning.requests import parse_requests
 from aggregator.results.process import process_attempt
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
@@ -26,6 +24,7 @@ app = typer.Typer()
 
 @app.command()
 def export(
+    context: typer.Context,
     directory: options.Directory,
     output: Annotated[
         str,
@@ -50,7 +49,7 @@ def export(
     top = options.folder_at(directory, results_in)
     if not find_attempts(top):
         raise exit_for([], top)
-    attempt, loaded = choose(top, name, step), load_config(config)
+    attempt, loaded = choose(top, name, step), options.settings(context, None, config, 0).config
     with display.progress_bar() as bar:
         settings = Settings(config=loaded, add_metrics=False)
         result = process_attempt(attempt, settings, Execution(on_progress=bar)).result()
@@ -60,14 +59,15 @@ def export(
     display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
 
 
-def _settings_to_look(metrics: list[str] | None, config: str | None) -> Settings:
-    """Builds settings by which a published result gains metrics only if some are named."""
-    requests, loaded = parse_requests(metrics), load_config(config)
-    return Settings(metrics=requests, config=loaded, predictions=False, add_metrics=bool(requests))
+def _to_look(settings: Settings) -> Settings:
+    """Makes settings leave a published result as it is, unless metrics or a config are named."""
+    is_named = bool(settings.metrics) or settings.config.was_given
+    return dataclasses.replace(settings, predictions=False, add_metrics=is_named)
 
 
 @app.command()
 def report(
+    context: typer.Context,
     directory: options.Directory,
     output: Annotated[str, Option("--output", "-o", help="The HTML file.")] = "report.html",
     metrics: options.Metrics = None,
@@ -77,6 +77,7 @@ def report(
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
     seed: options.Seed = 0,
+    metric_timeout: options.MetricTimeout = 0,
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
     from aggregator.report import require_extra
@@ -87,7 +88,10 @@ def report(
         raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
     top, target = options.folder_at(directory, results_in), Folder.at(output)
     with display.progress_bar() as bar:
-        settings, execution = _settings_to_look(metrics, config), Execution(on_progress=bar)
+        settings, execution = (
+            _to_look(options.settings(context, metrics, config, metric_timeout)),
+            Execution(on_progress=bar),
+        )
         results = api.shown(api.run_once(top, settings, execution), top)
         if not results:
             raise exit_for(results, top)
@@ -101,6 +105,7 @@ def report(
 
 @app.command()
 def compare(
+    context: typer.Context,
     first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
     second: Annotated[str, Argument(metavar="B", help="Another.")],
     metrics: options.Metrics = None,
@@ -115,6 +120,7 @@ def compare(
     ] = 0,
     resamples: options.Resamples = 1000,
     seed: options.Seed = 0,
+    metric_timeout: options.MetricTimeout = 0,
 ) -> None:
     """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
     from aggregator.analysis.compare import compare as pair
@@ -123,7 +129,10 @@ def compare(
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
     with display.progress_bar() as bar:
-        settings, execution = _settings_to_look(metrics, config), Execution(on_progress=bar)
+        settings, execution = (
+            _to_look(options.settings(context, metrics, config, metric_timeout)),
+            Execution(on_progress=bar),
+        )
         tops = map(options.folder_at, (first, second), results_in or (None, None))
         a, b = (process_attempt(choose(top), settings, execution).result() for top in tops)
         try:

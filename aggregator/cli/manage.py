@@ -12,9 +12,9 @@ from aggregator.cli.exit_status import exit_for
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import METRICS
-from aggregator.planning.custom import entry_points
 from aggregator.results.clean import plan_removals
 from aggregator.results.status import read_all_statuses
+from aggregator.user_metrics.importing import entry_points
 
 app = typer.Typer()
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import closing
 from enum import Enum
 from typing import Annotated
 
+import typer
 from typer import Argument, Option
 
 from aggregator import parallel
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.overlay import with_output
-from aggregator.parallel import map_in_threads
-from aggregator.settings import OnProgress, ignore_progress
+from aggregator.planning.config import load_config
+from aggregator.planning.requests import parse_requests
+from aggregator.settings import Execution, OnProgress, Settings, ignore_progress
 from aggregator.sinks import SINKS
+from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
 from writer.format.storage import Folder
 
@@ -59,6 +63,11 @@ Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
 Seed = Annotated[int, Option(min=0, help="The bootstrap's seed.")]
 
 
+MetricTimeout = Annotated[
+    float,
+    Option(min=0, metavar="SECONDS", help="The limit on one call of your own metric. 0 is none."),
+]
+Recompute = Annotated[bool, Option("--recompute", help="Compute the published metrics again.")]
 AllowPartial = Annotated[
     bool, Option("--allow-partial", help="Score an incomplete evaluation, marked as partial.")
 ]
@@ -75,6 +84,17 @@ KeepLast = Annotated[
     int | None,
     Option(min=0, metavar="N", help="Keep the samples of each name's last N steps only."),
 ]
+
+
+def settings(
+    context: typer.Context, metrics: list[str] | None, config: str | None, metric_timeout: float
+) -> Settings:
+    """Parses the metrics and the config. Users' code runs in child processes."""
+    processes = context.with_resource(closing(MetricProcesses(metric_timeout)))
+    return Settings(
+        metrics=parse_requests(metrics, importer=processes.import_metric),
+        config=load_config(config, processes.import_metric),
+    )
 
 
 def breakdown(
@@ -106,8 +126,14 @@ class EngineChoice(str, Enum):
     threads = "threads"
     ray = "ray"
 
-    def connect(self) -> parallel.Engine:
-        return parallel.connect_to_ray() if self is EngineChoice.ray else map_in_threads
+    def connect(self, bar: OnProgress, metric_timeout: float | None) -> Execution:
+        if self is EngineChoice.threads:
+            return Execution(on_progress=bar)
+        return Execution(
+            engine=parallel.connect_to_ray(),
+            user_engine=parallel.connect_to_ray(metric_timeout or None),
+            on_progress=bar,
+        )
 
 
 Engine = Annotated[EngineChoice, Option(help="Where the work on each shard runs.")]

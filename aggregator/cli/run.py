@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
 import sys
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -15,11 +16,6 @@ from aggregator.cli import analyse, display, manage, options
 from aggregator.cli.exit_status import exit_for
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
-from aggregator.planning.config import load_config
-from aggregator.planning.requests import parse_requests
-from aggregator.report import require_extra
-from aggregator.settings import Execution, Settings
-from aggregator.sinks import sending
 from writer.errors import InputError
 from writer.format.records import FORMAT_VERSION
 
@@ -54,6 +50,7 @@ def before_any_command(
 
 @app.command()
 def run(
+    context: typer.Context,
     directory: options.Directory,
     metrics: options.Metrics = None,
     config: options.Config = None,
@@ -71,18 +68,20 @@ def run(
     seed: options.Seed = 0,
     allow_partial: options.AllowPartial = False,
     output: options.Output = None,
+    recompute: options.Recompute = False,
+    metric_timeout: options.MetricTimeout = 0,
 ) -> None:
     """Aggregate what is there, and exit."""
     top = options.folder_at(directory, output)
     with display.progress_bar() as bar:
-        settings = Settings(
-            metrics=parse_requests(metrics),
-            config=load_config(config),
+        settings = dataclasses.replace(
+            options.settings(context, metrics, config, metric_timeout),
             repeats=repeats.value,
             predictions=not no_predictions,
             allow_partial=allow_partial,
+            recompute=recompute,
         )
-        execution = Execution(engine=engine.connect(), on_progress=bar)
+        execution = engine.connect(bar, metric_timeout)
         found = api.run_when_finished(top, settings, execution, wait)
         results = api.shown(found, top, everything=everything)
         results = options.breakdown(by, ci, resamples, seed, bar).of_all(
@@ -98,6 +97,7 @@ def run(
 @app.command()
 @options.with_sinks
 def watch(
+    context: typer.Context,
     directory: options.Directory,
     metrics: options.Metrics = None,
     config: options.Config = None,
@@ -112,6 +112,8 @@ def watch(
     seed: options.Seed = 0,
     allow_partial: options.AllowPartial = False,
     output: options.Output = None,
+    recompute: options.Recompute = False,
+    metric_timeout: options.MetricTimeout = 3600,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
     keep_last: options.KeepLast = None,
     port: Annotated[
@@ -125,37 +127,31 @@ def watch(
     if output and keep_last is not None:
         raise InputError("With --output the root is only read, so --keep-last cannot apply.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), display.progress_bar() as bar, ExitStack() as stack:
-        from aggregator.daemon.watch import Watcher
+    from aggregator.cli.watching import watch_until_stopped
 
+    with suppress(KeyboardInterrupt), display.progress_bar() as bar:
         top = options.folder_at(directory, output)
-        settings = Settings(
-            metrics=parse_requests(metrics),
-            config=load_config(config),
+        settings = dataclasses.replace(
+            options.settings(context, metrics, config, metric_timeout),
             repeats=repeats.value,
             predictions=not no_predictions,
             allow_partial=allow_partial,
+            recompute=recompute,
         )
-        execution = Execution(engine=engine.connect(), on_progress=bar)
-        job = ParentJob(sys.stdin) if until_input_ends else None  # for Writer(aggregate=True)
-        breakdown, address = options.breakdown(by, ci, resamples, seed), ""
-        if port is not None:
-            require_extra()
-            from aggregator.report.server import serving
-
-            server = serving(top, host, port, settings, breakdown, stale_after)
-            address = f" at {stack.enter_context(server)}"
-        results = Watcher(
-            top, settings, execution, stale_after=stale_after, keep_last=keep_last
-        ).follow(job)
-        with sending(sinks, top, display.tell) as send, closing(results):
-            display.tell(f"Watching {top.path}{address}")
-            for result in results:
-                send(result)
-                if api.shown([result], top, everything=everything):
-                    display.show_result(
-                        breakdown.of(result, settings, execution).result, as_json=as_json
-                    )
+        watch_until_stopped(
+            context,
+            top,
+            settings,
+            engine.connect(bar, metric_timeout),
+            options.breakdown(by, ci, resamples, seed),
+            job=ParentJob(sys.stdin) if until_input_ends else None,  # for Writer(aggregate=True)
+            address=None if port is None else (host, port),
+            sinks=sinks,
+            stale_after=stale_after,
+            keep_last=keep_last,
+            everything=everything,
+            as_json=as_json,
+        )
 
 
 app.add_typer(manage.app)

@@ -13,11 +13,12 @@ from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.pipeline.summarise import (
     ShardSummary,
     SummaryKey,
+    built_ins_of,
     method_of,
     summarise_shard,
     summary_key,
 )
-from aggregator.planning.plan import Plan
+from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
 from aggregator.shards.shard_file import ShardFile
 from writer.format import paths
@@ -37,7 +38,7 @@ class Precomputer:
         self.nbytes = 0
         self._settings = settings
         self._seen: set[str] = set()
-        self._plans: dict[str, tuple[Plan, str]] = {}
+        self._plans: dict[str, tuple[list[Planned], str]] = {}
 
     def new_shards(self, attempt: Attempt) -> list[str]:
         unseen = (file for file in attempt.files if file not in self._seen)
@@ -60,9 +61,10 @@ class Precomputer:
             plan = choose_metrics(
                 identity_of(folder)[0], named, layout, self._settings, lenient=False
             )
-            self._plans[repr(layout)] = plan, method_of(layout, plan.metrics)
-        plan, method = self._plans[repr(layout)]
+            built_ins = built_ins_of(plan.metrics)  # users' code could hold up the daemon
+            self._plans[repr(layout)] = built_ins, method_of(layout, built_ins)
+        metrics, method = self._plans[repr(layout)]
         listed = Shard(file, rows, len(data), crc32(data), len(data))
-        summary = summarise_shard(ShardFile(folder, rank, listed, data=data), layout, plan.metrics)
+        summary = summarise_shard(ShardFile(folder, rank, listed, data=data), layout, metrics)
         self.summaries[summary_key(listed, method)] = summary
         self.nbytes += summary.nbytes

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from aggregator.daemon.file_events import FileEvents
+from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.precompute import Precomputer
 from aggregator.directory.changes import ChangeTracker
@@ -17,7 +21,7 @@ from aggregator.directory.liveness import STALE_AFTER_SECONDS, Clock, SilenceTim
 from aggregator.results.clean import plan_removals
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
-from aggregator.results.status import Phase, Status, is_plainly_writing, read_status
+from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
 from aggregator.settings import IN_THREADS, Execution, Settings
 from writer.format import paths
 from writer.format.result import PredictionsFile, Result
@@ -25,6 +29,7 @@ from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
 RETRY_SECONDS = 2.0
+STUCK_SECONDS = 300.0
 _SILENCE_CHECK_SECONDS = 15.0
 # Then finished evaluations get their turn.
 _PRECOMPUTE_SECONDS = 0.5
@@ -47,6 +52,13 @@ class _Followed:
     cleaned: bool = False
 
 
+class _Job(NamedTuple):
+    """The scoring of one attempt. It gives the status, and what to show, which may be partial."""
+
+    future: Future[tuple[Status, Status]]
+    began: float
+
+
 class Watcher:
     """Follows the attempts under `top`, scores them and reports each outcome once."""
 
@@ -58,6 +70,7 @@ class Watcher:
         *,
         stale_after: float = STALE_AFTER_SECONDS,
         keep_last: int | None = None,
+        jobs: Jobs | None = None,
         clock: Clock = time.monotonic,
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
@@ -66,7 +79,12 @@ class Watcher:
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
+        self._jobs = jobs or Jobs(wait_seconds=None)
+        self._scoring: dict[Folder, _Job] = {}
+        # The steps that wait for room among the jobs, and whether each is large.
+        self._queued: dict[Folder, bool] = {}
         self._has_scanned = False
+        self._scanned_at = self._had_room_at = clock()
 
     def follow(self, job: ParentJob | None = None) -> Generator[Result, None, None]:
         """Yields each outcome, for ever or until `job` has ended. The directory need not exist."""
@@ -76,8 +94,10 @@ class Watcher:
                 is_behind = min(self._due.values(), default=math.inf) <= self._clock()
                 yield from self.scan(events.wait(0 if is_behind else SCAN_SECONDS))
         yield from self.scan({attempt.path for attempt in last})
-        while any(self._followed(attempt).grace.is_running for attempt in last):
-            time.sleep(SCAN_SECONDS)
+        while (
+            self._scoring or self._queued or any(self._followed(a).grace.is_running for a in last)
+        ):
+            time.sleep(SCAN_SECONDS / 5)
             yield from self.scan()
 
     def scan(self, hinted_paths: set[str] | None = None) -> Iterator[Result]:
@@ -86,12 +106,24 @@ class Watcher:
         steps = self._tracker.changed_steps(hinted_paths or ())
         steps.update(step for step, due in self._due.items() if due <= now)
         for step in sorted(steps, key=step_order):
-            self._due.pop(step, None)
-            try:
+            yield from self._visit_step(step)
+            yield from self._collect_finished()
+        yield from self._collect_finished()
+        for step, large in list(self._queued.items()):
+            if self._jobs.has_room(is_large=large):
                 yield from self._visit_step(step)
-            except OSError:  # it could not be listed just now
-                self._due[step] = self._clock() + RETRY_SECONDS
-        self._has_scanned = True
+        self._has_scanned, self._scanned_at = True, self._clock()
+        if self._jobs.has_room(is_large=False):
+            self._had_room_at = self._scanned_at
+
+    def trouble(self) -> str | None:
+        """Says why new evaluations are not being scored, if they are not. Any thread may ask."""
+        now = self._clock()
+        if (seconds := now - self._scanned_at) > STUCK_SECONDS:
+            return f"The scan has made no progress for {seconds:,.0f} s. Is the storage reachable?"
+        if self._has_scanned and (seconds := now - self._had_room_at) > STUCK_SECONDS:
+            return f"Every scoring thread has been busy for {seconds:,.0f} s. Does a metric hang?"
+        return None
 
     def _followed(self, attempt: Folder) -> _Followed:
         known = self._steps.setdefault(attempt.parent, {})
@@ -104,60 +136,108 @@ class Watcher:
         if when < self._due.get(step, math.inf):
             self._due[step] = when
 
-    def _visit_step(self, step: Folder) -> Iterator[Result]:
-        attempts = attempts_of(step, self._top)
-        self._steps[step] = {one.folder.name: self._followed(one.folder) for one in attempts}
-        for attempt in attempts:
-            followed = self._followed(attempt.folder)
-            files = hash(frozenset(attempt.files))
-            if files != followed.files or followed.retry_at <= self._clock():
-                yield from self._process(attempt, followed)
-                followed.changed_at = self._clock()
-            if followed.check_silence_at <= self._clock():
-                yield from self._check_silence(attempt, followed)
-            self._precompute(attempt, followed)
-            self._visit_at(step, min(followed.retry_at, followed.check_silence_at))
-        if not attempts:
-            del self._steps[step]
+    def _collect_finished(self) -> Iterator[Result]:
+        for step in {one.parent for one, job in self._scoring.items() if job.future.done()}:
+            yield from self._visit_step(step)
 
-    def _process(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
-        files, status = frozenset(attempt.files), None
-        if not is_plainly_writing(attempt):
-            began, ready = (
-                self._clock(),
-                followed.precomputer.summaries if followed.precomputer else {},
-            )
-            status = process_attempt(
-                attempt, self._settings, self._execution, grace=followed.grace, ready=ready
-            )
-            files |= _files_published_by(status)  # so that only their removal is a change
-        followed.files, followed.retry_at = hash(files), math.inf
-        if status and status.may_pass:
+    def _visit_step(self, step: Folder) -> Iterator[Result]:
+        self._due.pop(step, None)
+        self._queued.pop(step, None)
+        try:
+            attempts = attempts_of(step, self._top)
+            self._steps[step] = {one.folder.name: self._followed(one.folder) for one in attempts}
+            for folder in [one for one in self._scoring if one.parent == step]:
+                if folder.name not in self._steps[step]:
+                    del self._scoring[folder]  # it was deleted, and its job will publish nothing
+            for attempt in attempts:
+                yield from self._visit(attempt, self._followed(attempt.folder))
+            if not attempts:
+                del self._steps[step]
+        except OSError:  # it could not be listed just now
+            self._due[step] = self._clock() + RETRY_SECONDS
+        self._scanned_at = self._clock()
+
+    def _visit(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
+        yield from self._finish_job(attempt, followed)
+        if attempt.folder in self._scoring:
+            return
+        if hash(frozenset(attempt.files)) != followed.files or followed.retry_at <= self._clock():
+            followed.changed_at = self._clock()
+            if is_plainly_writing(attempt):
+                self._note_outcome(attempt, followed, None)
+            else:
+                self._start_job(attempt, partial(self._score, attempt, followed))
+        if attempt.folder not in self._scoring and followed.check_silence_at <= self._clock():
+            self._check_silence(attempt, followed)
+        yield from self._finish_job(attempt, followed)
+        if attempt.folder not in self._scoring and attempt.folder.parent not in self._queued:
+            self._precompute(attempt, followed)
+            self._visit_at(attempt.folder.parent, min(followed.retry_at, followed.check_silence_at))
+
+    def _start_job(self, attempt: Attempt, work: Callable[[], Status]) -> None:
+        large, step = is_large(attempt), attempt.folder.parent
+        if not self._jobs.has_room(is_large=large):
+            self._queued[step] = large and self._queued.get(step, True)
+            return
+
+        def run() -> tuple[Status, Status]:
+            status = work()
+            is_over = status.phase in (Phase.FAILED, Phase.ABANDONED)
+            shown = score_partial(status, self._settings, self._execution) if is_over else status
+            return status, shown
+
+        self._had_room_at = began = self._clock()
+        self._scoring[attempt.folder] = _Job(self._jobs.start(run, is_large=large), began)
+
+    def _score(self, attempt: Attempt, followed: _Followed) -> Status:
+        ready = followed.precomputer.summaries if followed.precomputer else {}
+        is_first = followed.reported is None
+        settings = replace(self._settings, recompute=self._settings.recompute and is_first)
+        return process_attempt(
+            attempt, settings, self._execution, grace=followed.grace, ready=ready
+        )
+
+    def _finish_job(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
+        job = self._scoring.get(attempt.folder)
+        if job is None or not job.future.done():
+            return
+        del self._scoring[attempt.folder]
+        # A newer attempt may have appeared meanwhile, and this one must not pass for the newest.
+        status, shown = (
+            replace(one, attempt=replace(attempt, files=one.attempt.files))
+            for one in job.future.result()
+        )
+        self._note_outcome(status.attempt, followed, status)
+        if status.may_pass:
             # A costly failure, such as a full disk at the very end, is retried more rarely.
             now = self._clock()
-            followed.retry_at = now + max(RETRY_SECONDS, 4 * (now - began))
-        if status and status.phase in (Phase.COMPLETE, Phase.FAILED):
-            followed.precomputer, followed.check_silence_at = None, math.inf
-        else:
-            if followed.check_silence_at == math.inf:
-                followed.check_silence_at = self._clock()
-            # What was unfinished before we started may well be dead, so it waits for a change.
-            if attempt.superseded:
-                followed.precomputer = None
-            elif self._has_scanned and not followed.precomputer:
-                followed.precomputer = Precomputer(self._settings)
-        if status:
-            yield from self._report(status, followed)
+            followed.retry_at = now + max(RETRY_SECONDS, 4 * (now - job.began))
+        yield from self._report(status, shown, followed)
 
-    def _check_silence(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
-        """Reports an abandoned attempt, which is then left alone until its files change."""
+    def _note_outcome(self, attempt: Attempt, followed: _Followed, status: Status | None) -> None:
+        # Our own files count as seen, so that only their removal is a change.
+        files = frozenset(attempt.files) | (_files_published_by(status) if status else set())
+        followed.files, followed.retry_at = hash(files), math.inf
+        if status and status.phase not in (Phase.WRITING, Phase.COMMITTED):
+            followed.precomputer, followed.check_silence_at = None, math.inf
+            return
+        if followed.check_silence_at == math.inf:
+            followed.check_silence_at = self._clock()
+        # What was unfinished before we started may well be dead, so it waits for a change.
+        if attempt.superseded:
+            followed.precomputer = None
+        elif self._has_scanned and not followed.precomputer:
+            followed.precomputer = Precomputer(self._settings)
+
+    def _check_silence(self, attempt: Attempt, followed: _Followed) -> None:
+        """Has an abandoned attempt reported. It is then left alone until its files change."""
         pause = max(SCAN_SECONDS, min(self._stale_after / 4, _SILENCE_CHECK_SECONDS))
         followed.check_silence_at = self._clock() + pause
         status = read_status(attempt, followed.timer)
-        if status.phase not in (Phase.WRITING, Phase.COMMITTED):
-            followed.precomputer, followed.check_silence_at = None, math.inf
         if status.phase is Phase.ABANDONED:
-            yield from self._report(status, followed)
+            self._start_job(attempt, lambda: status)
+        elif status.phase in (Phase.COMPLETE, Phase.FAILED):
+            followed.precomputer, followed.check_silence_at = None, math.inf
 
     def _precompute(self, attempt: Attempt, followed: _Followed) -> None:
         began = self._clock()
@@ -179,7 +259,7 @@ class Watcher:
             one.precomputer.nbytes for one in unfinished if one.precomputer and one is not but
         )
 
-    def _report(self, status: Status, followed: _Followed) -> Iterator[Result]:
+    def _report(self, status: Status, shown: Status, followed: _Followed) -> Iterator[Result]:
         attempt, is_complete = status.attempt, status.phase is Phase.COMPLETE
         has_ended = status.phase in (Phase.FAILED, Phase.ABANDONED) and not attempt.superseded
         if not (is_complete or has_ended):
@@ -190,7 +270,7 @@ class Watcher:
         followed.cleaned = status.record.cleaned
         if followed.reported == before or (followed.cleaned and before is not None):
             return
-        yield score_partial(status, self._settings, self._execution).result()
+        yield shown.result()
         if is_complete and not (followed.cleaned or attempt.superseded or self._keep_last is None):
             self._clean_before(attempt.folder.parent, max(0, self._keep_last - 1))
 
@@ -199,8 +279,13 @@ class Watcher:
         name = latest.parent
         if not f"{name.path}/".startswith(self._top.path_of("")):
             return  # the other steps lie outside what we were given
+        busy = {attempt.parent for attempt in self._scoring} | self._queued.keys()
         steps = (name / step for step in name.list().folders if paths.is_step(step))
-        earlier = [s for s in steps if step_order(s) < step_order(latest) and not self._is_clean(s)]
+        earlier = [
+            s
+            for s in steps
+            if step_order(s) < step_order(latest) and not (s in busy or self._is_clean(s))
+        ]
         statuses = [
             read_status(attempt, self._followed(attempt.folder).timer)
             for step in sorted(earlier, key=step_order)

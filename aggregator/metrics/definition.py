@@ -43,6 +43,10 @@ class Raised(Undefined):
     """The metric's code or one of its files is at fault, so the next run tries it again."""
 
 
+class Stopped(Undefined):
+    """A user's metric hung or crashed. It is not tried again unasked, as that could be costly."""
+
+
 class BadData(Exception):
     """A logged value is impossible for its task, so the whole evaluation fails."""
 
@@ -112,3 +116,8 @@ class Metric:
     group: str | None = None
     # For a user's metric, a fingerprint of its code.
     code: str | None = None
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it is a user's, which is called from one thread and never from the pool."""
+        return self.code is not None

@@ -44,7 +44,17 @@ class Rows(Sharing):
     def __init__(self, columns: Mapping[str, pa.Array], head: str = "") -> None:
         super().__init__()
         self._columns = columns
-        self._prefix = join_name(head, "")
+        self._head, self._prefix = head, join_name(head, "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Joining copies a slice, which would otherwise be pickled with all the rows around it.
+        return Rows, ({k: pa.concat_arrays([v]) for k, v in self._columns.items()}, self._head)
+
+    def slice(self, start: int, length: int) -> Rows:
+        return Rows({k: v.slice(start, length) for k, v in self._columns.items()}, self._head)
+
+    def with_index(self, index: pa.Array) -> Rows:
+        return Rows({**self._columns, INDEX: index}, self._head)
 
     def __len__(self) -> int:
         return len(self.index)

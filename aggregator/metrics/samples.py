@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -53,7 +54,7 @@ class Samples(Sharing):
         resampled: Groups | None = None,
     ) -> None:
         super().__init__()
-        self._source, self._chosen_rows = source, rows
+        self.source, self._chosen_rows = source, rows
         # A slice or a resample is not whole, and is not held to a ground-truth file's samples.
         self.is_whole = is_whole
         # The groups that a resample drew. Two copies of one may lie side by side.
@@ -63,12 +64,27 @@ class Samples(Sharing):
     def _rows(self) -> Array:
         if self._chosen_rows is not None:
             return self._chosen_rows
-        return np.delete(np.arange(len(self._source.index)), self._source.dropped)
+        return np.delete(np.arange(len(self.source.index)), self.source.dropped)
 
     def take(self, positions: Array, resampled: Groups | None = None) -> Samples:
         """Selects some of these samples, perhaps repeatedly."""
+        return Samples(self.source, self._rows.take(positions), is_whole=False, resampled=resampled)
+
+    def detached(self, index: pa.Array | None = None) -> Samples:
+        """Copies these samples away from all the others, and gives them the ids in `index`."""
+
+        def reread(positions: Array, rows_per_chunk: int) -> Iterator[Rows]:
+            for number, rows in enumerate(
+                self.source.reread(self._rows[positions], rows_per_chunk)
+            ):
+                chunk = positions[number * rows_per_chunk :][: len(rows)]
+                yield rows if index is None else rows.with_index(take_rows(index, chunk))
+
+        statistics = {name: self[name] for name in self.source.statistics}
+        ids, none_dropped = self.index if index is None else index, np.zeros(0, np.int64)
+        source = LoggedStatistics(statistics, ids, self.weight, reread, none_dropped)
         return Samples(
-            self._source, self._rows.take(positions), is_whole=False, resampled=resampled
+            source, np.arange(len(self)), is_whole=self.is_whole, resampled=self.resampled
         )
 
     def __len__(self) -> int:
@@ -79,28 +95,26 @@ class Samples(Sharing):
 
         Counts come out the same in any order. Sums of weights do not, so they keep this one.
         """
-        return (
-            Samples(self._source, None) if self.is_whole and self._source.weight is None else self
-        )
+        return Samples(self.source, None) if self.is_whole and self.source.weight is None else self
 
     def __contains__(self, name: str) -> bool:
-        return name in self._source.statistics
+        return name in self.source.statistics
 
     def __getitem__(self, name: str) -> Any:
         """One statistic for every sample, as the kind of array that `statistics` returned."""
-        values = self._source.statistics[name]
+        values = self.source.statistics[name]
         if isinstance(values, np.ndarray) and self._chosen_rows is None:
-            return np.delete(values, self._source.dropped, axis=0)  # quicker than taking rows
+            return np.delete(values, self.source.dropped, axis=0)  # quicker than taking rows
         if isinstance(values, np.ndarray):
             return self.shared(name, lambda: values.take(self._rows, axis=0))
         return self.shared(name, lambda: take_rows(values, self._rows))
 
     @cached_property
     def index(self) -> pa.Array:
-        return self._source.index.take(arrays.from_numpy(self._rows))
+        return self.source.index.take(arrays.from_numpy(self._rows))
 
     def ids(self) -> list[Any]:
-        return ids_at(self._source.index, self._rows)
+        return ids_at(self.source.index, self._rows)
 
     def groups_of(self, keys: pa.Array) -> Groups:
         """Groups the rows by a key each. A group that a resample drew twice counts as two."""
@@ -108,16 +122,16 @@ class Samples(Sharing):
 
     @cached_property
     def weight(self) -> Array | None:
-        return None if self._source.weight is None else self._source.weight[self._rows]
+        return None if self.source.weight is None else self.source.weight[self._rows]
 
     def caveats(self) -> list[str]:
         """Words each `Caveat` among the statistics that enough of these samples have."""
         said = []
-        for caveat, flags in self._source.statistics.items():
+        for caveat, flags in self.source.statistics.items():
             if isinstance(caveat, Caveat) and flags.any():
                 rows = self._rows[flags[self._rows]]
                 if len(rows) >= max(1, caveat.min_share * len(self)):
-                    ids = some_of(ids_at(self._source.index, rows[:3]), len(rows))
+                    ids = some_of(ids_at(self.source.index, rows[:3]), len(rows))
                     said.append(
                         f"{caveat} This applies to {len(rows):,} of {len(self):,} rows: ids {ids}."
                     )
@@ -125,20 +139,21 @@ class Samples(Sharing):
 
     def total(self, name: str) -> float:
         """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""
-        logged, sums = self._source.statistics[name], []
+        logged, sums = self.source.statistics[name], []
         for start in range(0, len(self), _BLOCK_ROWS):  # spares a copy of the whole statistic
             block = slice(start, start + _BLOCK_ROWS)
             values = logged.take(self._rows[block], axis=0)
-            weighted = values if self.weight is None else values * self.weight[block]
+            weighted = values if self.weight is None else (values.T * self.weight[block]).T
             sums.append(weighted.sum(dtype=np.float64))
         return float(np.sum(sums))
 
     def mean(self, name: str, per: str | None = None) -> float:
-        """The weighted mean over samples, or over the items that the statistic `per` counts."""
+        """The weighted mean of every number, or over the items that the statistic `per` counts."""
         if per is not None and per in self:
             count = self.total(per)
         else:
             count = len(self) if self.weight is None else float(self.weight.sum())
+            count *= math.prod(self.source.statistics[name].shape[1:])
         if not count:
             raise Undefined("There is nothing to average: every value is empty or ignored.")
         return self.total(name) / count
@@ -153,7 +168,7 @@ class Samples(Sharing):
 
     def reread(self, rows_per_chunk: int) -> Iterator[tuple[Rows, Array | None]]:
         """A second pass over the logged rows and their weights, for data too wide to keep."""
-        for number, rows in enumerate(self._source.reread(self._rows, rows_per_chunk)):
+        for number, rows in enumerate(self.source.reread(self._rows, rows_per_chunk)):
             start = number * rows_per_chunk
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
 

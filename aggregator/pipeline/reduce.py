@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
-from aggregator.metrics.definition import BadData, Outcome, Raised, Undefined
+from aggregator.metrics.definition import BadData, Outcome, Raised, Stopped, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, concatenate_statistics
 from aggregator.parallel import Engine, map_in_turn
@@ -37,6 +38,7 @@ class Scores:
     notes: dict[str, str] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
     raised: list[str] = field(default_factory=list)
+    stopped: list[str] = field(default_factory=list)
 
     @staticmethod
     def of(values: Mapping[str, Value], notes: Mapping[str, str] | None = None) -> Scores:
@@ -52,6 +54,7 @@ class Scores:
         elif isinstance(value, Undefined):
             self.metrics[key], self.notes[key] = None, str(value)
             self.raised += [key] if isinstance(value, Raised) else []
+            self.stopped += [key] if isinstance(value, Stopped) else []
         elif math.isfinite(value):
             self.metrics[key] = float(value)
         else:
@@ -87,7 +90,9 @@ def reduce_all(
         return {planned.key: _with_notes(_reduce(planned, samples), caveats) for planned in group}
 
     values: dict[str, Value] = {}
-    for found in engine(reduce_group, groups.values()):
+    built_in = [group for group in groups.values() if not group[0].metric.is_users]
+    users = [group for group in groups.values() if group[0].metric.is_users]
+    for found in chain(engine(reduce_group, built_in), map(reduce_group, users)):
         values.update(found)
         report("Computing metrics", len(values), len(plan))
     return {planned.key: values[planned.key] for planned in plan}

@@ -9,13 +9,15 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import BadData, Undefined
+from aggregator.metrics.definition import BadData, Stopped, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics, check_statistics
+from aggregator.parallel import TaskLost, map_in_threads
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns, ShardFile
+from aggregator.user_metrics.wrapping import no_statistics
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
@@ -85,6 +87,8 @@ def summarise_all(
 ) -> Summaries:
     """Summarises each shard that is not `ready`. Raises `EvaluationFailed` for a bad one."""
     layout, shards, summaries = evaluation.layout, evaluation.shards, []
+    users = {planned.statistics_key: planned for planned in plan if planned.metric.is_users}
+    plan = built_ins_of(plan)
     method = method_of(layout, plan) if ready else ""
     known = [ready.get(summary_key(shard.listed, method)) for shard in shards]
     work = partial(summarise_shard, layout=layout, plan=plan)
@@ -102,8 +106,40 @@ def summarise_all(
             for name in _bookkeeping_columns(layout)
         },
         np.concatenate([summary.batch_rows for summary in summaries]),
-        {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)},
+        {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)}
+        | {key: _users_statistics(evaluation, one, execution) for key, one in users.items()},
     )
+
+
+def built_ins_of(plan: Sequence[Planned]) -> list[Planned]:
+    return [planned for planned in plan if not planned.metric.is_users]
+
+
+def _users_statistics(
+    evaluation: Evaluation, planned: Planned, execution: Execution
+) -> list[Statistics | Undefined]:
+    """Computes a user's statistics in a pass of their own, which ends at the first failure."""
+    if planned.metric.statistics is no_statistics:
+        return [{}]
+    layout, shards, found = evaluation.layout, evaluation.shards, list[Statistics | Undefined]()
+
+    def read(shard: ShardFile) -> tuple[Rows, int]:
+        columns, _ = shard.read(layout, sorted({INDEX, *planned.columns}))
+        return Rows(columns, planned.context.head), shard.rank
+
+    if execution.user_engine:
+        computed = execution.user_engine(lambda shard: _compute(planned, *read(shard)), shards)
+    else:
+        computed = (_compute(planned, *rows) for rows in map_in_threads(read, shards))
+    try:
+        for statistics in computed:
+            if isinstance(statistics, Undefined):
+                return [statistics]
+            found.append(statistics)
+            execution.on_progress(f"Computing {planned.key}", len(found), len(shards))
+    except TaskLost as lost:
+        return [Stopped(f"{lost}.")]
+    return found
 
 
 def _bookkeeping_columns(layout: Layout) -> list[str]:

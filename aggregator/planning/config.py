@@ -22,6 +22,7 @@ from aggregator.metrics.registry import METRICS
 from aggregator.planning.plan import Setup
 from aggregator.planning.requests import Request, parse_option, parse_requests, suggest
 from aggregator.text_files import read_text
+from aggregator.user_metrics.importing import Importer, import_metric
 from writer.errors import InputError
 from writer.format.storage import PathLike
 
@@ -47,6 +48,8 @@ class Config:
 
     for_all: Section = field(default_factory=Section)
     by_name: Mapping[str, Section] = field(default_factory=dict)
+    # An empty file takes back what it once said, and no file at all does not.
+    was_given: bool = False
 
     def section(self, name: str) -> Section:
         return self.by_name.get(name, self.for_all)
@@ -61,7 +64,7 @@ class Config:
         ]
 
 
-def load_config(location: PathLike | None) -> Config:
+def load_config(location: PathLike | None, importer: Importer = import_metric) -> Config:
     """Reads a config file. Raises `InputError`, naming the file, the key and the fix."""
     if location is None:
         return Config()
@@ -70,16 +73,16 @@ def load_config(location: PathLike | None) -> Config:
     try:
         document = tomllib.loads(text)
         sections = _table(document.pop("evaluations", {}), "evaluations")
-        for_all = _section(document, "", Section(), path.parent)
+        for_all = _section(document, "", Section(), path.parent, importer)
         by_name = {
-            name: _section(table, f"evaluations.{name}.", for_all, path.parent)
+            name: _section(table, f"evaluations.{name}.", for_all, path.parent, importer)
             for name, table in sections.items()
         }
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.{_hint(text, str(error))}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return Config(for_all, by_name)
+    return Config(for_all, by_name, was_given=True)
 
 
 def _hint(text: str, error: str) -> str:
@@ -100,7 +103,7 @@ def _table(value: Any, key: str) -> dict[str, Any]:
     return value
 
 
-def _section(value: Any, prefix: str, base: Section, folder: Path) -> Section:
+def _section(value: Any, prefix: str, base: Section, folder: Path, importer: Importer) -> Section:
     table = _table(value, prefix.rstrip("."))
     for key, inner in table.items():
         if key not in _KEYS:
@@ -116,7 +119,7 @@ def _section(value: Any, prefix: str, base: Section, folder: Path) -> Section:
     if "class_names" in table:
         class_names = _class_names(table["class_names"], f"{prefix}class_names")
     options = _options(table.get("options", {}), f"{prefix}options")
-    metrics = _metrics(table.get("metrics", []), f"{prefix}metrics", folder)
+    metrics = _metrics(table.get("metrics", []), f"{prefix}metrics", folder, importer)
     setup = Setup({**base.setup.options, **options}, class_names, ground_truth)
     return Section((*base.metrics, *metrics), setup)
 
@@ -125,11 +128,11 @@ def _is_strings(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(one, str) for one in value)
 
 
-def _metrics(value: Any, key: str, folder: Path) -> tuple[Request, ...]:
+def _metrics(value: Any, key: str, folder: Path, importer: Importer) -> tuple[Request, ...]:
     if not (isinstance(value, str) or _is_strings(value)):
         raise InputError(f'{key} must be a list of names, such as ["accuracy", "ece(bins=10)"].')
     try:
-        return parse_requests(value, folder)
+        return parse_requests(value, folder, importer)
     except InputError as error:
         raise InputError(f"in {key}: {error}") from None
 

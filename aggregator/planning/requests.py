@@ -15,8 +15,10 @@ from typing import Any
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
 from aggregator.metrics.registry import METRICS
-from aggregator.planning import custom
+from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
+from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
+from writer.format.metric_names import refuse_named_objects
 
 _NAME = re.compile(
     r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
@@ -36,7 +38,7 @@ class Request:
     """
 
     label: str
-    source: str | custom.Imported | Metric
+    source: str | Imported | Metric
     head: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     column: str | None = None
@@ -62,37 +64,40 @@ def split_names(texts: Iterable[str]) -> list[str]:
     return [part for part in parts if part]
 
 
-def parse_requests(metrics: Any, folder: Path | None = None) -> tuple[Request, ...]:
+def parse_requests(
+    metrics: Any, folder: Path | None = None, importer: Importer = import_metric
+) -> tuple[Request, ...]:
     """Parses what the person running the aggregator named, importing their code from `folder`.
 
     `metrics` holds names, with or without commas between, functions and `Metric`s.
     """
+    refuse_named_objects(metrics)
     several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
     requests: list[Request] = []
     by_name: dict[str, Any] = {}
     for one in metrics if several else filter(None, [metrics]):
         if isinstance(one, str):
             for text in split_names([one]):
-                requests += _parse_trusted(text, folder or Path.cwd())
+                requests += _parse_trusted(text, folder or Path.cwd(), importer)
         else:
-            metric = custom.as_metric(one)
+            metric = as_metric(one)
             if by_name.setdefault(metric.name, one) is not one:
                 raise InputError(f"Two metrics are called {metric.name!r}. Give each its own name.")
             requests.append(Request(metric.name, metric))
     return tuple(requests)
 
 
-def _parse_trusted(text: str, folder: Path) -> list[Request]:
+def _parse_trusted(text: str, folder: Path, importer: Importer) -> list[Request]:
     try:
         return parse_built_in(text)
     except UnknownMetric:
         in_folder = ":" in text and os.path.isfile(folder / f"{text.partition(':')[0]}.py")
         path = text if in_folder or _is_import_path(text) else None
-        if point := custom.entry_points().get(text):
+        if point := entry_points().get(text):
             path = point.value
         if path is None:
             raise
-    return [Request(text, custom.Imported(path, folder))]
+    return [Request(text, Imported(path, folder, importer))]
 
 
 def _is_import_path(text: str) -> bool:
@@ -103,7 +108,7 @@ def _is_import_path(text: str) -> bool:
 
 def names_custom_metric(text: str) -> bool:
     """Tells whether a name is an import path or an entry point, without importing it."""
-    return _is_import_path(text) or text in custom.entry_points()
+    return _is_import_path(text) or text in entry_points()
 
 
 def parse_built_in(text: str) -> list[Request]:

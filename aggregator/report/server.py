@@ -6,7 +6,7 @@ import ipaddress
 import socket
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -36,7 +36,13 @@ _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 @contextmanager
 def serving(
-    top: Folder, host: str, port: int, settings: Settings, breakdown: Breakdown, stale_after: float
+    top: Folder,
+    host: str,
+    port: int,
+    settings: Settings,
+    breakdown: Breakdown,
+    stale_after: float,
+    trouble: Callable[[], str | None],
 ) -> Iterator[str]:
     """Serves from a thread until the block ends. Yields the page's address."""
     try:
@@ -50,7 +56,7 @@ def serving(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, another name in Host means a web page that has rebound its own name to us.
     hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
-    app = _application(top, LiveState(top, stale_after), settings, breakdown, hosts)
+    app = _application(top, LiveState(top, stale_after), settings, breakdown, hosts, trouble)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -58,11 +64,16 @@ def serving(
         yield f"http://{shown}:{port}/"
     finally:
         server.should_exit = True
-        thread.join(2)
+        thread.join(1)
 
 
 def _application(
-    top: Folder, live_state: LiveState, settings: Settings, breakdown: Breakdown, hosts: list[str]
+    top: Folder,
+    live_state: LiveState,
+    settings: Settings,
+    breakdown: Breakdown,
+    hosts: list[str],
+    trouble: Callable[[], str | None],
 ) -> Starlette:
     one_at_a_time = threading.Lock()
 
@@ -85,9 +96,13 @@ def _application(
     def page(request: Request) -> Response:
         return HTMLResponse(render({"title": top.name, "live": True}), headers=_HEADERS)
 
+    async def health(request: Request) -> Response:
+        why = trouble()
+        return PlainTextResponse(f"{why or 'ok'}\n", 503 if why else 200)
+
     routes = [
         Route("/", page),
-        Route("/healthz", lambda request: PlainTextResponse("ok\n")),
+        Route("/healthz", health),
         Route("/metrics", lambda request: _prometheus(live_state.summaries())),
         Route("/api/evaluations", lambda request: _json(live_state.summaries())),
         Route(

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.planning.config import Config
-from aggregator.planning.plan import Plan
+from aggregator.planning.plan import Plan, plan_metrics
 from aggregator.planning.recipes import requests_for
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
+from writer.errors import InputError
 from writer.format import paths
+from writer.format.messages import some_of
+from writer.format.recipes import Recipe
 from writer.format.result import PredictionsFile, Published
 
 
@@ -32,14 +34,38 @@ def work_due(
     if before is None:
         plan = choose_metrics(name, named, layout, settings, lenient=False)
         return Work(plan, settings.predictions, settings.repeats)
-    plan = Plan()
-    if settings.add_metrics:
-        # Leaving the config out is no change to it, so what was computed with it stands.
-        no_config = settings.config == Config()
-        earlier = requests_for(before.recipes) if no_config else ()
-        plan = choose_metrics(name, named, layout, settings, lenient=True, earlier=earlier)
-        plan = plan.without(before.recipes, whatever_options=no_config)
+    plan = _plan_changes(evaluation, before, settings) if settings.add_metrics else Plan()
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
     # The repeats of these very rows were accepted when `before` was computed.
     return Work(plan, predictions, "first") if plan.keys or predictions else None
+
+
+def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings) -> Plan:
+    """Plans the metrics that are new, and the published ones that would now be made another way."""
+    name, layout = evaluation.name, evaluation.layout
+    # Leaving the config out is no change to it, so what was computed with it stands.
+    has_config, setup = settings.config.was_given, settings.config.section(name).setup
+    published = requests_for(dict.fromkeys(before.recipes) if has_config else before.recipes)
+    asked = choose_metrics(
+        name, evaluation.named_metrics, layout, settings, lenient=True, earlier=published
+    )
+    metrics = {planned.key: planned for planned in asked.metrics}
+    if published and (has_config or settings.recompute):
+        again = plan_metrics(published, layout, setup, {}).metrics
+        known = {one.key: one for one in again if before.recipes.get(one.key)}
+        metrics = {**known, **metrics} if has_config else {**metrics, **known}
+    if not settings.recompute:
+        plan = Plan(list(metrics.values()), asked.inapplicable)
+        return plan.without(before.recipes, whatever_options=not has_config)
+    if not has_config and (needing := [k for k in metrics if _used_files(before.recipes.get(k))]):
+        raise InputError(
+            f"{some_of(needing, shown=3)} of {evaluation.folder.path} came from a config's "
+            "class_names or ground_truth. To compute them again, name the config too."
+        )
+    new = {key: why for key, why in asked.inapplicable.items() if key not in before.recipes}
+    return Plan(list(metrics.values()), new)
+
+
+def _used_files(recipe: Recipe | None) -> bool:
+    return recipe is not None and bool(recipe.class_names or recipe.ground_truth)

@@ -11,12 +11,12 @@ from aggregator.directory.liveness import Clock
 from aggregator.pipeline.run import evaluate
 from aggregator.pipeline.summarise import ShardSummary, SummaryKey
 from aggregator.results.due import work_due
-from aggregator.results.publish import announced, publish, publish_failure
+from aggregator.results.publish import Replaced, announced, publish, publish_failure
 from aggregator.results.record import score_as_record, with_removed_samples
 from aggregator.results.status import Phase, Status, read_status, status_without_numbers
 from aggregator.settings import IN_THREADS, Execution, Settings
 from aggregator.shards.shard_file import TransientFailure
-from writer.errors import EvaluationFailed
+from writer.errors import EvaluationFailed, InputError
 from writer.format.records import NewerFormat
 
 # NFS caches a listing, or a file's absence, for up to 60 s.
@@ -83,9 +83,13 @@ def _update(
     if work is None:
         return status
     if before and before.cleaned:
-        too_late = work.plan.keys if settings.metrics else ()
+        too_late = [
+            key
+            for key in work.plan.keys
+            if settings.metrics and (key not in before.recipes or not settings.recompute)
+        ]
         return dataclasses.replace(status, record=with_removed_samples(before, too_late))
-    with announced(evaluation.folder):
+    with announced(evaluation):
         evaluated = evaluate(evaluation, work.plan, execution, repeats=work.repeats, ready=ready)
         record = score_as_record(evaluated)
     kept = evaluated.selection.kept if work.predictions else None
@@ -95,6 +99,11 @@ def _update(
 
 
 def _fail(status: Status, error: Exception, grace: GracePeriod | None) -> Status:
+    if isinstance(error, Replaced) or (
+        status.evaluation and not status.evaluation.is_still_stored()
+    ):
+        why = "Its files were deleted or replaced while it was being scored. Aggregate again."
+        return status.without_numbers(Phase.COMMITTED, why, may_pass=True)
     if grace and isinstance(error, TransientFailure):
         grace.start()
         if grace.is_running:
@@ -104,7 +113,7 @@ def _fail(status: Status, error: Exception, grace: GracePeriod | None) -> Status
         why = f"Cannot publish the result: {error}. {fix}"
         return status.without_numbers(Phase.FAILED, why, may_pass=True)
     why = str(error)
-    if not isinstance(error, EvaluationFailed):
+    if not isinstance(error, EvaluationFailed | InputError):
         why = f"Unexpected {type(error).__name__}: {error}. The shards are untouched."
     failed = status.without_numbers(Phase.FAILED, why)
     if not isinstance(error, NewerFormat):  # a newer aggregator may yet score it

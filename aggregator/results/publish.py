@@ -23,18 +23,23 @@ from writer.format.result import Published, read_published
 from writer.format.storage import Folder
 
 
+class Replaced(Exception):
+    """The attempt's folder was deleted, or written anew, while it was being scored."""
+
+
 @contextmanager
-def announced(attempt: Folder) -> Iterator[None]:
+def announced(evaluation: Evaluation) -> Iterator[None]:
     """Tells a waiting job that scoring is under way.
 
     Written first, the record also finds an unwritable folder before the work and not after.
     """
-    replace_record(attempt, paths.SCORING, Scoring(host=socket.gethostname()))
+    _require_still_stored(evaluation)
+    replace_record(evaluation.folder, paths.SCORING, Scoring(host=socket.gethostname()))
     try:
         yield
     finally:
         with suppress(OSError):
-            attempt.delete(paths.SCORING)
+            evaluation.folder.delete(paths.SCORING)
 
 
 def publish(
@@ -54,7 +59,8 @@ def publish_failure(attempt: Folder, failure: Published) -> None:
     before = read_published(attempt)
     if before is None or (before.state == "failed" and before != failure):
         with suppress(OSError):  # the caller reports the failure either way
-            replace_record(attempt, paths.METRICS, failure)
+            if paths.is_attempt(attempt.list().files):  # or a deleted folder would come back
+                replace_record(attempt, paths.METRICS, failure)
 
 
 def _with_stored(evaluation: Evaluation, record: Published) -> Published:
@@ -64,5 +70,12 @@ def _with_stored(evaluation: Evaluation, record: Published) -> Published:
 
 
 def _store(evaluation: Evaluation, record: Published) -> Published:
+    _require_still_stored(evaluation)
     replace_record(evaluation.folder, paths.METRICS, record)
     return record
+
+
+def _require_still_stored(evaluation: Evaluation) -> None:
+    """Raises `Replaced` where a write would bring a deleted folder back, or land in a rerun's."""
+    if not evaluation.is_still_stored():
+        raise Replaced

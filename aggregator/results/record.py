@@ -20,6 +20,8 @@ def score_as_record(evaluated: Evaluated) -> Published:
     evaluation, selection, scores = evaluated.evaluation, evaluated.selection, evaluated.scores()
     name, step, attempt = identity_of(evaluation.folder)
     recipes = {**evaluated.plan.recipes(), **dict.fromkeys(scores.raised)}
+    for key in scores.stopped:
+        recipes[key] = (recipe := recipes[key]) and replace(recipe, stopped=True)
     return Published(
         name=name,
         step=step,

@@ -16,9 +16,11 @@ from aggregator.shards.markers import Unfinished, open_evaluation
 from writer.errors import EvaluationFailed
 from writer.format import paths
 from writer.format.messages import some_of
-from writer.format.records import Start, read_if_valid
+from writer.format.records import Marker, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.storage import Folder
+
+_LARGE_ROWS, _LARGE_BYTES = 10**6, 64 << 20
 
 
 class Phase(Enum):
@@ -120,6 +122,17 @@ def is_plainly_writing(attempt: Attempt) -> bool:
     first = read_if_valid(attempt.folder, paths.record_file(committed[0], "marker"), Start)
     some_still_open = not set(committed) >= set(paths.ranks_with("start", files))
     return first is not None and len(committed) < first.world_size and some_still_open
+
+
+def is_large(attempt: Attempt) -> bool:
+    """Estimates, from one marker, whether scoring the attempt takes much time or memory."""
+    ranks = paths.ranks_with("marker", attempt.files)
+    first = ranks and read_if_valid(attempt.folder, paths.record_file(ranks[0], "marker"), Marker)
+    if not first:
+        return False
+    rows = max(first.size or 0, len(ranks) * sum(shard.rows for shard in first.shards))
+    nbytes = len(ranks) * sum(shard.memory_bytes for shard in first.shards)
+    return rows > _LARGE_ROWS or nbytes > _LARGE_BYTES
 
 
 def status_without_numbers(

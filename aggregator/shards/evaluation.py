@@ -16,8 +16,9 @@ import numpy as np
 from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import ShardFile
 from aggregator.shards.tensor_parts import find_teams
+from writer.format import paths
 from writer.format.arrays import Array
-from writer.format.records import Layout
+from writer.format.records import Layout, Start, read_if_valid
 from writer.format.result import Published, identity_of
 from writer.format.storage import Folder
 
@@ -46,6 +47,12 @@ class Evaluation:
     def is_source_of(self, published: Published) -> bool:
         """Tells whether a result's numbers were computed from these very segments."""
         return published.state == "complete" and published.markers_digest == self.digest
+
+    def is_still_stored(self) -> bool:
+        """Tells whether the folder still holds this evaluation, and not nothing or a rerun."""
+        first = self.segments[0]
+        found = read_if_valid(self.folder, paths.record_file(first.rank, "marker"), Start)
+        return found is not None and found.nonce == first.nonce
 
     @property
     def named_metrics(self) -> list[str]:

@@ -15,6 +15,7 @@ class Segment:
 
     rank: int
     host: str
+    nonce: str
     shards: Sequence[Shard]
     layout: Layout | None
     metrics: Sequence[str]
@@ -26,6 +27,7 @@ class Segment:
         return Segment(
             rank=marker.rank,
             host=marker.host,
+            nonce=marker.nonce,
             shards=marker.shards,
             layout=marker.layout,
             metrics=marker.metrics,

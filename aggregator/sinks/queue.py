@@ -78,7 +78,7 @@ class SinkQueue:
                     if not self._last_round:
                         self._changed.wait(pause)
                     pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-        self._worker.close()
+        self._worker.close(2)  # time to tidy up after its library
 
     def _next_batch(self) -> list[Result]:
         with self._changed:
@@ -99,12 +99,12 @@ class SinkQueue:
         if not deliveries:
             return None
         with self._changed:
-            if not self._worker.alive and not self._stopped:
+            if not self._worker.is_running and not self._stopped:
                 try:
                     self._worker = Worker(self._sink)
                 except OSError as error:
                     return str(error)
-        failure = self._worker.send(deliveries, DELIVERY_SECONDS)
+        failure = self._worker.deliver(deliveries, DELIVERY_SECONDS)
         if failure is None:
             for delivery in deliveries:
                 self._keep_receipt(delivery.result)

@@ -24,6 +24,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     ground_truth: str | None = None
     code: str | None = None
     versions: dict[str, str | None] = {}
+    stopped: bool = False  # it hung or crashed, so the value is null
 
     def same_method_as(self, other: Recipe) -> bool:
         """Tells whether both would give one value. A library's version is no reason to redo it."""
@@ -31,7 +32,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
     def _method(self) -> Recipe:
         # Options compare as text, because a signature does not tell "2014" from 2014.
-        return replace(self, options={k: str(v) for k, v in self.options.items()}, versions={})
+        options = {key: str(value) for key, value in self.options.items()}
+        return replace(self, options=options, versions={}, stopped=False)
 
 
 def signature_of(recipe: Recipe | None) -> str:

@@ -62,6 +62,7 @@ def run_in(folder, root, *arguments, **options):
     return line
 
 
+@pytest.mark.slow
 def test_by_import_path_and_again_after_an_edit(root, tmp_path):
     write_ranks(root, RANKS, size=2)
     (tmp_path / "mine.py").write_text(MODULE)
@@ -107,6 +108,7 @@ def test_the_list_has_every_metric():
     assert listed == {metric.name for metric in METRICS} | {"mean:COLUMN", "sum:COLUMN"}
 
 
+@pytest.mark.slow
 def test_a_path_means_that_very_file(root, tmp_path):
     write_ranks(root, RANKS, size=2)
     files = ["a/metrics.py", "b/metrics.py", "a/statistics.py", "main.py"]
@@ -121,3 +123,16 @@ def test_a_path_means_that_very_file(root, tmp_path):
 def test_two_functions_of_one_name_are_refused(root):
     with pytest.raises(ValueError, match="Two metrics are called '<lambda>'"):
         only_result(root, [lambda frame: 1, lambda frame: 2])
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_module_that_the_metric_imports_is_noticed(root, tmp_path):
+    write_ranks(root, RANKS, size=2)
+    (tmp_path / "mine.py").write_text("from rules import score")
+    (tmp_path / "rules.py").write_text("from cut import CUT\ndef score(frame): return CUT")
+    for cut in (1, 20):
+        (tmp_path / "cut.py").write_text(f"CUT = {cut}")
+        assert run_in(tmp_path, root, "-m", "mine:score")["metrics"] == {"mine:score": cut}
+    written = (root / "eval/0/a/metrics.json").stat().st_mtime_ns
+    run_in(tmp_path, root, "-m", "mine:score")
+    assert (root / "eval/0/a/metrics.json").stat().st_mtime_ns == written

@@ -1,0 +1,74 @@
+"""Scores attempts in threads, so that a slow one holds up neither the others nor the daemon."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from aggregator.parallel import Cancelled
+from aggregator.user_metrics.isolation import seconds_in_metric
+
+Output = TypeVar("Output")
+
+MAX_JOBS = 8
+# A job is waited for this long, so that quick ones run one at a time and end in order.
+WAIT_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class _Job:
+    thread: threading.Thread
+    future: Future[Any]
+    is_large: bool
+
+
+class Jobs:
+    """Runs work in threads. With `wait_seconds` None, it runs on the calling thread instead."""
+
+    def __init__(self, wait_seconds: float | None = WAIT_SECONDS) -> None:
+        self._wait_seconds = wait_seconds
+        self._running: list[_Job] = []
+        self._is_cancelled = False
+
+    def has_room(self, *, is_large: bool) -> bool:
+        """Tells whether a job may start now.
+
+        Large ones take turns, since each holds its statistics in memory. One that is only waiting
+        for a user's metric does not count.
+        """
+        self._running = [job for job in self._running if not job.future.done()]
+        at_work = (job for job in self._running if seconds_in_metric(job.thread) < WAIT_SECONDS)
+        is_blocked = is_large and any(job.is_large for job in at_work)
+        return len(self._running) < MAX_JOBS and not is_blocked
+
+    def start(self, work: Callable[[], Output], *, is_large: bool = False) -> Future[Output]:
+        """Starts `work`, and waits a little for it to end."""
+        future: Future[Output] = Future()
+        if self._wait_seconds is None:
+            future.set_result(work())
+            return future
+
+        def run() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+        thread = threading.Thread(target=run, name="gatherless-job", daemon=True)
+        self._running.append(_Job(thread, future, is_large))
+        thread.start()
+        wait([future], self._wait_seconds)
+        return future
+
+    def raise_if_cancelled(self) -> None:
+        """Ends the job that calls it, once `cancel` has been called."""
+        if self._is_cancelled:
+            raise Cancelled
+
+    def cancel(self, seconds: float) -> bool:
+        """Asks the jobs to end, waits for that, and tells whether they all did."""
+        self._is_cancelled = True
+        return not wait([job.future for job in self._running], seconds).not_done

@@ -1,0 +1,1 @@
+"""Users' own metrics: importing them, and running them where they can do no harm."""
