@@ -55,6 +55,11 @@ class Planned:
         return Recipe(
             task=self.context.task,
             options={key: _as_json(value) for key, value in self.context.options.items()},
+            at_default=[
+                key
+                for key, option in self.metric.options.items()
+                if self.context.options.get(key) == option.default
+            ],
             class_names=crc32(repr(names).encode()) if names else None,
             ground_truth=_checksum(file, file.stat().st_mtime_ns)
             if file and file.is_file()

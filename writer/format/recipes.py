@@ -20,6 +20,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
     task: str | None
     options: dict[str, Any] = {}
+    at_default: list[str] = []  # the names of the options that have their default value
     class_names: str | None = None
     ground_truth: str | None = None
     code: str | None = None
@@ -27,13 +28,20 @@ class Recipe(Struct, frozen=True, kw_only=True):
     stopped: bool = False  # it hung or crashed, so the value is null
 
     def same_method_as(self, other: Recipe) -> bool:
-        """Tells whether both would give one value. A library's version is no reason to redo it."""
-        return self._method() == other._method()
+        """Tells whether both would give one value. A library's version is no reason to redo it.
 
-    def _method(self) -> Recipe:
+        Nor is an option that only one of them knows, while it is at its default.
+        """
+        return self._method(other) == other._method(self)
+
+    def _method(self, other: Recipe) -> Recipe:
         # Options compare as text, because a signature does not tell "2014" from 2014.
-        options = {key: str(value) for key, value in self.options.items()}
-        return replace(self, options=options, versions={}, stopped=False)
+        options = {
+            key: str(value)
+            for key, value in self.options.items()
+            if key in other.options or key not in self.at_default
+        }
+        return replace(self, options=options, at_default=[], versions={}, stopped=False)
 
 
 def signature_of(recipe: Recipe | None) -> str:

@@ -63,3 +63,18 @@ def test_any_option_survives_being_stored(default):
     stored = msgspec.json.decode(msgspec.json.encode(recipe), type=Recipe)
     assert stored.same_method_as(recipe)
     assert migrate_signature(f"task=None cap={default} | numpy=2").same_method_as(recipe)
+
+
+def test_a_new_option_is_noticed_only_away_from_its_default():
+    metric = Metric("mine", None, None, options={"new": Option(int, 1)})
+    before, default, other = (
+        migrate_signature("task=None | numpy=2"),
+        *(
+            Planned("", metric, Context(None, "", {}, options={"new": n}), []).recipe()
+            for n in (1, 2)
+        ),
+    )
+    assert before.same_method_as(default)
+    assert default.same_method_as(before)
+    assert not before.same_method_as(other)
+    assert not default.same_method_as(other)
