@@ -24,6 +24,7 @@ _NAME = re.compile(
     r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
 )
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
+_LONG_NAME = 7
 
 
 class UnknownMetric(InputError):
@@ -128,8 +129,9 @@ def _parse_one(text: str) -> Request:
     match = _NAME.fullmatch(text)
     candidates = [metric for metric in METRICS if match and metric.name == match["name"]]
     if match is None or not candidates:
-        names = {metric.name for metric in METRICS} | {f"{k}:{column}" for k in COLUMN_METRICS}
-        hint = suggest(text if colon or not match else match["name"], names)
+        names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
+        names |= {f"{total}:{column}" for total in COLUMN_METRICS}
+        hint = _suggest_metric(text if colon or not match else match["name"], names)
         raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
     written = _split_options(text, match["options"] or "")
     if match["k"] is not None:
@@ -155,6 +157,37 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
     nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
     return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
+
+
+def _suggest_metric(word: str, valid: Iterable[str]) -> str:
+    """Offers only another spelling of the same name, since a similar one is another quantity."""
+
+    def parts(name: str) -> list[str]:
+        return re.findall(r"[^\W_]+", name.lower())
+
+    names, letters = sorted(valid), "".join(parts(word))
+    found = [name for name in names if sorted(parts(name)) == sorted(parts(word))]
+    for ending in ("", "macro", "perclass"):
+        found += [name for name in names if "".join(parts(name)) == letters + ending]
+    found += [name for name in names if _is_typo(letters, "".join(parts(name)))]
+    return f" Did you mean {found[0]!r}?" if found else ""
+
+
+def _is_typo(typed: str, name: str) -> bool:
+    """Whether two neighbouring letters are swapped or, in a long name, one letter is wrong.
+
+    One letter tells `mape` from `map`, and one digit `f2_macro` from `f1_macro`.
+    """
+    wrong, right = typed, name
+    while wrong and wrong[:1] == right[:1]:
+        wrong, right = wrong[1:], right[1:]
+    while wrong and wrong[-1:] == right[-1:]:
+        wrong, right = wrong[:-1], right[:-1]
+    if not (wrong + right).isalpha():
+        return False
+    if len(wrong) == 2:
+        return wrong[::-1] == right
+    return max(len(wrong), len(right)) == 1 and max(len(typed), len(name)) >= _LONG_NAME
 
 
 def _takes_k(metric: Metric, *, given: bool) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from aggregator.planning.requests import parse_built_in
 from tests.support.jobs import failure_of, only_result, write_ranks
 
 
@@ -28,3 +29,30 @@ def test_a_typo_in_the_writers_metrics_loses_nothing(root):
     write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
     assert "Did you mean 'accuracy'" in failure_of(root)
     assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
+
+
+OTHER_QUANTITIES = """specificity sensitivity map50 f2 f2_macro top5 r_squared bleurt meteor mape
+    msle rmsle ter auprc rouge3 rougeW coco_ap90 coco_ar log bertscore fid"""
+
+
+@pytest.mark.parametrize("name", OTHER_QUANTITIES.split())
+def test_no_other_quantity_is_suggested(name):
+    with pytest.raises(ValueError, match=r"\. `aggregator metrics` lists them"):
+        parse_built_in(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("iou", "iou_per_class"),
+        ("blue", "bleu"),
+        ("rogue", "rouge"),
+        ("rouge-1", "rouge1"),
+        ("macro_f1", "f1_macro"),
+        ("logloss", "log_loss"),
+        ("pearsonr", "pearson"),
+    ],
+)
+def test_another_spelling_is_suggested(name, meant):
+    with pytest.raises(ValueError, match=f"Did you mean '{meant}'"):
+        parse_built_in(name)
