@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from aggregator.metrics.coco.annotations import read_annotations
 from aggregator.metrics.coco.instances import Instances, as_dicts, image_ids
+from aggregator.metrics.coco.other_forms import check_inverted
 from aggregator.metrics.definition import BadData, Context
 from aggregator.metrics.rows import Rows
 from writer.errors import InputError
@@ -30,6 +31,12 @@ def write(table: pa.Table, stream: BinaryIO, context: Context) -> str | None:
     written = 0
     try:
         ids, remarks = _image_ids(table, context)
+        whole = _rows(table)
+        if (found := Instances(whole, "pred")).has("boxes"):
+            boxes, index = found.boxes(box_format), ids_at(whole.index, np.arange(len(whole)))
+            remarks += filter(
+                None, [check_inverted(boxes, found.counts, index, "pred", box_format)]
+            )
         stream.write(b"[")
         for start in range(0, len(table), _IMAGES_AT_A_TIME):
             rows = _rows(table.slice(start, _IMAGES_AT_A_TIME))
@@ -62,7 +69,9 @@ def _image_ids(table: pa.Table, context: Context) -> tuple[list[Any], list[str]]
         raise BadData("an image id cannot be a tuple. Log an image_id in each dict of pred.")
     ids = images.to_pylist()
     if context.ground_truth:
-        read_annotations(context.ground_truth).require_images(ids)
+        file = read_annotations(context.ground_truth)
+        file.require_images(ids)
+        ids = file.own_ids(ids)
     return ids, ["Each image_id is the index."] if images is rows.index else []
 
 

@@ -6,13 +6,36 @@ import math
 
 import numpy as np
 
+from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from writer.format.arrays import ids_at, sum_by_row
+from writer.format.arrays import Array, ids_at, sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
 from writer.format.columns import IGNORED_LABEL
 from writer.format.messages import some_of
+
+# In nats, a little over the loss of a uniform guess from the largest vocabularies.
+_GUESSING = 13
+_ENOUGH_TOKENS = 8
+_MEANS = Caveat(
+    "`nll` is small enough to be each sample's mean loss, and was taken as its sum. If it is the "
+    "mean, multiply it by `tokens`.",
+    min_share=0.9,
+)
+_PROBABILITIES = Caveat(
+    "No value of `nll` is above 1. If these are probabilities, log -log(p).", min_share=1
+)
+_TOO_HIGH = Caveat(
+    "The loss for each token is above that of a uniform guess. Check that `nll` is in nats, and "
+    "not in bits or a perplexity, and that `tokens` counts every token.",
+    min_share=0.9,
+)
+_COUNTS_PADDING = Caveat(
+    "`tokens` counts the whole row of `nll`, although it has several losses of exactly 0. If "
+    "those are padding, this is too low: count with mask.sum(1).",
+    min_share=0.25,
+)
 
 
 def _has_token_counts(context: Context) -> bool:
@@ -61,7 +84,27 @@ def _losses(rows: Rows, context: Context) -> Statistics:
         if bad.any():
             rows.refuse(int(bad.argmax()), name, "is negative. Log losses and counts.")
     has_nan = np.isnan(totals + tokens)
-    return {"nll": totals, "tokens": tokens, "maybe_padded": maybe_padded, HAS_NAN: has_nan}
+    return {
+        "nll": totals,
+        "tokens": tokens,
+        "maybe_padded": maybe_padded,
+        HAS_NAN: has_nan,
+        **_caveats(losses, lengths, totals, tokens, context),
+    }
+
+
+def _caveats(
+    losses: Array, lengths: Array, totals: Array, tokens: Array, context: Context
+) -> Statistics:
+    is_long = tokens >= _ENOUGH_TOKENS
+    found: dict[str, Array] = {_TOO_HIGH: among(tokens > 0, totals > _GUESSING * tokens)}
+    if not _is_per_token(context):
+        return {**found, _MEANS: among(is_long, totals < np.minimum(_GUESSING, tokens / 2))}
+    found[_PROBABILITIES] = among(is_long, sum_by_row(losses > 1, lengths) == 0)
+    if _has_token_counts(context):
+        is_mostly_scored = sum_by_row(losses == 0, lengths) < np.maximum(2, lengths / 10)
+        found[_COUNTS_PADDING] = (tokens == lengths) & ~is_mostly_scored
+    return found
 
 
 def _perplexity(samples: Samples, context: Context) -> Outcome:

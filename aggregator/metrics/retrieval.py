@@ -3,33 +3,62 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.groups import queries_in
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.column_types import unnest
+from writer.format.columns import DRAW
 
 _NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
 _NUMBERS = pa.list_(pa.float64())
+_HIGHEST_USUAL_GRADE = 4
+
+_NEVER_JUDGED = Caveat(
+    "No retrieved document has a judgment. Check that `ids` and the keys of `relevance` name "
+    "documents in the same way, and not by position in one of them.",
+    min_share=1,
+)
+_IDS_AS_GRADES = Caveat(
+    "`relevance` looks like a list of document ids, and was read as one grade for each of `ids`. "
+    "If so, log a dict a query, such as dict.fromkeys(relevant_ids, 1).",
+    min_share=0.5,
+)
+_NEGATE = "The highest score ranks first, so negate distances or ranks."
+_ASCENDING = Caveat(
+    f"`scores` rise along each row, and the relevant documents rank low. {_NEGATE}", min_share=0.5
+)
 
 
 class Query(NamedTuple):
-    """The ranks (from 1) and grades of the relevant documents found, and every judgment's grade."""
+    """The ranks (from 1) and grades of the relevant documents found, and every judgment's grade.
+
+    `retrieved` counts the documents ranked, and `candidates` is a checksum of their ids.
+    """
 
     ranks: list[float]
     grades: list[float]
     judged: list[float]
+    retrieved: int = 0
+    candidates: int = 0
 
     @property
     def relevant(self) -> int:
         return sum(grade > 0 for grade in self.judged)
+
+    @property
+    def lean(self) -> int:
+        """1 if the relevant documents lie mostly in the lower half, -1 in the upper, or else 0."""
+        return int(np.sign(2 * sum(self.ranks) - len(self.ranks) * (self.retrieved + 1)))
 
     def found_within(self, k: float) -> int:
         return sum(rank <= k for rank in self.ranks)
@@ -43,14 +72,19 @@ def _rank(scores: Mapping[str, float], grades: Mapping[str, float]) -> Query:
         (rank, grades[doc]) for rank, (_, doc) in enumerate(ranking, 1) if grades.get(doc, 0) > 0
     ]
     judged = sorted(grades.values(), reverse=True)
-    return Query([rank for rank, _ in found], [grade for _, grade in found], judged)
+    # Only where the judgments are those of the ranked documents do the candidates matter.
+    candidates = zlib.crc32(repr(sorted(scores)).encode()) if scores.keys() == grades.keys() else 0
+    return Query(
+        [rank for rank, _ in found], [grade for _, grade in found], judged, len(scores), candidates
+    )
 
 
 def _statistics(rows: Rows, context: Context) -> Statistics:
     if not unnest(context.columns["scores"])[1]:
         return _one_row_a_document(rows)
     rows.require_same_shape("ids", "scores")
-    queries, has_nan = [], np.zeros(len(rows), bool)
+    queries, is_listed = [], _lists_grades(context)
+    has_nan, has_both, never_judged, like_ids, ascending = np.zeros((5, len(rows)), bool)
     columns = (rows.values(name) for name in ("ids", "scores", "relevance"))
     for row, (ids, scores, relevance) in enumerate(zip(*columns, strict=True)):
         documents = [str(doc) for doc in ids or () if doc not in _NO_DOCUMENT]
@@ -61,10 +95,34 @@ def _statistics(rows: Rows, context: Context) -> Statistics:
         numbers = [*by_document.values(), *grades.values()]
         has_nan[row] = ids is None or any(one is None or one != one for one in numbers)
         queries.append(Query([], [], []) if has_nan[row] else _rank(by_document, grades))
-    lists = {
-        name: pa.array([getattr(one, name) for one in queries], _NUMBERS) for name in Query._fields
+        if by_document and grades and not has_nan[row]:
+            has_both[row], never_judged[row] = True, grades.keys().isdisjoint(by_document)
+            like_ids[row] = is_listed and _look_like_ids([*grades.values()])
+            if queries[-1].lean > 0:
+                logged = [*by_document.values()]
+                ascending[row] = logged == sorted(logged) and len({*logged}) > 2
+    kinds = [_NUMBERS] * 3 + [pa.int64()] * 2
+    return {
+        **{
+            name: pa.array([getattr(one, name) for one in queries], kind)
+            for name, kind in zip(Query._fields, kinds, strict=True)
+        },
+        HAS_NAN: has_nan,
+        _NEVER_JUDGED: among(has_both, never_judged),
+        _IDS_AS_GRADES: among(has_both, like_ids),
+        _ASCENDING: among(np.array([bool(one.ranks) for one in queries]), ascending),
     }
-    return {**lists, HAS_NAN: has_nan}
+
+
+def _lists_grades(context: Context) -> bool:
+    """Whether `relevance` has a grade for each logged document, and so none for any other."""
+    return isinstance(unnest(context.columns["relevance"])[0], str)
+
+
+def _look_like_ids(grades: Sequence[float]) -> bool:
+    positive = [grade for grade in grades if grade > 0]
+    is_high = max(grades) > max(_HIGHEST_USUAL_GRADE, len(grades))
+    return is_high and len({*positive}) == len(positive) and all(one % 1 == 0 for one in positive)
 
 
 def _by_document(ids: Sequence[Any], values: Sequence[Any]) -> dict[str, float]:
@@ -75,7 +133,12 @@ def _grades(rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]) 
     if not relevance or isinstance(relevance[0], dict):
         return {str(one["id"]): one["grade"] for one in relevance}
     if len(relevance) != len(ids):
-        rows.refuse(row, "relevance", "must be a dict from id to grade, or one grade for each id.")
+        rows.refuse(
+            row,
+            "relevance",
+            "must be a dict from id to grade, or one grade for each id. For a list of relevant "
+            "ids, log dict.fromkeys(relevant_ids, 1).",
+        )
     return _by_document(ids, relevance)
 
 
@@ -120,7 +183,30 @@ def _average_precision(query: Query, k: float) -> float:
     return sum(n / rank for n, rank in enumerate(query.ranks, 1) if rank <= k) / query.relevant
 
 
-def _mean(measure: Callable[[Query, float], float], samples: Samples, context: Context) -> Outcome:
+def _notes(name: str, queries: Sequence[Query], context: Context) -> Iterator[str]:
+    """Says where the queries may have been logged in another form than they were read in."""
+    if DRAW in context.columns:
+        yield (
+            "Each draw is ranked alone. If the draws are shards of a corpus, merge a query's "
+            "results into one row before logging."
+            if unnest(context.columns["scores"])[1]
+            else "Of a pair's draws, only the last is ranked."
+        )
+    # If all queries rank the same documents, those are the whole corpus.
+    ranks_everything = len(queries) > 1 and len({query.candidates for query in queries}) == 1
+    if name in ("ndcg", "map", "recall") and _lists_grades(context) and not ranks_everything:
+        yield (
+            "Only the logged documents have grades, so a relevant one that was not retrieved is "
+            "not counted as missed. If there are such, this is too high: log one row a query, "
+            "with all its judgments as a dict."
+        )
+    leans = [query.lean for query in queries]
+    if sum(leans) > 4 * math.sqrt(np.count_nonzero(leans)):  # four standard errors beyond chance
+        yield f"The relevant documents rank lower than by chance. {_NEGATE}"
+
+
+def _mean(name: str, samples: Samples, context: Context) -> Outcome:
+    measure = _MEASURES[name][0]
     queries, k = (
         samples.shared(_queries, lambda: _queries(samples)),
         context.options.get("k", math.inf),
@@ -132,7 +218,10 @@ def _mean(measure: Callable[[Query, float], float], samples: Samples, context: C
         raise Undefined("No query has a relevance judgment.")
     values = [measure(query, k) if query.ranks else 0.0 for query in queries]
     note = f"{unjudged:,} queries have no judgments, and are left out as trec_eval leaves them."
-    return Outcome(float(np.average(values, weights=weights)), note=note if unjudged else None)
+    notes = [note] * bool(unjudged) + [
+        *(_notes(name, queries, context) if samples.is_whole else ())
+    ]
+    return Outcome(float(np.average(values, weights=weights)), note=" ".join(notes) or None)
 
 
 _MEASURES: dict[str, tuple[Callable[[Query, float], float], str]] = {
@@ -150,13 +239,13 @@ METRICS = [
     Metric(
         name,
         _statistics,
-        partial(_mean, measure),
+        partial(_mean, name),
         ("retrieval",),
         ("ids", "scores", "relevance"),
         options=options,
         summary=summary,
     )
-    for name, (measure, summary) in _MEASURES.items()
+    for name, (_, summary) in _MEASURES.items()
     for options in ({}, {"k": Option(int, minimum=1, reduce_only=True)})
     if options or name not in ("recall", "precision")
 ]

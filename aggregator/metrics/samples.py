@@ -128,9 +128,10 @@ class Samples(Sharing):
         """Words each `Caveat` among the statistics that enough of these samples have."""
         said = []
         for caveat, flags in self.source.statistics.items():
-            if isinstance(caveat, Caveat) and flags.any():
-                rows = self._rows[flags[self._rows]]
-                if len(rows) >= max(1, caveat.min_share * len(self)):
+            if isinstance(caveat, Caveat) and (flags > 0).any():
+                kept = flags[self._rows]
+                rows = self._rows[kept > 0]
+                if len(rows) >= max(1, caveat.min_share * np.count_nonzero(kept >= 0)):
                     ids = some_of(ids_at(self.source.index, rows[:3]), len(rows))
                     said.append(
                         f"{caveat} This applies to {len(rows):,} of {len(self):,} rows: ids {ids}."

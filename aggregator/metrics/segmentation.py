@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
+from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array
+from writer.format.messages import some_of
 
 _MAX_CLASSES = 1 << 16
 _USUAL_VOID = 255
 _COUNTS = ("both", "actual", "predicted")
+
+_CHANNELS = Caveat(
+    "The masks look one-hot, or have a channel for each class, and were scored as label maps of "
+    "the classes 0 and 1. Log the argmax over the channels, or each channel as a head of its own.",
+    min_share=0.9,
+)
+_COLOURS = Caveat(
+    "The masks look like RGB images, and each channel's value was scored as a class. Log one "
+    "label a pixel.",
+    min_share=0.9,
+)
+_BACKGROUND = Caveat(
+    "ignore=0 leaves out every pixel whose target is 0, so false positives there cost nothing. If "
+    "0 is the background, ask for dice(background=false) or miou(background=false) instead.",
+    min_share=0.5,
+)
 
 # From the pixels in both, and those in the target plus those predicted.
 _Ratio = Callable[[Array, Array], Array]
@@ -33,10 +53,19 @@ def _class_pixels(rows: Rows, context: Context) -> Statistics:
     (pred, sizes), (target, _) = rows.flat("pred"), rows.flat("target")
     rows.require_same_shape("pred", "target")
     found: dict[str, list[Array]] = {name: [] for name in ("label", *_COUNTS)}
+    channels, colours, hides_errors, is_background = np.zeros((4, len(rows)), bool)
     for row, end in enumerate(np.cumsum(sizes)):
         predicted, actual = (
             side[end - sizes[row] : end].astype(np.int64) for side in (pred, target)
         )
+        shape = _shape_of(rows.arrow("target").slice(row, 1))
+        if actual.size and actual.size == math.prod(shape):
+            channels[row] = _has_channels(actual.reshape(shape), classes)
+            colours[row] = len(shape) == 3 and 3 in shape[::2] and actual.max() >= 128
+        if ignore == 0:
+            hides_errors[row] = predicted[actual == 0].any()
+            # Pixels that are merely unlabelled are few, and no model predicts them.
+            is_background[row] = 2 * np.count_nonzero(actual) <= actual.size or not predicted.all()
         if ignore is not None:
             predicted, actual = predicted[actual != ignore], actual[actual != ignore]
         both = actual[predicted == actual]
@@ -51,10 +80,37 @@ def _class_pixels(rows: Rows, context: Context) -> Statistics:
         for name, values in zip(found, (present, *(one[present] for one in counts)), strict=True):
             found[name].append(values)
     lengths = np.array([len(labels) for labels in found["label"]])
-    return {
+    lists = {
         name: arrays.lists_of(arrays.from_numpy(np.concatenate(parts)), lengths)
         for name, parts in found.items()
     }
+    background = among(hides_errors, is_background)
+    return {**lists, _CHANNELS: channels, _COLOURS: colours, _BACKGROUND: background}
+
+
+def _shape_of(sample: pa.Array) -> list[int]:
+    """The shape of one row, going by the first list at each depth."""
+    shape = []
+    while pa.types.is_list(sample.type) and len(sample):
+        sample = arrays.unwrap(sample.slice(0, 1))[0]
+        shape.append(len(sample))
+    return shape
+
+
+def _has_channels(mask: Array, classes: int | None) -> bool:
+    """Whether a mask of 0 and 1 has a first or last axis that seems to stand for the classes."""
+    if mask.ndim < 2 or mask.max() != 1:
+        return False
+    ones = np.count_nonzero(mask)
+    for axis in (0, -1):
+        count = mask.shape[axis]
+        if count > 2 and count == classes and mask.ndim > 2:
+            return True
+        pixels = mask.size // count
+        # Void pixels may be in no channel.
+        if 1 < count < pixels and pixels / 2 < ones <= pixels and mask.sum(axis).max() == 1:
+            return True
+    return mask.ndim == 4 and min(mask.shape) > 1
 
 
 def _check_labels(rows: Rows, row: int, name: str, labels: Array, classes: int | None) -> int:
@@ -68,7 +124,8 @@ def _check_labels(rows: Rows, row: int, name: str, labels: Array, classes: int |
             row,
             name,
             f"holds {bad}. If such pixels are to be ignored, say so: miou(ignore={bad}). "
-            "If it is a class, declare how many there are: miou(classes=N).",
+            "If it is a class, declare how many there are: miou(classes=N). If the masks are "
+            "binary, log mask > 0.",
         )
     return highest + 1
 
@@ -86,10 +143,32 @@ def _totals(samples: Samples, context: Context) -> list[Array]:
     return totals
 
 
-def _mean(ratio: _Ratio, samples: Samples, context: Context) -> float:
+def _note_on_labels(samples: Samples, context: Context) -> str | None:
+    """Says when the predictions and targets seem to number their classes differently."""
+    both, actual, predicted = _totals(samples, context)
+    if context.options["ignore"] == _USUAL_VOID and not actual[1:].any():
+        return (
+            "Every target that is not ignored is 0. If the masks are binary, as 0 and 255, log "
+            "mask > 0 and ignore nothing."
+        )
+    unpredicted = np.flatnonzero((actual > 0) & (predicted == 0)).tolist()
+    unknown = np.flatnonzero((predicted > 0) & (actual == 0)).tolist()
+    if unpredicted and unknown and both[1:].sum() < 0.2 * actual[1:].sum():
+        return (
+            f"Few pixels are right, the labels {some_of(unknown)} are only predicted, and "
+            f"{some_of(unpredicted)} are only targets. Do both number the classes in the same way?"
+        )
+    return None
+
+
+def _mean(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
     both, actual, predicted = _totals(samples, context)
     occurs = actual + predicted > 0
-    return float(ratio(both, actual + predicted)[occurs].mean())
+    occurs[0] &= context.options["background"]
+    if not occurs.any():
+        raise Undefined("No class but the background is predicted or a target.")
+    value = float(ratio(both, actual + predicted)[occurs].mean())
+    return Outcome(value, note=_note_on_labels(samples, context))
 
 
 def _per_class(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
@@ -100,13 +179,14 @@ def _per_class(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
             context.class_name(label): absent if np.isnan(value) else float(value)
             for label, value in enumerate(ratio(both, actual + predicted))
             if label != context.options["ignore"]
-        }
+        },
+        note=_note_on_labels(samples, context),
     )
 
 
-def _pixel_accuracy(samples: Samples, context: Context) -> float:
+def _pixel_accuracy(samples: Samples, context: Context) -> Outcome:
     both, actual, _ = _totals(samples, context)
-    return float(both.sum() / actual.sum())
+    return Outcome(float(both.sum() / actual.sum()), note=_note_on_labels(samples, context))
 
 
 def _iou(both: Array, summed: Array) -> Array:
@@ -121,7 +201,8 @@ _OPTIONS = {
     "ignore": Option(int, describes_data=True),
     "classes": Option(int, minimum=1, maximum=_MAX_CLASSES, describes_data=True),
 }
-_REDUCTIONS: list[tuple[str, Callable[[Samples, Context], float | Outcome], str]] = [
+_MEAN_OPTIONS = {**_OPTIONS, "background": Option(bool, True, reduce_only=True)}
+_REDUCTIONS: list[tuple[str, Callable[[Samples, Context], Outcome], str]] = [
     ("miou", partial(_mean, _iou), "Mean intersection over union, over the classes that occur"),
     ("dice", partial(_mean, _dice), "Mean Dice coefficient, over the classes that occur"),
     ("pixel_accuracy", _pixel_accuracy, "The share of pixels that are right"),
@@ -137,7 +218,7 @@ METRICS = [
         ("segmentation",),
         ("pred", "target"),
         (),
-        _OPTIONS,
+        _MEAN_OPTIONS if name in ("miou", "dice") else _OPTIONS,
         summary=text,
     )
     for name, reduce, text in _REDUCTIONS

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
@@ -51,6 +52,11 @@ _RATIOS = {
     "recall": (("actual",), "in the targets"),
     "f1": (("predicted", "actual"), "predicted or in the targets"),
 }
+_OTHER_SCHEME = Caveat(
+    "Some tags in the targets form no entity under this scheme, and were left out, as seqeval "
+    "leaves them. Check that `strict` names the targets' scheme.",
+    min_share=0.2,
+)
 
 
 def _type_of(tag: str) -> str:
@@ -81,21 +87,36 @@ def _entities(tags: Sequence[str], scheme: _Scheme) -> Iterator[tuple[int, int, 
         start = place if starts else None
 
 
-def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
-    """Builds an Arrow array of lists of strings.
+def _entities_of_any_tags(tags: Sequence[str]) -> set[tuple[int, int, str]] | None:
+    """Reads tags outside the scheme as seqeval's default mode does.
 
-    It uses buffers, since `pyarrow.array` imports pandas.
+    Returns None where seqeval fails, or would take an entity's start from an earlier sample.
     """
-    encoded = [text.encode() for texts in lists for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    texts = pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    if not all(tags):
+        return None
+    found, start = set(), None
+    parsed = [(tag[0], tag[1:].split("-", 1)[-1] or "_") for tag in ["O", *tags, "O"]]
+    for place, ((before, kind), (after, next_kind)) in enumerate(pairwise(parsed)):
+        step, changes = before + after, kind != next_kind
+        if re.match("[ES]|[BI][BSO]", step) or (changes and before not in "O."):
+            if start is None:
+                return None
+            found.add((start, place, kind))
+        if re.match(".[BS]|[ESO][EI]", step) or (changes and after not in "O."):
+            start = place
+    return found
+
+
+def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
+    texts = arrays.from_text([text for texts in lists for text in texts])
     return arrays.lists_of(texts, np.array([len(one) for one in lists], np.int64))
 
 
 def _entity_types(rows: Rows, context: Context) -> Statistics:
     """The type of each entity that a sample has, predicts and gets right."""
-    scheme, missing = _SCHEMES[context.options["strict"]], np.zeros(len(rows), bool)
+    strict = context.options["strict"]
+    scheme = _SCHEMES[strict]
+    missing, unreadable, has_entity_tags, left_out = np.zeros((4, len(rows)), bool)
     actual, predicted, hits, foreign = ([list[str]() for _ in missing] for _ in range(4))
     for row, (pred, target) in enumerate(zip(*map(rows.values, _READS), strict=True)):
         if pred is None or target is None:
@@ -103,27 +124,63 @@ def _entity_types(rows: Rows, context: Context) -> Statistics:
             continue
         if len(pred) != len(target):
             problem = f"has {len(pred)} tags where 'target' has {len(target)}."
-            rows.refuse(row, "pred", f"{problem} Give both one tag a word.")
+            fix = "Give both one tag a word. If they are words of a text, join them into a string."
+            rows.refuse(row, "pred", f"{problem} {fix}")
         missing[row] = None in (tags := {*pred, *target})
         foreign[row] = sorted(tag for tag in tags - {None} if not _fits(tag, scheme))
-        if not (missing[row] or foreign[row]):
+        if missing[row]:
+            continue
+        has_entity_tags[row] = any(tag[:1] != "O" and _fits(tag, scheme) for tag in {*target})
+        said = meant = None
+        if not foreign[row]:
             said, meant = set(_entities(pred, scheme)), set(_entities(target, scheme))
-            for types, entities in ((actual, meant), (predicted, said), (hits, said & meant)):
-                types[row] = sorted(kind for _, _, kind in entities)
+            covered = sum(end - start for start, end, _ in meant)
+            left_out[row] = covered < sum(tag[0] != "O" for tag in target)
+        elif strict == "false":
+            said, meant = _entities_of_any_tags(pred), _entities_of_any_tags(target)
+        if said is None or meant is None:
+            unreadable[row] = True
+            continue
+        for types, entities in ((actual, meant), (predicted, said), (hits, said & meant)):
+            types[row] = sorted(kind for _, _, kind in entities)
     lists = {"actual": actual, "predicted": predicted, "hits": hits, "foreign": foreign}
-    return {HAS_NAN: missing, **{name: _lists_of_text(one) for name, one in lists.items()}}
+    return {
+        HAS_NAN: missing,
+        "unreadable": unreadable,
+        "has_entity_tags": has_entity_tags,
+        _OTHER_SCHEME: among(has_entity_tags, left_out),
+        **{name: _lists_of_text(one) for name, one in lists.items()},
+    }
 
 
-def _require_known_tags(samples: Samples, strict: str) -> None:
+def _check_tags(samples: Samples, strict: str) -> str | None:
+    """Words the tags that lie outside the scheme. Raises `Undefined` if they leave no value."""
     rows = np.flatnonzero(arrays.lengths_of(samples["foreign"]))
-    if len(rows):
-        tags = some_of(sorted(samples["foreign"].flatten().unique().to_pylist()))
-        prefixes = ", ".join(f"{prefix}-" for prefix in _SCHEMES[strict].prefixes[:-1])
-        raise Undefined(
-            f"A tag must be O, or one of {prefixes} and a type, but found {tags}, first at id "
-            f"{ids_at(samples.index, rows[:1])[0]!r}. Leave padding out, or name the tags' "
-            "scheme, as in entity_f1(strict=BILOU)."
+    if not len(rows):
+        return None
+    tags = some_of(sorted(samples["foreign"].flatten().unique().to_pylist()))
+    prefixes = ", ".join(f"{prefix}-" for prefix in _SCHEMES[strict].prefixes[:-1])
+    problem = (
+        f"A tag must be O, or one of {prefixes} and a type, but found {tags}, first at id "
+        f"{ids_at(samples.index, rows[:1])[0]!r}. Leave padding out, or name the tags' "
+        "scheme, as in entity_f1(strict=BILOU)."
+    )
+    # With no tag of the scheme in any target, these are words, ids or parts of speech.
+    if samples["unreadable"].any() or not samples["has_entity_tags"].any():
+        raise Undefined(problem)
+    return f"{problem} This is seqeval's value, which takes their first letter as the prefix."
+
+
+def _note(samples: Samples, context: Context, *others: str | None) -> str | None:
+    kinds, counts = samples.shared(_count, lambda: _count(samples))
+    notes = [*others, _check_tags(samples, context.options["strict"])]
+    said, meant = ({*compress(kinds, counts[name])} for name in ("predicted", "actual"))
+    if said and meant and not said & meant:
+        notes.append(
+            f"The predicted types ({some_of(sorted(said))}) are none of the targets' "
+            f"({some_of(sorted(meant))}). Spell them in the same way."
         )
+    return " ".join(filter(None, notes)) or None
 
 
 def _count(samples: Samples) -> tuple[list[str], dict[str, Array]]:
@@ -142,7 +199,7 @@ def _count(samples: Samples) -> tuple[list[str], dict[str, Array]]:
 
 
 def _fraction(ratio: str, samples: Samples, context: Context) -> tuple[list[str], Array, Array]:
-    _require_known_tags(samples, context.options["strict"])
+    _check_tags(samples, context.options["strict"])
     kinds, counts = samples.shared(_count, lambda: _count(samples))
     return kinds, counts["hits"], np.mean([counts[name] for name in _RATIOS[ratio][0]], axis=0)
 
@@ -153,7 +210,7 @@ def _averaged(ratio: str, samples: Samples, context: Context) -> Outcome:
     if not out_of.any():
         raise Undefined(f"No entity is {where}.")
     if average == "micro":
-        return Outcome(float(hits.sum() / out_of.sum()))
+        return Outcome(float(hits.sum() / out_of.sum()), note=_note(samples, context))
     weights = (
         np.ones(len(kinds)) if average == "macro" else _fraction("recall", samples, context)[2]
     )
@@ -162,7 +219,7 @@ def _averaged(ratio: str, samples: Samples, context: Context) -> Outcome:
     zeroed = [kinds[at] for at in np.flatnonzero((out_of == 0) & (weights > 0))]
     note = f"Counts as 0, as seqeval does, each type that is never {where}: {some_of(zeroed)}."
     value = np.average(np.where(out_of > 0, hits / out_of, 0), weights=weights)
-    return Outcome(float(value), note=note if zeroed else None)
+    return Outcome(float(value), note=_note(samples, context, note if zeroed else None))
 
 
 def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
@@ -171,7 +228,8 @@ def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
         raise Undefined("No entity is predicted or in the targets.")
     never = Undefined(f"The type is never {_RATIOS[ratio][1]}.")
     each = zip(kinds, hits.tolist(), out_of.tolist(), strict=True)
-    return Outcome(parts={kind: hit / total if total else never for kind, hit, total in each})
+    parts = {kind: hit / total if total else never for kind, hit, total in each}
+    return Outcome(parts=parts, note=_note(samples, context))
 
 
 _STRICT = {"strict": Option(str, "false", [*_SCHEMES])}

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.metrics.coco import other_forms
 from aggregator.metrics.coco.annotations import read_annotations
 from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Curves, Objects, match
-from aggregator.metrics.coco.statistics import objects_in
+from aggregator.metrics.coco.statistics import objects_in, sides
 from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array, ids_at, owner_of
@@ -86,7 +87,8 @@ def _against_targets(samples: Samples, context: Context) -> _Scored:
     for objects in (found, truth):
         _require_mask_sizes(samples, objects, sizes, "another of its masks")
     classes = np.union1d(truth.labels, found.labels)
-    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), {})
+    note = _joined(*_notes(samples, context, found, truth, classes))
+    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), {}, note)
 
 
 def _against_file(samples: Samples, context: Context) -> _Scored:
@@ -95,19 +97,42 @@ def _against_file(samples: Samples, context: Context) -> _Scored:
     ids = ids_at(samples["image"], np.arange(len(samples)))
     if samples.is_whole:
         file.require_images(list(dict(zip(samples.ids(), ids, strict=True)).values()))
+    ids = file.own_ids(ids)
     sizes = np.zeros((len(ids), 2), np.int64) if found.masks is None else file.sizes(ids)
     _require_mask_sizes(samples, found, sizes, f"the image in {file.path}")
     truth = file.objects(ids, "boxes" if found.masks is None else "masks")
     # pycocotools breaks ties by image id, which an `image_id` may order otherwise than the index.
     in_file = {one: at for at, one in enumerate(file.images)}
     places = np.argsort(np.argsort([in_file[one] for one in ids], kind="stable"))
-    classes, note = np.array(sorted(file.class_names), np.int64), None
+    classes, notes = np.array(sorted(file.class_names), np.int64), [*file.notes(truth)]
     if unknown := np.setdiff1d(found.labels, classes).tolist():
-        note = (
+        notes.append(
             f"Detections with the labels {some_of(unknown)} were left out: {file.path.name} has no "
             "such category. Labels must be the file's category ids."
         )
+    outside = None
+    if samples.is_whole and found.boxes is not None:
+        outside = other_forms.note_on_sizes(found, file.known_sizes(ids))
+    note = _joined(*notes, *_notes(samples, context, found, truth, classes), outside)
     return _Scored(_match(found, truth, classes, places, sizes), file.class_names, note)
+
+
+def _notes(
+    samples: Samples, context: Context, found: Objects, truth: Objects, classes: Array
+) -> Iterator[str | None]:
+    """Looks for other forms of data. A slice is too small to judge, and has been judged whole."""
+    if not samples.is_whole:
+        return
+    box_format = context.options.get("box_format")
+    for side, objects in zip(sides(context), (found, truth), strict=False):
+        if box_format and (boxes := objects.boxes) is not None:
+            yield other_forms.check_inverted(boxes, objects.counts, samples.ids(), side, box_format)
+            yield from other_forms.notes_on_boxes(boxes, side, box_format)
+    yield other_forms.note_on_better_reading(found, truth, classes, box_format)
+
+
+def _joined(*notes: str | None) -> str | None:
+    return " ".join(filter(None, notes)) or None
 
 
 def _match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Curves:

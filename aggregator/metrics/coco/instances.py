@@ -47,7 +47,7 @@ class Instances:
         return area
 
     def boxes(self, box_format: str) -> Array:
-        """The boxes as [N, 4]: x, y, width and height."""
+        """The boxes as [N, 4]: x, y, width and height. The last two may be negative."""
         values, counts = self._numbers("boxes")
         self._require_counts("boxes", counts, 4 * self.counts, "numbers")
         if (lists := field_of(self._dicts, "boxes")).type.num_fields:
@@ -55,23 +55,11 @@ class Instances:
             if inner.type.num_fields and (arrays.lengths_of(inner) != 4).any():
                 at = int(np.argmax(arrays.lengths_of(inner) != 4))
                 self._refuse(owner_of(at, arrays.lengths_of(lists)), "needs boxes as [N, 4].")
-        logged = values.reshape(-1, 4)
-        boxes = logged.astype(np.float64)
+        boxes = values.reshape(-1, 4).astype(np.float64)
         if not np.isfinite(boxes).all():
             self._note_nan(np.isnan(boxes).sum(axis=1) > 0)
             self._require(np.isinf(boxes).sum(axis=1) == 0, "has an infinite box coordinate.")
-        if box_format == "xyxy":
-            boxes[:, 2:] -= boxes[:, :2]
-        elif box_format == "cxcywh":
-            boxes[:, :2] -= boxes[:, 2:] / 2
-        if (inverted := np.flatnonzero(boxes[:, 2:] < 0) // 2).size:
-            self._refuse(
-                owner_of(inverted[0], self.counts),
-                f"has the box {logged[inverted[0]].tolist()}, whose width or height is negative "
-                f"under box_format={box_format}. Set that option to the format logged, one of "
-                f"{', '.join(BOX_FORMATS)}, as in coco(box_format=xywh).",
-            )
-        return boxes
+        return to_xywh(boxes, box_format)
 
     def masks(self) -> pa.Array:
         """The masks as COCO's compressed run lengths, in dicts of `size` and `counts`."""
@@ -130,6 +118,23 @@ class Instances:
 
     def _refuse(self, row: int, problem: str) -> NoReturn:
         self._rows.refuse(row, self._column, problem)
+
+
+def to_xywh(boxes: Array, box_format: str) -> Array:
+    """Converts boxes in place, and returns them."""
+    if box_format == "xyxy":
+        boxes[:, 2:] -= boxes[:, :2]
+    elif box_format == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    return boxes
+
+
+def as_logged(boxes: Array, box_format: str) -> Array:
+    """Undoes `to_xywh`, in a copy."""
+    corner, size = boxes[:, :2], boxes[:, 2:]
+    if box_format == "xyxy":
+        return np.hstack([corner, corner + size])
+    return np.hstack([corner + size / 2 if box_format == "cxcywh" else corner, size])
 
 
 def image_ids(rows: Rows, columns: list[str]) -> pa.Array:

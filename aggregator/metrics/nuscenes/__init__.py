@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from aggregator.metrics.definition import Context, Metric, Outcome
 from aggregator.metrics.nuscenes.curves import Figures, compute_figures
-from aggregator.metrics.nuscenes.ground_truth import COLUMNS, load_ground_truth
+from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
 from aggregator.metrics.nuscenes.notes import caveats
 from aggregator.metrics.nuscenes.rules import CLASSES, ERRORS, MATCH_METRES
 from aggregator.metrics.nuscenes.statistics import statistics
@@ -19,7 +19,7 @@ _TASK, _GROUP = "detection3d", "nuscenes"
 
 def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]:
     if context.ground_truth and samples.is_whole:
-        load_ground_truth(context.ground_truth).require_samples(samples.ids())
+        ground_truth_for(context).require_samples(samples.ids())
     return compute_figures(samples), " ".join(caveats(samples, context)) or None
 
 

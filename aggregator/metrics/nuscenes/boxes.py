@@ -14,6 +14,18 @@ from aggregator.metrics.rows import Rows
 from writer.format import arrays
 from writer.format.arrays import Array, field_of
 
+_SHAPE_KEYS = ("translation", "size", "rotation", "yaw")
+_OBJECT_KEYS = (
+    *_SHAPE_KEYS,
+    *("velocity", "ego_translation", "detection_name", "attribute_name", "num_pts"),
+)
+# The keys that are read from each column's boxes. Any other may hold anything.
+USED_KEYS = {
+    "pred": (*_OBJECT_KEYS, "detection_score"),
+    "target": _OBJECT_KEYS,
+    "bike_racks": _SHAPE_KEYS,
+}
+
 
 @dataclass(frozen=True)
 class Boxes:
@@ -29,6 +41,7 @@ class Boxes:
     attribute: Array
     score: Array
     has_no_points: Array
+    yaw: Array  # NaN unless it stood in for the rotation
 
     def __len__(self) -> int:
         return len(self.row)
@@ -64,8 +77,7 @@ def read_boxes(rows: Rows, name: str) -> Boxes:
     `name` is `pred`, `target` or `bike_racks`. Raises `BadData`, naming the id and the box.
     """
     reader = _Reader.of_lists(rows, name)
-    size = reader.numbers("size", 3)
-    reader.forbid(size <= 0, "a size that is not above 0")
+    size, (rotation, yaw) = reader.numbers("size", 3), reader.rotation()
     score = reader.numbers("detection_score", required=name == "pred")
     if name == "pred":
         reader.forbid(score < 0, "a negative detection_score. Log probabilities, not logits")
@@ -73,13 +85,14 @@ def read_boxes(rows: Rows, name: str) -> Boxes:
         row=reader.row,
         translation=reader.numbers("translation", 3),
         size=size,
-        rotation=reader.rotation(),
+        rotation=rotation,
         velocity=reader.numbers("velocity", 2, required=False),
         from_ego=reader.numbers("ego_translation", 3, required=False),
         label=reader.choice("detection_name", CLASSES, required=name != "bike_racks"),
         attribute=reader.choice("attribute_name", ATTRIBUTES, required=False),
         score=score if name == "pred" else np.zeros(len(score)),
         has_no_points=reader.numbers("num_pts", required=False) == 0,
+        yaw=yaw,
     )
 
 
@@ -125,7 +138,8 @@ class _Reader:
             self.refuse(int(wrong.nonzero()[0][0]), problem)
 
     def field(self, key: str, required: bool) -> tuple[pa.Array, Array]:
-        values = field_of(self.dicts, key)
+        is_used = not self.in_lists or key in USED_KEYS[self.name]
+        values = field_of(self.dicts, key) if is_used else pa.nulls(len(self.dicts))
         given = is_given(values)
         if required:
             self.forbid(~given, f"no {key}")
@@ -151,18 +165,18 @@ class _Reader:
         self.forbid(np.isinf(found), f"an infinite {key}")
         return found
 
-    def rotation(self) -> Array:
-        """Each box's quaternion, as w, x, y, z. A `yaw` stands in where a box has none."""
+    def rotation(self) -> tuple[Array, Array]:
+        """Each box's quaternion, as w, x, y, z, and the `yaw` that stands in where it has none."""
         has_rotation = self.field("rotation", required=False)[1]
         rotation = self.numbers("rotation", 4, required=False)
+        yaw = np.full(len(rotation), np.nan)
         if not has_rotation.all():
             self.forbid(~has_rotation & ~self.field("yaw", required=False)[1], "no rotation or yaw")
-            half = self.numbers("yaw", required=False)[~has_rotation] / 2
+            yaw[~has_rotation] = self.numbers("yaw", required=False)[~has_rotation]
+            half = yaw[~has_rotation] / 2
             zero = np.zeros(len(half))
             rotation[~has_rotation] = np.stack([np.cos(half), zero, zero, np.sin(half)], axis=1)
-        is_zero = np.count_nonzero(rotation, axis=1) == 0
-        self.forbid(is_zero, "a rotation of all zeros. No turn is [1, 0, 0, 0]")
-        return rotation
+        return rotation, yaw
 
     def choice(self, key: str, names: Sequence[str], *, required: bool) -> Array:
         """Each box's position in `names`, or 0 where it gives none."""

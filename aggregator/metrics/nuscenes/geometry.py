@@ -58,7 +58,8 @@ def _yaw(boxes: Boxes) -> Array:
 def _axes(rotation: Array) -> list[tuple[Array, Array, Array]]:
     """The directions in which a box's front, left side and top face."""
     w, x, y, z = rotation.T
-    s = 2 / (w * w + x * x + y * y + z * z)
+    norm = w * w + x * x + y * y + z * z
+    s = 2 / np.where(norm == 0, 1, norm)  # all zeros has a yaw of 0 in the devkit
     return [
         (1 - s * (y * y + z * z), s * (x * y + w * z), s * (x * z - w * y)),
         (s * (x * y - w * z), 1 - s * (x * x + z * z), s * (y * z + w * x)),

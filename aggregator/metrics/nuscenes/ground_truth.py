@@ -9,6 +9,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,8 +18,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import BadData
-from aggregator.metrics.nuscenes.boxes import read_boxes, read_ego
+from aggregator.metrics.definition import BadData, Context
+from aggregator.metrics.nuscenes.boxes import USED_KEYS, read_boxes, read_ego
 from aggregator.metrics.rows import Rows
 from aggregator.text_files import read_text
 from writer.errors import InputError
@@ -57,22 +58,27 @@ class GroundTruth:
             )
 
 
-def load_ground_truth(path: Path) -> GroundTruth:
-    """Reads and checks a ground-truth file. Raises `InputError`, naming the file and the sample."""
+def ground_truth_for(context: Context) -> GroundTruth:
+    """Reads and checks the file's columns that were not logged.
+
+    Raises `InputError`, naming the file and the sample.
+    """
+    path, names = context.ground_truth, tuple(n for n in COLUMNS if n not in context.columns)
+    assert path
     with _loading:
-        return _load(path, path.stat().st_mtime_ns if path.exists() else 0)
+        return _load(path, path.stat().st_mtime_ns if path.exists() else 0, names)
 
 
 @lru_cache(maxsize=2)
-def _load(path: Path, changed_at: int) -> GroundTruth:
+def _load(path: Path, changed_at: int, names: tuple[str, ...]) -> GroundTruth:
     try:
         samples = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     try:
-        tokens = _tokens(samples)
+        tokens = _tokens(samples, needs_target="target" in names)
         columns = {
-            name: _column(samples, name) for name in COLUMNS if any(name in s for s in samples)
+            name: _column(samples, name) for name in names if any(name in s for s in samples)
         }
         _check(Rows({INDEX: pa.array(tokens), **columns}), list(columns))
     except BadData as error:
@@ -80,7 +86,7 @@ def _load(path: Path, changed_at: int) -> GroundTruth:
     return GroundTruth(path, {token: row for row, token in enumerate(tokens)}, columns)
 
 
-def _tokens(samples: Any) -> list[str]:
+def _tokens(samples: Any, *, needs_target: bool) -> list[str]:
     form = 'such as {"sample_token": "a", "target": [boxes]}'
     if not isinstance(samples, list) or not samples:
         raise BadData(f"nuScenes ground truth must be a list with one object a sample, {form}.")
@@ -88,22 +94,35 @@ def _tokens(samples: Any) -> list[str]:
         if not (
             isinstance(sample, dict)
             and isinstance(sample.get("sample_token"), str | int)
-            and isinstance(sample.get("target"), list)
+            and (isinstance(sample.get("target"), list) or not needs_target)
         ):
             raise BadData(f"item {position} must be an object {form}.")
-        if unknown := sorted(sample.keys() - {"sample_token", *COLUMNS}):
-            raise BadData(
-                f"item {position} has the unknown key {unknown[0]!r}. "
-                f"The keys are sample_token, {', '.join(COLUMNS)}."
-            )
     tokens = [str(sample["sample_token"]) for sample in samples]
     if repeated := [token for token, count in Counter(tokens).items() if count > 1]:
         raise BadData(f"it has several items for {some_of(repeated)}. Keep one of each.")
     return tokens
 
 
+def _used_part(sample: dict[str, Any], name: str) -> Any:
+    """A sample's value for a column, without the keys of its boxes that no metric reads."""
+    value = sample.get(name)
+    if name not in USED_KEYS or not isinstance(value, list):
+        return value
+    keys = USED_KEYS[name]
+    if sample.get("ego_translation") is not None:
+        keys = tuple(key for key in keys if key != "ego_translation")
+    boxes = [
+        {k: box[k] for k in keys if k in box} if isinstance(box, dict) else box for box in value
+    ]
+    for box in boxes:
+        if isinstance(box, dict) and isinstance(points := box.get("num_pts"), str):
+            with suppress(ValueError):
+                box["num_pts"] = int(points)  # as the devkit does
+    return boxes
+
+
 def _column(samples: list[dict[str, Any]], name: str) -> pa.Array:
-    values = [sample.get(name) for sample in samples]
+    values = [_used_part(sample, name) for sample in samples]
     try:
         return pa.array(values)
     except _CANNOT_CONVERT as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from aggregator.metrics.caveats import among
 from aggregator.metrics.definition import Context
 from aggregator.metrics.nuscenes.boxes import (
     Boxes,
@@ -19,8 +20,9 @@ from aggregator.metrics.nuscenes.geometry import (
     ground_length,
     pairs_by_key,
 )
-from aggregator.metrics.nuscenes.ground_truth import COLUMNS, load_ground_truth
+from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
 from aggregator.metrics.nuscenes.matching import class_in_sample, match
+from aggregator.metrics.nuscenes.other_forms import OTHER_FRAME, caveats_of
 from aggregator.metrics.nuscenes.rules import CLASSES, CYCLES, ERRORS, ERRORS_AT, RANGE_METRES
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Statistics
@@ -51,12 +53,18 @@ def statistics(rows: Rows, context: Context) -> Statistics:
         has_nan |= np.isnan(ego).any(axis=1) & (sources["ego_translation"] is rows)
     pred_metres, target_metres = _metres_from_ego(pred, target, ego, len(rows))
     unranged = count(pred.row[np.isnan(pred_metres)]) + count(target.row[np.isnan(target_metres)])
-    logged_targets = count(target.row)
+    logged_predictions, logged_targets = count(pred.row), count(target.row)
+    in_range = count(pred.row[~(pred_metres >= _RANGES[pred.label])])
+    caveats = {**caveats_of(pred, "pred", len(rows)), **caveats_of(target, "target", len(rows))}
     pred, target = _filter(pred, pred_metres, racks), _filter(target, target_metres, racks)
 
     matched = match(pred, target)
     hits = np.flatnonzero(matched[ERRORS_AT] >= 0)
-    errors = errors_between(pred.take(hits), target.take(matched[ERRORS_AT, hits]))
+    pairs = {"pred": pred.take(hits), "target": target.take(matched[ERRORS_AT, hits])}
+    for name, boxes in pairs.items():  # the devkit, too, looks only at the sizes of matches
+        for row in boxes.row[(boxes.size <= 0).any(axis=1)][:1]:
+            rows.refuse(int(row), name, "has a matched box with a size that is not above 0.")
+    errors = errors_between(*pairs.values())
     predictions = count(pred.row)
     targets = np.bincount(class_in_sample(target), minlength=len(rows) * len(CLASSES))
     cycles = sum(count(boxes.row[np.isin(boxes.label, CYCLES)]) for boxes in (pred, target))
@@ -71,6 +79,8 @@ def statistics(rows: Rows, context: Context) -> Statistics:
         "unranged": unranged > 0,
         "needs_racks": (cycles > 0) & (racks is None),
         HAS_NAN: has_nan,
+        OTHER_FRAME: among((logged_predictions > 0) & (count(target.row) > 0), in_range == 0),
+        **caveats,
     }
 
 
@@ -82,7 +92,7 @@ def _rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
     """Where to read each column that there is. A logged one comes before the file's."""
     sources = {}
     if context.ground_truth:
-        truth = load_ground_truth(context.ground_truth)
+        truth = ground_truth_for(context)
         sources = dict.fromkeys(truth.columns, truth.rows_for(rows))
     sources.update({name: rows for name in COLUMNS if name in context.columns})
     if "target" not in sources:

@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import string
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
+from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of, unsplit_references
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
+_HIDDEN = Caveat(
+    "SQuAD's normalising drops punctuation and articles, which here made different answers match, "
+    'as it does "-8" and "8", or "2.75" and "275". Ask for normalize=false to compare the text as '
+    "it is."
+)
+_UNSPLIT = Caveat(
+    "The references have a script without spaces, so a whole phrase counted as one word. Put "
+    "spaces between the words or characters, or ask for rouge1(tokenizer=unicode).",
+    min_share=0.5,
+)
 
 
 def _normalized(text: str) -> str:
@@ -28,17 +42,39 @@ def _token_f1(pred: str, reference: str) -> float:
     return 2 * (said & meant).total() / words if words else 1.0
 
 
-def _scores(rows: Rows, context: Context) -> Statistics:
-    pairs, exact, f1 = pairs_of(rows), [], []
-    for pred, references in pairs.each():
-        if context.options["normalize"]:
-            pred = _normalized(pred)
-            # SQuAD 2.0 drops a reference such as "the", which would match saying nothing.
-            references = [*filter(None, map(_normalized, references))] or [""]
-        exact.append(pred in references)
-        f1.append(max(_token_f1(pred, reference) for reference in references))
+def _keeping_meaning(text: str) -> str:
+    """Normalises, but spells out meaningful marks, and keeps an answer that would vanish."""
+    spelt = MEANINGFUL_MARK.sub(lambda mark: f"x{mark[0].encode().hex()}x", text)
+    return _normalized(spelt) or text.lower().strip(string.whitespace + ".()")
+
+
+def _best(
+    score: Callable[[str, str], float],
+    normalize: Callable[[str], str],
+    pred: str,
+    references: list[str],
+) -> float:
+    # SQuAD 2.0 drops a reference such as "the", which would match saying nothing.
+    kept = [*filter(None, map(normalize, references))] or [""]
+    return max(map(partial(score, normalize(pred)), kept))
+
+
+def _scores(name: str, rows: Rows, context: Context) -> Statistics:
+    pairs, score = pairs_of(rows), _token_f1 if name == "token_f1" else operator.eq
+    values, hidden = np.zeros(len(rows)), np.zeros(len(rows), bool)
+    normalized = rows.shared(_normalized, lambda: cache(_normalized))
+    for row, (pred, references) in enumerate(pairs.each()):
+        if not context.options["normalize"]:
+            values[row] = max(score(pred, reference) for reference in references)
+            continue
+        values[row] = value = _best(score, normalized, pred, references)
+        if value and (
+            not normalized(pred) or any(map(MEANINGFUL_MARK.search, [pred, *references]))
+        ):
+            hidden[row] = _best(score, _keeping_meaning, pred, references) < value
     # No references is SQuAD 2.0's question without an answer, so it is not a missing value.
-    return {"exact_match": np.array(exact, bool), "token_f1": np.array(f1), HAS_NAN: pairs.missing}
+    statistics = {name: values, HAS_NAN: pairs.missing, _HIDDEN: hidden, **caveats_of(rows)}
+    return {**statistics, _UNSPLIT: unsplit_references(pairs)} if name == "token_f1" else statistics
 
 
 def _mean(name: str, samples: Samples, context: Context) -> float:
@@ -48,7 +84,7 @@ def _mean(name: str, samples: Samples, context: Context) -> float:
 METRICS = [
     Metric(
         name,
-        _scores,
+        partial(_scores, name),
         partial(_mean, name),
         TASKS,
         READS,

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
+from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.metrics.text import porter
+from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of
 from aggregator.metrics.text.pairs import READS, TASKS, Pairs, name_ids, pairs_of
 from aggregator.metrics.text.tokenizers import (
     ALL_LETTERS,
@@ -23,6 +25,11 @@ from aggregator.metrics.text.tokenizers import (
     discarded_by_default,
 )
 from writer.format.arrays import Array
+
+_HIDDEN = Caveat(
+    "ROUGE drops punctuation, which here gave full marks to a different answer, as it does for "
+    '"-8" and "8", or "3/4" and "3.4". Ask for exact_match(normalize=false) to tell them apart.'
+)
 
 
 class _Vocabulary(dict[str, int]):
@@ -163,12 +170,29 @@ def _discarded(pairs: Pairs) -> Array:
     return found
 
 
+def _hidden(pairs: Pairs, scores: Array) -> Array:
+    """Flags the samples whose perfect scores are all against references with other marks."""
+    hidden, marks = np.zeros(len(pairs.preds), bool), MEANINGFUL_MARK.findall
+    counts = pairs.reference_counts
+    starts = np.cumsum(counts) - counts
+    for row in np.flatnonzero(np.maximum.reduceat(scores, starts) == 1):
+        pred, perfect = pairs.preds[row], scores[starts[row] :][: counts[row]] == 1
+        if pred not in pairs.references[row]:
+            matched = compress(pairs.references[row], perfect)
+            hidden[row] = sorted(marks(pred)) not in (sorted(marks(one)) for one in matched)
+    return hidden
+
+
 def _statistics(score: Callable[[_Comparisons], Array], rows: Rows, context: Context) -> Statistics:
     pairs, tokenizer, stem = pairs_of(rows), context.options["tokenizer"], context.options["stem"]
     compared = rows.shared((_compare, tokenizer, stem), lambda: _compare(pairs, tokenizer, stem))
-    counts = pairs.reference_counts
-    best = np.maximum.reduceat(score(compared), np.cumsum(counts) - counts)
-    statistics = {"f": best, HAS_NAN: pairs.incomplete}
+    counts, scores = pairs.reference_counts, score(compared)
+    statistics = {
+        "f": np.maximum.reduceat(scores, np.cumsum(counts) - counts),
+        HAS_NAN: pairs.incomplete,
+        _HIDDEN: _hidden(pairs, scores),
+        **caveats_of(rows),
+    }
     if tokenizer == "default":
         statistics["discarded"] = rows.shared(_discarded, lambda: _discarded(pairs))
     return statistics

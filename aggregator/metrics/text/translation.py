@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option, Outcome
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.text.other_forms import caveats_of
 from aggregator.metrics.text.pairs import READS, TASKS, name_ids, pairs_of
 from aggregator.metrics.text.tokenizers import has_unspaced_script
 
@@ -32,6 +34,11 @@ _CHRF_OPTIONS = {
     "whitespace": Option(bool, False),
     "eps_smoothing": Option(bool, False),
 }
+_TOKENIZED = Caveat(
+    'The predictions end in " .", so they look tokenized already. BLEU is comparable only on '
+    "detokenized text.",
+    min_share=0.5,
+)
 
 
 def _scorer(name: str, context: Context) -> Any:
@@ -49,7 +56,10 @@ def _segment_counts(name: str, rows: Rows, context: Context) -> Statistics:
         "counts": np.array(counts, np.int32),
         "references": pairs.reference_counts,
         HAS_NAN: pairs.incomplete,
+        **caveats_of(rows),
     }
+    if context.options.get("tokenize", "none") != "none":
+        statistics[_TOKENIZED] = np.array([pred.endswith(" .") for pred in pairs.preds], bool)
     if context.options.get("tokenize") in _SPLIT_AT_SPACES:
         unsplit = [any(map(has_unspaced_script, references)) for references in pairs.references]
         statistics["unsplit"] = np.array(unsplit, bool)

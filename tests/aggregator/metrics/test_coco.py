@@ -188,6 +188,7 @@ def test_coco_val2014(root, tmp_path, data, kind, ap):
         metrics=[group, f"{group}_ap_per_class"],
     )
     assert result.metrics[f"{group}_ap"] == pytest.approx(ap, abs=1e-12)
+    assert f"{group}_ap" not in result.notes
 
     cli("export", root / "shuffled", "-o", tmp_path / "results.json")
     coco = COCO(tmp_path / "truth.json")
@@ -285,7 +286,6 @@ def test_images_that_differ_from_the_file(root, tmp_path):
     result = against(root / "other", config, [found(G)] * 2, ids=(4, 5))
     assert (result.state, result.metrics) == ("failed", {})
     assert "missing: 6; unexpected: 5" in result.error
-    assert "strings in the other" in against(root / "text", config, [found(G)] * 2, "46").error
     twice = against(root / "twice", config, [found(image_id=n) for n in (4, 6, 6)], ids=range(3))
     assert "several indices: 6" in twice.error
 
@@ -309,14 +309,12 @@ def test_files_as_converters_write_them(root, tmp_path, encoding):
     ("dataset", "message"),
     [
         ('{"images": [],\n}', "line 2: this is not valid JSON"),
-        (small_file(area=np.nan), "not valid JSON at 'NaN,'"),
+        (small_file(area=np.nan), "$.annotations[0].area"),
         ("[]", "not a COCO instances file"),
         ({"images": [], "categories": []}, "missing required field `annotations`"),
         (small_file(bbox=[0, 0, 1]), "$.annotations[0].bbox"),
-        (small_file(bbox=[0, 0, -1, 1]), "$.annotations[0].bbox[2]"),
         (small_file(bbox=["nan", 0, 1, 1]), "$.annotations[0].bbox[0]"),
         (small_file(bbox=None), "has no bbox"),
-        (small_file(image_id="4"), "a number in one place and a string in another"),
         (small_file(), "no usable segmentation"),
         (small_file(segmentation=[1, 2]), "no usable segmentation"),
         (small_file(segmentation={"size": [2, 2], "counts": [4]}), "its image's is (20, 20)"),
@@ -360,3 +358,108 @@ def test_an_image_with_no_keys_counts_alike_alone_or_in_company(root, side, noth
         layout = {"world_size": world_size, "batch_size": batch_size, "buffer_bytes": 1}
         result = evaluate(root / f"{world_size}-{batch_size}", columns, task=task, **layout)
         assert result.metrics["coco_ap"] == expected, layout
+
+
+def test_one_inverted_box_is_scored_with_a_note(root, tmp_path):
+    pred = [found(G, [9.0, 0.0, 2.0, 5.0], scores=[0.9, 0.01]), found(G)]
+    result = check_metrics(root, {"pred": pred, "target": [truth(G)] * 2}, {"coco_ap": 1})
+    assert "id 0: column 'pred' has the box [9.0, 0.0, 2.0, 5.0]" in result.notes["coco_ap"]
+    done = cli("export", root / "alone", "-o", tmp_path / "results.json")
+    assert "1 of 3 boxes" in done.stdout + done.stderr
+    assert json.loads((tmp_path / "results.json").read_text())[1]["bbox"] == [9, 0, -7, 5]
+
+
+def test_inverted_boxes_count_as_in_pycocotools(root, tmp_path):
+    dataset, results = random_case(5)
+    for number, one in enumerate([*results[::4], *dataset["annotations"][::5]]):
+        one["bbox"] = np.multiply(
+            one["bbox"], [1, 1, *[(-1, 1), (1, -1), (-1, -1)][number % 3]]
+        ).tolist()
+    dataset["annotations"][0]["area"] *= -1
+    pred = as_logged(dataset, results, pixels=False)
+    result = against(root, config_for(tmp_path, dataset), pred, range(len(pred)), "coco")
+    assert result.metrics == pytest.approx(reference(dataset, results, "bbox"), abs=1e-9)
+    assert "negative width or height in truth.json" in result.notes["coco_ap"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"neg_category_ids": []}, "LVIS"),
+        ({"not_exhaustive_category_ids": []}, "LVIS"),
+        ({}, "`ignore`"),
+    ],
+)
+def test_another_benchmarks_file_is_said(root, tmp_path, fields, words):
+    dataset = small_file(ignore=int(not fields))
+    dataset["images"][1].update(fields)
+    result = against(root, config_for(tmp_path, dataset), [found(G, scores=[0.5]), found(G)])
+    assert result.metrics["coco_ap"] == pytest.approx(0.5)
+    assert words in result.notes["coco_ap"]
+
+
+def test_a_file_is_judged_only_on_what_is_used(root, tmp_path):
+    dataset = small_file(score=np.nan, segmentation=[[np.inf]], note="\ud800")
+    dataset["images"][0].update(height=np.nan, width="unknown")
+    dataset["annotations"].append(dataset["annotations"][0] | {"id": 2, "image_id": 9, "bbox": []})
+    expected = reference(
+        dataset, [{"image_id": 4, "category_id": 0, "bbox": G, "score": 1}], "bbox"
+    )
+    result = against(root / "boxes", config_for(tmp_path, dataset), [found(G), found()])
+    assert result.metrics == pytest.approx(expected)
+    config = config_for(tmp_path, small_file(bbox=[], segmentation=[[0, 0, 20, 0, 20, 20, 0, 20]]))
+    pred = [found(G, masks=np.ones((1, 20, 20), bool)), {}]
+    result = against(root / "masks", config, pred, metrics="coco_mask_ap")
+    assert result.metrics == {"coco_mask_ap": pytest.approx(1)}
+
+
+@pytest.mark.parametrize(
+    ("listed", "annotated", "logged"), [(int, int, str), (str, str, int), (int, str, int)]
+)
+def test_an_id_matches_its_text(root, tmp_path, listed, annotated, logged):
+    dataset = small_file(image_id=annotated(4))
+    dataset["images"] = [{"id": listed(one)} for one in (4, 6)]
+    config = config_for(tmp_path, dataset)
+    result = against(root, config, [found(G), found()], [logged(4), logged(6)])
+    assert result.metrics["coco_ap"] == pytest.approx(1)
+    cli("export", root, "--config", config, "-o", tmp_path / "results.json")
+    assert json.loads((tmp_path / "results.json").read_text())[0]["image_id"] == listed(4)
+
+
+def corners(boxes):
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "words"),
+    [
+        ("scores", lambda scores: 100 * scores, None),
+        ("boxes", lambda boxes: boxes / 300, "look normalised"),
+        ("boxes", lambda boxes: boxes / 2, "scaled by 2.0, 2.0"),
+        ("boxes", lambda boxes: boxes * 3, "outside their images"),
+        ("boxes", lambda boxes: boxes[:, [1, 0, 3, 2]], "x and y swapped"),
+        ("boxes", corners, "read as xyxy"),
+        ("boxes", corners, "valid as corners"),
+        ("boxes", lambda b: np.hstack([b[:, :2] + b[:, 2:] / 2, b[:, 2:]]), "read as cxcywh"),
+        ("labels", lambda labels: labels - 1, "1 added to each label"),
+        ("labels", lambda labels: labels // 10, "positions, from 0"),
+    ],
+)
+def test_other_forms_of_detections_are_said(root, tmp_path, key, change, words):
+    boxes = np.random.default_rng(0).uniform([50, 50, 20, 20], [200, 200, 90, 90], (30, 4))
+    objects = [
+        {"image_id": n // 3, "category_id": 1 + n % 4 * 10, "bbox": box, "score": 1 / (1 + n)}
+        for n, box in enumerate(boxes.tolist())
+    ]
+    dataset = {
+        "images": [{"id": n, "height": 300, "width": 300} for n in range(10)],
+        "annotations": objects,
+        "categories": [{"id": n} for n in (1, 11, 21, 31)],
+    }
+    pred = [one | {key: change(one[key])} for one in as_logged(dataset, objects, "xywh")]
+    name = "coco_ap(box_format=xywh)"
+    result = against(root, config_for(tmp_path, dataset), pred, range(10), name)
+    if words:
+        assert words in result.notes[name]
+    else:
+        assert (result.metrics, result.notes) == ({name: pytest.approx(1)}, {})

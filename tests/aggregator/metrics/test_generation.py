@@ -113,3 +113,16 @@ def test_token_nll_takes_labels_of_any_width(language):
     logits, labels = language
     narrow, wide = (token_nll(logits, one, shift=True) for one in (labels.int(), labels))
     assert torch.equal(narrow["nll"], wide["nll"])
+
+
+@pytest.mark.parametrize(
+    ("nll", "words"),
+    [
+        ([2.5, 3.0], "mean loss"),
+        (np.full((2, 20), 0.3), "probabilities"),
+        (np.full((2, 20), 40.0), "uniform guess"),
+        (np.tile([2.0] * 12 + [0.0] * 8, (2, 1)), "those are padding"),
+    ],
+)
+def test_other_forms_of_losses_are_said(root, nll, words):
+    assert words in evaluate(root, {"nll": nll, "tokens": [20, 20]}).notes["perplexity"]

@@ -96,6 +96,10 @@ CASES = {
         + [[box(num_pts=0), box(9.0, name="bus")]],
     ),
     "500 boxes": at_origin([[box(n / 20, score=n / 500) for n in range(500)]], [[box(24.0)]]),
+    "no rotation, and no size where nothing matches": at_origin(
+        [[box(score=0.9, rotation=[0.0] * 4), box(20.0, score=0.5, size=[0.0, -1.0, 1.0])]],
+        [[box(rotation=[0.8, 0.0, 0.0, 0.6]), box(-20.0, size=[0.0] * 3)]],
+    ),
     "no velocities": at_origin([[box(score=0.9, velocity=[math.nan] * 2)]], [[box()]]),
 }
 
@@ -242,7 +246,6 @@ def test_nan_is_null_and_names_the_id(root, column, value):
         ([box(score=0.9, velocity=[1.0, 2.0, 3.0])], "velocity that is not 2 numbers"),
         ([box(score=0.9, num_pts="many")], "num_pts that is not a number"),
         ([box(score=0.9, size=[1.0, 0.0, 1.0])], "size that is not above 0"),
-        ([box(score=0.9, rotation=[0.0] * 4)], "rotation of all zeros"),
         ([box(math.inf, score=0.9)], "infinite translation"),
         ([box(score=-2.0)], "negative detection_score"),
         ([without(box(score=0.9), "size")], "no size"),
@@ -267,7 +270,6 @@ def item(token="a", **fields):
         ('[{"sample_token": "a",', "not valid JSON"),
         ({"results": {}}, "must be a list"),
         ([{"sample_token": "a"}], "item 0 must be"),
-        ([item(ego=ORIGIN)], "unknown key 'ego'"),
         ([item(), item()], "several items for 'a'"),
         ([item(), item("b", target=[box(size="big")]), item("c")], "id 'b': a value in 'target'"),
         ([item(target=[box(name="vehicle.car")])], "detection_name 'vehicle.car'"),
@@ -301,3 +303,50 @@ def test_export_refuses_what_the_devkit_would(root, tmp_path):
     assert done.returncode != 0
     assert "id 'b'" in done.stderr
     assert not (tmp_path / "submission.json").exists()
+
+
+def test_a_file_is_judged_only_on_what_is_used(root, tmp_path):
+    odd = {"detection_score": math.inf, "instance": "x", "num_pts": "5", "ego_translation": "?"}
+    rack = box(9.0, name="static_object.bicycle_rack", velocity=None)
+    truth = [
+        item("1", target=[box(**odd)], ego_translation=ORIGIN, bike_racks=[rack], scene=math.nan),
+        item(2, target=[box(instance=7, detection_score="")], ego_translation=ORIGIN),
+    ]
+    pred = {"pred": [[box(score=0.9)]] * 2}
+    result = result_of(root / "file", [1, 2], pred, config=config_for(tmp_path, truth))
+    assert result.metrics["nuscenes_ap/car"] == pytest.approx(1)
+    config = config_for(tmp_path, [item(one, ego_translation="unknown") for one in (1, 2)])
+    logged = {**pred, "ego_translation": [ORIGIN] * 2}
+    assert result_of(root / "logged", ["1", "2"], logged, config=config).metrics == result.metrics
+
+
+def turned(yaw):
+    return [math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2)]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda one, yaw: {}, None),
+        (lambda one, yaw: {"rotation": None, "yaw": yaw}, None),
+        (lambda one, yaw: {"detection_score": 100 * one["detection_score"]}, None),
+        (lambda one, yaw: {"rotation": None, "yaw": math.degrees(yaw)}, "Convert degrees"),
+        (lambda one, yaw: {"rotation": np.roll(turned(yaw), -1).tolist()}, "like x, y, z, w"),
+        (lambda one, yaw: {"rotation": [0.0] * 4}, "all zeros in 'pred'"),
+        (lambda one, yaw: {"size": [4.0, 2.0, 1.5]}, "wider or taller than long"),
+        (lambda one, yaw: {"size": [1.5, 2.0, 4.0]}, "wider or taller than long"),
+        (lambda one, yaw: {"translation": [5.0, 0.0, 1.0]}, "in the targets' frame"),
+    ],
+)
+def test_other_conventions_are_said(root, change, words):
+    yaws = [0.5, 2.0, math.pi]
+    target = [[box(605.0, rotation=turned(yaw))] for yaw in yaws]
+    pred = [[one | {"detection_score": 0.9}] for (one,) in target]
+    pred = [[one | change(one, yaw)] for (one,), yaw in zip(pred, yaws, strict=True)]
+    columns = {"pred": pred, "target": target, "ego_translation": [[600.0, 0.0, 0.0]] * 3}
+    result = result_of(root, list("abc"), columns)
+    if words:
+        assert words in result.notes["nds"]
+    else:
+        assert "This applies to" not in result.notes["nds"]
+        assert result.metrics["nuscenes_aoe"] == pytest.approx(8 / 9)

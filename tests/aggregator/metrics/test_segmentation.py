@@ -67,3 +67,66 @@ def test_slices_keep_each_published_metric_as_it_was_computed(root):
     result = only_result(root, "miou(ignore=0)", by="site")
     assert result.metrics == {"pixel_accuracy": 0.5, "miou(ignore=0)": 0.5}
     assert [one["metrics"] for one in result.slices["site"]] == [result.metrics]
+
+
+TARGET, PRED = np.array([[[0, 0, 1, 2], [0, 0, 0, 1]]]), np.array([[[0, 0, 2, 1], [0, 0, 0, 1]]])
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_one_hot_masks_are_said(root, axis):
+    labels = {"pred": PRED, "target": TARGET}
+    assert not check_metrics(root, labels, {"miou": 4 / 9}, task="segmentation").notes
+    hot = {name: np.moveaxis(np.eye(3, dtype=int)[one], -1, axis) for name, one in labels.items()}
+    result = evaluate(root / "hot", hot, "miou, miou(classes=3)", task="segmentation")
+    assert ["one-hot" in note for note in result.notes.values()] == [True, True]
+
+
+def test_ignoring_the_background_is_said_and_can_be_done_rightly(root):
+    target = np.zeros((2, 4, 4, 4), int)
+    target[:, 1, 1, 1] = 1
+    columns = {"pred": np.ones_like(target), "target": target}
+    ignored = evaluate(root / "ignored", columns, "dice(ignore=0)", task="segmentation")
+    assert ignored.metrics == {"dice(ignore=0)": 1}
+    assert "dice(background=false)" in ignored.notes["dice(ignore=0)"]
+    dice = sk.f1_score(target.ravel(), columns["pred"].ravel())
+    assert round(dice, 3) == 0.031
+    assert not check_metrics(
+        root, columns, {"dice(background=false)": dice}, task="segmentation"
+    ).notes
+
+
+def test_means_without_the_background(root):
+    pred, target = np.random.default_rng(0).integers(4, size=(2, 9, 5, 6))
+    expected = {
+        f"{name}(background={kept})": score(
+            target.ravel(), pred.ravel(), labels=range(not kept, 4), average="macro"
+        )
+        for name, score in (("miou", sk.jaccard_score), ("dice", sk.f1_score))
+        for kept in (True, False)
+    }
+    check_metrics(root, {"pred": pred, "target": target}, expected, task="segmentation")
+    empty = {"pred": 0 * pred, "target": 0 * target}
+    result = evaluate(root / "empty", empty, "dice(background=false)", task="segmentation")
+    assert "No class but the background" in result.notes["dice(background=false)"]
+
+
+BINARY = (TARGET > 0).astype(int)
+RGB = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]])
+
+
+@pytest.mark.parametrize(
+    ("pred", "target", "name", "words"),
+    [
+        (BINARY, 255 * BINARY, "dice(ignore=255)", "as 0 and 255"),
+        (BINARY, 255 * BINARY, "dice(classes=256)", "number the classes"),
+        (TARGET, TARGET + 1, "pixel_accuracy", "number the classes"),
+        (RGB[PRED], RGB[TARGET], "miou", "RGB"),
+        (*[np.ones((1, 2, 3, 3, 3), int)] * 2, "dice", "a channel for each class"),
+        (*[BINARY[:, None]] * 2, "dice", None),
+        (*[np.stack([BINARY] * 4, axis=1)] * 2, "dice", None),
+        (np.ones((1, 2, 4), int), 1 - BINARY, "miou(ignore=0)", None),
+    ],
+)
+def test_other_forms_of_masks_are_said(root, pred, target, name, words):
+    notes = evaluate(root, {"pred": pred, "target": target}, name, task="segmentation").notes
+    assert words in notes[name] if words else not notes

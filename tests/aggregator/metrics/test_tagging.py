@@ -100,6 +100,7 @@ def test_wnut(root, data, system, strict, f1):
     columns = {"pred": [row[system] for row in rows], "target": [row["target"] for row in rows]}
     found = check_against_seqeval(root, columns, strict)
     assert found[f"entity_f1(average=micro,strict={strict})"] == pytest.approx(f1, abs=1e-12)
+    assert not evaluate(root / "notes", columns, f"entity_f1(strict={strict})").notes
 
 
 def test_the_usual_metrics(root):
@@ -140,8 +141,45 @@ def test_none_is_null_and_named(root, pred):
 
 
 @pytest.mark.parametrize(
-    ("tag", "strict"), [("U-X", "false"), ("[PAD]", "false"), ("ORG", "IOB2"), ("", "IOB2")]
+    ("tag", "strict"), [("", "false"), ("U-X", "IOB2"), ("ORG", "IOB2"), ("", "IOB2")]
 )
 def test_a_tag_outside_the_scheme_is_null_and_named(root, tag, strict):
     name, columns = f"entity_f1(strict={strict})", {"pred": [["O"], [tag]], "target": [["B-X"]] * 2}
     assert f"{tag!r}, first at id 1" in check_metrics(root, columns, {name: None}).notes[name]
+
+
+@pytest.mark.filterwarnings("ignore:.*seems not to be NE tag")
+def test_stray_tags_get_seqevals_value_and_a_note(root):
+    from seqeval.metrics import f1_score
+
+    rng, tags = random.Random(0), ["O", "B-X", "I-X", "L-X", "U-Y", "[PAD]", "B_X"]
+    columns = {name: [rng.choices(tags, k=6) for _ in range(40)] for name in ("pred", "target")}
+    expected = {"entity_f1": f1_score(columns["target"], columns["pred"])}
+    assert "'[PAD]'" in check_metrics(root, columns, expected).notes["entity_f1"]
+
+
+@pytest.mark.filterwarnings("ignore:.*seems not to be NE tag")
+def test_any_tags_have_seqevals_entities_after_any_other_sample():
+    from seqeval.metrics.sequence_labeling import get_entities
+
+    odd = ["O", "B-X", "E-X", "L-X", "ORG", "O-X", "X", ".", "PER"]
+    for tags in map(list, itertools.product(odd, repeat=3)):
+        expected = {(a - 2, b - 1, kind) for kind, a, b in get_entities([["B-X"], tags])[1:]}
+        reaches_back = any(start < 0 for start, _, _ in expected)
+        assert tagging._entities_of_any_tags(tags) == (None if reaches_back else expected), tags
+
+
+@pytest.mark.parametrize(
+    ("pred", "target", "strict", "value", "words"),
+    [
+        ("the cat", "the cat", "false", None, "A tag must be"),
+        ("LABEL_1 LABEL_0", "LABEL_1 LABEL_0", "false", None, "A tag must be"),
+        ("B-PERSON O", "B-PER O", "false", 0, "Spell them in the same way"),
+        ("I-X B-X", "I-X B-X", "IOB2", 1, "names the targets' scheme"),
+    ],
+)
+def test_other_forms_of_tags_are_said(root, pred, target, strict, value, words):
+    name = f"entity_f1(strict={strict})"
+    result = evaluate(root, {"pred": [pred.split()], "target": [target.split()]}, name)
+    assert result.metrics[name] == value
+    assert words in result.notes[name]
