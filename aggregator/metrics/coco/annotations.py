@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from aggregator.metrics.coco.instances import Shapes
-from aggregator.metrics.coco.matching import Objects
+from aggregator.metrics.coco.matching import Objects, own_area
 from aggregator.metrics.definition import BadData
 from aggregator.text_files import read_text
 from writer.errors import InputError
@@ -24,7 +24,6 @@ from writer.format.messages import some_of
 
 # The bounds also keep out NaN and infinity.
 _Coordinate: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e8, le=1e8)]
-_Extent: TypeAlias = Annotated[float, msgspec.Meta(ge=-1e16, le=1e16)]
 _Pixels: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 _Size: TypeAlias = tuple[_Pixels, _Pixels]
 _Label: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
@@ -118,6 +117,11 @@ class Annotations:
                 f"Objects that {self.path.name} marks `ignore` count, as in pycocotools. To ignore "
                 "them, set `iscrowd`."
             )
+        if count := np.count_nonzero(~(np.isfinite(truth.area) & (truth.area >= 0))):
+            yield (
+                f"{self.path.name} has areas that are NaN, infinite or negative ({count:,}). As in "
+                "pycocotools, an object with NaN counts at every size, and the others at none."
+            )
         if truth.boxes is not None and (count := (truth.boxes[:, 2:] < 0).any(axis=1).sum()):
             yield (
                 f"Boxes of negative width or height in {self.path.name} ({count:,}) match nothing, "
@@ -139,16 +143,21 @@ class Annotations:
         return sizes.astype(np.int64)
 
     def objects(self, ids: Sequence[Any], shapes: Shapes) -> Objects:
-        """The annotated objects of these images. An area that the file leaves out is NaN."""
+        """The annotated objects of these images. One without an area gets its own."""
         positions = [at for one in ids for at in self.by_image[one]]
         chosen = [self.annotations[at] for at in positions]
+        boxes = self._boxes(positions) if shapes == "boxes" else None
+        masks = self._masks(positions) if shapes == "masks" else None
+        area = np.array(self._field("area", float | None, positions), np.float64)
+        if any(left_out := [one.area is None for one in chosen]):
+            area = np.where(left_out, own_area(boxes, masks), area)
         return Objects(
             counts=np.array([len(self.by_image[one]) for one in ids], np.int64),
             labels=np.array([one.category_id for one in chosen], np.int64),
-            area=np.array(self._field("area", _Extent | None, positions), np.float64),
+            area=area,
             crowd=np.array(self._field("iscrowd", int | bool | None, positions), bool),
-            boxes=self._boxes(positions) if shapes == "boxes" else None,
-            masks=self._masks(positions) if shapes == "masks" else None,
+            boxes=boxes,
+            masks=masks,
         )
 
     def _field(self, name: str, kind: Any, positions: Sequence[int]) -> list[Any]:
@@ -162,10 +171,11 @@ class Annotations:
                 lambda n: f"$.annotations[{positions[int(n[1])]}].{name}",
                 str(error),
             )
+            problem = re.sub(r"`float` [<>]= \S+", "a finite coordinate", problem)
             raise InputError(f"{self.path} has an unusable {name}: {problem}.") from None
 
     def _boxes(self, positions: Sequence[int]) -> Array:
-        box = tuple[_Coordinate, _Coordinate, _Extent, _Extent]
+        box = tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate]
         boxes = self._field("bbox", box | None, positions)
         if None in boxes:
             at = positions[boxes.index(None)]

@@ -60,16 +60,13 @@ def match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: 
     ]
     # Classes are renumbered, since hotcoco takes no negative id. One more holds all the rest.
     categories = [{"id": number, "name": str(number)} for number in range(len(classes) + 1)]
-    area = truth.area
-    if np.isnan(area).any():
-        area = np.where(np.isnan(area), own_area(truth.boxes, truth.masks), area)
     ground_truth = hotcoco.COCO.from_arrays(
         images,
         categories,
         np.repeat(places, truth.counts),
         _class_numbers(truth.labels, classes),
-        np.zeros((len(area), 4)) if truth.boxes is None else truth.boxes,
-        area=area,
+        np.zeros((len(truth.area), 4)) if truth.boxes is None else truth.boxes,
+        area=truth.area,
         iscrowd=truth.crowd,
         segmentation=truth.masks,
     )

@@ -309,11 +309,11 @@ def test_files_as_converters_write_them(root, tmp_path, encoding):
     ("dataset", "message"),
     [
         ('{"images": [],\n}', "line 2: this is not valid JSON"),
-        (small_file(area=np.nan), "$.annotations[0].area"),
+        (small_file(area="large"), "$.annotations[0].area"),
         ("[]", "not a COCO instances file"),
         ({"images": [], "categories": []}, "missing required field `annotations`"),
         (small_file(bbox=[0, 0, 1]), "$.annotations[0].bbox"),
-        (small_file(bbox=["nan", 0, 1, 1]), "$.annotations[0].bbox[0]"),
+        (small_file(bbox=[np.nan, 0, 1, 1]), "a finite coordinate - at `$.annotations[0].bbox[0]"),
         (small_file(bbox=None), "has no bbox"),
         (small_file(), "no usable segmentation"),
         (small_file(segmentation=[1, 2]), "no usable segmentation"),
@@ -369,17 +369,20 @@ def test_one_inverted_box_is_scored_with_a_note(root, tmp_path):
     assert json.loads((tmp_path / "results.json").read_text())[1]["bbox"] == [9, 0, -7, 5]
 
 
-def test_inverted_boxes_count_as_in_pycocotools(root, tmp_path):
+@pytest.mark.slow
+def test_inverted_boxes_and_odd_areas_count_as_in_pycocotools(root, tmp_path):
     dataset, results = random_case(5)
     for number, one in enumerate([*results[::4], *dataset["annotations"][::5]]):
         one["bbox"] = np.multiply(
             one["bbox"], [1, 1, *[(-1, 1), (1, -1), (-1, -1)][number % 3]]
         ).tolist()
-    dataset["annotations"][0]["area"] *= -1
+    for one, area in zip(dataset["annotations"], [-1, np.nan, np.inf] * 3, strict=False):
+        one["area"] = area
     pred = as_logged(dataset, results, pixels=False)
     result = against(root, config_for(tmp_path, dataset), pred, range(len(pred)), "coco")
     assert result.metrics == pytest.approx(reference(dataset, results, "bbox"), abs=1e-9)
     assert "negative width or height in truth.json" in result.notes["coco_ap"]
+    assert "NaN, infinite or negative (9)" in result.notes["coco_ap"]
 
 
 @pytest.mark.parametrize(
@@ -416,6 +419,7 @@ def test_a_file_is_judged_only_on_what_is_used(root, tmp_path):
 @pytest.mark.parametrize(
     ("listed", "annotated", "logged"), [(int, int, str), (str, str, int), (int, str, int)]
 )
+@pytest.mark.slow
 def test_an_id_matches_its_text(root, tmp_path, listed, annotated, logged):
     dataset = small_file(image_id=annotated(4))
     dataset["images"] = [{"id": listed(one)} for one in (4, 6)]
@@ -445,6 +449,7 @@ def corners(boxes):
         ("labels", lambda labels: labels // 10, "positions, from 0"),
     ],
 )
+@pytest.mark.slow
 def test_other_forms_of_detections_are_said(root, tmp_path, key, change, words):
     boxes = np.random.default_rng(0).uniform([50, 50, 20, 20], [200, 200, 90, 90], (30, 4))
     objects = [

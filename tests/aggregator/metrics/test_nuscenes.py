@@ -338,6 +338,7 @@ def turned(yaw):
         (lambda one, yaw: {"translation": [5.0, 0.0, 1.0]}, "in the targets' frame"),
     ],
 )
+@pytest.mark.slow
 def test_other_conventions_are_said(root, change, words):
     yaws = [0.5, 2.0, math.pi]
     target = [[box(605.0, rotation=turned(yaw))] for yaw in yaws]

@@ -138,6 +138,7 @@ def test_shards_of_a_corpus_as_draws_or_pairs_are_said(root):
         ([8, 7, 9], [2, 1, 3], {7: 1}, "lower than by chance"),
     ],
 )
+@pytest.mark.slow
 def test_other_forms_are_said(root, ids, scores, relevance, words):
     columns = {"ids": [ids] * 20, "scores": [scores] * 20, "relevance": [relevance] * 20}
     result = evaluate(root, columns, "mrr, recall@3", world_size=2)

@@ -149,6 +149,7 @@ def test_a_tag_outside_the_scheme_is_null_and_named(root, tag, strict):
 
 
 @pytest.mark.filterwarnings("ignore:.*seems not to be NE tag")
+@pytest.mark.slow
 def test_stray_tags_get_seqevals_value_and_a_note(root):
     from seqeval.metrics import f1_score
 

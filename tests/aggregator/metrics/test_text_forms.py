@@ -47,6 +47,7 @@ def test_a_reference_that_matches_in_earnest_needs_no_note(root):
     assert not caveats(evaluate(root, {"pred": ["8."], "target": [["-8", "8"]]}))
 
 
+@pytest.mark.slow
 def test_chinese_is_said_unless_it_was_split(root):
     pred, target = "今天天气很好我们去学校", "今天天气很好我们去公园"
     expected = {"wer": jiwer.wer(target, pred), "token_f1": 0, "cer": 2 / 11, "exact_match": 0}
@@ -71,6 +72,7 @@ def test_chinese_is_said_unless_it_was_split(root):
         ("a cat .", "a cat.", "bleu", "tokenized already"),
     ],
 )
+@pytest.mark.slow
 def test_other_forms_are_said(root, pred, target, names, words):
     notes = evaluate(root, {"pred": [pred], "target": [target]}, names.split()).notes
     assert [name for name in notes if words in notes[name]] == names.split()
