@@ -23,14 +23,18 @@ _PROGRAM = (
 )
 
 
+def aggregator_command(*arguments: str) -> list[str]:
+    """The command that runs the `aggregator` installed beside this package."""
+    return [sys.executable, "-c", _PROGRAM, str(Path(__file__).parent.parent), *arguments]
+
+
 class Sidecar:
     """An `aggregator watch` process that this job started, and that ends with it."""
 
     def __init__(self, root: str, flags: Sequence[str]) -> None:
-        packages = str(Path(__file__).parent.parent)
         self._arguments = ["watch", *flags, "--until-input-ends", "--", root]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, packages, *self._arguments],
+            aggregator_command(*self._arguments),
             stdin=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,  # interrupting a notebook's cell must not stop it

@@ -12,7 +12,7 @@ import typer
 from typer import Option
 
 from aggregator import api
-from aggregator.cli import analyse, display, manage, options
+from aggregator.cli import analyse, check, display, manage, options
 from aggregator.cli.exit_status import exit_for
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
@@ -156,3 +156,4 @@ def watch(
 
 app.add_typer(manage.app)
 app.add_typer(analyse.app)
+app.add_typer(check.app)

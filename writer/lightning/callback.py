@@ -13,6 +13,7 @@ from writer.api import Writer
 from writer.broadcast import from_rank_zero
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
+from writer.early_check import check_metrics
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
@@ -20,6 +21,7 @@ from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loops import LoopPatch, loop_of
+from writer.lightning.monitors import warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
 from writer.lightning.sizes import dataset_size, may_stop_short
 
@@ -45,7 +47,7 @@ class WriterCallback(Callback):
         timeout: float = 600,
     ) -> None:
         check_declared(task)
-        arguments.sidecar_flags(aggregate)
+        self._flags = arguments.sidecar_flags(aggregate)
         if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(
                 f"wait= is True or False and timeout= is in seconds, but got {wait=}, {timeout=}."
@@ -68,6 +70,11 @@ class WriterCallback(Callback):
         self._remove_patch()
         self._loaded_step = None
         loop, self._stage = loop_of(trainer)
+        # Flags may name files that only the node of rank 0 has.
+        if self._stage != "predict" and (trainer.is_global_zero or not self._flags):
+            check_metrics(self._metrics, self._flags, wait=self._wait)
+        if trainer.state.fn == "fit" and trainer.is_global_zero:
+            warn_of_monitors(trainer.callbacks, self._metrics, self._flags, wait=self._wait)
         self._patch = LoopPatch(
             loop, self._stage, on_error=lambda error: self._abort(trainer, error)
         )
@@ -152,6 +159,8 @@ class WriterCallback(Callback):
                 f"dataset give each sample an id, and return those from {STEP_NAMES[self._stage]}: "
                 "{'index': batch['id'], ...}."
             )
+        if isinstance(positions, InputError):
+            raise positions
         return positions
 
     def _writer_for(self, trainer: Any, name: str, columns: Mapping[str, Any]) -> Writer:

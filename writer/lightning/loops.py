@@ -13,7 +13,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
-from writer.loader.indexing import IndexedCollate, indexed
+from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
 
 
 class LoaderProxy:
@@ -22,7 +22,7 @@ class LoaderProxy:
     def __init__(self, loader: Any, no_index_because: str | None) -> None:
         self.loader = loader
         self.no_index_because = no_index_because
-        self._indexed = None if no_index_because else indexed(loader)
+        self._indexed = None if no_index_because else _indexed(loader)
         # Lightning may fetch a batch ahead of the step.
         self._indices: dict[int, Any] = {}
 
@@ -112,6 +112,13 @@ class LoopPatch:
     def step_fetches_for_itself(self) -> bool:
         """Whether the step takes `dataloader_iter`, and so may use any number of batches."""
         return hasattr(self._loop._data_fetcher, "iterator_wrapper")
+
+
+def _indexed(loader: Any) -> Any:
+    if isinstance(loader.collate_fn, IndexedCollate):
+        return loader
+    # A step that returns its own ids works with any collate function.
+    return with_changes(loader, **indexing_changes(loader, raises=False))
 
 
 def loop_of(trainer: Any) -> tuple[Any, str]:

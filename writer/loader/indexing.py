@@ -12,17 +12,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from writer.errors import InputError
 from writer.launch.attempt_id import prefetch_job_token
-from writer.loader.timing import time_iterators
+from writer.loader.collating import CheckedCollate, UntraceableRows
+from writer.loader.copies import kept_copy, with_changes
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
+
+__all__ = [
+    "IndexedCollate",
+    "IndexedDataset",
+    "as_index",
+    "indexed",
+    "indexing_changes",
+    "with_changes",
+]
 
 
 def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     """A loader of the same class and settings that yields `(index, batch)`.
 
-    `loader` is left as it was, and shares its sampler with the new one. Raises `InputError` for
-    an iterable dataset, whose samples have no positions.
+    `loader` yields what it did, and shares its sampler with the new one. Calling this at each epoch
+    is the same as calling it once. Raises `InputError` for an iterable dataset, whose samples have
+    no positions.
     """
     from torch.utils.data import DataLoader, IterableDataset
 
@@ -39,23 +50,18 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     prefetch_job_token()
     if isinstance(loader.collate_fn, IndexedCollate):
         return loader
-    dataset = IndexedDataset(_unwrapped(loader.dataset), batched=loader.batch_sampler is not None)
-    return with_changes(loader, dataset=dataset, collate_fn=IndexedCollate(loader.collate_fn))
+    return kept_copy(loader, "indexed", lambda: indexing_changes(loader))
 
 
-def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
-    """A copy of `loader` that has these attributes, and starts workers of its own."""
-    # A subclass's constructor may take anything, so copy the attributes and do not call it.
-    # Lightning would rebuild the loader from the arguments that it saved, without the index.
-    copy = object.__new__(type(loader))
-    state = vars(copy)
-    state.update({k: v for k, v in vars(loader).items() if not k.startswith("__pl_saved")})
-    if "base_dataloader" in state:  # Accelerate's loaders leave the fetching to this one
-        state["base_dataloader"] = with_changes(state["base_dataloader"], **attributes)
-    else:
-        state.update(attributes, _iterator=None)
-        time_iterators(copy)
-    return copy
+def indexing_changes(loader: DataLoader[Any], *, raises: bool = True) -> dict[str, Any]:
+    """The attributes that make a copy of `loader` yield `(index, batch)`."""
+    dataset = _unwrapped(loader.dataset)
+    has_state = hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+    kind = _StatefulIndexedDataset if has_state else IndexedDataset
+    return {
+        "dataset": kind(dataset, batched=loader.batch_sampler is not None),
+        "collate_fn": IndexedCollate(loader.collate_fn, raises=raises),
+    }
 
 
 class Fetched(NamedTuple):
@@ -108,30 +114,51 @@ class IndexedDataset:
         setattr(self._indexed, name, value)  # as a `worker_init_fn` does
 
 
+class _StatefulIndexedDataset(IndexedDataset):
+    """From Python 3.12, torchdata's check for these methods does not ask `__getattr__`."""
+
+    def state_dict(self) -> Any:
+        return self._indexed.state_dict()
+
+    def load_state_dict(self, state: Any) -> None:
+        self._indexed.load_state_dict(state)
+
+
 def _unwrapped(dataset: Any) -> Any:
     return dataset._indexed if isinstance(dataset, IndexedDataset) else dataset
 
 
 class IndexedCollate:
-    """Collates a batch with the loader's own function, and pairs it with its index."""
+    """Collates a batch with the loader's own function, and pairs it with its rows' index.
 
-    def __init__(self, collate: Callable[[Any], Any]) -> None:
-        self.collate = collate
+    If the rows cannot be traced to their samples it raises, or with `raises=False` gives the error
+    in place of the index.
+    """
+
+    def __init__(self, collate: Callable[[Any], Any], *, raises: bool = True) -> None:
+        self.collate, self._raises = collate, raises
+        self._checked = CheckedCollate(collate)
 
     def __call__(self, fetched: Fetched | FetchedSamples) -> tuple[Any, Any]:
-        return _as_index(fetched.key), self.collate(fetched.data)
+        keys, batch = self._checked(_listed(fetched.key), fetched.data)
+        if not isinstance(keys, UntraceableRows):
+            return as_index(keys), batch
+        if self._raises:
+            raise keys
+        return keys, batch
 
 
-def _as_index(key: Any) -> Any:
-    """Turns the keys that were fetched into a batch's index.
+def _listed(key: Any) -> Sequence[Any]:
+    """The keys that were fetched. With `batch_size=None`, `key` is one sample's or a batch's."""
+    key = key.tolist() if hasattr(key, "tolist") else key
+    return key if isinstance(key, list | range) else [key]
 
-    With `batch_size=None` the key is one sample's, or a whole batch's from the sampler.
-    """
+
+def as_index(ids: Sequence[Any]) -> Any:
+    """A batch's index: a tensor if the ids are integers, and otherwise a list."""
     import torch
 
-    key = key.tolist() if hasattr(key, "tolist") else key
-    listed = key if isinstance(key, list | range) else [key]
-    keys = [one.tolist() if hasattr(one, "tolist") else one for one in listed]
-    if all(isinstance(one, numbers.Integral) for one in keys):
-        return torch.tensor(keys, dtype=torch.int64, device="cpu")
-    return keys
+    ids = [one.tolist() if hasattr(one, "tolist") else one for one in ids]
+    if all(isinstance(one, numbers.Integral) for one in ids):
+        return torch.tensor(ids, dtype=torch.int64, device="cpu")
+    return ids

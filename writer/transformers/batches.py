@@ -7,13 +7,14 @@ labels. So the repeats are left out before the model sees them.
 from __future__ import annotations
 
 import copy
-import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from writer.errors import InputError
-from writer.loader.indexing import indexed, with_changes
+from writer.loader.collating import CheckedCollate, UntraceableRows
+from writer.loader.copies import kept_copy
+from writer.loader.indexing import as_index, indexed
 
 
 class Batches:
@@ -47,8 +48,7 @@ class Batches:
         from accelerate.data_loader import BatchSamplerShard
 
         if self._is_stream:
-            collate = _CollateWithIds(self._loader.collate_fn, self._id_column, self._is_dispatched)
-            pairs = with_changes(self._loader, collate_fn=collate)
+            pairs = kept_copy(self._loader, f"ids in {self._id_column}", self._collate_with_ids)
         else:
             pairs = indexed(self._loader)
         if self._is_dispatched:
@@ -58,12 +58,16 @@ class Batches:
         for self.index, batch in pairs:
             yield batch
 
+    def _collate_with_ids(self) -> dict[str, Any]:
+        collate = CheckedCollate(self._loader.collate_fn)
+        return {"collate_fn": _CollateWithIds(collate, self._id_column, self._is_dispatched)}
+
 
 def _without_sampled_repeats(loader: Any) -> Any:
     uneven = copy.copy(loader.batch_sampler)
     uneven.even_batches = False
     steps = 0
-    for pair in with_changes(loader, batch_sampler=uneven):
+    for pair in kept_copy(loader, "uneven", lambda: {"batch_sampler": uneven}):
         steps += 1
         yield pair
     if loader.batch_sampler.even_batches and steps < len(loader):
@@ -88,25 +92,25 @@ def _without_dispatched_repeats(loader: Any) -> Any:
 class _CollateWithIds:
     """Collates a stream's samples and returns their ids, which the Trainer's collator strips."""
 
-    collate: Callable[[Any], Any]
+    collate: CheckedCollate
     column: str
     is_dispatched: bool
 
     def __call__(self, samples: Sequence[Any]) -> tuple[Any, Any]:
-        import torch
-
         if not all(isinstance(one, Mapping) and self.column in one for one in samples):
             raise InputError(
                 f"A streaming dataset has no positions, and its samples have no {self.column!r}. "
                 f"Have each sample carry a unique {self.column!r}, or name the key that does with "
                 "attach_writer(..., id_column=...). The model is not given it."
             )
-        ids = [one[self.column] for one in samples]
-        ids = [one.tolist() if hasattr(one, "tolist") else one for one in ids]
-        batch = self.collate([{k: one[k] for k in one if k != self.column} for one in samples])
-        if all(isinstance(one, numbers.Integral) for one in ids):
-            return torch.tensor(ids, dtype=torch.int64, device="cpu"), batch
-        if self.is_dispatched:
+        ids, batch = self.collate(
+            [one[self.column] for one in samples],
+            [{k: one[k] for k in one if k != self.column} for one in samples],
+        )
+        if isinstance(ids, UntraceableRows):
+            raise ids
+        ids = as_index(ids)
+        if self.is_dispatched and isinstance(ids, list):
             raise InputError(
                 f"Accelerate can dispatch only integer ids, but {self.column!r} holds {ids[0]!r}. "
                 "Pass accelerator_config={'dispatch_batches': False} to TrainingArguments."

@@ -7,6 +7,7 @@ from typing import Any
 
 from writer.errors import InputError
 from writer.format.columns import IGNORED_LABEL
+from writer.loader.fields import named_fields
 from writer.logits import token_nll, top_k
 
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
@@ -24,6 +25,8 @@ def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskA
     model, labels = _unwrapped_model(trainer), _labels(trainer, batch)
     if getattr(trainer.args, "predict_with_generate", False):
         return None, _texts(trainer, batch, outputs, labels)
+    if (fields := named_fields(outputs)) is not None:  # from a subclass's `prediction_step`
+        outputs = fields["logits"] if "logits" in fields else list(fields.values())
     listed = outputs if isinstance(outputs, tuple | list) else [outputs]
     # A mixture of experts puts its auxiliary loss, a scalar, before the logits.
     tensors = [one for one in listed if isinstance(one, torch.Tensor) and one.ndim]

@@ -11,15 +11,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from writer import arguments
 from writer.api import Writer
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
+from writer.loader.fields import named_fields
 from writer.transformers.batches import Batches
 from writer.transformers.columns import loss_weight, usual_columns
-from writer.transformers.metrics import wait_for_metrics
+from writer.transformers.metrics import check_before_training, wait_for_metrics
 
 Columns = Callable[[Any, Any], Mapping[str, Any]]
 
@@ -43,9 +45,11 @@ def attach_writer(
     Returns a mapping that fills with the latest Writer of each name, such as "eval" or "test".
     Raises `InputError` for a set-up that cannot work.
     """
+    options = {"aggregate": True, **options}
     _check_setup(trainer, wait, options)
+    check_before_training(trainer, options, wait=wait)
     prefetch_job_token()
-    loop = _Loop(trainer, root, columns, id_column, wait, timeout, {"aggregate": True, **options})
+    loop = _Loop(trainer, root, columns, id_column, wait, timeout, options)
     trainer.evaluation_loop = loop
     for name in ("get_eval_dataloader", "get_test_dataloader"):
         setattr(trainer, name, partial(_loader_of_every_sample, trainer, name))
@@ -67,6 +71,7 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
             f"size, name and step, and Writer's other options are {', '.join(sorted(allowed))}."
         )
     check_declared(options.get("task"))
+    arguments.json_copy(options.get("meta"))
     if not wait and (best := trainer.args.metric_for_best_model):
         raise InputError(
             f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
@@ -211,9 +216,9 @@ def _require_a_row_each(columns: Mapping[str, Any], samples: int) -> None:
 
 
 def _checked(columns: Any) -> dict[str, Any]:
-    if not isinstance(columns, Mapping):
+    if (fields := named_fields(columns)) is None:
         raise InputError(
             "columns(batch, outputs) must return a dict, such as {'pred': ..., 'target': ...}, "
             f"but returned a {type(columns).__name__}."
         )
-    return dict(columns)
+    return {name: values for name, values in fields.items() if values is not None}

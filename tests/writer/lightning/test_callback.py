@@ -3,15 +3,18 @@ import math
 import pickle
 import re
 import sys
+from collections import namedtuple
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import BasePredictionWriter, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import BasePredictionWriter, EarlyStopping, OnExceptionCheckpoint
 from lightning.pytorch.utilities import CombinedLoader
 from sklearn.datasets import load_digits
 from sklearn.metrics import accuracy_score, f1_score
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from aggregator import aggregate
 from examples.lightning_digits import HELD_OUT, Classifier
@@ -272,3 +275,78 @@ def test_a_monitored_loss_that_counts_a_repeat_warns(root):
     trainer = make_trainer(WriterCallback(root, aggregate=True, wait=True))
     with pytest.warns(UserWarning, match="val/mean:loss: Approximate"):
         trainer.validate(Model(job.with_loss), loader(sampler=[*range(SIZE), 0]), verbose=False)
+
+
+def by_target(samples):
+    return default_collate(sorted(samples, key=lambda one: -one["target"]))
+
+
+def test_a_collate_function_that_sorts(root):
+    with pytest.warns(UserWarning, match="`by_target` reorders"):
+        make_trainer(WriterCallback(root)).validate(
+            Model(), loader(collate_fn=by_target), verbose=False
+        )
+    np.testing.assert_array_equal(np.stack(only_result(root).to_pandas()["logits"]), LOGITS)
+
+
+def test_untraceable_rows_need_the_steps_own_ids(root):
+    def collate(samples):
+        batch = default_collate(samples[::-1])
+        return {**batch, "id": [f"{one}!" for one in batch["id"]], "logits": batch["logits"] * 2}
+
+    samples = [{**one, "kind": "aab"[at % 3], "target": 0} for at, one in enumerate(job.SAMPLES)]
+    batches, trainer = (
+        DataLoader(samples, 3, collate_fn=collate),
+        make_trainer(WriterCallback(root)),
+    )
+    with pytest.raises(InputError, match=r"`collate` reorders.*cannot be traced"):
+        trainer.validate(Model(), batches, verbose=False)
+    trainer.validate(Model(job.with_ids), batches, verbose=False)
+    assert brief(root)["val"][1:] == (SIZE, "verified")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        make_dataclass("Output", ["logits", "target", "extra"]),
+        namedtuple("Output", ["logits", "target", "extra"]),
+        SimpleNamespace,
+    ],
+)
+def test_a_step_may_return_named_fields(root, kind):
+    model = Model(lambda model, batch: kind(**job.scores(model, batch), extra=None))
+    make_trainer(WriterCallback(root)).validate(model, loader(), verbose=False)
+    assert brief(root) == {"val": (ACCURACY, SIZE, "verified")}
+
+
+def test_a_model_output_is_logged_without_its_layers(root):
+    from transformers.modeling_outputs import SequenceClassifierOutput
+
+    def step(model, batch):
+        layers = (batch["logits"],) * 3
+        return SequenceClassifierOutput(torch.tensor(2.0), batch["logits"], hidden_states=layers)
+
+    with pytest.warns(UserWarning, match="has no target"):
+        make_trainer(WriterCallback(root)).validate(Model(step), loader(), verbose=False)
+    result = only_result(root)
+    assert (result.metrics, set(result.to_pandas())) == ({"mean:loss": 2.0}, {"index", "logits"})
+
+
+@pytest.mark.slow
+def test_a_typo_in_metrics_is_raised_before_training(root):
+    trainer = make_trainer(WriterCallback(root, metrics="acuracy", aggregate=True))
+    with pytest.raises(InputError, match="Unknown metric 'acuracy'. Did you mean 'accuracy'"):
+        trainer.fit(Model(), loader(), loader())
+    assert trainer.global_step == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wait", "monitor", "message"),
+    [(False, "val/f1_macro", "only with wait=True"), (True, "val/f1", "Did you mean 'f1_macro'")],
+)
+def test_a_monitor_that_will_get_nothing_is_warned_of(root, wait, monitor, message):
+    callback = WriterCallback(root, metrics="f1_macro", aggregate=True, wait=wait)
+    trainer = make_trainer(callback, EarlyStopping(monitor), max_epochs=0)
+    with pytest.warns(UserWarning, match=f"EarlyStopping monitors '{monitor}'.*{message}"):
+        trainer.fit(Model(), loader(), loader())

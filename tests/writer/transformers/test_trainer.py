@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import sys
 
 import pytest
@@ -263,3 +264,52 @@ def test_packed_samples_are_named_as_the_cause(root, tmp_path):
     attach_writer(trainer, root, wait=False, aggregate=False)
     with pytest.raises(InputError, match=r"1 rows for 4 samples.*packs samples"):
         trainer.evaluate(samples)
+
+
+@pytest.mark.parametrize("wrap", [list, Stream])
+def test_a_collator_that_sorts(root, stock, wrap):
+    def by_length(samples):
+        return collate(sorted(samples, key=lambda one: -len(one["input_ids"])))
+
+    model, samples = make("classification")
+    with pytest.warns(UserWarning, match="`by_length` reorders"):
+        attached(root, model, data_collator=by_length).evaluate(wrap(samples))
+    logits = torch.tensor([list(row) for row in only_result(root).to_pandas()["logits"]])
+    torch.testing.assert_close(logits.numpy(), stock["classification"].predictions)
+
+
+@pytest.mark.parametrize("wrap", [list, Stream])
+def test_persistent_workers_serve_every_evaluation(root, wrap):
+    def with_process_id(samples):
+        (root.parent / f"{os.getpid()}.pid").touch()
+        return collate(samples)
+
+    model, samples = make("classification")
+    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    options = {"eval_dataset": wrap(samples), "data_collator": with_process_id}
+    trainer = attached(root, model, arguments=workers, **options)
+    trainer.evaluate()
+    trainer.evaluate()
+    assert len(list(root.parent.glob("*.pid"))) == 1
+
+
+def test_a_prediction_step_may_return_the_model_s_output(root, stock):
+    class Whole(hf.Trainer):
+        @torch.no_grad()
+        def prediction_step(self, model, inputs, *args, **kwargs):
+            output = model(**inputs)
+            return output.loss, output, None
+
+    model, samples = make("classification")
+    attached(root, model, kind=Whole).evaluate(samples)
+    assert only_result(root).metrics["accuracy"] == accuracy_of(stock["classification"])
+
+
+@pytest.mark.slow
+def test_names_that_cannot_work_are_refused_before_training(root):
+    model, own = make("classification")[0], {"wait": True, "aggregate": True}
+    with pytest.raises(InputError, match="Unknown metric 'acuracy'"):
+        attached(root, model, {**own, "metrics": "acuracy"})
+    with pytest.raises(InputError, match=r"metric_for_best_model='f1' is not.*'f1_macro'"):
+        attached(root, model, own, arguments={"metric_for_best_model": "f1"})
+    attached(root, model, own, arguments={"metric_for_best_model": "eval_wiki_f1_macro"})

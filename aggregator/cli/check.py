@@ -1,0 +1,66 @@
+"""The hidden command `check`, with which a job asks before training whether its set-up can work."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import typer
+
+from aggregator.cli import options
+from aggregator.metrics.registry import METRICS
+from aggregator.planning.requests import (
+    UnknownMetric,
+    names_custom_metric,
+    parse_built_in,
+    split_names,
+)
+from aggregator.settings import Settings
+from writer.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command(hidden=True)
+def check(context: typer.Context, question: str) -> None:
+    """Say what `watch` would make of a job's flags and metrics. Both ways, the text is JSON."""
+    asked = json.loads(question)
+    try:
+        answer = _judge(asked["metrics"], _settings_of_watch(context, asked["flags"]))
+    except InputError as error:
+        answer = {"bad_flags": str(error)}
+    with open(1, "w", closefd=False) as output:  # `sys.stdout` is redirected
+        print(json.dumps(answer), file=output)
+
+
+def _settings_of_watch(context: typer.Context, flags: list[str]) -> Settings:
+    group: Any = context.find_root().command
+    try:
+        given = group.commands["watch"].make_context("watch", [*flags, "--", "root"]).params
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer does not export its usage error
+            raise
+        raise InputError(error.format_message()) from None
+    return options.settings(context, given["metrics"], given["config"], given["metric_timeout"])
+
+
+def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:
+    sections = [settings.config.for_all, *settings.config.by_name.values()]
+    supplied = [*settings.metrics, *(one for section in sections for one in section.metrics)]
+    requests, unknown, custom = list(supplied), [], []
+    for text in split_names(metrics):
+        try:
+            requests += parse_built_in(text)
+        except UnknownMetric as error:
+            if any(text == request.label for request in supplied):
+                continue
+            if names_custom_metric(text):
+                custom.append(text)
+            else:
+                unknown.append(str(error))
+    names: list[str] | None = [request.label for request in requests]
+    if not metrics and not settings.metrics and not settings.config.for_all.metrics:
+        names = [*(names or ()), *(metric.name for metric in METRICS)]  # the task will choose
+    if not all(isinstance(request.source, str) for request in requests):
+        names = None  # a user's metric may name its own values
+    return {"unknown": unknown, "custom": custom, "supplies": bool(supplied), "names": names}

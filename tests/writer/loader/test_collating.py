@@ -1,0 +1,210 @@
+"""An id stays with its sample through a collate function, or the user is told."""
+
+import random
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils.rnn import pack_sequence, pad_sequence
+from torch.utils.data import DataLoader, DistributedSampler, default_collate
+
+from aggregator import aggregate
+from writer import InputError, Writer, indexed
+from writer.loader.row_order import RowOrder
+
+_random = random.Random(0)
+LENGTHS = [_random.randint(1, 12) for _ in range(48)]
+# Sample i's tokens start at 100 + i, so a row shows which sample it is.
+SAMPLES = [
+    {"x": torch.arange(n) + 100 + at, "y": _random.randrange(2)} for at, n in enumerate(LENGTHS)
+]
+TEXTS = [{"text": "ab " * n, "y": one["y"]} for n, one in zip(LENGTHS, SAMPLES, strict=True)]
+
+
+def pad(samples, **options):
+    x = pad_sequence([one["x"] for one in samples], **{"batch_first": True, **options})
+    return {"x": x, "y": torch.tensor([one["y"] for one in samples])}
+
+
+def longest_first(samples):
+    return sorted(samples, key=lambda one: -len(one.get("x", one.get("text"))))
+
+
+def by_length(samples, **options):
+    return pad(longest_first(samples), **options)
+
+
+def in_place(samples):
+    samples.sort(key=lambda one: len(one["x"]))
+    return {"x": pad(samples)["x"] + 1000}
+
+
+def tokenise(samples):
+    rows = [torch.ones(len(one["text"].split()) + 2, dtype=torch.int64) for one in samples]
+    return pad_sequence(rows, batch_first=True)
+
+
+@dataclass
+class Batch:
+    x: torch.Tensor
+    y: torch.Tensor
+
+
+def first_tokens(batch):
+    return batch["x"][:, 0]
+
+
+MOVING = {
+    "sorted": (by_length, first_tokens),
+    "in place": (in_place, lambda batch: batch["x"][:, 0] - 1000),
+    "time first": (partial(by_length, batch_first=False), lambda batch: batch["x"][0]),
+    "left padding": (
+        partial(by_length, padding_side="left"),
+        lambda batch: batch["x"].masked_fill(batch["x"] == 0, 999).min(1).values,
+    ),
+    "object": (lambda s: Batch(**by_length(s)), lambda batch: batch.x[:, 0]),
+    "list": (longest_first, lambda batch: torch.stack([one["x"][0] for one in batch])),
+    "shuffled": (lambda s: pad(_random.sample(s, len(s))), first_tokens),
+    "dropped": (lambda s: pad([one for one in s if len(one["x"]) < 11] or s), first_tokens),
+    "replaced": (lambda s: pad([s[-1], *s[1:]]), first_tokens),
+}
+
+
+@pytest.mark.parametrize("size", [2, 7])
+@pytest.mark.parametrize("kind", MOVING)
+def test_the_index_follows_the_rows(kind, size):
+    collate, tokens = MOVING[kind]
+    with pytest.warns(UserWarning, match="collate function `.+` reorders or drops") as told:
+        pairs = list(indexed(DataLoader(SAMPLES, size, collate_fn=collate)))
+    assert len(told) == 1
+    for index, batch in pairs:
+        assert index.tolist() == (tokens(batch) - 100).tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("as_length", [int, torch.ones])
+def test_a_sorted_repeat_does_not_replace_another_sample(root, workers, as_length):
+    samples = [(as_length(9), 1, 1), (as_length(2), 1, 0), (as_length(5), 0, 0)]
+
+    def collate(samples):
+        ordered = sorted(samples, key=lambda one: -torch.as_tensor(one[0]).sum())
+        return default_collate([one[1:] for one in ordered])
+
+    for rank in range(2):
+        sampler = DistributedSampler(samples, 2, rank, shuffle=False)
+        loader = DataLoader(samples, 2, sampler=sampler, collate_fn=collate, num_workers=workers)
+        with Writer(root, size=3, rank=rank, world_size=2, attempt="a") as writer:
+            for index, (target, pred) in indexed(loader):
+                writer.log(index, target=target, pred=pred)
+    assert aggregate(root)[0].metrics["accuracy"] == 2 / 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_sorted_dataset_whose_last_batch_wraps_around():
+    samples = [{"x": torch.arange(90 - at) + 100 + at, "y": 0} for at in range(83)]
+    loader = DataLoader(samples, 4, sampler=[*range(83), 0], collate_fn=by_length)
+    assert [index.tolist() for index, _ in indexed(loader)][-1] == [0, 80, 81, 82]
+
+
+def test_a_sample_that_is_dropped_late():
+    samples = [None if at == 41 else one for at, one in enumerate(SAMPLES)]
+    loader = DataLoader(samples, 3, collate_fn=lambda s: pad([one for one in s if one]))
+    with pytest.warns(UserWarning, match="drops"):
+        ids = torch.cat([index for index, _ in indexed(loader)]).tolist()
+    assert ids == [at for at in range(48) if at != 41]
+
+
+def test_rows_that_cannot_be_traced_are_refused():
+    def by_text(samples):
+        samples = longest_first(samples)
+        return tokenise(samples), [str(one["y"]) for one in samples]
+
+    samples = [{**one, "y": str(one["y"])} for one in TEXTS]
+    with pytest.raises(InputError, match=r"`by_text` reorders.*cannot be traced"):
+        list(indexed(DataLoader(samples, 8, collate_fn=by_text)))
+
+
+def with_order(samples):
+    order = np.argsort([-len(one["x"]) for one in samples])
+    return pad([samples[at] for at in order]), torch.tensor(np.argsort(order))
+
+
+@pytest.mark.parametrize(
+    ("samples", "collate", "message"),
+    [
+        (TEXTS, lambda s: tokenise(longest_first(s)), "seems to reorder"),
+        (SAMPLES, lambda s: pad(s + s), "repeats samples"),
+        (SAMPLES, with_order, "`with_order` reorders samples, but.*Restore"),
+    ],
+)
+def test_an_index_that_may_be_right_is_kept_with_a_warning(samples, collate, message):
+    with pytest.warns(UserWarning, match=message):
+        pairs = list(indexed(DataLoader(samples, 8, collate_fn=collate)))
+    assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
+
+
+def masked(samples):
+    batch = pad(samples)
+    hidden = torch.rand(batch["x"].shape) < 0.3
+    return batch["x"].masked_fill(hidden, 3), batch["x"].masked_fill(~hidden, -100)
+
+
+def mixup(samples):
+    batch, other = pad(samples), torch.randperm(len(samples))
+    return (batch["x"] + batch["x"][other]) / 2, batch["y"], batch["y"][other]
+
+
+def used_up(samples):
+    return pad([samples.pop(0) for _ in range(len(samples))])
+
+
+KEEPING = {
+    "padded": (SAMPLES, pad),
+    "time first": (SAMPLES, partial(pad, batch_first=False)),
+    "left padding": (SAMPLES, partial(pad, padding_side="left")),
+    "cut": (SAMPLES, lambda s: pad(s)["x"][:, :3]),
+    "masked": (SAMPLES, masked),
+    "masked, with shared starts": ([{**s, "x": s["x"] - s["x"][0] + 5} for s in SAMPLES], masked),
+    "mixup": (SAMPLES, mixup),
+    "negatives": (SAMPLES, lambda s: (pad(s), pad(s[1:] + s[:1]))),
+    "packed": (SAMPLES, lambda s: pack_sequence([one["x"] for one in s], enforce_sorted=False)),
+    "joined": (SAMPLES, lambda s: torch.cat([one["x"] for one in s])),
+    "used up": (SAMPLES, used_up),
+    "list": (SAMPLES, list),
+    "columns": (SAMPLES, lambda s: tuple(zip(*(one.values() for one in s), strict=True))),
+    "identical": (SAMPLES[:1] * 48, by_length),
+    "tokenised": (TEXTS, tokenise),
+    "sorted already": (longest_first(TEXTS), tokenise),
+    "other labels": (TEXTS, lambda s: (tokenise(s), torch.tensor([1 - one["y"] for one in s]))),
+    "opaque": ([object() for _ in range(48)], len),
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("size", [1, 2, 7])
+@pytest.mark.parametrize("kind", KEEPING)
+def test_a_function_that_keeps_the_order_raises_no_alarm(kind, size):
+    torch.manual_seed(0)
+    samples, collate = KEEPING[kind]
+    pairs = list(indexed(DataLoader(samples, size, collate_fn=collate)))
+    assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
+
+
+def test_a_random_and_stateful_function_gives_the_same_batches():
+    def epoch(wrap):
+        torch.manual_seed(0)
+        own = np.random.default_rng(0)
+        loader = DataLoader(SAMPLES, 8, collate_fn=lambda s: (masked(s)[0].tolist(), own.random()))
+        return list(wrap(loader)), torch.rand(1).item()
+
+    assert epoch(iter) == epoch(lambda loader: (batch for _, batch in indexed(loader)))
+
+
+def test_few_batches_of_a_long_epoch_are_compared(monkeypatch):
+    calls, find = [], RowOrder.find
+    monkeypatch.setattr(RowOrder, "find", lambda *args: calls.append(1) or find(*args))
+    assert len(list(indexed(DataLoader(SAMPLES * 20, 3, collate_fn=pad)))) == 320
+    assert 8 <= len(calls) < 25

@@ -1,0 +1,34 @@
+"""Warns before training of a callback that monitors a metric which will not reach it.
+
+It never raises, because the module may log a value of that name itself.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from writer.early_check import why_never_reported
+
+
+def warn_of_monitors(
+    callbacks: Iterable[Any], metrics: Sequence[str], flags: Sequence[str] | None, *, wait: bool
+) -> None:
+    for callback in callbacks:
+        monitor = getattr(callback, "monitor", None)
+        if not isinstance(monitor, str) or not (found := re.match(r"val(_[^/]+)?/(.+)", monitor)):
+            continue
+        name, reason = found[2], None
+        if not wait and name in metrics:
+            reason = "WriterCallback logs only with wait=True."
+        elif wait and flags is not None and difflib.get_close_matches(name, metrics, cutoff=0.4):
+            reason = None if name == "loss" else why_never_reported(name, metrics, flags)
+        if reason:
+            warnings.warn(
+                f"{type(callback).__name__} monitors {monitor!r}, which {reason} "
+                "Ignore this if the module logs that value itself.",
+                stacklevel=1,
+            )

@@ -1,0 +1,91 @@
+"""Copies a DataLoader with other attributes, and keeps one copy for all of its epochs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from writer.loader.stateful import StateLink
+from writer.loader.timing import time_iterators
+
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
+_KEPT = "_gatherless_copies"
+_BASE = "base_dataloader"  # Accelerate's loaders leave the fetching to this one
+_NOT_SETTINGS = {_KEPT, "_iterator", "next_iter_state", "_initial_iter_for_state_dict"}
+
+
+def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
+    """A copy of `loader` that has these attributes, and starts workers of its own."""
+    # A subclass's constructor may take anything, so copy the attributes and do not call it.
+    # Lightning would rebuild the loader from the arguments that it saved, without the index.
+    copy = object.__new__(type(loader))
+    state = vars(copy)
+    state.update({k: v for k, v in vars(loader).items() if not k.startswith(("__pl_saved", _KEPT))})
+    if _BASE in state:
+        state[_BASE] = with_changes(state[_BASE], **attributes)
+        return copy
+    state.update(attributes, _iterator=None)
+    if "_initial_iter_for_state_dict" in state:  # it says that `_iterator` is ready to use
+        state["_initial_iter_for_state_dict"] = False
+    time_iterators(copy)
+    return copy
+
+
+def kept_copy(
+    loader: DataLoader[Any], purpose: str, changes: Callable[[], Mapping[str, Any]]
+) -> DataLoader[Any]:
+    """`with_changes(loader, **changes())`, but the same copy at each call for one `purpose`.
+
+    So its workers, its count of epochs and its saved state last as the loader's own would.
+    """
+    from torch.utils.data import DataLoader
+
+    if type(loader) is DataLoader and not loader.persistent_workers:  # nothing outlasts an epoch
+        return with_changes(loader, **changes())
+    copies = vars(loader).setdefault(_KEPT, _Copies())
+    kept: _Kept | None = copies.get(purpose)
+    if kept and kept.original() is not loader:  # `copy.copy` shared them with another loader
+        kept, copies = None, _Copies()
+        vars(loader)[_KEPT] = copies
+    if kept is None or not kept.update():
+        attributes = changes()
+        kept = copies[purpose] = _Kept(loader, with_changes(loader, **attributes), set(attributes))
+    return kept.copy
+
+
+class _Kept:
+    """A copy, and the original's attributes when it was last brought up to date."""
+
+    def __init__(self, original: Any, copy: DataLoader[Any], replaced: set[str]) -> None:
+        self.original, self.copy, self._replaced = weakref.ref(original), copy, replaced
+        self._seen = _settings(original)
+        self._link = StateLink(original, copy) if "next_iter_state" in vars(original) else None
+        self._base = None
+        if _BASE in self._seen:
+            self._base = _Kept(self._seen[_BASE], vars(copy)[_BASE], replaced)
+
+    def update(self) -> bool:
+        """Passes on what was since set on the original. Returns False if that needs a new copy."""
+        now = _settings(self.original())
+        changed = {k: v for k, v in now.items() if k not in self._seen or v is not self._seen[k]}
+        if changed.keys() & {_BASE, *self._replaced} or (self._base and not self._base.update()):
+            return False
+        vars(self.copy).update(changed)
+        self._seen = now
+        if self._link:
+            self._link.take_loaded_state()
+        return True
+
+
+class _Copies(dict[str, _Kept]):
+    """A loader's kept copies, which pickling or deep copying it leaves behind."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Copies, ()
+
+
+def _settings(loader: Any) -> dict[str, Any]:
+    return {key: value for key, value in vars(loader).items() if key not in _NOT_SETTINGS}
