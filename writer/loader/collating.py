@@ -12,7 +12,7 @@ from writer.errors import InputError
 from writer.loader.fields import first_length, values_in
 from writer.loader.row_order import Finding, RowOrder
 
-_FIRST_BATCHES, _BATCHES_A_TREND = 8, 3
+_FIRST_BATCHES, _BATCHES_A_TREND, _MAX_TRENDS = 8, 3, 256
 _OWN_IDS = (
     "Keep the samples in the order given, or give each an id that goes through the collate "
     "function, and log those ids as the index."
@@ -77,7 +77,8 @@ class CheckedCollate:
         self._batches += 1
         try:
             has_row_each = first_length(batch) == len(given)
-            trends = _trends(given[0], given[-1])
+            # Samples with ever new keys would make every batch look new.
+            trends = _trends(given[0], given[-1]) if len(self._trends) < _MAX_TRENDS else []
             if not (
                 self._batches <= _FIRST_BATCHES
                 or self._batches.bit_count() == 1

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import UserDict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -113,10 +115,13 @@ def _may_list_samples(batch: Sequence[Any], count: int) -> bool:
 def _parts(value: Any) -> list[tuple[Any, Any]]:
     if type(value) in (list, tuple):
         return list(enumerate(value[:_MAX_FIELDS]))
-    fields = named_fields(value)
+    if isinstance(value, UserDict):
+        value = value.data
+    is_lazy = isinstance(value, Mapping) and not isinstance(value, dict)  # reading may load a file
+    fields = None if is_lazy else named_fields(value)
     if fields is None:
         fields = getattr(value, "__dict__", {})
-    return list(fields.items())[:_MAX_FIELDS]
+    return list(islice(fields.items(), _MAX_FIELDS))
 
 
 def _comparable(value: Any) -> Any:
@@ -127,6 +132,8 @@ def _comparable(value: Any) -> Any:
             if not value.is_cpu:  # reading it would wait for the device
                 return None
             value = value.detach().numpy()
+        elif not isinstance(value, np.ndarray | np.generic | list | int | float):
+            return None  # it may be on a disk or a device
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):  # ragged, sparse, or a type that NumPy lacks
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,12 @@ def sources_of(rows: Column, values: Column) -> Sources | None:
     arrays = {at: _with_axes(value, rows[0].ndim) for at, value in given.items()}
     if any(array is None for array in arrays.values()):
         return None
-    from_start = _match_arrays(rows, arrays, 1)
+    # With fewer rows than samples, what follows a sample may be more samples, packed in one row.
+    match = partial(_match_arrays, rows, arrays, only_padded=len(rows) < len(values))
+    from_start = match(1)
     if not rows[0].ndim or (from_start and is_in_order(from_start, len(values))):
         return from_start
-    from_end = _match_arrays(rows, arrays, -1)
+    from_end = match(-1)
     return either(from_start, from_end) if from_start and from_end else from_start or from_end
 
 
@@ -102,7 +105,9 @@ def _with_axes(value: Any, ndim: int) -> Any:
     return value if value.ndim == ndim else None
 
 
-def _match_arrays(rows: Column, values: dict[int, Any], direction: int) -> Sources | None:
+def _match_arrays(
+    rows: Column, values: dict[int, Any], direction: int, *, only_padded: bool
+) -> Sources | None:
     first = rows[0]
     dtype = first.dtype if first.dtype.kind == "f" else np.float64
 
@@ -133,12 +138,24 @@ def _match_arrays(rows: Column, values: dict[int, Any], direction: int) -> Sourc
             for group in groups[start]:
                 value = values[group[0]]
                 shape = list(map(min, row.shape, value.shape))
+                if only_padded and not _rest_is_padding(row, shape, direction, len(rows)):
+                    continue
                 if (shape == shared and not is_short) or key(row, shape) == key(value, shape):
                     found += group
         if not found:
             return None
         sources.append(frozenset(found))
     return sources
+
+
+def _rest_is_padding(row: Any, shape: Sequence[int], direction: int, rows: int) -> bool:
+    if row.ndim == 0:
+        return True
+    rest = row[::direction][shape[0] :]
+    if not rest.size:
+        return True
+    may_be_a_short_sample = rows == 1 and rest.size < 4 and rest.flat[0] > 0
+    return bool(not may_be_a_short_sample and (rest == rest.flat[0]).all())
 
 
 def _corner(array: Any, shape: Sequence[int], direction: int) -> Any:

@@ -71,13 +71,15 @@ class RowOrder:
         matches = self._matches(fields, parts, len(samples))
         new = [ways for path, ways in parts.items() if all(one.part != path for one in matches)]
         unexplained = [ways for ways in new if not (ways and matching.are_equal(list(ways[0])))]
-        matches = [one for one in matches if any(len(some) < len(samples) for some in one.sources)]
+        matches = _informative(matches, len(samples))
         strong = _by_part(one for one in matches if one.is_distinctive)
         weak = _by_part(one for one in matches if not one.is_distinctive)
         moved = _moved_in_place(samples, afterwards, has_row_each)
         if moved and all(_agree([moved, one]) for one in strong or weak):
             strong.insert(0, moved)
-        elif not strong and (self._moves_rows or not new):
+        elif not strong and (
+            self._moves_rows or (not new and (len(fields) > 1 or _exceeds_one(matches)))
+        ):
             strong, weak = weak, []
         if not strong:
             return self._weigh(matches, fields, parts, len(samples))
@@ -178,6 +180,23 @@ def _lengths(fields: Mapping[Path, Column]) -> dict[Path, Column]:
         for path, values in fields.items()
         if all(getattr(value, "ndim", 0) for value in values) and len(set(map(len, values))) > 1
     }
+
+
+def _informative(matches: Sequence[_Match], count: int) -> list[_Match]:
+    """Leaves out the parts whose every row could have come from any sample."""
+    blank = [one for one in matches if all(len(some) == count for some in one.sources)]
+    return [
+        one
+        for one in matches
+        if not any(
+            one is other or (one.part == other.part and not one.is_distinctive) for other in blank
+        )
+    ]
+
+
+def _exceeds_one(matches: Sequence[_Match]) -> bool:
+    """Whether the rows hold more than 0 and 1. Inverting a lone flag would look like a move."""
+    return any(np.max(row, initial=0) > 1 for one in matches for row in one.rows)
 
 
 def _has_row_each(parts: Mapping[Path, list[Column]], count: int) -> bool:

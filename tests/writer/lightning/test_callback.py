@@ -300,8 +300,8 @@ def test_untraceable_rows_need_the_steps_own_ids(root):
         make_trainer(WriterCallback(root)),
     )
     with pytest.raises(InputError, match=r"`collate` reorders.*cannot be traced"):
-        trainer.validate(Model(), batches, verbose=False)
-    trainer.validate(Model(job.with_ids), batches, verbose=False)
+        trainer.validate(AnyBatch(), batches, verbose=False)
+    trainer.validate(AnyBatch(job.with_ids), batches, verbose=False)
     assert brief(root)["val"][1:] == (SIZE, "verified")
 
 
@@ -335,7 +335,7 @@ def test_a_model_output_is_logged_without_its_layers(root):
 @pytest.mark.slow
 def test_a_typo_in_metrics_is_raised_before_training(root):
     trainer = make_trainer(WriterCallback(root, metrics="acuracy", aggregate=True))
-    with pytest.raises(InputError, match="Unknown metric 'acuracy'. Did you mean 'accuracy'"):
+    with pytest.raises(InputError, match=r"Unknown metric 'acuracy'. Did you mean 'accuracy'"):
         trainer.fit(Model(), loader(), loader())
     assert trainer.global_step == 0
 

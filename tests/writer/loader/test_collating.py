@@ -18,7 +18,8 @@ _random = random.Random(0)
 LENGTHS = [_random.randint(1, 12) for _ in range(48)]
 # Sample i's tokens start at 100 + i, so a row shows which sample it is.
 SAMPLES = [
-    {"x": torch.arange(n) + 100 + at, "y": _random.randrange(2)} for at, n in enumerate(LENGTHS)
+    {"x": 50 * torch.arange(n) + 100 + at, "y": _random.randrange(2)}
+    for at, n in enumerate(LENGTHS)
 ]
 TEXTS = [{"text": "ab " * n, "y": one["y"]} for n, one in zip(LENGTHS, SAMPLES, strict=True)]
 
@@ -179,6 +180,8 @@ KEEPING = {
     "tokenised": (TEXTS, tokenise),
     "sorted already": (longest_first(TEXTS), tokenise),
     "other labels": (TEXTS, lambda s: (tokenise(s), torch.tensor([1 - one["y"] for one in s]))),
+    "inverted flags": ([one["y"] for one in SAMPLES], lambda s: 1 - torch.tensor(s)),
+    "one long row": (SAMPLES, lambda s: torch.cat([one["x"] for one in s])[None]),
     "opaque": ([object() for _ in range(48)], len),
 }
 
