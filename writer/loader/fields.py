@@ -62,7 +62,8 @@ def columns_of_batch(
         if not isinstance(array, np.ndarray):
             yield path, []
         elif array.ndim:
-            axes = [array, array.swapaxes(0, 1)] if array.ndim > 1 else [array]  # time may be first
+            time_may_be_first = array.ndim > 1 and len(array) > 1
+            axes = [array, array.swapaxes(0, 1)] if time_may_be_first else [array]
             yield path, [_Rows(one) for one in axes]
     elif len(path) < _MAX_DEPTH:
         parts = _parts(batch)

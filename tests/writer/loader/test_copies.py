@@ -91,3 +91,16 @@ def test_accelerate_counts_the_epochs():
     assert epochs[0] != epochs[1]
     ours.set_epoch(1)
     assert ids(indexed(ours)) == epochs[1]
+
+
+def test_a_stateful_loader_that_accelerate_prepares():
+    from accelerate import Accelerator
+    from accelerate.data_loader import prepare_data_loader
+
+    Accelerator(cpu=True)
+    first, second = (
+        prepare_data_loader(DataLoader(SAMPLES, 2), use_stateful_dataloader=True) for _ in range(2)
+    )
+    next(iter(indexed(first)))
+    second.load_state_dict(indexed(first).state_dict())
+    assert [ids(indexed(second)) for _ in range(2)] == [SAMPLES[2:], SAMPLES]
