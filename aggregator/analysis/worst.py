@@ -6,8 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from aggregator.analysis.rescore import Rescorer
+from aggregator.metrics.classification.class_counts import number_names
+from aggregator.metrics.classification.ignoring import ignored_among
+from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
@@ -76,6 +80,8 @@ def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
         if isinstance(samples, Undefined):
             continue
         if (values := _at_once(planned.metric.name, samples)) is not None:
+            if (ignored := ignored_among(samples)) is not None:
+                values = np.where(ignored, np.nan, values)
             return SampleScores(planned.key, values[positions], len(positions), len(positions))
         values = np.full(len(positions), np.nan)
         firsts, starts, ends = _groups_holding(rescorer, positions)
@@ -107,13 +113,20 @@ def _at_once(metric: str, samples: Samples) -> Array | None:
         if metric in fractions:
             total, count = fractions[metric]
             mean = samples[total]
-            if count in samples:
-                mean = mean / samples[count]
+            for divisor in (count, "known"):
+                if divisor in samples:
+                    mean = mean / samples[divisor]
             return np.asarray(np.exp(mean) if metric == "perplexity" else mean)
         if metric != "accuracy":
             return None
+        target = samples["target"]
+        if isinstance(target, np.ndarray):
+            right = samples["pred"] == target
+            if target.ndim == 1:
+                return np.asarray(right, np.float64)
+            return np.asarray(right.sum(axis=1) / (target != UNKNOWN).sum(axis=1))
+        if not pa.types.is_list(target.type):
+            return np.asarray(np.equal(*number_names(samples)[1:]), np.float64)
         right = samples.items("pred")[0] == samples.items("target")[0]
-        if isinstance(samples["target"], np.ndarray):
-            return np.asarray(right.reshape(len(samples), -1).mean(axis=1))
         lengths = arrays.lengths_of(samples["target"])
         return np.asarray(sum_by_row(right, lengths) / lengths)

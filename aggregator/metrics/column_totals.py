@@ -35,7 +35,7 @@ def usual_totals(layout: Layout) -> list[str]:
     return [
         f"mean:{name}"
         for name, column_type in layout.columns.items()
-        if is_leaf(column_type, averaged) and role_of(name) in (Role.SPARE, Role.VERDICT)
+        if name and is_leaf(column_type, averaged) and role_of(name) in (Role.SPARE, Role.VERDICT)
     ]
 
 

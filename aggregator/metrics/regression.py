@@ -7,17 +7,31 @@ more dimensions, such as depth maps, are one pool of numbers for `mse`, `rmse` a
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.caveats import Caveat
+from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array, regular_array, sum_by_row
 from writer.format.column_types import unnest
+from writer.format.columns import IGNORED_LABEL
 
 _TASKS, _READS = ("regression",), ("pred", "target")
+_CLOSE_CORRELATION = 0.9
+
+_CLASS_LABELS = Caveat(
+    "Every target is 0 or 1, and is scored as a quantity. If they are classes, log the scores as "
+    "`logits` or `probs`, with task='classification' or 'multilabel'.",
+    min_share=1,
+)
+_PADDED = Caveat(
+    f"A target of {IGNORED_LABEL} is scored like any other number. If it is padding, cut it off "
+    "before logging."
+)
 
 
 def _depth(context: Context) -> int:
@@ -30,12 +44,25 @@ def _read(rows: Rows) -> tuple[Array, Array, Array]:
     return pred.astype(np.float64), target.astype(np.float64), counts
 
 
+def _caveats(rows: Rows) -> Statistics:
+    def find() -> Statistics:
+        target, counts = rows.flat("target")
+        are_labels = all(np.isin(part, (0, 1)).all() for part in (target[:1], target))
+        padded = np.zeros(len(rows), bool)
+        if target.dtype.kind in "if" and (is_padding := target == IGNORED_LABEL).any():
+            padded = sum_by_row(is_padding, counts) > 0
+        return {_CLASS_LABELS: np.full(len(rows), are_labels), _PADDED: padded}
+
+    return rows.shared(_caveats, find)
+
+
 def _errors(rows: Rows, context: Context) -> Statistics:
     pred, target, counts = _read(rows)
     errors = pred - target
     absolute = sum_by_row(np.abs(errors), counts)
     squared = sum_by_row(np.square(errors), counts)
-    return {"absolute": absolute, "squared": squared, "count": counts, HAS_NAN: np.isnan(absolute)}
+    sums = {"absolute": absolute, "squared": squared, "count": counts}
+    return {**sums, HAS_NAN: np.isnan(absolute), **_caveats(rows)}
 
 
 def _values(rows: Rows, context: Context) -> Statistics:
@@ -46,6 +73,7 @@ def _values(rows: Rows, context: Context) -> Statistics:
         "pred": arrays.lists_of(arrays.from_numpy(pred), counts),
         "target": arrays.lists_of(arrays.from_numpy(target), counts),
         HAS_NAN: sum_by_row(np.isnan(pred - target), counts) > 0,
+        **_caveats(rows),
     }
 
 
@@ -75,10 +103,22 @@ def _centred(values: Array, weight: Array | None, what: str) -> Array:
     return np.asarray(values - np.average(values, 0, weight))
 
 
-def _r2(samples: Samples, context: Context) -> float:
+def _r2(samples: Samples, context: Context) -> float | Outcome:
     (pred, target), weight = _outputs(samples), samples.weight
     variance = np.average(np.square(_centred(target, weight, "targets")), 0, weight)
-    return float(np.mean(1 - np.average(np.square(pred - target), 0, weight) / variance))
+    value = float(np.mean(1 - np.average(np.square(pred - target), 0, weight) / variance))
+    with suppress(Undefined):
+        if (
+            value < 0
+            and samples.is_whole
+            and _correlation(pred, target, weight) > _CLOSE_CORRELATION
+        ):
+            return Outcome(
+                value,
+                note="The predictions follow the targets closely, but on another scale. If one "
+                "side is normalised or in other units, convert it before logging.",
+            )
+    return value
 
 
 def _correlation(pred: Array, target: Array, weight: Array | None) -> float:

@@ -34,6 +34,13 @@ def explain_no_task(layout: Layout) -> str | None:
     last = {name: leaf_of(name) for name in layout.columns}
     meant = {_MEANT.get(word, word) for word in last.values()}
     renames = [f"{name!r} as {_MEANT[word]!r}" for name, word in last.items() if word in _MEANT]
+    for output in dict.fromkeys(map(head_of, last)):
+        if leaf_of(output) in OUTPUTS and join_name(head_of(output), TARGET) in last:
+            keys = [word for name, word in last.items() if head_of(name) == output]
+            return (
+                f"No task was recognised, because {output!r} was a dict, with the keys "
+                f"{some_of(keys)}. Log the one tensor that is to be scored."
+            )
     if TARGET not in meant or meant.isdisjoint(OUTPUTS):
         return None
     if renames:

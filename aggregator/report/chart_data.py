@@ -11,6 +11,7 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import score_classes
 from aggregator.metrics.classification.class_counts import confusion_of
+from aggregator.metrics.classification.ignoring import with_targets
 from aggregator.metrics.classification.ranking import Curve, curves_of
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
@@ -35,7 +36,7 @@ def _confusion(samples: Samples, context: Context) -> Iterator[Chart]:
         pairs = np.column_stack([counts.rows[worst], counts.columns[worst]]).reshape(-1)
         note += f" These {_MATRIX_CLASSES} of {len(shown):,} classes have the largest confusions."
         shown = np.array(list(dict.fromkeys(pairs[:4000].tolist()))[:_MATRIX_CLASSES])
-    names = {at: context.class_name(int(counts.labels[at])) for at in shown.tolist()}
+    names = {at: context.class_name(counts.labels.item(at)) for at in shown.tolist()}
     inside = np.isin(counts.rows, shown) & np.isin(counts.columns, shown)
     cells = zip(
         *(part[inside].tolist() for part in (counts.rows, counts.columns, counts.cells)),
@@ -147,7 +148,7 @@ def charts_of(rescorer: Rescorer) -> Iterator[Chart]:
                 found := rescorer.samples(planned), Samples
             ):
                 with suppress(Undefined), np.errstate(all="ignore"):
-                    charts += make(found, planned.context)
+                    charts += make(with_targets(found), planned.context)
         for chart in sorted(charts, key=lambda one: one["kind"] != "confusion"):
             yield {**chart, "title": f"{head}: {chart['title']}"} if head else chart
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aggregator.shards.segment import Segment
 from writer.errors import EvaluationFailed
-from writer.format import column_types
+from writer.format import choices, column_types
+from writer.format.columns import CLASS_SCORES, leaf_of
 from writer.format.records import Layout, Start
 
 _SAME_CODE = "Every rank must open its Writer with the same arguments and log the same columns."
@@ -49,13 +50,27 @@ def merge_layouts(segments: Sequence[Segment]) -> Layout:
                     f"rank {rank} logged {conflict}. {_SAME_CODE}"
                 ) from None
     # A rank that has seen only empty lists knows neither the classes nor the task.
-    with_classes = [segment for segment in logged if layouts[segment.rank].classes]
     with_tasks = [segment for segment in logged if _knows_its_task(layouts[segment.rank])]
-    require_same("the number of classes", with_classes, lambda one: one.layout.classes)
-    require_same("the task", with_tasks, lambda one: one.layout.tasks)
-    classes = layouts[with_classes[0].rank].classes if with_classes else {}
-    tasks = layouts[with_tasks[0].rank].tasks if with_tasks else {}
+    classes = _merge_classes([one for one in logged if layouts[one.rank].classes], layouts)
+    require_same("the task", with_tasks, lambda one: choices.tasks_to_score(one.layout.tasks))
+    tasks = choices.tasks_to_score(layouts[with_tasks[0].rank].tasks) if with_tasks else {}
     return Layout(first.index, columns, first.batch_values, classes, tasks, first.slicing)
+
+
+def _merge_classes(segments: Sequence[Segment], layouts: Mapping[int, Layout]) -> dict[str, int]:
+    """Gives each column's classes: the most of any rank, where every rank lets its rows vary."""
+    counts = [layouts[segment.rank].classes for segment in segments]
+    columns = dict.fromkeys(n for one in counts for n in one if leaf_of(n) in CLASS_SCORES)
+    fixed = [name for name in columns if not all(choices.fewest_of(name) in one for one in counts)]
+    require_same(
+        "the number of classes", segments, lambda one: {n: one.layout.classes.get(n) for n in fixed}
+    )
+    merged = {}
+    for name in columns:
+        merged[name] = max(one.get(name, 0) for one in counts)
+        if name not in fixed:
+            merged[choices.fewest_of(name)] = min(one[choices.fewest_of(name)] for one in counts)
+    return merged
 
 
 def _knows_its_task(layout: Layout) -> bool:

@@ -49,4 +49,5 @@ def test_three_ranks_give_the_reference_values(root, data):
     for name, expected in REFERENCES.items():
         (result,) = json_lines(cli("run", root / name, "--json", "--metrics", ",".join(expected)))
         assert result["metrics"] == pytest.approx(expected, rel=1e-12)
+        assert result["notes"] == {}  # good data is never taken for another form
         assert (result["world_size"], result["duplicates"]) == (3, -result["samples"] % 3)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from writer.capture.batch_values import Mean, Sum
-from writer.capture.buffers import Piece, Structs
+from writer.capture.buffers import Dense, Piece, Structs, parts_of
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
 from writer.capture.dtensor import TensorParts, localise
+from writer.capture.forms import as_list_or_array, undo_collate, with_one_type
 from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
-from writer.format.columns import INDEX, PRED, TARGET, Role, leaf_of, role_of
+from writer.format.columns import INDEX, PRED, TARGET, leaf_of
 from writer.format.records import BatchValueKind
 
 _ID_TYPES = INTEGERS | {"string"}
+_SQUEEZED = "If .squeeze() dropped the dimension of a batch of one, use .squeeze(-1)."
 
 
 class BatchValue(NamedTuple):
@@ -32,13 +32,23 @@ class BatchValue(NamedTuple):
 class Batch:
     """A private copy of what one `log` call was given."""
 
-    __slots__ = ("batch_values", "columns", "index", "nbytes", "rows", "tensor_parts")
+    __slots__ = (
+        "batch_values",
+        "columns",
+        "index",
+        "maybe_transposed",
+        "nbytes",
+        "rows",
+        "tensor_parts",
+    )
 
     def __init__(
         self, index: Piece, columns: dict[str, Piece], tensor_parts: TensorParts | None
     ) -> None:
         self.index, self.columns, self.tensor_parts = index, columns, tensor_parts
         self.batch_values: dict[str, BatchValue] = {}
+        # The lists that would look the same had they been transposed, each with its fix.
+        self.maybe_transposed: dict[str, str] = {}
         self.rows = len(index)
         self.nbytes = index.nbytes
         for piece in columns.values():
@@ -51,7 +61,8 @@ class Batch:
         Raises `InputError`, naming the column.
         """
         index, columns, tensor_parts = localise(index, columns)
-        batch = Batch(_capture_index(index), {}, tensor_parts)
+        batch = Batch(_capture_index(as_list_or_array(index)), {}, tensor_parts)
+        batch._note_if_square(INDEX, index)
         for name, values in columns.items():
             batch._add(name, values)
         return batch
@@ -64,15 +75,20 @@ class Batch:
                 self._add_column(name, values)
             elif isinstance(values, Mean | Sum):
                 self._add_batch_value(name, values)
+            elif (
+                name.endswith("logits") and leaf_of(name) == "logits" and hasattr(values, "logits")
+            ):
+                self._add(name, values.logits)  # a model's whole output, as Transformers gives it
             elif isinstance(values, Mapping):
                 if name.count("/") > MAX_DEPTH:
                     raise Unsupported(f"dicts nested over {MAX_DEPTH} deep. Flatten them")
                 for key, inner in values.items():
                     self._add(f"{name}/{key_name(key)}", inner)
             else:
-                self._add_column(name, values)
+                self._add_column(name, as_list_or_array(values))
+                self._note_if_square(name, values)
         except NotABatch as error:
-            raise InputError(_explain_single_value(name, kind=str(error))) from None
+            raise InputError(_explain_single_value(name, str(error), self.rows)) from None
         except Unsupported as error:
             raise InputError(f"Column {name!r} holds {error}.") from None
         except TypeConflict as conflict:
@@ -83,18 +99,23 @@ class Batch:
     def _add_column(self, name: str, values: Any) -> None:
         if isinstance(values, list | tuple):
             scored = leaf_of(name) in (PRED, TARGET)
-            piece = capture(adapt(name, values), encode_masks=scored)
+            piece = capture(with_one_type(name, values), encode_masks=scored)
         else:
             piece = capture(values)
         if len(piece) != self.rows:
-            collated = piece.widths() == {self.rows} and isinstance(values, list)
-            hint = " If a DataLoader collated a list, use torch.stack(values, 1)." * collated
+            hint = f" {_SQUEEZED}" if self.rows == 1 else ""
+            if self.rows and (fix := undo_collate(values, self.rows)):
+                hint = f" If a DataLoader's default collate transposed this list, pass {fix}."
             raise InputError(
                 f"Column {name!r} has {len(piece)} values, but the index has {self.rows}. "
                 f"Give one value for each sample, with the batch as the first dimension.{hint}"
             )
         self.columns[name] = piece
         self.nbytes += piece.nbytes
+
+    def _note_if_square(self, name: str, values: Any) -> None:
+        if type(values) is list and self.rows > 1 and (fix := undo_collate(values, self.rows)):
+            self.maybe_transposed[name] = fix
 
     def _add_batch_value(self, name: str, marked: Mean | Sum) -> None:
         weight = marked.weight if isinstance(marked, Mean) else None
@@ -126,11 +147,16 @@ def _capture_number(number: Any) -> Piece:
     return piece
 
 
-def _explain_single_value(name: str, kind: str) -> str:
+def _explain_single_value(name: str, kind: str, rows: int) -> str:
     if kind in ("null", "string", "binary"):
         return (
             f"Column {name!r} is a single {'None' if kind == 'null' else kind}. Give a list with "
             "one value for each sample, or leave the column out."
+        )
+    if rows == 1 and kind == "array":
+        return (
+            f"Column {name!r} is one number, with no batch dimension. {_SQUEEZED} If it is a "
+            "value for the whole batch, say which: Mean(value) or Sum(value)."
         )
     return (
         f"Column {name!r} is one number for the whole batch. Say what it is: Mean(value), "
@@ -150,7 +176,7 @@ def _capture_index(index: Any) -> Piece:
         raise InputError(
             "The index must be a batch of ids, one for each sample. A lone integer is nearly "
             "always the batch counter: take the ids from `for index, batch in indexed(loader)`. "
-            "For a single sample, write [id]."
+            f"For a single sample, write [id]. {_SQUEEZED}"
         ) from None
     except (Unsupported, TypeConflict) as error:
         raise InputError(
@@ -173,22 +199,15 @@ def _capture_ids(ids: Any) -> Piece:
     piece = capture(ids)
     if not is_leaf(piece.type, _ID_TYPES) and len(piece):
         raise Unsupported(column_types.describe(piece.type))
-    if isinstance(ids, np.ndarray) and ids.dtype == np.uint64 and (ids >= 2**63).any():
+    if piece.type in ("uint64", "int") and any(map(_passes_int64, parts_of(piece))):
         raise Unsupported("integers of 2**63 or more. Log them as strings")
-    may_hold_none = not is_tensor(ids) and not (isinstance(ids, np.ndarray) and ids.dtype != object)
-    if may_hold_none and any(one is None for one in ids):
+    if isinstance(ids, list | tuple) and any(one is None for one in ids):
         raise Unsupported("None")
     return piece
 
 
-def adapt(name: str, values: Sequence[Any]) -> Sequence[Any]:
-    """Rewrites the two columns whose natural form has no one type into a form that has."""
-    role = role_of(name)
-    if role is Role.RELEVANCE and all(isinstance(one, Mapping) for one in values):
-        # The keys are documents, far too many to be a struct's fields.
-        return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
-    if role is Role.TARGET and any(isinstance(one, list | tuple) for one in values):
-        return [
-            [one] if isinstance(one, str) else one for one in values
-        ]  # one reference or several
-    return values
+def _passes_int64(ids: Piece) -> bool:
+    """Whether some id is too large. Those still on a device fail later, as they are encoded."""
+    if not (isinstance(ids, Dense) and ids.dtype == "uint64" and ids.is_filled):
+        return False
+    return bool((ids.values() >= 2**63).any())

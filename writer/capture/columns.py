@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MappingView, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -13,7 +13,7 @@ import pyarrow as pa
 from writer.capture.buffers import Chain, Dense, Lists, Piece, Scalars, Structs
 from writer.capture.masks import capture_masks
 from writer.capture.tensors import Unsupported, copy_array, copy_tensor, is_tensor
-from writer.format import arrays, column_types
+from writer.format import arrays, column_types, limits
 from writer.format.arrays import Array
 
 MAX_DEPTH = 16
@@ -34,12 +34,22 @@ class NotABatch(Unsupported):
     """Raised for one value, where one for each sample was expected."""
 
 
+def is_sequence(cls: type) -> bool:
+    """Whether the class holds a known number of values in an order, as text and sets do not."""
+    if issubclass(cls, str | bytes | bytearray | memoryview | Mapping):
+        return False
+    indexable = all(hasattr(cls, name) for name in ("__len__", "__getitem__"))
+    return indexable or issubclass(cls, MappingView)
+
+
 def _classify(cls: type) -> str:
     for kind, classes in _KINDS:
         if issubclass(cls, classes):
             return kind
     if hasattr(cls, "__array__") and hasattr(cls, "ndim"):
         return "array"
+    if is_sequence(cls):
+        return "list"
     raise Unsupported(
         f"a value of type {cls.__name__}. Log tensors, arrays, numbers, strings, or lists and "
         "dicts of those"
@@ -121,11 +131,8 @@ def _capture_dicts(
 ) -> Piece:
     dicts = values if missing is None else [value or {} for value in values]
     keys = dict.fromkeys(chain.from_iterable(dicts))
-    if len(keys) > column_types.MAX_STRUCT_FIELDS:
-        raise Unsupported(
-            f"dicts with over {column_types.MAX_STRUCT_FIELDS:,} different keys. "
-            "Log a list of keys and a list of values"
-        )
+    if len(keys) > limits.MAX_STRUCT_FIELDS:
+        raise Unsupported(limits.MANY_KEYS)
     fields = {}
     for key in keys:
         try:
@@ -162,10 +169,15 @@ def _capture_scalars(values: Sequence[Any], leaf: str, *, some_missing: bool) ->
             return Dense(np.array(values, dtype), leaf)
         if leaf == "string" and not some_missing:
             return Scalars(arrays.from_text(values), leaf)
-        return Scalars(pa.array(values, column_types.to_arrow(leaf)), leaf)
+        array = pa.array(values, column_types.to_arrow(leaf))
+        if isinstance(array, pa.ChunkedArray):
+            raise Unsupported("over 2 GiB of text or bytes in one batch. Log smaller batches")
+        return Scalars(array, leaf)
     except UnicodeError as error:
         raise Unsupported(
             f"a string that is not valid Unicode ({error}). Log it as bytes"
         ) from None
     except (OverflowError, pa.ArrowException) as error:
+        if leaf == "string":
+            raise Unsupported(f"{error}. Log smaller batches") from None
         raise Unsupported(f"a number that 64 bits cannot hold ({error}). Log a string") from None

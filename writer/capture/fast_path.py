@@ -40,7 +40,8 @@ class FastPath:
         except (TypeError, RuntimeError):
             return None
         plain = index.ndim == 1 and not any(view.dtype.kind == "c" for view in views)
-        return FastPath(views, batch, layout) if plain else None
+        ids_fit = views[0].dtype != "uint64"  # else each batch's ids must be checked
+        return FastPath(views, batch, layout) if plain and ids_fit else None
 
     def copy(self, index: Any, columns: Mapping[str, Any]) -> FastPathBatch | None:
         """Copies the batch, or returns None if it is not like the last."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +17,30 @@ from writer.format.records import Layout
 from writer.format.shards import RawColumn, encode_shard
 
 
+class EncodingFailed(Exception):
+    """Raised when logged values cannot become a shard. Storage is not at fault."""
+
+
 def encode_batches(batches: Sequence[Batch], layout: Layout) -> memoryview:
     batch_rows = [batch.rows for batch in batches]
-    columns = {INDEX: join([batch.index for batch in batches], layout.index)}
+    with _encoding("the index, whose integers must be below 2**63"):
+        columns = {INDEX: join([batch.index for batch in batches], layout.index)}
     for name, column_type in layout.columns.items():
-        columns[name] = _column([batch.columns[name] for batch in batches], column_type)
+        with _encoding(f"column {name!r}"):
+            columns[name] = _column([batch.columns[name] for batch in batches], column_type)
     for name in layout.batch_values:
-        columns[name] = _on_every_row([batch.batch_values[name] for batch in batches], batch_rows)
-    return encode_shard(columns, batch_rows, layout)
+        with _encoding(f"column {name!r}"):
+            columns[name] = _on_every_row([one.batch_values[name] for one in batches], batch_rows)
+    with _encoding("the logged values"):
+        return encode_shard(columns, batch_rows, layout)
+
+
+@contextmanager
+def _encoding(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EncodingFailed(f"Could not encode {what}: {type(error).__name__}: {error}") from error
 
 
 def _column(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array | RawColumn:

@@ -9,10 +9,12 @@ from collections import deque
 from contextlib import suppress
 
 from writer.capture.batch import Batch
+from writer.capture.buffers import bytes_of_absent_keys
 from writer.capture.fast_path import FastPathBatch
-from writer.commit.encode import encode_batches
+from writer.commit.encode import EncodingFailed, encode_batches
 from writer.errors import InputError, WriteError
 from writer.format import paths
+from writer.format.column_types import ColumnType, fields_of, unnest
 from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
 from writer.format.storage import Folder
 
@@ -98,6 +100,8 @@ class Flusher:
             self._drop_queue()
 
     def raise_if_failed(self) -> None:
+        if isinstance(self._error, EncodingFailed):
+            raise WriteError(f"{self._error}. This rank will not commit.") from self._error
         if self._error is not None:
             raise WriteError(
                 f"Could not write a shard to {self._attempt.path}: {self._error}. This rank will "
@@ -124,13 +128,16 @@ class Flusher:
         return self._closing or (full and bool(self._queue))
 
     def _write_next_shard(self) -> None:
-        batches, nbytes = [], 0
+        batches, nbytes, nulls = [], 0, 0
         with self._changed:
             if not self._changed.wait_for(self._shard_is_due, PROGRESS_SECONDS):
                 return
-            while self._queue and nbytes <= self._shard_bytes:
-                batches.append(self._queue.popleft())
-                nbytes += batches[-1].nbytes
+            dicts = _columns_of_dicts(self.layout)
+            while self._queue and nbytes + nulls <= self._shard_bytes:
+                batches.append(batch := self._queue.popleft())
+                nbytes += batch.nbytes
+                if dicts and isinstance(batch, Batch):  # sparse dicts grow a lot when joined
+                    nulls += sum(bytes_of_absent_keys(batch.columns[n], t) for n, t in dicts)
             self._queued_bytes -= nbytes
             if not batches or self.layout is None:
                 return
@@ -142,7 +149,7 @@ class Flusher:
         with self._attempt.replace(file) as stream:
             stream.write(data)
         rows = sum(batch.rows for batch in batches)
-        self._shards[number] = Shard(file, rows, len(data), crc32(data), nbytes)
+        self._shards[number] = Shard(file, rows, len(data), crc32(data), nbytes + nulls)
         with self._changed:
             self._held_bytes -= nbytes
             self._changed.notify_all()
@@ -155,3 +162,8 @@ class Flusher:
         progress = Progress(rows=self._rows, elapsed_seconds=round(now - self._opened_at, 3))
         with suppress(OSError):  # progress only informs, and must not cost the evaluation
             replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)
+
+
+def _columns_of_dicts(layout: Layout | None) -> list[tuple[str, ColumnType]]:
+    columns = layout.columns.items() if layout else ()
+    return [(name, kind) for name, kind in columns if fields_of(unnest(kind)[0])]

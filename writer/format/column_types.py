@@ -20,7 +20,6 @@ FLOATS = {"float", "bfloat16", "float16", "float32", "float64"}
 NUMBERS = INTEGERS | FLOATS | {"bool"}
 _READ_AS = {"int": "int64", "float": "float64", "bfloat16": "float32", "float16": "float32"}
 
-MAX_STRUCT_FIELDS = 1000
 # Parquet has no empty struct, so a field of nulls with this name keeps `{}` apart from None.
 NO_KEYS = "_"
 
@@ -104,8 +103,6 @@ def _unify_fields(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Co
             fields[key] = unify(fields.get(key, "null"), field_type, in_dict=True)
         except TypeConflict as conflict:
             raise TypeConflict(f"{conflict} under the key {key!r}") from None
-    if len(fields) > MAX_STRUCT_FIELDS:
-        raise TypeConflict(f"dicts with over {MAX_STRUCT_FIELDS:,} different keys between them")
     return fields
 
 

@@ -18,7 +18,7 @@ from writer.format.column_types import (
     is_undecided,
     unnest,
 )
-from writer.format.columns import OUTPUTS, join_name, split_name
+from writer.format.columns import CLASS_SCORES, OUTPUTS, join_name, split_name
 from writer.format.messages import some_of
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
@@ -91,6 +91,11 @@ class Task:
     resembles: Callable[[Head], bool] = lambda head: False
 
 
+def _names_classes(head: Head) -> bool:
+    # Nothing says which name a score belongs to.
+    return head.pairs({"string"}, 0) and head.columns.keys().isdisjoint(CLASS_SCORES)
+
+
 def _is_text(head: Head) -> bool:
     return head.has("pred", {"string"}, 0) and head.has("target", {"string"}, 0, 1)
 
@@ -114,8 +119,9 @@ def _is_retrieval(head: Head) -> bool:
 
 TASKS = {
     "classification": Task(
-        "logits or probs [B, C] or [B], or integer pred [B], and integer target [B]",
-        lambda head: head.classifies(NUMBERS, (0, 1), 0, 1),
+        "logits or probs [B, C] or [B], or integer pred [B], and integer target [B]; or class "
+        "names as pred and target, with no scores",
+        lambda head: head.classifies(NUMBERS, (0, 1), 0, 1) or _names_classes(head),
         lambda head: head.classifies(_LABELS, (0, 1), 0),
     ),
     "multilabel": Task(
@@ -163,7 +169,7 @@ TASKS = {
     ),
 }
 _OTHER_NAMES = {
-    **dict.fromkeys(("binary", "multiclass"), "classification"),
+    **dict.fromkeys(("binary", "multiclass", "multiple_choice"), "classification"),
     **dict.fromkeys(
         ("summarization", "summarisation", "translation", "asr", "speech", "qa"), "text"
     ),

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
-from aggregator.metrics.classification.labelled import class_count, read_items
+from aggregator.metrics.classification.ignoring import ALL_IGNORED
+from aggregator.metrics.classification.items import UNKNOWN
+from aggregator.metrics.classification.labelled import (
+    class_count,
+    flags_of,
+    has_named_classes,
+    read_items,
+)
+from aggregator.metrics.classification.lookalikes import RESPELLED
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format import arrays
 from writer.format.arrays import Array
 
 # Up to here, labels with no scores are taken to count from 0, so that a gap shows as a class.
 _MAX_COUNTED_LABEL = 1 << 16
 _MAX_DENSE_CELLS = 1 << 22
+_NO_THRESHOLD = "A threshold needs binary or multilabel scores, and no `pred` column."
 
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """Weighted counts, one for each of `labels`."""
+    """Weighted counts, one for each of `labels`, which are integers or strings."""
 
     labels: Array
     hits: Array
@@ -41,16 +52,19 @@ class Confusion(ClassCounts):
 
 
 def predicted_labels(rows: Rows, context: Context) -> Statistics:
-    items, threshold = read_items(rows, context), context.options["threshold"]
-    if threshold != 0.5 and (
-        items.pred is not None or not (items.yes_or_no or context.classes == 2)
-    ):
-        raise Undefined("A threshold needs binary or multilabel scores, and no `pred` column.")
+    threshold = context.options["threshold"]
+    if threshold != 0.5 and "pred" in context.columns:
+        raise Undefined(_NO_THRESHOLD)
+    if has_named_classes(context):
+        return _named_labels(rows)
+    items = read_items(rows, context)
     if items.pred is not None:
         labels = {"target": items.listed(items.target), "pred": items.listed(items.pred)}
-        if "top_classes" in context.columns:  # `writer.top_k` marks NaN logits with -1
-            return {**labels, HAS_NAN: items.any_in_row(items.pred < 0)}
-        return labels
+        # `writer.top_k` marks NaN logits with -1.
+        has_nan = items.pred < 0 if "top_classes" in context.columns else None
+        return {**labels, **flags_of(rows, context, has_nan, of_scores=False)}
+    if threshold != 0.5 and not (items.yes_or_no or context.classes == 2):
+        raise Undefined(_NO_THRESHOLD)
     if items.yes_or_no:
         pred = items.given_scores > (_logit(threshold) if items.are_logits else threshold)
     elif threshold == 0.5:
@@ -60,7 +74,21 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
     return {
         "target": items.listed(items.target),
         "pred": items.listed(pred.astype(items.target.dtype)),
-        HAS_NAN: items.any_in_row(items.has_nan),
+        **flags_of(rows, context, items.has_nan, of_scores=True),
+    }
+
+
+def _named_labels(rows: Rows) -> Statistics:
+    import pyarrow.compute as pc  # slow to import
+
+    target, pred = (rows.arrow(name).cast(pa.large_string()) for name in ("target", "pred"))
+    alike = pc.equal(*(pc.utf8_lower(pc.utf8_trim_whitespace(side)) for side in (target, pred)))
+    respelled = pc.and_(alike, pc.not_equal(target, pred))
+    return {
+        "target": target,
+        "pred": pred,
+        HAS_NAN: arrays.to_numpy(respelled.is_null()),
+        RESPELLED: arrays.to_numpy(pc.and_kleene(respelled, respelled.is_valid())),
     }
 
 
@@ -78,6 +106,8 @@ def class_counts(samples: Samples, context: Context) -> ClassCounts:
 
 def confusion_of(samples: Samples, context: Context) -> Confusion:
     def count() -> Confusion:
+        if has_named_classes(context):
+            return _count_named(samples)
         counted = samples.for_counting()
         (target, weight), (pred, _) = counted.items("target"), counted.items("pred")
         return count_confusion(
@@ -87,13 +117,26 @@ def confusion_of(samples: Samples, context: Context) -> Confusion:
     return samples.shared(confusion_of, count)
 
 
+def number_names(samples: Samples) -> tuple[Array, Array, Array]:
+    """The class names in sorted order, and each sample's target and prediction among them."""
+    encoded = pa.concat_arrays([samples["target"], samples["pred"]]).dictionary_encode()
+    names, places = np.unique(np.array(encoded.dictionary.to_pylist(), object), return_inverse=True)
+    target, pred = places[arrays.to_numpy(encoded.indices)].reshape(2, -1)
+    return names, target, pred
+
+
+def _count_named(samples: Samples) -> Confusion:
+    names, target, pred = number_names(samples)
+    return replace(count_confusion(target, pred, samples.weight, len(names)), labels=names)
+
+
 def count_confusion(target: Array, pred: Array, weight: Array | None, classes: int) -> Confusion:
     """Counts each pair of true and predicted label.
 
     There are at least `classes` classes, and more if the labels say so.
     """
     if not len(target) or (weight is not None and not weight.any()):
-        raise Undefined("There is nothing to score: every target is ignored.")
+        raise Undefined(ALL_IGNORED)
     lowest, highest = min(target.min(), pred.min()), int(max(target.max(), pred.max()))
     if lowest >= 0 and highest < max(classes, _MAX_COUNTED_LABEL):
         labels = np.arange(max(classes, highest + 1))
@@ -125,7 +168,8 @@ def count_confusion(target: Array, pred: Array, weight: Array | None, classes: i
 
 
 def _count_multilabel(samples: Samples) -> ClassCounts:
-    target, pred, weight = samples["target"] != 0, samples["pred"] != 0, samples.weight
+    target, weight = samples["target"] == 1, samples.weight
+    pred = (samples["pred"] != 0) & (samples["target"] != UNKNOWN)
 
     def total(flags: Array) -> Array:
         rows, labels = np.nonzero(flags)

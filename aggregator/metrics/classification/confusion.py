@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,10 @@ from aggregator.metrics.classification.class_counts import (
     confusion_of,
     predicted_labels,
 )
+from aggregator.metrics.classification.ignoring import with_targets
+from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import LABELLED, READS, SINGLE_LABEL, class_count
+from aggregator.metrics.classification.lookalikes import explain_numbering
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
@@ -32,7 +36,9 @@ _RATIOS: dict[str, tuple[Callable[[ClassCounts], tuple[Array, Array]], str]] = {
 
 def _accuracy(samples: Samples, context: Context) -> float:
     if context.task == "multilabel":
-        all_right = (samples["target"] == samples["pred"]).all(axis=1)
+        all_right = ((samples["target"] == samples["pred"]) | (samples["target"] == UNKNOWN)).all(
+            axis=1
+        )
         return float(np.average(all_right, weights=samples.weight))
     counts = class_counts(samples, context)
     return float(counts.hits.sum() / counts.actual.sum())
@@ -68,8 +74,11 @@ def _averaged(ratio: str, samples: Samples, context: Context, *, by_support: boo
 
 def _binary(ratio: str, samples: Samples, context: Context) -> float:
     counts, (fraction, why_not) = class_counts(samples, context), _RATIOS[ratio]
-    if not set(counts.labels[counts.actual + counts.predicted > 0].tolist()) <= {0, 1}:
-        raise Undefined(f"There are labels other than 0 and 1. Use {ratio}_macro.")
+    occurring = set(counts.labels[counts.actual + counts.predicted > 0].tolist())
+    if not (occurring <= {0, 1} or occurring <= {-1, 1}):
+        raise Undefined(
+            f"There are labels other than 0 and 1. Use {ratio}_macro or {ratio}_per_class."
+        )
     numerator, denominator = (part[counts.labels == 1].sum() for part in fraction(counts))
     if not denominator:
         raise Undefined(f"Class 1 {why_not}.")
@@ -127,6 +136,21 @@ def _kappa(samples: Samples, context: Context) -> float:
     return float(1 - (total - counts.hits.sum()) / misses_by_chance)
 
 
+def _reduce_labels(
+    reduce: Callable[[Samples, Context], float | Outcome], samples: Samples, context: Context
+) -> float | Outcome:
+    """Scores the samples that have a target, and says if the two sides seem numbered apart."""
+    scored = with_targets(samples)
+    value = reduce(scored, context)
+    if context.task == "multilabel" or not samples.is_whole:
+        return value
+    counts = confusion_of(scored, context)
+    if not (note := explain_numbering(counts.labels, counts.rows, counts.columns, counts.cells)):
+        return value
+    outcome = value if isinstance(value, Outcome) else Outcome(value)
+    return replace(outcome, note=" ".join(filter(None, [outcome.note, note])))
+
+
 def _metric(
     name: str,
     reduce: Callable[[Samples, Context], float | Outcome],
@@ -134,6 +158,7 @@ def _metric(
     tasks: Sequence[str] = LABELLED,
 ) -> Metric:
     options = {"threshold": Option(float, 0.5, minimum=0, maximum=1)}
+    reduce = partial(_reduce_labels, reduce)
     return Metric(name, predicted_labels, reduce, tasks, READS, options=options, summary=summary)
 
 

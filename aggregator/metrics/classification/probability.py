@@ -4,43 +4,47 @@ from __future__ import annotations
 
 import numpy as np
 
+from aggregator.metrics.classification.ignoring import ALL_IGNORED, ignoring
+from aggregator.metrics.classification.items import UNKNOWN, Items, pick
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SCORES,
     SINGLE_LABEL,
-    Items,
     class_count,
+    flags_of,
     has_scores,
-    pick,
     read_items,
 )
 from aggregator.metrics.definition import Context, Metric, Option, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.samples import Samples, Statistics
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL
 
 
-def _as_statistics(items: Items, values: Array) -> Statistics:
-    if values.ndim > 1:  # multilabel: the mean over labels
-        values = values.mean(axis=1)
-    has_nan = items.has_nan | np.isnan(values)
-    return {**items.summed(value=values), HAS_NAN: items.any_in_row(has_nan)}
+def _as_statistics(rows: Rows, context: Context, values: Array) -> Statistics:
+    items, shares = read_items(rows, context), {}
+    if values.ndim > 1:  # multilabel: the mean over labels, and the share of them that are known
+        known = items.target != UNKNOWN
+        values, shares = np.where(known, values, 0).mean(axis=1), {"known": known.mean(axis=1)}
+    flags = flags_of(rows, context, items.has_nan | np.isnan(values), of_scores=True)
+    return {**items.summed(value=values), **shares, **flags}
 
 
 def _mean_value(samples: Samples, context: Context) -> float:
-    return samples.mean("value", per="items")
+    some_unknown = "known" in samples and (samples["known"] < 1).any()
+    return samples.mean("value", per="known" if some_unknown else "items")
 
 
 def _in_top_k(rows: Rows, context: Context) -> Statistics:
     items, k = read_items(rows, context), context.options["k"]
     if items.scores is None:
-        return _among_top_classes(rows, items, k)
+        return _among_top_classes(rows, context, items, k)
     scores, target = items.given_scores, items.target
     if items.yes_or_no:
         right = (scores > (0 if items.are_logits else 0.5)) == target
-        return _as_statistics(items, right | (k > 1))
+        return _as_statistics(rows, context, right | (k > 1))
     own = pick(scores, target)[:, None]
     ahead = np.count_nonzero(scores >= own, axis=1) - 1
     # scikit-learn breaks ties in favour of the higher class, so the lower are not ahead after all.
@@ -50,20 +54,23 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
     )
     lower = tied_classes < target[unsure][tied_rows]
     ahead[unsure] -= np.bincount(tied_rows[lower], minlength=len(unsure))
-    return _as_statistics(items, ahead < k)
+    return _as_statistics(rows, context, ahead < k)
 
 
-def _among_top_classes(rows: Rows, items: Items, k: int) -> Statistics:
+def _among_top_classes(rows: Rows, context: Context, items: Items, k: int) -> Statistics:
     """Counts the targets that are among the best `k` classes.
 
     It reads the few classes that `writer.top_k` keeps in place of all the scores.
     """
-    (classes, _), (all_targets, _) = rows.flat("top_classes"), rows.flat("target")
-    best = classes.reshape(len(all_targets), -1)[all_targets != IGNORED_LABEL]
+    classes = rows.flat("top_classes")[0]
+    all_targets = rows.flat("target")[0] if context.task == "tokens" else items.target
+    best = classes.reshape(len(all_targets), -1)
+    if context.task == "tokens":
+        best = best[all_targets != IGNORED_LABEL]
     if best.shape[1] < k:
         raise Undefined(f"Only the top {best.shape[1]} classes were logged.")
     right = (best[:, :k] == items.target[:, None]).any(axis=1)
-    return {**items.summed(value=right), HAS_NAN: items.any_in_row(best[:, 0] < 0)}
+    return {**items.summed(value=right), **flags_of(rows, context, best[:, 0] < 0, of_scores=False)}
 
 
 def _log_losses(rows: Rows, context: Context) -> Statistics:
@@ -71,10 +78,10 @@ def _log_losses(rows: Rows, context: Context) -> Statistics:
     scores, target = items.given_scores, items.target
     if items.are_logits and items.yes_or_no:
         wrong_way = np.multiply(scores, 1 - 2 * target, dtype=np.float64)
-        return _as_statistics(items, np.logaddexp(0, wrong_way))
+        return _as_statistics(rows, context, np.logaddexp(0, wrong_way))
     if items.are_logits:
         margin = items.highest - pick(scores, target)
-        return _as_statistics(items, np.log(items.softmax_sums) + margin)
+        return _as_statistics(rows, context, np.log(items.softmax_sums) + margin)
     if items.yes_or_no:
         probability = np.subtract(1 - target, scores, dtype=np.float64)
         probability *= 1 - 2 * target
@@ -82,17 +89,19 @@ def _log_losses(rows: Rows, context: Context) -> Statistics:
         probability = items.probability_of(target)
     epsilon = float(np.finfo(scores.dtype).eps)
     np.log(np.clip(probability, epsilon, 1 - epsilon, out=probability), out=probability)
-    return _as_statistics(items, np.negative(probability, out=probability))
+    return _as_statistics(rows, context, np.negative(probability, out=probability))
 
 
 def _squared_errors(rows: Rows, context: Context) -> Statistics:
     items = read_items(rows, context)
     errors = np.clip(items.probabilities(), 0, 1)
     if items.yes_or_no:
-        return _as_statistics(items, np.square(errors - items.target))
+        return _as_statistics(rows, context, np.square(errors - items.target))
     errors[np.arange(len(errors)), items.target] -= 1
     # With two classes scikit-learn halves it, to agree with the one-score form.
-    return _as_statistics(items, np.square(errors).sum(axis=1) / (2 if errors.shape[1] == 2 else 1))
+    return _as_statistics(
+        rows, context, np.square(errors).sum(axis=1) / (2 if errors.shape[1] == 2 else 1)
+    )
 
 
 def _confidences(rows: Rows, context: Context) -> Statistics:
@@ -104,7 +113,7 @@ def _confidences(rows: Rows, context: Context) -> Statistics:
     return {
         "confidence": items.listed(np.clip(confidence, 0, 1)),
         "happened": items.listed(happened),
-        HAS_NAN: items.any_in_row(items.has_nan | np.isnan(confidence)),
+        **flags_of(rows, context, items.has_nan | np.isnan(confidence), of_scores=True),
     }
 
 
@@ -112,7 +121,7 @@ def _calibration_error(samples: Samples, context: Context) -> float:
     (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
     total = len(confidence) if weight is None else weight.sum()
     if not total:
-        raise Undefined("There is nothing to score: every target is ignored.")
+        raise Undefined(ALL_IGNORED)
     # torchmetrics bins in float32, and gives a confidence of exactly 1 a bin of its own.
     edges = np.linspace(0, 1, context.options["bins"] + 1).astype(np.float32)
     bins = np.searchsorted(edges, confidence.astype(np.float32), "right")
@@ -124,19 +133,35 @@ METRICS = [
     Metric(
         "accuracy",
         _in_top_k,
-        _mean_value,
+        ignoring(_mean_value),
         SINGLE_LABEL,
         (*READS, "top_classes"),
         (*SCORES, "top_classes"),
         {"k": Option(int, minimum=1)},
         summary="The share whose target is among the k highest scores",
     ),
-    Metric("log_loss", _log_losses, _mean_value, LABELLED, READS, SCORES, summary="Cross-entropy"),
-    Metric("brier", _squared_errors, _mean_value, LABELLED, READS, SCORES, summary="Brier score"),
+    Metric(
+        "log_loss",
+        _log_losses,
+        ignoring(_mean_value),
+        LABELLED,
+        READS,
+        SCORES,
+        summary="Cross-entropy",
+    ),
+    Metric(
+        "brier",
+        _squared_errors,
+        ignoring(_mean_value),
+        LABELLED,
+        READS,
+        SCORES,
+        summary="Brier score",
+    ),
     Metric(
         "ece",
         _confidences,
-        _calibration_error,
+        ignoring(_calibration_error),
         SINGLE_LABEL,
         READS,
         SCORES,

@@ -13,18 +13,20 @@ from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.classification.ignoring import ignoring
+from aggregator.metrics.classification.items import Items
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SCORES,
-    Items,
     class_count,
+    flags_of,
     has_scores,
     read_items,
 )
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.samples import Samples, Statistics
 from aggregator.parallel import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array
@@ -133,11 +135,12 @@ def _ranked_scores(items: Items) -> Array:
 def _positive_scores(rows: Rows, context: Context) -> Statistics:
     items = read_items(rows, context)
     if context.task == "multilabel":
-        counts, positive = items.target.sum(axis=1), items.target == 1
+        positive = items.target == 1
+        counts = positive.sum(axis=1)
         return {
             "target": arrays.lists_of(arrays.from_numpy(np.nonzero(positive)[1]), counts),
             "score": arrays.lists_of(arrays.from_numpy(items.given_scores[positive]), counts),
-            HAS_NAN: items.has_nan,
+            **flags_of(rows, context, items.has_nan, of_scores=True),
         }
     if items.yes_or_no:
         scores = items.given_scores
@@ -148,7 +151,7 @@ def _positive_scores(rows: Rows, context: Context) -> Statistics:
     return {
         "target": items.listed(items.target),
         "score": items.listed(scores),
-        HAS_NAN: items.any_in_row(items.has_nan | np.isnan(scores)),
+        **flags_of(rows, context, items.has_nan | np.isnan(scores), of_scores=True),
     }
 
 
@@ -186,10 +189,10 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
         with np.errstate(all="ignore"):
             items = read_items(rows, context)
             negatives = _ranked_scores(items)
-        positive = (
-            items.target == 1 if items.yes_or_no else (np.arange(len(negatives)), items.target)
+        others = (  # the positives, and a multilabel target's unknowns
+            items.target != 0 if items.yes_or_no else (np.arange(len(negatives)), items.target)
         )
-        negatives[positive] = np.nan
+        negatives[others] = np.nan
         if row_weight is not None and items.counts is not None:
             row_weight = np.repeat(row_weight, items.counts)
         columns = negatives.T
@@ -240,7 +243,7 @@ METRICS = [
     Metric(
         f"{name}{suffix}",
         _positive_scores,
-        partial(reduce, measure),
+        ignoring(partial(reduce, measure)),
         LABELLED,
         READS,
         SCORES,

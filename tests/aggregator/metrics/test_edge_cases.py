@@ -27,7 +27,7 @@ def test_a_probability_out_of_range(root):
     assert "id 1: column 'probs' holds 1.2" in result.error
 
 
-@pytest.mark.parametrize("target", [3, -1, -100])
+@pytest.mark.parametrize("target", [3, -1])
 def test_a_target_that_is_no_class(root, target):
     result = evaluate(root, {"logits": np.zeros((2, 3)), "target": [0, target]})
     assert f"id 1: column 'target' holds {target}, but the labels run from 0 to 2" in result.error
@@ -67,12 +67,16 @@ def test_nan_in_an_ignored_token_does_no_harm(root):
 
 
 def test_tokens_that_are_not_aligned(root):
-    result = evaluate(root, {"logits": np.zeros((1, 3, 2)), "target": [[0, 1]]}, task="tokens")
+    columns = {"logits": np.zeros((1, 3, 2)), "target": np.array([[0, 1]])}
+    with pytest.warns(UserWarning, match=r"They need \[B, T, C\]"):
+        result = evaluate(root, columns, task="tokens")
     assert "has 3 tokens where 'target' has 2" in result.error
 
 
 def test_regression_never_broadcasts(root):
-    assert "same shape" in evaluate(root, {"pred": np.zeros((2, 2)), "target": np.zeros(2)}).error
+    with pytest.warns(UserWarning, match=r"'pred' is \[2, 2\] and its target is \[2\]"):
+        result = evaluate(root, {"pred": np.zeros((2, 2)), "target": np.zeros(2)})
+    assert "same shape" in result.error
 
 
 def test_an_infinite_value_is_null(root):
@@ -91,7 +95,7 @@ def test_a_negative_weight(root):
 
 
 def test_an_ignore_label_is_never_scored_as_a_class(root):
-    assert "holds -100" in evaluate(root / "a", {"pred": [0, 1], "target": [0, -100]}).error
+    assert evaluate(root / "a", {"pred": [0, 1], "target": [0, -100]}).metrics["f1_macro"] == 1
     assert (
         "holds -1" in evaluate(root / "b", {"pred": [[0]], "target": [[-1]]}, task="tokens").error
     )

@@ -1,0 +1,53 @@
+"""Leaves out the samples that have no target. Their statistics are computed from a stand-in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.samples import Samples
+from writer.format import arrays
+from writer.format.arrays import Array
+
+# A boolean statistic, kept in Arrow, where it takes one bit a sample.
+IGNORED = "ignored"
+ALL_IGNORED = "There is nothing to score: every target is ignored."
+
+Value = TypeVar("Value")
+
+
+def ignored_among(samples: Samples) -> Array | None:
+    """Flags the samples that have no target, or gives None if all have one."""
+    if IGNORED in samples and samples.source.statistics[IGNORED].true_count:
+        return arrays.to_numpy(samples[IGNORED])
+    return None
+
+
+def with_targets(samples: Samples) -> Samples:
+    """The samples that have a target. Raises `Undefined` if none has."""
+
+    def select() -> Samples | None:
+        ignored = ignored_among(samples)
+        return None if ignored is None else samples.take(np.flatnonzero(~ignored))
+
+    kept = samples.shared(with_targets, select)
+    if kept is None:
+        return samples
+    if not len(kept) or (kept.weight is not None and not kept.weight.any()):
+        raise Undefined(ALL_IGNORED)
+    return kept
+
+
+def ignoring(reduce: Callable[[Samples, Context], Value]) -> Callable[[Samples, Context], Value]:
+    """Makes `reduce` see only the samples that have a target."""
+    return partial(_reduce_with_targets, reduce)
+
+
+def _reduce_with_targets(
+    reduce: Callable[[Samples, Context], Value], samples: Samples, context: Context
+) -> Value:
+    return reduce(with_targets(samples), context)

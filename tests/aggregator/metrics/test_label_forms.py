@@ -1,0 +1,232 @@
+"""The other forms in which labels and scores are held: each is scored rightly, refused or noted."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, softmax
+from sklearn import metrics as sk
+from torch.nn import functional
+
+from tests.aggregator.metrics.test_classification import label_references, ratios, score_references
+from tests.support.jobs import evaluate
+from tests.support.metric_harness import check_metrics
+from tests.support.processes import cli
+from writer import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+
+_RANDOM = np.random.default_rng(0)
+TARGET = _RANDOM.integers(3, size=40)
+ONE_HOT = np.eye(3)[TARGET]
+LOGITS = _RANDOM.standard_normal((40, 3)) + 2 * ONE_HOT
+PROBS, PRED = softmax(LOGITS, axis=1), LOGITS.argmax(axis=1)
+TAGS = (_RANDOM.random((40, 3)) < expit(LOGITS)).astype(int)
+WEIGHT = _RANDOM.random(40)
+TOKENS = _RANDOM.integers(50, size=(6, 12))
+VALUES = 100 + 10 * _RANDOM.standard_normal(40)
+NAMES = np.array(["spam", "ham", "ü/x"])
+
+
+def test_a_target_of_minus_100_is_left_out(root):
+    kept = np.arange(40) % 4 > 0
+    logits, target = np.where(kept[:, None], LOGITS, np.nan), np.where(kept, TARGET, -100)
+    expected = score_references(TARGET[kept], PROBS[kept], WEIGHT[kept])
+    check_metrics(root / "a", {"logits": logits, "target": target, "weight": WEIGHT}, expected)
+    loss = functional.cross_entropy(torch.tensor(LOGITS), torch.tensor(target))
+    result = evaluate(root / "b", {"logits": logits, "target": target})
+    assert result.metrics["log_loss"] == pytest.approx(loss.item())
+    alone = evaluate(root / "c", {"logits": LOGITS[kept], "target": TARGET[kept]})
+    assert (result.metrics, result.tables) == (alone.metrics, alone.tables)
+    nothing = evaluate(root / "d", {"logits": LOGITS, "target": np.full(40, -100)})
+    assert set(nothing.metrics.values()) == {None}
+    assert "every target is ignored" in nothing.notes["auroc"]
+
+
+@pytest.mark.parametrize(("marker", "weight"), [(np.nan, np.ones(40)), (-100, WEIGHT)])
+def test_each_label_is_scored_on_its_known_rows(root, marker, weight):
+    known = np.random.default_rng(1).random(TAGS.shape) < 0.7
+    known[0], pred, some = False, LOGITS > 0, known.any(axis=1) & (np.arange(40) > 0)
+
+    def by_label(score, output):
+        parts = zip(TAGS.T, output.T, known.T, strict=True)
+        return np.mean([score(t[k], o[k], sample_weight=weight[k]) for t, o, k in parts])
+
+    pooled = {"sample_weight": np.broadcast_to(weight[:, None], TAGS.shape)[known]}
+    expected = {
+        "f1_macro": by_label(sk.f1_score, pred),
+        "auroc": by_label(sk.roc_auc_score, LOGITS),
+        "average_precision": by_label(sk.average_precision_score, LOGITS),
+        "f1_micro": sk.f1_score(TAGS[known], pred[known], **pooled),
+        "log_loss": sk.log_loss(TAGS[known], expit(LOGITS[known]), **pooled),
+        "brier": sk.brier_score_loss(TAGS[known], expit(LOGITS[known]), **pooled),
+        "accuracy": sk.accuracy_score(
+            (TAGS * known)[some], (pred * known)[some], sample_weight=weight[some]
+        ),
+    }
+    columns = {"logits": np.where(known, LOGITS, np.nan), "target": np.where(known, TAGS, marker)}
+    weights = {"weight": weight} if marker == -100 else {}
+    check_metrics(root, {**columns, **weights}, expected, task="multilabel")
+
+
+@pytest.mark.parametrize("column", ["logits", "probs"])
+def test_ragged_choices_are_scored_as_if_padded(root, column):
+    random, counts = np.random.default_rng(0), [4, 3, 5, 4, 2, 5, 5, 1, 3, 2, 5, 4]
+    target = np.array([3, 0, 4, 1, 1, 2, 0, 0, 2, 0, 3, 1])
+    padded = np.where(np.arange(5) < np.c_[counts], random.standard_normal((12, 5)), -np.inf)
+    scores = padded if column == "logits" else softmax(padded, axis=1)
+    rows = [torch.tensor(row[:count]) for row, count in zip(scores, counts, strict=True)]
+    expected = score_references(target, softmax(padded, axis=1), None)
+    check_metrics(root / "a", {column: rows, "target": target}, expected)
+    # Each rank sees rows of one length only.
+    apart = evaluate(root / "b", {column: rows, "target": target}, ["brier"], world_size=12)
+    assert apart.metrics["brier"] == pytest.approx(expected["brier"])
+    assert apart.tasks == {"": "classification"}
+    # A reader that cannot pad finds a task that it does not know.
+    (marker,) = (root / "a" / "alone").rglob("*.marker.json")
+    assert json.loads(marker.read_text())["layout"]["tasks"] == {"": "multiple_choice"}
+
+
+def test_what_ragged_scores_cannot_be(root):
+    ragged = [[1.0, 2.0, 3.0], [1.0, 2.0]]
+    error = evaluate(root / "a", {"logits": ragged, "target": [0, 2]}).error
+    assert "id 1: column 'target' holds 2, which is past its last choice" in error
+    columns = {"logits": ragged, "target": [[0, 1, 0], [0, 1]]}
+    with pytest.raises(InputError, match="a score for every label"):
+        evaluate(root / "b", columns, task="multilabel")
+    assert "has 2 labels" in evaluate(root / "c", columns, task="multilabel", world_size=2).error
+
+
+def test_class_names_as_labels(root):
+    target, pred = NAMES[TARGET], NAMES[PRED]
+    by_class = sk.f1_score(target, pred, average=None, sample_weight=WEIGHT)
+    expected = label_references(target, pred, WEIGHT)
+    metrics = [*expected, "f1_per_class", "per_class", "confusion_matrix"]
+    expected |= {f"f1_per_class/{n}": f1 for n, f1 in zip(sorted(NAMES), by_class, strict=True)}
+    columns = {"pred": pred, "target": target, "weight": WEIGHT}
+    result = check_metrics(root, columns, expected, metrics=metrics, task="classification")
+    assert result.tables["per_class"]["class"] == sorted(NAMES)
+    matrix, order = sk.confusion_matrix(target, pred, sample_weight=WEIGHT), sorted(NAMES)
+    for actual, predicted, count in zip(*result.tables["confusion_matrix"].values(), strict=True):
+        assert count == pytest.approx(matrix[order.index(actual), order.index(predicted)])
+
+
+def test_what_class_names_cannot_be(root):
+    columns = {"pred": ["a", None], "target": ["a", "b"]}
+    result = evaluate(root / "a", columns, task="classification", batch_size=1)
+    assert "missing values at id 1" in result.notes["accuracy"]
+    with pytest.raises(InputError, match="class names as pred and target, with no scores"):
+        evaluate(root / "b", {"logits": LOGITS, "target": NAMES[TARGET]}, task="classification")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "second", "task", "classes"),
+    [
+        ({"pred": NAMES[PRED]}, {"pred": NAMES[TARGET]}, "classification", set(NAMES)),
+        ({"logits": LOGITS}, {"logits": 9 * ONE_HOT}, "classification", set("012")),
+        ({"logits": LOGITS}, {"logits": 9 * (TAGS - 0.5)}, "multilabel", set("012")),
+    ],
+)
+def test_the_report_and_compare(root, first, second, task, classes):
+    target = NAMES[TARGET] if "pred" in first else (TAGS if task == "multilabel" else TARGET).copy()
+    ignored = [] if "pred" in first else [*range(30, 40)]
+    target[ignored] = -100
+    for name, output in (("a", first), ("b", second)):
+        evaluate(root / name, {**output, "target": target}, task=task)
+    compared = json.loads(
+        cli("compare", root / "a", root / "b", "--json", "--resamples", 20).stdout
+    )
+    assert {one["class"] for one in compared["changed_classes"]} == classes
+    assert compared["metrics"]["accuracy"]["b"] == 1
+    assert compared["metrics"]["accuracy"]["interval"][0] > 0
+    changed = {one["id"] for one in compared["changed_samples"]}
+    assert changed
+    assert changed.isdisjoint(ignored)
+    cli("report", root / "a", "--output", root / "page.html")
+    page = (root / "page.html").read_text().replace(": ", ":")
+    assert "By each sample's own" in page
+    assert ("It is undefined for 10" in page) == bool(ignored)
+    assert ('"order":["ham"' in page) == ("pred" in first)
+
+
+def test_one_hot_targets_and_labels_of_minus_1(root):
+    expected = score_references(TARGET, PROBS, None)
+    columns = {"logits": LOGITS, "target": ONE_HOT}
+    result = evaluate(root / "a", columns, list(expected), task="classification")
+    assert result.metrics == pytest.approx(expected)
+    target, pred = np.where(TARGET, 1, -1), np.where(PRED, 1, -1)
+    expected = ratios(target, pred, None, ["binary"])
+    result = evaluate(root / "b", {"pred": pred, "target": target}, list(expected))
+    assert (result.metrics, result.notes) == (pytest.approx(expected), {})
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"logits": LOGITS, "target": 0.9 * ONE_HOT + 0.1 / 3}, "soft labels as their .argmax"),
+        ({"logits": LOGITS, "target": TARGET + 1}, "Renumber labels that start at 1"),
+        ({"logits": LOGITS[:, 0], "target": np.where(TARGET, 1, -1)}, "that are -1 and 1"),
+        ({"probs": np.log(PROBS), "target": TARGET}, "log-probabilities of every class"),
+        ({"probs": 100 * PROBS, "target": TARGET}, "Divide percentages by 100"),
+        ({"pred": PROBS[:, 0], "target": TARGET}, "Log scores as `logits` or `probs`"),
+    ],
+)
+def test_a_form_that_is_refused(root, columns, message):
+    assert message in evaluate(root, columns, task="classification").error
+
+
+BINARY, SHIFTED = np.minimum(TARGET, 1), np.roll(TOKENS, -1, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("task", "columns", "metric", "message"),
+    [
+        (None, {"probs": np.full((40, 3), 0.99)}, "log_loss", "does not sum to 1"),
+        (None, {"logits": PROBS}, "log_loss", "looks like probabilities"),
+        (None, {"logits": 100 * PROBS}, "ece", "or percentages"),
+        (None, {"logits": PROBS[:, 0], "target": BINARY}, "accuracy", "looks like probabilities"),
+        (None, {"probs": np.ones((40, 1)), "target": BINARY}, "auroc", "softmax over one"),
+        (None, {"probs": 0.5 + WEIGHT / 2, "pred": BINARY, "target": BINARY}, "auroc", "below 0.5"),
+        (None, {"pred": PRED, "target": TARGET + 1}, "accuracy", "from 1 to 3 and the pred"),
+        (None, {"pred": BINARY, "target": 2 * BINARY - 1}, "f1_macro", "number them alike"),
+        (
+            "classification",
+            {"pred": ["Spam ", "ham"], "target": ["spam", "ham"]},
+            "accuracy",
+            "only in case",
+        ),
+        ("multilabel", {"logits": LOGITS, "target": ONE_HOT}, "accuracy", "If it is one-hot"),
+        ("multilabel", {"probs": PROBS, "target": TAGS}, "f1_micro", "need a sigmoid"),
+        ("multilabel", {"logits": expit(LOGITS), "target": TAGS}, "f1_micro", "like probabilities"),
+        ("tokens", {"pred": SHIFTED, "target": TOKENS}, "accuracy", r"labels[:, 1:]"),
+        ("tokens", {"logits": 5 * np.eye(50)[SHIFTED], "target": TOKENS}, "log_loss", "causal"),
+        (None, {"pred": WEIGHT, "target": 1.0 * BINARY}, "mse", "Every target is 0 or 1"),
+        (None, {"pred": VALUES, "target": np.where(BINARY, VALUES, -100)}, "mae", "padding"),
+        (None, {"pred": (VALUES - 100) / 10, "target": VALUES}, "r2", "on another scale"),
+    ],
+)
+def test_a_form_that_gets_a_note_however_it_is_sharded(root, task, columns, metric, message):
+    columns = {"target": TARGET, **columns}
+    alone = evaluate(root / "alone", columns, [metric], task=task)
+    assert message in alone.notes[metric]
+    assert alone.metrics[metric] is not None
+    apart = evaluate(root / "apart", columns, [metric], task=task, world_size=3)
+    assert (apart.metrics, apart.notes) == (alone.metrics, alone.notes)
+
+
+@pytest.mark.parametrize(
+    ("task", "columns"),
+    [
+        (None, {"logits": np.log(PROBS)}),
+        (None, {"probs": torch.tensor(PROBS).bfloat16()}),
+        (None, {"logits": np.r_[WEIGHT[1:], -2], "target": BINARY}),
+        (None, {"pred": PRED + 1, "target": TARGET + 1}),
+        ("multilabel", {"probs": expit(LOGITS), "target": TAGS}),
+        ("tokens", {"pred": TOKENS, "target": TOKENS}),
+        (None, {"pred": VALUES[:, None] + WEIGHT[:, None], "target": VALUES}),
+    ],
+)
+def test_good_data_gets_no_note(root, task, columns):
+    assert evaluate(root, {"target": TARGET, **columns}, task=task, world_size=3).notes == {}

@@ -1,0 +1,51 @@
+"""Warns of shapes in the first batch that are probably a slip, though they can be meant."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+
+from writer.capture.batch import Batch
+from writer.capture.buffers import Dense
+from writer.format.columns import CLASS_SCORES, OUTPUTS, TARGET, join_name
+
+
+def warn_of_shapes(batch: Batch, tasks: Mapping[str, str]) -> None:
+    for message in (*_transposed(batch), *_misshapen(batch, tasks)):
+        warnings.warn(message, stacklevel=4)
+
+
+def _transposed(batch: Batch) -> Iterator[str]:
+    # Later batches need no warning: had this one been transposed and not square, it was refused.
+    for name, fix in batch.maybe_transposed.items():
+        yield (
+            f"Column {name!r} is a list of {batch.rows} by {batch.rows}, and is read as one entry "
+            "for each sample. If a DataLoader's default collate made it, it has one for each "
+            f"position, so the result will be wrong: pass {fix}. To avoid this warning for a list "
+            "that is right, give it as a list of lists, or as one tensor."
+        )
+
+
+def _misshapen(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
+    """Finds the outputs that the built-in metrics will refuse. A user's own metric may not."""
+    for head, task in tasks.items():
+        target = batch.columns.get(join_name(head, TARGET))
+        if task not in ("multilabel", "tokens", "regression") or batch.tensor_parts:
+            continue
+        for leaf in ("pred",) if task == "regression" else OUTPUTS:
+            output = batch.columns.get(name := join_name(head, leaf))
+            if not (isinstance(output, Dense) and isinstance(target, Dense)):
+                continue
+            has_classes = task == "tokens" and leaf in CLASS_SCORES
+            shape = output.shape[:-1] if has_classes else output.shape
+            if _without_last_ones(shape) != _without_last_ones(target.shape):
+                needs = "[B, T, C] for a target of [B, T]" if has_classes else "the target's shape"
+                yield (
+                    f"Column {name!r} is {list(output.shape)} and its target is "
+                    f"{list(target.shape)}, so the built-in {task} metrics will fail the "
+                    f"evaluation. They need {needs}."
+                )
+
+
+def _without_last_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return _without_last_ones(shape[:-1]) if shape[-1:] == (1,) else shape

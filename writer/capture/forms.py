@@ -1,0 +1,64 @@
+"""Recognises the forms in which a column can arrive, other than a tensor or a plain list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from writer.capture.columns import is_sequence
+from writer.capture.tensors import is_tensor
+from writer.format.columns import Role, role_of
+
+_AS_THEY_ARE = (list, tuple, range)
+
+
+def as_list_or_array(values: Any) -> Any:
+    """Turns any sized sequence into a list, unless it is an array of numbers."""
+    if isinstance(values, _AS_THEY_ARE) or is_tensor(values):
+        return values
+    if type(values) is np.ndarray and not values.dtype.hasobject:
+        return values
+    if hasattr(values, "toarray"):  # one of SciPy's sparse matrices
+        return values.toarray()
+    if hasattr(values, "to_pylist"):  # Arrow's items are not Python's
+        return values.to_pylist()
+    if not (hasattr(values, "__array__") and getattr(values, "ndim", 0) > 0):
+        return list(values) if is_sequence(type(values)) else values
+    array = np.asanyarray(values)
+    if array.dtype != object:
+        return array
+    if hasattr(values, "isna"):  # pandas marks what is missing with NaN or NA
+        array = np.where(np.asarray(values.isna()), np.array(None), array)
+    return array.tolist()
+
+
+def with_one_type(name: str, values: Sequence[Any]) -> Sequence[Any]:
+    """Rewrites the two columns whose natural form has no one type into a form that has."""
+    role = role_of(name)
+    if role is Role.RELEVANCE and all(isinstance(one, Mapping) for one in values):
+        # The keys are documents, far too many to be a struct's fields.
+        return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
+    if role is Role.TARGET and any(isinstance(one, list | tuple) for one in values):
+        return [[one] if isinstance(one, str) else one for one in values]  # one reference or more
+    return values
+
+
+def undo_collate(values: Any, rows: int) -> str | None:
+    """Gives the code that turns a list back, if default collate may have transposed it.
+
+    From a list for each sample, that makes a tensor, or a tuple of strings, for each position.
+    """
+    if not (isinstance(values, list) and values):
+        return None
+    first = values[0]
+    if is_tensor(first) and first.ndim and not first.is_nested and len(first) == rows:
+        alike = all(is_tensor(one) and one.shape[:1] == (rows,) for one in values)
+        return "torch.stack(values, 1)" if alike else None
+    # With pin_memory the tuples become lists. Those are too common to doubt when the count fits.
+    kinds = tuple if len(values) == rows else (tuple, list)
+    if isinstance(first, kinds) and len(first) == rows and isinstance(first[0], str | bytes):
+        alike = all(isinstance(one, kinds) and len(one) == rows for one in values)
+        return "[list(one) for one in zip(*values)]" if alike else None
+    return None
