@@ -9,8 +9,8 @@ from writer.capture.batch_values import Mean, Sum
 from writer.capture.buffers import Dense, Piece, Structs, parts_of
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
 from writer.capture.dtensor import TensorParts, localise
-from writer.capture.forms import as_list_or_array, undo_collate, with_one_type
-from writer.capture.tensors import Unsupported, is_tensor
+from writer.capture.forms import as_list_or_array, is_plain_array, undo_collate, with_one_type
+from writer.capture.tensors import Unsupported
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
@@ -62,7 +62,8 @@ class Batch:
         """
         index, columns, tensor_parts = localise(index, columns)
         batch = Batch(_capture_index(as_list_or_array(index)), {}, tensor_parts)
-        batch._note_if_square(INDEX, index)
+        if type(index) is list and batch.rows and not isinstance(index[0], int):
+            batch._note_if_square(INDEX, index)
         for name, values in columns.items():
             batch._add(name, values)
         return batch
@@ -71,9 +72,9 @@ class Batch:
         try:
             if name == INDEX or name in self.columns or name in self.batch_values:
                 raise InputError(f"Column {name!r} is given twice. Rename one of them.")
-            if is_tensor(values):
+            if is_plain_array(values):
                 self._add_column(name, values)
-            elif isinstance(values, Mean | Sum):
+            elif isinstance(values, (Mean, Sum)):
                 self._add_batch_value(name, values)
             elif (
                 name.endswith("logits") and leaf_of(name) == "logits" and hasattr(values, "logits")
@@ -97,7 +98,7 @@ class Batch:
             ) from None
 
     def _add_column(self, name: str, values: Any) -> None:
-        if isinstance(values, list | tuple):
+        if isinstance(values, (list, tuple)):
             scored = leaf_of(name) in (PRED, TARGET)
             piece = capture(with_one_type(name, values), encode_masks=scored)
         else:
@@ -166,7 +167,7 @@ def _explain_single_value(name: str, kind: str, rows: int) -> str:
 
 def _capture_index(index: Any) -> Piece:
     try:
-        if isinstance(index, list | tuple) and index and not isinstance(index[0], int):
+        if isinstance(index, (list, tuple)) and index and not isinstance(index[0], int):
             return _capture_listed_ids(index)
         if getattr(index, "ndim", None) == 2:
             parts = {str(at): _capture_ids(index[:, at]) for at in range(index.shape[1])}
@@ -201,7 +202,7 @@ def _capture_ids(ids: Any) -> Piece:
         raise Unsupported(column_types.describe(piece.type))
     if piece.type in ("uint64", "int") and any(map(_passes_int64, parts_of(piece))):
         raise Unsupported("integers of 2**63 or more. Log them as strings")
-    if isinstance(ids, list | tuple) and any(one is None for one in ids):
+    if isinstance(ids, (list, tuple)) and any(one is None for one in ids):
         raise Unsupported("None")
     return piece
 

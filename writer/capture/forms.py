@@ -14,11 +14,14 @@ from writer.format.columns import Role, role_of
 _AS_THEY_ARE = (list, tuple, range)
 
 
+def is_plain_array(values: Any) -> bool:
+    """Whether it is a tensor, or a NumPy array that holds no Python objects."""
+    return not values.dtype.hasobject if type(values) is np.ndarray else is_tensor(values)
+
+
 def as_list_or_array(values: Any) -> Any:
     """Turns any sized sequence into a list, unless it is an array of numbers."""
-    if isinstance(values, _AS_THEY_ARE) or is_tensor(values):
-        return values
-    if type(values) is np.ndarray and not values.dtype.hasobject:
+    if isinstance(values, _AS_THEY_ARE) or is_plain_array(values):
         return values
     if hasattr(values, "toarray"):  # one of SciPy's sparse matrices
         return values.toarray()

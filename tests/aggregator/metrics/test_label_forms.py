@@ -15,7 +15,7 @@ from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
 from writer import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:sklearn")]
 
 _RANDOM = np.random.default_rng(0)
 TARGET = _RANDOM.integers(3, size=40)
@@ -120,7 +120,6 @@ def test_what_class_names_cannot_be(root):
         evaluate(root / "b", {"logits": LOGITS, "target": NAMES[TARGET]}, task="classification")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "task", "classes"),
     [

@@ -178,6 +178,7 @@ def test_an_odd_name_is_stored(root, name):
     assert stored(log_once(root, [0], **{name: [0.5]}), name) == [0.5]
 
 
+@pytest.mark.slow
 def test_ever_new_keys_are_refused_with_the_fix(root):
     dicts = [{f"{n}.{k}": 0.5 for k in range(600)} for n in range(2)]
     with pytest.raises(InputError, match=r"over 1,000 different keys.*'keys': list\(d\)"):
@@ -189,6 +190,7 @@ def test_ever_new_keys_are_refused_with_the_fix(root):
     assert [{k: v for k, v in row.items() if v} for row in rows] == dicts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nest", [lambda one: one, lambda one: [one]], ids=["dict", "list"])
 def test_absent_keys_count_towards_a_shard_size(root, nest):
     dicts = [nest({n // 100: 0.5}) for n in range(5000)]
