@@ -10,7 +10,7 @@ from writer.capture.buffers import Dense, Piece, Structs, parts_of
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
 from writer.capture.dtensor import TensorParts, localise
 from writer.capture.forms import as_list_or_array, is_plain_array, undo_collate, with_one_type
-from writer.capture.tensors import Unsupported
+from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
@@ -202,7 +202,8 @@ def _capture_ids(ids: Any) -> Piece:
         raise Unsupported(column_types.describe(piece.type))
     if piece.type in ("uint64", "int") and any(map(_passes_int64, parts_of(piece))):
         raise Unsupported("integers of 2**63 or more. Log them as strings")
-    if isinstance(ids, (list, tuple)) and any(one is None for one in ids):
+    may_hold_none = not isinstance(piece, Dense) and not is_tensor(ids)
+    if may_hold_none and any(one is None for one in ids):
         raise Unsupported("None")
     return piece
 

@@ -43,7 +43,7 @@ def with_one_type(name: str, values: Sequence[Any]) -> Sequence[Any]:
     if role is Role.RELEVANCE and all(isinstance(one, Mapping) for one in values):
         # The keys are documents, far too many to be a struct's fields.
         return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
-    if role is Role.TARGET and any(isinstance(one, list | tuple) for one in values):
+    if role is Role.TARGET and any(issubclass(cls, (list, tuple)) for cls in {*map(type, values)}):
         return [[one] if isinstance(one, str) else one for one in values]  # one reference or more
     return values
 
