@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.groups import Groups
+from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.dedup import Selection
 from writer.errors import EvaluationFailed
 from writer.format.arrays import ids_at, take_rows, to_numpy
@@ -53,7 +54,9 @@ def check_draws(
 
 def explain_draws(layout: Layout, selection: Selection) -> str | None:
     """Says that a task's metrics treat each draw as a sample, if some id has several."""
-    if not layout.tasks or len(selection.kept) == selection.samples:
+    # Retrieval's metrics say for themselves what they make of draws.
+    by_row = [task for task in layout.tasks.values() if not profile_of(task).groups_by_query]
+    if not by_row or len(selection.kept) == selection.samples:
         return None
     return (
         f"The {selection.samples:,} ids have {len(selection.kept):,} draws, and every metric but "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -80,16 +81,17 @@ def _copy_pixels(masks: Any) -> _Masks:
     """
     on_torch = is_tensor(masks)
     copy = copy_tensor if on_torch else copy_array
-    has_nan = None
+    has_nan = like_logits = None
     if masks.is_floating_point() if on_torch else masks.dtype.kind == "f":
         masks = masks.detach() if on_torch else masks
         with np.errstate(all="ignore"):
             total = masks.sum((1, 2))  # the threshold alone would turn NaN into background
+        like_logits = copy((masks[:, ::16, ::16] < -1).sum((1, 2)))  # a few pixels tell
         has_nan, masks = copy(total != total), masks > _THRESHOLD
     elif masks.dtype.itemsize > 1:
         masks = masks != 0
     pixels = copy(masks)
-    return _Masks(partial(_encode_pixels, pixels, has_nan), len(pixels), pixels.nbytes)
+    return _Masks(partial(_encode_pixels, pixels, has_nan, like_logits), len(pixels), pixels.nbytes)
 
 
 def _copy_runs(mask: Mapping[str, Any]) -> _Masks:
@@ -125,7 +127,15 @@ def _encode_all(parts: Sequence[_Masks]) -> list[_Encoded]:
     return [mask for part in parts for mask in part.encode()]
 
 
-def _encode_pixels(pixels: Dense, has_nan: Dense | None) -> list[_Encoded]:
+def _encode_pixels(
+    pixels: Dense, has_nan: Dense | None, like_logits: Dense | None
+) -> list[_Encoded]:
+    if like_logits is not None and like_logits.values().any():
+        warnings.warn(
+            f"Float `masks` are cut at {_THRESHOLD}, but these have values below -1, as logits do. "
+            "Log masks.sigmoid(), or masks > 0.",
+            stacklevel=1,
+        )
     count, height, width = pixels.shape
     broken = np.zeros(count, bool) if has_nan is None else has_nan.values()
     return [

@@ -110,3 +110,11 @@ def test_only_pred_and_target_have_their_masks_encoded(root):
     with Writer(root, size=1) as writer:
         writer.log([0], saliency=[{"labels": [1], "masks": np.full((1, 1, 2), 0.25)}])
     assert only_result(root).to_pandas()["saliency"][0]["masks"][0][0].tolist() == [0.25, 0.25]
+
+
+def test_mask_logits_are_not_cut_at_a_half_in_silence(root, recwarn):
+    logits = torch.tensor([[[-6.0, 0.25], [4, -3]]])
+    log(root / "probabilities", [logits.sigmoid()])
+    assert not recwarn
+    with pytest.warns(UserWarning, match="as logits do"):
+        log(root / "logits", [logits])
