@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.status import Phase, is_plainly_writing
 from aggregator.settings import IN_THREADS, Execution, RepeatPolicy, Settings
 from writer.errors import InputError
+from writer.format.messages import some_of
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 
@@ -63,6 +65,10 @@ def history(root: PathLike) -> pd.DataFrame:
 
     results = run_once(Folder.at(root), Settings(add_metrics=False, predictions=False))
     complete = [result for result in results if result.state == "complete"]
+    doubts = [(r, r.notes[key]) for r in complete for key in ("ranks", "attempt") if key in r.notes]
+    if doubts:  # the table has no place for notes
+        (first, note), steps = doubts[0], some_of(sorted({r.step for r, _ in doubts}))
+        warnings.warn(f"There are notes on steps {steps}. {first.path}: {note}", stacklevel=2)
     labels = pd.DataFrame(
         [(r.run, r.name, r.step) for r in complete], columns=["run", "name", "step"]
     )

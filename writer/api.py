@@ -17,12 +17,14 @@ from writer.capture.layout import extend_layout
 from writer.capture.size_warning import ColumnSizeCheck
 from writer.commit.claim import claim_rank
 from writer.commit.flusher import LOGGED_TOO_LATE
+from writer.commit.other_attempts import check_other_attempts
 from writer.commit.rank_files import RankFiles
 from writer.errors import EvaluationFailed, InputError, WriteError
+from writer.format.records import Start
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.format.tasks import check_declared
-from writer.launch.attempt_id import next_attempt
+from writer.launch.opens import next_open
 from writer.launch.rank import resolve_rank
 from writer.loader.timing import waited
 from writer.sidecar import Sidecar, sidecar_for
@@ -74,36 +76,48 @@ class Writer:
         step_folder = (
             top / arguments.folder_name("name", name) / str(arguments.integer("step", step))
         )
+        rank_was_given = rank is not None
         rank, world_size = resolve_rank(
             arguments.optional_integer("rank", rank, 0),
             arguments.optional_integer("world_size", world_size, 1),
         )
         self.rank, self.world_size = rank, world_size
         writers = arguments.writing_ranks(ranks, world_size)
-        id_was_given = attempt is not None
-        if attempt is None:
-            attempt = next_attempt(step_folder.path, world_size, writers)
-        self.attempt = str(attempt)
+        self._open = next_open(
+            step_folder.path,
+            world_size,
+            writers,
+            self._meta,
+            attempt=attempt,
+            rank_was_given=rank_was_given,
+        )
+        self.attempt = self._open.attempt
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         self._pid, self._is_open = os.getpid(), True
         self._lock = threading.RLock()  # re-entrant, since a signal handler may close the Writer
+        self._start: Start | None = None
         self._files: RankFiles | None = None
         self._fast_path: FastPath | None = None
         self._sidecar: Sidecar | None = None
         self._size_check = ColumnSizeCheck(self._size, len(writers))
         if rank in writers:
+            origin = self._open.origin()
             try:
-                start = claim_rank(
+                self._start = claim_rank(
                     self._folder,
                     writers.index(rank),
                     len(writers),
                     metrics,
                     self._draws,
-                    id_was_given=id_was_given,
+                    origin=origin,
+                    meta=self._meta,
+                    id_was_given=attempt is not None,
                 )
-                self._files = RankFiles(self._folder, start, buffer_bytes)
+                self._files = RankFiles(self._folder, self._start, buffer_bytes)
             except WriteError as error:
                 self._fail(error)
+            if self._files and rank == writers[0]:
+                check_other_attempts(self._folder, origin, self._size)
         if sidecar_flags is not None and rank == writers[0]:
             self._sidecar = sidecar_for(top, sidecar_flags)
             self._sidecar.expect(self._folder)
@@ -149,16 +163,17 @@ class Writer:
         if os.getpid() != self._pid:  # a fork may have copied the lock while it was held
             return
         with self._lock:
-            if not (files := self._mark_closed()):
+            if not (files := self._mark_closed(finished=True)):
                 return
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
             if waited.seconds > self._waited_before:
                 seconds["data"] = waited.seconds - self._waited_before
             try:
-                files.commit(self._size, self._meta, seconds)
+                files.commit(self._size, self._meta, seconds, self._open.origin())
             except BaseException as error:
                 self._files = None
                 files.abort(error)
+                self._open.end(finished=isinstance(error, WriteError) and self._on_error == "warn")
                 if not isinstance(error, WriteError):
                     raise
                 self._fail(error)
@@ -168,7 +183,7 @@ class Writer:
 
         An exception that leaves the `with` block does the same. On a closed Writer it does nothing.
         """
-        if files := self._mark_closed():
+        if files := self._mark_closed(finished=False):
             files.abort(error)
 
     def result(self, timeout: float | None = None) -> Result:
@@ -182,12 +197,12 @@ class Writer:
                 "Call it after the `with` block, or after close()."
             )
         self._raise_if_failed()
-        return await_result(self._folder, timeout, self._sidecar)
+        return await_result(self._folder, self._start, timeout, self._sidecar)
 
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
         self._raise_if_failed()
-        return poll_result(self._folder)
+        return poll_result(self._folder, self._start)
 
     def __enter__(self) -> Writer:
         return self
@@ -203,11 +218,12 @@ class Writer:
         else:
             self.abort(error)
 
-    def _mark_closed(self) -> RankFiles | None:
+    def _mark_closed(self, *, finished: bool) -> RankFiles | None:
         """Closes this Writer and returns its files: only once, and never in a forked process."""
         if not self._is_open or os.getpid() != self._pid:
             return None
         self._is_open = False
+        self._open.end(finished=finished)
         return self._files
 
     def _fail(self, error: WriteError) -> None:

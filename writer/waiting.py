@@ -6,32 +6,85 @@ import time
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
-from writer.format.progress import read_progress
-from writer.format.records import Scoring, read_if_valid
-from writer.format.result import Result, read_published, result_of
+from writer.format.progress import explain_withdrawal, read_progress
+from writer.format.records import Abandoned, Marker, Scoring, Start, read_if_valid
+from writer.format.result import Published, Result, digest_of, read_published, result_of
 from writer.format.storage import Folder
 from writer.sidecar import Sidecar
 
 
-def poll_result(attempt: Folder) -> Result | None:
+def poll_result(attempt: Folder, own: Start | None) -> Result | None:
+    """The result that was made from the marker of `own`, which is None on a rank that logs nothing.
+
+    Raises `EvaluationFailed`.
+    """
     published = read_published(attempt)
+    return _accept(attempt, published, attempt.list().files, own)
+
+
+def _accept(
+    attempt: Folder, published: Published | None, files: list[str], own: Start | None
+) -> Result | None:
+    """`files` is listed after `published` is read, so that it shows any earlier withdrawal."""
+    if why := explain_withdrawal(files) or (
+        own and _explain_removal(attempt, published, files, own)
+    ):
+        raise EvaluationFailed(f"{attempt.path} failed. {why}")
     if published is None:
         return None
     if published.state == "failed":
         raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
+    if not _is_made_from(attempt, published, files, own):
+        return None
     return result_of(published, attempt, run=attempt.parent.parent.parent.name)
 
 
-def await_result(attempt: Folder, timeout: float | None, sidecar: Sidecar | None) -> Result:
+def _explain_removal(
+    attempt: Folder, published: Published | None, files: list[str], own: Start
+) -> str | None:
+    records = (paths.record_file(own.rank, kind) for kind in ("marker", "start", "abort"))
+    if file := next((file for file in records if file in files), None):
+        found = published and read_if_valid(attempt, file, Start)
+        if not found or found.nonce == own.nonce:
+            return None
+    return "Its files have been deleted, or replaced by a rerun's. Run the evaluation again."
+
+
+def _is_made_from(
+    attempt: Folder, published: Published, files: list[str], own: Start | None
+) -> bool:
+    if published.nonces:
+        own = own or read_if_valid(attempt, paths.record_file(0, "marker"), Start)
+        return own is not None and own.nonce in published.nonces
+    # An older aggregator gives only the digest.
+    ranks = paths.ranks_with("marker", files)
+    read = (read_if_valid(attempt, paths.record_file(rank, "marker"), Marker) for rank in ranks)
+    return digest_of(filter(None, read)) == published.markers_digest
+
+
+def _raise_if_hopeless(attempt: Folder, files: list[str]) -> None:
+    abandoned = read_if_valid(attempt, paths.ABANDONED, Abandoned)
+    if not abandoned and not paths.ranks_with("abort", files):
+        return
+    progress = read_progress(attempt, files)
+    if why := progress.explain_abort():
+        raise EvaluationFailed(f"{attempt.path} failed. {why}")
+    if abandoned and abandoned.digest == progress.digest:
+        raise EvaluationFailed(f"{attempt.path} is abandoned. {abandoned.reason}")
+
+
+def await_result(
+    attempt: Folder, own: Start | None, timeout: float | None, sidecar: Sidecar | None
+) -> Result:
     started = time.monotonic()
     pause = 0.01
-    while (result := poll_result(attempt)) is None:
+    while True:
+        published = read_published(attempt)
         # Listing also makes NFS forget that the result was absent a moment ago.
         files = attempt.list().files
-        if paths.ranks_with("abort", files) and (
-            why := read_progress(attempt, files).explain_abort()
-        ):
-            raise EvaluationFailed(f"{attempt.path} failed. {why}")
+        if result := _accept(attempt, published, files, own):
+            return result
+        _raise_if_hopeless(attempt, files)
         if sidecar:
             sidecar.raise_if_stopped()
         waited = time.monotonic() - started
@@ -41,13 +94,12 @@ def await_result(attempt: Folder, timeout: float | None, sidecar: Sidecar | None
             )
         time.sleep(pause if timeout is None else min(pause, timeout - waited))
         pause = min(pause * 1.3, 0.5)
-    return result
 
 
 def _explain(attempt: Folder, files: list[str]) -> str:
     progress = read_progress(attempt, files)
     if not progress.all_committed:
-        return progress.explain_wait()
+        return progress.explain_wait(attempt)
     if scoring := read_if_valid(attempt, paths.SCORING, Scoring):
         return (
             f"Every rank has committed, and an aggregator on {scoring.host} has begun to score it. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -12,7 +13,7 @@ from aggregator.cli.exit_status import exit_for
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import METRICS
-from aggregator.results.clean import plan_removals
+from aggregator.results.clean import plan_removals, why_kept
 from aggregator.results.status import read_all_statuses
 from aggregator.user_metrics.importing import entry_points
 
@@ -57,6 +58,13 @@ def clean(
         what = "the samples of" if removal.reason == "old" else f"the {removal.reason} attempt"
         verb = "Would remove" if dry_run else "Removed"
         display.show_line(f"{verb} {what} {removal.folder.path} ({len(removal.files):,} files)")
+    for _, of_step in groupby(statuses, lambda one: one.attempt.folder.parent):
+        for one in (step := list(of_step)):
+            if why := why_kept(one, step):
+                display.show_line(
+                    f"Kept the superseded attempt {one.attempt.folder.path}: it is of {why}. "
+                    "Delete that folder if you do not need it."
+                )
     if not removals:
         display.show_line("Nothing to remove.")
 

@@ -21,6 +21,7 @@ from aggregator.directory.liveness import STALE_AFTER_SECONDS, Clock, SilenceTim
 from aggregator.results.clean import plan_removals
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
+from aggregator.results.publish import publish_abandonment
 from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
 from aggregator.settings import IN_THREADS, Execution, Settings
 from writer.format import paths
@@ -235,6 +236,7 @@ class Watcher:
         followed.check_silence_at = self._clock() + pause
         status = read_status(attempt, followed.timer)
         if status.phase is Phase.ABANDONED:
+            publish_abandonment(attempt, status.record.error or "")
             self._start_job(attempt, lambda: status)
         elif status.phase in (Phase.COMPLETE, Phase.FAILED):
             followed.precomputer, followed.check_silence_at = None, math.inf

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from aggregator.directory.subjects import Subject, read_subject
 from writer.format import paths
 from writer.format.records import read_sequence
 from writer.format.storage import Folder, Listing
@@ -12,13 +13,18 @@ from writer.format.storage import Folder, Listing
 
 @dataclass(frozen=True)
 class Attempt:
-    """An attempt's folder and files, and how it stands among its step's other attempts."""
+    """An attempt's folder and files, and how it stands among its step's other attempts.
+
+    `subject` is read only if there are others. `replaces` has the superseded ones', in order.
+    """
 
     folder: Folder
     run: str
     files: Sequence[str]
     superseded: bool = False
     tied_with: Sequence[str] = ()
+    subject: Subject | None = None
+    replaces: Mapping[str, Subject] = field(default_factory=dict)
 
 
 def list_or_empty(folder: Folder) -> Listing:
@@ -52,6 +58,9 @@ def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
     # An attempt whose age cannot be read may be the newest, so it is never hidden.
     ages = {folder: latest if number is None else number for folder, number in sequences.items()}
     newest = [folder for folder in found if ages[folder] == latest]
+    found.sort(key=ages.__getitem__)
+    subjects = {one: read_subject(one, listings[one].files) for one in found if len(found) > 1}
+    older = {f.name: subject for f, subject in subjects.items() if subject and f not in newest}
     return [
         Attempt(
             folder,
@@ -59,8 +68,10 @@ def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
             listings[folder].files,
             superseded=folder not in newest,
             tied_with=[other.name for other in newest if folder in newest and other != folder],
+            subject=subjects.get(folder),
+            replaces=older if folder in newest else {},
         )
-        for folder in sorted(found, key=ages.__getitem__)
+        for folder in found
         if top not in found or folder == top
     ]
 

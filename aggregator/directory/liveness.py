@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from aggregator.directory.discovery import Attempt
 from writer.format import paths
 from writer.format.messages import name_ranks
-from writer.format.progress import RankProgress, all_ranks
+from writer.format.progress import RankProgress, all_ranks, read_progress
 from writer.format.records import AttemptRecord, read_if_valid
 
 STALE_AFTER_SECONDS = 900.0
@@ -85,7 +85,9 @@ class SilenceTimer:
         ]
         some_started = any(rank.state in ("running", "silent") for rank in unfinished)
         is_stale = quiet > 0 and quiet >= self.stale_after
-        return Activity(unfinished, some_started and not is_stale, self._explain(unfinished, quiet))
+        return Activity(
+            unfinished, some_started and not is_stale, self._explain(attempt, unfinished, quiet)
+        )
 
     def _silence(self, rank: int, stamp: float) -> float:
         seen, now = self._seen, self._clock()
@@ -95,7 +97,9 @@ class SilenceTimer:
         watched = now - seen[rank].at
         return seen[rank].age_then + watched if watched >= CONFIRM_SECONDS else 0
 
-    def _explain(self, unfinished: Sequence[RankProgress], quiet: float) -> str | None:
+    def _explain(
+        self, attempt: Attempt, unfinished: Sequence[RankProgress], quiet: float
+    ) -> str | None:
         if dead := [
             r for r in unfinished if r.silent_seconds and r.silent_seconds >= self.stale_after
         ]:
@@ -109,5 +113,6 @@ class SilenceTimer:
         if quiet and quiet >= self.stale_after and (absent or not unfinished):
             who = name_ranks(absent) if absent else "any rank"
             still = f"nothing has changed for {quiet:,.0f} s"
-            return f"There is no trace of {who}, and {still}. {WHAT_TO_DO}"
+            split = read_progress(attempt.folder, attempt.files).explain_split(attempt.folder)
+            return f"There is no trace of {who}, and {still}. {split or WHAT_TO_DO}"
         return None

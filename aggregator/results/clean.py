@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import errno
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
@@ -15,6 +16,8 @@ from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.result import read_published
 from writer.format.storage import Folder
+
+_HAS_OR_GETS_NUMBERS = (Phase.COMPLETE, Phase.COMMITTED)
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,7 @@ class Removal:
         if self.reason == "old":
             self._drop_samples()
             return
-        with self.folder.replace(paths.REMOVING):
-            pass
+        self._write_first(self._mark_as_removing)
         for file in self.files:
             if file != paths.ATTEMPT:
                 self.folder.delete(file)
@@ -39,16 +41,35 @@ class Removal:
         self.folder.delete(paths.ATTEMPT)
         self.folder.delete_if_empty()
 
+    def _mark_as_removing(self) -> None:
+        with self.folder.replace(paths.REMOVING):
+            pass
+
     def _drop_samples(self) -> None:
         published = read_published(self.folder)
         if published is None:
             return
         if not published.cleaned:  # first, so that the missing shards are never taken for damage
-            replace_record(
-                self.folder, paths.METRICS, replace(published, cleaned=True, predictions_file=None)
-            )
+            cleaned = replace(published, cleaned=True, predictions_file=None)
+            self._write_first(lambda: replace_record(self.folder, paths.METRICS, cleaned))
         for file in self.files:
             self.folder.delete(file)
+
+    def _write_first(self, write: Callable[[], None]) -> None:
+        """Calls `write`. On a full disk, it first deletes as few of the files as make room."""
+        # What can be made again goes before the shards, and those before the records.
+        spare = sorted(
+            (file for file in self.files if file != paths.ATTEMPT),
+            key=lambda file: (not paths.holds_samples(file), paths.rank_of_shard(file) is not None),
+        )
+        for file in spare:
+            try:
+                return write()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+            self.folder.delete(file)
+        return write()
 
 
 def plan_removals(statuses: Sequence[Status], keep_last: int | None) -> Iterator[Removal]:
@@ -64,16 +85,30 @@ def plan_removals(statuses: Sequence[Status], keep_last: int | None) -> Iterator
             attempts = [status.attempt for status in step]
             # Oldest first: the other way round, an old result could pass for the newest.
             for attempt, status in zip(attempts, step, strict=True):
+                if why_kept(status, step):
+                    continue
                 if attempt.superseded:
                     yield Removal(attempt.folder, "superseded", _our_files(attempt.folder))
                 elif status.phase is Phase.ABANDONED and _may_go_alone(attempt, attempts):
                     yield Removal(attempt.folder, "abandoned", _our_files(attempt.folder))
                 elif status.phase is Phase.COMPLETE:
-                    complete.append(attempt.folder)
+                    complete.append(status)
         old = [] if keep_last is None else complete[: max(0, len(complete) - keep_last)]
-        for folder in old:
-            if files := list(filter(paths.holds_samples, _our_files(folder))):
-                yield Removal(folder, "old", files)
+        for status in old:
+            files = list(filter(paths.holds_samples, _our_files(status.attempt.folder)))
+            if files or not status.record.cleaned:
+                yield Removal(status.attempt.folder, "old", files)
+
+
+def why_kept(status: Status, step: Sequence[Status]) -> str | None:
+    """Says what a superseded attempt is of, if no newer one in `step` is the same evaluation."""
+    subject = status.attempt.subject
+    if not (subject and status.attempt.superseded and status.phase in _HAS_OR_GETS_NUMBERS):
+        return None
+    newer = step[[one.attempt.folder for one in step].index(status.attempt.folder) + 1 :]
+    subjects = [one.attempt.subject for one in newer if one.phase in _HAS_OR_GETS_NUMBERS]
+    differences = [one.difference(subject) for one in subjects if one]
+    return differences[-1] if differences and all(differences) else None
 
 
 def _given_up_if_half_removed(status: Status) -> Status:

@@ -15,8 +15,10 @@ from aggregator.results.publish import Replaced, announced, publish, publish_fai
 from aggregator.results.record import score_as_record, with_removed_samples
 from aggregator.results.status import Phase, Status, read_status, status_without_numbers
 from aggregator.settings import IN_THREADS, Execution, Settings
+from aggregator.shards.markers import Withdrawn
 from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
+from writer.format import paths
 from writer.format.records import NewerFormat
 
 # NFS caches a listing, or a file's absence, for up to 60 s.
@@ -95,6 +97,9 @@ def _update(
     kept = evaluated.selection.kept if work.predictions else None
     del evaluated  # the statistics are no longer needed, and can be large
     record = publish(evaluation, record, kept, execution.on_progress)
+    files = evaluation.folder.list().files
+    if paths.ranks_with("conflict", files):  # it was withdrawn while it was being scored
+        return read_status(dataclasses.replace(status.attempt, files=files))
     return dataclasses.replace(status, phase=Phase.COMPLETE, record=record)
 
 
@@ -115,7 +120,7 @@ def _fail(status: Status, error: Exception, grace: GracePeriod | None) -> Status
     why = str(error)
     if not isinstance(error, EvaluationFailed | InputError):
         why = f"Unexpected {type(error).__name__}: {error}. The shards are untouched."
-    failed = status.without_numbers(Phase.FAILED, why)
+    failed = status if isinstance(error, Withdrawn) else status.without_numbers(Phase.FAILED, why)
     if not isinstance(error, NewerFormat):  # a newer aggregator may yet score it
         publish_failure(status.attempt.folder, failed.record)
     return failed

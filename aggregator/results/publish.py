@@ -12,13 +12,15 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from aggregator.directory.discovery import Attempt
 from aggregator.results.predictions import write_predictions
 from aggregator.results.record import add_to
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
 from writer.format import paths
 from writer.format.arrays import Array
-from writer.format.records import Scoring, replace_record
+from writer.format.progress import read_progress
+from writer.format.records import Abandoned, Scoring, Start, read_if_valid, replace_record
 from writer.format.result import Published, read_published
 from writer.format.storage import Folder
 
@@ -50,17 +52,46 @@ def publish(
     if kept is None or record.cleaned:
         return _store(evaluation, record)
     record = _store(evaluation, replace(record, predictions_file="pending"))
-    listed = write_predictions(evaluation, kept, report)
+    try:
+        listed = write_predictions(evaluation, kept, report)
+    except OSError:
+        with suppress(OSError):  # left pending, it would keep `clean` from freeing a full disk
+            _store(evaluation, replace(record, predictions_file=None))
+        raise
     return _store(evaluation, replace(_with_stored(evaluation, record), predictions_file=listed))
 
 
 def publish_failure(attempt: Folder, failure: Published) -> None:
-    """Tells the job, which may be waiting. Numbers published earlier are never overwritten."""
+    """Tells the job, which may be waiting. Numbers stay, unless they are withdrawn or another's."""
     before = read_published(attempt)
-    if before is None or (before.state == "failed" and before != failure):
-        with suppress(OSError):  # the caller reports the failure either way
-            if paths.is_attempt(attempt.list().files):  # or a deleted folder would come back
-                replace_record(attempt, paths.METRICS, failure)
+    if before == failure:
+        return
+    with suppress(OSError):  # the caller reports the failure either way
+        if before and before.state != "failed":
+            # Cleaned numbers could never be computed again, and no reader takes them anyway.
+            if not (failure.withdrawn and not before.cleaned) and not _is_foreign(attempt, before):
+                return
+            attempt.delete(paths.PREDICTIONS)
+        if paths.is_attempt(attempt.list().files):  # or a deleted folder would come back
+            replace_record(attempt, paths.METRICS, failure)
+
+
+def publish_abandonment(attempt: Attempt, reason: str) -> None:
+    """Tells a waiting job to give up. The record stops counting once any rank moves again."""
+    digest = read_progress(attempt.folder, attempt.files).digest
+    with suppress(OSError):
+        if paths.is_attempt(attempt.folder.list().files):
+            record = Abandoned(reason=reason, digest=digest)
+            replace_record(attempt.folder, paths.ABANDONED, record)
+
+
+def _is_foreign(attempt: Folder, published: Published) -> bool:
+    """Tells whether the numbers are those of a deleted run, whose folder a rerun now has."""
+    claim = read_if_valid(attempt, paths.record_file(0, "start"), Start)
+    marker = read_if_valid(attempt, paths.record_file(0, "marker"), Start)
+    if not (claim and marker and published.nonces):
+        return False
+    return claim.nonce == marker.nonce and marker.nonce not in published.nonces
 
 
 def _with_stored(evaluation: Evaluation, record: Published) -> Published:

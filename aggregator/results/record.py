@@ -42,6 +42,7 @@ def score_as_record(evaluated: Evaluated) -> Published:
             evaluation.segments, selection.samples, len(selection.kept), len(selection.dropped)
         ),
         markers_digest=evaluation.digest,
+        nonces=[segment.nonce for segment in evaluation.segments],
     )
 
 

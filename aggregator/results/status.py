@@ -8,14 +8,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from aggregator.directory import liveness
 from aggregator.directory.discovery import Attempt, find_attempts
 from aggregator.directory.liveness import Activity, SilenceTimer
+from aggregator.results.standing import explain_standing
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.markers import Unfinished, open_evaluation
+from aggregator.shards.markers import Unfinished, Withdrawn, open_evaluation
 from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.messages import some_of
 from writer.format.records import Marker, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.storage import Folder
@@ -72,14 +74,9 @@ class Status:
         result = result_of(self.record, attempt.folder, attempt.run)
         if attempt.superseded:
             return dataclasses.replace(result, state="superseded")
-        if attempt.tied_with:
-            tie = (
-                f"This attempt ties with {some_of(attempt.tied_with)} for newest, so separate "
-                "jobs are sharing this root. Give each job its own root."
-            )
-            notes = {**result.notes, "attempt": tie}
-            return dataclasses.replace(result, notes=notes, ties_for_newest=True)
-        return result
+        if doubts := explain_standing(attempt):
+            result = dataclasses.replace(result, notes={**result.notes, "attempt": doubts})
+        return dataclasses.replace(result, ties_for_newest=bool(attempt.tied_with))
 
 
 def read_status(attempt: Attempt, timer: SilenceTimer | None = None) -> Status:
@@ -150,11 +147,12 @@ def _read_records(attempt: Attempt) -> Status:
         )
     except EvaluationFailed as failure:
         status = status_without_numbers(attempt, Phase.FAILED, str(failure))
-        return dataclasses.replace(status, cause=failure)
+        record = replace(status.record, withdrawn=isinstance(failure, Withdrawn))
+        return dataclasses.replace(status, record=record, cause=failure)
     published = read_published(attempt.folder)
     if published and evaluation.is_source_of(published):
         return Status(attempt, Phase.COMPLETE, published, evaluation)
-    if published and published.state == "failed":
+    if published and published.state == "failed" and not published.withdrawn:
         return Status(attempt, Phase.FAILED, published, evaluation)
     why = "Every rank has committed. Run `aggregator run` or `aggregator watch` to score it."
     record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)

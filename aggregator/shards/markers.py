@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,15 +9,15 @@ from aggregator.parallel import map_in_threads
 from aggregator.shards.agreement import merge_layouts, require_same
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.marker_limits import exceeded_limit
+from aggregator.shards.mixing import check_for_mix
 from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import TransientFailure, is_transient
 from aggregator.shards.tensor_parts import find_teams
 from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.messages import name_ranks
-from writer.format.progress import read_progress
+from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Marker, Start, read_if_valid, read_record
-from writer.format.result import identity_of
+from writer.format.result import digest_of, identity_of
 from writer.format.storage import Folder
 
 
@@ -30,6 +29,10 @@ class Unfinished(Exception):
         self.world_size = world_size
 
 
+class Withdrawn(EvaluationFailed):
+    """A second process has claimed a rank, so any result that was published no longer counts."""
+
+
 def open_evaluation(
     folder: Folder, files: Sequence[str], *, allow_missing: bool = False
 ) -> Evaluation:
@@ -37,11 +40,8 @@ def open_evaluation(
 
     Raises `Unfinished`, or `EvaluationFailed` unless the markers describe one job.
     """
-    if claimed_twice := paths.ranks_with("conflict", files):
-        raise EvaluationFailed(
-            f"A second process claimed {name_ranks(claimed_twice)}, so two jobs may have "
-            "written here. Give each process its own rank, and each rerun a new attempt=."
-        )
+    if why := explain_withdrawal(files):
+        raise Withdrawn(why)
     committed = paths.ranks_with("marker", files)
     markers = list(map_in_threads(partial(_read_marker, folder), committed))
     starts = [*markers, *_read_other_starts(folder, files, set(committed))]
@@ -50,12 +50,10 @@ def open_evaluation(
         progress = read_progress(folder, files)
         if why := progress.explain_abort():
             raise EvaluationFailed(why)
-        raise Unfinished(progress.explain_wait(), progress.world_size)
+        raise Unfinished(progress.explain_wait(folder), progress.world_size)
+    notes = check_for_mix(markers)
     require_same("size=", markers, lambda marker: marker.size)
     require_same("draws=", markers, lambda marker: marker.draws)
-    # Only what docs/format.md lists, so that a later release computes the same digest.
-    lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
-    digest = hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
     segments = [Segment.of_marker(marker) for marker in markers]
     layout = merge_layouts(segments)
     find_teams(segments)  # so that `status` reports a missing part too
@@ -66,7 +64,8 @@ def open_evaluation(
         size=markers[0].size,
         draws=markers[0].draws,
         layout=layout,
-        digest=digest,
+        digest=digest_of(markers),
+        notes=notes,
     )
 
 

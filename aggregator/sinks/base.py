@@ -18,7 +18,8 @@ from writer.format.result import Result
 class Delivery:
     """One result, as it is sent to one sink.
 
-    `numbers` are the result's metrics that this sink lacks, less the nulls.
+    `numbers` are the result's metrics that this sink lacks, less the nulls. If the result has been
+    withdrawn, they are NaN for each that the sink was sent.
     """
 
     result: Result

@@ -34,7 +34,8 @@ class SinkQueue:
         self._thread.start()
 
     def offer(self, result: Result) -> None:
-        if result.state == "complete" or (result.state == "failed" and not self._sink.numbers_only):
+        takes_failure = result.withdrawn or not self._sink.numbers_only
+        if result.state == "complete" or (result.state == "failed" and takes_failure):
             with self._changed:
                 self._pending[_place_of(result)] = result
                 self._changed.notify()

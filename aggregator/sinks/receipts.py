@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+
 from aggregator.sinks.base import Delivery, Sink
 from writer.format import paths
 from writer.format.records import Record, read_if_valid, replace_record
@@ -28,6 +31,10 @@ class Receipts:
         receipt = read_if_valid(attempt, self._file, Receipt)
         sent = receipt.metrics if receipt else {}
         numbers = {k: v for k, v in result.metrics.items() if v is not None and sent.get(k) != v}
+        if result.withdrawn and self._sink.numbers_only:
+            # These services cannot take a number back, so NaN goes in its place.
+            numbers = {key: math.nan for key, value in sent.items() if value is not None}
+            result = dataclasses.replace(result, metrics=dict.fromkeys(sent))
         if not numbers and (self._sink.numbers_only or receipt == _receipt_for(result)):
             return None
         root = attempt.parent.parent.parent.path

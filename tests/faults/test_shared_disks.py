@@ -158,3 +158,27 @@ def test_clocks_that_are_off_by_hours(root, monkeypatch):
             os.utime(file, (now + 3600 * hours,) * 2)
     monkeypatch.undo()
     assert only_result(root).metrics == exact(200)
+
+
+@needs_root
+@pytest.mark.parametrize("flags", [[], ["--no-predictions"]])
+@pytest.mark.parametrize("full_of", ["bytes", "files"])
+@pytest.mark.parametrize("what", ["old", "superseded"])
+@pytest.mark.slow
+def test_clean_frees_a_full_disk(mount, flags, full_of, what):
+    disk = mount("mount", "-t", "tmpfs", "-o", "size=1m,nr_inodes=100", "tmpfs")
+    for value, step in [(100, 0), (200, int(what == "old"))]:
+        for rank in range(2):
+            write_rank(disk, value, rank, step=step)
+    cli("run", disk, *flags)
+
+    def fill():
+        for number in range(1000):
+            (disk / f"other-{number}").write_bytes(bytes(1 << 20 if full_of == "bytes" else 0))
+
+    with pytest.raises(OSError, match="No space left"):
+        fill()
+    assert cli("clean", disk, "--keep-last", "1").returncode == 0
+    assert {file.parent.name for file in disk.rglob("*.parquet")} == {"200"}
+    found = [line["metrics"] for line in json_lines(cli("run", disk, "--json", *flags))]
+    assert found == [exact(100), exact(200)][what != "old" :]

@@ -1,13 +1,22 @@
 """`writer.result` and `writer.poll`."""
 
+import shutil
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator import aggregate
+from aggregator.daemon.watch import Watcher
+from aggregator.settings import Settings
+from tests.support.clock import Clock
 from tests.support.jobs import only_result, write_ranks
+from tests.support.processes import eventually, watching
 from tests.support.two_ranks import RIGHT_AND_WRONG
 from writer import EvaluationFailed, InputError, ResultTimeout, Writer
+from writer.format.records import replace_record
+from writer.format.result import read_published
+from writer.format.storage import Folder
 
 
 def test_result_and_poll(root):
@@ -58,3 +67,86 @@ def test_each_attempt_gets_its_own_result(root):
     (new,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=1, attempt=None)
     assert only_result(root).metrics == new.result(0).metrics == {"mean:x": 2.0}
     assert old.result(0).metrics == {"mean:x": 1.0}
+
+
+@pytest.mark.parametrize("lists_nonces", [True, False])
+def test_a_result_counts_only_for_its_own_markers(root, lists_nonces):
+    (old,) = write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
+    folder = only_result(root).folder
+
+    def store(published):  # an older aggregator lists none
+        nonces = published.nonces if lists_nonces else []
+        replace_record(folder, "metrics.json", replace(published, nonces=nonces))
+
+    stale = read_published(folder)
+    shutil.rmtree(root)
+    with pytest.raises(EvaluationFailed, match="have been deleted"):
+        old.result()
+    (new,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=1)
+    store(stale)
+    assert new.poll() is None
+    aggregate(root)
+    store(read_published(folder))
+    assert new.result(0).metrics == {"mean:x": 2}
+    with pytest.raises(EvaluationFailed, match="replaced by a rerun's"):
+        old.poll()
+
+
+def test_a_deleted_runs_numbers_do_not_hide_the_reruns_failure(root):
+    write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
+    folder = only_result(root).folder
+    stale = read_published(folder)
+    shutil.rmtree(root)
+    (new,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=2)
+    replace_record(folder, "metrics.json", stale)
+    aggregate(root)
+    with pytest.raises(EvaluationFailed, match="Missing ids"):
+        new.result(0)
+
+
+SLOW_METRIC = """
+import pathlib, time
+
+def held(frame):
+    pathlib.Path("scoring").touch()
+    while not pathlib.Path("go").exists():
+        time.sleep(0.02)
+    return frame["x"].mean()
+"""
+
+
+@pytest.mark.slow
+def test_a_root_that_is_deleted_while_watch_scores_it(root, tmp_path):
+    (tmp_path / "mine.py").write_text(SLOW_METRIC)
+    with watching(root, "--metrics", "mine:held", cwd=tmp_path) as daemon:
+        write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
+        eventually((tmp_path / "scoring").exists)
+        shutil.rmtree(root)
+        (rerun,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=1)
+        (tmp_path / "go").touch()
+        assert set(rerun.result(120).metrics.values()) == {2}
+        assert set(daemon.next()["metrics"].values()) == {2}
+
+
+def test_result_stops_waiting_once_split_ranks_are_abandoned(root):
+    def write(rank, attempt):
+        with Writer(root, size=2, rank=rank, world_size=2, attempt=attempt) as writer:
+            writer.log([rank], x=[1.0])
+        return writer
+
+    writer, _ = write(0, "ours"), write(1, "theirs")
+    with pytest.raises(ResultTimeout, match="Rank 1 did open the attempt 'theirs'") as caught:
+        writer.result(0)
+    assert "not shared" not in str(caught.value)
+    clock = Clock()
+    watcher = Watcher(Folder.at(root), Settings(), stale_after=60, clock=clock)
+    for _ in range(3):
+        list(watcher.scan())
+        clock.now += 61
+    with pytest.raises(EvaluationFailed, match=r"is abandoned.*the attempt 'theirs'"):
+        writer.result(5)
+    write(1, "ours")  # a late rank still revives it
+    with pytest.raises(ResultTimeout):
+        writer.result(0)
+    aggregate(root)
+    assert writer.result(0).metrics == {"mean:x": 1}

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import secrets
 import socket
-from contextlib import suppress
+from typing import Any
 
+from writer.commit.second_claim import record_second_claim
 from writer.errors import SetupError, WriteError
 from writer.format import paths
-from writer.format.progress import read_progress
-from writer.format.records import AttemptRecord, Start, encode_record, read_if_valid, read_sequence
+from writer.format.records import (
+    AttemptRecord,
+    Origin,
+    Record,
+    Start,
+    encode_record,
+    read_if_valid,
+    read_sequence,
+)
 from writer.format.storage import Folder
 
 
@@ -20,51 +28,60 @@ def claim_rank(
     metrics: list[str],
     draws: int | None,
     *,
+    origin: Origin,
+    meta: Any,
     id_was_given: bool,
 ) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
+    file = paths.record_file(rank, "start")
     try:
-        return _claim(attempt, rank, world_size, metrics, draws, id_was_given)
+        if id_was_given:
+            _refuse_if_finished_by_fewer(attempt, rank)
+        start = Start(
+            format=1 if draws is None else 2,  # an older aggregator would not check the draws
+            rank=rank,
+            world_size=world_size,
+            sequence=_agree_on_sequence(attempt),
+            host=socket.gethostname(),
+            nonce=secrets.token_hex(6),
+            metrics=metrics,
+            draws=draws,
+            origin=origin,
+        )
+        is_ours = _create_if_absent(attempt, file, start)
     except OSError as error:
         raise WriteError(
             f"Could not write to {attempt.path}: {error}. Give a root that every rank can write to."
         ) from error
-
-
-def _claim(
-    attempt: Folder,
-    rank: int,
-    world_size: int,
-    metrics: list[str],
-    draws: int | None,
-    id_was_given: bool,
-) -> Start:
-    start = Start(
-        format=1 if draws is None else 2,  # an older aggregator would not check the draws
-        rank=rank,
-        world_size=world_size,
-        sequence=_agree_on_sequence(attempt),
-        host=socket.gethostname(),
-        nonce=secrets.token_hex(6),
-        metrics=metrics,
-        draws=draws,
+    if is_ours:
+        return start
+    record_second_claim(attempt, start, meta, id_was_given=id_was_given)
+    holder = read_if_valid(attempt, file, Start)
+    fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
+    raise SetupError(
+        f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
+        f"{rank} of {attempt.path}. Give each process its own rank, and each rerun {fix}."
     )
-    file = paths.record_file(rank, "start")
+
+
+def _refuse_if_finished_by_fewer(attempt: Folder, rank: int) -> None:
+    """Keeps a rerun's extra ranks, whose claims would succeed, from spoiling a finished attempt."""
+    first = read_if_valid(attempt, paths.record_file(0, "marker"), Start)
+    if first and first.world_size <= rank:
+        committed = paths.ranks_with("marker", attempt.list().files)
+        if len(committed) >= first.world_size:
+            raise SetupError(
+                f"{attempt.path} has been finished by a job of world size {first.world_size}. "
+                "Give each rerun a new attempt=."
+            )
+
+
+def _create_if_absent(attempt: Folder, file: str, record: Record) -> bool:
     try:
-        attempt.create(file, encode_record(start))
+        attempt.create(file, encode_record(record))
     except FileExistsError:
-        # This job's other ranks could now complete another job's attempt, so mark a conflict. If
-        # the user gave the id, a whole attempt is far likelier to be an earlier run's good result.
-        if not id_was_given or not read_progress(attempt, attempt.list().files).all_committed:
-            with suppress(OSError):
-                attempt.create(paths.record_file(rank, "conflict"), encode_record(start))
-        holder = read_if_valid(attempt, file, Start)
-        fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
-        raise SetupError(
-            f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
-            f"{rank} of {attempt.path}. Give each process its own rank, and each rerun {fix}."
-        ) from None
-    return start
+        return False
+    return True
 
 
 def _agree_on_sequence(attempt: Folder) -> int:
@@ -77,8 +94,6 @@ def _agree_on_sequence(attempt: Folder) -> int:
     step = attempt.parent
     others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
     sequence = 1 + max((number for number in others if number is not None), default=0)
-    try:
-        attempt.create(paths.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
-    except FileExistsError:
-        return read_sequence(attempt) or sequence
-    return sequence
+    if _create_if_absent(attempt, paths.ATTEMPT, AttemptRecord(sequence=sequence)):
+        return sequence
+    return read_sequence(attempt) or sequence

@@ -14,7 +14,7 @@ import msgspec
 from writer.commit.flusher import Flusher
 from writer.errors import WriteError
 from writer.format import paths
-from writer.format.records import Abort, Marker, Start, encode_record
+from writer.format.records import Abort, Marker, Origin, Start, encode_record, read_if_valid
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
@@ -37,10 +37,12 @@ class RankFiles:
         )
         _open_files.add(self)
 
-    def commit(self, size: int | None, meta: Any, seconds: dict[str, float]) -> None:
+    def commit(
+        self, size: int | None, meta: Any, seconds: dict[str, float], origin: Origin
+    ) -> None:
         name, step, attempt = identity_of(self._attempt)
         marker = Marker(
-            **{**msgspec.structs.asdict(self._start), "written_at": time.time()},
+            **{**msgspec.structs.asdict(self._start), "written_at": time.time(), "origin": origin},
             name=name,
             step=step,
             attempt=attempt,
@@ -50,9 +52,17 @@ class RankFiles:
             meta=meta,
             seconds=seconds,
         )
+        claim = read_if_valid(self._attempt, paths.record_file(marker.rank, "start"), Start)
+        if claim and claim.nonce != marker.nonce:
+            raise self._taken_over()
         try:
             # Last, and only once every shard is durable: the marker alone makes them count.
             self._attempt.create(paths.record_file(marker.rank, "marker"), encode_record(marker))
+        except FileExistsError:  # a rank of a deleted run has committed among ours
+            with suppress(OSError):
+                conflict = paths.record_file(marker.rank, "conflict")
+                self._attempt.create(conflict, encode_record(self._start))
+            raise self._taken_over() from None
         except OSError as error:
             raise WriteError(
                 f"Could not commit rank {marker.rank} in {self._attempt.path}: {error}. "
@@ -65,8 +75,18 @@ class RankFiles:
         self.flusher.discard()
         _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
 
+    def _taken_over(self) -> WriteError:
+        return WriteError(
+            f"Could not commit rank {self._start.rank} in {self._attempt.path}: another process "
+            "holds it, so the folder was deleted while a job was writing there. Give each rerun "
+            "a new attempt=."
+        )
+
 
 def _write_abort_record(attempt: Folder, start: Start, reason: str) -> None:
+    claim = read_if_valid(attempt, paths.record_file(start.rank, "start"), Start)
+    if claim and claim.nonce != start.nonce:  # the folder is a rerun's now
+        return
     reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
     record = encode_record(Abort(host=start.host, reason=reason))
     with suppress(OSError):  # the disk may be what failed, and the first error matters more

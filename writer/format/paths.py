@@ -9,12 +9,13 @@ from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
 SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
+ABANDONED = ".abandoned.json"
 # Says that removal has begun, after which the attempt's own files no longer tell its state.
 REMOVING = ".removing"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
 
-RecordKind = Literal["start", "progress", "abort", "conflict", "marker"]
+RecordKind = Literal["start", "progress", "abort", "conflict", "refused", "marker"]
 
 SHARD_PATTERN = r"^rank-(\d{5,9})\.[0-9a-f]+\.\d+\.parquet\Z"
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
@@ -36,6 +37,11 @@ def receipt_file(sink: str, address: str) -> str:
     return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
 
 
+def shared_file(process: str) -> str:
+    """The file by which a job says, in a name's folder, that another job writes there too."""
+    return f"shared.{process}.json"
+
+
 def holds_samples(file: str) -> bool:
     """Tells whether a file is a shard or the merged predictions, or a draft of one."""
     name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
@@ -46,7 +52,7 @@ def is_ours(file: str) -> bool:
     """Tells whether Gatherless writes files of this name, `REMOVING` itself aside."""
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
-    named = file in (METRICS, SCORING) or is_attempt([file]) or _RECEIPT.fullmatch(file)
+    named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or _RECEIPT.fullmatch(file)
     return bool(named) or holds_samples(file)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from writer.format import paths
 from writer.format.messages import name_ranks, some_of
-from writer.format.records import Abort, Marker, Progress, Start, read_if_valid
+from writer.format.records import Abort, Marker, Progress, Start, crc32, read_if_valid
 from writer.format.storage import Folder
 
 
@@ -33,10 +33,16 @@ class AttemptProgress:
     world_size: int | None
     unfinished: list[RankProgress]
     hosts: list[str]
+    starts: Mapping[int, Start]
 
     @property
     def all_committed(self) -> bool:
         return self.world_size is not None and not self.unfinished
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever a rank starts, reports or ends."""
+        return crc32(repr([(r.rank, r.state, r.written_at) for r in self.unfinished]).encode())
 
     def explain_abort(self) -> str | None:
         aborted = [rank for rank in self.unfinished if rank.state == "aborted"]
@@ -49,7 +55,7 @@ class AttemptProgress:
             f"{first.reason}.{also} Fix that, then run the evaluation again."
         )
 
-    def explain_wait(self) -> str:
+    def explain_wait(self, attempt: Folder) -> str:
         if self.world_size is None:
             return "No rank has left a readable start record yet."
         missing = name_ranks([rank.rank for rank in self.unfinished])
@@ -60,6 +66,8 @@ class AttemptProgress:
             text += f" So far {', '.join(seen)}. If the job has ended, run the evaluation again."
         if absent := [rank.rank for rank in self.unfinished if rank.state == "not started"]:
             text += f" There is no trace of {name_ranks(absent)}."
+            if split := self.explain_split(attempt):
+                return f"{text} {split}"
             if self.hosts:
                 text += (
                     f" Only host{'s' if len(self.hosts) > 1 else ''} {some_of(self.hosts)} "
@@ -68,6 +76,43 @@ class AttemptProgress:
                 )
             text += " Every rank must open a Writer with the same root, name and step."
         return text
+
+    def explain_split(self, attempt: Folder) -> str | None:
+        """Names the other attempt of this step in which a rank that is absent here has started."""
+        absent = {rank.rank for rank in self.unfinished if rank.state == "not started"}
+        if not absent or not self.starts:
+            return None
+        ours, found = next(iter(self.starts.values())), []
+        for name in attempt.parent.list().folders:
+            other = attempt.parent / name
+            there = set(paths.ranks_with("start", other.list().files))
+            if other == attempt or not absent & there:
+                continue
+            start = read_if_valid(other, paths.record_file(min(absent & there), "start"), Start)
+            if start and start.world_size == self.world_size:
+                has_gaps_for_us = not there & self.starts.keys()
+                same_launch = ours.origin and ours.origin.is_of_job(start.origin)
+                if has_gaps_for_us or same_launch:
+                    found.append((has_gaps_for_us, start.sequence, name, start.rank))
+        if not found:
+            return None
+        *_, name, rank = max(found)
+        return (
+            f"Rank {rank} did open the attempt {paths.from_folder_name(name)!r} of this step, so "
+            "unless it is still to come, the ranks have split: one has retried or skipped an "
+            "evaluation, or was started apart from the others. Give each evaluation a name or step "
+            "of its own, or an attempt= that is the same on every rank."
+        )
+
+
+def explain_withdrawal(files: Sequence[str]) -> str | None:
+    """Says why an attempt with these files has no result, whatever was published, if it is so."""
+    if not (claimed_twice := paths.ranks_with("conflict", files)):
+        return None
+    return (
+        f"A second process claimed {name_ranks(claimed_twice)}, so two jobs may have "
+        "written here. Give each process its own rank, and each rerun a new attempt=."
+    )
 
 
 def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
@@ -86,7 +131,7 @@ def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
         if rank not in committed
     ]
     return AttemptProgress(
-        world_size, unfinished, sorted({start.host for start in starts.values()})
+        world_size, unfinished, sorted({start.host for start in starts.values()}), starts
     )
 
 

@@ -49,6 +49,29 @@ class AttemptRecord(Stamped, frozen=True, kw_only=True):
     sequence: Count
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """Where a rank's open comes from: the evidence by which a mix of evaluations is noticed.
+
+    docs/format.md describes each field.
+    """
+
+    process: Annotated[str, Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
+    program: str = ""
+    launch: dict[str, str] = {}
+    number: Count = 0
+    unfinished: list[Count] = []
+    unexplained: list[Count] = []
+    has_met: bool = False
+    changed: list[str] = []
+    collectives: dict[str, tuple[Count, Count]] = {}
+
+    def is_of_job(self, other: Origin | None) -> bool:
+        """Tells whether `other` comes from the same process or the same launch."""
+        return other is not None and (
+            self.process == other.process or bool(self.launch.items() & other.launch.items())
+        )
+
+
 class Start(Stamped, frozen=True, kw_only=True):
     """A process's claim on a rank."""
 
@@ -59,6 +82,7 @@ class Start(Stamped, frozen=True, kw_only=True):
     nonce: str
     metrics: list[str] = []
     draws: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
+    origin: Origin | None = None
 
 
 class Progress(Stamped, frozen=True, kw_only=True):
@@ -79,6 +103,13 @@ class Scoring(Record, frozen=True, kw_only=True):
     """Tells a waiting job that an aggregator is at work. It is no lock."""
 
     host: str
+
+
+class Abandoned(Record, frozen=True, kw_only=True):
+    """Tells a waiting job to give up. It holds only while the ranks' `digest` stays the same."""
+
+    reason: str
+    digest: str
 
 
 class Slicing(Struct, frozen=True):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,8 +16,9 @@ from msgspec.structs import replace
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.columns import INDEX
+from writer.format.progress import explain_withdrawal
 from writer.format.recipes import Recipe, migrate_signature
-from writer.format.records import Count, Record, crc32, read_if_valid
+from writer.format.records import Count, Marker, Record, crc32, read_if_valid
 from writer.format.storage import Folder
 
 if TYPE_CHECKING:
@@ -56,6 +59,8 @@ class Published(Record, frozen=True, kw_only=True):
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
     markers_digest: str = ""
+    nonces: list[str] = []
+    withdrawn: bool = False
     cleaned: bool = False
     predictions_file: PredictionsFile | Literal["pending"] | None = None
 
@@ -70,6 +75,12 @@ def read_published(attempt: Folder) -> Published | None:
         for key, signature in published.signatures.items()
     }
     return replace(published, recipes=recipes)
+
+
+def digest_of(markers: Iterable[Marker]) -> str:
+    """Identifies these markers, by only what docs/format.md lists, so that every release agrees."""
+    lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
 
 
 def identity_of(attempt: Folder) -> tuple[str, int, str]:
@@ -108,6 +119,7 @@ class Result:
     # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
     has_numbers: bool = field(default=False, repr=False, compare=False)
     cleaned: bool = field(default=False, repr=False, compare=False)
+    withdrawn: bool = field(default=False, repr=False, compare=False)
     ties_for_newest: bool = field(default=False, repr=False, compare=False)
     recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
 
@@ -126,6 +138,8 @@ class Result:
 
 def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
     folder = result.folder
+    if why := explain_withdrawal(folder.list().files):
+        raise EvaluationFailed(f"{result.path} failed. {why}")
     listed = _await_predictions(folder, timeout)
     if listed is None:
         why = (

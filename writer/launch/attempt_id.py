@@ -1,16 +1,15 @@
 """How ranks agree on an attempt's id without waiting for each other.
 
-The id is a job token, the same on every rank and new at every restart, plus this process's count
-of opens for the root, name, step and world size. A time, a port or a pid would repeat, so none is
-used.
+The id is a job token, the same on every rank and new at every restart, plus the count that
+`writer.launch.opens` keeps. A time, a port or a pid would repeat, so none is used.
 """
 
 from __future__ import annotations
 
 import os
 import secrets
-from collections import Counter
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -23,25 +22,36 @@ _START_GROUP = "Call torch.distributed.init_process_group before opening the Wri
 _PASS_ATTEMPT = "pass attempt= to Writer, the same on every rank and new for every evaluation"
 
 _job_token: str | None = None
-_opens: Counter[tuple[str, str]] = Counter()
-
-
-def next_attempt(step_path: str, world_size: int, writers: Sequence[int]) -> str:
-    if world_size == 1:
-        # Not counted, or a rank that evaluates alone would fall out of step with the others.
-        return secrets.token_hex(6)
-    token = job_token()
-    # Each set of ranks is counted apart, since the other ranks miss what a subset evaluates.
-    who = str(world_size) if len(writers) == world_size else crc32(repr(list(writers)).encode())
-    _opens[step_path, who] += 1
-    return f"{token}-{who}-{_opens[step_path, who]}"
+# Weak, since a group that is kept alive keeps its store's port.
+_group_of_token: Callable[[], object] | None = None
 
 
 def job_token() -> str:
-    global _job_token
-    if _job_token is None:
+    """The job's token. Each new process group has its own, since its members may be new too."""
+    global _job_token, _group_of_token
+    distributed = process_group()
+    group = distributed.group.WORLD if distributed else None
+    is_new_group = group is not None and not (_group_of_token and _group_of_token() is group)
+    if _job_token is None or is_new_group:
         _job_token = _fetch_token()
+        _group_of_token = None if group is None else weakref.ref(group)
     return _job_token
+
+
+def launch_ids() -> dict[str, str]:
+    """What the ranks of this launch share and no other launch has, as far as it is at hand."""
+    ids = {}
+    with suppress(SetupError):
+        under_torchrun = "TORCHELASTIC_RESTART_COUNT" in os.environ
+        # torchrun makes a folder for each agent and restart, with one inside it for each worker.
+        logs = os.path.dirname(os.path.dirname(os.environ.get("TORCHELASTIC_ERROR_FILE", "")))
+        if "attempt_" in os.path.basename(logs) and environment_number("GROUP_WORLD_SIZE") == 1:
+            ids["agent"] = crc32(os.fsencode(logs))
+        if process_group():
+            ids["token"] = job_token()
+        elif not under_torchrun and (step := _token_from_slurm()):
+            ids["step"] = step
+    return ids
 
 
 def prefetch_job_token() -> None:
@@ -57,7 +67,6 @@ def prefetch_job_token() -> None:
 def _reset_after_fork() -> None:
     global _job_token
     _job_token = None
-    _opens.clear()
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)
@@ -120,7 +129,7 @@ def _token_from_store() -> str:
     try:
         # The first rank to arrive sets the value, and every rank reads back what was set.
         return str(_open_store().compare_set(key, "", secrets.token_hex(6)).decode())
-    except (RuntimeError, ImportError, KeyError) as error:
+    except (RuntimeError, ImportError, KeyError, AttributeError) as error:
         cause = str(error).partition("\n")[0]
         raise SetupError(
             f"Could not reach the job's store to learn the attempt ({cause}). Under mp.spawn, and "

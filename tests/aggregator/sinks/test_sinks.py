@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import queue
 import socket
@@ -21,7 +22,7 @@ from aggregator.sinks.keys import keyed_numbers
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
 from tests.support.processes import PROGRAMS, cli, cli_process, eventually, run, started, watching
-from writer import InputError
+from writer import InputError, SetupError, Writer
 from writer.format.storage import Folder
 
 pytestmark = pytest.mark.slow
@@ -354,3 +355,24 @@ def test_two_roots_of_one_name_keep_their_own_curves(root, tmp_path):
             )
     found = [curves(folder)["x"] for folder in sorted(tmp_path.glob("tb/*/eval"))]
     assert sorted(found) == [[(0, 0), (1, 0)], [(0, 1), (1, 1)]]
+
+
+def test_a_sink_is_told_of_a_withdrawn_result(root, tmp_path):
+    def write_rank(rank, model):
+        with Writer(root, size=2, rank=rank, world_size=2, attempt="a", meta=model) as writer:
+            writer.log([rank], x=[model])
+
+    write_rank(0, 1.0)
+    write_rank(1, 2.0)
+    with watching(root, "--tensorboard", "tb", "--command", "cat >> sent.jsonl"):
+        eventually(lambda: len(list(root.rglob(".sent.*.json"))) == 2)
+        with pytest.raises(SetupError):
+            write_rank(0, 2.0)
+        eventually(lambda: all("claimed" in f.read_text() for f in root.rglob(".sent.*.json")))
+    lines = received(tmp_path / "sent.jsonl")
+    assert [(one["state"], one["metrics"]) for one in lines] == [
+        ("complete", {"mean:x": 1.5}),
+        ("failed", {}),
+    ]
+    ((_, value),) = curves(tmp_path / "tb/evals/eval")["mean:x"]
+    assert math.isnan(value)
