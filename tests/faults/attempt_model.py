@@ -122,7 +122,7 @@ class Scenario:
             job_token=lambda: process.token,
             launch_ids=lambda: {"token": process.token},
             count_operations=lambda: {"0": process.barriers + process.sends},
-            count_collectives=lambda _: {"0": process.barriers},
+            count_collectives=lambda _: {"0": (process.barriers,) * 2},
         )
         stack = ExitStack()
         stack.enter_context(patches)

@@ -111,7 +111,7 @@ def test_clean(root):
     def files():
         return {str(file.relative_to(root / "eval")) for file in root.rglob("[!.]*.*")}
 
-    with Writer(root, size=0, step=4, attempt="700"):
+    with Writer(root, size=None, step=4, attempt="700"):
         before = files()
         dry = cli("clean", root, "--keep-last", "1", "--dry-run", "--stale-after", "1e9")
         assert (dry.stdout.count("Would remove"), files() >= before) == (3, True)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -23,19 +24,22 @@ def count_operations() -> dict[str, int]:
     return counts
 
 
-def count_collectives(operations: dict[str, int]) -> dict[str, int]:
-    """The part of each group's `operations` that all its ranks ran, where that can be told."""
-    counts: dict[str, int] = {}
+def count_collectives(operations: dict[str, int]) -> dict[str, tuple[int, int]]:
+    """The least and the most of each group's `operations` that all its ranks run before this point.
+
+    The two differ when another thread runs collectives, as an asynchronous checkpoint does.
+    """
+    counts: dict[str, tuple[int, int]] = {}
     recorded = None
     for key, (group, backend) in _groups().items():
         with suppress(Exception):
             total = operations[key]
             # Older releases count NCCL's batched sends as a collective.
             if total == 0 or (backend == "nccl" and sys.modules["torch"].__version__ >= "2.7"):
-                counts[key] = total
+                counts[key] = total, total
             elif "nccl" not in backend:
                 recorded = _recorded_collectives() if recorded is None else recorded
-                if recorded[group.group_name] <= total:  # or it is of a group that has gone
+                if recorded[group.group_name][1] <= total:  # or it is of a group that has gone
                     counts[key] = recorded[group.group_name]
     return counts
 
@@ -56,13 +60,19 @@ def _groups() -> dict[str, tuple[Any, str]]:
     return {}
 
 
-def _recorded_collectives() -> dict[str, int]:
-    """The number of each group's last collective. Only the flight recorder has it for gloo."""
+def _recorded_collectives() -> dict[str, tuple[int, int]]:
+    """The numbers of each group's last collective on this thread, and on any.
+
+    For gloo, only the flight recorder tells them from sends.
+    """
+    last: dict[str, tuple[int, int]] = {}
     with suppress(Exception):
         trace = sys.modules["torch"]._C._distributed_c10d._dump_fr_trace_json(True, False)
-        return {
-            entry["process_group"][0]: int(entry["collective_seq_id"])
-            for entry in json.loads(trace)["entries"]
-            if not entry["is_p2p"]
-        }
+        thread = str(threading.get_ident())
+        for entry in json.loads(trace)["entries"]:
+            if not entry["is_p2p"]:
+                name, number = entry["process_group"][0], int(entry["collective_seq_id"])
+                ours = number if entry["thread_id"] == thread else last.get(name, (0, 0))[0]
+                last[name] = min(ours, number), number
+        return last
     return {}

@@ -68,8 +68,8 @@ class Open:
             has_met=bool(pairs) and self._has_met_since(opens[-2]),
             changed=self._changed,
             collectives={
-                key: (count, count + now[key] - self._operations[key])
-                for key, count in self._collectives.items()
+                key: (least, most + now[key] - self._operations[key])
+                for key, (least, most) in self._collectives.items()
                 if now.get(key, -1) >= self._operations[key]
             },
         )

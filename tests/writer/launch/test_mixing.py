@@ -56,7 +56,7 @@ def test_a_rank_that_skips_an_evaluation_is_named(job, name):
 
 
 ORDINARY = ["agreed", "agreed in another group", "all fail", "meta moves on", "pipeline"]
-ORDINARY += ["by rank", "some ranks", "late open", "after the group", "replaced"]
+ORDINARY += ["by rank", "some ranks", "late open", "thread", "after the group", "replaced"]
 
 
 @pytest.mark.parametrize("name", ORDINARY)

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 
+from tests.support.processes import eventually
 from tests.writer.launch.scripts.common import FOLDER, evaluate, log_share, open_writer
 
 RANK = int(os.environ["RANK"])
@@ -69,6 +71,19 @@ def ordinary_jobs():
         log_share(writer, 2)
 
 
+def beside_a_thread_that_runs_collectives():
+    group = dist.new_group([0, 1, 2])
+    dist.barrier(group)
+    thread = threading.Thread(target=dist.barrier, args=[group])
+    if RANK == 1:
+        thread.start()
+        eventually(lambda: group._get_sequence_number_for_group() == 2)
+    evaluate("thread", 2)
+    if RANK != 1:
+        thread.start()
+    thread.join()
+
+
 def in_a_new_group():
     dist.init_process_group("gloo", f"file://{FOLDER}/store", rank=RANK, world_size=3)
     evaluate("replaced", 2)
@@ -89,6 +104,7 @@ def main():
     all_agree_to_retry("agreed in another group", everyone)
     move_on()
     ordinary_jobs()
+    beside_a_thread_that_runs_collectives()
     rank_1_skips("skip after sends")
     rank_1_skips("skip in another group", everyone)
     if RANK != 2:
