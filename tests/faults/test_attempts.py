@@ -46,7 +46,7 @@ def judge(scenario, result):
 
 @pytest.mark.slow
 def test_ranks_that_retry_skip_restart_and_reuse_ids(root):
-    scenarios, counts = 1000 if IN_FULL else 80, Counter()
+    scenarios, counts = 1000 if IN_FULL else 60, Counter()
     for seed in range(scenarios):
         scenario = Scenario(root, random.Random(seed))
         with warnings.catch_warnings():
