@@ -9,7 +9,13 @@ from writer.capture.batch_values import Mean, Sum
 from writer.capture.buffers import Dense, Piece, Structs, parts_of
 from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
 from writer.capture.dtensor import TensorParts, localise
-from writer.capture.forms import as_list_or_array, is_plain_array, undo_collate, with_one_type
+from writer.capture.forms import (
+    as_list_or_array,
+    has_an_id_a_row,
+    is_plain_array,
+    undo_collate,
+    with_one_type,
+)
 from writer.capture.tensors import Unsupported, is_tensor
 from writer.errors import InputError
 from writer.format import column_types
@@ -115,7 +121,8 @@ class Batch:
         self.nbytes += piece.nbytes
 
     def _note_if_square(self, name: str, values: Any) -> None:
-        if type(values) is list and self.rows > 1 and (fix := undo_collate(values, self.rows)):
+        fix = type(values) is list and self.rows > 1 and undo_collate(values, self.rows)
+        if fix and not (name == INDEX and has_an_id_a_row(values)):
             self.maybe_transposed[name] = fix
 
     def _add_batch_value(self, name: str, marked: Mean | Sum) -> None:

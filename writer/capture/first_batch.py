@@ -5,13 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from writer.capture.batch import Batch
-from writer.capture.buffers import Dense
-from writer.format.columns import CLASS_SCORES, OUTPUTS, TARGET, join_name
+from writer.capture.buffers import Dense, Piece, arrays_in
+from writer.format import arrays
+from writer.format.column_types import FLOATS, is_leaf, unnest
+from writer.format.columns import CLASS_SCORES, OUTPUTS, PRED, TARGET, join_name
 
 
 def warn_of_shapes(batch: Batch, tasks: Mapping[str, str]) -> None:
-    for message in (*_transposed(batch), *_misshapen(batch, tasks)):
+    for message in (*_transposed(batch), *_misshapen(batch, tasks), *_not_labels(batch, tasks)):
         warnings.warn(message, stacklevel=4)
 
 
@@ -45,6 +49,42 @@ def _misshapen(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
                     f"{list(target.shape)}, so the built-in {task} metrics will fail the "
                     f"evaluation. They need {needs}."
                 )
+
+
+def _not_labels(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
+    """Finds the rows of several values that classification cannot read as one-hot."""
+    fails = "so the built-in classification metrics will fail the evaluation"
+    for head, task in tasks.items():
+        if task != "classification" or batch.tensor_parts:
+            continue
+        outputs = (join_name(head, leaf) for leaf in CLASS_SCORES)
+        scores = next((batch.columns[name] for name in outputs if name in batch.columns), None)
+        classes = max({2, *scores.widths()}) if scores else None
+        for leaf in (PRED, TARGET):
+            piece = batch.columns.get(name := join_name(head, leaf))
+            if piece is None or (width := max(piece.widths(), default=1)) == 1:
+                continue
+            # Beside listed scores, a one-hot row may be padded to a length that is yet to come.
+            if classes and (width < classes or (width > classes and isinstance(scores, Dense))):
+                yield (
+                    f"Column {name!r} has {width} values a sample, but the scores are for "
+                    f"{classes} classes, {fails}. Give one label a sample, or a one-hot row with "
+                    "a value for each class."
+                )
+            elif leaf == PRED and _seems_to_hold_scores(piece):
+                yield (
+                    f"Column {name!r} has {width} floats a sample. They seem not to be one-hot, "
+                    f"{fails}. If they are scores, name the column `logits` or `probs`."
+                )
+
+
+def _seems_to_hold_scores(piece: Piece) -> bool:
+    """Whether it has floats other than 0 and 1. Those on a device are assumed to, and not read."""
+    if not is_leaf(unnest(piece.type)[0], FLOATS):
+        return False
+    if not all(array.is_filled for array in arrays_in(piece)):
+        return True
+    return not np.isin(arrays.to_numpy(arrays.flatten(piece.to_arrow())[0]), (0, 1)).all()
 
 
 def _without_last_ones(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from writer.capture.columns import is_sequence
 from writer.capture.tensors import is_tensor
@@ -26,15 +29,25 @@ def as_list_or_array(values: Any) -> Any:
     if hasattr(values, "toarray"):  # one of SciPy's sparse matrices
         return values.toarray()
     if hasattr(values, "to_pylist"):  # Arrow's items are not Python's
-        return values.to_pylist()
+        if not _holds_narrow_floats(getattr(values, "type", None)):
+            return values.to_pylist()
+        values = np.asarray(values)
     if not (hasattr(values, "__array__") and getattr(values, "ndim", 0) > 0):
         return list(values) if is_sequence(type(values)) else values
     array = np.asanyarray(values)
-    if array.dtype != object:
-        return array
-    if hasattr(values, "isna"):  # pandas marks what is missing with NaN or NA
-        array = np.where(np.asarray(values.isna()), np.array(None), array)
-    return array.tolist()
+    if hasattr(values, "isna") and (pandas := sys.modules.get("pandas")):
+        if array.dtype.kind == "f" and getattr(values, "dtype", array.dtype).kind != "f":
+            array = np.asarray(values.astype(object))  # integers, made floats by a missing one
+        if array.dtype == object:  # pandas marks what is missing with NaN or NA
+            array = np.where(pandas.isna(array), np.array(None), array)
+    return array.tolist() if array.dtype == object else array
+
+
+def _holds_narrow_floats(arrow_type: Any) -> bool:
+    """Whether Python's floats would lose the width, which decides where log loss is clipped."""
+    if hasattr(arrow_type, "value_type"):
+        return _holds_narrow_floats(arrow_type.value_type)
+    return arrow_type in (pa.float16(), pa.float32())
 
 
 def with_one_type(name: str, values: Sequence[Any]) -> Sequence[Any]:
@@ -46,6 +59,18 @@ def with_one_type(name: str, values: Sequence[Any]) -> Sequence[Any]:
     if role is Role.TARGET and any(issubclass(cls, (list, tuple)) for cls in {*map(type, values)}):
         return [[one] if isinstance(one, str) else one for one in values]  # one reference or more
     return values
+
+
+def has_an_id_a_row(index: Sequence[Any]) -> bool:
+    """Whether a square list of string ids shows that it is not transposed.
+
+    It does if the ids share their first part, or if each position has its own letters, as `q1` and
+    `d1` have.
+    """
+    if not all(isinstance(one, tuple) and all(isinstance(p, str) for p in one) for one in index):
+        return False
+    forms = {tuple(re.sub(r"\d+", "0", part) for part in one) for one in index}
+    return len({one[0] for one in index}) == 1 or (len(forms) == 1 and len(set(*forms)) > 1)
 
 
 def undo_collate(values: Any, rows: int) -> str | None:

@@ -52,6 +52,14 @@ def test_collated_ids_of_two_strings_get_the_warning(root):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [list, pd.MultiIndex.from_tuples])
+@pytest.mark.parametrize("ids", [[("q1", "d1"), ("q2", "d17")], [("1", "184"), ("1", "29")]])
+def test_two_right_ids_of_two_strings_get_no_warning(root, form, ids):
+    result = log_once(root, form(ids), x=[1, 2])
+    assert [tuple(one.values()) for one in stored(result, "index")] == ids
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_later_square_batch_gets_no_warning(root):
     batches = [(ids, {"x": [("a", "b")] * len(ids)}) for ids in ([0, 1, 2], [3, 4])]
     write_ranks(root, [batches], size=5)
@@ -99,12 +107,35 @@ def test_any_sequence_of_dicts_as_relevance(root, form):
         (pd.Series(["a", np.nan]), ["a", None]),
         (pd.Series([True, pd.NA], dtype="boolean"), [True, None]),
         (pd.Categorical(["b", "a"]), ["b", "a"]),
+        (pd.MultiIndex.from_tuples([(1, 2), (3, 4)]), [[1, 2], [3, 4]]),
+        (pa.array([[0.5], None], pa.list_(pa.float32())), [[0.5], None]),
         (sparse.csr_array(np.eye(2)), [[1, 0], [0, 1]]),
         ([collections.deque([1]), collections.deque([2, 3])], [[1], [2, 3]]),
     ],
 )
 def test_other_sequences(root, values, expected):
     assert stored(log_once(root, [0, 1], x=values)) == expected
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "int64[pyarrow]", "category"])
+def test_pandas_integers_stay_integers_beside_a_missing_one(root, dtype):
+    values = [1, 2, 2**60 + 1, None]
+    series = pd.Series(values, dtype=object).astype(dtype)
+    write_ranks(root, [[([n, n + 1], {"x": series[n : n + 2]}) for n in (0, 2)]], size=4)
+    assert stored(only_result(root)) == values
+
+
+@pytest.mark.parametrize(
+    "probs",
+    [
+        pa.array([1, 0], pa.float32()),
+        pa.chunked_array([[[0, 1]], [[1, 0]]], pa.list_(pa.float32())),
+        pa.array([[0, 1], [1, 0]], pa.list_(pa.float32(), 2)),
+    ],
+)
+def test_arrow_floats_keep_their_width(root, probs):
+    loss = log_once(root, [0, 1], probs=probs, target=[0, 1]).metrics["log_loss"]
+    assert loss == pytest.approx(-np.log(np.finfo(np.float32).eps))
 
 
 @pytest.mark.parametrize(
