@@ -43,7 +43,8 @@ class Instances:
 
     def area(self, default: Array) -> Array:
         area = self._one_each("area", default)
-        self._require(~(area < 0), "has a negative area.")
+        # An inverted box has a negative area of its own, and gets a note later.
+        self._require(~(area < 0) | (default < 0), "has a negative area.")
         return area
 
     def boxes(self, box_format: str) -> Array:

@@ -369,6 +369,14 @@ def test_one_inverted_box_is_scored_with_a_note(root, tmp_path):
     assert json.loads((tmp_path / "results.json").read_text())[1]["bbox"] == [9, 0, -7, 5]
 
 
+@pytest.mark.parametrize("area", [{}, {"area": np.array([100.0, -35.0])}])
+def test_one_inverted_target_box_is_scored_with_a_note(root, area):
+    target = [{**truth(G, [9.0, 0.0, 2.0, 5.0]), **area}, truth(G)]
+    result = evaluate(root, {"pred": [found(G)] * 2, "target": target}, ["coco_ap"])
+    assert result.metrics["coco_ap"] == pytest.approx(1)
+    assert "id 0: column 'target' has the box [9.0, 0.0, 2.0, 5.0]" in result.notes["coco_ap"]
+
+
 @pytest.mark.slow
 def test_inverted_boxes_and_odd_areas_count_as_in_pycocotools(root, tmp_path):
     dataset, results = random_case(5)
