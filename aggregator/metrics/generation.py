@@ -18,10 +18,9 @@ from writer.format.messages import some_of
 # In nats, a little over the loss of a uniform guess from the largest vocabularies.
 _GUESSING = 13
 _ENOUGH_TOKENS = 8
-_MEANS = Caveat(
-    "`nll` is small enough to be each sample's mean loss, and was taken as its sum. If it is the "
-    "mean, multiply it by `tokens`.",
-    min_share=0.9,
+_MEANS = (
+    "`nll` is small enough to be each sample's mean loss, and is not seen to grow with `tokens`. "
+    "It was taken as the sum. If it is the mean, multiply it by `tokens`."
 )
 _PROBABILITIES = Caveat(
     "No value of `nll` is above 1. If these are probabilities, log -log(p).", min_share=1
@@ -99,7 +98,7 @@ def _caveats(
     is_long = tokens >= _ENOUGH_TOKENS
     found: dict[str, Array] = {_TOO_HIGH: among(tokens > 0, totals > _GUESSING * tokens)}
     if not _is_per_token(context):
-        return {**found, _MEANS: among(is_long, totals < np.minimum(_GUESSING, tokens / 2))}
+        return found
     found[_PROBABILITIES] = among(is_long, sum_by_row(losses > 1, lengths) == 0)
     if _has_token_counts(context):
         is_mostly_scored = sum_by_row(losses == 0, lengths) < np.maximum(2, lengths / 10)
@@ -107,8 +106,25 @@ def _caveats(
     return found
 
 
+def _could_be_means(nll: Array, tokens: Array) -> bool:
+    """Whether the losses are as small as means, and do not grow with the length as sums do."""
+    is_small = (nll < np.minimum(_GUESSING, tokens / 2))[tokens >= _ENOUGH_TOKENS]
+    if not is_small.size or is_small.mean() < 0.9:
+        return False
+    nll, tokens = nll[tokens > 0], tokens[tokens > 0]
+    if len(nll) < 3 or tokens.min() == tokens.max():
+        return True
+    # A fitted line has the slope of the loss per token for sums, and about 0 for means.
+    x, y = tokens - tokens.mean(), nll - nll.mean()
+    slope = (x * y).sum() / (x * x).sum()
+    error = np.sqrt(np.square(y - slope * x).sum() / (len(nll) - 2) / (x * x).sum())
+    return not slope > max(nll.sum() / tokens.sum() / 2, 3 * error)
+
+
 def _perplexity(samples: Samples, context: Context) -> Outcome:
     note = None
+    if samples.is_whole and not _is_per_token(context):
+        note = _MEANS if _could_be_means(samples["nll"], samples["tokens"]) else None
     if padded := np.count_nonzero(samples["maybe_padded"]):
         note = (
             f"{padded:,} rows of `nll` begin or end with a loss of exactly 0, which was counted as "

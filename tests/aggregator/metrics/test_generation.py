@@ -126,3 +126,13 @@ def test_token_nll_takes_labels_of_any_width(language):
 )
 def test_other_forms_of_losses_are_said(root, nll, words):
     assert words in evaluate(root, {"nll": nll, "tokens": [20, 20]}).notes["perplexity"]
+
+
+@pytest.mark.parametrize(("perplexity", "length"), [(1.1, 40), (1.3, 8), (1.5, 12)])
+def test_small_sums_are_told_from_means_by_their_growth(root, perplexity, length):
+    random = np.random.default_rng(0)
+    tokens = random.integers(length // 2, length * 3 // 2 + 1, 200)
+    sums = random.gamma(tokens, np.log(perplexity))
+    assert evaluate(root / "sums", {"nll": sums, "tokens": tokens}).notes == {}
+    means = evaluate(root / "means", {"nll": sums / tokens, "tokens": tokens})
+    assert "mean loss" in means.notes["perplexity"]
