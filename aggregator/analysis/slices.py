@@ -67,7 +67,7 @@ def score_slices(
     for value, positions in groups:
         scores = rescorer.score(metrics, positions)
         samples = len(set(rescorer.ids(positions))) if DRAW in rescorer.keys else len(positions)
-        notes = {key: scores.notes[key] for key, number in scores.metrics.items() if number is None}
+        notes = {key: note for key, note in scores.notes.items() if key in scores.metrics}
         slices.append(
             {"value": value, "samples": samples, "metrics": scores.metrics, "notes": notes}
         )

@@ -72,6 +72,8 @@ class Context:
     options: Mapping[str, Any] = field(default_factory=dict)
     class_names: Mapping[int, str] = field(default_factory=dict)
     ground_truth: Path | None = None
+    # Whether some samples have fewer scores than `classes`, as in multiple choice.
+    choices_vary: bool = False
 
     def class_name(self, label: int) -> str:
         return self.class_names.get(label, str(label))

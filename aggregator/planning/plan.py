@@ -14,6 +14,7 @@ from aggregator.metrics.column_totals import numeric_columns, usual_totals
 from aggregator.metrics.definition import Context, Metric, Undefined
 from aggregator.metrics.registry import usual_metrics
 from aggregator.planning.requests import Request, parse_built_in, suggest
+from writer.format.choices import varying_columns
 from writer.format.column_types import ColumnType
 from writer.format.columns import head_of, join_name, split_name
 from writer.format.recipes import Recipe
@@ -203,7 +204,7 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
 def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
     prefix = join_name(head, "")
     columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
-    classes = layout.classes.get(f"{prefix}logits") or layout.classes.get(f"{prefix}probs")
+    scores = f"{prefix}logits" if f"{prefix}logits" in layout.classes else f"{prefix}probs"
     context = setup.context(layout.tasks.get(head), head, columns)
     said_of_data = {
         key: value
@@ -213,7 +214,12 @@ def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request
         for key, value in request.options.items()
         if value is not None and key in metric.options and metric.options[key].describes_data
     }
-    return dataclasses.replace(context, classes=classes, options={**said_of_data, **setup.options})
+    return dataclasses.replace(
+        context,
+        classes=layout.classes.get(scores),
+        choices_vary=scores in varying_columns(layout.classes),
+        options={**said_of_data, **setup.options},
+    )
 
 
 def _as_json(option: Any) -> Any:

@@ -11,12 +11,11 @@ import pyarrow as pa
 from aggregator.metrics.classification.ignoring import ALL_IGNORED
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import (
-    class_count,
+    classes_among,
     flags_of,
     has_named_classes,
     read_items,
 )
-from aggregator.metrics.classification.lookalikes import RESPELLED
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
@@ -79,17 +78,9 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
 
 
 def _named_labels(rows: Rows) -> Statistics:
-    import pyarrow.compute as pc  # slow to import
-
     target, pred = (rows.arrow(name).cast(pa.large_string()) for name in ("target", "pred"))
-    alike = pc.equal(*(pc.utf8_lower(pc.utf8_trim_whitespace(side)) for side in (target, pred)))
-    respelled = pc.and_(alike, pc.not_equal(target, pred))
-    return {
-        "target": target,
-        "pred": pred,
-        HAS_NAN: arrays.to_numpy(respelled.is_null()),
-        RESPELLED: arrays.to_numpy(pc.and_kleene(respelled, respelled.is_valid())),
-    }
+    missing = arrays.to_numpy(target.is_null()) | arrays.to_numpy(pred.is_null())
+    return {"target": target, "pred": pred, HAS_NAN: missing}
 
 
 def _logit(probability: float) -> float:
@@ -111,7 +102,7 @@ def confusion_of(samples: Samples, context: Context) -> Confusion:
         counted = samples.for_counting()
         (target, weight), (pred, _) = counted.items("target"), counted.items("pred")
         return count_confusion(
-            target, pred, weight, class_count(context) or len(context.class_names)
+            target, pred, weight, classes_among(samples, context) or len(context.class_names)
         )
 
     return samples.shared(confusion_of, count)
@@ -165,6 +156,17 @@ def count_confusion(target: Array, pred: Array, weight: Array | None, classes: i
     hits = np.bincount(rows, np.where(rows == columns, cells, 0), size)
     actual, predicted = np.bincount(rows, cells, size), np.bincount(columns, cells, size)
     return Confusion(labels, hits, actual, predicted, rows, columns, cells)
+
+
+def unmeasured_labels(samples: Samples, context: Context) -> list[int]:
+    """The labels of a multilabel task that no sample of any weight has a known target for."""
+
+    def find() -> list[int]:
+        target = samples["target"]
+        counted = target if samples.weight is None else target[samples.weight > 0]
+        return np.flatnonzero((counted == UNKNOWN).all(axis=0)).tolist()
+
+    return samples.shared(unmeasured_labels, find) if context.task == "multilabel" else []
 
 
 def _count_multilabel(samples: Samples) -> ClassCounts:

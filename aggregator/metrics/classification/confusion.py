@@ -14,11 +14,18 @@ from aggregator.metrics.classification.class_counts import (
     class_counts,
     confusion_of,
     predicted_labels,
+    unmeasured_labels,
 )
-from aggregator.metrics.classification.ignoring import with_targets
+from aggregator.metrics.classification.ignoring import UNMEASURED, note_unmeasured, with_targets
 from aggregator.metrics.classification.items import UNKNOWN
-from aggregator.metrics.classification.labelled import LABELLED, READS, SINGLE_LABEL, class_count
-from aggregator.metrics.classification.lookalikes import explain_numbering
+from aggregator.metrics.classification.labelled import (
+    LABELLED,
+    READS,
+    SINGLE_LABEL,
+    class_count,
+    require_same_choices,
+)
+from aggregator.metrics.classification.lookalikes import explain_mismatch
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
@@ -63,13 +70,16 @@ def _averaged(ratio: str, samples: Samples, context: Context, *, by_support: boo
     numerator, denominator = fraction(counts)
     # scikit-learn averages over the classes that occur, and for multilabel over all of them.
     occurs = (counts.actual + counts.predicted > 0) | (context.task == "multilabel")
+    unmeasured = unmeasured_labels(samples, context)
+    occurs[unmeasured] = False
     weights = counts.actual if by_support else occurs.astype(np.float64)
     if not (weights.any() and denominator.any()):
         raise Undefined(f"Every class {why_not if weights.any() else 'is never the target'}.")
     values = np.where(denominator > 0, numerator / denominator, 0)
     zeroed = counts.labels[(denominator == 0) & (weights > 0)].tolist()
     note = f"Counts as 0, as scikit-learn does, each class that {why_not}: {some_of(zeroed)}."
-    return Outcome(float((values * weights).sum() / weights.sum()), note=note if zeroed else None)
+    notes = filter(None, [note if zeroed else None, note_unmeasured(unmeasured)])
+    return Outcome(float((values * weights).sum() / weights.sum()), note=" ".join(notes) or None)
 
 
 def _binary(ratio: str, samples: Samples, context: Context) -> float:
@@ -93,7 +103,9 @@ def _by_class(ratio: str, counts: ClassCounts) -> list[float | None]:
 def _per_class(ratio: str, samples: Samples, context: Context) -> Outcome:
     counts, undefined = class_counts(samples, context), Undefined(f"The class {_RATIOS[ratio][1]}.")
     pairs = zip(counts.labels.tolist(), _by_class(ratio, counts), strict=True)
-    return Outcome(parts={context.class_name(c): undefined if v is None else v for c, v in pairs})
+    values = {label: undefined if value is None else value for label, value in pairs}
+    values |= dict.fromkeys(unmeasured_labels(samples, context), Undefined(UNMEASURED))
+    return Outcome(parts={context.class_name(label): value for label, value in values.items()})
 
 
 def _per_class_table(samples: Samples, context: Context) -> Outcome:
@@ -118,6 +130,7 @@ def _confusion_matrix(samples: Samples, context: Context) -> Outcome:
 
 
 def _mcc(samples: Samples, context: Context) -> float:
+    require_same_choices(samples, context)
     counts = class_counts(samples, context)
     if min(np.count_nonzero(counts.actual), np.count_nonzero(counts.predicted)) < 2:
         raise Undefined("The targets or the predictions are all one class.")
@@ -128,6 +141,7 @@ def _mcc(samples: Samples, context: Context) -> float:
 
 
 def _kappa(samples: Samples, context: Context) -> float:
+    require_same_choices(samples, context)
     counts = class_counts(samples, context)
     if np.count_nonzero(counts.actual + counts.predicted) < 2:
         raise Undefined("The targets and the predictions are all one class.")
@@ -139,13 +153,13 @@ def _kappa(samples: Samples, context: Context) -> float:
 def _reduce_labels(
     reduce: Callable[[Samples, Context], float | Outcome], samples: Samples, context: Context
 ) -> float | Outcome:
-    """Scores the samples that have a target, and says if the two sides seem numbered apart."""
+    """Scores the samples that have a target, and says if the two sides name classes differently."""
     scored = with_targets(samples)
     value = reduce(scored, context)
     if context.task == "multilabel" or not samples.is_whole:
         return value
     counts = confusion_of(scored, context)
-    if not (note := explain_numbering(counts.labels, counts.rows, counts.columns, counts.cells)):
+    if not (note := explain_mismatch(counts.labels, counts.rows, counts.columns, counts.cells)):
         return value
     outcome = value if isinstance(value, Outcome) else Outcome(value)
     return replace(outcome, note=" ".join(filter(None, [outcome.note, note])))

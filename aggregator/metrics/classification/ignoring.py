@@ -12,12 +12,19 @@ from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format import arrays
 from writer.format.arrays import Array
+from writer.format.messages import some_of
 
 # A boolean statistic, kept in Arrow, where it takes one bit a sample.
 IGNORED = "ignored"
 ALL_IGNORED = "There is nothing to score: every target is ignored."
+UNMEASURED = "The label has no known target."
 
 Value = TypeVar("Value")
+
+
+def note_unmeasured(labels: list[int]) -> str | None:
+    """Says which labels a mean over labels leaves out, if any."""
+    return f"Leaves out each label with no known target: {some_of(labels)}." if labels else None
 
 
 def ignored_among(samples: Samples) -> Array | None:

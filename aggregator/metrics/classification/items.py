@@ -35,6 +35,7 @@ class Items:
     are_logits: bool
     counts: Array | None  # the items in each row, where that is not always one
     ignored: Array | None  # the samples that have no target, if there are any
+    choices: Array | None  # each row's scores, if any row is padded
 
     @property
     def rows(self) -> int:

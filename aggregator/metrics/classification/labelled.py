@@ -7,9 +7,9 @@ import numpy as np
 from aggregator.metrics.classification.ignoring import IGNORED
 from aggregator.metrics.classification.items import UNKNOWN, Items
 from aggregator.metrics.classification.lookalikes import caveats_of
-from aggregator.metrics.definition import Context
+from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Statistics
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays, column_types
 from writer.format.arrays import Array, owner_of, sum_by_row
 from writer.format.columns import IGNORED_LABEL
@@ -19,6 +19,8 @@ LABELLED = (*SINGLE_LABEL, "multilabel")
 SCORES = ("logits", "probs")
 READS = (*SCORES, "pred", "target")
 
+# The statistic that counts each sample's scores, where that varies.
+_CHOICES = "choices"
 _IGNORING = f"Only a target of {IGNORED_LABEL} is ignored."
 _PROBABILITY_ROUNDING = 1e-3
 _HALF_PRECISION_ROUNDING = 1e-2
@@ -29,6 +31,20 @@ def class_count(context: Context) -> int | None:
     if context.task == "multilabel" or not has_scores(context):
         return context.classes
     return max(context.classes or 2, 2)
+
+
+def classes_among(samples: Samples, context: Context) -> int | None:
+    """The number of classes that these samples would have in an evaluation of their own."""
+    return max(int(samples[_CHOICES].max()), 2) if _CHOICES in samples else class_count(context)
+
+
+def require_same_choices(samples: Samples, context: Context) -> None:
+    """Raises `Undefined` for a metric that takes every class to be open to every sample."""
+    if _CHOICES in samples and samples[_CHOICES].min() != classes_among(samples, context):
+        raise Undefined(
+            "It needs the same number of choices, two or more, for every sample: otherwise even "
+            "a guess seems better than chance. Log that number as a column, and use --by on it."
+        )
 
 
 def has_named_classes(context: Context) -> bool:
@@ -56,8 +72,11 @@ def flags_of(rows: Rows, context: Context, has_nan: Array | None, *, of_scores: 
 
     def shared_flags() -> Statistics:
         ignored = np.zeros(len(rows), bool) if items.ignored is None else items.ignored
-        caveats = caveats_of(items, context, of_scores=of_scores)
-        return {**caveats, IGNORED: arrays.from_numpy(ignored)}
+        found = dict(caveats_of(items, context, of_scores=of_scores))
+        if context.choices_vary:
+            choices = context.classes if items.choices is None else items.choices
+            found[_CHOICES] = np.full(len(rows), choices, np.int32)
+        return {**found, IGNORED: arrays.from_numpy(ignored)}
 
     flags = rows.shared((flags_of, of_scores), shared_flags)
     if has_nan is None:
@@ -99,7 +118,8 @@ class _Reader:
             target[unknown], ignored = UNKNOWN, np.asarray(unknown.all(axis=1))
         if self._choices is not None:
             self._check_choices(target, ignored)
-        return Items(target, pred, scores, self._score_column == "logits", self._counts, ignored)
+        are_logits = self._score_column == "logits"
+        return Items(target, pred, scores, are_logits, self._counts, ignored, self._choices)
 
     def _find_unknown(self, target: Array) -> Array | None:
         """Flags the targets that are not to be scored, if there are any."""
@@ -111,13 +131,21 @@ class _Reader:
         return unknown if unknown.any() else None
 
     def _read_multilabel(self) -> tuple[Array, Array | None, Array | None]:
-        rows, name, classes = self._rows, self._score_column, self._context.classes
-        target = rows.array("target")
+        rows, name = self._rows, self._score_column
         pred = rows.array("pred") if "pred" in self._context.columns else None
-        for output in filter(None, [name, None if pred is None else "pred"]):
-            rows.require_same_shape(output, "target")
-        if classes and target.shape[1] != classes:
-            rows.refuse(0, "target", f"has {target.shape[1]} labels where others have {classes}.")
+        width = self._context.classes or rows.array(name or "pred").shape[1]
+        given = arrays.to_numpy(rows.arrow("target").is_valid())
+        for column in filter(None, ["target", name, None if pred is None else "pred"]):
+            lengths = arrays.unwrap(rows.arrow(column))[1]
+            if (wrong := (lengths != width) & (given | (column != "target"))).any():
+                problem = f"has {lengths[wrong][0]} labels where the outputs have {width}."
+                rows.refuse(int(wrong.argmax()), column, f"{problem} Give all the same shape.")
+        if given.all():
+            target = rows.array("target")
+        else:  # a target of None has no known label
+            known = arrays.flatten(rows.arrow("target").drop_null())[0]
+            target = np.full((len(rows), width), np.nan)
+            target[given] = arrays.to_numpy(known).reshape(-1, width)
         return target, pred, rows.array(name) if name else None
 
     def _read_classification(self) -> tuple[Array, Array | None, Array | None]:
@@ -147,21 +175,38 @@ class _Reader:
         )
 
     def _read_labels(self, name: str) -> Array:
-        """Reads one label a row, from [B], [B, 1] or one-hot [B, C]."""
-        values, classes = self._rows.array(name), self._context.classes
-        if values.size == len(self._rows):
-            return values.reshape(-1)
-        if classes is not None and values.shape[1] != classes:
-            self._rows.refuse(0, name, "has several values. Is the task multilabel or tokens?")
-        is_one_hot = (np.count_nonzero(values, axis=1) == 1) & (values.sum(axis=1) == 1)
-        if not is_one_hot.all():
-            self._rows.refuse(
-                int(is_one_hot.argmin()),
+        """Reads one label a row, from [B], [B, 1] or one-hot rows."""
+        rows, classes = self._rows, class_count(self._context)
+        if not column_types.unnest(self._context.columns[name])[1]:
+            return rows.array(name)
+        values, lengths = rows.flat(name)
+        choices = classes if self._choices is None else self._choices
+        if (lengths == 1).all():
+            return np.where((choices == 1) & (values == 1), 0, values)  # one-hot, of one choice
+        if classes is None:
+            rows.array(name)  # nothing else holds the rows to one width
+        elif (wrong := (lengths != classes) & (lengths != choices)).any():
+            row = int(wrong.argmax())
+            wanted = classes if self._choices is None else self._choices[row]
+            rows.refuse(
+                row,
                 name,
-                "has several values, and is not one-hot. Log soft labels as their .argmax(-1), and "
-                "scores as `logits` or `probs`. Or is the task multilabel or tokens?",
+                f"has {lengths[row]} values, but {self._score_column!r} scores "
+                f"{wanted} classes. Give one label, or a one-hot "
+                "row with a value for each class. Or is the task multilabel or tokens?",
             )
-        return np.asarray(values.argmax(axis=1))
+        is_one_hot = (sum_by_row(values != 0, lengths) == 1) & (sum_by_row(values, lengths) == 1)
+        if not is_one_hot.all():
+            fix = (
+                "If these are scores, name the column `logits` or `probs`."
+                if name == "pred"
+                else "Log soft labels as their .argmax(-1)."
+            )
+            problem = f"has several values, and is not one-hot. {fix}"
+            rows.refuse(
+                int(is_one_hot.argmin()), name, f"{problem} Or is the task multilabel or tokens?"
+            )
+        return np.asarray(np.flatnonzero(values) - (np.cumsum(lengths) - lengths))
 
     def _read_tokens(self) -> tuple[Array, Array | None, Array | None]:
         rows, name = self._rows, self._score_column

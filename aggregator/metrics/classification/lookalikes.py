@@ -11,6 +11,7 @@ from aggregator.metrics.classification.items import UNKNOWN, Items
 from aggregator.metrics.definition import Context
 from aggregator.metrics.samples import Statistics
 from writer.format.arrays import Array, sum_by_row
+from writer.format.messages import some_of
 
 _SUM_ROUNDING = 0.02
 
@@ -43,10 +44,6 @@ _UNSHIFTED = Caveat(
     "The predictions match the next position's target far more often than their own. For a causal "
     "language model, log logits[:, :-1] or pred[:, :-1] against labels[:, 1:].",
     min_share=0.5,
-)
-RESPELLED = Caveat(
-    "`pred` differs from `target` only in case or surrounding spaces, and counts as another class. "
-    "Spell each class in one way."
 )
 
 
@@ -112,11 +109,31 @@ def _is_unshifted(items: Items, counts: Array, of_scores: bool) -> Array:
     return np.asarray(following > 2 * own + 1)
 
 
-def explain_numbering(labels: Array, rows: Array, columns: Array, cells: Array) -> str | None:
-    """Says if a confusion matrix's targets and predictions seem to be numbered differently."""
+def explain_mismatch(labels: Array, rows: Array, columns: Array, cells: Array) -> str | None:
+    """Says if a confusion matrix seems to have one class under two names or numbers."""
     if labels.dtype == object:
-        return None
-    target, pred = labels[rows], labels[columns]
+        return _explain_names(labels[np.unique(rows)].tolist(), labels[np.unique(columns)].tolist())
+    return _explain_numbering(labels[rows], labels[columns], cells)
+
+
+def _explain_names(target: list[str], pred: list[str]) -> str | None:
+    spellings: dict[str, list[str]] = {}
+    for name in sorted({*target, *pred}):
+        spellings.setdefault(name.strip().casefold(), []).append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        return (
+            "Some class names differ only in case or surrounding spaces, and count as separate "
+            f"classes: {some_of(alike)}. If they are one class, spell it in one way."
+        )
+    if set(target).isdisjoint(pred):
+        return (
+            f"No predicted name ({some_of(pred)}) is ever a target ({some_of(target)}). If those "
+            "are the same classes, name them alike."
+        )
+    return None
+
+
+def _explain_numbering(target: Array, pred: Array, cells: Array) -> str | None:
     (low, high), (pred_low, pred_high) = ((side.min(), side.max()) for side in (target, pred))
     if low == pred_low:
         return None

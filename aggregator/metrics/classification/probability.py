@@ -12,6 +12,7 @@ from aggregator.metrics.classification.labelled import (
     SCORES,
     SINGLE_LABEL,
     class_count,
+    classes_among,
     flags_of,
     has_scores,
     read_items,
@@ -46,6 +47,8 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
         right = (scores > (0 if items.are_logits else 0.5)) == target
         return _as_statistics(rows, context, right | (k > 1))
     own = pick(scores, target)[:, None]
+    if items.choices is not None:  # padding must not tie with a score of 0 or -inf
+        scores = np.where(np.arange(scores.shape[1]) < items.choices[:, None], scores, np.nan)
     ahead = np.count_nonzero(scores >= own, axis=1) - 1
     # scikit-learn breaks ties in favour of the higher class, so the lower are not ahead after all.
     unsure = np.flatnonzero(ahead >= k)
@@ -98,10 +101,14 @@ def _squared_errors(rows: Rows, context: Context) -> Statistics:
     if items.yes_or_no:
         return _as_statistics(rows, context, np.square(errors - items.target))
     errors[np.arange(len(errors)), items.target] -= 1
+    return _as_statistics(rows, context, np.square(errors).sum(axis=1))
+
+
+def _brier(samples: Samples, context: Context) -> float:
+    has_class_scores = context.task != "multilabel" and (context.classes or 1) > 1
     # With two classes scikit-learn halves it, to agree with the one-score form.
-    return _as_statistics(
-        rows, context, np.square(errors).sum(axis=1) / (2 if errors.shape[1] == 2 else 1)
-    )
+    is_halved = has_class_scores and classes_among(samples, context) == 2
+    return _mean_value(samples, context) / (2 if is_halved else 1)
 
 
 def _confidences(rows: Rows, context: Context) -> Statistics:
@@ -152,7 +159,7 @@ METRICS = [
     Metric(
         "brier",
         _squared_errors,
-        ignoring(_mean_value),
+        ignoring(_brier),
         LABELLED,
         READS,
         SCORES,

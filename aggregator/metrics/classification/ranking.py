@@ -13,16 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.classification.ignoring import ignoring
+from aggregator.metrics.classification.ignoring import UNMEASURED, ignoring, note_unmeasured
 from aggregator.metrics.classification.items import Items
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SCORES,
     class_count,
+    classes_among,
     flags_of,
     has_scores,
     read_items,
+    require_same_choices,
 )
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
@@ -119,10 +121,6 @@ class Curve:
             raise Undefined(f"There are no {kind} samples.")
 
 
-def _is_binary(context: Context) -> bool:
-    return context.task != "multilabel" and class_count(context) == 2
-
-
 def _ranked_scores(items: Items) -> Array:
     """The scores to rank by, in a new array that has a class at a time in memory.
 
@@ -145,8 +143,8 @@ def _positive_scores(rows: Rows, context: Context) -> Statistics:
     if items.yes_or_no:
         scores = items.given_scores
     else:
-        of_class = np.ones_like(items.target) if _is_binary(context) else items.target
-        scores = items.probability_of(of_class)
+        choices = class_count(context) if items.choices is None else items.choices
+        scores = items.probability_of(np.where(choices == 2, 1, items.target))
         scores = scores if items.are_logits else scores.astype(items.given_scores.dtype)
     return {
         "target": items.listed(items.target),
@@ -160,13 +158,16 @@ def curves_of(samples: Samples, context: Context) -> dict[int, Curve]:
 
 
 def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
+    require_same_choices(samples, context)
+    classes = classes_among(samples, context) or 0
+    is_binary = context.task != "multilabel" and classes == 2
     samples = samples.for_counting()
     (target, weight), (scores, _) = samples.items("target"), samples.items("score")
 
     def among(chosen: Array) -> tuple[Array, Array | None]:
         return scores.take(chosen), None if weight is None else weight.take(chosen)
 
-    if _is_binary(context) and weight is None:
+    if is_binary and weight is None:
 
         def side(label: int) -> Any:
             chosen = np.compress(target == label, scores)
@@ -175,11 +176,10 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
         negatives, curve = map_in_threads(side, (0, 1))
         curve.count_sorted(negatives)
         return {1: curve}
-    if _is_binary(context):
+    if is_binary:
         curve = Curve(*among(np.flatnonzero(target == 1)))
         curve.add(*curve.count(*among(np.flatnonzero(target == 0))))
         return {1: curve}
-    classes = class_count(context) or 0
     by_class = np.argsort(target, kind="stable")
     groups = np.split(by_class, np.cumsum(np.bincount(target, minlength=classes))[:-1])
     curves = [Curve(*among(group)) for group in groups]
@@ -195,7 +195,7 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
         negatives[others] = np.nan
         if row_weight is not None and items.counts is not None:
             row_weight = np.repeat(row_weight, items.counts)
-        columns = negatives.T
+        columns = negatives.T[:classes]  # the rest is padding
         return [curve.count(one, row_weight) for curve, one in zip(curves, columns, strict=True)]
 
     # The chunks depend on the classes alone, so weighted sums are grouped alike for any sharding.
@@ -220,22 +220,32 @@ def _by_class(
     return values
 
 
-def _macro(measure: Callable[[Curve], float], samples: Samples, context: Context) -> float:
-    values = _by_class(measure, samples, context)
+def _unmeasured(samples: Samples, context: Context) -> list[int]:
+    """The labels with no known target, and so neither positives nor negatives."""
+    curves = curves_of(samples, context).items()
+    empty = [label for label, curve in curves if not (len(curve.thresholds) or curve.negatives)]
+    return empty if context.task == "multilabel" else []
+
+
+def _macro(measure: Callable[[Curve], float], samples: Samples, context: Context) -> Outcome:
+    values, unmeasured = _by_class(measure, samples, context), _unmeasured(samples, context)
+    values = {label: value for label, value in values.items() if label not in unmeasured}
     undefined = {label: why for label, why in values.items() if isinstance(why, Undefined)}
     if undefined:
         why = next(iter(undefined.values()))
-        if len(values) == 1:
+        if len(values) == 1 and not unmeasured:
             raise why
         raise Undefined(
             f"It is undefined for class {some_of(list(undefined))}. {why} "
             "The _per_class form gives the other classes."
         )
-    return float(np.mean([value for value in values.values() if isinstance(value, float)]))
+    mean = np.mean([value for value in values.values() if isinstance(value, float)])
+    return Outcome(float(mean), note=note_unmeasured(unmeasured))
 
 
 def _per_class(measure: Callable[[Curve], float], samples: Samples, context: Context) -> Outcome:
     values = _by_class(measure, samples, context)
+    values |= dict.fromkeys(_unmeasured(samples, context), Undefined(UNMEASURED))
     return Outcome(parts={context.class_name(label): value for label, value in values.items()})
 
 
@@ -262,4 +272,4 @@ METRICS = [
 
 def usual(context: Context) -> list[str]:
     ranked = context.task in ("classification", "multilabel") and has_scores(context)
-    return ["auroc", "average_precision"] if ranked else []
+    return ["auroc", "average_precision"] if ranked and not context.choices_vary else []

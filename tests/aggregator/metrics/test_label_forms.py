@@ -78,14 +78,95 @@ def test_ragged_choices_are_scored_as_if_padded(root, column):
     scores = padded if column == "logits" else softmax(padded, axis=1)
     rows = [torch.tensor(row[:count]) for row, count in zip(scores, counts, strict=True)]
     expected = score_references(target, softmax(padded, axis=1), None)
+    expected |= dict.fromkeys(["auroc", "average_precision", "mcc", "kappa"])
     check_metrics(root / "a", {column: rows, "target": target}, expected)
+    one_hot = [np.eye(count)[label] for count, label in zip(counts, target, strict=True)]
+    columns = {column: rows, "target": one_hot}
+    check_metrics(root / "one-hot", columns, expected, task="classification")
     # Each rank sees rows of one length only.
     apart = evaluate(root / "b", {column: rows, "target": target}, ["brier"], world_size=12)
     assert apart.metrics["brier"] == pytest.approx(expected["brier"])
+    assert "auroc" not in evaluate(root / "c", {column: rows, "target": target}).metrics
     assert apart.tasks == {"": "classification"}
     # A reader that cannot pad finds a task that it does not know.
     (marker,) = (root / "a" / "alone").rglob("*.marker.json")
     assert json.loads(marker.read_text())["layout"]["tasks"] == {"": "multiple_choice"}
+
+
+def slices_of(root, column, metrics):
+    done = cli("run", root, "--by", column, "--metrics", ",".join(metrics), "--json")
+    return {one["value"]: one for one in json.loads(done.stdout)["slices"][column]}
+
+
+def test_a_slice_of_ragged_choices_equals_its_samples_alone(root):
+    counts = np.random.default_rng(0).choice([2, 3, 4], 40)
+    logits, target = np.c_[LOGITS, WEIGHT], np.arange(40) % counts
+    rows = [row[:count] for row, count in zip(logits, counts, strict=True)]
+    evaluate(root / "all", {"logits": rows, "target": target, "count": counts})
+    metrics = ["brier", "auroc", "average_precision", "kappa", "ece", "f1_per_class"]
+    for count, found in slices_of(root / "all", "count", metrics).items():
+        columns = {"logits": logits[counts == count, :count], "target": target[counts == count]}
+        alone = evaluate(root / str(count), columns, metrics).metrics
+        assert None not in alone.values()
+        assert {k: v for k, v in found["metrics"].items() if k in alone or "/" in k} == (
+            pytest.approx(alone)
+        )
+
+
+@pytest.mark.parametrize(("column", "lowest"), [("probs", 0), ("logits", -np.inf)])
+def test_padding_wins_no_tie(root, column, lowest):
+    columns = {column: [[1.0, lowest], [0.2, 0.3, 0.4, 0.1]], "target": [1, 1]}
+    check_metrics(root, columns, {"accuracy@1": 0, "accuracy@2": 1})
+
+
+def test_a_label_with_no_known_rows_is_left_out(root):
+    target = np.where((np.arange(40) >= 20)[:, None] & (np.arange(3) == 1), np.nan, TAGS)
+    known, logits = TAGS[20:, ::2], LOGITS[20:, ::2]
+    expected = {
+        "f1_macro": sk.f1_score(known, logits > 0, average="macro"),
+        "precision_macro": sk.precision_score(known, logits > 0, average="macro"),
+        "auroc": sk.roc_auc_score(known, logits),
+        "average_precision": sk.average_precision_score(known, logits),
+    }
+    columns = {"logits": LOGITS[20:], "target": target[20:]}
+    alone = check_metrics(root / "a", columns, expected, task="multilabel")
+    assert alone.notes == dict.fromkeys(expected, "Leaves out each label with no known target: 1.")
+    columns = {"logits": LOGITS, "target": target, "site": np.arange(40) // 20}
+    evaluate(root / "b", columns, task="multilabel")
+    found = slices_of(root / "b", "site", [*expected, "f1_per_class"])[1]
+    assert alone.metrics.items() <= found["metrics"].items()
+    assert alone.notes.items() <= found["notes"].items()
+    assert found["notes"]["f1_per_class/1"] == "The label has no known target."
+
+
+@pytest.mark.parametrize("output", [{"logits": LOGITS}, {"pred": LOGITS > 0}])
+def test_a_multilabel_target_of_none_is_left_out(root, output):
+    expected = {"f1_macro": sk.f1_score(TAGS[25:], LOGITS[25:] > 0, average="macro")}
+    columns = {**output, "target": [None] * 25 + TAGS[25:].tolist()}
+    check_metrics(root, columns, expected, task="multilabel")
+
+
+def test_one_logit_with_a_one_hot_target(root):
+    columns = {"logits": LOGITS[:, :1], "target": np.eye(2)[BINARY]}
+    expected = {"log_loss": sk.log_loss(BINARY, expit(LOGITS[:, 0]))}
+    check_metrics(root, columns, expected, task="classification")
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning", "error"),
+    [
+        (
+            {"logits": LOGITS, "target": np.eye(4)[TARGET]},
+            "4 values a sample, but the scores are for 3",
+            "has 4 values, but 'logits' scores 3 classes",
+        ),
+        ({"pred": PROBS, "target": TARGET}, "name the column `logits`", "name the column `logits`"),
+        ({"pred": PROBS.tolist(), "target": TARGET}, "3 floats", "name the column `logits`"),
+    ],
+)
+def test_a_form_that_the_first_log_warns_of(root, columns, warning, error):
+    with pytest.warns(UserWarning, match=warning):
+        assert error in evaluate(root, columns, task="classification").error
 
 
 def test_what_ragged_scores_cannot_be(root):
@@ -196,6 +277,18 @@ BINARY, SHIFTED = np.minimum(TARGET, 1), np.roll(TOKENS, -1, axis=1)
             "accuracy",
             "only in case",
         ),
+        (
+            "classification",
+            {"pred": ["spam", "ham"], "target": ["spam", "Spam"]},
+            "accuracy",
+            "separate classes: 'Spam', 'spam'",
+        ),
+        (
+            "classification",
+            {"pred": ["LABEL_0", "LABEL_1"], "target": ["neg", "pos"]},
+            "accuracy",
+            "name them alike",
+        ),
         ("multilabel", {"logits": LOGITS, "target": ONE_HOT}, "accuracy", "If it is one-hot"),
         ("multilabel", {"probs": PROBS, "target": TAGS}, "f1_micro", "need a sigmoid"),
         ("multilabel", {"logits": expit(LOGITS), "target": TAGS}, "f1_micro", "like probabilities"),
@@ -223,9 +316,12 @@ def test_a_form_that_gets_a_note_however_it_is_sharded(root, task, columns, metr
         (None, {"logits": np.r_[WEIGHT[1:], -2], "target": BINARY}),
         (None, {"pred": PRED + 1, "target": TARGET + 1}),
         ("multilabel", {"probs": expit(LOGITS), "target": TAGS}),
+        ("classification", {"pred": NAMES[PRED], "target": NAMES[TARGET]}),
+        ("classification", {"pred": np.eye(3)[PRED], "target": ONE_HOT}),
         ("tokens", {"pred": TOKENS, "target": TOKENS}),
         (None, {"pred": VALUES[:, None] + WEIGHT[:, None], "target": VALUES}),
     ],
 )
+@pytest.mark.filterwarnings("error:Column")
 def test_good_data_gets_no_note(root, task, columns):
     assert evaluate(root, {"target": TARGET, **columns}, task=task, world_size=3).notes == {}
