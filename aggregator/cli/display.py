@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
+from writer.format.messages import some_of
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 
@@ -186,8 +187,21 @@ def _remarks(result: Result) -> list[str]:
     for key, note in result.notes.items():
         keys_by_note.setdefault(note, []).append(key)
     notes = [f"  note on {', '.join(keys)}: {note}" for note, keys in keys_by_note.items()]
+    notes += _notes_of_slices(result)
     notes += [f"  health: {text}" for text in result.health.get("findings", [])]
     return [*([f"  error: {result.error}"] if result.error else []), *notes]
+
+
+def _notes_of_slices(result: Result) -> list[str]:
+    """Gives the first few notes that some slice has and the whole evaluation lacks."""
+    places: dict[str, list[str]] = {}
+    for by, found in result.slices.items():
+        for one in found:
+            for note in dict.fromkeys(one["notes"].values()):
+                if note not in result.notes.values():
+                    places.setdefault(note, []).append(f"{by}={one['value']}")
+    lines = [f"  note on {some_of(where)}: {note}" for note, where in places.items()]
+    return lines if len(lines) <= 5 else [*lines[:5], "  --json has more notes on the slices."]
 
 
 def _show_table(result: Result) -> None:

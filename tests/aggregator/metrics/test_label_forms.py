@@ -137,6 +137,8 @@ def test_a_label_with_no_known_rows_is_left_out(root):
     assert alone.metrics.items() <= found["metrics"].items()
     assert alone.notes.items() <= found["notes"].items()
     assert found["notes"]["f1_per_class/1"] == "The label has no known target."
+    shown = cli("run", root / "b", "--by", "site").stdout
+    assert "note on 'site=1': Leaves out each label with no known target: 1." in shown
 
 
 @pytest.mark.parametrize("output", [{"logits": LOGITS}, {"pred": LOGITS > 0}])
