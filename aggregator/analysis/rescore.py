@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.new_ids import with_new_ids
+from aggregator.analysis.new_ids import reads_ids, with_new_ids
 from aggregator.metrics.definition import Stopped, Undefined
 from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import METRICS
@@ -119,8 +119,9 @@ class Rescorer:
                 whole = self.samples(planned)
                 if positions is None or isinstance(whole, Undefined):
                     return whole
-                taken = whole.take(positions, resampled)
-                return with_new_ids(taken, resampled) if new_ids else taken
+                if new_ids:
+                    return with_new_ids(whole, positions, resampled)
+                return whole.take(positions, resampled)
 
             return reduce_all(plan, chosen)
 
@@ -144,8 +145,9 @@ class Rescorer:
             whole := self.samples(planned), Samples
         ):
             groups = self.groups(self.everything)
-            renamed = reduce_all([planned], lambda _: with_new_ids(whole, groups))
-            same = Scores.of(renamed).metrics == self.score([planned]).metrics
+            same = not reads_ids(
+                lambda some: Scores.of(reduce_all([planned], lambda _: some)), whole, groups
+            )
             self._reads_ids[planned.key] = not same
             if groups and not same:
                 self.notes[f"intervals:{planned.key}"] = (

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from aggregator import Metric
-from tests.support import evaluations
+from tests.support import evaluations, references
 from tests.support.jobs import evaluate, only_result
 from writer import InputError, Writer
 
@@ -101,6 +101,30 @@ def test_a_metric_that_looks_ids_up_keeps_them(root):
     result = only_result(root, [lookup], ci=True)
     assert result.intervals == {"cost": scipy_interval(costs)}
     assert "keeps its id" in result.notes["intervals:cost"]
+
+
+READING_IDS = {
+    "residue": lambda ids, x: x[ids % 2 == 0].mean() - x[ids % 2 == 1].mean(),
+    "equal blocks": lambda ids, x: np.mean([x[ids // 4 == k].mean() for k in set(ids // 4)]),
+    "order": lambda ids, x: np.abs(np.diff(x[np.argsort(ids)])).mean(),
+    "best of a range": lambda ids, x: x[ids >= 30].max(initial=0),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", READING_IDS)
+def test_the_interval_of_a_metric_that_reads_ids(root, kind):
+    ids, function = np.arange(64), READING_IDS[kind]
+    x = np.random.default_rng(0).permutation(64) + 64.0 * (ids % 2 == 0)
+    x[40] = 200
+    metric = Metric(
+        "mine",
+        lambda rows, _: {"x": rows.array("x")},
+        lambda samples, _: function(np.array(samples.ids()), samples["x"]),
+    )
+    evaluations.log(root, {"x": x}, 64, ids.tolist(), world_size=1)
+    result = only_result(root, [metric], ci=True)
+    assert result.intervals == {"mine": references.scipy_interval(function, ids, x)}
 
 
 def test_the_keys_of_a_collection_are_not_taken_for_built_ins(root):
