@@ -46,7 +46,7 @@ class CheckedCollate:
         self.collate = collate
         self._keeps_order = collate is default_collate or collate is default_convert
         self._row_order = RowOrder()
-        self._batches = self._skipped = 0
+        self._batches = self._skipped = self._unsure = 0
         self._trends = Counter[Any]()
         self._has_row_each = False
         self._reported: set[str | None] = set()
@@ -60,6 +60,8 @@ class CheckedCollate:
         given = samples.copy()
         batch = self.collate(samples)
         finding = self._examine(given, samples, batch)
+        if finding.order is None:
+            self._unsure += self._row_order.is_in_doubt or finding.problem == "suspected"
         if finding.order is None and finding.problem is None:
             return ids, batch
         message = f"The collate function {_name_of(self.collate)} {_MESSAGES[finding.problem]}"
@@ -68,8 +70,8 @@ class CheckedCollate:
         if finding.problem == "ambiguous":
             return UntraceableRows(message), batch
         if is_first:
-            if finding.order and self._skipped:
-                message += f" {self._skipped} earlier batches were not compared, and may be wrong."
+            if finding.order and (earlier := self._skipped + self._unsure):
+                message += f" {earlier} earlier batches were not traced, and may be wrong."
             warnings.warn(message, stacklevel=1)
         return [ids[at] for at in finding.order] if finding.order else ids, batch
 

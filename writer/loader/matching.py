@@ -15,6 +15,7 @@ from writer.loader.fields import Column
 Sources = list[frozenset[int]]
 
 _MAX_COMPARED = 4096  # numbers in one value
+_MANY_VALUES, _MANY_CHARACTERS = 8, 100  # among the distinct values of one batch
 
 
 def sources_of(rows: Column, values: Column) -> Sources | None:
@@ -79,16 +80,47 @@ def is_distinctive(values: Column) -> bool:
     """Whether chance cannot explain a match. It can for labels, counts and masks of one size."""
     given = [value for value in values if value is not None]
     if not all(isinstance(value, np.ndarray) for value in given):
-        return True
+        return False
     if len({value.shape for value in given}) > 1:
         return True
     for value in given:
         some = _corner(value, value.shape, 1)
-        if value.dtype.kind == "f" and (np.isfinite(some) & (some != np.round(some))).any():
-            return True
-        if value.size > 1 and (some > 1).any():
+        # With two numbers or fewer, it may be a soft label.
+        if value.size > 2 and _is_more_than_flags(some) and len(np.unique(some)) > 2:
             return True
     return False
+
+
+def may_be_unique(values: Column) -> bool:
+    """Whether values may each belong to one sample, as texts and fractions may, or be labels."""
+    return any(
+        not isinstance(value, np.ndarray) or _is_more_than_flags(_corner(value, value.shape, 1))
+        for value in values
+        if value is not None
+    )
+
+
+def distinct(values: Column) -> set[str | bytes]:
+    return {
+        _corner(value, value.shape, 1).tobytes() if isinstance(value, np.ndarray) else value
+        for value in values
+        if value is not None
+    }
+
+
+def are_too_many_for_labels(values: Column) -> bool:
+    texts = {value for value in values if isinstance(value, str | bytes)}
+    return len(distinct(values)) >= _MANY_VALUES or sum(map(len, texts)) >= _MANY_CHARACTERS
+
+
+def uses_each_once(sources: Sources) -> bool:
+    return len(set(assigned(narrowed(sources)))) == len(sources)
+
+
+def _is_more_than_flags(some: Any) -> bool:
+    if some.dtype.kind == "f" and (np.isfinite(some) & (some != np.round(some))).any():
+        return True
+    return bool(some.size > 1 and (some > 1).any())
 
 
 def are_equal(values: Sequence[Any]) -> bool:

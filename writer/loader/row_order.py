@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -19,6 +19,7 @@ import numpy as np
 from writer.loader import matching
 from writer.loader.fields import Column, Path, columns_of_batch, columns_of_samples
 from writer.loader.matching import Sources
+from writer.loader.padding import fits_order
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,9 @@ class _Match:
     is_distinctive: bool
 
 
-# The evidence that small whole numbers must add up to. Chance gives it once in about 4,000 tries.
+# The evidence that labels must add up to. Chance gives it once in about 4,000 tries.
 _ENOUGH_BITS = 12
+_MAX_SEEN = 256
 
 
 class RowOrder:
@@ -51,19 +53,24 @@ class RowOrder:
 
     def __init__(self) -> None:
         self._unrelated: set[tuple[Path, Path]] = set()
+        self._moved: set[tuple[Path, Path]] = set()
         self._bits = Counter[Any]()
+        self._seen = defaultdict[Path, set[str | bytes]](set)
         self._moves_rows = False
         self.is_in_doubt = False
 
     def find(self, samples: Sequence[Any], afterwards: Sequence[Any], batch: Any) -> Finding:
         """`afterwards` is the list of samples as the collate function left it."""
-        self.is_in_doubt = False
+        self.is_in_doubt = any(self._bits[pair] > 0 for pair in self._moved - self._unrelated)
         fields = dict(columns_of_samples(samples))
         fields.update(_lengths(fields))
         parts = dict(columns_of_batch(batch, len(samples)))
         # A list at the top holds either samples or columns, and the contents say which.
         listed = {path: ways for path, ways in parts.items() if path[:1] == (...,)}
-        if any(one.is_distinctive for one in self._matches(fields, listed, len(samples))):
+        if any(
+            one.is_distinctive or matching.may_be_unique(fields[one.field])
+            for one in self._matches(fields, listed, len(samples))
+        ):
             parts = listed
         else:
             parts = {path: ways for path, ways in parts.items() if path not in listed}
@@ -76,11 +83,25 @@ class RowOrder:
         weak = _by_part(one for one in matches if not one.is_distinctive)
         moved = _moved_in_place(samples, afterwards, has_row_each)
         if moved and all(_agree([moved, one]) for one in strong or weak):
+            # The function may have sorted its list for another purpose, so the rows must show it.
+            followed = _rows_follow(moved, strong or weak, fields, parts, len(samples))
+            if followed is None and not self._moves_rows:
+                return Finding(problem="suspected")
+            if followed is False:
+                return Finding()
             strong.insert(0, moved)
-        elif not strong and (
-            self._moves_rows or (not new and (len(fields) > 1 or _exceeds_one(matches)))
-        ):
+        elif not strong and self._moves_rows:
             strong, weak = weak, []
+        elif not strong and not new and (agreed := weak and _agree(weak)):
+            # Nothing but labels. One column may have been relabelled, but hardly two alike.
+            has_second_sign = len(weak) > 1 or (
+                len(fields) > len(parts) > 1  # what is left out may be the key of a sort
+                and not any(matching.may_be_unique(one.rows) for one in matches)
+            )
+            if len(agreed) != len(samples) or (has_second_sign and matching.uses_each_once(agreed)):
+                strong, weak = weak, []
+            elif _is_lone_move(agreed, fields, matches):
+                return Finding(problem="suspected")
         if not strong:
             return self._weigh(matches, fields, parts, len(samples))
         sources = _agree(strong)
@@ -112,13 +133,17 @@ class RowOrder:
         found, has_row_each = [], _has_row_each(parts, count)
         for field, values in fields.items():
             is_distinctive = matching.is_distinctive(values)
+            may_be_unique = not is_distinctive and matching.may_be_unique(values)
+            if may_be_unique and len(self._seen[field]) < _MAX_SEEN:
+                self._seen[field] |= matching.distinct(values)
             for part, ways in parts.items():
                 if not is_distinctive and (field, part) in self._unrelated:
                     continue
                 for rows in ways:
                     fits = len(rows) == count or not has_row_each
                     if fits and (sources := matching.sources_of(rows, values)):
-                        found.append(_Match(part, field, rows, sources, is_distinctive))
+                        proves = is_distinctive or (may_be_unique and _is_proof(sources, values))
+                        found.append(_Match(part, field, rows, sources, proves))
                         break
                 else:
                     self._unrelated.add((field, part))
@@ -145,12 +170,18 @@ class RowOrder:
             for one in matches:
                 if len(set(matching.assigned(one.sources))) < len(one.rows):
                     self._unrelated.add((one.field, one.part))
+                    values = fields[one.field]
+                    if matching.may_be_unique(values) and matching.are_too_many_for_labels(values):
+                        bits += _ENOUGH_BITS  # a sample may have replaced another
                 elif one.field not in kept:
-                    self._bits[one.field, one.part] += _bits_in_match(one.rows)
+                    self._bits[one.field, one.part] += _bits_in_match(
+                        one.rows, len(self._seen[one.field])
+                    )
+                    self._moved.add((one.field, one.part))
                     moved[one.part] = one
             bits += sum(self._bits[one.field, one.part] for one in moved.values())
             bits += self._bits_in_sorted_texts(fields, parts, count)
-        self.is_in_doubt = bits > 0
+        self.is_in_doubt |= bits > 0
         return Finding(problem="suspected" if bits >= _ENOUGH_BITS else None)
 
     def _bits_in_sorted_texts(
@@ -194,9 +225,43 @@ def _informative(matches: Sequence[_Match], count: int) -> list[_Match]:
     ]
 
 
-def _exceeds_one(matches: Sequence[_Match]) -> bool:
-    """Whether the rows hold more than 0 and 1. Inverting a lone flag would look like a move."""
-    return any(np.max(row, initial=0) > 1 for one in matches for row in one.rows)
+def _is_proof(sources: Sources, values: Column) -> bool:
+    """Whether no relabelling, such as `1 - p`, `lower` or `clamp`, explains a match of values."""
+    return (
+        len(sources) != len(values)
+        or matching.is_in_order(sources, len(values))
+        or (matching.uses_each_once(sources) and matching.are_too_many_for_labels(values))
+    )
+
+
+def _is_lone_move(
+    sources: Sources, fields: Mapping[Path, Column], matches: Sequence[_Match]
+) -> bool:
+    """Whether a column changed places, and is not a lone flag, which may have been inverted."""
+    if matching.is_in_order(sources, len(sources)) or not matching.uses_each_once(sources):
+        return False
+    rows = (row for one in matches for row in one.rows)
+    return len(fields) > 1 or any(isinstance(r, str | bytes) or (r > 1).any() for r in rows)
+
+
+def _rows_follow(
+    moved: Sources,
+    matched: Sequence[Sources],
+    fields: Mapping[Path, Column],
+    parts: Mapping[Path, list[Column]],
+    count: int,
+) -> bool | None:
+    """Whether the rows are in the order that the list was left in. None if they do not show it."""
+    if len(moved) != count or not all(matching.is_in_order(one, count) for one in matched):
+        return True
+    if matching.is_in_order(moved, count) or (
+        matched and matching.narrowed(_agree(matched) or []) == [{at} for at in range(count)]
+    ):
+        return False
+    rows = [one for ways in parts.values() for one in ways if len(one) == count]
+    sizes = [values for path, values in fields.items() if path[-1:] == (len,)]
+    fits_moved = fits_order(rows, sizes, matching.assigned(moved))
+    return None if fits_moved == fits_order(rows, sizes, range(count)) else fits_moved
 
 
 def _has_row_each(parts: Mapping[Path, list[Column]], count: int) -> bool:
@@ -256,11 +321,15 @@ def _shows_order(match: _Match, count: int) -> bool:
     return count > 2 and match.sources == [{at} for at in range(count)]
 
 
-def _bits_in_match(rows: Column) -> Any:
-    """Roughly how unlikely it is that unrelated numbers are the same ones as these."""
-    numbers = [float(np.nan_to_num(np.sum(row), posinf=0, neginf=0)) for row in rows]
-    distinct = len(set(numbers))
-    choices = max(distinct, max(numbers) + 1)
+def _bits_in_match(rows: Column, values_seen: int) -> Any:
+    """Roughly how unlikely it is that unrelated values are the same ones as these."""
+    if values_seen:
+        distinct = len(matching.distinct(rows))
+        choices: float = max(distinct, values_seen)
+    else:
+        numbers = [float(np.nan_to_num(np.sum(row), posinf=0, neginf=0)) for row in rows]
+        distinct = len(set(numbers))
+        choices = max(distinct, max(numbers) + 1)
     orders = math.lgamma(distinct + 1) / math.log(2)
     return (
         distinct * math.log2(choices)

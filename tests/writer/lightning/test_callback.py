@@ -294,7 +294,8 @@ def test_untraceable_rows_need_the_steps_own_ids(root):
         batch = default_collate(samples[::-1])
         return {**batch, "id": [f"{one}!" for one in batch["id"]], "logits": batch["logits"] * 2}
 
-    samples = [{**one, "kind": "aab"[at % 3], "target": 0} for at, one in enumerate(job.SAMPLES)]
+    texts = [60 * letter for letter in "aab"]
+    samples = [{**one, "text": texts[at % 3], "target": 0} for at, one in enumerate(job.SAMPLES)]
     batches, trainer = (
         DataLoader(samples, 3, collate_fn=collate),
         make_trainer(WriterCallback(root)),

@@ -39,7 +39,7 @@ def by_length(samples, **options):
 
 def in_place(samples):
     samples.sort(key=lambda one: len(one["x"]))
-    return {"x": pad(samples)["x"] + 1000}
+    return {"x": pad(samples)["x"] * 1000}
 
 
 def tokenise(samples):
@@ -59,7 +59,7 @@ def first_tokens(batch):
 
 MOVING = {
     "sorted": (by_length, first_tokens),
-    "in place": (in_place, lambda batch: batch["x"][:, 0] - 1000),
+    "in place": (in_place, lambda batch: batch["x"][:, 0] // 1000),
     "time first": (partial(by_length, batch_first=False), lambda batch: batch["x"][0]),
     "left padding": (
         partial(by_length, padding_side="left"),
@@ -124,6 +124,9 @@ def test_rows_that_cannot_be_traced_are_refused():
         return tokenise(samples), [str(one["y"]) for one in samples]
 
     samples = [{**one, "y": str(one["y"])} for one in TEXTS]
+    with pytest.warns(UserWarning, match="`by_text` seems to reorder"):
+        list(indexed(DataLoader(samples, 8, collate_fn=by_text)))
+    samples = [{**one, "y": str(one["y"]) * 60} for one in TEXTS]  # too long for labels
     with pytest.raises(InputError, match=r"`by_text` reorders.*cannot be traced"):
         list(indexed(DataLoader(samples, 8, collate_fn=by_text)))
 
@@ -194,6 +197,52 @@ def test_a_function_that_keeps_the_order_raises_no_alarm(kind, size):
     samples, collate = KEEPING[kind]
     pairs = list(indexed(DataLoader(samples, size, collate_fn=collate)))
     assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
+
+
+def sorts_for_the_width(samples):
+    first = list(samples)
+    samples.sort(key=len)
+    return torch.tensor([[1, *x] + [0] * (len(samples[-1]) - len(x)) for x in first])
+
+
+def drawn(values):
+    return random.Random(1).choices(values, k=48)
+
+
+def relabelled(values, change):
+    samples = [{**one, "y": y} for one, y in zip(TEXTS, drawn(values), strict=True)]
+    return samples, lambda s: (tokenise(s), default_collate([change(one["y"]) for one in s]))
+
+
+LOOKING_MOVED = {
+    "clamped": (drawn([1.5, 2.5, 3.5, 4.5, 5.0]), lambda s: torch.tensor(s).clamp(max=4.5)),
+    "lower case": (drawn(["Paris", "paris", "Rome", "rome"]), lambda s: [x.lower() for x in s]),
+    "reversed scale": (drawn([1, 2, 3]), lambda s: 4 - torch.tensor(s)),
+    "sorts for the width": ([one["x"].tolist() for one in SAMPLES], sorts_for_the_width),
+    "soft labels": relabelled([0, 0.25, 0.5, 0.75, 1.0], lambda p: 1.0 - p),
+    "soft pairs": relabelled([np.array([0.25, 0.75]), np.array([0.75, 0.25])], lambda p: 1 - p),
+    "negated": relabelled([-0.5, 0.5], lambda y: -y),
+    "swapped": relabelled("AB", {"A": "B", "B": "A"}.get),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*seems to reorder")
+@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("kind", LOOKING_MOVED)
+def test_ids_do_not_move_without_proof(kind, size):
+    samples, collate = LOOKING_MOVED[kind]
+    pairs = list(indexed(DataLoader(samples, size, collate_fn=collate)))
+    assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
+
+
+@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("value", [float, "w{}".format])
+def test_sorted_fractions_and_words_are_followed_or_reported(value, size):
+    samples = [value(x / 64) for x in random.Random(0).sample(range(64), 48)]
+    with pytest.warns(UserWarning, match="reorder"):
+        pairs = list(indexed(DataLoader(samples, size, collate_fn=sorted)))
+    if size == 8:
+        assert all([samples[at] for at in index] == batch for index, batch in pairs)
 
 
 def test_a_random_and_stateful_function_gives_the_same_batches():
