@@ -15,7 +15,7 @@ import numpy as np
 
 from aggregator.metrics.definition import Metric, Raised, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples, Statistics
+from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics
 from aggregator.user_metrics.importing import checksum_of_code, import_definition
 from aggregator.user_metrics.wrapping import as_metric, no_statistics
 from writer.errors import InputError
@@ -39,8 +39,7 @@ class NextRows(NamedTuple):
 
 
 _keys = itertools.count()
-_pack = np.frompyfunc(pickle.dumps, 1, 1)
-_unpack = np.frompyfunc(pickle.loads, 1, 1)
+_ROWS_PER_CHUNK = 1 << 10
 
 
 def serve(connection: Connection) -> None:
@@ -63,15 +62,29 @@ def _answer(connection: Connection, metric: Metric, data: Rows | Samples, contex
     try:
         if isinstance(data, Rows):
             return _convert_objects(_pack, metric.statistics(data, context))
-        data.source = dataclasses.replace(
-            data.source,
-            statistics=_convert_objects(_unpack, data.source.statistics),
-            reread=partial(_reread, connection),
-        )
+        data.source = dataclasses.replace(data.source, reread=partial(_reread, connection))
+        data.source = dataclasses.replace(data.source, statistics=_unpacked(metric, data, context))
         return metric.reduce(data, context)
     except Exception as error:
         undefined = Undefined.from_error(error)
         return (Raised if isinstance(undefined, Raised) else Undefined)(str(undefined))
+
+
+def _pack(values: Array) -> Any:
+    """Pickles each object. If one refuses, all become None, and `_unpacked` makes them anew."""
+    try:
+        return np.frompyfunc(pickle.dumps, 1, 1)(values)
+    except Exception:
+        return np.full(values.shape, None)
+
+
+def _unpacked(metric: Metric, samples: Samples, context: Any) -> Statistics:
+    try:
+        return _convert_objects(np.frompyfunc(pickle.loads, 1, 1), samples.source.statistics)
+    except Exception:
+        chunks = samples.reread(_ROWS_PER_CHUNK)
+        again = concatenate_statistics([metric.statistics(rows, context) for rows, _ in chunks])
+        return {**samples.source.statistics, **again}
 
 
 def _convert_objects(convert: Any, statistics: Statistics) -> Statistics:

@@ -59,6 +59,11 @@ def weighted_mean(samples, context):
     return np.average(again, weights=samples.weight)
 
 objects = Metric("objects", counts, weighted_mean)
+unpicklable = Metric(
+    "unpicklable",
+    lambda rows, _: {"get": [lambda x=x: x for x in rows.values("x")]},
+    lambda samples, _: np.mean([get() for get in samples["get"]]),
+)
 """
 
 
@@ -146,3 +151,11 @@ def test_a_module_that_crashes_on_import_is_bad_usage(root, tmp_path):
     (tmp_path / "bad.py").write_text("import ctypes; ctypes.string_at(0)")
     done = cli("run", root, "-m", "bad:score", cwd=tmp_path)
     assert (done.returncode, "crashed with SIGSEGV" in done.stderr) == (2, True)
+
+
+def test_statistics_that_cannot_be_pickled(root, tmp_path):
+    write_ranks(root, [[([2, 0], {"x": [9.0, 1.0]})], [([1, 0], {"x": [2.0, 1.0]})]], size=3)
+    flags = ["-m", "mine:unpicklable,mean:x", "--ci", "--resamples", "20", "--json"]
+    (line,) = json_lines(cli("run", root, *flags, cwd=tmp_path))
+    assert line["metrics"] == {"mine:unpicklable": 4, "mean:x": 4}
+    assert line["intervals"]["mine:unpicklable"] == pytest.approx(line["intervals"]["mean:x"])
