@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from writer.format import paths
-from writer.format.meta import differing, identifying
+from writer.format.meta import differing, identifying_job
 from writer.format.records import Marker, Origin, Record, read_if_valid
 from writer.format.storage import Folder
 
@@ -46,4 +46,5 @@ def read_subject(attempt: Folder, files: Collection[str]) -> Subject | None:
     shared = origin and read_if_valid(
         attempt.parent.parent, paths.shared_file(origin.process), Record
     )
-    return Subject(marker.size, identifying(marker.meta, marker.host), origin, bool(shared))
+    meta = identifying_job(marker.meta, marker.host, marker.written_at)
+    return Subject(marker.size, meta, origin, bool(shared))

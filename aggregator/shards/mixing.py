@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from writer.errors import EvaluationFailed
-from writer.format.meta import differing, identifying
+from writer.format.meta import counts_a_share, differing, identifying, without_own_ranks
 from writer.format.records import Marker, Origin
 
 _FIX = (
@@ -17,10 +17,15 @@ _FIX = (
 def check_for_mix(markers: Sequence[Marker]) -> dict[str, str]:
     """Returns the result's notes. Raises `EvaluationFailed` if a rank may have retried alone."""
     origins = {marker.rank: marker.origin for marker in markers if marker.origin}
-    metas = {marker.rank: identifying(marker.meta, marker.host) for marker in markers}
+    metas = without_own_ranks({one.rank: identifying(one.meta, one.host) for one in markers})
     signs = [
         *_retries(origins, list(metas.values())),
-        *_differences(metas),
+        *_differences(
+            {
+                rank: {key: value for key, value in meta.items() if not counts_a_share(key, value)}
+                for rank, meta in metas.items()
+            }
+        ),
         *_differences({r: {"the program": o.program} for r, o in origins.items() if o.program}),
         *_differences(
             {
@@ -49,6 +54,9 @@ def _retries(origins: dict[int, Origin], metas: Sequence[dict[str, str]]) -> Ite
                 f"Writer of this step unfinished while rank {peer} committed, and opened the next "
                 "with no collective in between."
             )
+            if number == origin.number - 1 and origin.store_grew:
+                yield f"{what} All is well if the ranks agreed on that through their store."
+                break
             if number == origin.number - 1:
                 raise EvaluationFailed(
                     f"{what} If it was retrying alone, this would be a mix of two evaluations. "

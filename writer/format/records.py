@@ -62,6 +62,7 @@ class Origin(Struct, frozen=True, kw_only=True):
     unfinished: list[Count] = []
     unexplained: list[Count] = []
     has_met: bool = False
+    store_grew: bool = False
     changed: list[str] = []
     collectives: dict[str, tuple[Count, Count]] = {}
 

@@ -44,6 +44,22 @@ def count_collectives(operations: dict[str, int]) -> dict[str, tuple[int, int]]:
     return counts
 
 
+def count_store_keys() -> int | None:
+    """How many keys the process group's store has, or None if it does not say within a second."""
+    counts: list[int] = []
+
+    def ask() -> None:
+        with suppress(Exception):
+            if distributed := process_group():
+                counts.append(distributed.distributed_c10d._get_default_store().num_keys())
+
+    with suppress(RuntimeError):  # no thread starts once the interpreter is exiting
+        thread = threading.Thread(target=ask, daemon=True)
+        thread.start()
+        thread.join(1)
+    return counts[0] if counts else None
+
+
 def _groups() -> dict[str, tuple[Any, str]]:
     """This process's groups and their backends, under keys that all their ranks share."""
     with suppress(Exception):

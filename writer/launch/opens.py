@@ -17,7 +17,7 @@ from typing import Any
 from writer.format.meta import differing, identifying
 from writer.format.records import Origin, crc32
 from writer.launch.attempt_id import job_token, launch_ids
-from writer.launch.collectives import count_collectives, count_operations
+from writer.launch.collectives import count_collectives, count_operations, count_store_keys
 from writer.launch.rank import process_group
 
 _process = secrets.token_hex(6)
@@ -40,7 +40,11 @@ class Open:
         self._program = _program_name() if self._number and not process_group() else ""
         self._finished = False
         self._changed: list[str] = []
+        self._keys_at_end: int | None = None
+        self._store_grew = False
         if earlier:
+            if (keys := earlier[-1]._keys_at_end) is not None:
+                self._store_grew = (count_store_keys() or 0) > keys
             self._changed = [key for key, _, _ in differing([earlier[-1]._meta, self._meta])]
 
     def end(self, *, finished: bool) -> None:
@@ -48,6 +52,8 @@ class Open:
         self._finished = finished
         if self._number:
             self._operations_at_end = count_operations()
+            if not finished and self._operations:  # the ranks may agree through it what comes next
+                self._keys_at_end = count_store_keys()
 
     def origin(self) -> Origin:
         opens = [*self._earlier[: max(0, self._number - 1)], self]
@@ -66,6 +72,7 @@ class Open:
                 and (after is self or not after._changed)
             ],
             has_met=bool(pairs) and self._has_met_since(opens[-2]),
+            store_grew=self._store_grew,
             changed=self._changed,
             collectives={
                 key: (least, most + now[key] - self._operations[key])

@@ -55,8 +55,15 @@ def test_a_rank_that_skips_an_evaluation_is_named(job, name):
     assert "rank 1 opened after it" in mixed.notes["ranks"]
 
 
+def test_ranks_that_agree_through_their_store_get_their_number(job):
+    _, retried = every_attempt(job, "store")
+    assert (retried.state, retried.metrics) == ("complete", {"mean:value": 1})
+    assert "through their store" in retried.notes["ranks"]
+
+
 ORDINARY = ["agreed", "agreed in another group", "all fail", "meta moves on", "pipeline"]
-ORDINARY += ["by rank", "some ranks", "late open", "thread", "after the group", "replaced"]
+ORDINARY += ["by rank", "by share", "some ranks", "late open", "thread", "after the group"]
+ORDINARY += ["replaced"]
 
 
 @pytest.mark.parametrize("name", ORDINARY)
@@ -148,3 +155,19 @@ def test_a_restarted_job_is_not_taken_for_another(tmp_path, root):
     assert [result.notes for result in aggregate(root)] == [{}] * 3
     cli("clean", root)
     assert len(attempts(tmp_path)) == 1
+
+
+def test_jobs_that_differ_in_a_seed_are_kept_and_restarts_are_not(root):
+    program = """
+import sys, time
+from writer import Writer
+for key in ("seed", "lora_rank", "pid", "job_id"):
+    meta = {key: int(sys.argv[2]), "opened": time.time()}
+    with Writer(sys.argv[1], name=key, size=1, meta=meta) as writer:
+        writer.log([0], value=[1.0])
+"""
+    for value in "12":
+        python(["-c", program, str(root), value])
+    noted = {result.name for result in aggregate(root) if "attempt" in result.notes}
+    assert noted == {"seed", "lora_rank"}
+    assert cli("clean", root).stdout.count("Kept the superseded attempt") == 2

@@ -45,6 +45,14 @@ def all_agree_to_retry(name, group=None):
     evaluate(name, 2)
 
 
+def all_agree_through_the_store():
+    store = dist.distributed_c10d._get_default_store()
+    try_model_a("store", RANK == 1)
+    store.set(f"outcome of {RANK}", "bad" if RANK == 1 else "good")
+    if b"bad" in [store.get(f"outcome of {rank}") for rank in range(3)]:
+        evaluate("store", 1)
+
+
 def move_on():
     try_model_a("all fail", True)
     evaluate("all fail", 2)
@@ -63,6 +71,8 @@ def ordinary_jobs():
             dist.all_reduce(torch.ones(1), group=pair)
         evaluate("pipeline", 2)
     evaluate("by rank", 2, meta={"host": f"node{RANK}", "when": time.time(), "localRank": RANK})
+    share = {"n_batches": 3 + RANK, "batch_size": 8 >> RANK, "log": f"logs/rank{RANK}.txt"}
+    evaluate("by share", 2, meta={**share, "model": "lora_rank1"})
     with open_writer("some ranks", ranks=[0, 2]) as writer:
         writer.log(range(RANK // 2, 6, 2), value=[2.0] * 3)
     writer = open_writer("late open") if RANK else None  # as if rank 0 had no batch
@@ -102,6 +112,8 @@ def main():
     rank_1_skips("skip")
     all_agree_to_retry("agreed")
     all_agree_to_retry("agreed in another group", everyone)
+    dist.barrier()
+    all_agree_through_the_store()
     move_on()
     ordinary_jobs()
     beside_a_thread_that_runs_collectives()
