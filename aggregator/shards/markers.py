@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TypeVar
 
 from aggregator.parallel import map_in_threads
-from aggregator.shards.agreement import merge_layouts, require_same
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.marker_limits import exceeded_limit
 from aggregator.shards.mixing import check_for_mix
@@ -15,10 +15,13 @@ from aggregator.shards.shard_file import TransientFailure, is_transient
 from aggregator.shards.tensor_parts import find_teams
 from writer.errors import EvaluationFailed
 from writer.format import paths
+from writer.format.layouts import merge_layouts, require_same
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Marker, Start, read_if_valid, read_record
 from writer.format.result import digest_of, identity_of
 from writer.format.storage import Folder
+
+StartT = TypeVar("StartT", bound=Start)
 
 
 class Unfinished(Exception):
@@ -33,7 +36,7 @@ class Withdrawn(EvaluationFailed):
     """A second process has claimed a rank, so any result that was published no longer counts."""
 
 
-def open_evaluation(
+def open_from_markers(
     folder: Folder, files: Sequence[str], *, allow_missing: bool = False
 ) -> Evaluation:
     """Reads the markers as an evaluation. With `allow_missing`, some ranks may have none.
@@ -45,17 +48,19 @@ def open_evaluation(
     committed = paths.ranks_with("marker", files)
     markers = list(map_in_threads(partial(_read_marker, folder), committed))
     starts = [*markers, *_read_other_starts(folder, files, set(committed))]
-    require_same("the world size", starts, lambda start: start.world_size)
+    require_same("the world size", _by_rank(starts), lambda start: start.world_size)
     if not markers or (len(markers) < markers[0].world_size and not allow_missing):
         progress = read_progress(folder, files)
         if why := progress.explain_abort():
             raise EvaluationFailed(why)
         raise Unfinished(progress.explain_wait(folder), progress.world_size)
     notes = check_for_mix(markers)
-    require_same("size=", markers, lambda marker: marker.size)
-    require_same("draws=", markers, lambda marker: marker.draws)
+    require_same("size=", _by_rank(markers), lambda marker: marker.size)
+    require_same("draws=", _by_rank(markers), lambda marker: marker.draws)
     segments = [Segment.of_marker(marker) for marker in markers]
-    layout = merge_layouts(segments)
+    layout = merge_layouts(
+        {name: one.layout for name, one in _by_rank(markers).items() if one.layout}
+    )
     find_teams(segments)  # so that `status` reports a missing part too
     return Evaluation(
         folder=folder,
@@ -67,6 +72,10 @@ def open_evaluation(
         digest=digest_of(markers),
         notes=notes,
     )
+
+
+def _by_rank(records: Sequence[StartT]) -> dict[str, StartT]:
+    return {f"rank {record.rank}": record for record in records}
 
 
 def _read_marker(folder: Folder, rank: int) -> Marker:
@@ -87,7 +96,7 @@ def _read_marker(folder: Folder, rank: int) -> Marker:
             f"{folder.path_of(file)} does not belong there: it was written for rank {marker.rank} "
             f"of {marker.name}/{marker.step}/{marker.attempt}. Move or copy whole roots only."
         )
-    if excess := exceeded_limit(marker):
+    if excess := exceeded_limit(marker.shards, marker.layout):
         raise EvaluationFailed(f"{folder.path_of(file)} declares {excess}, which is refused.")
     return marker
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
@@ -15,9 +17,24 @@ REMOVING = ".removing"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
 
+# A resumable attempt has these too. Its hints lie in folders of their own, which `watch` skips.
+SEAL = "seal.json"
+VERSION_2_MARKER = "rank-00000.marker.json"  # it makes an older aggregator refuse by the version
+WORKERS, CLAIMS, SUSPECTS, PLANS = HINT_FOLDERS = (".workers", ".claims", ".suspects", ".plans")
+
+WorkerFileKind = Literal["shard", "commit", "void"]
 RecordKind = Literal["start", "progress", "abort", "conflict", "refused", "marker"]
 
-SHARD_PATTERN = r"^rank-(\d{5,9})\.[0-9a-f]+\.\d+\.parquet\Z"
+SHARD_PATTERN = r"^(?:rank-(\d{5,9})\.|worker-)[0-9a-f]+\.\d+\.parquet\Z"
+_ENDINGS: dict[WorkerFileKind, str] = {
+    "shard": "parquet",
+    "commit": "commit.json",
+    "void": "void.json",
+}
+_WORKER_FILE = re.compile(r"worker-([0-9a-f]{12})\.(\d{6,9})\.(parquet|commit\.json|void\.json)")
+_TERMS = re.compile(r"terms\.(\d{6})\.json")
+_CLAIM = re.compile(r"([0-9a-f]+-\d+-\d+)\.(\d{1,9})\.json")
+_RESUMABLE = re.compile(r"resume-[0-9a-f]{20}")
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
 _RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
@@ -33,6 +50,46 @@ def shard_file(rank: int, nonce: str, number: int) -> str:
     return f"rank-{rank:05d}.{nonce}.{number:06d}.parquet"
 
 
+def resumable_attempt(key: Any) -> str:
+    """Names the attempt of a `resume=` value, which must be in canonical form."""
+    text = json.dumps(key, sort_keys=True, separators=(",", ":"))
+    return f"resume-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+
+
+def is_resumable(attempt_name: str) -> bool:
+    return _RESUMABLE.fullmatch(attempt_name) is not None
+
+
+def worker_file(worker: str, number: int, kind: WorkerFileKind) -> str:
+    return f"worker-{worker}.{number:06d}.{_ENDINGS[kind]}"
+
+
+def worker_files(files: Iterable[str]) -> dict[WorkerFileKind, set[tuple[str, int]]]:
+    """Finds the worker and the number of each file, by its kind."""
+    found: dict[str, set[tuple[str, int]]] = {ending: set() for ending in _ENDINGS.values()}
+    for match in filter(None, map(_WORKER_FILE.fullmatch, files)):
+        found[match[3]].add((match[1], int(match[2])))
+    return {kind: found[ending] for kind, ending in _ENDINGS.items()}
+
+
+def terms_file(number: int) -> str:
+    return f"terms.{number:06d}.json"
+
+
+def terms_numbers(files: Iterable[str]) -> list[int]:
+    return sorted(int(match[1]) for match in map(_TERMS.fullmatch, files) if match)
+
+
+def claim_file(unit: str, generation: int) -> str:
+    return f"{unit}.{generation}.json"
+
+
+def latest_claims(files: Iterable[str]) -> dict[str, int]:
+    """Finds the highest generation of each unit that has been claimed."""
+    claims = (match.groups() for match in map(_CLAIM.fullmatch, files) if match)
+    return dict(sorted((unit, int(generation)) for unit, generation in claims))
+
+
 def receipt_file(sink: str, address: str) -> str:
     return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
 
@@ -45,7 +102,7 @@ def shared_file(process: str) -> str:
 def holds_samples(file: str) -> bool:
     """Tells whether a file is a shard or the merged predictions, or a draft of one."""
     name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
-    return name == PREDICTIONS or rank_of_shard(name) is not None
+    return name == PREDICTIONS or is_shard(name)
 
 
 def is_ours(file: str) -> bool:
@@ -53,6 +110,7 @@ def is_ours(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
     named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or _RECEIPT.fullmatch(file)
+    named = named or file == SEAL or _WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file)
     return bool(named) or holds_samples(file)
 
 
@@ -65,9 +123,13 @@ def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:
     )
 
 
+def is_shard(file: str) -> bool:
+    return re.match(SHARD_PATTERN, file, re.ASCII) is not None
+
+
 def rank_of_shard(file: str) -> int | None:
     match = re.match(SHARD_PATTERN, file, re.ASCII)
-    return int(match[1]) if match else None
+    return int(match[1]) if match and match[1] else None
 
 
 def is_attempt(files: Iterable[str]) -> bool:

@@ -14,10 +14,10 @@ from writer.format.storage import Folder
 
 @dataclass(frozen=True)
 class RankProgress:
-    """How far one rank has come."""
+    """How far one rank has come, or one worker of a resumable evaluation (live or gone)."""
 
     rank: int
-    state: Literal["not started", "running", "silent", "aborted", "committed"]
+    state: Literal["not started", "running", "silent", "aborted", "committed", "live", "gone"]
     host: str | None = None
     rows: int = 0
     elapsed_seconds: float = 0.0

@@ -24,6 +24,8 @@ from writer.format.storage import Folder
 if TYPE_CHECKING:
     import pandas as pd
 
+    from writer.format.resumable.records import SealedWorker
+
 State = Literal["complete", "waiting", "failed", "superseded", "abandoned", "partial"]
 Coverage = Literal["verified", "unverified"]
 Table = dict[str, list[Any]]
@@ -58,6 +60,9 @@ class Published(Record, frozen=True, kw_only=True):
     recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
+    workers: int | None = None
+    redone: int | None = None
+    progress: dict[str, Any] | None = None
     markers_digest: str = ""
     nonces: list[str] = []
     withdrawn: bool = False
@@ -77,7 +82,7 @@ def read_published(attempt: Folder) -> Published | None:
     return replace(published, recipes=recipes)
 
 
-def digest_of(markers: Iterable[Marker]) -> str:
+def digest_of(markers: Iterable[Marker | SealedWorker]) -> str:
     """Identifies these markers, by only what docs/format.md lists, so that every release agrees."""
     lines = (" ".join([m.nonce, *(shard.crc32 for shard in m.shards)]) + "\n" for m in markers)
     return hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
@@ -116,6 +121,9 @@ class Result:
     folder: Folder = field(repr=False, compare=False)  # internal: `path`, and how to reach it
     slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
     intervals: dict[str, list[float] | None] = field(default_factory=dict, repr=False)
+    workers: int | None = field(default=None, repr=False)
+    redone: int | None = field(default=None, repr=False)
+    progress: dict[str, Any] | None = field(default=None, repr=False)
     # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
     has_numbers: bool = field(default=False, repr=False, compare=False)
     cleaned: bool = field(default=False, repr=False, compare=False)

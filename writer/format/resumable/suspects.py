@@ -1,0 +1,35 @@
+"""Names the samples that workers have ended on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+
+from writer.format import paths
+from writer.format.messages import some_of
+from writer.format.records import read_if_valid
+from writer.format.resumable.records import Claim, Id
+from writer.format.resumable.workers import Sighting
+from writer.format.storage import Folder
+
+
+def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]) -> list[Id]:
+    """Finds the unfinished ids that some worker took alone, and died, raised or stalled on."""
+    folder, found = attempt / paths.SUSPECTS, []
+    for name, generation in paths.latest_claims(folder.list().files).items():
+        claim = read_if_valid(folder, paths.claim_file(name, generation), Claim)
+        if claim and claim.id is not None and claim.id not in done:
+            holder = sightings.get(claim.worker)
+            if claim.deaths or (holder and not holder.holds(claim) and holder.died_on(claim)):
+                found.append(claim.id)
+    return sorted(found)
+
+
+def explain_suspects(
+    attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]
+) -> str | None:
+    if not (suspects := find_suspects(attempt, done, sightings)):
+        return None
+    return (
+        f"Workers keep ending on the ids {some_of(suspects)}, even when they take them alone. Fix "
+        "or replace those samples, or catch their errors and log a value for each."
+    )

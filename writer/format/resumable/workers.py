@@ -1,0 +1,71 @@
+"""Tells live workers from gone ones by watching their heartbeats, and never by their clocks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from writer.format import paths
+from writer.format.records import read_if_valid
+from writer.format.resumable.records import Claim, Heartbeat, read_each
+from writer.format.storage import Folder
+
+HEARTBEAT_SECONDS = 1.0
+GONE_AFTER_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A worker as last seen. It is `unknown` until its heartbeat moves or long stands still."""
+
+    heartbeat: Heartbeat | None
+    state: Literal["live", "gone", "unknown"]
+    since: float  # when we first saw this heartbeat
+    looked_at: float
+
+    def holds(self, claim: Claim) -> bool:
+        has_released = self.heartbeat is not None and self.heartbeat.epoch > claim.epoch
+        return self.state != "gone" and not has_released
+
+    def died_on(self, claim: Claim) -> bool:
+        """Tells whether it lost a claim by a death, an exception or a stall, and not by choice."""
+        if (last := self.heartbeat) is None:
+            return True
+        return claim.epoch in last.blamed or (last.state == "open" and last.epoch <= claim.epoch)
+
+
+class WorkerWatch:
+    """Reads heartbeats, and compares each with the one that it read before."""
+
+    def __init__(self, attempt: Folder, clock: Callable[[], float] = time.monotonic) -> None:
+        self._folder, self._clock = attempt / paths.WORKERS, clock
+        self._seen: dict[str, Sighting] = {}
+
+    def look(self, workers: Iterable[str] | None = None) -> dict[str, Sighting]:
+        """Looks at these workers, or at all. Raises `OSError` if they cannot be listed."""
+        if workers is None:
+            workers = (file.removesuffix(".json") for file in self._folder.list().files)
+        names = sorted(workers)
+        found = dict(zip(names, read_each(self._folder, self._look_at, names), strict=True))
+        self._seen.update(found)
+        return found
+
+    def _look_at(self, worker: str) -> Sighting:
+        before, now = self._seen.get(worker), self._clock()
+        if before and before.heartbeat and before.heartbeat.state == "closed":
+            return before
+        # The time is taken before the read, so that a pause of ours is not taken for theirs.
+        heartbeat = read_if_valid(self._folder, f"{worker}.json", Heartbeat)
+        read_at = self._clock()
+        if heartbeat and heartbeat.state == "closed":
+            return Sighting(heartbeat, "gone", read_at, now)
+        if before is None:
+            return Sighting(heartbeat, "unknown", read_at, now)
+        if heartbeat and heartbeat != before.heartbeat:
+            # A beat at some time since a look long ago says nothing of the present.
+            is_recent = read_at - before.looked_at < GONE_AFTER_SECONDS
+            return Sighting(heartbeat, "live" if is_recent else "unknown", read_at, now)
+        is_gone = now - before.since >= GONE_AFTER_SECONDS
+        return Sighting(before.heartbeat, "gone" if is_gone else before.state, before.since, now)
