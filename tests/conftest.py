@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.slow_mark"]
+pytest_plugins = ["tests.support.slow_mark", "tests.support.resuming"]
 
 settings.register_profile(
     "seeded",

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from types import TracebackType
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ from writer.format.tasks import check_declared
 from writer.launch.opens import next_open
 from writer.launch.rank import resolve_rank
 from writer.loader.timing import waited
+from writer.resume.resumable import Resumable
 from writer.sidecar import Sidecar, sidecar_for
 from writer.waiting import await_result, poll_result
 
@@ -35,8 +36,9 @@ class Writer:
     """Writes this rank's samples under `<root>/<name>/<step>/<attempt>/`.
 
     It never waits for another rank, and threads may share it. Leaving the `with` block cleanly, or
-    `close()`, commits this rank's samples, and an exception does not. docs/writer.md describes
-    each argument.
+    `close()`, commits this rank's samples, and an exception does not. With `resume=`, any
+    number of processes add to one evaluation, and every logged row is kept. docs/writer.md
+    describes each argument.
 
     Raises `InputError` for a bad argument, `SetupError` if the rank or attempt cannot be told
     safely, and `WriteError` if `root` cannot be written.
@@ -50,6 +52,8 @@ class Writer:
         draws: int | None = None,
         name: str = "eval",
         step: int = 0,
+        resume: Any = None,
+        commit_seconds: float = 30,
         task: str | Mapping[str, str] | None = None,
         metrics: str | Sequence[str] | None = None,
         meta: Any = None,
@@ -76,11 +80,32 @@ class Writer:
         step_folder = (
             top / arguments.folder_name("name", name) / str(arguments.integer("step", step))
         )
+        rank = arguments.optional_integer("rank", rank, 0)
+        world_size = arguments.optional_integer("world_size", world_size, 1)
+        self._pid, self._is_open = os.getpid(), True
+        self._lock = threading.RLock()  # re-entrant, since a signal handler may close the Writer
+        self._files: RankFiles | None = None
+        self._resumable: Resumable | None = None
+        if resume is not None:
+            self._resumable = Resumable(
+                step_folder,
+                arguments.resume_terms(
+                    resume, self._size, self._draws, attempt=attempt, ranks=ranks
+                ),
+                task=task,
+                metrics=metrics,
+                meta=self._meta,
+                buffer_bytes=buffer_bytes,
+                commit_seconds=arguments.seconds("commit_seconds", commit_seconds),
+                place=(rank, world_size),
+                sidecar_flags=sidecar_flags,
+                only_warns=on_error == "warn",
+            )
+            self.attempt = self._resumable.folder.name
+            self.rank, self.world_size = self._resumable.rank, self._resumable.world_size
+            return
         rank_was_given = rank is not None
-        rank, world_size = resolve_rank(
-            arguments.optional_integer("rank", rank, 0),
-            arguments.optional_integer("world_size", world_size, 1),
-        )
+        rank, world_size = resolve_rank(rank, world_size)
         self.rank, self.world_size = rank, world_size
         writers = arguments.writing_ranks(ranks, world_size)
         self._open = next_open(
@@ -93,10 +118,7 @@ class Writer:
         )
         self.attempt = self._open.attempt
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
-        self._pid, self._is_open = os.getpid(), True
-        self._lock = threading.RLock()  # re-entrant, since a signal handler may close the Writer
         self._start: Start | None = None
-        self._files: RankFiles | None = None
         self._fast_path: FastPath | None = None
         self._sidecar: Sidecar | None = None
         self._size_check = ColumnSizeCheck(self._size, len(writers))
@@ -140,6 +162,8 @@ class Writer:
             if not self._is_open:
                 raise InputError(LOGGED_TOO_LATE)
             if self._files is None:
+                if self._resumable:
+                    self._resumable.log(index, columns)
                 return
             flusher, fast_path = self._files.flusher, self._fast_path
             try:
@@ -158,11 +182,47 @@ class Writer:
                 self._fail(error)
             self._seconds_in_log += time.perf_counter() - entered
 
+    def remaining(
+        self,
+        source: Any,
+        *,
+        ids: Any = None,
+        batch_size: int | None = None,
+        lockstep: bool = False,
+        wait: bool = False,
+        stall_seconds: float = 1800,
+    ) -> Iterator[Any]:
+        """Yield the samples that are not done, and that no live worker holds. It needs `resume=`.
+
+        For a DataLoader it yields `(index, batch)`, where `ids` may give each position's id. For a
+        range or a sequence of ids it yields lists of `batch_size` ids. docs/resume.md has the rest.
+        """
+        resumable = self._require_resume("remaining()")
+        if not self._is_open or os.getpid() != self._pid:
+            raise InputError(
+                "Call remaining() inside the Writer's `with` block, in its own process."
+            )
+        return resumable.remaining(
+            source,
+            ids,
+            arguments.optional_integer("batch_size", batch_size, 1),
+            lockstep=lockstep,
+            wait=wait,
+            stall_seconds=arguments.seconds("stall_seconds", stall_seconds),
+        )
+
+    @property
+    def done(self) -> Set[Any]:
+        """The ids that were durable when this Writer opened. It needs `resume=`."""
+        return self._require_resume("writer.done").done
+
     def close(self) -> None:
         """Store what is left, then commit. A second call does nothing. Raises `WriteError`."""
         if os.getpid() != self._pid:  # a fork may have copied the lock while it was held
             return
         with self._lock:
+            if self._resumable:
+                self._leave(self._resumable, None)
             if not (files := self._mark_closed(finished=True)):
                 return
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
@@ -182,7 +242,10 @@ class Writer:
         """Close without committing, and record `error` as the reason that there is no result.
 
         An exception that leaves the `with` block does the same. On a closed Writer it does nothing.
+        With `resume=`, what was logged is committed all the same, and the evaluation stays open.
         """
+        if self._resumable:
+            self._leave(self._resumable, error)
         if files := self._mark_closed(finished=False):
             files.abort(error)
 
@@ -196,11 +259,15 @@ class Writer:
                 "result() would wait for ever, because this rank has not committed. "
                 "Call it after the `with` block, or after close()."
             )
+        if self._resumable:
+            return self._resumable.result(timeout)
         self._raise_if_failed()
         return await_result(self._folder, self._start, timeout, self._sidecar)
 
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
+        if self._resumable:
+            return self._resumable.poll()
         self._raise_if_failed()
         return poll_result(self._folder, self._start)
 
@@ -217,6 +284,19 @@ class Writer:
             self.close()
         else:
             self.abort(error)
+
+    def _require_resume(self, what: str) -> Resumable:
+        if self._resumable is None:
+            raise InputError(
+                f"{what} needs resume= on the Writer, to say what is being evaluated: "
+                "Writer(..., resume='ckpt-4000')."
+            )
+        return self._resumable
+
+    def _leave(self, resumable: Resumable, error: BaseException | None) -> None:
+        if self._is_open and os.getpid() == self._pid:
+            self._is_open = False
+            resumable.close(error)
 
     def _mark_closed(self, *, finished: bool) -> RankFiles | None:
         """Closes this Writer and returns its files: only once, and never in a forked process."""

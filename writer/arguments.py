@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import numbers
 import operator
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from writer.errors import InputError
 from writer.format import paths
 from writer.format.columns import DRAW
 from writer.format.metric_names import refuse_named_objects
+from writer.format.resumable.records import Terms
 
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
@@ -82,3 +84,39 @@ def require_draw_column(draws: int | None, columns: Container[str]) -> None:
             f"With draws={draws}, each row needs its number from 0 to {draws - 1} in a column "
             "`draw`: writer.log(index, draw=[n] * len(index), ...)."
         )
+
+
+def seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= 0:
+        raise InputError(f"{name}= must be a number of seconds, 0 or more, but is {value!r}.")
+    return float(value)
+
+
+def resume_terms(resume: Any, size: int | None, draws: int | None, **unwanted: Any) -> Terms:
+    """Checks `resume=`, and the arguments that it needs or that cannot go with it."""
+    if isinstance(resume, bool):
+        raise InputError(
+            f"resume={resume} does not say what is being evaluated, so two models' samples could "
+            "be mixed. Name the checkpoint and settings, as in resume='ckpt-4000', or pass None."
+        )
+    if size is None:
+        raise InputError(
+            "resume= needs size=, since a resumable evaluation is complete when it has that many "
+            "samples. Pass size=len(dataset)."
+        )
+    for name in (name for name, value in unwanted.items() if value is not None):
+        raise InputError(
+            f"{name}= cannot go with resume=, under which any process may add samples."
+        )
+    try:
+        text = json.dumps(resume, ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"resume= must be JSON: {error}. Convert it with str() or float()."
+        ) from None
+    return Terms(key=json.loads(text, parse_float=_whole_as_int), size=size, draws=draws)
+
+
+def _whole_as_int(text: str) -> float:
+    """Reads a JSON number, so that 1.0 and 1 are one key."""
+    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number

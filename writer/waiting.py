@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
@@ -76,9 +77,7 @@ def _raise_if_hopeless(attempt: Folder, files: list[str]) -> None:
 def await_result(
     attempt: Folder, own: Start | None, timeout: float | None, sidecar: Sidecar | None
 ) -> Result:
-    started = time.monotonic()
-    pause = 0.01
-    while True:
+    def look() -> Result | None:
         published = read_published(attempt)
         # Listing also makes NFS forget that the result was absent a moment ago.
         files = attempt.list().files
@@ -87,26 +86,44 @@ def await_result(
         _raise_if_hopeless(attempt, files)
         if sidecar:
             sidecar.raise_if_stopped()
+        return None
+
+    return wait_for(attempt, look, lambda: _explain(attempt, attempt.list().files), timeout)
+
+
+def wait_for(
+    attempt: Folder,
+    look: Callable[[], Result | None],
+    explain: Callable[[], str],
+    timeout: float | None,
+) -> Result:
+    """Calls `look` until it gives a result. Raises `ResultTimeout`, with what `explain` says."""
+    started, pause = time.monotonic(), 0.01
+    while (result := look()) is None:
         waited = time.monotonic() - started
         if timeout is not None and waited >= timeout:
-            raise ResultTimeout(
-                f"No result for {attempt.path} after {timeout:g} s. {_explain(attempt, files)}"
-            )
+            raise ResultTimeout(f"No result for {attempt.path} after {timeout:g} s. {explain()}")
         time.sleep(pause if timeout is None else min(pause, timeout - waited))
         pause = min(pause * 1.3, 0.5)
+    return result
 
 
 def _explain(attempt: Folder, files: list[str]) -> str:
     progress = read_progress(attempt, files)
     if not progress.all_committed:
         return progress.explain_wait(attempt)
+    return explain_unscored(attempt, "Every rank has committed")
+
+
+def explain_unscored(attempt: Folder, state: str) -> str:
+    """Says whether an aggregator is at work on an attempt that has all its rows."""
     if scoring := read_if_valid(attempt, paths.SCORING, Scoring):
         return (
-            f"Every rank has committed, and an aggregator on {scoring.host} has begun to score it. "
+            f"{state}, and an aggregator on {scoring.host} has begun to score it. "
             "Wait longer, or check that it is still running."
         )
     return (
-        "Every rank has committed, but no aggregator is running on it. Unless one is busy with "
+        f"{state}, but no aggregator is running on it. Unless one is busy with "
         f"earlier evaluations, start `aggregator watch {attempt.parent.parent.parent.path}`, or "
         "pass aggregate=True to Writer."
     )

@@ -18,7 +18,7 @@ from tests.support.clock import Clock
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer import EvaluationFailed, Writer
-from writer.commit import flusher
+from writer.commit import flusher, rank_files
 from writer.format.storage import Folder
 
 
@@ -44,8 +44,10 @@ def test_status_tells_slow_from_silent_even_if_a_clock_is_hours_behind(root, mon
     write_rank(root, 100, 0)
     die(root, 100, 1, seconds_ago=2000)
     die(root, 200, 0, step=1, seconds_ago=100)
-    real = flusher.Progress
-    monkeypatch.setattr(flusher, "Progress", lambda **f: real(**f, written_at=time.time() - 9000))
+    real = rank_files.Progress
+    monkeypatch.setattr(
+        rank_files, "Progress", lambda **f: real(**f, written_at=time.time() - 9000)
+    )
     monkeypatch.setattr(flusher, "PROGRESS_SECONDS", 0.2)
     with Writer(root, size=0, step=2):
         eventually(lambda: list(root.rglob("*.progress.json")))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Sequence
+from typing import Protocol
 
 from writer.capture.batch import Batch
 from writer.capture.buffers import bytes_of_absent_keys
 from writer.capture.fast_path import FastPathBatch
 from writer.commit.encode import EncodingFailed, encode_batches
 from writer.errors import InputError, WriteError
-from writer.format import paths
 from writer.format.column_types import ColumnType, fields_of, unnest
-from writer.format.records import Layout, Progress, Shard, Start, crc32, replace_record
+from writer.format.records import Layout, Shard, crc32
 from writer.format.storage import Folder
 
 # `close` waits for the last shard to be synced, so shards stay small.
@@ -29,11 +30,36 @@ LOGGED_TOO_LATE = (
 )
 
 
-class Flusher:
-    """Buffers one rank's batches, and writes them as shards in background threads."""
+class ShardOwner(Protocol):
+    """Names a flusher's shards, and hears of its work. It is called from background threads."""
 
-    def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
-        self._attempt, self._start = attempt, start
+    after_failure: str  # what a failed write means for the evaluation, and what to do
+
+    def shard_file(self, number: int) -> str: ...
+
+    def on_written(
+        self, number: int, shard: Shard, batches: Sequence[Batch], layout: Layout, /
+    ) -> None: ...
+
+    def on_progress(self, rows: int, elapsed_seconds: float) -> None: ...
+
+
+class Flusher:
+    """Buffers one process's batches, and writes them as shards in background threads.
+
+    A shard is cut when it is full, or when `max_wait_seconds` have passed since the last.
+    """
+
+    def __init__(
+        self,
+        attempt: Folder,
+        owner: ShardOwner,
+        buffer_bytes: int,
+        max_wait_seconds: float = math.inf,
+    ) -> None:
+        self._attempt, self._owner, self._max_wait = attempt, owner, max_wait_seconds
+        self._due_at = time.monotonic() + max_wait_seconds
+        self._is_timed = max_wait_seconds < math.inf
         self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 32)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
         self._buffer_bytes = buffer_bytes - 16 * self._shard_bytes
@@ -77,8 +103,25 @@ class Flusher:
             self._rows += batch.rows
             self._held_bytes += batch.nbytes
             self._queued_bytes += batch.nbytes
-            if self._queued_bytes >= self._shard_bytes:
+            if self._queued_bytes >= self._shard_bytes or (
+                len(self._queue) == 1 and self._is_timed
+            ):
                 self._changed.notify_all()
+
+    def hurry(self) -> None:
+        """Has what is buffered written now, or else the next batch, without waiting for that."""
+        with self._changed:
+            self._due_at = 0
+            self._changed.notify_all()
+
+    def flush(self) -> None:
+        """Waits until what has been buffered is durable. Raises `WriteError`."""
+        with self._changed:
+            while self._held_bytes > 0:
+                self._due_at = 0 if self._queue else self._due_at
+                self._changed.notify_all()
+                self._changed.wait()
+        self.raise_if_failed()
 
     def finish(self) -> list[Shard]:
         """Write what is left. Every shard returned is durable."""
@@ -101,11 +144,11 @@ class Flusher:
 
     def raise_if_failed(self) -> None:
         if isinstance(self._error, EncodingFailed):
-            raise WriteError(f"{self._error}. This rank will not commit.") from self._error
+            raise WriteError(f"{self._error}. These rows are not committed.") from self._error
         if self._error is not None:
             raise WriteError(
-                f"Could not write a shard to {self._attempt.path}: {self._error}. This rank will "
-                "not commit. Check the space and permissions there, then evaluate again."
+                f"Could not write a shard to {self._attempt.path}: {self._error}. "
+                f"{self._owner.after_failure}"
             ) from self._error
 
     def _drop_queue(self) -> None:
@@ -125,12 +168,14 @@ class Flusher:
 
     def _shard_is_due(self) -> bool:
         full = self._caller_is_blocked or self._queued_bytes >= self._shard_bytes
-        return self._closing or (full and bool(self._queue))
+        return self._closing or (bool(self._queue) and (full or time.monotonic() >= self._due_at))
 
     def _write_next_shard(self) -> None:
         batches, nbytes, nulls = [], 0, 0
         with self._changed:
-            if not self._changed.wait_for(self._shard_is_due, PROGRESS_SECONDS):
+            if not self._shard_is_due():
+                until_due = self._due_at - time.monotonic() if self._queue else math.inf
+                self._changed.wait(min(PROGRESS_SECONDS, until_due))
                 return
             dicts = _columns_of_dicts(self.layout)
             while self._queue and nbytes + nulls <= self._shard_bytes:
@@ -142,14 +187,15 @@ class Flusher:
             if not batches or self.layout is None:
                 return
             layout, number = self.layout, next(self._numbers)
-        data = encode_batches(
-            [b if isinstance(b, Batch) else b.to_batch() for b in batches], layout
-        )
-        file = paths.shard_file(self._start.rank, self._start.nonce, number)
+            if not self._queue:
+                self._due_at = time.monotonic() + self._max_wait
+        whole = [batch if isinstance(batch, Batch) else batch.to_batch() for batch in batches]
+        data, file = encode_batches(whole, layout), self._owner.shard_file(number)
         with self._attempt.replace(file) as stream:
             stream.write(data)
         rows = sum(batch.rows for batch in batches)
         self._shards[number] = Shard(file, rows, len(data), crc32(data), nbytes + nulls)
+        self._owner.on_written(number, self._shards[number], whole, layout)
         with self._changed:
             self._held_bytes -= nbytes
             self._changed.notify_all()
@@ -159,9 +205,7 @@ class Flusher:
         if self._closing or now - self._reported_at < PROGRESS_SECONDS:
             return
         self._reported_at = now
-        progress = Progress(rows=self._rows, elapsed_seconds=round(now - self._opened_at, 3))
-        with suppress(OSError):  # progress only informs, and must not cost the evaluation
-            replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)
+        self._owner.on_progress(self._rows, round(now - self._opened_at, 3))
 
 
 def _columns_of_dicts(layout: Layout | None) -> list[tuple[str, ColumnType]]:

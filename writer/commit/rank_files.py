@@ -14,7 +14,16 @@ import msgspec
 from writer.commit.flusher import Flusher
 from writer.errors import WriteError
 from writer.format import paths
-from writer.format.records import Abort, Marker, Origin, Start, encode_record, read_if_valid
+from writer.format.records import (
+    Abort,
+    Marker,
+    Origin,
+    Progress,
+    Start,
+    encode_record,
+    read_if_valid,
+    replace_record,
+)
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 
@@ -26,12 +35,34 @@ def abort_unclosed_writers() -> None:
         files._finalizer()
 
 
+class _RankShards:
+    """Names a rank's shards, which count only once its marker lists them, and reports progress."""
+
+    after_failure = (
+        "This rank will not commit. Check the space and permissions there, then evaluate again."
+    )
+
+    def __init__(self, attempt: Folder, start: Start) -> None:
+        self._attempt, self._start = attempt, start
+
+    def shard_file(self, number: int) -> str:
+        return paths.shard_file(self._start.rank, self._start.nonce, number)
+
+    def on_written(self, *_: object) -> None:
+        pass
+
+    def on_progress(self, rows: int, elapsed_seconds: float) -> None:
+        progress = Progress(rows=rows, elapsed_seconds=elapsed_seconds)
+        with suppress(OSError):  # progress only informs, and must not cost the evaluation
+            replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)
+
+
 class RankFiles:
     """One rank's shards, and the marker or abort record that ends them."""
 
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self.flusher = Flusher(attempt, start, buffer_bytes)
+        self.flusher = Flusher(attempt, _RankShards(attempt, start), buffer_bytes)
         self._finalizer = weakref.finalize(
             self, _abort_unclosed, os.getpid(), self.flusher, attempt, start
         )

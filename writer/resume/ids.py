@@ -1,0 +1,73 @@
+"""Reads ids as Python values, whichever form they come in."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from writer.capture.batch import Batch
+from writer.capture.buffers import Piece
+from writer.errors import InputError
+from writer.format.arrays import ids_at
+from writer.format.messages import some_of
+from writer.format.resumable.records import Id
+
+
+def values_of(piece: Piece) -> list[Any]:
+    return ids_at(piece.to_arrow(), np.arange(len(piece)))
+
+
+def checked_ids(ids: Any, size: int) -> list[Id]:
+    """Returns the ids given to `remaining`, as `log` would store them. Raises `InputError`."""
+    if isinstance(ids, str | bytes | Set | Mapping) or not hasattr(ids, "__len__"):
+        raise InputError(
+            "remaining() takes a DataLoader, or a range or list of ids in the same order on every "
+            f"worker, but got a {type(ids).__name__}. For a stream, skip the ids in writer.done."
+        )
+    if len(ids) != size:
+        raise InputError(
+            f"remaining() was given {len(ids):,} samples, but size={size:,} was declared. Give it "
+            "the whole dataset, and pass size=len(dataset)."
+        )
+    if isinstance(ids, range) or not size:
+        return list(ids)
+    listed = values_of(Batch.capture(ids if hasattr(ids, "ndim") else list(ids), {}).index)
+    if len(set(listed)) < len(listed):
+        repeated = [one for one, count in Counter(listed).items() if count > 1]
+        raise InputError(
+            f"remaining() was given ids {some_of(repeated)} twice. Each must name one sample."
+        )
+    return listed
+
+
+class DoneIds(Set[Id]):
+    """The ids that were durable when the Writer opened. They are looked up on first use."""
+
+    def __init__(self, find: Callable[[], Set[Id]]) -> None:
+        self._find = find
+
+    @cached_property
+    def _ids(self) -> Set[Id]:
+        return self._find()
+
+    @classmethod
+    def _from_iterable(cls, ids: Iterable[Any]) -> Any:
+        return frozenset(ids)
+
+    def __contains__(self, sample: object) -> bool:
+        return _plain(sample) in self._ids
+
+    def __iter__(self) -> Iterator[Id]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+
+def _plain(sample: Any) -> Any:
+    sample = sample.tolist() if hasattr(sample, "tolist") else sample
+    return tuple(map(_plain, sample)) if isinstance(sample, list | tuple) else sample
