@@ -21,7 +21,7 @@ from aggregator.pipeline.run import evaluate
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import options_in, requests_for, requests_with
 from aggregator.settings import Execution, Settings
-from aggregator.shards.markers import open_evaluation
+from aggregator.shards.opening import open_evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import tempfile
 from typing import Annotated
 
+import pyarrow.parquet as pq
 import typer
 from typer import Argument, Option
 
@@ -14,9 +16,13 @@ from aggregator import api
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
 from aggregator.directory.discovery import find_attempts
+from aggregator.planning.plan import Plan
+from aggregator.results.partial import describe_partial, evaluate_partial
+from aggregator.results.predictions import write_merged
 from aggregator.results.process import process_attempt
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
+from writer.format.result import identity_of
 from writer.format.storage import Folder
 
 app = typer.Typer()
@@ -42,6 +48,9 @@ def export(
     step: Annotated[int | None, Option(help="Which step, if DIR holds several.")] = None,
     config: options.Config = None,
     results_in: options.Results = None,
+    allow_partial: Annotated[
+        bool, Option("--allow-partial", help="Write what is committed, and exit with 3.")
+    ] = False,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
     from aggregator.export import export as write
@@ -50,13 +59,22 @@ def export(
     if not find_attempts(top):
         raise exit_for([], top)
     attempt, loaded = choose(top, name, step), options.settings(context, None, config, 0).config
-    with display.progress_bar() as bar:
-        settings = Settings(config=loaded, add_metrics=False)
-        result = process_attempt(attempt, settings, Execution(on_progress=bar)).result()
+    settings = Settings(config=loaded, add_metrics=False)
+    setup = loaded.section(identity_of(attempt.folder)[0]).setup
+    with display.progress_bar() as bar, tempfile.TemporaryFile() as merged:
+        execution = Execution(on_progress=bar)
+        status = process_attempt(attempt, settings, execution)
+        result = status.result()
+        if allow_partial and (part := evaluate_partial(status, settings, execution, Plan())):
+            write_merged(part.evaluation, part.selection.kept, merged, bar)
+            result = dataclasses.replace(result, tasks=part.evaluation.layout.tasks)
+            said = write(result, output, column or [], order_by, setup, pq.ParquetFile(merged))
+            display.tell(f"{said} {describe_partial(part)}")
+            raise typer.Exit(UNFINISHED)
     if result.error:
         display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
         raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
-    display.tell(write(result, output, column or [], order_by, loaded.section(result.name).setup))
+    display.tell(write(result, output, column or [], order_by, setup))
 
 
 def _to_look(settings: Settings) -> Settings:

@@ -56,6 +56,10 @@ def title_of(result: Result) -> str:
     return f"{title} attempt {result.attempt}" if ambiguous else title
 
 
+def tell_advance(result: Result) -> None:
+    tell(f"{title_of(result)}: {result.error}")
+
+
 def show_result(result: Result, *, as_json: bool) -> None:
     if as_json:
         show_json(result.to_dict())
@@ -81,7 +85,7 @@ def show_health(result: Result) -> None:
         ["unknown" if value is None else str(value) for value in rank.values()]
         for rank in result.health["ranks"]
     ]
-    show_columns(list(result.health["ranks"][0]), rows, piped_header=True)
+    show_columns(list(result.health["ranks"][0]) if rows else [], rows, piped_header=True)
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -136,7 +140,10 @@ def show_status(result: Result, unfinished: Sequence[RankProgress], *, as_json: 
         silence = f" for {rank.silent_seconds:,.0f} s" if rank.silent_seconds else ""
         detail = f", {rank.rows:,} rows after {rank.elapsed_seconds:.0f} s"
         detail = detail if rank.state in ("running", "silent") else ""
-        lines.append(f"  rank {rank.rank}{where}: {rank.state}{silence}{detail}")
+        if result.progress:
+            detail = f", {rank.rows:,} samples in {rank.elapsed_seconds:.0f} s"
+        who = "worker" if result.progress else "rank"
+        lines.append(f"  {who} {rank.rank}{where}: {rank.state}{silence}{detail}")
     show_line(*lines, *(f"  {text}" for text in result.health.get("findings", [])))
 
 
@@ -176,8 +183,11 @@ def _headline(result: Result) -> str:
     headline = f"{title_of(result)}: {result.state}"
     if not result.has_numbers:
         return headline
+    writers = f"ranks {result.world_size}"
+    if result.workers is not None:
+        writers = f"workers {result.workers}, redone {result.redone:,}"
     return (
-        f"{headline} (samples {result.samples:,}, ranks {result.world_size}, "
+        f"{headline} (samples {result.samples:,}, {writers}, "
         f"repeats dropped {result.duplicates:,}, coverage {result.coverage})"
     )
 

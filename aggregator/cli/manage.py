@@ -13,7 +13,7 @@ from aggregator.cli.exit_status import exit_for
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import METRICS
-from aggregator.results.clean import plan_removals, why_kept
+from aggregator.results.clean import plan_removals, why_kept, why_resumable_is_kept
 from aggregator.results.status import read_all_statuses
 from aggregator.user_metrics.importing import entry_points
 
@@ -45,13 +45,16 @@ def clean(
     directory: options.Directory,
     keep_last: options.KeepLast = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    resumable: Annotated[
+        bool, Option("--resumable", help="Remove work that could be resumed, too.")
+    ] = False,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
 ) -> None:
     """Remove superseded and abandoned attempts, and with --keep-last old steps' samples."""
     top = options.folder_at(directory)
     if not (statuses := read_all_statuses(top, stale_after, everything=True)):
         raise exit_for([], top)
-    removals = list(plan_removals(statuses, keep_last))
+    removals = list(plan_removals(statuses, keep_last, resumable=resumable))
     for removal in removals:
         if not dry_run:
             removal.carry_out()
@@ -65,6 +68,11 @@ def clean(
                     f"Kept the superseded attempt {one.attempt.folder.path}: it is of {why}. "
                     "Delete that folder if you do not need it."
                 )
+    for found in [] if resumable else statuses:
+        if reason := why_resumable_is_kept(found):
+            display.show_line(
+                f"Kept {found.attempt.folder.path}, which {reason}. --resumable removes it."
+            )
     if not removals:
         display.show_line("Nothing to remove.")
 

@@ -54,7 +54,13 @@ def watch_until_stopped(
 
     execution = dataclasses.replace(execution, on_progress=on_progress)
     watcher = Watcher(
-        top, settings, execution, stale_after=stale_after, keep_last=keep_last, jobs=jobs
+        top,
+        settings,
+        execution,
+        stale_after=stale_after,
+        keep_last=keep_last,
+        jobs=jobs,
+        on_advance=display.tell_advance,
     )
     # Slices and intervals can take long, so they are worked out beside the scoring.
     analysis, analysing = ThreadPoolExecutor(1), deque[Future[None]]()

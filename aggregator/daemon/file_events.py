@@ -10,6 +10,8 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
 
+from writer.format import paths
+
 _NEW_ENTRIES: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
     events.FileMovedEvent,
@@ -29,7 +31,8 @@ class FileEvents(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         folder, name = os.path.split(os.fsdecode(event.dest_path or event.src_path))
-        if not name.startswith(".") and not name.endswith(".progress.json"):
+        is_hint = os.path.basename(folder) in paths.HINT_FOLDERS
+        if not name.startswith(".") and not is_hint and not name.endswith(".progress.json"):
             with self._changed:
                 self._folders.add(folder)
                 self._changed.notify()

@@ -49,6 +49,8 @@ class ParentJob:
 
 
 def _may_commit(folder: Folder, timer: SilenceTimer) -> bool:
+    if paths.is_resumable(folder.name):  # a worker starts us only once it is sealed
+        return False
     files = folder.list().files
     if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
         return False

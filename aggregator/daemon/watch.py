@@ -31,7 +31,7 @@ from writer.format.storage import Folder
 SCAN_SECONDS = 0.5
 RETRY_SECONDS = 2.0
 STUCK_SECONDS = 300.0
-_SILENCE_CHECK_SECONDS = 15.0
+_SILENCE_CHECK_SECONDS, _PROGRESS_SECONDS = 15.0, 10.0
 # Then finished evaluations get their turn.
 _PRECOMPUTE_SECONDS = 0.5
 _MAX_PRECOMPUTED_BYTES = 1 << 30
@@ -50,6 +50,8 @@ class _Followed:
     check_silence_at: float = math.inf
     precomputer: Precomputer | None = None
     reported: int | None = None
+    progress_told: tuple[int, int] | None = None
+    superseded: bool = False
     cleaned: bool = False
 
 
@@ -61,7 +63,10 @@ class _Job(NamedTuple):
 
 
 class Watcher:
-    """Follows the attempts under `top`, scores them and reports each outcome once."""
+    """Follows the attempts under `top`, scores them and reports each outcome once.
+
+    `on_advance` hears when an unfinished resumable attempt has come further.
+    """
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class Watcher:
         stale_after: float = STALE_AFTER_SECONDS,
         keep_last: int | None = None,
         jobs: Jobs | None = None,
+        on_advance: Callable[[Result], None] = lambda result: None,
         clock: Clock = time.monotonic,
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
@@ -80,6 +86,7 @@ class Watcher:
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
+        self._on_advance = on_advance
         self._jobs = jobs or Jobs(wait_seconds=None)
         self._scoring: dict[Folder, _Job] = {}
         # The steps that wait for room among the jobs, and whether each is large.
@@ -162,6 +169,9 @@ class Watcher:
         yield from self._finish_job(attempt, followed)
         if attempt.folder in self._scoring:
             return
+        if followed.superseded and not attempt.superseded:  # it was opened again, with resume=
+            followed.files = followed.reported = None
+        followed.superseded = attempt.superseded
         if hash(frozenset(attempt.files)) != followed.files or followed.retry_at <= self._clock():
             followed.changed_at = self._clock()
             if is_plainly_writing(attempt):
@@ -221,6 +231,7 @@ class Watcher:
         followed.files, followed.retry_at = hash(files), math.inf
         if status and status.phase not in (Phase.WRITING, Phase.COMMITTED):
             followed.precomputer, followed.check_silence_at = None, math.inf
+            followed.timer.workers = None  # its ids take memory
             return
         if followed.check_silence_at == math.inf:
             followed.check_silence_at = self._clock()
@@ -232,12 +243,20 @@ class Watcher:
 
     def _check_silence(self, attempt: Attempt, followed: _Followed) -> None:
         """Has an abandoned attempt reported. It is then left alone until its files change."""
-        pause = max(SCAN_SECONDS, min(self._stale_after / 4, _SILENCE_CHECK_SECONDS))
+        longest = _PROGRESS_SECONDS if attempt.can_be_resumed else _SILENCE_CHECK_SECONDS
+        pause = max(SCAN_SECONDS, min(self._stale_after / 4, longest))
         followed.check_silence_at = self._clock() + pause
         status = read_status(attempt, followed.timer)
         if status.phase is Phase.ABANDONED:
-            publish_abandonment(attempt, status.record.error or "")
+            if not attempt.is_resumable:  # its workers watch each other
+                publish_abandonment(attempt, status.record.error or "")
             self._start_job(attempt, lambda: status)
+        elif status.phase is Phase.COMMITTED and attempt.can_be_resumed:
+            self._start_job(attempt, partial(self._score, attempt, followed))
+        elif (progress := status.record.progress) and not attempt.superseded:
+            if (counts := (progress["done"], progress["live"])) != followed.progress_told:
+                followed.progress_told = counts
+                self._on_advance(status.result())
         elif status.phase in (Phase.COMPLETE, Phase.FAILED):
             followed.precomputer, followed.check_silence_at = None, math.inf
 
@@ -268,7 +287,10 @@ class Watcher:
             return
         # Shard names hold a nonce, so a folder that was emptied and reused is news again.
         shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
-        before, followed.reported = followed.reported, hash((status.phase, shards))
+        before, followed.reported = (
+            followed.reported,
+            hash((status.phase, status.evaluation.digest if status.evaluation else shards)),
+        )
         followed.cleaned = status.record.cleaned
         if followed.reported == before or (followed.cleaned and before is not None):
             return

@@ -26,6 +26,14 @@ class Attempt:
     subject: Subject | None = None
     replaces: Mapping[str, Subject] = field(default_factory=dict)
 
+    @property
+    def is_resumable(self) -> bool:
+        return paths.is_resumable(self.folder.name)
+
+    @property
+    def can_be_resumed(self) -> bool:
+        return self.is_resumable and paths.SEAL not in self.files
+
 
 def list_or_empty(folder: Folder) -> Listing:
     """Lists a folder. One that is closed to us counts as empty, so that it hides no other."""

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aggregator.directory.discovery import Attempt
+from aggregator.directory.workers import Advance, WorkerFollower
 from writer.format import paths
 from writer.format.messages import name_ranks
 from writer.format.progress import RankProgress, all_ranks, read_progress
@@ -57,11 +58,20 @@ class SilenceTimer:
         self.stale_after, self._use_stamps, self._clock = stale_after, use_stamps, clock
         self._silent_after = min(stale_after, _SILENT_AFTER_SECONDS)
         self._seen: dict[int, _Sighting] = {}
+        self.workers: WorkerFollower | None = None
 
     @property
     def needs_confirming(self) -> bool:
         """Whether some rank's stamp is so old that a second look could find it silent."""
         return any(one.age_then >= self._silent_after for one in self._seen.values())
+
+    def observe_workers(self, attempt: Attempt) -> Advance:
+        """Reads what is new of an unsealed resumable attempt."""
+        if self.workers is None:
+            self.workers = WorkerFollower(
+                attempt.folder, use_stamps=self._use_stamps, clock=self._clock
+            )
+        return self.workers.look(attempt)
 
     def observe(self, attempt: Attempt) -> Activity:
         """Reads the ranks' records, and compares them with those seen before."""

@@ -48,15 +48,18 @@ class _Overlay:
         return store.read(self.location(path), max_bytes)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
-        self.output.store.create(self._file(path), data)
+        self.output.store.create(self._writable(path), data)
 
     def replace(self, path: str) -> AbstractContextManager[BinaryIO]:
-        return self.output.store.replace(self._file(path))
+        return self.output.store.replace(self._writable(path))
 
     def delete(self, path: str) -> None:
+        self.output.store.delete(self._writable(path))
+
+    def _writable(self, path: str) -> str:
         if not _is_ours(posixpath.basename(path)):
             raise OSError(errno.EROFS, "with --output the root is only read", path)
-        self.output.store.delete(self._file(path))
+        return self._file(path)
 
     def delete_folder(self, path: str) -> None:
         self.output.store.delete_folder(self._mirror(path))

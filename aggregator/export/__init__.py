@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from aggregator.export import coco, nuscenes
 from aggregator.export.tabular import FORMATS
@@ -29,15 +30,23 @@ SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
 
 
 def export(
-    result: Result, output: str, columns: Sequence[str], order_by: str | None, setup: Setup
+    result: Result,
+    output: str,
+    columns: Sequence[str],
+    order_by: str | None,
+    setup: Setup,
+    rows: pq.ParquetFile | None = None,
 ) -> str:
-    """Writes `output`, which appears whole or not at all, and returns a line for the user."""
+    """Writes `output`, which appears whole or not at all, and returns a line for the user.
+
+    `rows` stand in for the result's merged predictions.
+    """
     suffix = os.path.splitext(output)[1].lower()
     if suffix not in (*FORMATS, ".json"):
         raise InputError(
             f"Cannot tell the format of {output!r}. End it in {', '.join(FORMATS)} or .json."
         )
-    predictions = open_predictions(result, timeout=0)
+    predictions = rows or open_predictions(result, timeout=0)
     logged = predictions.schema_arrow.names
     for name in [*columns, *filter(None, [order_by])]:
         if name not in logged:

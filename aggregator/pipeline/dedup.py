@@ -86,3 +86,27 @@ def _compact(numbers: Array) -> Array:
 
 def _combine(major: Array, minor: Array) -> Array:
     return _compact(major * (int(minor.max()) + 1) + minor)
+
+
+def select_by_worker(
+    index: pa.Array, draw: pa.Array | None, draws: int, worker_starts: Array
+) -> Selection:
+    """Keeps each id's rows from the first worker that has all its draws, whatever their values.
+
+    The rows of an id that no worker has finished are dropped, each as its own original.
+    """
+    if not len(index):
+        return select_rows(index, draw, worker_starts)
+    ids, count = order_codes(index), len(worker_starts) - 1
+    workers = np.repeat(np.arange(count), np.diff(worker_starts))
+    keys = ids if draw is None else _combine(ids, order_codes(draw))
+    _, firsts = np.unique(keys * count + workers, return_index=True)
+    pairs, found = np.unique((ids * count + workers)[firsts], return_counts=True)
+    winners = np.full(int(ids.max()) + 1, count)
+    np.minimum.at(winners, *np.divmod(pairs[found >= draws], count))
+    kept = firsts[workers[firsts] == winners[ids[firsts]]]  # in the order of their keys
+    kept_at = np.full(int(keys.max()) + 1, -1)
+    kept_at[keys[kept]] = kept
+    dropped = np.delete(np.arange(len(index)), kept)
+    originals = np.where(kept_at[keys[dropped]] < 0, dropped, kept_at[keys[dropped]])
+    return Selection(kept, dropped, originals, int(np.count_nonzero(winners < count)))

@@ -59,7 +59,9 @@ def check_repeats(
         f"{len(rows):,} repeated {'row differs' if len(rows) == 1 else 'rows differ'} from the "
         f"first copy in {some_of(columns)} (ids {some_of(ids_at(index, rows[:8]), len(rows))})"
     )
-    if policy == "first" or _is_padding(rows, evaluation, selection, summaries):
+    if evaluation.seal:  # a sample that is redone may come out differently, as sampled text does
+        rows = _within_one_worker(rows, evaluation, selection)
+    if policy == "first" or not len(rows) or _is_padding(rows, evaluation, selection, summaries):
         return f"{found}. The first copy of each was kept."
     raise EvaluationFailed(
         f"{found}, which a sampler's padding does not explain. If the index is a per-rank counter "
@@ -67,6 +69,14 @@ def check_repeats(
         "one id, number them in a `draw` column. To keep the first copy anyway, pass "
         "--repeats first."
     )
+
+
+def _within_one_worker(rows: Array, evaluation: Evaluation, selection: Selection) -> Array:
+    """Leaves out the repeats that are of another worker than their kept copy, or are draws."""
+    if (evaluation.draws or 1) > 1:  # a worker does all of an id's again, if it lost some
+        return rows[:0]
+    originals = selection.originals[np.searchsorted(selection.dropped, rows)]
+    return np.compress(evaluation.ranks_of(rows) == evaluation.ranks_of(originals), rows)
 
 
 def _is_padding(

@@ -16,7 +16,7 @@ from aggregator.parallel import map_in_threads
 from aggregator.pipeline.batch_totals import total_batch_value
 from aggregator.pipeline.column_hints import explain_no_task, explain_weights
 from aggregator.pipeline.coverage import check_coverage
-from aggregator.pipeline.dedup import Selection, select_rows
+from aggregator.pipeline.dedup import Selection, select_by_worker, select_rows
 from aggregator.pipeline.draws import check_draws, explain_draws
 from aggregator.pipeline.reduce import Scores, reduce_all, samples_for
 from aggregator.pipeline.repeats import check_repeats
@@ -86,7 +86,10 @@ def evaluate(
         raise EvaluationFailed(
             f"Column 'draw' is None at ids {some_of(ids, draw.null_count)}. Number every row."
         )
-    selection = select_rows(index, draw, evaluation.rank_starts)
+    if evaluation.seal:
+        selection = select_by_worker(index, draw, evaluation.draws or 1, evaluation.rank_starts)
+    else:
+        selection = select_rows(index, draw, evaluation.rank_starts)
     warnings: dict[str, str | None] = {
         **evaluation.notes,
         "draws": explain_draws(evaluation.layout, selection),

@@ -64,7 +64,11 @@ class LiveState:
                 result, unfinished = status.result(), status.activity.ranks
                 if status.phase in (Phase.WRITING, Phase.COMMITTED):
                     self._waiting.add(step)
-                ranks = all_ranks(attempt.folder, attempt.files) if result.error else []
+                ranks = (
+                    all_ranks(attempt.folder, attempt.files)
+                    if result.error and not attempt.is_resumable
+                    else []
+                )
                 ranks = [*unfinished, *(rank for rank in ranks if rank.state == "committed")]
                 summaries.append(summarise(result, ranks))
                 self._folders[key_of(result)] = attempt.folder

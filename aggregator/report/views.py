@@ -35,7 +35,17 @@ def key_of(result: Result) -> str:
 def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, Any]:
     # A metric's parts, such as a thousand classes, come after every whole metric.
     keys = sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
-    fields = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
+    fields = (
+        "run",
+        "name",
+        "step",
+        "attempt",
+        "state",
+        "world_size",
+        "samples",
+        "error",
+        "progress",
+    )
     return {
         "key": key_of(result),
         **{name: getattr(result, name) for name in fields},

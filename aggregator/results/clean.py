@@ -36,6 +36,7 @@ class Removal:
         for file in self.files:
             if file != paths.ATTEMPT:
                 self.folder.delete(file)
+        self._drop_hints()
         # Last, because it is what keeps a half-removed attempt from passing for the newest.
         self.folder.delete(paths.REMOVING)
         self.folder.delete(paths.ATTEMPT)
@@ -54,13 +55,22 @@ class Removal:
             self._write_first(lambda: replace_record(self.folder, paths.METRICS, cleaned))
         for file in self.files:
             self.folder.delete(file)
+        self._drop_hints()
+
+    def _drop_hints(self) -> None:
+        for name in paths.HINT_FOLDERS if paths.is_resumable(self.folder.name) else ():
+            hints = self.folder / name
+            for file in hints.store.list(hints.path)[1]:
+                if file.endswith((".json", ".tmp")):
+                    hints.delete(file)
+            hints.delete_if_empty()
 
     def _write_first(self, write: Callable[[], None]) -> None:
         """Calls `write`. On a full disk, it first deletes as few of the files as make room."""
         # What can be made again goes before the shards, and those before the records.
         spare = sorted(
             (file for file in self.files if file != paths.ATTEMPT),
-            key=lambda file: (not paths.holds_samples(file), paths.rank_of_shard(file) is not None),
+            key=lambda file: (not paths.holds_samples(file), paths.is_shard(file)),
         )
         for file in spare:
             try:
@@ -72,12 +82,19 @@ class Removal:
         return write()
 
 
-def plan_removals(statuses: Sequence[Status], keep_last: int | None) -> Iterator[Removal]:
-    """Decides what can go. `statuses` are in order of run, name, step and age, and timed."""
+def plan_removals(
+    statuses: Sequence[Status], keep_last: int | None, *, resumable: bool = False
+) -> Iterator[Removal]:
+    """Decides what can go. `statuses` are in order of run, name, step and age, and timed.
+
+    Only with `resumable` does an attempt go whole that a job could open again.
+    """
     for _, of_name in groupby(statuses, lambda status: status.attempt.folder.parent.parent):
         complete = []
         for _, of_step in groupby(of_name, lambda status: status.attempt.folder.parent):
             step = [_given_up_if_half_removed(status) for status in of_step]
+            if resumable:
+                step = [_given_up_if_idle(status) for status in step]
             scored = [one.attempt for one in step if one.phase is Phase.COMPLETE]
             # If a rerun came to nothing, the step's only numbers are in a superseded attempt.
             if any(map(_is_in_use, step)) or (scored and all(one.superseded for one in scored)):
@@ -85,7 +102,7 @@ def plan_removals(statuses: Sequence[Status], keep_last: int | None) -> Iterator
             attempts = [status.attempt for status in step]
             # Oldest first: the other way round, an old result could pass for the newest.
             for attempt, status in zip(attempts, step, strict=True):
-                if why_kept(status, step):
+                if why_kept(status, step) or not (resumable or _may_go_unasked(status)):
                     continue
                 if attempt.superseded:
                     yield Removal(attempt.folder, "superseded", _our_files(attempt.folder))
@@ -111,9 +128,31 @@ def why_kept(status: Status, step: Sequence[Status]) -> str | None:
     return differences[-1] if differences and all(differences) else None
 
 
+def why_resumable_is_kept(status: Status) -> str | None:
+    """Says why an attempt that would otherwise go is kept for its `resume=`."""
+    if _may_go_unasked(status) or status.activity.may_be_writing:
+        return None
+    return "can be resumed" if status.attempt.can_be_resumed else "has a resume= of its own"
+
+
+def _may_go_unasked(status: Status) -> bool:
+    attempt = status.attempt
+    is_reusable = attempt.can_be_resumed or (attempt.is_resumable and attempt.superseded)
+    return not is_reusable or _is_half_removed(attempt.folder)
+
+
+def _given_up_if_idle(status: Status) -> Status:
+    if status.attempt.can_be_resumed and not status.activity.may_be_writing:
+        return status.without_numbers(Phase.ABANDONED, "No worker is live.")
+    return status
+
+
+def _is_half_removed(folder: Folder) -> bool:
+    return paths.REMOVING in folder.store.list(folder.path)[1]
+
+
 def _given_up_if_half_removed(status: Status) -> Status:
-    folder = status.attempt.folder
-    if paths.REMOVING in folder.store.list(folder.path)[1]:
+    if _is_half_removed(status.attempt.folder):
         return status_without_numbers(status.attempt, Phase.ABANDONED, "It is being removed.")
     return status
 

@@ -1,4 +1,4 @@
-"""`--allow-partial`: scores the ranks that have committed. It is never published as a result."""
+"""`--allow-partial`: scores the rows that are committed. It is never published as a result."""
 
 from __future__ import annotations
 
@@ -8,52 +8,85 @@ from msgspec.structs import replace
 
 from aggregator.directory.liveness import WHAT_TO_DO
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.pipeline.run import evaluate
+from aggregator.pipeline.run import Evaluated, evaluate
+from aggregator.planning.plan import Plan
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Execution, Settings
-from aggregator.shards.markers import open_evaluation
+from aggregator.shards.opening import open_evaluation
 
 
-def score_partial(status: Status, settings: Settings, execution: Execution) -> Status:
-    """Scores what there is, if that was asked for and all that the attempt lacks is samples."""
-    attempt = status.attempt
-    if not settings.allow_partial or attempt.superseded or status.phase is Phase.COMPLETE:
-        return status
+def evaluate_partial(
+    status: Status, settings: Settings, execution: Execution, plan: Plan | None = None
+) -> Evaluated | None:
+    """Evaluates what is committed. Returns None unless all that the attempt lacks is samples."""
+    if status.phase is Phase.COMPLETE:
+        return None
     try:
-        evaluation = open_evaluation(attempt.folder, attempt.files, allow_missing=True)
-        plan = choose_metrics(
+        evaluation = open_evaluation(
+            status.attempt.folder, status.attempt.files, allow_missing=True
+        )
+        plan = plan or choose_metrics(
             evaluation.name, evaluation.named_metrics, evaluation.layout, settings, lenient=False
         )
         evaluated = evaluate(
             evaluation, plan, execution, repeats=settings.repeats, require_coverage=False
         )
-        scores = evaluated.scores()
     except Exception:  # it is wrong in some other way too, and its own error stands
-        return status
+        return None
     samples, size = evaluated.selection.samples, evaluation.size
-    committed, ranks = len(evaluation.segments), evaluation.world_size
-    rows, due = len(evaluated.selection.kept), samples * (evaluation.draws or 1)
-    lacks_something = committed < ranks or (size is not None and samples < size) or rows < due
-    if not samples or samples > (size or samples) or not lacks_something:
+    lacks_something = (
+        len(evaluation.segments) < evaluation.world_size
+        or status.attempt.can_be_resumed
+        or samples < (size or 0)
+        or len(evaluated.selection.kept) < samples * (evaluation.draws or 1)
+    )
+    return evaluated if lacks_something and 0 < samples <= (size or samples) else None
+
+
+def score_partial(status: Status, settings: Settings, execution: Execution) -> Status:
+    """Scores what there is, if that was asked for and all that the attempt lacks is samples."""
+    if not settings.allow_partial or status.attempt.superseded:
         return status
+    if (evaluated := evaluate_partial(status, settings, execution)) is None:
+        return status
+    try:
+        scores = evaluated.scores()
+    except Exception:
+        return status
+    evaluation, selection = evaluated.evaluation, evaluated.selection
+    cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
+    record = replace(
+        status.record,
+        state="partial",
+        world_size=evaluation.world_size,
+        workers=evaluation.seal.took_part if evaluation.seal else None,
+        redone=evaluation.seal.redone if evaluation.seal else None,
+        samples=selection.samples,
+        duplicates=len(selection.dropped),
+        coverage="unverified",
+        metrics=scores.metrics,
+        tables=scores.tables,
+        notes={"partial": f"{describe_partial(evaluated)} {cause}", **scores.notes},
+        error=None,
+    )
+    return dataclasses.replace(status, phase=Phase.PARTIAL, record=record)
+
+
+def describe_partial(evaluated: Evaluated) -> str:
+    evaluation, samples, size = (
+        evaluated.evaluation,
+        evaluated.selection.samples,
+        evaluated.evaluation.size,
+    )
+    rows, due = len(evaluated.selection.kept), samples * (evaluation.draws or 1)
     share = (
         f"{samples:,} of {size:,} samples ({samples / size:.1%})"
         if size
         else f"{samples:,} samples"
     )
     share += f" with {rows:,} of their {due:,} draws" * (rows < due)
-    cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
-    note = f"PARTIAL: only {share}, from {committed} of {ranks} ranks. {cause}"
-    record = replace(
-        status.record,
-        state="partial",
-        world_size=ranks,
-        samples=samples,
-        duplicates=len(evaluated.selection.dropped),
-        coverage="unverified",
-        metrics=scores.metrics,
-        tables=scores.tables,
-        notes={"partial": note, **scores.notes},
-        error=None,
+    if evaluation.seal:
+        return f"PARTIAL: only {share}, which are not a random share."
+    return (
+        f"PARTIAL: only {share}, from {len(evaluation.segments)} of {evaluation.world_size} ranks."
     )
-    return dataclasses.replace(status, phase=Phase.PARTIAL, record=record)

@@ -37,6 +37,14 @@ class _Checksummed(io.RawIOBase):
 
 
 def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -> PredictionsFile:
+    with evaluation.folder.replace(paths.PREDICTIONS) as stream:
+        return write_merged(evaluation, kept, stream, report)
+
+
+def write_merged(
+    evaluation: Evaluation, kept: Array, stream: BinaryIO, report: OnProgress
+) -> PredictionsFile:
+    """Writes the `kept` rows as one Parquet file."""
     types = {INDEX: evaluation.layout.index, **evaluation.layout.columns}
     schema = pa.schema([(name, column_types.to_arrow(kind)) for name, kind in types.items()])
     leaves = {path: leaf for field in schema for path, leaf in leaf_types(field.name, field.type)}
@@ -45,13 +53,12 @@ def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -
         path: "none" if pa.types.is_floating(leaf) else "zstd" for path, leaf in leaves.items()
     }
     rows_per_chunk, done = rows_within(evaluation, _ROW_GROUP_BYTES), 0
-    with evaluation.folder.replace(paths.PREDICTIONS) as stream:
-        sink = _Checksummed(stream)
-        with pq.ParquetWriter(
-            sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]
-        ) as parquet:
-            for chunk in read_rows_at(evaluation, kept, list(types), rows_per_chunk):
-                parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
-                done += len(chunk[INDEX])
-                report("Writing predictions", done, len(kept))
+    sink = _Checksummed(stream)
+    with pq.ParquetWriter(
+        sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]
+    ) as parquet:
+        for chunk in read_rows_at(evaluation, kept, list(types), rows_per_chunk):
+            parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
+            done += len(chunk[INDEX])
+            report("Writing predictions", done, len(kept))
     return PredictionsFile(sink.size, f"{sink.crc32:08x}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock
@@ -20,6 +21,9 @@ from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
 from writer.format.records import NewerFormat
+from writer.format.resumable.ledger import Ledger
+from writer.format.resumable.seal import seal_if_complete
+from writer.format.resumable.terms import terms_of
 
 # NFS caches a listing, or a file's absence, for up to 60 s.
 SHARD_GRACE_SECONDS = 120.0
@@ -59,6 +63,8 @@ def process_attempt(
     status = status_without_numbers(attempt, Phase.WRITING, "")
     try:
         status = read_status(attempt)
+        if status.phase is Phase.COMMITTED and attempt.can_be_resumed:
+            status = read_status(_after_sealing(attempt))
         if status.evaluation:
             status = _update(status, settings, execution, ready)
     except Exception as error:
@@ -68,6 +74,16 @@ def process_attempt(
     if grace and status.phase is Phase.COMPLETE:
         grace.reset()
     return status
+
+
+def _after_sealing(attempt: Attempt) -> Attempt:
+    """Seals an attempt whose last worker was killed before it could. Damage leaves it unsealed."""
+    ledger = Ledger(attempt.folder)
+    with suppress(OSError):  # the status then says what to do
+        ledger.refresh()
+        if terms := terms_of(ledger):
+            seal_if_complete(ledger, terms)
+    return dataclasses.replace(attempt, files=attempt.folder.list().files)
 
 
 def _update(

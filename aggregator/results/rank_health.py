@@ -15,9 +15,11 @@ _NOISE_SECONDS = 0.5
 
 
 def rank_health(
-    segments: Sequence[Segment], samples: int, kept: int, dropped: int
+    segments: Sequence[Segment], samples: int, kept: int, dropped: int, *, are_ranks: bool
 ) -> dict[str, Any]:
     ranks = [_describe(segment) for segment in segments]
+    if not are_ranks:  # workers come and go, and take what they can
+        return {"ranks": ranks, "findings": []}
     findings = [_straggler(ranks), _data_bound(ranks)]
     if 1 < len(segments) < samples and dropped >= 0.9 * kept * (len(segments) - 1):
         findings.append(

@@ -39,10 +39,16 @@ def score_as_record(evaluated: Evaluated) -> Published:
         recipes=recipes,
         tables=scores.tables,
         health=rank_health(
-            evaluation.segments, selection.samples, len(selection.kept), len(selection.dropped)
+            evaluation.segments,
+            selection.samples,
+            len(selection.kept),
+            len(selection.dropped),
+            are_ranks=not evaluation.seal,
         ),
         markers_digest=evaluation.digest,
-        nonces=[segment.nonce for segment in evaluation.segments],
+        nonces=evaluation.nonces,
+        workers=evaluation.seal.took_part if evaluation.seal else None,
+        redone=evaluation.seal.redone if evaluation.seal else None,
     )
 
 

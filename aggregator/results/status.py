@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -15,11 +16,13 @@ from aggregator.directory.discovery import Attempt, find_attempts
 from aggregator.directory.liveness import Activity, SilenceTimer
 from aggregator.results.standing import explain_standing
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.markers import Unfinished, Withdrawn, open_evaluation
-from writer.errors import EvaluationFailed
+from aggregator.shards.markers import Unfinished, Withdrawn
+from aggregator.shards.opening import open_evaluation
+from writer.errors import EvaluationFailed, GatherlessError
 from writer.format import paths
-from writer.format.records import Marker, Start, read_if_valid
+from writer.format.records import Marker, NewerFormat, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
+from writer.format.resumable.records import Seal
 from writer.format.storage import Folder
 
 _LARGE_ROWS, _LARGE_BYTES = 10**6, 64 << 20
@@ -81,8 +84,12 @@ class Status:
 
 def read_status(attempt: Attempt, timer: SilenceTimer | None = None) -> Status:
     """Reads an attempt's records. Only with a `timer` can it be found abandoned."""
+    if attempt.can_be_resumed:
+        return _read_unsealed(attempt, timer)
     status = _read_records(attempt)
-    if timer is None or status.phase is Phase.COMPLETE:
+    if timer:
+        timer.workers = None  # its ids take memory
+    if timer is None or status.phase is Phase.COMPLETE or attempt.is_resumable:
         return status
     activity = timer.observe(attempt)
     if status.phase is Phase.WRITING and activity.abandoned_because:
@@ -101,16 +108,30 @@ def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> l
         found = find_attempts(top)
         return [one for one in found if everything or not one.superseded or one.folder == top]
 
-    for attempt in attempts():
-        timers[attempt.folder].observe(attempt)
+    for attempt in (undecided := attempts()):
+        if not attempt.is_resumable:
+            timers[attempt.folder].observe(attempt)
+    began = time.monotonic()
+    # A live worker's heartbeat moves within a second, and a gone one's takes a few to be sure of.
+    undecided = [attempt for attempt in undecided if attempt.can_be_resumed]
+    while undecided and time.monotonic() - began < 2 * liveness.CONFIRM_SECONDS + 1:
+        undecided = [one for one in undecided if _has_undecided_workers(one, timers[one.folder])]
+        time.sleep(0.25 * bool(undecided))
     if any(timer.needs_confirming for timer in timers.values()):
-        time.sleep(liveness.CONFIRM_SECONDS)
+        time.sleep(max(0, liveness.CONFIRM_SECONDS - (time.monotonic() - began)))
     return [read_status(attempt, timers[attempt.folder]) for attempt in attempts()]
+
+
+def _has_undecided_workers(attempt: Attempt, timer: SilenceTimer) -> bool:
+    _read_unsealed(attempt, timer)
+    return timer.workers is not None and timer.workers.has_undecided
 
 
 def is_plainly_writing(attempt: Attempt) -> bool:
     """Tells from one record, however many ranks there are, that `read_status` can wait."""
     files = attempt.files
+    if attempt.is_resumable:
+        return attempt.can_be_resumed
     if paths.ranks_with("abort", files) or paths.ranks_with("conflict", files):
         return False
     committed = paths.ranks_with("marker", files)
@@ -123,6 +144,9 @@ def is_plainly_writing(attempt: Attempt) -> bool:
 
 def is_large(attempt: Attempt) -> bool:
     """Estimates, from one marker, whether scoring the attempt takes much time or memory."""
+    if seal := attempt.is_resumable and read_if_valid(attempt.folder, paths.SEAL, Seal):
+        nbytes = sum(shard.memory_bytes for worker in seal.workers for shard in worker.shards)
+        return seal.terms.size > _LARGE_ROWS or nbytes > _LARGE_BYTES
     ranks = paths.ranks_with("marker", attempt.files)
     first = ranks and read_if_valid(attempt.folder, paths.record_file(ranks[0], "marker"), Marker)
     if not first:
@@ -136,6 +160,30 @@ def status_without_numbers(
     attempt: Attempt, phase: Phase, why: str, world_size: int | None = None
 ) -> Status:
     return Status(attempt, phase, _record_without_numbers(attempt, phase, why, world_size))
+
+
+def _read_unsealed(attempt: Attempt, timer: SilenceTimer | None) -> Status:
+    """Reads a resumable attempt that may go on. Nothing but a newer format fails it."""
+    try:
+        advance = (timer or SilenceTimer(math.inf, use_stamps=True)).observe_workers(attempt)
+    except NewerFormat as failure:
+        status = status_without_numbers(attempt, Phase.FAILED, str(failure))
+        return dataclasses.replace(status, cause=failure)
+    except (OSError, GatherlessError) as error:
+        status = status_without_numbers(attempt, Phase.WRITING, f"Cannot read it just now: {error}")
+        return dataclasses.replace(status, activity=Activity(may_be_writing=True))
+    phase, why = Phase.WRITING, advance.describe()
+    if advance.is_covered:
+        phase = Phase.COMMITTED
+        why = "Every sample is done. To seal it, run the job or `aggregator run` without --output."
+    elif timer and advance.quiet_seconds and advance.quiet_seconds >= timer.stale_after:
+        phase = Phase.ABANDONED
+    status = status_without_numbers(attempt, phase, why)
+    return dataclasses.replace(
+        status,
+        record=replace(status.record, progress=advance.to_dict()),
+        activity=Activity(advance.workers, may_be_writing=bool(advance.live)),
+    )
 
 
 def _read_records(attempt: Attempt) -> Status:
@@ -154,7 +202,8 @@ def _read_records(attempt: Attempt) -> Status:
         return Status(attempt, Phase.COMPLETE, published, evaluation)
     if published and published.state == "failed" and not published.withdrawn:
         return Status(attempt, Phase.FAILED, published, evaluation)
-    why = "Every rank has committed. Run `aggregator run` or `aggregator watch` to score it."
+    state = "Every sample is done" if evaluation.seal else "Every rank has committed"
+    why = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
     record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)
     return Status(attempt, Phase.COMMITTED, record, evaluation)
 

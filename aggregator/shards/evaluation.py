@@ -20,6 +20,7 @@ from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.records import Layout, Start, read_if_valid
 from writer.format.result import Published, identity_of
+from writer.format.resumable.records import Seal
 from writer.format.storage import Folder
 
 
@@ -37,6 +38,7 @@ class Evaluation:
     draws: int | None
     layout: Layout
     digest: str
+    seal: Seal | None = None  # of a resumable evaluation, whose `rank`s number its workers
     # What the records suggest may be wrong, though it proves nothing. Results carry these.
     notes: Mapping[str, str] = field(default_factory=dict)
 
@@ -50,6 +52,9 @@ class Evaluation:
 
     def is_still_stored(self) -> bool:
         """Tells whether the folder still holds this evaluation, and not nothing or a rerun."""
+        if self.seal:
+            seal = read_if_valid(self.folder, paths.SEAL, Seal)
+            return seal is not None and seal.nonce == self.seal.nonce
         first = self.segments[0]
         found = read_if_valid(self.folder, paths.record_file(first.rank, "marker"), Start)
         return found is not None and found.nonce == first.nonce
@@ -57,7 +62,13 @@ class Evaluation:
     @property
     def named_metrics(self) -> list[str]:
         """The metrics that the writers asked for."""
-        return [name for segment in self.segments for name in segment.metrics]
+        named = [name for segment in self.segments for name in segment.metrics]
+        return self.seal.metrics if self.seal else named
+
+    @property
+    def nonces(self) -> list[str]:
+        """What a job looks for in a result, to know that it is its own."""
+        return [self.seal.nonce] if self.seal else [segment.nonce for segment in self.segments]
 
     @property
     def meta(self) -> Any:
