@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import aggregation, daemon, loop, tasks
+from benchmarks import aggregation, daemon, loop, resume, tasks
 from benchmarks.measure import Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -24,6 +24,10 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "rouge": tasks.rouge,
     "ranks": aggregation.many_ranks,
     "idle": daemon.idle,
+    "uneven": resume.uneven,
+    "kill": resume.lost_to_a_kill,
+    "resume-loop": resume.held_time,
+    "reopen": resume.reopening,
 }
 
 
