@@ -1,5 +1,6 @@
 """Reads the files as docs/format.md specifies them, with none of our code."""
 
+import hashlib
 import json
 import math
 import struct
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from tests.support.jobs import only_result, write_ranks
+from tests.support.processes import REPOSITORY
 from writer import Mean
 
 LOGITS = torch.tensor([[0.5, -1.0], [131072.0, 1.0078125], [3.0, 4.0]])
@@ -27,10 +29,10 @@ def attempt(root):
     return root / "eval" / "5" / "a"
 
 
-def read_record(path):
+def read_record(path, version=1):
     data = path.read_bytes()
     record = json.loads(data)
-    assert record["format"] == 1
+    assert record["format"] == version
     assert record["crc32"] == f"{zlib.crc32(data.split(bytes([10]), 1)[1]):08x}"
     return record
 
@@ -82,3 +84,22 @@ def test_other_engines_read_the_results(attempt):
     assert list(pd.read_parquet(path)) == ["index", "logits", "target", "extra"]
     rows = duckdb.execute("select index, logits, extra.doc from read_parquet(?)", [path]).fetchall()
     assert rows == [(index, logits, f"d{index}") for index, logits in enumerate(LOGITS.tolist())]
+
+
+def test_plain_pyarrow_and_json_rebuild_a_resumable_evaluation():
+    key = json.dumps({"checkpoint": "c.pt", "temperature": 0.7}, separators=(",", ":"))
+    name = f"resume-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
+    attempt = REPOSITORY / "tests/stored/v2/eval/0" / name
+    seal, kept = read_record(attempt / "seal.json", 2), {}
+    for worker in seal["workers"]:
+        ours = {}
+        for shard in worker["shards"]:
+            file = attempt / shard["file"]
+            assert f"{zlib.crc32(file.read_bytes()):08x}" == shard["crc32"]
+            for row in pq.read_table(file).to_pylist():
+                ours.setdefault(row["index"], {}).setdefault(row["draw"], row)
+        kept = {i: rows for i, rows in ours.items() if len(rows) == seal["terms"]["draws"]} | kept
+    assert len(kept) == seal["terms"]["size"]
+    rows = [kept[index][draw] for index in sorted(kept) for draw in (0, 1)]
+    assert rows == pq.read_table(attempt / "predictions.parquet").to_pylist()
+    assert read_record(attempt / "metrics.json")["nonces"] == [seal["nonce"]]

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 
 from aggregator import aggregate
 from tests.support.processes import REPOSITORY
+from writer import Writer
 
 ROWS = [
     {"logits": [2, 0.5], "target": 0, "text": "a\nb", "boxes": []},
@@ -32,3 +33,21 @@ def test_format_version_1(root):
         assert pq.read_table(result.predictions).to_pylist() == expected
         assert result.to_pandas()["index"][2] == ("clip", 2)
     assert aggregate(root, "f1_micro")[1].metrics["f1_micro"] == 2 / 3
+
+
+def test_format_version_2(root):
+    """Step 0 has its result, step 1 is sealed, step 2 is half done, and step 3 is of ranks."""
+    shutil.copytree(REPOSITORY / "tests/stored/v2", root)
+    assert [one.state for one in aggregate(root)] == ["complete", "complete", "waiting", "complete"]
+    ids, key = ["a", "b", "кот", "d"], {"temperature": 0.7, "checkpoint": "c.pt"}
+    with Writer(root, size=4, draws=2, step=2, resume=key) as writer:
+        assert set(writer.done) == {"a", "b"}
+        for (one,) in writer.remaining(ids):
+            scores = [ids.index(one), ids.index(one) + 0.5]
+            writer.log([one] * 2, draw=[0, 1], score=scores, text=[f"{one}0", f"{one}1"])
+    *resumed, of_ranks = aggregate(root)
+    for result in resumed:
+        assert (result.metrics, result.workers) == ({"mean:score": 1.75}, 2)
+        assert result.meta == {"note": "stored"}
+        assert list(result.to_pandas()["text"]) == [f"{i}{n}" for i in sorted(ids) for n in "01"]
+    assert of_ranks.metrics == {"mean:score": 0.75}

@@ -126,7 +126,8 @@ DAMAGE = {
 )
 def test_what_is_damaged_before_completion_is_done_again(root, files, redone, damage):
     run(root, batches=2)
-    assert (found := list(attempt_of(root).glob(files)))
+    found = list(attempt_of(root).glob(files))
+    assert found
     for file in found:
         DAMAGE[damage](file)
     assert len(run(root)) == SIZE - 8 + redone

@@ -144,7 +144,8 @@ def test_a_sample_that_kills_its_worker_is_named_and_all_others_are_done(root):
         writer = join(root)
         for ids in writer.remaining(range(SIZE), batch_size=4):
             if 9 in ids:
-                return kill(writer)
+                kill(writer)
+                return
             log_squares(writer, ids)
             commit(writer)
 
@@ -226,7 +227,7 @@ def test_result_waits_for_a_live_worker_and_raises_once_there_is_none(root, monk
     other = join(root)
     with join(root) as writer:
         work(writer, batches=1)
-    with pytest.raises(ResultTimeout, match="4 of 24 samples are done. Live workers: 1"):
+    with pytest.raises(ResultTimeout, match=r"4 of 24 samples are done\. Live workers: 1"):
         writer.result(0.1)
     monkeypatch.setattr("writer.format.resumable.workers.GONE_AFTER_SECONDS", 0.1)
     kill(other)

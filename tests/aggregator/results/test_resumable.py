@@ -1,0 +1,120 @@
+"""What the commands say of, and do with, an evaluation that can be resumed."""
+
+import json
+
+import pytest
+
+from aggregator.daemon import watch
+from aggregator.report.live_state import LiveState
+from aggregator.settings import Settings
+from tests.support.clock import Clock
+from tests.support.jobs import only_result
+from tests.support.processes import cli, eventually, json_lines
+from tests.support.resuming import (
+    SIZE,
+    attempt_of,
+    commit,
+    exact_result,
+    join,
+    kill,
+    log_squares,
+    run,
+)
+from writer.format.storage import Folder
+
+pytestmark = pytest.mark.usefixtures("fast_heartbeats")
+
+
+@pytest.fixture
+def half_done(root, lasting_heartbeats):
+    """One worker has done 8 samples and left. Another has done 4, and is live."""
+    run(root, batches=2)
+    with join(root) as writer:
+        loop = writer.remaining(range(SIZE), batch_size=4)
+        log_squares(writer, next(loop))
+        commit(writer)
+        eventually(lambda: only_result(root).progress["samples_per_second"])
+        yield writer
+
+
+def test_status_shows_what_is_done_the_rate_the_time_left_and_each_worker(root, half_done):
+    shown = cli("status", root).stdout
+    assert "12 of 24 samples (50%) are done, at " in shown
+    assert " left. Workers: 1 live, 1 gone." in shown
+    first, second = (line for line in shown.splitlines() if line.startswith("  worker"))
+    assert ": gone, 8 samples" in first
+    assert ": live, 4 samples" in second
+    progress = json_lines(cli("status", root, "--json"))[0]["progress"]
+    assert progress["seconds_left"] == pytest.approx(12 / progress["samples_per_second"])
+
+
+def test_the_api_shows_the_same(root, half_done):
+    state = LiveState(Folder.at(root), 900)
+    (summary,) = state.summaries()
+    assert (summary["progress"]["done"], summary["progress"]["size"]) == (12, SIZE)
+    assert [one["state"] for one in summary["ranks"]] == ["gone", "live"]
+
+
+def test_watch_tells_of_progress_and_then_publishes(root):
+    told, clock = [], Clock()
+    watcher = watch.Watcher(Folder.at(root), Settings(), on_advance=told.append, clock=clock)
+    run(root, batches=2)
+    assert list(watcher.scan()) == []
+    assert [one.progress["done"] for one in told] == [8]
+    run(root)
+    (result,) = eventually(lambda: list(watcher.scan()))
+    assert (result.state, result.workers) == ("complete", 2)
+    assert "workers 2, redone 0" in cli("run", root).stdout
+
+
+def test_allow_partial_gives_what_is_durable_and_publishes_nothing(root, half_done, tmp_path):
+    log_squares(half_done, [23])
+    done = cli("run", root, "--allow-partial", "--json")
+    (result,) = json_lines(done)
+    assert (done.returncode, result["state"], result["samples"]) == (3, "partial", 12)
+    assert result["metrics"] == {"mean:value": sum(n * n for n in range(12)) / 12}
+    assert "12 of 24 samples" in result["notes"]["partial"]
+    file = tmp_path / "rows.jsonl"
+    assert (cli("export", root, "-o", file).returncode, file.exists()) == (3, False)
+    assert cli("export", root, "-o", file, "--allow-partial").returncode == 3
+    rows = list(map(json.loads, file.read_text().splitlines()))
+    assert rows == [{"index": n, "value": n * n} for n in range(12)]
+    assert not (attempt_of(root) / "metrics.json").exists()
+
+
+def test_the_aggregator_seals_for_a_last_worker_that_was_killed(root):
+    writer = join(root)
+    writer.remaining(range(SIZE))
+    log_squares(writer, list(range(SIZE)))
+    commit(writer)
+    kill(writer)
+    exact_result(root)
+
+
+def test_clean_removes_resumable_work_only_when_asked(root):
+    run(root, batches=1, resume="old")
+    run(root, resume="new")
+    exact_result(root)
+    assert "can be resumed" in cli("clean", root, "--stale-after", "0.01").stdout
+    assert len(run(root, batches=1, resume="old") + run(root, resume="new")) == 4
+    with join(root, resume="old") as writer:
+        assert len(writer.done) == 8
+    run(root, resume="new")
+    cli("clean", root, "--resumable")
+    assert attempt_of(root).name == exact_result(root).attempt
+
+
+def test_clean_never_removes_a_live_workers_attempt(root, half_done):
+    cli("clean", root, "--resumable", "--stale-after", "0.01")
+    assert only_result(root).progress["done"] == 12
+
+
+def test_an_evaluation_whose_samples_were_cleaned_is_not_done_again(root):
+    for step in (0, 1):
+        run(root, step=step)
+    cli("run", root)
+    cli("clean", root, "--keep-last", "1")
+    assert not list(attempt_of(root).glob("*.parquet"))
+    with join(root) as writer:
+        assert list(writer.remaining(range(SIZE))) == []
+    assert writer.result(5).metrics == exact_result(root / "eval/1").metrics
