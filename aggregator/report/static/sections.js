@@ -42,7 +42,7 @@ function unfinished(evaluations) {
       const bar = Object.assign(element("progress"), { max: most, value: rank.rows });
       return [rank.rank, rank.host, badge(rank.state), bar, number(rank.rows), `${Math.round(rank.elapsed_seconds)} s`];
     });
-    const ranks = rows.length > 0 && table(["rank", "host", "state", "", "rows", "elapsed"], rows);
+    const ranks = rows.length > 0 && table([one.progress ? "worker" : "rank", "host", "state", "", one.progress ? "samples" : "rows", "elapsed"], rows);
     return card(labelOf(one), "", element("p", "", badge(one.state), " ", one.error), ranks);
   }));
 }
