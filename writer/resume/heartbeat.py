@@ -32,6 +32,11 @@ class HeartbeatWriter:
         self._write()
         threading.Thread(target=self._run, name="gatherless-heartbeat", daemon=True).start()
 
+    def join_team(self, team: str) -> None:
+        """Names the peers that log the same ids. It is stored at once, to precede any commit."""
+        self.team = team
+        self._try_to_write()
+
     def release(self, *, blame: bool = False) -> None:
         """Gives up every claim made so far."""
         self._blamed += [self.epoch] * blame

@@ -37,7 +37,7 @@ def lockstep_rounds(
             f"arrive had {plan.batch_size}."
         )
     left = [at for start, stop in plan.runs for at in range(start, stop)]
-    worker.heartbeat.team = f"{launch}-{rank}"
+    worker.heartbeat.join_team(f"{launch}-{rank}")
     ours = left[rank::world_size]
     starts = range(0, len(left[::world_size]), batch_size)
     batches = [ours[start : start + batch_size] for start in starts]
