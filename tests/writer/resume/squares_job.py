@@ -1,0 +1,73 @@
+"""ROOT NOTES NAME [STOP]: logs squares. At its third batch, STOP is `die`, `hold` or `finish`.
+
+Under torchrun, NAME is `elastic`: rank 1 dies, and after the restart all hold until a node joins.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from writer import Writer
+from writer.format.resumable.ledger import Ledger
+from writer.format.storage import Folder
+
+SIZE, BATCH_SIZE = 101, 4
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+
+
+def wait_until_durable(root, writer, ids):
+    ledger = Ledger(Folder.at(root) / "eval" / "0" / writer.attempt)
+    until(lambda: ledger.refresh() or ledger.done.issuperset(ids))
+
+
+def note(notes, name, value):
+    (draft := notes / f"{name}.tmp").write_text(json.dumps(value))
+    draft.replace(notes / f"{name}.json")
+
+
+def read_notes(notes, pattern="*"):
+    return {file.stem: json.loads(file.read_text()) for file in notes.glob(f"{pattern}.json")}
+
+
+def work(root, notes, name, stop="finish"):
+    logged = []
+    options = {"resume": "key", "commit_seconds": 0.05, "metrics": "mean:value"}
+    with Writer(root, size=SIZE, **options) as writer:
+        for number, ids in enumerate(writer.remaining(range(SIZE), batch_size=BATCH_SIZE)):
+            if number == 2 and stop != "finish":
+                wait_until_durable(root, writer, logged)
+                note(notes, name, logged)
+                if stop == "die":
+                    until((notes / "die").exists)
+                    os.kill(os.getpid(), signal.SIGKILL)
+                until((notes / "go-on").exists)
+            writer.log(ids, value=[float(one * one) for one in ids])
+            logged += ids
+    note(notes, name, logged)
+
+
+def work_under_torchrun(root, notes):
+    rank, world_size = os.environ["RANK"], os.environ["WORLD_SIZE"]
+    if world_size != "2":
+        work(root, notes, f"grown-{rank}")
+    elif os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        work(root, notes, f"first-{rank}", "die" if rank == "1" else "hold")
+    else:
+        work(root, notes, f"restarted-{rank}", "hold")
+
+
+if __name__ == "__main__":
+    root, notes, name, *stop = sys.argv[1:]
+    if name == "elastic":
+        work_under_torchrun(root, Path(notes))
+    else:
+        work(root, Path(notes), name, *stop)
