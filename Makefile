@@ -6,13 +6,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-quick torture bench lint format aggregate clean
+.PHONY: help demo demo-resume test test-quick torture bench lint format aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: $(VENV)/.demo ## Train on 3 ranks with the aggregator beside them, and check the numbers
 	@$(BIN)/python -m examples.demo
+
+demo-resume: $(VENV)/.demo-resume ## Kill 3 generating workers, finish on 2, and check the outputs
+	@$(BIN)/python -m examples.demo_resume
 
 test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 	$(PYTEST_IN_PARALLEL) $(ARGS)
@@ -51,7 +54,7 @@ $(VENV)/.core: pyproject.toml
 	@$(INSTALL) --editable . >&2
 	@touch $@
 
-$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: $(VENV)/.core
+$(VENV)/.demo $(VENV)/.demo-resume $(VENV)/.dev: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) "$(TORCH)" --editable ".[$*]"
 	@touch $@
 
