@@ -2,9 +2,12 @@
 
 import json
 import random
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
+
+import pytest
 
 from tests.support.processes import eventually, run, started
 
@@ -65,3 +68,19 @@ class S3Server:
         assert self._process.poll() is None, "the S3 server exited"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self._ports["s3.port"])) == 0
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on PATH")
+    (tmp_path / "server").mkdir()
+    server = S3Server(tmp_path / "server")
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    server.start()
+    try:
+        server.create_bucket("evals")
+        yield server
+    finally:
+        server.kill()

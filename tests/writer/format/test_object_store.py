@@ -1,4 +1,3 @@
-import shutil
 import sys
 import threading
 from pathlib import Path
@@ -8,7 +7,6 @@ import pytest
 
 from tests.support.jobs import evaluate, failure_of, only_result, share_out, write_ranks
 from tests.support.processes import cli, json_lines, watching
-from tests.support.s3_server import S3Server
 from writer import InputError, SetupError, WriteError, Writer
 from writer.format import object_store
 from writer.format.storage import Folder
@@ -34,22 +32,6 @@ def test_bad_urls_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(InputError, match=r"pip install 'gatherless\[cloud\]'"):
         Folder.at("s3://bucket")
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    if not shutil.which("weed"):
-        pytest.skip("SeaweedFS's `weed` is not on PATH")
-    (tmp_path / "server").mkdir()
-    server = S3Server(tmp_path / "server")
-    for name, value in server.environment.items():
-        monkeypatch.setenv(name, value)
-    server.start()
-    try:
-        server.create_bucket("evals")
-        yield server
-    finally:
-        server.kill()
 
 
 @pytest.mark.slow

@@ -7,13 +7,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.processes import REPOSITORY, cli, eventually, json_lines, started
-from tests.writer.format import test_object_store
 from tests.writer.resume import squares_job
 from tests.writer.resume.squares_job import SIZE, read_notes
 from tests.writer.resume.test_launchers import check_each_id_was_done_once
 from writer.format.storage import Folder
-
-server = test_object_store.server
 
 KEPT, DROPPED = "s3://evals/kept", "s3://evals/dropped"
 
