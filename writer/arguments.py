@@ -117,6 +117,13 @@ def resume_terms(resume: Any, size: int | None, draws: int | None, **unwanted: A
     return Terms(key=json.loads(text, parse_float=_whole_as_int), size=size, draws=draws)
 
 
+def check_resume(resume: Any, commit_seconds: Any, **unwanted: Any) -> None:
+    """Checks the arguments of a Writer that opens later, and whose size is not yet known."""
+    if resume is not None:
+        resume_terms(resume, 0, None, **unwanted)
+        seconds("commit_seconds", commit_seconds)
+
+
 def _whole_as_int(text: str) -> float:
     """Reads a JSON number, so that 1.0 and 1 are one key."""
     return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number

@@ -6,6 +6,8 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from writer import arguments
@@ -20,10 +22,12 @@ from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
-from writer.lightning.loops import LoopPatch, loop_of
+from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
 from writer.lightning.monitors import warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
+from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
+from writer.lockstep_writer import LockstepWriter, key_with_weights
 
 
 class WriterCallback(Callback):
@@ -32,6 +36,7 @@ class WriterCallback(Callback):
     With `wait=True`, each evaluation ends by waiting up to `timeout` seconds for its results. They
     go in `results`, by name, and are logged as `val/accuracy` and so on, for `ModelCheckpoint` and
     `EarlyStopping` to monitor. `ResultTimeout` or `EvaluationFailed` is then raised on every rank.
+    With `resume=`, `validate`, `test` and `predict` do only what earlier runs have left.
     docs/lightning.md describes each argument.
     """
 
@@ -45,8 +50,11 @@ class WriterCallback(Callback):
         sizes: Mapping[str, int | None] | None = None,
         wait: bool = False,
         timeout: float = 600,
+        resume: Any = None,
+        commit_seconds: float = 30,
     ) -> None:
         check_declared(task)
+        arguments.check_resume(resume, commit_seconds)
         self._flags = arguments.sidecar_flags(aggregate)
         if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(
@@ -57,6 +65,8 @@ class WriterCallback(Callback):
         self._metrics = arguments.metric_names(metrics)
         self._sizes = _checked_sizes(sizes)
         self._wait, self._timeout = wait, timeout
+        self._resume, self._commit_seconds = resume, commit_seconds
+        self._resumes = False
         self._stage = ""
         self._loaded_step: int | None = None
         self._patch: LoopPatch | None = None
@@ -75,8 +85,12 @@ class WriterCallback(Callback):
             check_metrics(self._metrics, self._flags, wait=self._wait)
         if trainer.state.fn == "fit" and trainer.is_global_zero:
             warn_of_monitors(trainer.callbacks, self._metrics, self._flags, wait=self._wait)
+        self._resumes = self._resume is not None and trainer.state.fn != "fit"
         self._patch = LoopPatch(
-            loop, self._stage, on_error=lambda error: self._abort(trainer, error)
+            loop,
+            self._stage,
+            on_error=partial(self._abort, trainer),
+            resume=partial(self._open_resumed, trainer) if self._resumes else None,
         )
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -119,7 +133,10 @@ class WriterCallback(Callback):
             if checked.rows:
                 extend_layout(None, checked, self._task)
             return
-        self._writer_for(trainer, name, columns).log(index, **columns)
+        writer = self._writer_for(trainer, name, columns)
+        if isinstance(writer, LockstepWriter) and batch_idx == 0:
+            writer.declare(**self._scoring(columns))
+        writer.log(index, **columns)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         """Commits the evaluations and, with `wait`, logs their results.
@@ -138,7 +155,9 @@ class WriterCallback(Callback):
                 prefer_own_error=True,
             )
             if self._stage != "predict":  # where Lightning allows no `log`
-                _log_results(pl_module, self.results)
+                held = self._patch and self._patch.partial
+                with held.letting_through() if held else nullcontext():
+                    _log_results(pl_module, self.results)
 
     on_test_start = on_predict_start = on_validation_start
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
@@ -148,6 +167,8 @@ class WriterCallback(Callback):
         assert self._patch is not None
         proxy = self._patch.proxies[name]
         positions = proxy.pop_index(batch_idx)
+        if self._resumes:
+            require_positions(columns.pop("index", None), positions, self._patch)
         if "index" in columns:
             return columns.pop("index")
         reason = proxy.no_index_because
@@ -167,7 +188,41 @@ class WriterCallback(Callback):
         if name in self._writers:
             return self._writers[name]
         assert self._patch is not None
-        loader = self._patch.proxies[name].loader
+        self._writers[name] = Writer(
+            self._root,
+            **self._options(trainer, name, self._patch.proxies[name].loader),
+            **self._scoring(columns),
+            rank=trainer.global_rank,
+            world_size=trainer.world_size,
+            aggregate=self._aggregate,
+        )
+        return self._writers[name]
+
+    def _open_resumed(self, trainer: Any, proxies: Mapping[str, LoaderProxy]) -> None:
+        """Opens each evaluation, and cuts its loader down to this rank's share of what is left."""
+        require_resumable(trainer, self._stage, proxies)
+        samplings = {name: proxy.sampling() for name, proxy in proxies.items()}
+        key = key_with_weights(
+            self._resume,
+            trainer.lightning_module,
+            trainer.ckpt_path,
+            is_first=trainer.is_global_zero,
+            broadcast=trainer.strategy.broadcast,
+        )
+        for name, proxy in proxies.items():
+            self._writers[name] = writer = LockstepWriter(
+                self._root,
+                proxy.loader,
+                samplings[name],
+                **self._options(trainer, name, proxy.loader),
+                resume=key,
+                commit_seconds=self._commit_seconds,
+                # Unless rank 0 waits, only the last rank to finish can start the aggregator.
+                aggregate=(trainer.is_global_zero or not self._wait) and self._aggregate,
+            )
+            proxy.load_only(writer.left)
+
+    def _options(self, trainer: Any, name: str, loader: Any) -> dict[str, Any]:
         size = self._sizes.get(name, dataset_size(loader))
         meta = {"epoch": trainer.current_epoch}
         if trainer.ckpt_path and trainer.state.fn != "fit":
@@ -175,20 +230,13 @@ class WriterCallback(Callback):
         limit_name = f"limit_{self._stage}_batches"
         if may_stop_short(loader, limit := getattr(trainer, limit_name)):
             size, meta[limit_name] = None, limit
-        scored = self._stage != "predict" or has_target(columns)
-        self._writers[name] = Writer(
-            self._root,
-            size=size,
-            name=name,
-            step=trainer.global_step if self._loaded_step is None else self._loaded_step,
-            task=self._task if scored else "none",
-            metrics=self._metrics if scored else None,
-            meta=meta,
-            rank=trainer.global_rank,
-            world_size=trainer.world_size,
-            aggregate=self._aggregate,
-        )
-        return self._writers[name]
+        step = trainer.global_step if self._loaded_step is None else self._loaded_step
+        return {"size": size, "name": name, "step": step, "meta": meta}
+
+    def _scoring(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        if self._stage == "predict" and not has_target(columns):
+            return {"task": "none", "metrics": None}
+        return {"task": self._task, "metrics": self._metrics}
 
     def _commit(self, trainer: Any) -> dict[str, Writer]:
         for name in self._names:
@@ -198,7 +246,8 @@ class WriterCallback(Callback):
 
     def _abort(self, trainer: Any, error: BaseException) -> None:
         # Unopened Writers are opened too, so that every rank's count of attempts stays the same.
-        for name in [] if trainer.sanity_checking else self._names:
+        names = list(self._writers) if self._resumes else self._names
+        for name in [] if trainer.sanity_checking else names:
             try:
                 writer = self._writer_for(trainer, name, {})
             except GatherlessError:

@@ -1,4 +1,4 @@
-"""Learns each batch's index from Lightning's loops. Every use of their private parts is here.
+"""Learns each batch's index from Lightning's loops. Their private parts are used here.
 
 A loop builds its iterator in `reset()`, after injecting its sampler and before any hook. So
 `reset()` is wrapped, and iterates over proxies. The loaders that the user can reach stay as they
@@ -13,7 +13,9 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
+from writer.lightning.partial import PartialOutputs
 from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
+from writer.lockstep_writer import Sampling, sampling_of
 
 
 class LoaderProxy:
@@ -29,6 +31,17 @@ class LoaderProxy:
     def pop_index(self, batch_idx: int) -> Any:
         return self._indices.pop(batch_idx, None)
 
+    def sampling(self) -> Sampling:
+        """What the loader covers, under the wrappers that Lightning puts on its samplers."""
+        batcher = self.loader.batch_sampler
+        if type(batcher).__name__ == "_IndexBatchSamplerWrapper":
+            batcher = batcher._batch_sampler
+        return sampling_of(self.loader, batcher, _users_sampler)
+
+    def load_only(self, left: Any) -> None:
+        """Yields the batches of `left`, a copy of the loader, in place of the loader's own."""
+        self._indexed = _indexed(left)
+
     def __iter__(self) -> Iterator[Any]:
         self._indices.clear()
         if self._indexed is None:
@@ -43,7 +56,7 @@ class LoaderProxy:
         return pair if user_called_indexed else pair[1]
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return len(self.loader if self._indexed is None else self._indexed)
 
     def __getattr__(self, name: str) -> Any:
         if name == "loader":  # unpickling asks before there is one
@@ -55,9 +68,16 @@ class LoopPatch:
     """Wraps a loop's `run` and `reset`, to learn of its errors and of each batch's index.
 
     `proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`.
+    `resume` is given them before the loop starts, to cut each down to what is left.
     """
 
-    def __init__(self, loop: Any, stage: str, on_error: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self,
+        loop: Any,
+        stage: str,
+        on_error: Callable[[BaseException], None],
+        resume: Callable[[Mapping[str, LoaderProxy]], None] | None,
+    ) -> None:
         if not all(hasattr(loop, name) for name in ("_combined_loader", "_data_fetcher")):
             raise SetupError(
                 "WriterCallback does not know this version of Lightning's loops. Use Lightning 2, "
@@ -65,6 +85,8 @@ class LoopPatch:
             )
         self.proxies: dict[str, LoaderProxy] = {}
         self._loop, self._stage, self._on_error = loop, stage, on_error
+        self._resume = resume
+        self.partial: PartialOutputs | None = None
         loop.run, loop.reset = self._run, self._reset
 
     def remove(self) -> None:
@@ -72,27 +94,44 @@ class LoopPatch:
 
     def _run(self) -> Any:
         try:
-            return type(self._loop).run(self._loop)
+            outputs = type(self._loop).run(self._loop)
+            if self.partial:
+                self.partial.report()
+            return outputs
         except BaseException as error:
             self._on_error(error)  # under ddp_spawn, `on_exception` reaches only the parent
             raise
+        finally:
+            if self.partial:
+                self.partial.restore()
+                self.partial = None
 
     def _reset(self) -> None:
         loop, combined = self._loop, self._loop._combined_loader
         loaders = combined.flattened
         if combined._mode != "sequential":
-            type(loop).reset(loop)
             reason = f"a CombinedLoader in {combined._mode} mode joins several datasets in a batch"
             self.proxies = {self._stage: LoaderProxy(combined, reason)}
+            self._start()
         else:
             combined.flattened = [self._proxy_for(loader) for loader in loaders]
             try:
                 self.proxies = self._name_proxies(combined.iterables, len(loaders))
-                type(loop).reset(loop)
+                self._start()
             finally:
                 combined.flattened = loaders
         # On resuming, Lightning starts the loader afresh but stops short by the batches done.
         loop._data_fetcher.fetched -= loop.batch_progress.current.ready
+
+    def _start(self) -> None:
+        loop = self._loop
+        if self._resume:
+            self._resume(self.proxies)
+            loop.max_batches[:] = [len(proxy) for proxy in self.proxies.values()]
+            self.partial = PartialOutputs(loop, self._stage)
+            if not any(loop.max_batches):
+                self.partial.skip_epoch_end()
+        type(loop).reset(loop)
 
     def _proxy_for(self, loader: Any) -> LoaderProxy:
         for proxy in self.proxies.values():
@@ -119,6 +158,11 @@ def _indexed(loader: Any) -> Any:
         return loader
     # A step that returns its own ids works with any collate function.
     return with_changes(loader, **indexing_changes(loader, raises=False))
+
+
+def _users_sampler(sampler: Any) -> Any:
+    inner: Any = getattr(sampler, "dataset", None)
+    return inner._sampler if type(inner).__name__ == "_DatasetSamplerWrapper" else sampler
 
 
 def loop_of(trainer: Any) -> tuple[Any, str]:

@@ -50,7 +50,7 @@ class ChosenBatches:
             )
         self._is_batched = batcher is not None
         self.batch_size: int = 1 if batcher is None else batcher.batch_size
-        self.keys = _keys_of((loader if batcher is None else batcher).sampler, loader.dataset)
+        self.keys = keys_of((loader if batcher is None else batcher).sampler, loader.dataset)
         role = "batch_sampler" if self._is_batched else "sampler"
         self._loader = with_changes(indexed(loader), **{role: self._feed})
 
@@ -60,7 +60,8 @@ class ChosenBatches:
         return iter(self._loader)
 
 
-def _keys_of(sampler: Any, dataset: Any) -> Sequence[Any]:
+def keys_of(sampler: Any, dataset: Any) -> Sequence[Any]:
+    """The keys that a sampler covers on all ranks together. Raises `InputError` if unknown."""
     from torch.utils import data
 
     if type(sampler) is data.SubsetRandomSampler:

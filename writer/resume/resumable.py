@@ -51,7 +51,7 @@ class Resumable:
     ) -> None:
         self.folder = step / paths.resumable_attempt(terms.key)
         self._task, self._place, self._only_warns = task, place, only_warns
-        self._sidecar_flags = sidecar_flags
+        self._sidecar_flags, self._metrics = sidecar_flags, metrics
         self._sidecar: Sidecar | None = None
         self._failure: WriteError | None = None
         self._size_check = ColumnSizeCheck(terms.size, 1)
@@ -69,6 +69,11 @@ class Resumable:
                 commit_seconds=commit_seconds,
             )
         self.done = DoneIds(self._worker.done_at_opening if self._worker else frozenset)
+
+    def declare(self, task: DeclaredTask, metrics: list[str]) -> None:
+        """Replaces the task and the metrics, before anything is logged."""
+        self._task = task
+        self._metrics[:] = metrics  # the commits are written from this very list
 
     def log(self, index: Any, columns: Mapping[str, Any]) -> None:
         if self._worker is None or (self._failure and self._only_warns):

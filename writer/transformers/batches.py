@@ -15,6 +15,7 @@ from writer.errors import InputError
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import kept_copy
 from writer.loader.indexing import as_index, indexed
+from writer.lockstep_writer import Sampling, cannot_resume, sampling_of
 
 
 class Batches:
@@ -37,16 +38,56 @@ class Batches:
         whole = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
         self.size = len(whole) if has_length(whole) else None
         self.index: Any = None
+        self._left: Any = None
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader if self._left is None else self._left)
+
+    def unprepared(self) -> tuple[Any, Sampling]:
+        """The loader without Accelerate's split, and how that splits it. Raises `InputError`."""
+        from accelerate.data_loader import BatchSamplerShard
+        from torch.utils.data import DataLoader
+        from transformers.trainer_pt_utils import LengthGroupedSampler
+
+        loader = getattr(self._loader, "base_dataloader", self._loader)
+        if self._is_stream or not isinstance(loader, DataLoader):
+            raise cannot_resume(
+                "its samples have no positions",
+                "Use a map-style dataset, or a Writer in a loop of your own.",
+            )
+        if self._is_dispatched:
+            raise cannot_resume("rank 0 loads every batch", "Leave dispatch_batches unset.")
+        shard: Any = loader.batch_sampler
+        is_split = isinstance(shard, BatchSamplerShard)
+        sampling = sampling_of(
+            loader,
+            shard.batch_sampler if is_split else shard,
+            lambda one: list(one) if isinstance(one, LengthGroupedSampler) else one,
+        )
+        if is_split:
+            batch_size = sampling.batch_size // (shard.num_processes if shard.split_batches else 1)
+            sampling = Sampling(
+                sampling.keys, max(1, batch_size), shard.process_index, shard.num_processes
+            )
+        return loader, sampling
+
+    def load_only(self, left: Any) -> None:
+        """Yields the batches of `left`, a copy of the unprepared loader, in place of all."""
+        self._left = left
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def __iter__(self) -> Iterator[Any]:
         from accelerate.data_loader import BatchSamplerShard
+        from accelerate.utils import send_to_device
 
+        if self._left is not None:
+            device = getattr(self._loader, "device", None)
+            for index, batch in indexed(self._left):
+                self.index = index
+                yield batch if device is None else send_to_device(batch, device)
+            return
         if self._is_stream:
             pairs = kept_copy(self._loader, f"ids in {self._id_column}", self._collate_with_ids)
         else:

@@ -19,9 +19,10 @@ from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.launch.attempt_id import prefetch_job_token
 from writer.loader.fields import named_fields
+from writer.lockstep_writer import LockstepWriter, key_with_weights
 from writer.transformers.batches import Batches
 from writer.transformers.columns import loss_weight, usual_columns
-from writer.transformers.metrics import check_before_training, wait_for_metrics
+from writer.transformers.metrics import broadcast, check_before_training, wait_for_metrics
 
 Columns = Callable[[Any, Any], Mapping[str, Any]]
 
@@ -40,7 +41,8 @@ def attach_writer(
 
     `columns(batch, outputs)` replaces the usual columns, and `id_column` names a streaming
     dataset's ids. With `wait`, every rank gets the same metrics or the same error. `options` go to
-    each `Writer`, where `aggregate` defaults to True.
+    each `Writer`, where `aggregate` defaults to True. With `resume=`, an evaluation outside
+    `train` does only what earlier runs have left.
 
     Returns a mapping that fills with the latest Writer of each name, such as "eval" or "test".
     Raises `InputError` for a set-up that cannot work.
@@ -72,6 +74,8 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
         )
     check_declared(options.get("task"))
     arguments.json_copy(options.get("meta"))
+    unwanted = {name: options.get(name) for name in ("attempt", "ranks")}
+    arguments.check_resume(options.get("resume"), options.get("commit_seconds", 0), **unwanted)
     if not wait and (best := trainer.args.metric_for_best_model):
         raise InputError(
             f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
@@ -131,6 +135,8 @@ class _Loop:
     ) -> Any:
         trainer, name = self.trainer, metric_key_prefix
         step = _Step(self, Batches(dataloader, self.id_column), name)
+        resumes = self.options.get("resume") is not None and not trainer.is_in_train
+        samples_left = step.open_resumed() if resumes else None
         # Each of these settings would have the Trainer gather something at every batch.
         local = {"average_tokens_across_devices": False, "include_for_metrics": []}
         try:
@@ -149,6 +155,8 @@ class _Loop:
             step.writer().abort(error)
             raise
         step.writer().close()
+        if samples_left is not None:  # the Trainer divides it by this run's time
+            output = output._replace(num_samples=samples_left)
         if self.wait:
             output.metrics.update(wait_for_metrics(trainer, step.writer(), name, self.timeout))
         return output
@@ -161,6 +169,7 @@ class _Step:
         self.batches, self._loop, self._name = batches, loop, name
         self._predict = loop.trainer.prediction_step
         self._writer: Writer | None = None
+        self._has_logged = False
 
     def __call__(self, model: Any, batch: Any, *args: Any, **kwargs: Any) -> tuple[None, ...]:
         loop, index = self._loop, self.batches.index
@@ -176,24 +185,56 @@ class _Step:
                 task = task if "target" in columns else "none"
             if loss is not None:
                 columns.setdefault("loss", Mean(loss, weight=loss_weight(loop.trainer, batch)))
+            if isinstance(self._writer, LockstepWriter) and not self._has_logged:
+                self._writer.declare(**self._scoring(task))
             self.writer(task).log(index, **columns)
+            self._has_logged = True
         return None, None, None
 
     def writer(self, task: str | None = None) -> Writer:
         """This evaluation's Writer. It is opened late, because the first batch tells the task."""
         if self._writer is None:
-            loop = self._loop
-            options = {"task": task, **loop.options}
-            if task == "none":  # there are no labels, so what was declared cannot apply
-                options.update(task=task, metrics=None)
-            self._writer = loop.writers[self._name] = Writer(
-                loop.root,
-                size=self.batches.size,
-                name=self._name,
-                step=_step_of_model(loop.trainer),
-                **options,
-            )
+            options = self._options(resume=None, **self._scoring(task))
+            self._writer = self._loop.writers[self._name] = Writer(self._loop.root, **options)
         return self._writer
+
+    def open_resumed(self) -> int:
+        """Opens the Writer, and cuts the batches down to what is left. Returns how many samples."""
+        loop, trainer = self._loop, self._loop.trainer
+        loader, sampling = self.batches.unprepared()
+        is_first = trainer.accelerator.is_main_process
+        key = key_with_weights(
+            loop.options["resume"],
+            trainer.model,
+            _best_loaded(trainer) or getattr(trainer.model, "name_or_path", None),
+            is_first=is_first,
+            broadcast=broadcast,
+        )
+        # Unless rank 0 waits, only the last rank to finish can start the aggregator.
+        aggregate = (is_first or not loop.wait) and loop.options["aggregate"]
+        options = self._options(resume=key, aggregate=aggregate)
+        writer = LockstepWriter(loop.root, loader, sampling, **options)
+        self._writer = loop.writers[self._name] = writer
+        self.batches.load_only(writer.left)
+        trainer.accelerator.wait_for_everyone()  # or rank 0 could take a late rank for gone
+        return len(sampling.keys) - len(writer.done)
+
+    def _options(self, **changes: Any) -> dict[str, Any]:
+        step = _step_of_model(self._loop.trainer)
+        fixed = {"size": self.batches.size, "name": self._name, "step": step}
+        return {**fixed, **self._loop.options, **changes}
+
+    def _scoring(self, task: str | None) -> dict[str, Any]:
+        if task == "none":  # there are no labels, so what was declared cannot apply
+            return {"task": task, "metrics": None}
+        options = self._loop.options
+        return {"task": options.get("task", task), "metrics": options.get("metrics")}
+
+
+def _best_loaded(trainer: Any) -> str | None:
+    """The checkpoint that `load_best_model_at_end` has gone back to, if any."""
+    went_back = trainer.args.load_best_model_at_end and not trainer.is_in_train
+    return trainer.state.best_model_checkpoint if went_back else None
 
 
 def _step_of_model(trainer: Any) -> int:
@@ -201,9 +242,8 @@ def _step_of_model(trainer: Any) -> int:
 
     After `load_best_model_at_end`, the weights are older than `global_step` says.
     """
-    best = re.search(r"-(\d+)$", str(trainer.state.best_model_checkpoint))
-    went_back = trainer.args.load_best_model_at_end and not trainer.is_in_train
-    return int(best[1] if best and went_back else trainer.state.global_step)
+    best = re.search(r"-(\d+)$", str(_best_loaded(trainer)))
+    return int(best[1] if best else trainer.state.global_step)
 
 
 def _require_a_row_each(columns: Mapping[str, Any], samples: int) -> None:

@@ -39,14 +39,20 @@ def wait_for_metrics(
     trainer: Any, writer: Writer, prefix: str, timeout: float | None
 ) -> dict[str, float]:
     """The metrics under the Trainer's names. Every rank gets the same ones, or the same error."""
-    from accelerate.utils import broadcast_object_list
 
     def read() -> dict[str, float]:
         if not trainer.accelerator.is_main_process:
             return {}
         return _read(writer, prefix, timeout, trainer.args.metric_for_best_model)
 
-    return from_rank_zero(read, lambda outcome: broadcast_object_list([outcome])[0])
+    return from_rank_zero(read, broadcast)
+
+
+def broadcast(value: Any) -> Any:
+    """Rank 0's `value`, on every rank."""
+    from accelerate.utils import broadcast_object_list
+
+    return broadcast_object_list([value])[0]
 
 
 def _read(writer: Writer, prefix: str, timeout: float | None, best: str | None) -> dict[str, float]:
