@@ -39,7 +39,7 @@ def sampling_of(loader: Any, batcher: Any, unwrap: Callable[[Any], Any]) -> Samp
     fix = "Use a loader with only a batch size, or with a list of positions as its sampler."
     if batcher is not None and type(batcher) is not BatchSampler:
         raise cannot_resume(f"a {type(batcher).__name__} makes the batches", fix)
-    sampler = (loader if batcher is None else batcher).sampler
+    sampler: Any = (loader if batcher is None else batcher).sampler
     own = unwrap(sampler)
     try:
         keys = keys_of(own, loader.dataset)
