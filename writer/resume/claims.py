@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.records import encode_record, read_if_valid
+from writer.format.records import encode_record, read_record
 from writer.format.resumable.records import Claim, Id, read_each
 from writer.format.resumable.workers import WorkerWatch
 from writer.format.storage import Folder
@@ -49,7 +50,7 @@ class Claims:
         self._worker, self._ids, self._chunk = worker, ids, chunk
         self._prefix = f"{order}-{chunk}"
         self._chunks, self._singles = worker.attempt / paths.CLAIMS, worker.attempt / paths.SUSPECTS
-        self._watch = WorkerWatch(worker.attempt)
+        self.watch = WorkerWatch(worker.attempt)
         self._read: dict[str, Claim] = {}
         self._unfinished: Sequence[int] = ()
         self._losses: int | None = None
@@ -57,11 +58,15 @@ class Claims:
         self._random = random.Random(worker.nonce)
 
     def claim_unclaimed(self) -> Iterator[tuple[int, list[int]]]:
-        """Claims chunks in a row, jumping on when one is taken. Yields the epoch and positions."""
-        self._watch.look()  # so that earlier workers' silence is timed while we work
+        """Claims chunks in a row, jumping on when one is taken. Yields the epoch and positions.
+
+        It ends when the worker gives up its claims, since it runs ahead of the loop.
+        """
+        epoch = self._worker.heartbeat.epoch
+        self.watch.look()  # so that earlier workers' silence is timed while we work
         free, at, misses = self._unclaimed(self._unfinished_chunks()), 0, 0
-        while free and self._worker.is_open:
-            unit, epoch = self._unit(free.pop(at % len(free))), self._worker.heartbeat.epoch
+        while free and self._worker.is_open and epoch == self._worker.heartbeat.epoch:
+            unit = self._unit(free.pop(at % len(free)))
             at %= len(free) + 1
             if self._create(unit, epoch):
                 misses = 0
@@ -83,7 +88,7 @@ class Claims:
         claimed = [(unit, claim) for unit, claim in claimed if not (claim and claim.split)]
         claimed += self._latest(self._singles, singles) if singles else []
         holders = {claim.worker for _, claim in claimed if claim} - {self._worker.nonce}
-        sightings, survey = self._watch.look(holders), Survey()
+        sightings, survey = self.watch.look(holders), Survey()
         for unit, claim in claimed:
             wanted = [at for at in self.undone(unit.positions) if self._ids[at] not in in_hand]
             sighting = sightings.get(claim.worker) if claim else None
@@ -136,10 +141,14 @@ class Claims:
             if unit.name not in latest:
                 return unit, None
             file = paths.claim_file(unit.name, latest[unit.name])
-            path = folder.path_of(file)
-            if claim := self._read.get(path) or read_if_valid(folder, file, Claim):
-                self._read[path] = claim
-            return Unit(unit.name, unit.positions, unit.is_single, latest[unit.name] + 1), claim
+            path, generation = folder.path_of(file), latest[unit.name] + 1
+            try:
+                self._read[path] = self._read.get(path) or read_record(folder, file, Claim)
+            except FileNotFoundError:  # if it is only late, taking its very place will fail
+                generation -= 1
+            except (OSError, EvaluationFailed):
+                pass
+            return replace(unit, generation=generation), self._read.get(path)
 
         return read_each(folder, read, units)
 

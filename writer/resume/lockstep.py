@@ -9,8 +9,8 @@ import numpy as np
 
 from writer.errors import InputError
 from writer.format import paths
-from writer.format.records import encode_record, read_record
-from writer.format.resumable.records import Id, LockstepPlan
+from writer.format.records import read_record
+from writer.format.resumable.records import Id, LockstepPlan, create_or_read
 from writer.resume.sharing import Round
 from writer.resume.worker import Worker, storing, verify_if_small
 
@@ -60,8 +60,4 @@ def _agree_on_plan(
     edges = np.flatnonzero(np.diff(np.array([False, *is_left, False]))).tolist()
     runs = list(zip(edges[::2], edges[1::2], strict=True))
     plan = LockstepPlan(order=order, batch_size=batch_size, runs=runs)
-    try:
-        plans.create(file, encode_record(plan))
-    except FileExistsError:
-        return read_record(plans, file, LockstepPlan)
-    return plan
+    return create_or_read(plans, file, plan)

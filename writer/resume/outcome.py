@@ -26,7 +26,10 @@ def poll_sealed(attempt: Folder) -> Result | None:
         return None
     if published.state == "failed":
         raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
-    if read_seal(attempt).nonce not in published.nonces:
+    try:
+        if read_seal(attempt).nonce not in published.nonces:
+            return None
+    except FileNotFoundError:  # it is listed, but late to show
         return None
     return result_of(published, attempt, run=attempt.parent.parent.parent.name)
 

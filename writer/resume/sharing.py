@@ -34,9 +34,11 @@ def shared_rounds(
         return
     assert worker.terms.chunk is not None
     claims, heartbeat = Claims(worker, ids, order, worker.terms.chunk), worker.heartbeat
-    times_taken, pause = Counter[Id](), 0.0
+    times_taken, pause, has_worked = Counter[Id](), 0.0, False
 
     def count(positions: list[int]) -> list[int]:
+        nonlocal has_worked
+        has_worked |= bool(positions)
         times_taken.update(ids[at] for at in positions)
         if positions and times_taken[ids[positions[0]]] > _MAX_TIMES_DONE:
             raise WriteError(
@@ -59,6 +61,9 @@ def shared_rounds(
         if worker.seal_if_complete():
             return
         in_hand = {one for one in list(worker.unlogged) if one in times_taken}
+        if has_worked:  # a holder may have died meanwhile
+            claims.watch.doubt()
+            pause, has_worked = 0.0, False
         with storing(worker.attempt):
             survey = claims.survey(in_hand)
             if survey.free:
@@ -69,14 +74,11 @@ def shared_rounds(
             # Alone, and with all else durable, so that a death names this id and loses nothing.
             _warn_of_deaths(survey.free[0], ids)
             yield from _as_round(worker, take_over(survey.free[:1]), 1)
-        elif survey.some_unknown or (wait and survey.some_held and not in_hand):
-            pause = min(
-                max(0.02, 1.5 * pause),
-                workers.HEARTBEAT_SECONDS / (2 if survey.some_unknown else 1),
-            )
-            time.sleep(pause)
-        else:
+        elif not (survey.some_unknown or (wait and survey.some_held and not in_hand)):
             return
+        if not has_worked:  # what seemed free may wait on a file that is late
+            longest = workers.HEARTBEAT_SECONDS / (2 if survey.some_unknown else 1)
+            time.sleep(pause := min(max(0.02, 1.5 * pause), longest))
 
 
 def _as_round(worker: Worker, chunks: Iterator[list[int]], batch_size: int) -> Iterator[Round]:

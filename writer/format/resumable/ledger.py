@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from writer.format import paths
 from writer.format.records import DamagedRecord, crc32, encode_record, read_record
@@ -58,18 +59,19 @@ class Ledger:
     def verify(self, *, record_damage: bool) -> bool:
         """Checks each shard's checksum, and tells whether all were good. Raises `OSError`.
 
-        A bad one stops counting, and with `record_damage` it does so for every worker.
+        A bad one stops counting, and with `record_damage` it does so for every worker. One that
+        is not found may only be late, so it counts again after the next `refresh` that lists it.
         """
         keys = sorted(self.commits.keys() - self._verified)
-        verdicts = read_each(self.attempt, self._is_intact, keys)
-        bad = {key for key, is_intact in zip(keys, verdicts, strict=True) if not is_intact}
-        self._verified |= {*keys} - bad
+        verdicts = dict(zip(keys, read_each(self.attempt, self._check, keys), strict=True))
+        bad = {key for key in keys if verdicts[key] == "damaged"}
+        self._verified.update(key for key in keys if verdicts[key] == "intact")
         self._damaged |= bad
-        self._drop(bad)
+        self._drop({*keys} - self._verified)
         for key in bad if record_damage else ():
             with self.attempt.replace(paths.worker_file(*key, "void")) as stream:
                 stream.write(encode_record(Version2()))
-        return not bad
+        return self._verified.issuperset(keys)
 
     def _read(self, key: Key) -> Commit | None:
         try:
@@ -84,14 +86,17 @@ class Ledger:
         self._damaged.add(key)
         return None
 
-    def _is_intact(self, key: Key) -> bool:
+    def _check(self, key: Key) -> Literal["intact", "damaged", "absent"]:
         shard = self.commits[key].shard
         try:
-            return crc32(self.attempt.read(shard.file, shard.bytes)) == shard.crc32
+            data = self.attempt.read(shard.file, shard.bytes)
+        except FileNotFoundError:
+            return "absent"
         except OSError as error:
-            if error.errno in (errno.ENOENT, errno.EFBIG, errno.EINVAL, errno.ELOOP):
-                return False
+            if error.errno in (errno.EFBIG, errno.EINVAL, errno.ELOOP):
+                return "damaged"
             raise  # the storage's trouble is no evidence against the shard
+        return "intact" if crc32(data) == shard.crc32 else "damaged"
 
     def _drop(self, keys: Iterable[Key]) -> None:
         if [self.commits.pop(key) for key in list(keys)]:

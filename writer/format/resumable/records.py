@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
-from writer.format.records import Count, Layout, Shard, Stamped
+from writer.format.records import Count, Layout, RecordT, Shard, Stamped, encode_record, read_record
 from writer.format.storage import Folder
 
 Id: TypeAlias = int | str | tuple[int | str, ...]
@@ -19,6 +21,8 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 _READS_AT_ONCE = 16
+# NFS caches a file's absence for up to 60 s.
+_LATE_SECONDS = 120.0
 
 
 class Version2(Stamped, frozen=True, kw_only=True):
@@ -115,6 +119,24 @@ class Seal(Version2, frozen=True, kw_only=True):
 def digest_of(ids: Sequence[Id]) -> str:
     """Identifies some ids in their order."""
     return hashlib.sha256(msgspec.json.encode(list(ids))).hexdigest()[:16]
+
+
+def create_or_read(folder: Folder, file: str, record: RecordT) -> RecordT:
+    """Creates a record, or reads the one that was there first, waiting if it is late to show.
+
+    Raises `OSError` or `EvaluationFailed`.
+    """
+    deadline, pause = time.monotonic() + _LATE_SECONDS, 0.01
+    while True:
+        with suppress(FileExistsError):
+            folder.create(file, encode_record(record))
+            return record
+        try:
+            return read_record(folder, file, type(record))
+        except FileNotFoundError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(pause := min(1.5 * pause, 1))
 
 
 def read_each(

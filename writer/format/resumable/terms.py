@@ -6,27 +6,31 @@ The terms are a chain of records, each created once and each saying all that the
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
 from writer.format.layouts import merge_layouts
-from writer.format.records import DamagedRecord, encode_record, read_record
+from writer.format.records import DamagedRecord, read_record
 from writer.format.resumable.ledger import Ledger
-from writer.format.resumable.records import Terms
+from writer.format.resumable.records import Terms, create_or_read
 from writer.format.storage import Folder
 
 
 def read_terms(attempt: Folder, files: Sequence[str]) -> tuple[Terms | None, int]:
-    """Returns the latest terms that are undamaged, and the number of the next record."""
+    """Returns the latest terms that can be read, and the first number after them to try."""
     numbers = paths.terms_numbers(files)
+    following = numbers[-1] + 1 if numbers else 0
     for number in reversed(numbers):
         try:
-            return read_record(attempt, paths.terms_file(number), Terms), numbers[-1] + 1
-        except (DamagedRecord, FileNotFoundError):
+            return read_record(attempt, paths.terms_file(number), Terms), following
+        except DamagedRecord:
             continue
-    return None, numbers[-1] + 1 if numbers else 0
+        except FileNotFoundError:  # it may only be late, and what it says must not be skipped
+            following = number
+    return None, following
 
 
 def terms_of(ledger: Ledger) -> Terms | None:
@@ -41,13 +45,11 @@ def agree_on(attempt: Folder, ours: Terms) -> Terms:
     """Adds `ours` to the terms, and returns them. Raises `InputError` if they conflict."""
     agreed, number = read_terms(attempt, attempt.list().files)
     while (joined := join_terms(attempt, agreed, ours)) != agreed:
-        try:
-            attempt.create(paths.terms_file(number), encode_record(joined))
-        except FileExistsError:
-            agreed = read_terms(attempt, [paths.terms_file(number)])[0] or agreed
-            number += 1
-        else:
-            break
+        with suppress(DamagedRecord):
+            agreed = create_or_read(attempt, paths.terms_file(number), joined)
+            if agreed is joined:
+                break
+        number += 1
     return joined
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from writer.format import paths
@@ -52,6 +53,12 @@ class WorkerWatch:
         self._seen.update(found)
         return found
 
+    def doubt(self) -> None:
+        """Takes nobody for live until their heartbeat has moved between two looks from now on."""
+        for worker, one in self._seen.items():
+            state = "unknown" if one.state == "live" else one.state
+            self._seen[worker] = replace(one, state=state, looked_at=-math.inf)
+
     def _look_at(self, worker: str) -> Sighting:
         before, now = self._seen.get(worker), self._clock()
         if before and before.heartbeat and before.heartbeat.state == "closed":
@@ -61,7 +68,7 @@ class WorkerWatch:
         read_at = self._clock()
         if heartbeat and heartbeat.state == "closed":
             return Sighting(heartbeat, "gone", read_at, now)
-        if before is None:
+        if before is None or (heartbeat and not before.heartbeat):  # one reading shows no movement
             return Sighting(heartbeat, "unknown", read_at, now)
         if heartbeat and heartbeat != before.heartbeat:
             # A beat at some time since a look long ago says nothing of the present.
