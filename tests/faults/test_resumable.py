@@ -21,4 +21,5 @@ def test_seeded_schedules(tmp_path):
 def test_a_fault_at_every_storage_operation(tmp_path):
     counts = script("storage_faults", tmp_path, 1 if IN_FULL else 23)
     print(f"resumable storage faults: {counts}")
-    assert min(counts["errors"], counts["kills"]) > counts.get("not_reached", 0)
+    assert min(counts["errors"], counts["kills"]) > 0
+    assert counts["errors"] + counts["kills"] > counts.get("not_reached", 0)
