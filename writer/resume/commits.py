@@ -25,9 +25,8 @@ class DrawCounter:
         self._draws = draws or 1
         self._unfinished: dict[Id, tuple[set[int], set[int]]] = {}
 
-    def add(self, batch: Batch, shard: int = 0) -> tuple[list[Id], set[int]]:
+    def add(self, ids: list[Id], batch: Batch, shard: int = 0) -> tuple[list[Id], set[int]]:
         """Returns the ids that this batch finishes, and the shards that hold their rows."""
-        ids = values_of(batch.index)
         if self._draws == 1:
             return ids, set()
         finished, needed = [], set[int]()
@@ -63,7 +62,7 @@ class Committer:
         self, number: int, shard: Shard, batches: Sequence[Batch], layout: Layout
     ) -> None:
         with self._lock:
-            counted = [self._counter.add(batch, number) for batch in batches]
+            counted = [self._counter.add(values_of(one.index), one, number) for one in batches]
         commit = Commit(
             identity=identity_of(self._attempt),
             worker=self._worker,

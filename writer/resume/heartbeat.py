@@ -23,7 +23,8 @@ class HeartbeatWriter:
 
     def __init__(self, attempt: Folder, worker: str) -> None:
         self.host, self.team = socket.gethostname(), worker
-        self.epoch = self.samples = self._beat = 0
+        self.epoch = self._beat = 0
+        self.samples = self.in_hand = 0
         self.stall_at = math.inf
         self._blamed: list[int] = []
         self._folder, self._file = attempt / paths.WORKERS, f"{worker}.json"
@@ -70,6 +71,7 @@ class HeartbeatWriter:
                 epoch=self.epoch,
                 blamed=self._blamed,
                 samples=self.samples,
+                in_hand=self.in_hand,
                 elapsed_seconds=round(time.monotonic() - self._opened_at, 3),
             )
             replace_record(self._folder, self._file, heartbeat)

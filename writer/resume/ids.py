@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from writer.capture.batch import Batch
 from writer.capture.buffers import Piece
 from writer.errors import InputError
-from writer.format.arrays import ids_at
 from writer.format.messages import some_of
 from writer.format.resumable.records import Id
 
 
 def values_of(piece: Piece) -> list[Any]:
-    return ids_at(piece.to_arrow(), np.arange(len(piece)))
+    """Returns an index or a `draw` column as integers, strings or tuples."""
+    values = piece.to_arrow().to_pylist()
+    return [tuple(one.values()) for one in values] if isinstance(piece.type, dict) else values
 
 
 def checked_ids(ids: Any, size: int) -> list[Id]:

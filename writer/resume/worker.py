@@ -94,8 +94,9 @@ class Worker:
             self.layout = layout
         if not (self.ledger.is_sealed or self.fillers.issuperset(ids)):
             self.flusher.put(batch, layout)
-        finished, _ = self._counter.add(batch)
+        finished, _ = self._counter.add(ids, batch)
         self.unlogged.difference_update(finished)
+        self._report_in_hand()
         self.heartbeat.samples += len(finished) * (not self.fillers.issuperset(ids))
         self.expect_progress()
 
@@ -108,6 +109,7 @@ class Worker:
         """Notes that the loop has been given these ids."""
         self.unlogged.update(one for one in ids if one not in self.fillers)
         self._epoch_in_hand = self.heartbeat.epoch
+        self._report_in_hand()
 
     def expect_progress(self) -> None:
         self.heartbeat.stall_at = time.monotonic() + self.stall_seconds
@@ -143,6 +145,10 @@ class Worker:
                 "incomplete until some worker logs them.",
                 stacklevel=4,
             )
+
+    def _report_in_hand(self) -> None:
+        # In lockstep the integrations take all their ids at once, which begins none of them.
+        self.heartbeat.in_hand = len(self.unlogged) * (self.heartbeat.team == self.nonce)
 
     def _check_draws(self, batch: Batch, layout: Layout) -> None:
         if layout.slicing:

@@ -11,7 +11,9 @@ from tests.support.resuming import SIZE, exact_result, join
 from writer import InputError
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
-DATASET = [{"x": float(number)} for number in range(SIZE)]
+DATASET = [
+    {"x": float(number), "pixels": torch.arange(16.0) / 7 + number} for number in range(SIZE)
+]
 
 
 def evaluate(root, loader, batches=None, size=SIZE, place=None, **options):

@@ -68,15 +68,20 @@ def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable
     log_squares(writer, durable := next(loop))
     commit(writer)
     log_squares(writer, lost := next(loop))
+    next(loop)
+    watch = WorkerWatch(Folder.at(attempt_of(root)))
     eventually(
-        lambda: WorkerWatch(Folder.at(attempt_of(root))).look().popitem()[1].heartbeat.samples == 8
+        lambda: (
+            [(one.heartbeat.samples, one.heartbeat.in_hand) for one in watch.look().values()]
+            == [(8, 4)]
+        )
     )
     kill(writer)
     second = run(root)
     assert sorted(durable + second) == ALL
-    assert second.index(lost[0]) >= 8  # it may also have held a claim that it had not begun
+    assert second.index(lost[0]) >= 4  # it may also have held a claim that it had not begun
     result = exact_result(root)
-    assert (result.workers, result.redone) == (2, 4)
+    assert (result.workers, result.redone) == (2, 8)
 
 
 def test_rows_become_durable_by_themselves_after_commit_seconds(root):

@@ -70,6 +70,7 @@ class Heartbeat(Version2, frozen=True, kw_only=True):
     epoch: Count = 0
     blamed: list[Count] = []
     samples: Count = 0
+    in_hand: Count = 0  # given to the loop, and not logged yet
     elapsed_seconds: float = 0.0
 
 

@@ -53,13 +53,12 @@ def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
     bare = Terms(key=terms.key, size=terms.size, draws=terms.draws, ids=terms.ids)
     seen = WorkerWatch(ledger.attempt).look()
     beats = {worker: one.heartbeat for worker, one in seen.items() if one.heartbeat}
+    begun = {worker: beat.samples + beat.in_hand for worker, beat in beats.items()}
     logged = Counter[str]()
     for worker in beats.keys() | by_worker.keys():
         committed = sum(len(commit.ids) for commit in by_worker.get(worker, ()))
-        team, reported = (
-            (beats[worker].team, beats[worker].samples) if worker in beats else (worker, 0)
-        )
-        logged[team] = max(logged[team], committed, reported)
+        team = beats[worker].team if worker in beats else worker
+        logged[team] = max(logged[team], committed, begun.get(worker, 0))
     committed_twice = sum(len(one.ids) for one in ledger.commits.values()) - len(ledger.done)
     return Seal(
         identity=identity_of(ledger.attempt),
@@ -76,7 +75,7 @@ def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
             )
             for worker, commits in by_worker.items()
         ],
-        took_part=len(by_worker.keys() | {worker for worker in beats if beats[worker].samples}),
+        took_part=len(by_worker.keys() | {worker for worker in begun if begun[worker]}),
         redone=max(
             0, logged.total() - terms.size if is_covered(ledger, terms) else committed_twice
         ),
