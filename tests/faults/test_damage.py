@@ -115,6 +115,7 @@ def places(node):
             yield from places(node[key])
 
 
+@pytest.mark.slow
 @fuzz
 @given(st.integers(0, 10**4), JSON)
 def test_any_field_of_a_marker(sound, scored, tmp_path_factory, at, value):

@@ -78,6 +78,7 @@ def test_no_predictions(root):
     assert len(pd.read_parquet(json_lines(cli("run", root, "--json"))[0]["predictions"])) == 2
 
 
+@pytest.mark.slow
 def test_wait_outlasts_a_late_job_and_a_late_shard(root, tmp_path):
     write_ranks(tmp_path / "elsewhere", HALF_RIGHT, size=2)
     shard = next((tmp_path / "elsewhere").rglob("rank-00001.*.parquet"))

@@ -170,6 +170,7 @@ def test_a_file_by_image_id_and_its_export(root, tmp_path):
     assert sorted(exported, key=lambda one: one["image_id"]) == results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "ap"), [("bbox", 0.5045806987249628), ("segm", 0.3195452758576433)]
 )

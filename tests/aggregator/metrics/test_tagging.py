@@ -86,6 +86,7 @@ def test_a_weight_counts_as_repeats_do(root):
     check_against_seqeval(root, repeated, "false", {**columns, "weight": weight})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("system", "strict", "f1"),
     [

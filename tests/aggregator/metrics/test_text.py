@@ -58,6 +58,7 @@ def test_bigram_keys_do_not_overflow_with_a_vast_vocabulary():
     assert rouge._rouge_n(2, vast).mean() == pytest.approx(rouge_score(columns)["rouge2"])
 
 
+@pytest.mark.slow
 def test_the_stemmer_equals_nltk():
     from nltk.stem import porter as reference
 
@@ -253,6 +254,7 @@ def published(folder, *labels):
     return [[float(cell) for cell in row] for row in cells if row[0][0].isdigit()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", some_quick(["berts2s", "ptgen"], quick=["ptgen"]))
 @pytest.mark.parametrize("lines", [1, 4])
 def test_xsum(root, data, system, lines):

@@ -147,6 +147,7 @@ IDS = [st.integers(0, 9), st.integers(-(2**63), 2**63 - 1), st.text("abé", max_
 IDS.append(st.tuples(IDS[2], IDS[0]))
 
 
+@pytest.mark.slow
 @given(st.sampled_from(IDS).flatmap(lambda ids: st.lists(st.lists(ids), min_size=1, max_size=4)))
 def test_selection_equals_the_rule_spelled_out(ranks):
     rows = [(one, at, rank) for rank, ids in enumerate(ranks) for at, one in enumerate(ids)]

@@ -25,6 +25,7 @@ def test_an_option_that_is_taken_out_of_the_config_is_taken_back(root, tmp_path,
     assert only_result(root, named_again, config=config).metrics["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_report_with_a_config_gives_what_run_gives(root, tmp_path):
     (config := tmp_path / "config.toml").write_text(
         "metrics = ['iou_per_class']\noptions = { ignore = 2 }"

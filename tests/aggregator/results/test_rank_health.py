@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -29,6 +30,7 @@ def run_rank(root, rank, dataset, *, sampled=True):
             writer.log(index, x=x)
 
 
+@pytest.mark.slow
 def test_a_slow_loader_on_one_rank(root):
     for rank in range(3):
         run_rank(root, rank, Slow(0.2 * (rank == 1)))

@@ -71,6 +71,7 @@ def scipy_interval(values):
     return pytest.approx(list(stats.bootstrap((values,), np.mean, **options).confidence_interval))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patches", "name"),
     [

@@ -107,6 +107,7 @@ def json_like(depth):
     return leaves | lists | dicts
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     json_like(3).flatmap(
