@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -50,7 +51,9 @@ class Advance:
 
     def describe(self) -> str:
         share = (
-            f" of {self.size:,} samples ({self.done / self.size:.0%})" if self.size else " samples"
+            f" of {self.size:,} samples ({100 * self.done // self.size}%)"
+            if self.size
+            else " samples"
         )
         pace = ""
         if self.seconds_left is not None:
@@ -58,7 +61,9 @@ class Advance:
             pace = f", at {self.samples_per_second:,.3g} a second, with about {left} left"
         gone = len(self.workers) - len(self.live)
         text = f"{self.done:,}{share} are done{pace}. Workers: {len(self.live)} live, {gone} gone."
-        rerun = None if self.live else "Run the job again with the same resume= to do the rest."
+        rerun = "Run the job again with the same resume= to do the rest." * bool(
+            gone and not self.live
+        )
         return " ".join(filter(None, [text, self.suspects, rerun]))
 
 
@@ -79,13 +84,20 @@ class WorkerFollower:
         ledger.refresh(attempt.files)
         terms = terms_of(ledger)
         self.has_undecided = any(one.state == "unknown" for one in seen.values())
-        beats = [(one.heartbeat, self._seems_gone(one)) for one in seen.values() if one.heartbeat]
+        committed = Counter[str]()  # a killed worker's last heartbeat may be older than these
+        for commit in ledger.commits.values():
+            committed[commit.worker] += len(commit.ids)
+        beats = [
+            (one.heartbeat, self._seems_gone(one), committed[name])
+            for name, one in seen.items()
+            if one.heartbeat
+        ]
         beats.sort(key=lambda pair: pair[0].written_at - pair[0].elapsed_seconds)
         quiet, self._is_first_look = 0.0, False
         if seen and all(one.state == "gone" for one in seen.values()):
             quiet = self._clock() - max(one.since for one in seen.values())
             if self._use_stamps and beats:
-                quiet = max(quiet, time.time() - max(beat.written_at for beat, _ in beats))
+                quiet = max(quiet, time.time() - max(beat.written_at for beat, *_ in beats))
         return Advance(
             len(ledger.done),
             terms.size if terms else None,
@@ -108,12 +120,12 @@ class WorkerFollower:
         return worker.state == "gone"
 
 
-def _as_progress(number: int, beat: Heartbeat, is_gone: bool) -> RankProgress:
+def _as_progress(number: int, beat: Heartbeat, is_gone: bool, committed: int) -> RankProgress:
     return RankProgress(
         number,
         "gone" if is_gone else "live",
         beat.host,
-        beat.samples,
+        max(beat.samples, committed) if is_gone else beat.samples,
         beat.elapsed_seconds,
         written_at=beat.written_at,
     )

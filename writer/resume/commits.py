@@ -49,10 +49,17 @@ class Committer:
     )
 
     def __init__(
-        self, attempt: Folder, worker: str, host: str, terms: Terms, metrics: list[str], meta: Any
+        self,
+        attempt: Folder,
+        worker: str,
+        host: str,
+        terms: Terms,
+        metrics: list[str],
+        meta: Any,
+        after: int,
     ) -> None:
         self._attempt, self._worker, self._host = attempt, worker, host
-        self._terms, self._metrics, self._meta = terms, metrics, meta
+        self._terms, self._metrics, self._meta, self._after = terms, metrics, meta, after
         self._counter, self._lock = DrawCounter(terms.draws), threading.Lock()
 
     def shard_file(self, number: int) -> str:
@@ -71,6 +78,7 @@ class Committer:
             shard=shard,
             ids=[sample for ids, _ in counted for sample in ids],
             needs=sorted({one for _, shards in counted for one in shards} - {number}),
+            after=self._after,
             metrics=self._metrics,
             meta=self._meta,
         )

@@ -58,7 +58,12 @@ class DoneIds(Set[Id]):
         return frozenset(ids)
 
     def __contains__(self, sample: object) -> bool:
-        return _plain(sample) in self._ids
+        found = _plain(sample)
+        if isinstance(found, tuple) and not isinstance(next(iter(self._ids), ()), tuple):
+            if len(found) != 1:
+                raise InputError(f"Ask writer.done about one id, and not a batch of {len(found)}.")
+            (found,) = found
+        return found in self._ids
 
     def __iter__(self) -> Iterator[Id]:
         return iter(self._ids)

@@ -21,9 +21,10 @@ from writer.errors import GatherlessError, InputError, WriteError
 from writer.format import paths
 from writer.format.columns import DRAW
 from writer.format.messages import some_of
-from writer.format.records import Layout, encode_record
+from writer.format.records import Layout, encode_record, read_if_valid
+from writer.format.resumable import workers
 from writer.format.resumable.ledger import Ledger
-from writer.format.resumable.records import Id, Terms, Version2
+from writer.format.resumable.records import Id, Seal, Terms, Version2
 from writer.format.resumable.seal import seal_if_complete
 from writer.format.resumable.terms import agree_on, join_terms, terms_of
 from writer.format.storage import Folder
@@ -67,7 +68,9 @@ class Worker:
                     attempt.create(paths.VERSION_2_MARKER, encode_record(Version2()))
             self.heartbeat = HeartbeatWriter(attempt, self.nonce)
         self._files_at_opening = self.ledger.files
-        committer = Committer(attempt, self.nonce, self.heartbeat.host, terms, metrics, meta)
+        self._metrics, self._watch = metrics, workers.WorkerWatch(attempt)
+        after = len(paths.worker_files(self.ledger.files)["commit"])
+        committer = Committer(attempt, self.nonce, self.heartbeat.host, terms, metrics, meta, after)
         wait = _SHARE_OF_COMMIT_SECONDS * commit_seconds
         self.flusher = Flusher(attempt, committer, buffer_bytes, max_wait_seconds=wait)
         self.allowed: Set[Id] | None = None  # the ids given to `remaining`
@@ -87,6 +90,8 @@ class Worker:
                 f"The ids {some_of(strays)} are not among those given to remaining(). Log the "
                 "index that it yields, or give it the samples' own ids as ids=."
             )
+        if self.ledger.is_sealed and len(self.ledger.done) >= self.terms.size:
+            self._refuse_excess(len({*ids} - self.ledger.done))
         self._check_draws(batch, layout)
         if layout != self.layout:
             with storing(self.attempt):
@@ -123,6 +128,8 @@ class Worker:
 
     def seal_if_complete(self) -> bool:
         with storing(self.attempt):
+            if self.terms.ids is None and self._stream_may_go_on():
+                return False
             return seal_if_complete(self.ledger, self.terms)
 
     def close(self, error: BaseException | None = None) -> None:
@@ -134,16 +141,44 @@ class Worker:
             # An interrupt or an exit says nothing against the samples in hand.
             is_fault = isinstance(error, Exception) and not isinstance(error, GatherlessError)
             self.heartbeat.close(self._epoch_in_hand if is_fault else None)
-        if (
-            not self.seal_if_complete()
-            and error is None
-            and (owed := self.unlogged - self.ledger.done)
-        ):
+        is_sealed = self.seal_if_complete()
+        if error is None and is_sealed:
+            self._refuse_excess(len(self.ledger.done) - self.terms.size if self.layout else 0)
+            self._warn_of_new_metrics()
+        elif error is None and (owed := self.unlogged - self.ledger.done):
             warnings.warn(
                 f"remaining() yielded the ids {some_of(sorted(owed))}, but they were not logged"
                 f"{' with all their draws' * bool(self.terms.draws)}. The evaluation stays "
-                "incomplete until some worker logs them.",
+                "incomplete until some worker logs them, so log a value even for a sample that "
+                "fails to load.",
                 stacklevel=4,
+            )
+
+    def _stream_may_go_on(self) -> bool:
+        """Tells whether a live worker may yet show that a stream has more than `size` ids."""
+        self.ledger.refresh()
+        while not self.ledger.is_sealed and len(self.ledger.done) >= self.terms.size:
+            states = {one.state for name, one in self._watch.look().items() if name != self.nonce}
+            if "live" in states or "unknown" not in states:
+                return "live" in states
+            time.sleep(workers.HEARTBEAT_SECONDS / 10)
+        return False
+
+    def _refuse_excess(self, count: int) -> None:
+        if count > 0:
+            raise InputError(
+                f"There are more distinct ids than size={self.terms.size:,}, so any number in "
+                f"{self.attempt.path} is of only some samples. size= counts the samples of all "
+                "workers together. Correct it, and change resume=."
+            )
+
+    def _warn_of_new_metrics(self) -> None:
+        seal = self._metrics and read_if_valid(self.attempt, paths.SEAL, Seal)
+        if seal and (new := [name for name in self._metrics if name not in seal.metrics]):
+            warnings.warn(
+                f"{self.attempt.path} was completed without the metrics {some_of(new)}. To add "
+                "them, name them in `aggregator run --metrics`.",
+                stacklevel=5,
             )
 
     def _report_in_hand(self) -> None:

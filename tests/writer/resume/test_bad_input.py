@@ -173,7 +173,37 @@ def test_with_on_error_warn_a_full_disk_ends_the_loop_and_not_the_job(root, monk
 
 
 def test_more_ids_than_size_give_no_number(root):
-    with join(root, 2) as writer:
+    with pytest.raises(InputError, match="more distinct ids than size=2"), join(root, 2) as writer:
         writer.log([0, 1, 2], value=np.ones(3))
     assert "size=2" in failure_of(root)
-    assert only_result(root).state == "failed"
+
+
+def test_a_stream_whose_size_is_one_workers_share_gets_no_number(root, lasting_heartbeats):
+    first, second = join(root, 2), join(root, 2)
+    log_squares(first, [0, 2])
+    log_squares(second, [1, 3])
+    first.close()
+    assert only_result(root).state == "waiting"
+    with pytest.raises(InputError, match="all workers together"):
+        second.close()
+    assert "Found 4 distinct samples" in failure_of(root)
+
+
+def test_a_new_id_for_a_complete_stream_is_refused(root):
+    with join(root, 2) as writer:
+        log_squares(writer, [0, 2])
+    with join(root, 2) as writer:
+        assert np.array([2]) in writer.done
+        with pytest.raises(InputError, match="one id"):
+            _ = [0, 2] in writer.done
+        with pytest.raises(InputError, match="only some samples"):
+            log_squares(writer, [1])
+
+
+def test_the_worker_that_opened_last_names_the_metrics_and_meta(root):
+    for number in range(5):
+        run(root, batches=1, metrics=f"mean:typo{number}", meta=number)
+    run(root, meta="last")
+    assert exact_result(root).meta == "last"
+    with pytest.warns(UserWarning, match="without the metrics 'sum:value'"):
+        run(root, metrics="sum:value")

@@ -52,6 +52,7 @@ class Commit(Version2, frozen=True, kw_only=True):
     shard: Shard
     ids: list[Id]
     needs: list[Count] = []
+    after: Count = 0  # the commits that there were when its worker opened, which orders workers
     metrics: list[str] = []
     meta: Any = None
 

@@ -50,6 +50,8 @@ def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
         by_worker.setdefault(key[0], []).append(ledger.commits[key])
     # Only what was committed says what the columns are. A worker's last commit says the most.
     last = [commits[-1] for commits in by_worker.values()]
+    # A job may be corrected between runs, so the worker that opened last says what to compute.
+    newest = sorted(last, key=lambda commit: -commit.after)
     bare = Terms(key=terms.key, size=terms.size, draws=terms.draws, ids=terms.ids)
     seen = WorkerWatch(ledger.attempt).look()
     beats = {worker: one.heartbeat for worker, one in seen.items() if one.heartbeat}
@@ -64,8 +66,8 @@ def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
         identity=identity_of(ledger.attempt),
         nonce=secrets.token_hex(6),
         terms=reduce(partial(join_terms, ledger.attempt), (one.terms for one in last), bare),
-        metrics=list(dict.fromkeys(name for commit in last for name in commit.metrics)),
-        meta=next((commit.meta for commit in last if commit.meta is not None), None),
+        metrics=newest[0].metrics if newest else [],
+        meta=next((commit.meta for commit in newest if commit.meta is not None), None),
         workers=[
             SealedWorker(
                 worker,
