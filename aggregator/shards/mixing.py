@@ -10,7 +10,7 @@ from writer.format.records import Marker, Origin
 
 _FIX = (
     "Give each evaluation a name or step of its own, or an attempt= that is the same on every rank "
-    "and new each time."
+    "and new each time. For ranks to retry on their own, pass resume=."
 )
 
 

@@ -101,7 +101,8 @@ class AttemptProgress:
             f"Rank {rank} did open the attempt {paths.from_folder_name(name)!r} of this step, so "
             "unless it is still to come, the ranks have split: one has retried or skipped an "
             "evaluation, or was started apart from the others. Give each evaluation a name or step "
-            "of its own, or an attempt= that is the same on every rank."
+            "of its own, or an attempt= that is the same on every rank. For ranks to retry on "
+            "their own, pass resume=."
         )
 
 
