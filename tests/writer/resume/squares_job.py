@@ -12,9 +12,10 @@ from pathlib import Path
 
 from writer import Writer
 from writer.format.resumable.ledger import Ledger
+from writer.format.resumable.workers import WorkerWatch
 from writer.format.storage import Folder
 
-SIZE, BATCH_SIZE = 101, 4
+SIZE, BATCH_SIZE = 100, 4
 
 
 def until(condition):
@@ -27,6 +28,14 @@ def until(condition):
 def wait_until_durable(root, writer, ids):
     ledger = Ledger(Folder.at(root) / "eval" / "0" / writer.attempt)
     until(lambda: ledger.refresh() or ledger.done.issuperset(ids))
+    # A kill then finds the batch in hand on record too, so that the count of redone is fixed.
+    watch, nonce = WorkerWatch(ledger.attempt), writer._resumable._worker.nonce
+
+    def counts():
+        beat = watch.look([nonce])[nonce].heartbeat
+        return beat and (beat.samples, beat.in_hand > 0)
+
+    until(lambda: counts() == (len(ids), True))
 
 
 def note(notes, name, value):

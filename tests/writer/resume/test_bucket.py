@@ -55,6 +55,6 @@ def test_kill_clean_and_finish(server, tmp_path):
         workers = [start(stack, KEPT, notes, f"second-{n}", "finish") for n in range(2)]
         said = [worker.communicate(timeout=120) for worker in workers]
     assert [worker.returncode for worker in workers] == [0, 0], said
-    check_each_id_was_done_once(KEPT, notes)
+    check_each_id_was_done_once(KEPT, notes, killed=3)
     assert "Nothing to remove" in cli("clean", KEPT, "--resumable").stdout
     assert json_lines(cli("status", KEPT, "--json"))[0]["state"] == "complete"

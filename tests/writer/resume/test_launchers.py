@@ -11,18 +11,19 @@ from tests.support.launch import GLOO, free_port, one_node
 from tests.support.processes import PROGRAMS, REPOSITORY, eventually, run, started, torchrun
 from tests.support.resuming import exact_result
 from tests.writer.resume import sharded_model_job, squares_job
-from tests.writer.resume.squares_job import SIZE, read_notes
+from tests.writer.resume.squares_job import BATCH_SIZE, SIZE, read_notes
 
 pytestmark = pytest.mark.slow
 
 SQUARES = ["-m", squares_job.__name__]
 
 
-def check_each_id_was_done_once(root, notes):
+def check_each_id_was_done_once(root, notes, killed=0):
+    """Each worker that was `killed` had one batch in hand, which another began again."""
     logged = read_notes(notes).values()
     assert sorted(chain(*logged)) == list(range(SIZE))
     result = exact_result(root, SIZE)
-    assert (result.workers, result.redone) == (sum(map(bool, logged)), 0)
+    assert (result.workers, result.redone) == (sum(map(bool, logged)), killed * BATCH_SIZE)
 
 
 def test_torchrun_restarts_after_a_kill_and_then_grows_by_a_node(root, tmp_path):
@@ -45,7 +46,7 @@ def test_torchrun_restarts_after_a_kill_and_then_grows_by_a_node(root, tmp_path)
         said = [one.communicate(timeout=240) for one in nodes]
     assert nodes[0].returncode == 0, said
     assert len(read_notes(tmp_path, "grown-*")) == 3
-    check_each_id_was_done_once(root, tmp_path)
+    check_each_id_was_done_once(root, tmp_path, killed=4)
 
 
 def test_an_unrelated_process_joins_late_and_leaves_a_live_workers_ids_alone(root, tmp_path):
