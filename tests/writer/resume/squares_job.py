@@ -28,8 +28,12 @@ def until(condition):
 def wait_until_durable(root, writer, ids):
     ledger = Ledger(Folder.at(root) / "eval" / "0" / writer.attempt)
     until(lambda: ledger.refresh() or ledger.done.issuperset(ids))
-    # A kill then finds the batch in hand on record too, so that the count of redone is fixed.
-    watch, nonce = WorkerWatch(ledger.attempt), writer._resumable._worker.nonce
+
+
+def wait_until_in_hand_is_recorded(writer, ids):
+    """A kill then finds that batch in the heartbeat, so that the count of redone is fixed."""
+    worker = writer._resumable._worker
+    watch, nonce = WorkerWatch(worker.attempt), worker.nonce
 
     def counts():
         beat = watch.look([nonce])[nonce].heartbeat
@@ -54,6 +58,7 @@ def work(root, notes, name, stop="finish"):
         for number, ids in enumerate(writer.remaining(range(SIZE), batch_size=BATCH_SIZE)):
             if number == 2 and stop != "finish":
                 wait_until_durable(root, writer, logged)
+                wait_until_in_hand_is_recorded(writer, logged)
                 note(notes, name, logged)
                 if stop == "die":
                     until((notes / "die").exists)
