@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -84,9 +83,7 @@ class WorkerFollower:
         ledger.refresh(attempt.files)
         terms = terms_of(ledger)
         self.has_undecided = any(one.state == "unknown" for one in seen.values())
-        committed = Counter[str]()  # a killed worker's last heartbeat may be older than these
-        for commit in ledger.commits.values():
-            committed[commit.worker] += len(commit.ids)
+        committed = ledger.count_by_worker()  # a killed worker's last heartbeat may be older
         beats = [
             (one.heartbeat, self._seems_gone(one), committed[name])
             for name, one in seen.items()

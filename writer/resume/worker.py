@@ -97,12 +97,13 @@ class Worker:
             with storing(self.attempt):
                 self.terms = agree_on(self.attempt, replace(self.terms, layout=layout))
             self.layout = layout
-        if not (self.ledger.is_sealed or self.fillers.issuperset(ids)):
+        is_filler = self.fillers.issuperset(ids)
+        if not (self.ledger.is_sealed or is_filler):
             self.flusher.put(batch, layout)
         finished, _ = self._counter.add(ids, batch)
         self.unlogged.difference_update(finished)
         self._report_in_hand()
-        self.heartbeat.samples += len(finished) * (not self.fillers.issuperset(ids))
+        self.heartbeat.samples += 0 if is_filler else len(finished)
         self.expect_progress()
 
     @property

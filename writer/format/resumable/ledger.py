@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -39,6 +40,13 @@ class Ledger:
     @property
     def nbytes(self) -> int:
         return sum(commit.shard.bytes for commit in self.commits.values())
+
+    def count_by_worker(self) -> Counter[str]:
+        """Counts the ids that each worker has committed."""
+        counts = Counter[str]()
+        for commit in self.commits.values():
+            counts[commit.worker] += len(commit.ids)
+        return counts
 
     def refresh(self, files: Sequence[str] | None = None) -> None:
         """Reads the commits that are new among the attempt's files. Raises `OSError`."""

@@ -56,12 +56,11 @@ def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
     seen = WorkerWatch(ledger.attempt).look()
     beats = {worker: one.heartbeat for worker, one in seen.items() if one.heartbeat}
     begun = {worker: beat.samples + beat.in_hand for worker, beat in beats.items()}
-    logged = Counter[str]()
+    committed, logged = ledger.count_by_worker(), Counter[str]()
     for worker in beats.keys() | by_worker.keys():
-        committed = sum(len(commit.ids) for commit in by_worker.get(worker, ()))
         team = beats[worker].team if worker in beats else worker
-        logged[team] = max(logged[team], committed, begun.get(worker, 0))
-    committed_twice = sum(len(one.ids) for one in ledger.commits.values()) - len(ledger.done)
+        logged[team] = max(logged[team], committed[worker], begun.get(worker, 0))
+    committed_twice = committed.total() - len(ledger.done)
     return Seal(
         identity=identity_of(ledger.attempt),
         nonce=secrets.token_hex(6),
