@@ -62,13 +62,15 @@ def test_an_exception_keeps_every_logged_row_and_does_not_fail_the_evaluation(ro
     exact_result(root)
 
 
-def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable(root):
+def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable(root, monkeypatch):
+    # On a slow disk it would also hold chunks that it had not begun, and perhaps all of them.
+    monkeypatch.setattr("writer.resume.ahead._MAX_AHEAD", 0)
     writer = join(root)
     loop = writer.remaining(range(SIZE), batch_size=4)
     log_squares(writer, durable := next(loop))
     commit(writer)
     log_squares(writer, lost := next(loop))
-    next(loop)
+    in_hand = next(loop)
     watch = WorkerWatch(Folder.at(attempt_of(root)))
     eventually(
         lambda: (
@@ -79,7 +81,7 @@ def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable
     kill(writer)
     second = run(root)
     assert sorted(durable + second) == ALL
-    assert second.index(lost[0]) >= 4  # it may also have held a claim that it had not begun
+    assert sorted(second[-8:]) == sorted(lost + in_hand)
     result = exact_result(root)
     assert (result.workers, result.redone) == (2, 8)
 
