@@ -11,7 +11,7 @@ from typing import Any
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.columns import DRAW
-from writer.format.metric_names import refuse_named_objects
+from writer.format.metric_names import entries_of, with_options
 from writer.format.resumable.records import Terms
 
 
@@ -38,15 +38,13 @@ def folder_name(name: str, value: Any) -> str:
 
 
 def metric_names(metrics: Any) -> list[str]:
-    refuse_named_objects(metrics)
-    listed = [metrics] if isinstance(metrics, str) else metrics or []
-    listed = list(listed) if isinstance(listed, Iterable) else [listed]
-    if not all(isinstance(name, str) for name in listed):
+    entries = entries_of(metrics)
+    if not all(isinstance(one.metric, str) for one in entries):
         raise InputError(
             f"metrics= takes names, such as ['accuracy', 'f1_macro'], but is {metrics!r}. "
             "The aggregator computes them in its own process."
         )
-    return listed
+    return [with_options(*one) for one in entries]
 
 
 def json_copy(meta: Any) -> Any:

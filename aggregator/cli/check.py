@@ -13,10 +13,10 @@ from aggregator.planning.requests import (
     UnknownMetric,
     names_custom_metric,
     parse_built_in,
-    split_names,
 )
 from aggregator.settings import Settings
 from writer.errors import InputError
+from writer.format.metric_names import split_names
 
 app = typer.Typer()
 
@@ -52,7 +52,7 @@ def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:
         try:
             requests += parse_built_in(text)
         except UnknownMetric as error:
-            if any(text == request.label for request in supplied):
+            if any(text == request.text for request in supplied):
                 continue
             if names_custom_metric(text):
                 custom.append(text)

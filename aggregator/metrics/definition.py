@@ -118,6 +118,9 @@ class Metric:
     group: str | None = None
     # For a user's metric, a fingerprint of its code.
     code: str | None = None
+    # Whether a user's entry point or module of the same name is taken in place of this built-in.
+    # Every built-in that is added from now on must say so, or it would change users' numbers.
+    yields_to_users: bool = False
 
     @property
     def is_users(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.definition import Undefined
+from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.rows import Rows, Sharing
 from writer.format import arrays
@@ -172,6 +172,11 @@ class Samples(Sharing):
         for number, rows in enumerate(self.source.reread(self._rows, rows_per_chunk)):
             start = number * rows_per_chunk
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
+
+
+def no_statistics(rows: Rows, context: Context) -> Statistics:
+    """The `statistics` of a metric that only reads the rows again."""
+    return {}
 
 
 def check_statistics(statistics: Statistics, rows: int) -> Statistics:

@@ -10,10 +10,10 @@ from aggregator.planning.requests import (
     UnknownMetric,
     names_custom_metric,
     parse_built_in,
-    split_names,
 )
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed
+from writer.format.metric_names import split_names
 from writer.format.records import Layout
 
 _NOT_IMPORTED = (
@@ -43,7 +43,7 @@ def choose_metrics(
         try:
             requests += parse_built_in(text)
         except UnknownMetric as error:
-            if any(text == request.label for request in trusted):
+            if any(text == request.text for request in trusted):
                 continue
             refused[text] = _NOT_IMPORTED if names_custom_metric(text) else str(error)
             # A typo is frozen into the markers, so there has to be a way past it.

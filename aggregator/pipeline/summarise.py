@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from aggregator.metrics.definition import BadData, Stopped, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Statistics, check_statistics
+from aggregator.metrics.samples import Statistics, check_statistics, no_statistics
 from aggregator.parallel import TaskLost, map_in_threads
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns, ShardFile
-from aggregator.user_metrics.wrapping import no_statistics
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array

@@ -127,10 +127,21 @@ def plan_metrics(
     for request in requests:
         try:
             found = _plan_total(request, layout) if request.column else _plan(request, contexts)
-            planned.update({one.key: one for one in found})
+            planned.update({one.key: one for one in _named(request, list(found))})
         except Undefined as why:
-            inapplicable[join_name(request.head or "", request.label)] = why
+            inapplicable[request.name or join_name(request.head or "", request.label)] = why
     return Plan(list(planned.values()), inapplicable)
+
+
+def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
+    """Gives the request's name to its metric, under each head if it applies to several."""
+    if request.name is None:
+        return found
+    heads = [one.context.head if len(found) > 1 else "" for one in found]
+    return [
+        dataclasses.replace(one, key=join_name(head, request.name))
+        for one, head in zip(found, heads, strict=True)
+    ]
 
 
 def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
+import importlib.util
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -14,16 +17,23 @@ from typing import Any
 
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
+from aggregator.metrics.grouping import parse_grouping
 from aggregator.metrics.registry import METRICS
 from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
-from writer.format.metric_names import refuse_named_objects
+from writer.format.columns import join_name
+from writer.format.metric_names import (
+    GROUPING_OPTIONS,
+    NAME_OPTION,
+    entries_of,
+    with_options,
+    without_options,
+)
 
 _NAME = re.compile(
     r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
 )
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
 _LONG_NAME = 7
 
 
@@ -36,6 +46,7 @@ class Request:
     """One metric that was asked for. `label` is its name as written, less the head.
 
     `source` is a built-in's name, or a user's metric. Names can be pickled, and functions may not.
+    `name` is the one to report in place of the label, and `grouping` has `group`, `pool` and `per`.
     """
 
     label: str
@@ -43,6 +54,14 @@ class Request:
     head: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     column: str | None = None
+    name: str | None = None
+    grouping: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """What parses to this request."""
+        named = {NAME_OPTION: self.name} if self.name else {}
+        return with_options(join_name(self.head or "", self.label), named)
 
     @property
     def candidates(self) -> Sequence[Metric]:
@@ -60,66 +79,124 @@ def _built_ins(name: str, *, with_k: bool) -> Sequence[Metric]:
     return [one for one in METRICS if one.name == name and _takes_k(one, given=with_k)]
 
 
-def split_names(texts: Iterable[str]) -> list[str]:
-    parts = (part.strip() for text in texts for part in _COMMA_OUTSIDE_BRACKETS.split(text))
-    return [part for part in parts if part]
-
-
 def parse_requests(
     metrics: Any, folder: Path | None = None, importer: Importer = import_metric
 ) -> tuple[Request, ...]:
     """Parses what the person running the aggregator named, importing their code from `folder`.
 
-    `metrics` holds names, with or without commas between, functions and `Metric`s.
+    `metrics` holds names, with or without commas between, and objects, or maps names to those.
     """
-    refuse_named_objects(metrics)
-    several = isinstance(metrics, Iterable) and not isinstance(metrics, str)
     requests: list[Request] = []
     by_name: dict[str, Any] = {}
-    for one in metrics if several else filter(None, [metrics]):
+    for one, options in entries_of(metrics):
         if isinstance(one, str):
-            for text in split_names([one]):
-                requests += _parse_trusted(text, folder or Path.cwd(), importer)
-        else:
-            metric = as_metric(one)
-            if by_name.setdefault(metric.name, one) is not one:
-                raise InputError(f"Two metrics are called {metric.name!r}. Give each its own name.")
-            requests.append(Request(metric.name, metric))
+            requests += _parse_trusted(with_options(one, options), folder or Path.cwd(), importer)
+            continue
+        requests.append(request := request_for(as_metric(one), options))
+        if by_name.setdefault(name := request.name or request.label, one) is not one:
+            raise InputError(
+                f"Two metrics are called {name!r}. Name each, as in metrics={{name: metric}}."
+            )
     return tuple(requests)
 
 
+def request_for(metric: Metric, options: Mapping[str, str]) -> Request:
+    """Asks for a user's metric, with the common options."""
+    return _with_common(Request(metric.name, metric), with_options(metric.name, options))
+
+
 def _parse_trusted(text: str, folder: Path, importer: Importer) -> list[Request]:
+    bare, _ = without_options(text)
+    point = entry_points().get(bare) if ":" not in bare and _may_be_users(bare) else None
+    in_folder = ":" in bare and os.path.isfile(folder / f"{bare.partition(':')[0]}.py")
+    path = point.value if point else bare
+    if not (point or (_may_be_users(bare) and (in_folder or _is_installed_total(bare)))):
+        try:
+            return parse_built_in(text)
+        except UnknownMetric:
+            if not (in_folder or _is_import_path(bare)):
+                raise
+    return [_with_common(Request(bare, Imported(path, folder, importer)), text)]
+
+
+def _may_be_users(text: str) -> bool:
+    """Tells whether a user's entry point or module of this name comes before a built-in."""
+    name = text.partition(":")[0]
+    built_in = [
+        one for one in (*METRICS, *COLUMN_METRICS.values()) if name in (one.name, one.group)
+    ]
+    return all(one.yields_to_users for one in built_in) or (
+        ":" not in text and name in COLUMN_METRICS
+    )
+
+
+def _is_installed_total(text: str) -> bool:
+    """Tells whether `std:x` names a module that can be imported."""
+    module, colon, _ = text.partition(":")
+    spec = importlib.util.find_spec(module) if colon and module in COLUMN_METRICS else None
+    return bool(spec and spec.origin)
+
+
+def _with_common(request: Request, text: str) -> Request:
+    """Gives a request the name and the grouping in `text`. Its label keeps the grouping."""
+    label, named = without_options(text, [NAME_OPTION])
+    owner = f"Metric {label!r}"
     try:
-        return parse_built_in(text)
-    except UnknownMetric:
-        in_folder = ":" in text and os.path.isfile(folder / f"{text.partition(':')[0]}.py")
-        path = text if in_folder or _is_import_path(text) else None
-        if point := entry_points().get(text):
-            path = point.value
-        if path is None:
-            raise
-    return [Request(text, Imported(path, folder, importer))]
+        grouping = {k: parse_grouping(owner, k, v) for k, v in without_options(label)[1].items()}
+    except InputError as error:
+        raise UnknownMetric(str(error)) from None
+    return dataclasses.replace(
+        request,
+        label=label.removeprefix(join_name(request.head or "", "")),
+        name=named.get(NAME_OPTION) or None,
+        grouping=grouping,
+    )
 
 
 def _is_import_path(text: str) -> bool:
     module, _, name = text.partition(":")
-    misspelt_total = difflib.get_close_matches(module, COLUMN_METRICS, cutoff=0.75)
-    return bool(module and name) and not misspelt_total
+    reserved = [kind for kind, one in COLUMN_METRICS.items() if not one.yields_to_users]
+    return bool(module and name) and not difflib.get_close_matches(module, reserved, cutoff=0.75)
 
 
 def names_custom_metric(text: str) -> bool:
     """Tells whether a name is an import path or an entry point, without importing it."""
-    return _is_import_path(text) or text in entry_points()
+    bare, _ = without_options(text)
+    return _is_import_path(bare) or bare in entry_points()
 
 
 def parse_built_in(text: str) -> list[Request]:
-    """Parses one name, or a group's. Raises `UnknownMetric`, with the nearest valid name."""
+    """Parses one name, or a family's. Raises `UnknownMetric`, with the nearest valid name."""
+    text, named = without_options(text, [NAME_OPTION])
     match = _NAME.fullmatch(text)
     members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
     if match is None or not members:
-        return [_parse_one(text)]
+        try:
+            return [_with_common(_parse_one(without_options(text)[0]), with_options(text, named))]
+        except UnknownMetric:
+            if not (named and _is_remark(text, named[NAME_OPTION])):
+                raise
+            return parse_built_in(named[NAME_OPTION])
     before, after = text[: match.start("name")], text[match.end("name") :]
-    return [_parse_one(f"{before}{name}{after}") for name in dict.fromkeys(members)]
+    return [
+        request
+        for member in dict.fromkeys(members)
+        for request in parse_built_in(
+            with_options(f"{before}{member}{after}", {k: f"{v}/{member}" for k, v in named.items()})
+        )
+    ]
+
+
+def _is_remark(value: str, key: str) -> bool:
+    """Tells whether `{key: value}` names a built-in by its key, as `{"accuracy": "max"}` does."""
+    names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
+    if re.search("[(@:]", value) or value in names or names_custom_metric(value):
+        return False
+    if _suggest_metric(value, names - {key}):  # it is another metric, misspelt
+        return False
+    with suppress(UnknownMetric):
+        return bool(parse_built_in(key))
+    return False
 
 
 def _parse_one(text: str) -> Request:
@@ -207,7 +284,8 @@ def _split_options(text: str, options: str) -> dict[str, str]:
 
 def parse_option(owner: str, key: str, written: str, known: Mapping[str, Option]) -> Any:
     if key not in known:
-        listed = f"Its options are {', '.join(known)}." if known else "It has none."
+        known = {**known, **dict.fromkeys(GROUPING_OPTIONS, Option(str))}
+        listed = f"Its options are {', '.join(known)}."
         raise UnknownMetric(f"{owner} has no option {key!r}.{suggest(key, known)} {listed}")
     option = known[key]
     try:

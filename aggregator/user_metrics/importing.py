@@ -15,7 +15,7 @@ from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from aggregator.metrics.definition import Metric
 from aggregator.user_metrics.wrapping import as_metric
@@ -31,6 +31,32 @@ def entry_points() -> dict[str, EntryPoint]:
     from importlib import metadata
 
     return {point.name: point for point in metadata.entry_points(group="gatherless.metrics")}
+
+
+class Source(Protocol):
+    """Where a child process gets a user's metric from. It can be hashed and pickled."""
+
+    @property
+    def name(self) -> str: ...
+
+    def load(self) -> Any:
+        """Returns the user's own object. Raises `InputError`."""
+
+    def checksum(self, definition: Any, modules: Iterable[ModuleType]) -> tuple[str, bool]:
+        """Fingerprints what was loaded, and tells whether that covers all that the metric is."""
+
+
+class ImportPath(NamedTuple):
+    """`module:name`, and a folder in which the module may lie."""
+
+    name: str
+    folder: Path
+
+    def load(self) -> Any:
+        return import_definition(self.name, self.folder)
+
+    def checksum(self, definition: Any, modules: Iterable[ModuleType]) -> tuple[str, bool]:
+        return checksum_of_code(self.name, definition, modules)
 
 
 class Imported:

@@ -21,11 +21,11 @@ from typing import Any
 from aggregator.child_process import ChildProcess
 from aggregator.metrics.definition import Context, Metric, Raised, Stopped, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples
+from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.parallel import Cancelled
-from aggregator.user_metrics.importing import import_metric
+from aggregator.user_metrics.importing import ImportPath, Source
 from aggregator.user_metrics.server import Loaded, NextRows, serve
-from aggregator.user_metrics.wrapping import no_statistics
+from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 
 _TRY_AGAIN = "It is tried again once its file changes, or with --recompute."
@@ -48,21 +48,23 @@ class MetricProcesses:
         self.timeout = timeout or math.inf
         self._lock = threading.Lock()
         self._all: set[ChildProcess] = set()
-        self._idle: dict[tuple[str, Path], list[ChildProcess]] = {}
-        self._checksums: dict[tuple[str, Path], str] = {}
+        self._idle: dict[Source, list[ChildProcess]] = {}
+        self._checksums: dict[Source, str] = {}
         self._is_closed = False
 
     def import_metric(self, path: str, folder: Path) -> Metric:
         """Imports a metric in a child, and returns its stand-in. Raises `InputError`."""
+        return self.load(ImportPath(path, folder))
+
+    def load(self, source: Source) -> Metric:
+        """Loads a metric in a child, and returns its stand-in. Raises `InputError`."""
         try:
-            child, loaded = self._start((path, folder))
+            child, loaded = self._start(source)
         except Undefined as why:
-            raise InputError(f"Cannot import the metric {path!r}. {why}") from None
-        self._checksums[path, folder] = loaded.checksum
-        self._idle.setdefault((path, folder), []).append(child)
-        statistics, reduce = (
-            _Call(self, (path, folder), name) for name in ("statistics", "reduce")
-        )
+            raise InputError(f"Cannot import the metric {source.name!r}. {why}") from None
+        self._checksums[source] = loaded.checksum
+        self._idle.setdefault(source, []).append(child)
+        statistics, reduce = (_Call(self, source, name) for name in ("statistics", "reduce"))
         return Metric(
             statistics=statistics if loaded.has_statistics else no_statistics,
             reduce=reduce,
@@ -70,7 +72,7 @@ class MetricProcesses:
             **loaded.fields,
         )
 
-    def call(self, source: tuple[str, Path], data: Rows | Samples, context: Context) -> Any:
+    def call(self, source: Source, data: Rows | Samples, context: Context) -> Any:
         """Calls `statistics` on rows, or `reduce` on samples. Raises `Undefined`."""
         child = self._borrow(source)
         _calling_since[threading.current_thread()] = time.monotonic()
@@ -100,7 +102,7 @@ class MetricProcesses:
         for child in idle:
             child.close(max(0, deadline - time.monotonic()))
 
-    def _borrow(self, source: tuple[str, Path]) -> ChildProcess:
+    def _borrow(self, source: Source) -> ChildProcess:
         with self._lock:
             child = self._idle[source].pop() if self._idle[source] else None
         if child and child.is_running:
@@ -113,7 +115,7 @@ class MetricProcesses:
             raise Raised("Its code has changed since this command started. Start it again.")
         return child
 
-    def _start(self, source: tuple[str, Path]) -> tuple[ChildProcess, Loaded]:
+    def _start(self, source: Source) -> tuple[ChildProcess, Loaded]:
         with self._lock:
             if self._is_closed:
                 raise Cancelled
@@ -181,15 +183,15 @@ def _no_rows(*_: object) -> Iterator[Rows]:
 class _Call:
     """Stands in for one function of a metric. Unpickled on Ray, it imports the real one."""
 
-    def __init__(self, processes: MetricProcesses, source: tuple[str, Path], name: str) -> None:
+    def __init__(self, processes: MetricProcesses, source: Source, name: str) -> None:
         self._processes, self._source, self._name = processes, source, name
 
     def __call__(self, data: Rows | Samples, context: Context) -> Any:
         return self._processes.call(self._source, data, context)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _import_function, (*self._source, self._name)
+        return _import_function, (self._source, self._name)
 
 
-def _import_function(path: str, folder: Path, name: str) -> Any:
-    return getattr(import_metric(path, folder), name)
+def _import_function(source: Source, name: str) -> Any:
+    return getattr(as_metric(source.load()), name)

@@ -15,15 +15,15 @@ import numpy as np
 
 from aggregator.metrics.definition import Metric, Raised, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics
-from aggregator.user_metrics.importing import checksum_of_code, import_definition
-from aggregator.user_metrics.wrapping import as_metric, no_statistics
+from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics, no_statistics
+from aggregator.user_metrics.importing import Source
+from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.arrays import Array
 
 
 class Loaded(NamedTuple):
-    """A metric's fields other than its functions, and what `checksum_of_code` says of it."""
+    """A metric's fields other than its functions, and what `Source.checksum` says of it."""
 
     fields: dict[str, Any]
     has_statistics: bool
@@ -43,17 +43,17 @@ _ROWS_PER_CHUNK = 1 << 10
 
 
 def serve(connection: Connection) -> None:
-    path, folder = connection.recv()
+    source: Source = connection.recv()
     before = set(sys.modules)
     try:
-        metric = as_metric(definition := import_definition(path, folder))
+        metric = as_metric(definition := source.load())
     except InputError as error:
         connection.send(InputError(str(error)))
         return
     imported = [sys.modules[name] for name in sys.modules.keys() - before if sys.modules[name]]
     fields = {k: v for k, v in vars(metric).items() if k not in ("statistics", "reduce", "code")}
     has_statistics = metric.statistics is not no_statistics
-    connection.send(Loaded(fields, has_statistics, *checksum_of_code(path, definition, imported)))
+    connection.send(Loaded(fields, has_statistics, *source.checksum(definition, imported)))
     while True:
         connection.send(_answer(connection, metric, *connection.recv()))
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from aggregator.metrics.definition import BadData, Context, Metric, Outcome
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples, Statistics, check_statistics
+from aggregator.metrics.samples import Samples, Statistics, check_statistics, no_statistics
+from aggregator.user_metrics.torch_objects import from_torchmetric, is_torchmetric
 from writer.errors import InputError
 from writer.format.columns import INDEX
 from writer.format.result import to_frame
@@ -23,10 +24,14 @@ _ROWS_PER_CHUNK = 1 << 14
 def as_metric(definition: Any) -> Metric:
     """Wraps a definition. Its `code` is random, since nothing here can tell it from another."""
     code = secrets.token_hex(4)
+    if is_torchmetric(definition):
+        definition = from_torchmetric(definition)
     if isinstance(definition, Metric):
         return dataclasses.replace(
             definition,
-            statistics=_failing_alone(_checked_statistics(definition.statistics)),
+            statistics=no_statistics
+            if definition.statistics is no_statistics
+            else _failing_alone(_checked_statistics(definition.statistics)),
             reduce=_failing_alone(lambda *arguments: _as_value(definition.reduce(*arguments))),
             code=code,
         )
@@ -45,14 +50,10 @@ def as_metric(definition: Any) -> Metric:
     return Metric(name, no_statistics, _failing_alone(reduce), code=code)
 
 
-def no_statistics(rows: Rows, context: Context) -> Statistics:
-    return {}
-
-
 def _as_value(value: Any) -> float | Outcome:
     if isinstance(value, Mapping):
         return Outcome(parts={str(key): float(part) for key, part in value.items()})
-    return float(value)
+    return value if isinstance(value, Outcome) else float(value)
 
 
 def _failing_alone(function: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:

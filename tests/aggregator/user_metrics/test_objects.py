@@ -10,7 +10,6 @@ from scipy import stats
 from aggregator import Metric
 from tests.support import evaluations, references
 from tests.support.jobs import evaluate, only_result
-from writer import InputError, Writer
 
 MAE = Metric(
     "my_mae",
@@ -128,14 +127,6 @@ def test_the_interval_of_a_metric_that_reads_ids(root, kind):
     assert result.intervals == {"mine": references.scipy_interval(function, ids, x)}
 
 
-def test_the_keys_of_a_collection_are_not_taken_for_built_ins(root):
-    from torchmetrics import CohenKappa, MetricCollection
-
-    kappa = CohenKappa("multiclass", num_classes=3, weights="quadratic")
-    for metrics in (MetricCollection({"kappa": kappa}), {"kappa": kappa}, {"mae": MAE}):
-        with pytest.raises(InputError, match="to objects"):
-            Writer(root, size=1, metrics=metrics)
-        with pytest.raises(InputError, match="to objects"):
-            only_result(root, metrics)
+def test_a_mapping_whose_values_are_no_metrics_names_built_ins_by_its_keys(root):
     by_keys = evaluate(root, {"pred": [1], "target": [1]}, {"accuracy": "max"})
     assert by_keys.metrics == {"accuracy": 1}
