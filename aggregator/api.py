@@ -6,13 +6,12 @@ import dataclasses
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.discovery import find_attempts
-from aggregator.metrics.definition import Metric
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.results.partial import score_partial
@@ -32,17 +31,19 @@ _POLL_SECONDS = 0.25
 
 def aggregate(
     root: PathLike,
-    metrics: str | Iterable[str | Metric | Callable[[pd.DataFrame], Any]] | None = None,
+    metrics: Any = None,
     *,
     config: PathLike | None = None,
     repeats: RepeatPolicy = "check",
     by: str | Iterable[str] = (),
     ci: bool = False,
+    resample_by: str | None = None,
     recompute: bool = False,
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
 
-    Your own metrics are always computed, on the calling thread.
+    `metrics` is a name or a metric of your own, a list of those, or a mapping from the name to
+    report to each. Your own metrics are always computed, on the calling thread.
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
     Raises `ValueError` for an unknown metric or column, or a bad config file.
     """
@@ -55,7 +56,8 @@ def aggregate(
         repeats=repeats,
         recompute=recompute,
     )
-    breakdown = Breakdown([by] if isinstance(by, str) else list(by), Bootstrap() if ci else None)
+    bootstrap = Bootstrap(by=resample_by) if ci or resample_by else None
+    breakdown = Breakdown([by] if isinstance(by, str) else list(by), bootstrap)
     return breakdown.of_all(shown(run_once(top, settings), top), settings, IN_THREADS)
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import aggregation, daemon, loop, resume, tasks
+from benchmarks import aggregation, daemon, groups, loop, resume, tasks
 from benchmarks.measure import Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "latency": daemon.latency,
     "memory": aggregation.memory,
     "intervals": aggregation.intervals,
+    "groups": groups.group_and_per,
     "coco": tasks.coco,
     "nuscenes": tasks.nuscenes,
     "rouge": tasks.rouge,

@@ -8,15 +8,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from aggregator.analysis.intervals import Bootstrap, Interval
+from aggregator.analysis.resampled_scores import (
+    ResampledScores,
+    column_to_resample_by,
+    resampled_alike,
+)
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices
+from aggregator.metrics.definition import Undefined
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.result import Result
 
-_TABLES = ("confusion_matrix", "per_class")
+_RESAMPLE_BY = "--resample-by"
 
 
 class Analysed(NamedTuple):
@@ -52,10 +58,22 @@ class Breakdown:
             refusals = [one.refused[by] for one in found if by in one.refused]
             if refusals and not any(by in one.result.slices for one in found):
                 raise InputError(refusals[-1])
+        refusals = [one.refused[_RESAMPLE_BY] for one in found if _RESAMPLE_BY in one.refused]
+        if refusals and not any(one.result.intervals for one in found):
+            raise InputError(refusals[-1])
         return [one.result for one in found]
 
     def of_rescorer(self, rescorer: Rescorer) -> Analysed:
         metrics, notes = numeric_metrics(rescorer), dict(rescorer.result.notes)
+        try:
+            clusters = column_to_resample_by(
+                rescorer, self.bootstrap.by if self.bootstrap else None
+            )
+        except InputError as error:
+            result, refused = dataclasses.replace(self, bootstrap=None).of_rescorer(rescorer)
+            notes = {**result.notes, "intervals": str(error)}
+            refused = {**refused, _RESAMPLE_BY: str(error)}
+            return Analysed(dataclasses.replace(result, notes=notes), refused)
         slices, refused = {}, {}
         for by in self.by:
             try:
@@ -65,8 +83,8 @@ class Breakdown:
                 continue
             slices[by] = score_slices(rescorer, metrics, groups)
             for one, (_, positions) in zip(slices[by], groups, strict=True):
-                one["intervals"] = self._intervals(rescorer, metrics, positions)
-        intervals = self._intervals(rescorer, metrics, rescorer.everything)
+                one["intervals"] = self._intervals(rescorer, metrics, positions, clusters)
+        intervals = self._intervals(rescorer, metrics, rescorer.everything, clusters)
         notes.update(rescorer.notes)
         if unsure := [key for key, interval in intervals.items() if interval is None]:
             notes["intervals"] = (
@@ -78,21 +96,27 @@ class Breakdown:
         return Analysed(result, refused)
 
     def _intervals(
-        self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array
+        self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, by: str | None
     ) -> dict[str, Interval]:
-        if self.bootstrap is None:
+        if self.bootstrap is None or not len(positions):
             return {}
-        defined = rescorer.score(metrics, positions).metrics
+        defined, found = rescorer.score(metrics, positions).metrics, dict[str, Interval]()
         # A metric that is null on all the samples needs no resamples to say so.
-        metrics = [one for one in metrics if defined.get(one.key, 0) is not None]
-        return self.bootstrap.intervals(
-            lambda drawn, groups: rescorer.score(metrics, positions[drawn], groups).metrics,
-            len(positions),
-            rescorer.groups(positions),
-            in_threads=not any(one.metric.is_users for one in metrics),
-        )
+        for alike in resampled_alike(one for one in metrics if defined.get(one.key, 0) is not None):
+            try:
+                scores = ResampledScores(rescorer, alike, positions, by)
+            except Undefined as why:
+                rescorer.notes |= {
+                    f"intervals:{one.key}": f"--resample-by {by}: {why}" for one in alike
+                }
+                continue
+            in_threads = not any(one.metric.is_users for one in alike)
+            found |= self.bootstrap.intervals(
+                scores.score, scores.resampling, in_threads=in_threads
+            )
+        return {key: found[key] for key in {**defined, **found} if key in found}
 
 
 def numeric_metrics(rescorer: Rescorer) -> list[Planned]:
     """Returns the metrics, less those that give only a table, such as the confusion matrix."""
-    return [one for one in rescorer.metrics if one.metric.name not in _TABLES]
+    return [one for one in rescorer.metrics if not one.metric.is_table]

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.analysis.breakdown import numeric_metrics
-from aggregator.analysis.intervals import Bootstrap
+from aggregator.analysis.intervals import Bootstrap, Interval
+from aggregator.analysis.resampled_scores import (
+    ResampledScores,
+    column_to_resample_by,
+    resampled_alike,
+)
+from aggregator.analysis.resampling import Resample
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
-from aggregator.metrics.groups import Groups
+from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.pipeline.dedup import order_codes
 from aggregator.pipeline.equality import IsPadding, differing
 from aggregator.planning.plan import Planned
@@ -64,6 +72,8 @@ def compare(
         Rescorer(one, settings, execution, extras_for(one.tasks), other)
         for one, other in ((a, b), (b, a))
     )
+    for one in (first, second):
+        column_to_resample_by(one, bootstrap.by)
     in_a, in_b = _pair_up(first, second)
     by_column = _differences(first, second, in_a, in_b, 0)
     targets = _any_of({n: d for n, d in by_column.items() if describes_data(n)}, len(in_a))
@@ -189,21 +199,16 @@ def _metric_differences(
     """Scores each side on its own samples, and their difference on the shared ones."""
     plans = numeric_metrics(first), numeric_metrics(second)
 
-    def subtract(drawn: Array, groups: Groups | None) -> dict[str, float | None]:
-        a = first.score(plans[0], in_a[drawn], groups).metrics
-        b = second.score(plans[1], in_b[drawn], groups).metrics
-        pairs = {key: (value, b.get(key)) for key, value in a.items()}
-        return {key: None if x is None or y is None else y - x for key, (x, y) in pairs.items()}
-
     own = [_own_metrics(one, plan) for one, plan in zip((first, second), plans, strict=True)]
-    paired = subtract(np.arange(len(in_a)), None) if len(in_a) else {}
-    intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
-    if bootstrap:
-        in_threads = not any(one.metric.is_users for plan in plans for one in plan)
-        intervals = bootstrap.intervals(
-            subtract, len(in_a), first.groups(in_a), in_threads=in_threads
+    paired = {}
+    if len(in_a):
+        paired = _subtract(
+            first.score(plans[0], in_a).metrics, second.score(plans[1], in_b).metrics
         )
-    return {
+    intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
+    if bootstrap and len(in_a):
+        intervals = _paired_intervals((first, second), plans, (in_a, in_b), bootstrap)
+    rows = {
         key: {
             "a": value,
             "b": own[1][key],
@@ -213,6 +218,48 @@ def _metric_differences(
         for key, value in own[0].items()
         if key in own[1]
     }
+    return dict(sorted(rows.items(), key=lambda item: _standing(item[1])))
+
+
+def _standing(row: dict[str, Any]) -> int:
+    """Orders the metrics: clear changes, other changes, no change, and no value on either side."""
+    if row["a"] == row["b"] and not row["difference"]:
+        return 3 if row["a"] is None else 2
+    return 0 if row["interval"] and not row["interval"][0] <= 0 <= row["interval"][1] else 1
+
+
+def _subtract(
+    a: Mapping[str, float | None], b: Mapping[str, float | None]
+) -> dict[str, float | None]:
+    pairs = {key: (value, b.get(key)) for key, value in a.items()}
+    return {key: None if x is None or y is None else y - x for key, (x, y) in pairs.items()}
+
+
+def _paired_intervals(
+    sides: Sequence[Rescorer],
+    plans: Sequence[Sequence[Planned]],
+    shared: Sequence[Array],
+    bootstrap: Bootstrap,
+) -> dict[str, Interval]:
+    """Resamples both sides alike. A metric has no interval unless its samples pair up."""
+    by = [column_to_resample_by(one, bootstrap.by) for one in sides]
+    in_b, found = {planned.key: planned for planned in plans[1]}, dict[str, Interval]()
+    for alike in resampled_alike(plans[0]):
+        for others in resampled_alike(in_b[one.key] for one in alike if one.key in in_b):
+            ours = [one for one in alike if one.key in {other.key for other in others}]
+            with suppress(Undefined, BadGrouping):
+                a, b = map(ResampledScores, sides, (ours, others), shared, by)
+                if np.array_equal(a.sample_of_row, b.sample_of_row):
+                    found |= bootstrap.intervals(
+                        partial(_difference, a, b),
+                        a.resampling,
+                        in_threads=not any(one.metric.is_users for one in [*ours, *others]),
+                    )
+    return found
+
+
+def _difference(a: ResampledScores, b: ResampledScores, drawn: Resample) -> dict[str, float | None]:
+    return _subtract(a.score(drawn), b.score(drawn))
 
 
 def _own_metrics(rescorer: Rescorer, plan: Sequence[Planned]) -> dict[str, float | None]:

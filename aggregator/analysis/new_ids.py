@@ -1,16 +1,17 @@
-"""Gives the samples of a resample ids of their own, so that one drawn twice counts as two.
+"""Renames the ids and groups of a resample, so that one that was drawn twice counts as two.
 
-Only users' metrics need this, as they may group their rows by id.
+Only users' metrics need this, as they may group their rows by such a column.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from aggregator.analysis.resampling import Resample, Resampling
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.samples import Samples
 from aggregator.pipeline.reduce import Scores
@@ -22,33 +23,37 @@ _FIRST, _MAX_GAP = 10**15, 1 << 20
 # A balanced whole hides much: a mean of equal blocks' means is the same whatever the blocks are.
 _SHARES = (1, *[0.5] * 12, *[0.1] * 4, *[0.01] * 4)
 
+# For a column's whole name: its value in each sample, and whether it names clusters, and not ids.
+Renamed = Mapping[str, tuple[pa.Array, bool]]
 
-def with_new_ids(
-    samples: Samples, positions: Array, groups: Groups | None, seed: int = 0
-) -> Samples:
-    """Takes the rows at `positions`, and renames each group, or with none each row.
 
-    The new ids keep the order and the type of the real ones.
-    """
-    units = Groups(np.ones(len(positions), np.int64)) if groups is None else groups
+def resampled(samples: Samples, drawn: Resample, renamed: Renamed, seed: int = 0) -> Samples:
+    """Takes a resample. New names keep the order of the real ones, and text stays text."""
+    taken = samples.take(drawn.positions, drawn.ids, drawn.parts)
+    replaced = {}
+    for name, (values, names_clusters) in renamed.items():
+        numbers = _numbers(drawn.positions, drawn.clusters if names_clusters else drawn.ids, seed)
+        replaced[name] = _like(arrays.take_rows(values, drawn.positions), numbers)
+    return taken.detached(replaced) if replaced else taken
+
+
+def reads_values(
+    score: Callable[[Samples], Scores], samples: Samples, resampling: Resampling, renamed: Renamed
+) -> bool:
+    """Tells whether other names change a metric, on all the samples or on random parts of them."""
+    for seed, drawn in enumerate(resampling.without_repeats(_SHARES)):
+        real = score(resampled(samples, drawn, {})).metrics
+        other = score(resampled(samples, drawn, renamed, seed)).metrics
+        if real.keys() != other.keys() or not all(_is_same(real[k], other[k]) for k in real):
+            return True
+    return False
+
+
+def _numbers(positions: Array, units: Groups, seed: int) -> Array:
     gaps = np.random.default_rng(seed).integers(1, _MAX_GAP, len(units))
     numbers = np.empty_like(gaps)
     numbers[np.argsort(positions[units.starts], kind="stable")] = _FIRST + np.cumsum(gaps)
-    taken = samples.take(positions, groups)
-    return taken.detached(_like(taken.index, np.repeat(numbers, units.sizes)))
-
-
-def reads_ids(score: Callable[[Samples], Scores], whole: Samples, groups: Groups | None) -> bool:
-    """Tells whether other ids change a metric, on all the samples or on random parts of them."""
-    count, random = len(whole if groups is None else groups), np.random.default_rng(0)
-    for seed, share in enumerate(_SHARES):
-        chosen = np.sort(random.choice(count, min(count, max(2, int(share * count))), False))
-        positions, taken = (chosen, None) if groups is None else groups.take(chosen)
-        real = score(whole.take(positions, taken)).metrics
-        renamed = score(with_new_ids(whole, positions, taken, seed)).metrics
-        if real.keys() != renamed.keys() or not all(_is_same(real[k], renamed[k]) for k in real):
-            return True
-    return False
+    return np.repeat(numbers, units.sizes)
 
 
 def _is_same(one: float | None, other: float | None) -> bool:
@@ -56,8 +61,9 @@ def _is_same(one: float | None, other: float | None) -> bool:
     return one is other if one is None or other is None else math.isclose(one, other, rel_tol=1e-12)
 
 
-def _like(index: pa.Array, numbers: Array) -> pa.Array:
-    if not pa.types.is_struct(index.type):
-        return arrays.from_numpy(numbers).cast(index.type)
-    first, *rest = index.flatten()
-    return pa.StructArray.from_arrays([_like(first, numbers), *rest], fields=list(index.type))
+def _like(values: pa.Array, numbers: Array) -> pa.Array:
+    if not pa.types.is_struct(values.type):
+        renamed = arrays.from_numpy(numbers)
+        return renamed.cast(values.type) if pa.types.is_string(values.type) else renamed
+    first, *rest = values.flatten()
+    return pa.StructArray.from_arrays([_like(first, numbers), *rest], values.type.names)

@@ -9,15 +9,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from aggregator.analysis.new_ids import reads_ids, with_new_ids
 from aggregator.metrics.definition import Stopped, Undefined
 from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import METRICS
 from aggregator.metrics.samples import HAS_NAN, Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.pipeline.reduce import Scores, Value, reduce_all
+from aggregator.pipeline.grouping.keys import KeyColumns
+from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.run import evaluate
+from aggregator.pipeline.selecting import SamplesOf
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import options_in, requests_for, requests_with
 from aggregator.settings import Execution, Settings
@@ -76,7 +77,8 @@ class Rescorer:
                 and recipe.stopped
             ):
                 self._unavailable[key] = Stopped(result.notes[key])
-        self._reads_ids: dict[str, bool] = {}
+        # For a user's metric and a column, whether other values there change the metric.
+        self.needs_values: dict[tuple[str, ...], bool] = {}
         self.notes: dict[str, str] = {}
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
         plan = Plan(
@@ -84,6 +86,7 @@ class Rescorer:
         )
         self._evaluated = evaluate(self.evaluation, plan, execution, repeats="first")
         self.kept = self._evaluated.selection.kept
+        self._whole = self._evaluated.selector.samples_of(plan.metrics)
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
     def extra(self, head: str, name: str) -> Planned | None:
@@ -93,9 +96,13 @@ class Rescorer:
     def samples(self, planned: Planned) -> Samples | Undefined:
         if planned.key in self._unavailable:
             return self._unavailable[planned.key]
-        if planned.statistics_key not in self._samples:
-            self._samples[planned.statistics_key] = self._evaluated.samples(planned)
-        return self._samples[planned.statistics_key]
+        if planned.samples_key not in self._samples:
+            self._samples[planned.samples_key] = self._whole(planned)
+        return self._samples[planned.samples_key]
+
+    @property
+    def key_columns(self) -> KeyColumns:
+        return self._evaluated.selector.keys
 
     def with_nan(self) -> Array:
         """The positions of the rows whose NaN or missing values make a metric null."""
@@ -106,56 +113,42 @@ class Rescorer:
                 found |= np.concatenate(flags)[self.kept]
         return np.flatnonzero(found)
 
-    def score(
-        self,
-        metrics: Sequence[Planned],
-        positions: Array | None = None,
-        resampled: Groups | None = None,
-    ) -> Scores:
-        """Scores the rows at `positions`, which may repeat as the groups of a resample."""
+    def select(self, metrics: Sequence[Planned], positions: Array) -> SamplesOf:
+        """Returns a way to each metric's samples, as if only these rows had been logged."""
+        found: dict[Hashable, Samples | Undefined] = {}
+        to_pool = []
+        for planned in metrics:
+            if isinstance(whole := self.samples(planned), Undefined):
+                continue
+            if planned.pooling is None:
+                found[planned.samples_key] = whole.take(positions)
+                continue
+            keys = self.key_columns[planned.pooling.group]
+            sizes = keys.take(positions).sums()
+            if ((sizes == 0) | (sizes == keys.sums())).all():
+                found[planned.samples_key] = whole.take(np.flatnonzero(sizes))
+            else:  # some group has rows on both sides
+                to_pool.append(planned)
+        found |= self._evaluated.selector.pooled(to_pool, positions)
+        return lambda one: found[one.samples_key] if one.samples_key in found else self.samples(one)
 
-        def values_of(plan: Sequence[Planned], *, new_ids: bool = False) -> dict[str, Value]:
-            def chosen(planned: Planned) -> Samples | Undefined:
-                whole = self.samples(planned)
-                if positions is None or isinstance(whole, Undefined):
-                    return whole
-                if new_ids:
-                    return with_new_ids(whole, positions, resampled)
-                return whole.take(positions, resampled)
+    def score(self, metrics: Sequence[Planned], positions: Array | None = None) -> Scores:
+        """Scores the rows at `positions`, or all."""
+        chosen = self.samples if positions is None else self.select(metrics, positions)
+        return self.score_selected(metrics, chosen)
 
-            return reduce_all(plan, chosen)
-
-        available = [one for one in metrics if one.key not in self._unavailable]
-        values = values_of([one for one in available if not one.metric.is_users])
-        for planned in (one for one in available if one.metric.is_users):
-            has_copies = positions is not None and len(np.unique(positions)) < len(positions)
-            values |= values_of([planned], new_ids=has_copies and not self._reads_ids_of(planned))
-            if isinstance(value := values[planned.key], Stopped):
-                self._unavailable[planned.key] = value  # or each resample would wait as long
+    def score_selected(self, metrics: Sequence[Planned], samples_of: SamplesOf) -> Scores:
+        values = reduce_all(
+            [one for one in metrics if one.key not in self._unavailable], samples_of
+        )
+        # Or each resample would wait as long.
+        self._unavailable |= {k: one for k, one in values.items() if isinstance(one, Stopped)}
         return Scores.of(
             {
                 k: values[k] if k in values else self._unavailable[k]
                 for k in (one.key for one in metrics)
             }
         )
-
-    def _reads_ids_of(self, planned: Planned) -> bool:
-        """Tells whether a user's metric changes when the samples are given other ids."""
-        if planned.key not in self._reads_ids and isinstance(
-            whole := self.samples(planned), Samples
-        ):
-            groups = self.groups(self.everything)
-            same = not reads_ids(
-                lambda some: Scores.of(reduce_all([planned], lambda _: some)), whole, groups
-            )
-            self._reads_ids[planned.key] = not same
-            if groups and not same:
-                self.notes[f"intervals:{planned.key}"] = (
-                    "It depends on the ids' values, so an id that is drawn twice keeps its id. If "
-                    "it also groups by `index`, the copies merge and the interval is too narrow. "
-                    "Log what it looks up as a column."
-                )
-        return self._reads_ids.get(planned.key, True)
 
     @cached_property
     def keys(self) -> Columns:

@@ -14,7 +14,7 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.column_totals import paths_in
 from aggregator.metrics.rows import Rows
 from aggregator.planning.plan import Planned
-from aggregator.planning.requests import suggest
+from aggregator.planning.spelling import suggest
 from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array

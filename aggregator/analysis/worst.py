@@ -73,9 +73,10 @@ def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
         for planned in (rescorer.extra(head, name) for name in profile_of(task).by_sample)
         if planned
     ]
-    for planned, most in candidates or [
-        (one, profile_of(None).max_singly) for one in rescorer.metrics[:1]
-    ]:
+    for planned, most in (
+        candidates
+        or [(one, profile_of(None).max_singly) for one in rescorer.metrics if not one.pooling][:1]
+    ):
         samples = rescorer.samples(planned)
         if isinstance(samples, Undefined):
             continue

@@ -94,6 +94,7 @@ def report(
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
+    resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     metric_timeout: options.MetricTimeout = 0,
 ) -> None:
@@ -114,7 +115,11 @@ def report(
         if not results:
             raise exit_for(results, top)
         page = build_report(
-            top.name, results, settings, execution, options.breakdown(by, ci, resamples, seed, bar)
+            top.name,
+            results,
+            settings,
+            execution,
+            options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by),
         )
     with target.parent.replace(target.name) as stream:
         stream.write(page.encode(errors="replace"))
@@ -137,6 +142,7 @@ def compare(
         float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
     ] = 0,
     resamples: options.Resamples = 1000,
+    resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     metric_timeout: options.MetricTimeout = 0,
 ) -> None:
@@ -157,7 +163,9 @@ def compare(
             for result in (a, b):
                 if result.error:
                     raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-            comparison = pair(a, b, settings, execution, Bootstrap(resamples, seed, bar), tolerance)
+            comparison = pair(
+                a, b, settings, execution, Bootstrap(resamples, seed, bar, resample_by), tolerance
+            )
         except EvaluationFailed as failure:
             display.tell(f"error: {failure}")
             raise typer.Exit(BAD_USAGE) from None

@@ -90,6 +90,9 @@ def show_health(result: Result) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     show_line(f"A: {comparison.a}", f"B: {comparison.b}", *comparison.findings)
+    absent = dict.fromkeys(
+        k for k, one in comparison.metrics.items() if one["a"] is one["b"] is None
+    )
     rows = [
         [
             key,
@@ -97,9 +100,12 @@ def show_comparison(comparison: Comparison) -> None:
             _interval(one["interval"]),
         ]
         for key, one in comparison.metrics.items()
+        if key not in absent
     ]
     header = ("metric", "A", "B", "B - A on shared samples", "95% interval")
     show_columns(header, rows, piped_header=True)
+    if absent:
+        show_line(f"Null on both sides: {some_of([*absent], shown=3)}.")
     for field, changes in (
         ("id", comparison.changed_samples),
         ("class", comparison.changed_classes),

@@ -60,6 +60,10 @@ By = Annotated[
 ]
 Ci = Annotated[bool, Option("--ci", help="Add 95% bootstrap intervals.")]
 Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
+ResampleBy = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Intervals that draw this column's values, such as patients."),
+]
 Seed = Annotated[int, Option(min=0, help="The bootstrap's seed.")]
 
 
@@ -98,9 +102,16 @@ def settings(
 
 
 def breakdown(
-    by: list[str] | None, ci: bool, resamples: int, seed: int, bar: OnProgress = ignore_progress
+    by: list[str] | None,
+    ci: bool,
+    resamples: int,
+    seed: int,
+    bar: OnProgress = ignore_progress,
+    *,
+    resample_by: str | None = None,
 ) -> Breakdown:
-    return Breakdown(by or (), Bootstrap(resamples, seed, bar) if ci else None)
+    bootstrap = Bootstrap(resamples, seed, bar, resample_by)
+    return Breakdown(by or (), bootstrap if ci or resample_by else None)
 
 
 def with_sinks(command: Callable[..., None]) -> Callable[..., None]:

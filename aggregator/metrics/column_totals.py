@@ -1,19 +1,28 @@
-"""`mean:<column>` and `sum:<column>`, over every number in any numeric column."""
+"""`mean:<column>` and its kind, which go over every number in any numeric column."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric
+from aggregator.metrics.caveats import Caveat
+from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Statistics
+from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
-from writer.format.arrays import sum_by_row
+from writer.format.arrays import Array, sum_by_row
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, fields_of, is_leaf, unnest
-from writer.format.columns import Role, role_of
+from writer.format.columns import DRAW, Role, role_of
 from writer.format.records import Layout
+
+_SKIPPED = Caveat("NaN and None are left out.")
+_NOT_INDEPENDENT = (
+    "Some ids have several numbers, which were taken as independent, so this may be too small. "
+    "For draws, add group=index. For lists, use --ci."
+)
 
 
 def numeric_columns(layout: Layout) -> dict[str, str]:
@@ -53,17 +62,79 @@ def _totals(rows: Rows, context: Context) -> Statistics:
     return {"total": totals, "count": counts, HAS_NAN: np.isnan(totals) | missing}
 
 
+def _totals_without_nan(rows: Rows, context: Context) -> Statistics:
+    values, counts = rows.flat(context.options["column"])
+    known = ~np.isnan(values := values.astype(np.float64))
+    skipped = (sum_by_row(~known, counts) > 0) | arrays.to_numpy(
+        rows.arrow(context.options["column"]).is_null()
+    )
+    totals = sum_by_row(np.where(known, values, 0), counts)
+    return {"total": totals, "count": sum_by_row(known, counts), _SKIPPED: skipped}
+
+
+def _numbers(rows: Rows, context: Context) -> Statistics:
+    values, counts = rows.flat(context.options["column"])
+    numbers = arrays.lists_of(arrays.from_numpy(values.astype(np.float64)), counts)
+    return {"numbers": numbers, HAS_NAN: _totals(rows, context)[HAS_NAN]}
+
+
+def _at_least(count: int, samples: Samples) -> Array:
+    if len(numbers := samples.items("numbers")[0]) < count:
+        raise Undefined(f"It needs {count} or more numbers, and there are {len(numbers)}.")
+    return numbers
+
+
+def _median(samples: Samples, context: Context) -> float:
+    return float(np.median(_at_least(1, samples)))
+
+
+def _std(samples: Samples, context: Context) -> float:
+    return float(np.std(_at_least(2, samples), ddof=1))
+
+
+def _stderr(samples: Samples, context: Context) -> Outcome:
+    count = len(_at_least(2, samples))
+    ids = len(samples.groups_of(samples.index)) if DRAW in context.columns else len(samples)
+    note = _NOT_INDEPENDENT if count > ids else None
+    return Outcome(_std(samples, context) / math.sqrt(count), note=note)
+
+
+def _mean(samples: Samples, context: Context) -> float:
+    return samples.mean("total", per="count")
+
+
+def _means(samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part("total", per="count")
+
+
+_Newer = partial(Metric, yields_to_users=True)
 COLUMN_METRICS = {
-    "mean": Metric(
-        "mean",
-        _totals,
-        lambda samples, context: samples.mean("total", per="count"),
-        summary="The mean of every number in the column",
-    ),
-    "sum": Metric(
-        "sum",
-        _totals,
-        lambda samples, context: samples.total("total"),
-        summary="The sum of every number in the column",
-    ),
+    metric.name: metric
+    for metric in (
+        Metric(
+            "mean",
+            _totals,
+            _mean,
+            reduce_parts=_means,
+            summary="The mean of every number in the column",
+        ),
+        Metric(
+            "sum",
+            _totals,
+            lambda samples, context: samples.total("total"),
+            summary="The sum of every number in the column",
+        ),
+        _Newer(
+            "nanmean",
+            _totals_without_nan,
+            _mean,
+            reduce_parts=_means,
+            summary="The mean of the numbers that are not NaN or None",
+        ),
+        _Newer("median", _numbers, _median, weighted=False, summary="The middle number"),
+        _Newer("std", _numbers, _std, weighted=False, summary="The standard deviation, with n - 1"),
+        _Newer(
+            "stderr", _numbers, _stderr, weighted=False, summary="The standard error of the mean"
+        ),
+    )
 }

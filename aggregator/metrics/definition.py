@@ -16,9 +16,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from writer.errors import InputError
+from writer.errors import EvaluationFailed, InputError
+from writer.format.arrays import Array
 from writer.format.column_types import ColumnType
 from writer.format.result import Table
 
@@ -47,6 +48,10 @@ class Stopped(Undefined):
     """A user's metric hung or crashed. It is not tried again unasked, as that could be costly."""
 
 
+class BadGrouping(EvaluationFailed):
+    """The column that `group=` or `per=` names is missing, or does not divide the rows soundly."""
+
+
 class BadData(Exception):
     """A logged value is impossible for its task, so the whole evaluation fails."""
 
@@ -59,6 +64,9 @@ class Outcome:
     parts: Mapping[str, float | Undefined] = field(default_factory=dict)
     table: Table | None = None
     note: str | None = None
+
+
+Value: TypeAlias = float | Undefined | Outcome
 
 
 @dataclass(frozen=True)
@@ -116,11 +124,18 @@ class Metric:
     extra: str | None = None
     # A name that asks for this metric together with others, as `coco` asks for twelve.
     group: str | None = None
+    # A quicker way to every value of `samples.parts` at once, with NaN where there is none. It
+    # returns None for data that it does not handle, and `reduce` is then called on each part.
+    reduce_parts: Callable[[Samples, Context], Array | None] | None = field(
+        default=None, kw_only=True
+    )
+    # Whether it gives a table and no number.
+    is_table: bool = field(default=False, kw_only=True)
     # For a user's metric, a fingerprint of its code.
     code: str | None = None
     # Whether a user's entry point or module of the same name is taken in place of this built-in.
     # Every built-in that is added from now on must say so, or it would change users' numbers.
-    yields_to_users: bool = False
+    yields_to_users: bool = field(default=False, kw_only=True)
 
     @property
     def is_users(self) -> bool:

@@ -1,4 +1,4 @@
-"""Runs of consecutive rows that belong together: an id's draws, or a query's documents."""
+"""Rows that belong together: an id's draws, a query's documents, or one value of a column."""
 
 from __future__ import annotations
 
@@ -48,6 +48,40 @@ class Groups:
         taken = Groups(self.sizes[chosen])
         shifts = np.repeat(self.starts[chosen] - taken.starts, taken.sizes)
         return np.arange(len(shifts)) + shifts, taken
+
+
+@dataclass(frozen=True)
+class Keys:
+    """One column's value in each row, as a number below `count` that is ordered as the values are.
+
+    `values` has the value of each number. A resample's copies of a value have none.
+    """
+
+    codes: Array
+    count: int
+    values: pa.Array | None = None
+
+    def take(self, rows: Array) -> Keys:
+        return Keys(self.codes.take(rows), self.count, self.values)
+
+    def sums(self, values: Array | None = None) -> Array:
+        """Adds up a number for each row, or else counts the rows, for each value."""
+        return np.bincount(self.codes, values, self.count)
+
+    def arranged(self) -> tuple[Array, Groups]:
+        """Returns the rows by value and then in their own order, and those of each value."""
+        sizes = self.sums()
+        return stable_order(self.codes, self.count), Groups(sizes[sizes > 0])
+
+
+def stable_order(codes: Array, count: int) -> Array:
+    """Equals a stable `argsort` of numbers below `count`, which is several times slower."""
+    bits = len(codes).bit_length()
+    if count.bit_length() + bits > 62:
+        return np.argsort(codes, kind="stable")
+    packed = np.left_shift(codes, bits, dtype=np.int64) | np.arange(len(codes))
+    packed.sort()
+    return np.asarray(packed & ((1 << bits) - 1))
 
 
 def queries_in(index: pa.Array) -> pa.Array:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -150,10 +151,30 @@ def _mae(samples: Samples, context: Context) -> float:
     return samples.mean("absolute", per="count")
 
 
+def _by_part(name: str, samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part(name, per="count")
+
+
 METRICS = [
-    Metric("mse", _errors, _mse, _TASKS, _READS, summary="Mean squared error"),
+    Metric(
+        "mse",
+        _errors,
+        _mse,
+        _TASKS,
+        _READS,
+        summary="Mean squared error",
+        reduce_parts=partial(_by_part, "squared"),
+    ),
     Metric("rmse", _values, _rmse, _TASKS, _READS, summary="Root mean squared error"),
-    Metric("mae", _errors, _mae, _TASKS, _READS, summary="Mean absolute error"),
+    Metric(
+        "mae",
+        _errors,
+        _mae,
+        _TASKS,
+        _READS,
+        summary="Mean absolute error",
+        reduce_parts=partial(_by_part, "absolute"),
+    ),
     Metric("r2", _values, _r2, _TASKS, _READS, summary="Coefficient of determination"),
     Metric("pearson", _values, _pearson, _TASKS, _READS, summary="Linear correlation"),
     Metric(

@@ -19,7 +19,9 @@ from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.column_types import unnest
 from writer.format.columns import DRAW
 
-_NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
+NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
+# The statistic that `pool=merge` adds: the length of the longest of the lists that it joined.
+MERGED_DEPTH = "merged_depth"
 _NUMBERS = pa.list_(pa.float64())
 _HIGHEST_USUAL_GRADE = 4
 
@@ -87,7 +89,7 @@ def _statistics(rows: Rows, context: Context) -> Statistics:
     has_nan, has_both, never_judged, like_ids, ascending = np.zeros((5, len(rows)), bool)
     columns = (rows.values(name) for name in ("ids", "scores", "relevance"))
     for row, (ids, scores, relevance) in enumerate(zip(*columns, strict=True)):
-        documents = [str(doc) for doc in ids or () if doc not in _NO_DOCUMENT]
+        documents = [str(doc) for doc in ids or () if doc not in NO_DOCUMENT]
         if len(set(documents)) < len(documents):
             rows.refuse(row, "ids", "lists a document twice. Keep each document's best score.")
         by_document = _by_document(ids or (), scores or ())
@@ -126,7 +128,7 @@ def _look_like_ids(grades: Sequence[float]) -> bool:
 
 
 def _by_document(ids: Sequence[Any], values: Sequence[Any]) -> dict[str, float]:
-    return {str(doc): one for doc, one in zip(ids, values, strict=True) if doc not in _NO_DOCUMENT}
+    return {str(doc): one for doc, one in zip(ids, values, strict=True) if doc not in NO_DOCUMENT}
 
 
 def _grades(rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]) -> dict[str, float]:
@@ -187,8 +189,8 @@ def _notes(name: str, queries: Sequence[Query], context: Context) -> Iterator[st
     """Says where the queries may have been logged in another form than they were read in."""
     if DRAW in context.columns:
         yield (
-            "Each draw is ranked alone. If the draws are shards of a corpus, merge a query's "
-            "results into one row before logging."
+            "Each draw is ranked alone. If the draws are shards of a corpus, ask for "
+            "group=index, pool=merge."
             if unnest(context.columns["scores"])[1]
             else "Of a pair's draws, only the last is ranked."
         )
@@ -221,6 +223,11 @@ def _mean(name: str, samples: Samples, context: Context) -> Outcome:
     notes = [note] * bool(unjudged) + [
         *(_notes(name, queries, context) if samples.is_whole else ())
     ]
+    if MERGED_DEPTH in samples and (depth := samples[MERGED_DEPTH].min()) < k:
+        notes.append(
+            f"It reads past rank {depth:.0f}, where some shards' lists end. Unless those held "
+            "all their shards' documents, one search of the whole corpus would rank others there."
+        )
     return Outcome(float(np.average(values, weights=weights)), note=" ".join(notes) or None)
 
 

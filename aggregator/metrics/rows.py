@@ -53,8 +53,10 @@ class Rows(Sharing):
     def slice(self, start: int, length: int) -> Rows:
         return Rows({k: v.slice(start, length) for k, v in self._columns.items()}, self._head)
 
-    def with_index(self, index: pa.Array) -> Rows:
-        return Rows({**self._columns, INDEX: index}, self._head)
+    def with_columns(self, replaced: Mapping[str, pa.Array]) -> Rows:
+        """Replaces those of the columns and dict keys, by their whole names, that are here."""
+        columns = {name: _replace(name, one, replaced) for name, one in self._columns.items()}
+        return Rows(columns, self._head)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -111,3 +113,13 @@ class Rows(Sharing):
                     "Give both the same shape.",
                 )
             counts = sum_by_row(lengths, counts)
+
+
+def _replace(name: str, column: pa.Array, replaced: Mapping[str, pa.Array]) -> pa.Array:
+    if name in replaced:
+        return replaced[name]
+    if not (pa.types.is_struct(column.type) and any(n.startswith(f"{name}/") for n in replaced)):
+        return column
+    fields = zip(column.type.names, column.flatten(), strict=True)
+    values = [_replace(f"{name}/{key}", field, replaced) for key, field in fields]
+    return pa.StructArray.from_arrays(values, column.type.names)

@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Undefined
-from aggregator.metrics.groups import Groups
+from aggregator.metrics.groups import Groups, Keys
 from aggregator.metrics.rows import Rows, Sharing
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.columns import INDEX
 from writer.format.messages import some_of
 
 # NumPy arrays with the rows first, or Arrow arrays for what is ragged or not numeric.
@@ -52,6 +53,7 @@ class Samples(Sharing):
         *,
         is_whole: bool = True,
         resampled: Groups | None = None,
+        parts: Keys | None = None,
     ) -> None:
         super().__init__()
         self.source, self._chosen_rows = source, rows
@@ -59,6 +61,8 @@ class Samples(Sharing):
         self.is_whole = is_whole
         # The groups that a resample drew. Two copies of one may lie side by side.
         self.resampled = resampled
+        # Each sample's value in the column that `per=` names.
+        self.parts = parts
 
     @cached_property
     def _rows(self) -> Array:
@@ -66,25 +70,38 @@ class Samples(Sharing):
             return self._chosen_rows
         return np.delete(np.arange(len(self.source.index)), self.source.dropped)
 
-    def take(self, positions: Array, resampled: Groups | None = None) -> Samples:
-        """Selects some of these samples, perhaps repeatedly."""
-        return Samples(self.source, self._rows.take(positions), is_whole=False, resampled=resampled)
+    def take(
+        self, positions: Array, resampled: Groups | None = None, parts: Keys | None = None
+    ) -> Samples:
+        """Selects some of these samples, perhaps repeatedly. `parts` replaces theirs."""
+        parts = parts or (self.parts and self.parts.take(positions))
+        rows = self._rows.take(positions)
+        return Samples(self.source, rows, is_whole=False, resampled=resampled, parts=parts)
 
-    def detached(self, index: pa.Array | None = None) -> Samples:
-        """Copies these samples away from all the others, and gives them the ids in `index`."""
+    def undivided(self) -> Samples:
+        """The same samples, without their `parts`."""
+        return Samples(self.source, self._rows, is_whole=self.is_whole, resampled=self.resampled)
+
+    def detached(self, replaced: Mapping[str, pa.Array] | None = None) -> Samples:
+        """Copies these samples away from all the others, with other values in some columns."""
+        new = replaced or {}
 
         def reread(positions: Array, rows_per_chunk: int) -> Iterator[Rows]:
             for number, rows in enumerate(
                 self.source.reread(self._rows[positions], rows_per_chunk)
             ):
                 chunk = positions[number * rows_per_chunk :][: len(rows)]
-                yield rows if index is None else rows.with_index(take_rows(index, chunk))
+                yield rows.with_columns({n: take_rows(values, chunk) for n, values in new.items()})
 
         statistics = {name: self[name] for name in self.source.statistics}
-        ids, none_dropped = self.index if index is None else index, np.zeros(0, np.int64)
+        ids, none_dropped = new.get(INDEX, self.index), np.zeros(0, np.int64)
         source = LoggedStatistics(statistics, ids, self.weight, reread, none_dropped)
         return Samples(
-            source, np.arange(len(self)), is_whole=self.is_whole, resampled=self.resampled
+            source,
+            np.arange(len(self)),
+            is_whole=self.is_whole,
+            resampled=self.resampled,
+            parts=self.parts,
         )
 
     def __len__(self) -> int:
@@ -95,7 +112,8 @@ class Samples(Sharing):
 
         Counts come out the same in any order. Sums of weights do not, so they keep this one.
         """
-        return Samples(self.source, None) if self.is_whole and self.source.weight is None else self
+        in_any_order = self.is_whole and self.source.weight is None and self.parts is None
+        return Samples(self.source, None) if in_any_order else self
 
     def __contains__(self, name: str) -> bool:
         return name in self.source.statistics
@@ -158,6 +176,18 @@ class Samples(Sharing):
         if not count:
             raise Undefined("There is nothing to average: every value is empty or ignored.")
         return self.total(name) / count
+
+    def total_by_part(self, name: str) -> Array:
+        """`total` for each value of `parts`."""
+        assert self.parts is not None
+        return self.parts.sums(self[name] if self.weight is None else self[name] * self.weight)
+
+    def mean_by_part(self, name: str, per: str | None = None) -> Array:
+        """`mean` for each value of `parts`, with NaN where there is nothing to average."""
+        assert self.parts is not None
+        counted = per is not None and per in self
+        counts = self.total_by_part(str(per)) if counted else self.parts.sums(self.weight)
+        return np.where(counts > 0, self.total_by_part(name) / counts, np.nan)
 
     def items(self, name: str) -> tuple[Array, Array | None]:
         """A statistic's values end to end, even if each sample has a list, and their weights."""

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.dedup import Selection
+from aggregator.planning.plan import Planned
 from writer.errors import EvaluationFailed
 from writer.format.arrays import ids_at, take_rows, to_numpy
+from writer.format.columns import DRAW, INDEX
 from writer.format.messages import some_of
-from writer.format.records import Layout
 
 
 def check_draws(
@@ -52,14 +55,20 @@ def check_draws(
     )
 
 
-def explain_draws(layout: Layout, selection: Selection) -> str | None:
+def explain_draws(plan: Sequence[Planned], selection: Selection) -> str | None:
     """Says that a task's metrics treat each draw as a sample, if some id has several."""
     # Retrieval's metrics say for themselves what they make of draws.
-    by_row = [task for task in layout.tasks.values() if not profile_of(task).groups_by_query]
+    by_row = [
+        one
+        for one in plan
+        if one.context.task
+        and not profile_of(one.context.task).groups_by_query
+        and not (one.pooling or one.per in (INDEX, DRAW) or one.metric.name == "pass")
+    ]
     if not by_row or len(selection.kept) == selection.samples:
         return None
     return (
         f"The {selection.samples:,} ids have {len(selection.kept):,} draws, and every metric but "
-        "pass@k scores each draw as a sample of its own. If they are views, patches or shards of "
-        "one sample, combine them into one row before logging."
+        "pass@k scores each draw as a sample of its own, unless it has a group=. If they are "
+        "views, patches or shards of one sample, pool them, as in accuracy(group=index)."
     )

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
-from aggregator.metrics.definition import BadData, Outcome, Raised, Stopped, Undefined
-from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, concatenate_statistics
+from aggregator.metrics.definition import BadData, Outcome, Raised, Stopped, Undefined, Value
+from aggregator.metrics.samples import Samples
 from aggregator.parallel import Engine, map_in_turn
-from aggregator.pipeline.dedup import Selection
-from aggregator.pipeline.summarise import Summaries
+from aggregator.pipeline.grouping.per_value import average_over_values
 from aggregator.planning.plan import Planned
 from aggregator.settings import OnProgress, ignore_progress
-from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import read_rows_at
 from writer.errors import EvaluationFailed
-from writer.format import arrays
-from writer.format.arrays import Array, ids_at
-from writer.format.columns import INDEX, WEIGHT, join_name
-from writer.format.messages import name_ranks, some_of
 from writer.format.result import Table
-
-Value: TypeAlias = float | Undefined | Outcome
 
 
 @dataclass
@@ -80,13 +70,15 @@ def reduce_all(
     """Computes each metric. Those with the same statistics share one call of `samples_of`."""
     groups: dict[Hashable, list[Planned]] = {}
     for planned in plan:
-        groups.setdefault(planned.statistics_key, []).append(planned)
+        groups.setdefault(planned.samples_key, []).append(planned)
 
     def reduce_group(group: list[Planned]) -> dict[str, Value]:
         samples = samples_of(group[0])
         if isinstance(samples, Undefined):
             return dict.fromkeys((planned.key for planned in group), samples)
         caveats = samples.caveats() if samples.is_whole else []
+        if (pooling := group[0].pooling) and pooling.note:
+            caveats.append(pooling.note)
         return {planned.key: _with_notes(_reduce(planned, samples), caveats) for planned in group}
 
     values: dict[str, Value] = {}
@@ -98,43 +90,22 @@ def reduce_all(
     return {planned.key: values[planned.key] for planned in plan}
 
 
-def samples_for(
-    planned: Planned, evaluation: Evaluation, summaries: Summaries, selection: Selection
-) -> Samples:
-    """Selects a metric's statistics. Raises `Undefined` if no value can come from them."""
-    kept = selection.kept
-    if not len(kept):
-        raise Undefined("There are no samples.")
-    head = planned.context.head
-
-    def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
-        for chunk in read_rows_at(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
-            yield Rows(chunk, head)
-
-    statistics = concatenate_statistics(summaries.statistics[planned.statistics_key])
-    source = LoggedStatistics(
-        statistics, summaries.index, _weights(summaries, kept, head), reread, selection.dropped
-    )
-    if HAS_NAN in statistics and statistics[HAS_NAN].any():
-        bad = kept[statistics[HAS_NAN][kept]]
-        if len(bad):
-            ranks = np.unique(evaluation.ranks_of(bad)).tolist()
-            ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
-            raise Undefined(
-                f"NaN, infinite or missing values at id{'s' if len(bad) > 1 else ''} {ids}, "
-                f"logged by {name_ranks(ranks)}."
-            )
-    return Samples(source, kept)
-
-
 def _reduce(planned: Planned, samples: Samples) -> Value:
     """Computes one metric. If it raises it fails alone, but bad data fails the evaluation."""
+    if samples.weight is not None and not planned.metric.weighted:
+        return Undefined("This metric has no weighted form. Rename the `weight` column.")
+    if planned.per is None:
+        return _reduce_together(planned, samples)
     try:
-        if samples.weight is not None:
-            if not planned.metric.weighted:
-                raise Undefined("This metric has no weighted form. Rename the `weight` column.")
-            if not samples.weight.any():
-                raise Undefined("Every sample has weight 0.")
+        return average_over_values(planned, samples, partial(_reduce_together, planned))
+    except Undefined as why:
+        return why
+
+
+def _reduce_together(planned: Planned, samples: Samples) -> Value:
+    try:
+        if samples.weight is not None and not samples.weight.any():
+            raise Undefined("Every sample has weight 0.")
         with np.errstate(all="ignore"):
             value = planned.metric.reduce(samples, planned.context)
         return value if isinstance(value, Outcome) else float(value)
@@ -151,19 +122,3 @@ def _with_notes(value: Value, notes: Sequence[str]) -> Value:
         return value
     outcome = value if isinstance(value, Outcome) else Outcome(value)
     return replace(outcome, note=" ".join(filter(None, [outcome.note, *notes])))
-
-
-def _weights(summaries: Summaries, kept: Array, head: str) -> Array | None:
-    """A head's own `weight` column, or else the shared one."""
-    for name in (join_name(head, WEIGHT), WEIGHT):
-        if name in summaries.bookkeeping:
-            weights = arrays.to_numpy(summaries.bookkeeping[name]).astype(np.float64)
-            bad = kept[~(np.isfinite(weights) & (weights >= 0))[kept]]
-            if len(bad):
-                ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
-                raise EvaluationFailed(
-                    f"Column {name!r} is negative, infinite or NaN at ids {ids}. It is reserved "
-                    "for sample weights: rename it if it means something else."
-                )
-            return weights
-    return None

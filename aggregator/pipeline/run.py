@@ -7,21 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from aggregator.metrics.definition import Undefined
-from aggregator.metrics.samples import Samples
 from aggregator.parallel import map_in_threads
 from aggregator.pipeline.batch_totals import total_batch_value
 from aggregator.pipeline.column_hints import explain_no_task, explain_weights
 from aggregator.pipeline.coverage import check_coverage
 from aggregator.pipeline.dedup import Selection, select_by_worker, select_rows
 from aggregator.pipeline.draws import check_draws, explain_draws
-from aggregator.pipeline.reduce import Scores, reduce_all, samples_for
+from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.repeats import check_repeats
+from aggregator.pipeline.selecting import Selector
 from aggregator.pipeline.summarise import ShardSummary, Summaries, SummaryKey, summarise_all
-from aggregator.planning.plan import Plan, Planned
+from aggregator.planning.plan import Plan
 from aggregator.settings import Execution, RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
 from writer.errors import EvaluationFailed
@@ -41,18 +41,14 @@ class Evaluated:
     warnings: Mapping[str, str]
     execution: Execution
 
-    def samples(self, planned: Planned) -> Samples | Undefined:
-        """Returns one metric's statistics for every sample, or the reason that it has no value."""
-        try:
-            return samples_for(planned, self.evaluation, self.summaries, self.selection)
-        except Undefined as undefined:
-            return undefined
+    @cached_property
+    def selector(self) -> Selector:
+        return Selector(self.evaluation, self.summaries, self.selection)
 
     def scores(self) -> Scores:
         """Computes the plan's metrics, and those logged for whole batches, over every sample."""
-        values = reduce_all(
-            self.plan.metrics, self.samples, map_in_threads, self.execution.on_progress
-        )
+        metrics, report = self.plan.metrics, self.execution.on_progress
+        values = reduce_all(metrics, self.selector.samples_of(metrics), map_in_threads, report)
         summaries, dropped = self.summaries, self.selection.dropped
         for name, kind in self.evaluation.layout.batch_values.items():
             values[f"{kind}:{name}"] = total_batch_value(
@@ -62,6 +58,7 @@ class Evaluated:
                 dropped,
                 summaries.bookkeeping.get(WEIGHT),
             )
+        values |= {name: values[key] for name, key in self.plan.aliases.items()}
         return Scores.of({**values, **self.plan.inapplicable}, self.warnings)
 
 
@@ -92,7 +89,7 @@ def evaluate(
         selection = select_rows(index, draw, evaluation.rank_starts)
     warnings: dict[str, str | None] = {
         **evaluation.notes,
-        "draws": explain_draws(evaluation.layout, selection),
+        "draws": explain_draws(plan.metrics, selection),
         "weight": explain_weights(evaluation.layout),
         "task": explain_no_task(evaluation.layout),
         "repeats": check_repeats(evaluation, selection, summaries, repeats),

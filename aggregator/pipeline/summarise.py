@@ -86,7 +86,7 @@ def summarise_all(
 ) -> Summaries:
     """Summarises each shard that is not `ready`. Raises `EvaluationFailed` for a bad one."""
     layout, shards, summaries = evaluation.layout, evaluation.shards, []
-    users = {planned.statistics_key: planned for planned in plan if planned.metric.is_users}
+    users = {one.statistics_key: one for one in plan if one.metric.is_users and not one.pooling}
     plan = built_ins_of(plan)
     method = method_of(layout, plan) if ready else ""
     known = [ready.get(summary_key(shard.listed, method)) for shard in shards]
@@ -111,7 +111,8 @@ def summarise_all(
 
 
 def built_ins_of(plan: Sequence[Planned]) -> list[Planned]:
-    return [planned for planned in plan if not planned.metric.is_users]
+    """Returns the built-in metrics whose statistics come from each shard alone."""
+    return [planned for planned in plan if not (planned.metric.is_users or planned.pooling)]
 
 
 def _users_statistics(

@@ -19,11 +19,14 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.metrics.registry import METRICS
+from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.plan import Setup
-from aggregator.planning.requests import Request, parse_option, parse_requests, suggest
+from aggregator.planning.requests import Request, parse_option, parse_requests
+from aggregator.planning.spelling import suggest
 from aggregator.text_files import read_text
 from aggregator.user_metrics.importing import Importer, import_metric
 from writer.errors import InputError
+from writer.format.metric_names import GROUPING_OPTIONS
 from writer.format.storage import PathLike
 
 if sys.version_info >= (3, 11):
@@ -129,8 +132,13 @@ def _is_strings(value: Any) -> bool:
 
 
 def _metrics(value: Any, key: str, folder: Path, importer: Importer) -> tuple[Request, ...]:
-    if not (isinstance(value, str) or _is_strings(value)):
-        raise InputError(f'{key} must be a list of names, such as ["accuracy", "ece(bins=10)"].')
+    listed = value if isinstance(value, list) else [value]
+    texts = [text for one in listed for text in (one.values() if isinstance(one, dict) else [one])]
+    if not _is_strings(texts):
+        raise InputError(
+            f'{key} must be a list of names, such as ["accuracy", "ece(bins=10)"], or a table '
+            'from the name to report to the metric, such as { top5 = "accuracy@5" }.'
+        )
     try:
         return parse_requests(value, folder, importer)
     except InputError as error:
@@ -140,7 +148,12 @@ def _metrics(value: Any, key: str, folder: Path, importer: Importer) -> tuple[Re
 def _options(value: Any, key: str) -> dict[str, Any]:
     # `k` is part of a metric's name, and not a setting.
     known = {n: one for metric in METRICS for n, one in metric.options.items() if n != "k"}
-    return {n: parse_option(key, n, str(one), known) for n, one in _table(value, key).items()}
+    return {
+        n: parse_grouping(key, n, str(one))
+        if n in GROUPING_OPTIONS
+        else parse_option(key, n, str(one), known)
+        for n, one in _table(value, key).items()
+    }
 
 
 def _file(value: Any, key: str, folder: Path) -> Path:

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.metrics.column_totals import numeric_columns, usual_totals
-from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.definition import BadGrouping, Context, Metric, Undefined
 from aggregator.metrics.registry import usual_metrics
-from aggregator.planning.requests import Request, parse_built_in, suggest
+from aggregator.planning.grouping import Pooling, grouping_in_force, key_column, plan_pooling
+from aggregator.planning.requests import Request, parse_built_in
+from aggregator.planning.spelling import suggest
 from writer.format.choices import varying_columns
 from writer.format.column_types import ColumnType
-from writer.format.columns import head_of, join_name, split_name
+from writer.format.columns import DRAW, head_of, join_name, split_name
 from writer.format.recipes import Recipe
 from writer.format.records import Layout, crc32
 
@@ -36,18 +38,36 @@ class Setup:
 
 @dataclass(frozen=True)
 class Planned:
-    """One metric for one head. `key` names its value, and `columns` are the ones to read."""
+    """One metric for one head. `key` names its value, and `columns` are the ones to read.
+
+    `grouping` has the options as they were written, and `pooling` and `per` what they came to.
+    """
 
     key: str
     metric: Metric
     context: Context
     columns: Sequence[str]
+    grouping: Mapping[str, str] = field(default_factory=dict)
+    pooling: Pooling | None = None
+    per: str | None = None
+    is_optional: bool = False
+    # What it would be called, where `key` is a name of the user's.
+    written: str | None = None
 
     @cached_property
     def statistics_key(self) -> Hashable:
         reduce_only = {key for key, option in self.metric.options.items() if option.reduce_only}
         options = {k: v for k, v in self.context.options.items() if k not in reduce_only}
-        return self.metric.statistics, self.context.head, repr(sorted(options.items()))
+        return (
+            self.metric.statistics,
+            self.context.head,
+            repr(sorted(options.items())),
+            self.pooling,
+        )
+
+    @property
+    def samples_key(self) -> Hashable:
+        return self.statistics_key, self.per, self.is_optional
 
     def recipe(self) -> Recipe:
         """Describes how the value is made."""
@@ -55,7 +75,8 @@ class Planned:
         libraries = ("gatherless", "numpy", *self.metric.libraries)
         return Recipe(
             task=self.context.task,
-            options={key: _as_json(value) for key, value in self.context.options.items()},
+            metric=self.written,
+            options={k: _as_json(v) for k, v in {**self.context.options, **self.grouping}.items()},
             at_default=[
                 key
                 for key, option in self.metric.options.items()
@@ -70,19 +91,28 @@ class Planned:
         )
 
 
+class _Unplanned(Undefined):
+    """Why a request has no value. `written` tells it from another that once had its name."""
+
+    written: str | None = None
+
+
 @dataclass(frozen=True)
 class Plan:
     """The metrics to compute, and the reasons for those that were asked for and cannot be."""
 
     metrics: Sequence[Planned] = ()
     inapplicable: Mapping[str, Undefined] = field(default_factory=dict)
+    # Further names for the values that were logged for whole batches, such as `mean:loss`.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[str]:
-        return [*(planned.key for planned in self.metrics), *self.inapplicable]
+        return [*(planned.key for planned in self.metrics), *self.inapplicable, *self.aliases]
 
     def recipes(self) -> dict[str, Recipe | None]:
         recipes = {planned.key: planned.recipe() for planned in self.metrics}
+        recipes |= {name: Recipe(task=None, metric=key) for name, key in self.aliases.items()}
         return {**recipes, **dict.fromkeys(self.inapplicable)}
 
     def without(self, published: Mapping[str, Recipe | None], *, whatever_options: bool) -> Plan:
@@ -92,12 +122,25 @@ class Plan:
             if (before := published.get(planned.key)) is None:
                 return False
             if whatever_options:
-                return before.code == planned.metric.code
+                return (before.code, before.metric) == (planned.metric.code, planned.written)
             return before.same_method_as(planned.recipe())
+
+        def written(name: str) -> str | None:
+            return before.metric if (before := published.get(name)) else None
+
+        def is_another(name: str) -> bool:
+            return isinstance(why := self.inapplicable[name], _Unplanned) and (
+                published[name] is not None and written(name) != why.written
+            )
 
         return Plan(
             [planned for planned in self.metrics if not is_done(planned)],
-            {key: why for key, why in self.inapplicable.items() if key not in published},
+            {
+                key: why
+                for key, why in self.inapplicable.items()
+                if key not in published or is_another(key)
+            },
+            {name: key for name, key in self.aliases.items() if written(name) != key},
         )
 
 
@@ -124,13 +167,56 @@ def plan_metrics(
         ] + [request for name in usual_totals(layout) for request in parse_built_in(name)]
     planned: dict[str, Planned] = {}
     inapplicable = {name: Undefined(why) for name, why in refused.items()}
-    for request in requests:
+    aliases = {}
+    for request in (_as_column_name(one, layout) for one in requests):
+        written = join_name(request.head or "", request.label)
         try:
-            found = _plan_total(request, layout) if request.column else _plan(request, contexts)
-            planned.update({one.key: one for one in _named(request, list(found))})
-        except Undefined as why:
-            inapplicable[request.name or join_name(request.head or "", request.label)] = why
-    return Plan(list(planned.values()), inapplicable)
+            found = [
+                *(_plan_total(request, layout) if request.column else _plan(request, contexts))
+            ]
+            if not found and request.name:
+                aliases[request.name] = written
+            found = [_grouped(one, request, layout, setup) for one in found]
+            planned.update({one.key: one for one in _named(request, found)})
+        except (Undefined, BadGrouping) as why:
+            if isinstance(why, BadGrouping) and layout.columns and not request.is_optional:
+                raise BadGrouping(f"{written}: {why}") from None
+            inapplicable[request.name or written] = unplanned = _Unplanned(str(why))
+            unplanned.written = written if request.name else None
+    return Plan(list(planned.values()), inapplicable, aliases)
+
+
+def _as_column_name(request: Request, layout: Layout) -> Request:
+    """Reads `mean:loss(per=x)` as a column's whole name, if there is such a column."""
+    whole = request.label.partition(":")[2]
+    if not (request.column and request.grouping):
+        return request
+    if whole in layout.batch_values or whole in numeric_columns(layout):
+        return dataclasses.replace(request, column=whole, grouping={})
+    return request
+
+
+def _grouped(planned: Planned, request: Request, layout: Layout, setup: Setup) -> Planned:
+    """Applies `group`, `pool` and `per`. Raises `Undefined` or `BadGrouping`."""
+    metric, context = planned.metric, planned.context
+    grouping = grouping_in_force(metric, request.grouping, setup.options)
+    if not grouping:
+        return planned
+    pooling, per = None, grouping.get("per")
+    if "group" in grouping:
+        columns = [request.column] if request.column else list(planned.columns)
+        pooling = plan_pooling(metric, context.head, columns, layout, grouping)
+        kept = dict(pooling.rules)
+        left = {n: t for n, t in context.columns.items() if join_name(context.head, n) in kept}
+        context = dataclasses.replace(context, columns=left)
+    return dataclasses.replace(
+        planned,
+        context=context,
+        grouping=grouping,
+        pooling=pooling,
+        per=per and key_column(layout, "per=", per, context.head),
+        is_optional=request.is_optional,
+    )
 
 
 def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
@@ -139,7 +225,7 @@ def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
         return found
     heads = [one.context.head if len(found) > 1 else "" for one in found]
     return [
-        dataclasses.replace(one, key=join_name(head, request.name))
+        dataclasses.replace(one, key=join_name(head, request.name), written=one.key)
         for one, head in zip(found, heads, strict=True)
     ]
 
@@ -201,6 +287,8 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     if column in layout.batch_values:
         if (kind := layout.batch_values[column]) != metric.name:
             raise Undefined(f"It was logged as a {kind.title()}, so ask for {kind}:{column}.")
+        if any(request.grouping.values()):
+            raise Undefined("It was logged for whole batches. Log one value for each sample.")
         return  # those are always reported
     numeric = numeric_columns(layout)
     if column not in numeric:
@@ -208,7 +296,8 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     head, name = split_name(column)
     # Only a task's head has weights of its own: `loss/weight` may be just another loss.
     head, name = (head, name) if head in layout.tasks else ("", column)
-    context = Context(None, head, {}, options={"column": name})
+    draws = {DRAW: layout.columns[DRAW]} if DRAW in layout.columns else {}
+    context = Context(None, head, draws, options={"column": name})
     yield Planned(request.label, metric, context, [numeric[column]])
 
 

@@ -8,7 +8,7 @@ import importlib.util
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,8 +17,9 @@ from typing import Any
 
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
-from aggregator.metrics.grouping import parse_grouping
 from aggregator.metrics.registry import METRICS
+from aggregator.planning.grouping import parse_grouping
+from aggregator.planning.spelling import suggest, suggest_metric
 from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
@@ -34,7 +35,6 @@ from writer.format.metric_names import (
 _NAME = re.compile(
     r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
 )
-_LONG_NAME = 7
 
 
 class UnknownMetric(InputError):
@@ -56,6 +56,8 @@ class Request:
     column: str | None = None
     name: str | None = None
     grouping: Mapping[str, str | None] = field(default_factory=dict)
+    # Whether a grouping that the data does not allow only makes it null, and fails nothing else.
+    is_optional: bool = False
 
     @property
     def text(self) -> str:
@@ -192,7 +194,7 @@ def _is_remark(value: str, key: str) -> bool:
     names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
     if re.search("[(@:]", value) or value in names or names_custom_metric(value):
         return False
-    if _suggest_metric(value, names - {key}):  # it is another metric, misspelt
+    if suggest_metric(value, names - {key}):  # it is another metric, misspelt
         return False
     with suppress(UnknownMetric):
         return bool(parse_built_in(key))
@@ -208,7 +210,7 @@ def _parse_one(text: str) -> Request:
     if match is None or not candidates:
         names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
         names |= {f"{total}:{column}" for total in COLUMN_METRICS}
-        hint = _suggest_metric(text if colon or not match else match["name"], names)
+        hint = suggest_metric(text if colon or not match else match["name"], names)
         raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
     written = _split_options(text, match["options"] or "")
     if match["k"] is not None:
@@ -225,46 +227,6 @@ def _parse_one(text: str) -> Request:
     }
     label = text[match.start("name") :]
     return Request(label, match["name"], match["head"], options)
-
-
-def suggest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid word, or nothing if none is near."""
-    by_lowercase = {one.lower(): one for one in sorted(valid)}
-    longer = [one for one in by_lowercase if f"{one}_".startswith(f"{word.lower()}_")]
-    nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
-    nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
-    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
-
-
-def _suggest_metric(word: str, valid: Iterable[str]) -> str:
-    """Offers only another spelling of the same name, since a similar one is another quantity."""
-
-    def parts(name: str) -> list[str]:
-        return re.findall(r"[^\W_]+", name.lower())
-
-    names, letters = sorted(valid), "".join(parts(word))
-    found = [name for name in names if sorted(parts(name)) == sorted(parts(word))]
-    for ending in ("", "macro", "perclass"):
-        found += [name for name in names if "".join(parts(name)) == letters + ending]
-    found += [name for name in names if _is_typo(letters, "".join(parts(name)))]
-    return f" Did you mean {found[0]!r}?" if found else ""
-
-
-def _is_typo(typed: str, name: str) -> bool:
-    """Whether two neighbouring letters are swapped or, in a long name, one letter is wrong.
-
-    One letter tells `mape` from `map`, and one digit `f2_macro` from `f1_macro`.
-    """
-    wrong, right = typed, name
-    while wrong and wrong[:1] == right[:1]:
-        wrong, right = wrong[1:], right[1:]
-    while wrong and wrong[-1:] == right[-1:]:
-        wrong, right = wrong[:-1], right[:-1]
-    if not (wrong + right).isalpha():
-        return False
-    if len(wrong) == 2:
-        return wrong[::-1] == right
-    return max(len(wrong), len(right)) == 1 and max(len(typed), len(name)) >= _LONG_NAME
 
 
 def _takes_k(metric: Metric, *, given: bool) -> bool:

@@ -46,7 +46,7 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
     name, layout = evaluation.name, evaluation.layout
     # Leaving the config out is no change to it, so what was computed with it stands.
     has_config, setup = settings.config.was_given, settings.config.section(name).setup
-    published = requests_for(dict.fromkeys(before.recipes) if has_config else before.recipes)
+    published = requests_for(before.recipes, same_options=not has_config)
     asked = choose_metrics(
         name, evaluation.named_metrics, layout, settings, lenient=True, earlier=published
     )

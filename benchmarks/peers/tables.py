@@ -42,6 +42,34 @@ def pandas_tall(files: list[str]) -> dict[str, Any]:
     }
 
 
+def pandas_groups(files: list[str]) -> dict[str, Any]:
+    import numpy as np
+    import pandas as pd
+    from sklearn import metrics
+
+    frame = pd.read_parquet(files).drop_duplicates("index")  # type: ignore[call-overload]
+    slides = frame.groupby("slide")[["target", "probs"]].mean()
+    target, probs = frame["target"], frame["probs"].astype(float).clip(_EPSILON, 1 - _EPSILON)
+    frame["right"], frame["pred"] = (probs > 0.5) == target, probs > 0.5
+    frame["loss"] = -np.log(np.where(target, probs, 1 - probs))
+    frame["squared"] = (probs - target) ** 2
+    frame["ranks"] = frame.groupby("user")["probs"].rank() * target
+    frame["hits"], frame["rows"] = frame["pred"] * target, 1
+    users = frame.drop(columns="slide").groupby("user").sum()
+    positives, negatives = users["target"], users["rows"] - users["target"]
+    beaten = users["ranks"] - positives * (positives + 1) / 2
+    return {
+        "accuracy(group=slide)": metrics.accuracy_score(slides["target"], slides["probs"] > 0.5),
+        "log_loss(group=slide)": metrics.log_loss(slides["target"], slides["probs"]),
+        "auroc(group=slide)": metrics.roc_auc_score(slides["target"], slides["probs"]),
+        "accuracy(per=user)": (users["right"] / users["rows"]).mean(),
+        "log_loss(per=user)": (users["loss"] / users["rows"]).mean(),
+        "brier(per=user)": (users["squared"] / users["rows"]).mean(),
+        "auroc(per=user)": (beaten / (positives * negatives)).mean(),
+        "f1_binary(per=user)": (2 * users["hits"] / (users["pred"] + positives)).mean(),
+    }
+
+
 def duckdb_tall(files: list[str]) -> dict[str, Any]:
     import duckdb
 
@@ -87,7 +115,7 @@ def polars_tall(files: list[str]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    peers = {"pandas-wide": pandas_wide, "pandas": pandas_tall}
+    peers = {"pandas-wide": pandas_wide, "pandas-groups": pandas_groups, "pandas": pandas_tall}
     peer = {**peers, "duckdb": duckdb_tall, "polars": polars_tall}[sys.argv[1]]
     answers = peer(sorted(map(str, Path(sys.argv[2]).rglob("rank-*.parquet"))))
     print(json.dumps({name: float(value) for name, value in answers.items()}))

@@ -1,6 +1,7 @@
 """Small seeded evaluations of each task, with something to see in them."""
 
 import numpy as np
+import pandas as pd
 
 from tests.support.jobs import share_out, write_ranks
 
@@ -67,3 +68,24 @@ def detection(size=40):
 def regression(size=300):
     target = np.random.default_rng(0).normal(size=size)
     return {"pred": 0.8 * target + np.sin(np.arange(size)) / 3, "target": target}
+
+
+def patches(size=240, slides=40, seed=0):
+    """A DataFrame of patches in no order. Two slides make a patient, and patients lie in sites."""
+    rng = np.random.default_rng(seed)
+    slide = rng.permutation(np.append(np.arange(slides), rng.integers(slides, size=size - slides)))
+    target = slide // 2 % 2
+    return pd.DataFrame(
+        {
+            "probs": np.clip(rng.normal(7 + 2 * target, 4, size).round(), 1, 15) / 16,  # with ties
+            "target": target,
+            "slide": [f"s{number}" for number in slide],
+            "patient": slide // 2,
+            "site": slide // 2 % 3,
+            "loss": rng.random(size),
+        }
+    )
+
+
+def columns_of(frame):
+    return {name: np.array(values.tolist()) for name, values in frame.items()}

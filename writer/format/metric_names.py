@@ -94,7 +94,8 @@ def _named(key: Any, value: Any) -> list[Entry]:
 
 
 def _is_mapping(value: Any) -> bool:
-    return hasattr(value, "keys") and hasattr(value, "items")
+    # torchmetrics' `MultitaskWrapper` has keys too, but they name heads.
+    return hasattr(value, "keys") and hasattr(value, "items") and not hasattr(value, "task_metrics")
 
 
 def _is_object(value: Any) -> bool:

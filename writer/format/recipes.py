@@ -19,6 +19,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     """The task and options of one metric, and checksums of the other things that it depends on."""
 
     task: str | None
+    metric: str | None = None  # as it was written, where it is reported under another name
     options: dict[str, Any] = {}
     at_default: list[str] = []  # the names of the options that have their default value
     class_names: str | None = None
@@ -50,6 +51,7 @@ def signature_of(recipe: Recipe | None) -> str:
         return NOT_COMPUTED
     checksums = [(name, getattr(recipe, name)) for name in _CHECKSUMS if getattr(recipe, name)]
     method = [("task", recipe.task), *sorted(recipe.options.items()), *checksums]
+    method += [("metric", recipe.metric)] if recipe.metric else []
     halves = (method, recipe.versions.items())
     return _BEFORE_VERSIONS.join(" ".join(f"{k}={v}" for k, v in half) for half in halves)
 

@@ -1,9 +1,9 @@
 """The classification, multilabel and tokens tasks."""
 
-from aggregator.metrics.classification import confusion, probability, ranking
+from aggregator.metrics.classification import confusion, diagnostic, probability, ranking
 from aggregator.metrics.definition import Context
 
-METRICS = [*confusion.METRICS, *probability.METRICS, *ranking.METRICS]
+METRICS = [*confusion.METRICS, *diagnostic.METRICS, *probability.METRICS, *ranking.METRICS]
 
 
 def usual(context: Context) -> list[str]:

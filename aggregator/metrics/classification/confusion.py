@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.classification import by_part
 from aggregator.metrics.classification.class_counts import (
     ClassCounts,
+    Confusion,
     class_counts,
     confusion_of,
     predicted_labels,
     unmeasured_labels,
 )
-from aggregator.metrics.classification.ignoring import UNMEASURED, note_unmeasured, with_targets
+from aggregator.metrics.classification.ignoring import (
+    UNMEASURED,
+    ignoring,
+    note_unmeasured,
+    with_targets,
+)
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
     SINGLE_LABEL,
     class_count,
+    has_named_classes,
     require_same_choices,
 )
 from aggregator.metrics.classification.lookalikes import explain_mismatch
@@ -140,14 +149,41 @@ def _mcc(samples: Samples, context: Context) -> float:
     return float(covariance / math.sqrt(spreads[0] * spreads[1]))
 
 
-def _kappa(samples: Samples, context: Context) -> float:
+def _kappa(samples: Samples, context: Context) -> float | Outcome:
     require_same_choices(samples, context)
     counts = class_counts(samples, context)
     if np.count_nonzero(counts.actual + counts.predicted) < 2:
         raise Undefined("The targets and the predictions are all one class.")
+    if context.options["weights"] != "none":
+        return _weighted_kappa(confusion_of(samples, context), context)
     total = counts.actual.sum()
     misses_by_chance = (counts.actual * (total - counts.predicted)).sum() / total
     return float(1 - (total - counts.hits.sum()) / misses_by_chance)
+
+
+def _weighted_kappa(counts: Confusion, context: Context) -> Outcome:
+    """Weighs each miss by the distance between the two grades, or by its square."""
+    if has_named_classes(context):
+        raise Undefined("Names have no order. Log the grades as integers.")
+    power, grades = (
+        1 + (context.options["weights"] == "quadratic"),
+        counts.labels.astype(np.float64),
+    )
+    occurs = np.flatnonzero(counts.actual + counts.predicted)
+    misses = (np.abs(grades[counts.rows] - grades[counts.columns]) ** power * counts.cells).sum()
+    by_chance = math.fsum(
+        counts.actual[at]
+        * (np.abs(grades[occurs] - grades[at]) ** power * counts.predicted[occurs]).sum()
+        for at in occurs
+    )
+    note = (
+        "Some grade between the lowest and the highest never occurs. Distances are those between "
+        "the labels, as scikit-learn's are only if it is given labels= with every grade."
+    )
+    is_uneven = len(np.unique(np.diff(grades[occurs]))) > 1
+    return Outcome(
+        float(1 - misses * counts.actual.sum() / by_chance), note=note if is_uneven else None
+    )
 
 
 def _reduce_labels(
@@ -165,35 +201,95 @@ def _reduce_labels(
     return replace(outcome, note=" ".join(filter(None, [outcome.note, note])))
 
 
-def _metric(
+def label_metric(
     name: str,
     reduce: Callable[[Samples, Context], float | Outcome],
     summary: str,
     tasks: Sequence[str] = LABELLED,
+    options: Mapping[str, Option] | None = None,
+    **fields: Any,
 ) -> Metric:
-    options = {"threshold": Option(float, 0.5, minimum=0, maximum=1)}
+    """Defines a metric of predicted labels. `fields` are further ones of `Metric`."""
+    options = {"threshold": Option(float, 0.5, minimum=0, maximum=1), **(options or {})}
     reduce = partial(_reduce_labels, reduce)
-    return Metric(name, predicted_labels, reduce, tasks, READS, options=options, summary=summary)
+    return Metric(
+        name, predicted_labels, reduce, tasks, READS, (), options, summary=summary, **fields
+    )
+
+
+def _quick(
+    form: Callable[..., Array | None], ratio: str
+) -> Callable[[Samples, Context], Array | None]:
+    return ignoring(partial(_with_fraction, form, ratio))
+
+
+def _with_fraction(
+    form: Callable[..., Array | None], ratio: str, samples: Samples, context: Context
+) -> Array | None:
+    return form(_RATIOS[ratio][0], samples, context)  # by name, since a lambda cannot be pickled
 
 
 def _ratio_metrics(ratio: str) -> list[Metric]:
     return [
-        _metric(f"{ratio}_macro", partial(_averaged, ratio, by_support=False), "Mean over classes"),
-        _metric(f"{ratio}_micro", partial(_micro, ratio), "From counts summed over classes"),
-        _metric(f"{ratio}_weighted", partial(_averaged, ratio, by_support=True), "Mean by support"),
-        _metric(f"{ratio}_binary", partial(_binary, ratio), "Of class 1", SINGLE_LABEL),
-        _metric(f"{ratio}_per_class", partial(_per_class, ratio), "One value a class"),
+        label_metric(
+            f"{ratio}_macro",
+            partial(_averaged, ratio, by_support=False),
+            "Mean over classes",
+            reduce_parts=_quick(by_part.mean_ratio, ratio) if ratio == "f1" else None,
+        ),
+        label_metric(
+            f"{ratio}_micro",
+            partial(_micro, ratio),
+            "From counts summed over classes",
+            reduce_parts=_quick(by_part.summed_ratio, ratio),
+        ),
+        label_metric(
+            f"{ratio}_weighted", partial(_averaged, ratio, by_support=True), "Mean by support"
+        ),
+        label_metric(
+            f"{ratio}_binary",
+            partial(_binary, ratio),
+            "Of class 1",
+            SINGLE_LABEL,
+            reduce_parts=_quick(by_part.binary_ratio, ratio),
+        ),
+        label_metric(f"{ratio}_per_class", partial(_per_class, ratio), "One value a class"),
     ]
 
 
 METRICS = [
-    _metric("accuracy", _accuracy, "The share that is right (multilabel: on every label)"),
-    _metric("balanced_accuracy", _balanced_accuracy, "Mean recall over classes", SINGLE_LABEL),
+    label_metric(
+        "accuracy",
+        _accuracy,
+        "The share that is right (multilabel: on every label)",
+        reduce_parts=_quick(by_part.summed_ratio, "recall"),
+    ),
+    label_metric(
+        "balanced_accuracy",
+        _balanced_accuracy,
+        "Mean recall over classes",
+        SINGLE_LABEL,
+        reduce_parts=_quick(by_part.mean_ratio, "recall"),
+    ),
     *(metric for ratio in _RATIOS for metric in _ratio_metrics(ratio)),
-    _metric("mcc", _mcc, "Matthews correlation coefficient", SINGLE_LABEL),
-    _metric("kappa", _kappa, "Cohen's kappa", SINGLE_LABEL),
-    _metric("confusion_matrix", _confusion_matrix, "A table of the non-zero cells", SINGLE_LABEL),
-    _metric("per_class", _per_class_table, "A table of support, precision, recall and F1"),
+    label_metric("mcc", _mcc, "Matthews correlation coefficient", SINGLE_LABEL),
+    label_metric(
+        "kappa",
+        _kappa,
+        "Cohen's kappa",
+        SINGLE_LABEL,
+        {"weights": Option(str, "none", ("none", "linear", "quadratic"), reduce_only=True)},
+    ),
+    label_metric(
+        "confusion_matrix",
+        _confusion_matrix,
+        "A table of the non-zero cells",
+        SINGLE_LABEL,
+        is_table=True,
+    ),
+    label_metric(
+        "per_class", _per_class_table, "A table of support, precision, recall and F1", is_table=True
+    ),
 ]
 
 

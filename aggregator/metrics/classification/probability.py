@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from aggregator.metrics.classification import by_part
 from aggregator.metrics.classification.ignoring import ALL_IGNORED, ignoring
 from aggregator.metrics.classification.items import UNKNOWN, Items, pick
 from aggregator.metrics.classification.labelled import (
@@ -36,6 +37,10 @@ def _as_statistics(rows: Rows, context: Context, values: Array) -> Statistics:
 def _mean_value(samples: Samples, context: Context) -> float:
     some_unknown = "known" in samples and (samples["known"] < 1).any()
     return samples.mean("value", per="known" if some_unknown else "items")
+
+
+def _mean_by_part(samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part("value", per="known" if "known" in samples else "items")
 
 
 def _in_top_k(rows: Rows, context: Context) -> Statistics:
@@ -124,7 +129,8 @@ def _confidences(rows: Rows, context: Context) -> Statistics:
     }
 
 
-def _calibration_error(samples: Samples, context: Context) -> float:
+def _binned_gaps(samples: Samples, context: Context) -> tuple[Array, Array, float]:
+    """Returns each item's bin and weighted gap, and the weight of all."""
     (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
     total = len(confidence) if weight is None else weight.sum()
     if not total:
@@ -133,7 +139,18 @@ def _calibration_error(samples: Samples, context: Context) -> float:
     edges = np.linspace(0, 1, context.options["bins"] + 1).astype(np.float32)
     bins = np.searchsorted(edges, confidence.astype(np.float32), "right")
     gaps = confidence - happened
-    return float(np.abs(np.bincount(bins, gaps if weight is None else gaps * weight)).sum() / total)
+    return bins, gaps if weight is None else gaps * weight, total
+
+
+def _calibration_error(samples: Samples, context: Context) -> float:
+    bins, gaps, total = _binned_gaps(samples, context)
+    return float(np.abs(np.bincount(bins, gaps)).sum() / total)
+
+
+def _calibration_by_part(samples: Samples, context: Context) -> Array | None:
+    if context.task != "classification":
+        return None
+    return by_part.calibration_error(samples, *_binned_gaps(samples, context)[:2])
 
 
 METRICS = [
@@ -146,6 +163,7 @@ METRICS = [
         (*SCORES, "top_classes"),
         {"k": Option(int, minimum=1)},
         summary="The share whose target is among the k highest scores",
+        reduce_parts=ignoring(_mean_by_part),
     ),
     Metric(
         "log_loss",
@@ -155,6 +173,7 @@ METRICS = [
         READS,
         SCORES,
         summary="Cross-entropy",
+        reduce_parts=ignoring(_mean_by_part),
     ),
     Metric(
         "brier",
@@ -174,6 +193,7 @@ METRICS = [
         SCORES,
         {"bins": Option(int, 15, minimum=1, maximum=100_000, reduce_only=True)},
         summary="Expected calibration error, over bins of equal width",
+        reduce_parts=ignoring(_calibration_by_part),
     ),
 ]
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.classification import by_part
 from aggregator.metrics.classification.ignoring import UNMEASURED, ignoring, note_unmeasured
 from aggregator.metrics.classification.items import Items
 from aggregator.metrics.classification.labelled import (
@@ -130,7 +131,7 @@ def _ranked_scores(items: Items) -> Array:
     return items.given_scores.copy("F") if as_logged else items.probabilities("F")
 
 
-def _positive_scores(rows: Rows, context: Context) -> Statistics:
+def positive_scores(rows: Rows, context: Context) -> Statistics:
     items = read_items(rows, context)
     if context.task == "multilabel":
         positive = items.target == 1
@@ -252,16 +253,22 @@ def _per_class(measure: Callable[[Curve], float], samples: Samples, context: Con
 METRICS = [
     Metric(
         f"{name}{suffix}",
-        _positive_scores,
+        positive_scores,
         ignoring(partial(reduce, measure)),
         LABELLED,
         READS,
         SCORES,
         summary=f"{summary}: {how}",
+        reduce_parts=None if suffix else ignoring(quick),
     )
-    for name, measure, summary in (
-        ("auroc", Curve.auroc, "Area under the ROC curve"),
-        ("average_precision", Curve.average_precision, "Average precision"),
+    for name, measure, quick, summary in (
+        ("auroc", Curve.auroc, by_part.auroc, "Area under the ROC curve"),
+        (
+            "average_precision",
+            Curve.average_precision,
+            by_part.average_precision,
+            "Average precision",
+        ),
     )
     for suffix, reduce, how in (
         ("", _macro, "of class 1, or the mean of one against the rest"),

@@ -17,6 +17,7 @@ from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of, unsplit_references
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
+from writer.format.arrays import Array
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
@@ -81,6 +82,10 @@ def _mean(name: str, samples: Samples, context: Context) -> float:
     return samples.mean(name)
 
 
+def _mean_by_part(name: str, samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part(name)
+
+
 METRICS = [
     Metric(
         name,
@@ -90,6 +95,7 @@ METRICS = [
         READS,
         options={"normalize": Option(bool, True)},
         summary=summary,
+        reduce_parts=partial(_mean_by_part, name),
     )
     for name, summary in (
         ("exact_match", "The share that equal a reference, after SQuAD's normalisation"),

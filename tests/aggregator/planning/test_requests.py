@@ -31,7 +31,7 @@ def test_a_typo_in_the_writers_metrics_loses_nothing(root):
     assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
 
 
-OTHER_QUANTITIES = """specificity sensitivity map50 f2 f2_macro top5 r_squared bleurt meteor mape
+OTHER_QUANTITIES = """selectivity map50 f2 f2_macro top5 r_squared bleurt meteor mape
     msle rmsle ter auprc rouge3 rougeW coco_ap90 coco_ar log bertscore fid"""
 
 

@@ -105,7 +105,9 @@ def test_a_missing_extra_gives_its_command_and_is_tried_again(root, monkeypatch)
 
 def test_the_list_has_every_metric():
     listed = {line.split("\t")[0].removesuffix("@K") for line in cli("metrics").stdout.splitlines()}
-    assert listed == {metric.name for metric in METRICS} | {"mean:COLUMN", "sum:COLUMN"}
+    assert listed == {metric.name for metric in METRICS} | {
+        f"{kind}:COLUMN" for kind in ("mean", "sum", "nanmean", "median", "std", "stderr")
+    }
 
 
 @pytest.mark.slow

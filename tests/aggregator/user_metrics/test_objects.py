@@ -100,7 +100,7 @@ def test_a_metric_that_looks_ids_up_keeps_them(root):
     evaluations.log(root, {"draw": [0, 1] * 10}, 20, [n // 2 for n in range(20)], world_size=1)
     result = only_result(root, [lookup], ci=True)
     assert result.intervals == {"cost": scipy_interval(costs)}
-    assert "keeps its id" in result.notes["intervals:cost"]
+    assert "values of `index`" in result.notes["intervals:cost"]
 
 
 READING_IDS = {

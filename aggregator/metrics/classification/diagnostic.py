@@ -1,0 +1,148 @@
+"""Sensitivity and specificity: of class 1, or the mean of one class against the rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from aggregator.metrics.classification.class_counts import class_counts, predicted_labels
+from aggregator.metrics.classification.confusion import label_metric
+from aggregator.metrics.classification.ignoring import with_targets
+from aggregator.metrics.classification.items import UNKNOWN
+from aggregator.metrics.classification.labelled import class_count, has_named_classes, has_scores
+from aggregator.metrics.classification.ranking import Curve, curves_of, positive_scores
+from aggregator.metrics.definition import Context, Option, Outcome, Undefined
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Samples, Statistics
+from writer.format.messages import some_of
+
+_LACKING = {"sensitivity": "positive", "specificity": "negative"}
+
+
+def _by_class(rate: str, samples: Samples, context: Context) -> dict[int, float | Undefined]:
+    """Computes the rate of each class that is predicted or a target, or of every label."""
+    counts = class_counts(samples, context)
+    right, among = counts.hits, counts.actual
+    if rate == "specificity":
+        if context.task == "multilabel":
+            known = samples["target"] != UNKNOWN
+            total = (known if samples.weight is None else known * samples.weight[:, None]).sum(0)
+            has_negatives = (samples["target"] == 0).any(axis=0)
+        else:
+            total = counts.actual.sum()
+            has_negatives = np.count_nonzero(counts.actual) > (counts.actual > 0)
+        among = np.where(has_negatives, total - counts.actual, 0)
+        right = among - (counts.predicted - counts.hits)
+    none = Undefined(f"There are no {_LACKING[rate]} samples.")
+    rows = zip(counts.labels.tolist(), right.tolist(), among.tolist(), strict=True)
+    return {label: n / d if d > 0 else none for label, n, d in rows}
+
+
+def _logged_labels(samples: Samples, context: Context) -> set[object]:
+    """Finds the labels of the whole evaluation, so that a slice of two classes is not binary."""
+    counts = class_counts(with_targets(Samples(samples.source, None)), context)
+    return set(counts.labels[counts.actual + counts.predicted > 0].tolist())
+
+
+def _is_binary(rate: str, samples: Samples, context: Context) -> bool:
+    if (
+        context.task == "multilabel"
+        or (classes := class_count(context) or len(context.class_names)) > 2
+    ):
+        return False
+    if classes == 2 and not has_named_classes(context):
+        return True
+    labels = _logged_labels(samples, context)
+    if labels <= {0, 1} or labels <= {-1, 1}:
+        return True
+    if len(labels) <= 2:
+        raise Undefined(f"Nothing says which class is positive. Use {rate}_per_class.")
+    return False
+
+
+def _overall(rate: str, samples: Samples, context: Context) -> float:
+    values = _by_class(rate, samples, context)
+    if _is_binary(rate, samples, context):
+        if 1 not in values:  # no sample has it as its target or its prediction
+            values[1] = (
+                1.0 if rate == "specificity" else Undefined("There are no positive samples.")
+            )
+        if isinstance(value := values[1], Undefined):
+            raise value
+        return value
+    counts = class_counts(samples, context)
+    occurs = (counts.actual + counts.predicted > 0) | (context.task == "multilabel")
+    return _mean({label: values[label] for label in counts.labels[occurs].tolist()})
+
+
+def _mean(values: dict[int, float | Undefined]) -> float:
+    if undefined := {label: why for label, why in values.items() if isinstance(why, Undefined)}:
+        why = next(iter(undefined.values()))
+        raise Undefined(f"It is undefined for class {some_of(list(undefined))}. {why}")
+    return float(np.mean([value for value in values.values() if isinstance(value, float)]))
+
+
+def _per_class(rate: str, samples: Samples, context: Context) -> Outcome:
+    values = _by_class(rate, samples, context)
+    return Outcome(parts={context.class_name(label): value for label, value in values.items()})
+
+
+def _at_specificity(
+    curve: Curve, least: float, are_logits: bool
+) -> tuple[float, float | Undefined]:
+    """Finds the highest sensitivity, and the lowest score that then counts as positive."""
+    if not (len(curve.thresholds) and curve.negatives):
+        raise Undefined("It needs both positive and negative samples.")
+    enough = np.flatnonzero(curve.negatives_below / curve.negatives >= least)
+    if not len(enough):
+        return 0.0, Undefined("No threshold that finds a positive sample is that specific.")
+    threshold = float(curve.thresholds[enough[0]])
+    sensitivity = float(curve.positives[enough[0] :].sum() / curve.positives.sum())
+    return sensitivity, float(1 / (1 + np.exp(-threshold))) if are_logits else threshold
+
+
+def _sensitivity_statistics(rows: Rows, context: Context) -> Statistics:
+    if context.options["specificity"] is None:
+        return predicted_labels(rows, context)
+    if not has_scores(context):
+        raise Undefined("To choose a threshold, it needs a column logits or probs.")
+    return positive_scores(rows, context)
+
+
+def _sensitivity(samples: Samples, context: Context) -> float | Outcome:
+    if (least := context.options["specificity"]) is None:
+        return _PLAIN_SENSITIVITY.reduce(samples, context)
+    curves = curves_of(with_targets(samples), context)
+    # Only one yes-or-no score is ranked as it was logged. Others have been through a softmax.
+    is_yes_or_no = context.task == "multilabel" or (context.classes or 1) == 1
+    are_logits = "logits" in context.columns and is_yes_or_no
+    if context.task != "multilabel" and len(curves) == 1:
+        value, threshold = _at_specificity(curves[1], least, are_logits)
+        return Outcome(value, {"threshold": threshold})
+    values, thresholds = dict[int, float | Undefined](), {}
+    for label, curve in curves.items():
+        try:
+            values[label], threshold = _at_specificity(curve, least, are_logits)
+            thresholds[f"threshold/{context.class_name(label)}"] = threshold
+        except Undefined as why:
+            values[label] = why
+    return Outcome(_mean(values), thresholds)
+
+
+_define = partial(label_metric, yields_to_users=True)
+_PLAIN_SENSITIVITY = _define(
+    "sensitivity",
+    partial(_overall, "sensitivity"),
+    "The share of the positives found, or the most at a given specificity",
+    options={"specificity": Option(float, minimum=0, maximum=1)},
+)
+METRICS = [
+    replace(_PLAIN_SENSITIVITY, statistics=_sensitivity_statistics, reduce=_sensitivity),
+    _define("specificity", partial(_overall, "specificity"), "The share of the negatives rejected"),
+    *(
+        _define(f"{rate}_per_class", partial(_per_class, rate), "One value a class")
+        for rate in _LACKING
+    ),
+]

@@ -1,0 +1,1 @@
+"""`group=`, `pool=` and `per=`, which work in the same way for every metric."""

@@ -1,0 +1,29 @@
+import numpy as np
+from scipy import stats
+
+from tests.support.jobs import evaluate
+from tests.support.metric_harness import check_metrics
+
+
+def test_statistics_of_a_column_equal_numpy_and_scipy(root):
+    x = np.random.default_rng(0).normal(1e6, size=50)
+    gaps, lists = np.where(x > 1e6, np.nan, x), [x[:n].tolist() for n in range(50)]
+    expected = {
+        "median:x": np.median(x),
+        "std:x": np.std(x, ddof=1),
+        "stderr:x": stats.sem(x),
+        "nanmean:gaps": np.nanmean(gaps),
+        "median:gaps": None,
+        "median:lists": np.median(np.concatenate(lists)),
+    }
+    result = check_metrics(root, {"x": x, "gaps": gaps, "lists": lists}, expected)
+    assert f"{np.isnan(gaps).sum()} of 50 rows" in result.notes["nanmean:gaps"]
+    assert "stderr:x" not in result.notes
+
+
+def test_what_has_no_sound_value_says_so(root):
+    result = evaluate(root / "a", {"x": [1.0], "y": [[1.0, 2.0]]}, "std:x, stderr:y")
+    assert result.metrics == {"std:x": None, "stderr:y": 0.5}
+    assert "independent" in result.notes["stderr:y"]
+    result = evaluate(root / "b", {"x": [1.0, 3.0], "weight": [1, 3]}, "median:x, nanmean:x")
+    assert result.metrics == {"median:x": None, "nanmean:x": 2.5}

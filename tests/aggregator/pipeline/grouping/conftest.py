@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.evaluations import patches
+
+
+@pytest.fixture
+def frame():
+    return patches()
