@@ -5,28 +5,22 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from aggregator.metrics.definition import Context, Metric
-from aggregator.metrics.samples import Samples, no_statistics
-from writer.format.columns import OUTPUTS, TARGET
-
-_ROWS_PER_UPDATE = 1 << 10
+from aggregator.metrics.definition import Metric
+from writer.errors import InputError
 
 
 def is_torchmetric(definition: Any) -> bool:
+    """Tells whether it is a torchmetrics object, or the class of one."""
     library = sys.modules.get("torchmetrics")
-    return bool(library and isinstance(definition, library.Metric | library.MetricCollection))
+    cls = definition if isinstance(definition, type) else type(definition)
+    return bool(library and issubclass(cls, library.Metric | library.MetricCollection))
 
 
 def from_torchmetric(original: Any) -> Metric:
-    """Defines a metric that updates a clone with the rows, in index order."""
-    torch = sys.modules["torch"]
+    """Defines a metric that updates a copy of the object with the rows, in index order."""
+    from aggregator.user_metrics.torch_objects.scoring import define
 
-    def reduce(samples: Samples, context: Context) -> float:
-        metric, output = original.clone(), next(n for n in OUTPUTS if n in context.columns)
-        metric.reset()
-        metric.sync_on_compute = metric._to_sync = False
-        for rows, _ in samples.reread(_ROWS_PER_UPDATE):
-            metric.update(torch.tensor(rows.array(output)), torch.tensor(rows.array(TARGET)))
-        return float(metric.compute())
-
-    return Metric(type(original).__name__, no_statistics, reduce, weighted=False)
+    if isinstance(original, type):
+        name = original.__name__
+        raise InputError(f"{name} is a class. Give an object of it, as in {name}(...).")
+    return define(original)

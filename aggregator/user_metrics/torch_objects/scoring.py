@@ -1,0 +1,80 @@
+"""Defines the `Metric` that scores samples with a torchmetrics object."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Samples, Statistics
+from aggregator.user_metrics.torch_objects.arguments import columns_needed, columns_read
+from aggregator.user_metrics.torch_objects.copies import blank_copy, working_copy
+from aggregator.user_metrics.torch_objects.receivers import origin_of, receivers_in
+from aggregator.user_metrics.torch_objects.results import Report
+from aggregator.user_metrics.torch_objects.updating import statistics_for, update
+from writer.errors import EvaluationFailed
+
+_MAX_WARNINGS = 3
+
+
+def define(original: Any) -> Metric:
+    """Defines the metric. Later changes to the object do not reach it. Raises `InputError`."""
+    blank = blank_copy(original)
+    receivers = receivers_in(blank)
+    is_collection = origin_of(blank, "compute").name == "MetricCollection"
+    members = dict(blank.items(copy_state=False)) if is_collection else {"": blank}
+
+    def statistics(rows: Rows, context: Context) -> Statistics:
+        return {k: v for one in receivers for k, v in statistics_for(one, rows, context).items()}
+
+    def reduce(samples: Samples, context: Context) -> Outcome:
+        report, notes = Report(context), []
+        for path, member in members.items():  # each fails alone
+            said: list[str] = []
+            try:
+                with _undisturbed(said):
+                    metric = working_copy(member)
+                    for receiver in receivers_in(metric):
+                        said += update(receiver, samples, context)
+                    report.add(path, metric.compute(), metric)
+            except EvaluationFailed:
+                raise
+            except Exception as error:
+                report.numbers[path] = Undefined.from_error(error)
+            notes += [f"{path}: {note}" if path else note for note in said]
+        return report.outcome(notes)
+
+    read = [columns_read(one) for one in receivers]
+    return Metric(
+        type(original).__name__,
+        statistics,
+        reduce,
+        reads=None if None in read else [name for names in read for name in names or ()],
+        needs_one_of=list(dict.fromkeys(name for r in receivers for name in columns_needed(r))),
+        weighted=False,
+    )
+
+
+@contextmanager
+def _undisturbed(notes: list[str]) -> Iterator[None]:
+    """Keeps the caller's random numbers and autocast apart, and makes notes of warnings.
+
+    A warning is often the only sign of a made-up value, such as an AUROC of 0 with no positives.
+    """
+    with (
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.random.fork_rng(devices=[]),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("default", UserWarning)
+        torch.default_generator.manual_seed(0)
+        yield
+    texts = dict.fromkeys(" ".join(str(one.message).split()).rstrip(".") for one in caught)
+    notes += [f"It warned: {text}." for text in list(texts)[:_MAX_WARNINGS]]
