@@ -124,6 +124,7 @@ def plan_pooling(
     if how == "best":
         by, combined = key_column(layout, "pool=best:", best, head), names
     elif how == "vote":
+        names = [name for name in names if leaf_of(name) not in CLASS_SCORES]
         by, combined = _column_to_vote_on(metric, head, types), names
     elif how == "merge":
         combined = _columns_to_merge(head, names, types)
@@ -132,7 +133,7 @@ def plan_pooling(
         labels = [name for name in names if leaf_of(name) in _LABELS and head_of(name) in scored]
         names = [name for name in names if name not in labels]
         combined = _columns_to_combine(metric, how, names, types, layout)
-        if labels and not metric.needs_one_of:
+        if labels and not _needs_scores(metric):
             note = f"The scores were pooled, and {labels[0]!r} was not used. pool=vote uses it."
 
     def rule(name: str) -> Rule:
@@ -152,11 +153,15 @@ def _is_total(metric: Metric) -> bool:
     return not (metric.tasks or metric.needs_one_of or metric.is_users)
 
 
+def _needs_scores(metric: Metric) -> bool:
+    return CLASS_SCORES[0] in metric.needs_one_of and PRED not in metric.needs_one_of
+
+
 def _column_to_vote_on(metric: Metric, head: str, types: Mapping[str, ColumnType]) -> str:
     name = join_name(head, PRED)
     if not is_leaf(types.get(name, "null"), NUMBERS | {"string"}):
         raise Undefined(f"pool=vote needs a column {name!r} with one label or answer a row.")
-    if {*CLASS_SCORES} & {*metric.needs_one_of}:
+    if _needs_scores(metric):
         raise Undefined("It needs scores, and a vote gives only a label. Use pool=mean for it.")
     return name
 

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from aggregator.user_metrics.torch_objects import from_torchmetric, updating
+from aggregator.user_metrics.torch_objects import updating
 from tests.aggregator.user_metrics.torch_objects import catalogue
 from tests.support.jobs import evaluate
 from tests.support.processes import REPOSITORY
@@ -48,8 +48,6 @@ def test_every_class_equals_itself_on_one_process(tmp_path, monkeypatch, subtest
     for (kind, is_by_batch), names in by_data.items():
         monkeypatch.setattr(updating, "ROWS_PER_UPDATE", catalogue.N if is_by_batch else 8)
         data, metrics = catalogue.datasets()[kind], {name: catalogue.make(name) for name in names}
-        if (name := "MultitaskWrapper") in names:
-            metrics[name] = from_torchmetric(metrics[name])  # whole, as by import path
         one, three = (
             evaluate(
                 tmp_path / f"{names[0]}{ranks}",

@@ -13,8 +13,9 @@ from torchmetrics.image.fid import FrechetInceptionDistance as FID
 from torchmetrics.segmentation import DiceScore
 from torchmetrics.wrappers import LambdaInputTransformer
 
-from aggregator.user_metrics.torch_objects import from_torchmetric, updating
+from aggregator.user_metrics.torch_objects import updating
 from tests.aggregator.user_metrics.torch_objects.catalogue import Features
+from tests.support.evaluations import columns_of, patches
 from tests.support.jobs import evaluate
 
 
@@ -144,7 +145,6 @@ def test_each_head_is_scored_by_the_metrics_of_its_kind(root):
     age = {"pred": torch.tensor([1.0, 2.0]), "target": torch.tensor([1.0, 4.0])}
     sex = {"logits": torch.tensor([0.2, -1.0]), "target": torch.tensor([1, 0])}
     each = tm.MultitaskWrapper({"age": tm.MeanSquaredError(), "sex": c.BinaryAccuracy()})
-    each = from_torchmetric(each)  # whole, as by import path
     result = evaluate(root, {"age": age, "sex": sex}, {"mae": tm.MeanAbsoluteError(), "each": each})
     assert result.metrics == {"age/mae": 1, "sex/mae": None, "each/age": 2, "each/sex": 1}
     assert "this head's task is classification" in result.notes["sex/mae"]
@@ -177,3 +177,14 @@ def test_mean_average_precision_of_boxes_and_masks(root, monkeypatch, kind):
     assert found["m/map"] == float(expected["map"]) > 0
     assert [found[f"m/map_per_class/{n}"] for n in (3, 7)] == expected["map_per_class"].tolist()
     assert (float(expected["map_large"]), found["m/map_large"]) == (-1, None)
+
+
+def test_groups_are_pooled_before_the_object_sees_them(root):
+    frame = patches().assign(pred=lambda frame: (frame.probs > 0.5).astype(int))
+    metrics = {
+        "auroc": (c.BinaryAUROC(), {"group": "slide", "per": "site"}),
+        "votes": (c.BinaryAccuracy(), {"group": "slide", "pool": "vote"}),
+    }
+    built_in = ["auroc(group=slide, per=site)", "accuracy(group=slide, pool=vote)"]
+    found = evaluate(root, columns_of(frame), [metrics, *built_in], world_size=3).metrics
+    assert [found[name] for name in metrics] == pytest.approx([found[name] for name in built_in])

@@ -11,6 +11,7 @@ from torchmetrics.retrieval import RetrievalMAP, RetrievalMRR
 from aggregator import api
 from aggregator.analysis.intervals import Bootstrap
 from tests.support.jobs import evaluate, only_result, share_out, write_ranks
+from tests.support.references import scipy_interval
 
 QUERIES, DOCUMENTS, RESAMPLES = 7, 4, 20
 random = np.random.default_rng(0)
@@ -62,3 +63,12 @@ def test_judgments_are_looked_up_and_padding_is_dropped(root):
     result = evaluate(root, columns, {"m": RetrievalMRR()}, world_size=2)
     assert result.metrics["m"] == pytest.approx((1 / 2 + 1 / 3) / 2)
     assert "were not retrieved" in result.notes["m"]
+
+
+def test_resample_by_draws_the_queries_of_an_indexes_column(root, monkeypatch):
+    monkeypatch.setattr(api, "Bootstrap", functools.partial(Bootstrap, RESAMPLES))
+    evaluate(root, {"scores": SCORES.ravel(), "target": GRADES.ravel(), "indexes": QUERY_OF})
+    result = only_result(root, {"m": RetrievalMAP()}, resample_by="indexes")
+    assert result.intervals["m"] == scipy_interval(
+        expected, np.arange(QUERIES), resamples=RESAMPLES
+    )
