@@ -10,6 +10,7 @@ The `aggregator` command does the same from a shell.
 
 from aggregator.api import aggregate, history
 from aggregator.metrics.definition import Metric, Undefined
+from aggregator.user_metrics.scorers.definition import Scorer
 from writer.format.result import Result
 
-__all__ = ["Metric", "Result", "Undefined", "aggregate", "history"]
+__all__ = ["Metric", "Result", "Scorer", "Undefined", "aggregate", "history"]

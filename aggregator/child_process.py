@@ -68,11 +68,15 @@ class ChildProcess:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
+    def wait(self, seconds: float) -> None:
+        """Gives the process time to end by itself."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
     def close(self, seconds: float) -> int:
         """Gives the process time to end by itself, kills it, and returns its exit status."""
         self._connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
+        self.wait(seconds)
         self.kill()
         with suppress(subprocess.TimeoutExpired):  # it may be stuck in the kernel
             return self._process.wait(1)

@@ -31,7 +31,7 @@ class FileEvents(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         folder, name = os.path.split(os.fsdecode(event.dest_path or event.src_path))
-        is_hint = os.path.basename(folder) in paths.HINT_FOLDERS
+        is_hint = os.path.basename(folder) in (*paths.HINT_FOLDERS, paths.VERDICTS)
         if not name.startswith(".") and not is_hint and not name.endswith(".progress.json"):
             with self._changed:
                 self._folders.add(folder)

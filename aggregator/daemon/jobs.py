@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aggregator.parallel import Cancelled
-from aggregator.user_metrics.isolation import seconds_in_metric
+from aggregator.user_metrics.isolation import is_waiting_for_scorer, seconds_in_metric
 
 Output = TypeVar("Output")
 
 MAX_JOBS = 8
+# Jobs that only wait for a scorer's calls may take hours, so this many do not count.
+_MAX_WAITING_JOBS = 32
 # A job is waited for this long, so that quick ones run one at a time and end in order.
 WAIT_SECONDS = 2.0
 
@@ -40,9 +42,11 @@ class Jobs:
         for a user's metric does not count.
         """
         self._running = [job for job in self._running if not job.future.done()]
-        at_work = (job for job in self._running if seconds_in_metric(job.thread) < WAIT_SECONDS)
+        busy = [job for job in self._running if not is_waiting_for_scorer(job.thread)]
+        at_work = (job for job in busy if seconds_in_metric(job.thread) < WAIT_SECONDS)
         is_blocked = is_large and any(job.is_large for job in at_work)
-        return len(self._running) < MAX_JOBS and not is_blocked
+        is_full = len(busy) >= MAX_JOBS or len(self._running) >= MAX_JOBS + _MAX_WAITING_JOBS
+        return not (is_full or is_blocked)
 
     def start(self, work: Callable[[], Output], *, is_large: bool = False) -> Future[Output]:
         """Starts `work`, and waits a little for it to end."""

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -22,10 +22,19 @@ from aggregator.results.clean import plan_removals
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
-from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
+from aggregator.results.status import (
+    Phase,
+    Status,
+    is_large,
+    is_plainly_writing,
+    read_status,
+    was_written_lately,
+)
 from aggregator.settings import IN_THREADS, Execution, Settings
+from aggregator.verdicts.early import EarlyScoring
+from aggregator.verdicts.named import Refused, scorers_of
 from writer.format import paths
-from writer.format.result import PredictionsFile, Result
+from writer.format.result import PredictionsFile, Result, identity_of
 from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
@@ -49,10 +58,16 @@ class _Followed:
     retry_at: float = math.inf
     check_silence_at: float = math.inf
     precomputer: Precomputer | None = None
+    early: EarlyScoring | None = None
     reported: int | None = None
     progress_told: tuple[int, int] | None = None
     superseded: bool = False
     cleaned: bool = False
+
+    def drop_early_work(self) -> None:
+        if self.early:
+            self.early.stop(wait=False)
+        self.early = self.precomputer = None
 
 
 class _Job(NamedTuple):
@@ -172,6 +187,8 @@ class Watcher:
         if followed.superseded and not attempt.superseded:  # it was opened again, with resume=
             followed.files = followed.reported = None
         followed.superseded = attempt.superseded
+        if attempt.superseded and followed.early:
+            followed.drop_early_work()
         if hash(frozenset(attempt.files)) != followed.files or followed.retry_at <= self._clock():
             followed.changed_at = self._clock()
             if is_plainly_writing(attempt):
@@ -182,6 +199,8 @@ class Watcher:
             self._check_silence(attempt, followed)
         yield from self._finish_job(attempt, followed)
         if attempt.folder not in self._scoring and attempt.folder.parent not in self._queued:
+            if followed.early:
+                followed.early.offer(attempt.files)
             self._precompute(attempt, followed)
             self._visit_at(attempt.folder.parent, min(followed.retry_at, followed.check_silence_at))
 
@@ -191,16 +210,23 @@ class Watcher:
             self._queued[step] = large and self._queued.get(step, True)
             return
 
+        early = self._followed(attempt.folder).early
+
         def run() -> tuple[Status, Status]:
             status = work()
-            is_over = status.phase in (Phase.FAILED, Phase.ABANDONED)
-            shown = score_partial(status, self._settings, self._execution) if is_over else status
-            return status, shown
+            if status.phase not in (Phase.FAILED, Phase.ABANDONED):
+                return status, status
+            if early:
+                early.stop(wait=self._settings.allow_partial)
+            return status, score_partial(status, self._settings, self._execution)
 
         self._had_room_at = began = self._clock()
         self._scoring[attempt.folder] = _Job(self._jobs.start(run, is_large=large), began)
 
     def _score(self, attempt: Attempt, followed: _Followed) -> Status:
+        with suppress(OSError):
+            if (early := followed.early) and read_status(attempt).phase is not Phase.WRITING:
+                early.stop(wait=True)  # or the calls under way would be made twice
         ready = followed.precomputer.summaries if followed.precomputer else {}
         is_first = followed.reported is None
         settings = replace(self._settings, recompute=self._settings.recompute and is_first)
@@ -230,16 +256,25 @@ class Watcher:
         files = frozenset(attempt.files) | (_files_published_by(status) if status else set())
         followed.files, followed.retry_at = hash(files), math.inf
         if status and status.phase not in (Phase.WRITING, Phase.COMMITTED):
-            followed.precomputer, followed.check_silence_at = None, math.inf
+            followed.drop_early_work()
+            followed.check_silence_at = math.inf
             followed.timer.workers = None  # its ids take memory
             return
         if followed.check_silence_at == math.inf:
             followed.check_silence_at = self._clock()
-        # What was unfinished before we started may well be dead, so it waits for a change.
         if attempt.superseded:
-            followed.precomputer = None
-        elif self._has_scanned and not followed.precomputer:
-            followed.precomputer = Precomputer(self._settings)
+            followed.drop_early_work()
+        elif not (followed.early or followed.precomputer):
+            self._begin_early_work(attempt, followed)
+
+    def _begin_early_work(self, attempt: Attempt, followed: _Followed) -> None:
+        # What was unfinished before we started may well be dead, so it waits for a change.
+        with suppress(Refused):  # it is reported when the attempt is scored
+            if scorers := scorers_of(identity_of(attempt.folder)[0], self._settings):
+                if self._has_scanned or was_written_lately(attempt, self._stale_after):
+                    followed.early = EarlyScoring(attempt.folder, scorers)
+            elif self._has_scanned:
+                followed.precomputer = Precomputer(self._settings)
 
     def _check_silence(self, attempt: Attempt, followed: _Followed) -> None:
         """Has an abandoned attempt reported. It is then left alone until its files change."""
@@ -258,7 +293,8 @@ class Watcher:
                 followed.progress_told = counts
                 self._on_advance(status.result())
         elif status.phase in (Phase.COMPLETE, Phase.FAILED):
-            followed.precomputer, followed.check_silence_at = None, math.inf
+            followed.drop_early_work()
+            followed.check_silence_at = math.inf
 
     def _precompute(self, attempt: Attempt, followed: _Followed) -> None:
         began = self._clock()

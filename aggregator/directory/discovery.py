@@ -25,6 +25,7 @@ class Attempt:
     tied_with: Sequence[str] = ()
     subject: Subject | None = None
     replaces: Mapping[str, Subject] = field(default_factory=dict)
+    was_named: bool = False  # the command was given this very folder
 
     @property
     def is_resumable(self) -> bool:
@@ -78,6 +79,7 @@ def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
             tied_with=[other.name for other in newest if folder in newest and other != folder],
             subject=subjects.get(folder),
             replaces=older if folder in newest else {},
+            was_named=folder == top,
         )
         for folder in found
         if top not in found or folder == top

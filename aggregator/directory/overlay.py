@@ -16,8 +16,10 @@ def with_output(top: Folder, output: Folder) -> Folder:
     return Folder(top.path, _Overlay(top, output))
 
 
-def _is_ours(name: str) -> bool:
-    return name in (paths.METRICS, paths.PREDICTIONS) or name.startswith(".")
+def _is_ours(path: str) -> bool:
+    folder, name = posixpath.split(path)
+    is_scorers = paths.is_scorer_file(name) or posixpath.basename(folder) == paths.VERDICTS
+    return name in (paths.METRICS, paths.PREDICTIONS) or name.startswith(".") or is_scorers
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,16 @@ class _Overlay:
         return posixpath.join(self._mirror(folder), name)
 
     def location(self, path: str) -> str:
-        return self._file(path) if _is_ours(posixpath.basename(path)) else path
+        return self._file(path) if _is_ours(path) else path
 
     def list(self, path: str) -> tuple[list[str], list[str]]:
         folders, files = self.top.store.list(path)
         ours = self.output.store.list(self._mirror(path))[1]
-        return folders, [*(f for f in files if not _is_ours(f)), *filter(_is_ours, ours)]
+        theirs = [file for file in files if not _is_ours(f"{path}/{file}")]
+        return folders, [*theirs, *(file for file in ours if _is_ours(f"{path}/{file}"))]
 
     def read(self, path: str, max_bytes: int) -> bytes:
-        store = self.output.store if _is_ours(posixpath.basename(path)) else self.top.store
+        store = self.output.store if _is_ours(path) else self.top.store
         return store.read(self.location(path), max_bytes)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
@@ -57,7 +60,7 @@ class _Overlay:
         self.output.store.delete(self._writable(path))
 
     def _writable(self, path: str) -> str:
-        if not _is_ours(posixpath.basename(path)):
+        if not _is_ours(path):
             raise OSError(errno.EROFS, "with --output the root is only read", path)
         return self._file(path)
 

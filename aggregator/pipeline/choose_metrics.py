@@ -12,6 +12,7 @@ from aggregator.planning.requests import (
     parse_built_in,
 )
 from aggregator.settings import Settings
+from aggregator.user_metrics.scorers.definition import ScorerMetric
 from writer.errors import EvaluationFailed
 from writer.format.metric_names import split_names
 from writer.format.records import Layout
@@ -52,4 +53,6 @@ def choose_metrics(
                     f"{error} It was named in the Writer's metrics=. To score this evaluation "
                     "anyway, name the metrics with `aggregator run --metrics`."
                 ) from None
+    # A scorer gives columns, which are in the layout by now.
+    trusted = [one for one in trusted if not isinstance(one.candidates[0], ScorerMetric)]
     return plan_metrics([*requests, *trusted], layout, section.setup, refused, earlier)

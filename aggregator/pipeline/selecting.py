@@ -52,9 +52,12 @@ class Selector:
     ) -> dict[Hashable, Samples | Undefined]:
         """Pools the rows at `positions`, or all, once for the metrics that pool them alike."""
         alike: dict[Hashable, list[Planned]] = {}
-        for planned in plan:
-            alike.setdefault((planned.pooling, planned.context.head), []).append(planned)
         found: dict[Hashable, Samples | Undefined] = {}
+        for planned in plan:
+            if missing := self._evaluation.explain_missing_verdicts(planned.all_columns):
+                found[planned.samples_key] = Undefined(missing)
+            else:
+                alike.setdefault((planned.pooling, planned.context.head), []).append(planned)
         for metrics in alike.values():
             try:
                 found |= self._pool(metrics, positions)
@@ -95,6 +98,8 @@ class Selector:
 
     def _by_row(self, planned: Planned) -> Samples | Undefined:
         evaluation, summaries, head = self._evaluation, self._summaries, planned.context.head
+        if missing := evaluation.explain_missing_verdicts(planned.all_columns):
+            return Undefined(missing)
 
         def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
             for chunk in read_rows_at(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):

@@ -66,6 +66,12 @@ class Planned:
         )
 
     @property
+    def all_columns(self) -> list[str]:
+        """The columns that its value depends on, those that group the rows included."""
+        keys = (self.pooling.group, self.pooling.by) if self.pooling else ()
+        return [*self.columns, *filter(None, (*keys, self.per))]
+
+    @property
     def samples_key(self) -> Hashable:
         return self.statistics_key, self.per, self.is_optional
 

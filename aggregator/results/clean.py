@@ -37,6 +37,7 @@ class Removal:
             if file != paths.ATTEMPT:
                 self.folder.delete(file)
         self._drop_hints()
+        self._drop_verdicts()
         # Last, because it is what keeps a half-removed attempt from passing for the newest.
         self.folder.delete(paths.REMOVING)
         self.folder.delete(paths.ATTEMPT)
@@ -56,6 +57,14 @@ class Removal:
         for file in self.files:
             self.folder.delete(file)
         self._drop_hints()
+        self._drop_verdicts()
+
+    def _drop_verdicts(self) -> None:
+        verdicts = self.folder / paths.VERDICTS
+        if paths.VERDICTS in self.folder.store.list(self.folder.path)[0]:  # and it is no link
+            for file in filter(paths.holds_verdicts, verdicts.store.list(verdicts.path)[1]):
+                verdicts.delete(file)
+            verdicts.delete_if_empty()
 
     def _drop_hints(self) -> None:
         for name in paths.HINT_FOLDERS if paths.is_resumable(self.folder.name) else ():
@@ -113,7 +122,7 @@ def plan_removals(
         old = [] if keep_last is None else complete[: max(0, len(complete) - keep_last)]
         for status in old:
             files = list(filter(paths.holds_samples, _our_files(status.attempt.folder)))
-            if files or not status.record.cleaned:
+            if files or not status.record.cleaned or _has_verdicts(status):
                 yield Removal(status.attempt.folder, "old", files)
 
 
@@ -173,6 +182,12 @@ def _may_go_alone(attempt: Attempt, step: Sequence[Attempt]) -> bool:
     return not any(
         paths.is_attempt((attempt.folder.parent / n).list().files) for n in beside if n not in known
     )
+
+
+def _has_verdicts(status: Status) -> bool:
+    if not (status.evaluation and status.evaluation.scored):
+        return False
+    return any(map(paths.holds_verdicts, (status.attempt.folder / paths.VERDICTS).list().files))
 
 
 def _our_files(folder: Folder) -> list[str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.planning.plan import Plan, plan_metrics
 from aggregator.planning.recipes import requests_for
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
+from aggregator.verdicts.reporting import plan_with_verdicts, stamps_in, stamps_of
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.messages import some_of
@@ -30,11 +30,12 @@ def work_due(
     evaluation: Evaluation, before: Published | None, files: Sequence[str], settings: Settings
 ) -> Work | None:
     """Compares what was asked for with the result `before`. Returns None if nothing is due."""
-    name, named, layout = evaluation.name, evaluation.named_metrics, evaluation.layout
     if before is None:
-        plan = choose_metrics(name, named, layout, settings, lenient=False)
+        plan = plan_with_verdicts(evaluation, settings, lenient=False)
         return Work(plan, settings.predictions, settings.repeats)
     plan = _plan_changes(evaluation, before, settings) if settings.add_metrics else Plan()
+    if evaluation.scored and not before.cleaned:
+        plan = _with_outdated(plan, evaluation, before, settings)
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
     # The repeats of these very rows were accepted when `before` was computed.
@@ -47,9 +48,7 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
     # Leaving the config out is no change to it, so what was computed with it stands.
     has_config, setup = settings.config.was_given, settings.config.section(name).setup
     published = requests_for(before.recipes, same_options=not has_config)
-    asked = choose_metrics(
-        name, evaluation.named_metrics, layout, settings, lenient=True, earlier=published
-    )
+    asked = plan_with_verdicts(evaluation, settings, lenient=True, earlier=published)
     metrics = {planned.key: planned for planned in asked.metrics}
     if published and (has_config or settings.recompute):
         again = plan_metrics(published, layout, setup, {}).metrics
@@ -65,6 +64,25 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
         )
     new = {key: why for key, why in asked.inapplicable.items() if key not in before.recipes}
     return Plan(list(metrics.values()), new)
+
+
+def _with_outdated(
+    plan: Plan, evaluation: Evaluation, before: Published, settings: Settings
+) -> Plan:
+    """Adds the published metrics that would now be computed from other verdicts."""
+    setup, recipes = settings.config.section(evaluation.name).setup, before.recipes
+    has_config, published = settings.config.was_given, requests_for(recipes)
+    again = plan_metrics(published, evaluation.layout, setup, {}).metrics if published else ()
+    asked = plan_with_verdicts(evaluation, settings, lenient=True, earlier=published).metrics
+    outdated = {
+        one.key: one
+        for one in (*asked, *again)
+        if one.key in recipes
+        and stamps_of(evaluation, one) != stamps_in(recipes[one.key])
+        and (has_config or not _used_files(recipes[one.key]))
+    }
+    metrics = {**outdated, **{one.key: one for one in plan.metrics}}
+    return replace(plan, metrics=list(metrics.values()))
 
 
 def _used_files(recipe: Recipe | None) -> bool:

@@ -14,6 +14,7 @@ from aggregator.pipeline.summarise import ShardSummary, SummaryKey
 from aggregator.results.due import work_due
 from aggregator.results.publish import Replaced, announced, publish, publish_failure
 from aggregator.results.record import score_as_record, with_removed_samples
+from aggregator.results.scoring import with_verdicts
 from aggregator.results.status import Phase, Status, read_status, status_without_numbers
 from aggregator.settings import IN_THREADS, Execution, Settings
 from aggregator.shards.markers import Withdrawn
@@ -65,6 +66,10 @@ def process_attempt(
         status = read_status(attempt)
         if status.phase is Phase.COMMITTED and attempt.can_be_resumed:
             status = read_status(_after_sealing(attempt))
+        if status.evaluation:
+            status = with_verdicts(status, settings, execution)
+        if paths.PREDICTIONS in attempt.files and paths.PREDICTIONS not in status.attempt.files:
+            settings = dataclasses.replace(settings, predictions=True)  # it lacked new verdicts
         if status.evaluation:
             status = _update(status, settings, execution, ready)
     except Exception as error:

@@ -17,6 +17,7 @@ from aggregator.results.predictions import write_predictions
 from aggregator.results.record import add_to
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
+from aggregator.verdicts.reporting import without_outdated
 from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.progress import read_progress
@@ -61,6 +62,14 @@ def publish(
     return _store(evaluation, replace(_with_stored(evaluation, record), predictions_file=listed))
 
 
+def withdraw_outdated(evaluation: Evaluation) -> None:
+    """Takes back the metrics and the merged file that came from other verdicts than these."""
+    stored = read_published(evaluation.folder)
+    if stored and evaluation.is_source_of(stored):
+        _store(evaluation, replace(without_outdated(stored, evaluation), predictions_file=None))
+        evaluation.folder.delete(paths.PREDICTIONS)
+
+
 def publish_failure(attempt: Folder, failure: Published) -> None:
     """Tells the job, which may be waiting. Numbers stay, unless they are withdrawn or another's."""
     before = read_published(attempt)
@@ -97,7 +106,9 @@ def _is_foreign(attempt: Folder, published: Published) -> bool:
 def _with_stored(evaluation: Evaluation, record: Published) -> Published:
     """Adds what is stored at this moment, since another aggregator may have added its own."""
     stored = read_published(evaluation.folder)
-    return add_to(stored, record) if stored and evaluation.is_source_of(stored) else record
+    if not (stored and evaluation.is_source_of(stored)):
+        return record
+    return add_to(without_outdated(stored, evaluation), record)
 
 
 def _store(evaluation: Evaluation, record: Published) -> Published:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from aggregator.pipeline.run import Evaluated
 from aggregator.results.rank_health import rank_health
+from aggregator.verdicts.reporting import stamps_of
 from writer.format.recipes import signature_of
 from writer.format.result import Published, identity_of
 
@@ -20,6 +21,9 @@ def score_as_record(evaluated: Evaluated) -> Published:
     evaluation, selection, scores = evaluated.evaluation, evaluated.selection, evaluated.scores()
     name, step, attempt = identity_of(evaluation.folder)
     recipes = {**evaluated.plan.recipes(), **dict.fromkeys(scores.raised)}
+    for planned in evaluated.plan.metrics:
+        if (recipe := recipes[planned.key]) and (stamps := stamps_of(evaluation, planned)):
+            recipes[planned.key] = replace(recipe, versions={**recipe.versions, **stamps})
     for key in scores.stopped:
         recipes[key] = (recipe := recipes[key]) and replace(recipe, stopped=True)
     return Published(

@@ -18,8 +18,10 @@ from aggregator.results.standing import explain_standing
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.markers import Unfinished, Withdrawn
 from aggregator.shards.opening import open_evaluation
+from aggregator.verdicts.reporting import without_outdated
 from writer.errors import EvaluationFailed, GatherlessError
 from writer.format import paths
+from writer.format.progress import all_ranks
 from writer.format.records import Marker, NewerFormat, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.resumable.records import Seal
@@ -142,6 +144,16 @@ def is_plainly_writing(attempt: Attempt) -> bool:
     return first is not None and len(committed) < first.world_size and some_still_open
 
 
+def was_written_lately(attempt: Attempt, seconds: float) -> bool:
+    """Guesses from the writers' own clocks whether an unfinished attempt is still going."""
+    if attempt.is_resumable:
+        return read_status(attempt).activity.may_be_writing
+    ranks = all_ranks(attempt.folder, attempt.files)
+    return any(
+        one.state != "not started" and time.time() - one.written_at < seconds for one in ranks
+    )
+
+
 def is_large(attempt: Attempt) -> bool:
     """Estimates, from one marker, whether scoring the attempt takes much time or memory."""
     if seal := attempt.is_resumable and read_if_valid(attempt.folder, paths.SEAL, Seal):
@@ -199,7 +211,7 @@ def _read_records(attempt: Attempt) -> Status:
         return dataclasses.replace(status, record=record, cause=failure)
     published = read_published(attempt.folder)
     if published and evaluation.is_source_of(published):
-        return Status(attempt, Phase.COMPLETE, published, evaluation)
+        return Status(attempt, Phase.COMPLETE, without_outdated(published, evaluation), evaluation)
     if published and published.state == "failed" and not published.withdrawn:
         return Status(attempt, Phase.FAILED, published, evaluation)
     state = "Every sample is done" if evaluation.seal else "Every rank has committed"

@@ -5,17 +5,20 @@ Rows are numbered through all shards, by rank and then in the order logged.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from msgspec import structs
 
 from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import ShardFile
 from aggregator.shards.tensor_parts import find_teams
+from aggregator.shards.verdicts import Scored, read_table
 from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.records import Layout, Start, read_if_valid
@@ -41,6 +44,8 @@ class Evaluation:
     seal: Seal | None = None  # of a resumable evaluation, whose `rank`s number its workers
     # What the records suggest may be wrong, though it proves nothing. Results carry these.
     notes: Mapping[str, str] = field(default_factory=dict)
+    # The scorers whose columns `layout` and `shards` have, beside the logged ones.
+    scored: Sequence[Scored] = ()
 
     @property
     def name(self) -> str:
@@ -74,9 +79,46 @@ class Evaluation:
     def meta(self) -> Any:
         return next((one.meta for one in self.segments if one.meta is not None), None)
 
+    def with_scored(self, scored: Sequence[Scored]) -> Evaluation:
+        """Returns the evaluation with these scorers' columns, in place of any that it has."""
+        scored = sorted(scored, key=lambda one: one.scorer)
+        logged = {n: kind for n, kind in self.layout.columns.items() if not self.scored_in([n])}
+        added = {name: kind for one in scored for name, kind in one.columns.items()}
+        layout = structs.replace(self.layout, columns={**logged, **added})
+        return replace(self, layout=layout, scored=scored)
+
+    def scored_in(self, columns: Collection[str]) -> list[Scored]:
+        """Finds the scorers that gave any of these columns."""
+        return [one for one in self.scored if not one.columns.keys().isdisjoint(columns)]
+
+    def explain_missing_verdicts(self, columns: Collection[str]) -> str:
+        """Names the samples that a scorer has left without these columns, if there are any."""
+        return " ".join(one.failure for one in self.scored_in(columns) if one.failure)
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.listed.rows for shard in self._logged_shards)
+
     @cached_property
     def shards(self) -> list[ShardFile]:
         """The shards with rows of their own. The others only add parts of tensors to these."""
+        if not self.scored:
+            return self._logged_shards
+        tables = [read_table(self.folder, one, self.rows) for one in self.scored]
+        shards, start = [], 0
+        for shard in self._logged_shards:
+            # Copies, since a slice that is sent to Ray would take the whole column with it.
+            verdicts = {
+                name: pa.concat_arrays([column.slice(start, shard.listed.rows)])
+                for table in tables
+                for name, column in table.items()
+            }
+            shards.append(replace(shard, verdicts=verdicts))
+            start += shard.listed.rows
+        return shards
+
+    @cached_property
+    def _logged_shards(self) -> list[ShardFile]:
         return [
             shard
             for first, *others in find_teams(self.segments)

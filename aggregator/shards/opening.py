@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.markers import open_from_markers
 from aggregator.shards.sealed import open_resumable
+from aggregator.shards.verdicts import read_scored
 from writer.format import paths
+from writer.format.columns import INDEX
 from writer.format.storage import Folder
 
 
@@ -16,7 +18,11 @@ def open_evaluation(
 ) -> Evaluation:
     """Reads the records that commit an attempt's rows. With `allow_missing`, some may be lacking.
 
+    It has the columns that scorers have stored for those rows.
     Raises `Unfinished` or `EvaluationFailed`.
     """
     read = open_resumable if paths.is_resumable(folder.name) else open_from_markers
-    return read(folder, files, allow_missing=allow_missing)
+    evaluation = read(folder, files, allow_missing=allow_missing)
+    logged = [INDEX, *evaluation.layout.columns, *evaluation.layout.batch_values]
+    scored = read_scored(folder, files, evaluation.digest, logged)
+    return evaluation.with_scored(scored) if scored else evaluation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -40,13 +40,22 @@ class ShardFile:
     partners: Sequence[Sequence[ShardFile]] = ()
     # The file's bytes, where the caller has just read them.
     data: bytes | None = None
+    # The scorers' columns for these rows, which are read as if they had been logged.
+    verdicts: Columns = field(default_factory=dict)
 
     @property
     def memory_bytes(self) -> int:
-        return self.listed.memory_bytes * (1 + len(self.partners))
+        added: int = sum(column.nbytes for column in self.verdicts.values())
+        return self.listed.memory_bytes * (1 + len(self.partners)) + added
 
     def read(self, layout: Layout, names: Collection[str]) -> tuple[Columns, Array]:
         """Reads the named columns, whole, and the rows of each batch. It checks the checksum."""
+        logged = [name for name in names if name not in self.verdicts]
+        columns, batch_rows = self._read_logged(layout, logged or [INDEX])
+        columns.update(self.verdicts)
+        return {name: columns[name] for name in names}, batch_rows
+
+    def _read_logged(self, layout: Layout, names: Collection[str]) -> tuple[Columns, Array]:
         if not (self.partners and layout.slicing):
             return self._read_own(layout, names)
         axes = {name: axis for name, axis in layout.slicing.axes.items() if name in names}
@@ -56,7 +65,7 @@ class ShardFile:
             raise misaligned([self.rank, *(shards[0].rank for shards in self.partners)])
         for name, axis in axes.items():
             columns[name] = join_parts([columns[name], *(other[name] for other in others)], axis)
-        return {name: columns[name] for name in names}, batch_rows
+        return columns, batch_rows
 
     def _read_beside(
         self, shards: Sequence[ShardFile], layout: Layout, names: list[str]

@@ -14,7 +14,8 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +25,35 @@ from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.parallel import Cancelled
 from aggregator.user_metrics.importing import ImportPath, Source
+from aggregator.user_metrics.scorers.definition import ScorerMetric
+from aggregator.user_metrics.scorers.processes import ScorerProcesses
 from aggregator.user_metrics.server import Loaded, NextRows, serve
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 
 _TRY_AGAIN = "It is tried again once its file changes, or with --recompute."
 _calling_since: dict[threading.Thread, float] = {}
+_waiting_for_scorers: set[threading.Thread] = set()
 
 
 def seconds_in_metric(thread: threading.Thread) -> float:
     """Tells how long a thread has been waiting for one call of a user's metric."""
     now = time.monotonic()
     return now - _calling_since.get(thread, now)
+
+
+def is_waiting_for_scorer(thread: threading.Thread) -> bool:
+    return thread in _waiting_for_scorers
+
+
+@contextmanager
+def waiting_for_scorer() -> Iterator[None]:
+    """Marks this thread as one that only waits for calls, so that it holds up no other job."""
+    _waiting_for_scorers.add(threading.current_thread())
+    try:
+        yield
+    finally:
+        _waiting_for_scorers.discard(threading.current_thread())
 
 
 class MetricProcesses:
@@ -64,6 +82,10 @@ class MetricProcesses:
             raise InputError(f"Cannot import the metric {source.name!r}. {why}") from None
         self._checksums[source] = loaded.checksum
         self._idle.setdefault(source, []).append(child)
+        if terms := loaded.scorer:
+            start = partial(self._borrow, source)
+            processes = ScorerProcesses(terms, self.timeout, start, self._end_unless_closed)
+            return ScorerMetric.of(terms, processes.call, is_here=False)
         statistics, reduce = (_Call(self, source, name) for name in ("statistics", "reduce"))
         return Metric(
             statistics=statistics if loaded.has_statistics else no_statistics,
@@ -154,10 +176,15 @@ class MetricProcesses:
             limit = f"{self.timeout:g} s (--metric-timeout)"
             raise Stopped(f"It did not finish in {limit}, and was stopped. {_TRY_AGAIN}") from None
         except EOFError:
-            status = self._end(child, 1)
+            status = self._end_unless_closed(child)
+        raise _explain_end(status)
+
+    def _end_unless_closed(self, child: ChildProcess) -> int:
+        """Returns the exit status of a child that has gone. Raises `Cancelled` if we ended it."""
+        status = self._end(child, 1)
         if self._is_closed:
             raise Cancelled
-        raise _explain_end(status)
+        return status
 
     def _end(self, child: ChildProcess, seconds: float) -> int:
         with self._lock:

@@ -17,6 +17,8 @@ from aggregator.metrics.definition import Metric, Raised, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics, no_statistics
 from aggregator.user_metrics.importing import Source
+from aggregator.user_metrics.scorers.definition import Scorer, ScorerMetric, Terms
+from aggregator.user_metrics.scorers.processes import serve_calls
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.arrays import Array
@@ -29,6 +31,7 @@ class Loaded(NamedTuple):
     has_statistics: bool
     checksum: str
     checksum_is_all: bool
+    scorer: Terms | None = None
 
 
 class NextRows(NamedTuple):
@@ -51,6 +54,9 @@ def serve(connection: Connection) -> None:
         connection.send(InputError(str(error)))
         return
     imported = [sys.modules[name] for name in sys.modules.keys() - before if sys.modules[name]]
+    if isinstance(definition, Scorer) and isinstance(metric, ScorerMetric):
+        connection.send(Loaded({}, False, *source.checksum(definition, imported), metric.terms))
+        serve_calls(connection, definition.function)
     fields = {k: v for k, v in vars(metric).items() if k not in ("statistics", "reduce", "code")}
     has_statistics = metric.statistics is not no_statistics
     connection.send(Loaded(fields, has_statistics, *source.checksum(definition, imported)))

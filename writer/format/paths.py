@@ -16,6 +16,7 @@ ABANDONED = ".abandoned.json"
 REMOVING = ".removing"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
+VERDICTS = ".verdicts"  # a folder, hidden so that `watch` does not list it
 
 # A resumable attempt has these too. Its hints lie in folders of their own, which `watch` skips.
 SEAL = "seal.json"
@@ -37,6 +38,8 @@ _CLAIM = re.compile(r"([0-9a-f]+-\d+-\d+)\.(\d{1,9})\.json")
 _RESUMABLE = re.compile(r"resume-[0-9a-f]{20}")
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
 _RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
+_SCORER = re.compile(r"scorer\.[0-9a-f]{16}\.json")
+_IN_VERDICTS = re.compile(r"[0-9a-f]{16}\.(?:[0-9a-f]{16}\.json|[0-9a-f]{8}\.parquet)")
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 _STEP = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 _UNSAFE_IN_FOLDER = re.compile(r"^\.|[/\\%\x00-\x1f]")
@@ -99,6 +102,32 @@ def shared_file(process: str) -> str:
     return f"shared.{process}.json"
 
 
+def scorer_file(scorer: str) -> str:
+    return f"scorer.{_short_digest(scorer)}.json"
+
+
+def is_scorer_file(file: str) -> bool:
+    return _SCORER.fullmatch(file) is not None
+
+
+def verdict_table(scorer: str, checksum: str) -> str:
+    return f"{_short_digest(scorer)}.{checksum}.parquet"
+
+
+def verdicts_prefix(scorer: str, version: str) -> str:
+    """How the names begin of the files that hold one version of a scorer's verdicts."""
+    return _short_digest(f"{scorer}\n{version}") + "."
+
+
+def holds_verdicts(file: str) -> bool:
+    """Tells whether a file in `VERDICTS` is one of ours, or a draft of one."""
+    return bool(_IN_VERDICTS.fullmatch(draft[1] if (draft := _DRAFT.fullmatch(file)) else file))
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
 def holds_samples(file: str) -> bool:
     """Tells whether a file is a shard or the merged predictions, or a draft of one."""
     name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
@@ -111,7 +140,7 @@ def is_ours(file: str) -> bool:
         return draft[1] == REMOVING or is_ours(draft[1])
     named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or _RECEIPT.fullmatch(file)
     named = named or file == SEAL or _WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file)
-    return bool(named) or holds_samples(file)
+    return bool(named) or holds_samples(file) or is_scorer_file(file)
 
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:

@@ -1,0 +1,61 @@
+"""Runs the scorers that are due for a committed attempt, before its metrics are planned."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from msgspec.structs import replace
+
+from aggregator.pipeline.run import evaluate
+from aggregator.planning.plan import Plan
+from aggregator.results.publish import announced, withdraw_outdated
+from aggregator.results.record import with_removed_samples
+from aggregator.results.status import Phase, Status, read_status
+from aggregator.settings import Execution, Settings
+from aggregator.verdicts.named import NamedScorer, scorers_of
+from aggregator.verdicts.reporting import without_outdated
+from aggregator.verdicts.update import make_tables, tables_due
+
+_TOO_LATE = "The samples were removed, so this version of the scorer cannot be run."
+
+
+def with_verdicts(status: Status, settings: Settings, execution: Execution) -> Status:
+    """Returns the status once its verdict columns are up to date.
+
+    Raises `InputError`, `EvaluationFailed` or `OSError`.
+    """
+    evaluation, attempt, is_published = (
+        status.evaluation,
+        status.attempt,
+        status.phase is Phase.COMPLETE,
+    )
+    assert evaluation is not None
+    scorers = scorers_of(evaluation.name, settings)
+    # No job waits for a superseded attempt that has its result, and calls may cost money.
+    is_past = attempt.superseded and not attempt.was_named
+    if is_published and (is_past or not settings.add_metrics):
+        scorers = []
+    if is_published and status.record.cleaned:
+        return _without_other_versions(status, scorers)
+    if not (due := tables_due(evaluation, scorers)):
+        return status
+    with announced(evaluation):
+        # No call is made for an evaluation that then fails its checks.
+        repeats = "first" if is_published else settings.repeats
+        rows = evaluate(evaluation.with_scored(()), Plan(), execution, repeats=repeats).selection
+        make_tables(evaluation, due, scorers, rows, execution.on_progress, withdraw_outdated)
+    listed = dataclasses.replace(attempt, files=attempt.folder.list().files)
+    return read_status(listed)
+
+
+def _without_other_versions(status: Status, scorers: list[NamedScorer]) -> Status:
+    """Shows null for a version that `clean` has made impossible to run. Nothing is stored."""
+    evaluation = status.evaluation
+    assert evaluation is not None
+    stored = {one.scorer: one for one in evaluation.scored}
+    unknown = [f"mean:{one.name}" for one in scorers if one.name not in stored]
+    for scorer in scorers:
+        if scorer.name in stored and stored[scorer.name].version != scorer.version:
+            stored[scorer.name] = replace(stored[scorer.name], version=scorer.version)
+    record = without_outdated(status.record, evaluation.with_scored([*stored.values()]), _TOO_LATE)
+    return dataclasses.replace(status, record=with_removed_samples(record, unknown))

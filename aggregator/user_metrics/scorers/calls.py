@@ -1,0 +1,140 @@
+"""Makes one call of a scorer's function in this process, and checks what it returns."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from functools import cache
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import asyncio
+
+Sample: TypeAlias = dict[str, Any]
+Cell: TypeAlias = bool | int | float | str | None
+# One value, for the column that is named after the scorer, or a value for each column.
+Answer: TypeAlias = Cell | dict[str, Cell]
+
+_MAX_CHARACTERS = 1 << 20
+_RETURN = "Return a number, a bool, or a dict of numbers, bools and strings."
+_loop_lock = threading.Lock()
+
+
+class CallFailed(Exception):
+    """One try gave no verdict. The message completes "It ..."."""
+
+
+class BadAnswer(CallFailed):
+    """The function returned what no column can hold, which another try would not change."""
+
+
+def timed_out(seconds: float, setting: str = "timeout") -> CallFailed:
+    return CallFailed(f"did not finish in {seconds:g} s ({setting})")
+
+
+def call_here(function: Callable[[Sample], Any], timeout: float | None, sample: Sample) -> Answer:
+    """Raises `CallFailed`. A thread cannot be killed, so a call that is late goes on unheard."""
+    if timeout is None:
+        return _call(function, sample, None)
+    future: Future[Answer] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(_call(function, sample, timeout))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="gatherless-scorer", daemon=True).start()
+    if wait([future], timeout).not_done:
+        raise timed_out(timeout)
+    return future.result()
+
+
+def _call(function: Callable[[Sample], Any], sample: Sample, timeout: float | None) -> Answer:
+    try:
+        value = function(sample)
+        return _as_answer(_awaited(value, timeout) if inspect.isawaitable(value) else value)
+    except (CallFailed, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # a unit test may well call exit()
+        raise _raised(error) from None
+
+
+def _raised(error: BaseException) -> CallFailed:
+    return CallFailed(_storable(f"raised {type(error).__name__}: {error!s:.500}".rstrip(": ")))
+
+
+def _awaited(awaitable: Awaitable[Any], timeout: float | None) -> Any:
+    import asyncio
+
+    async def run() -> Any:
+        try:
+            return await awaitable
+        except (SystemExit, KeyboardInterrupt) as error:  # these would end the loop
+            raise _raised(error) from None
+
+    with _loop_lock:
+        future = asyncio.run_coroutine_threadsafe(run(), _event_loop(os.getpid()))
+    try:
+        if wait([future], timeout).not_done:
+            raise timed_out(timeout or 0)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+@cache
+def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """One loop for the process, since a client's connections belong to the loop that made them."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="gatherless-scorer", daemon=True).start()
+    return loop
+
+
+def _as_answer(value: Any) -> Answer:
+    if not isinstance(value, Mapping):
+        if value is None or isinstance(value, str):
+            raise BadAnswer(f"returned {value!r:.80}. {_RETURN}")
+        return _as_cell(value, "")
+    cells = dict(_cells_of(value, ""))
+    if not cells:
+        raise BadAnswer(f"returned an empty dict. {_RETURN}")
+    if sum(len(f"{name}{cell}") for name, cell in cells.items()) > _MAX_CHARACTERS:
+        raise BadAnswer(f"returned over {_MAX_CHARACTERS:,} characters. Return less text.")
+    return cells
+
+
+def _cells_of(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Cell]]:
+    for key, value in values.items():
+        if not isinstance(key, str) or not key:
+            raise BadAnswer(f"returned the key {key!r:.80}. A column's name is a string.")
+        name = _storable(f"{prefix}{key}")
+        if isinstance(value, Mapping):
+            yield from _cells_of(value, f"{name}/")
+        else:
+            yield name, _as_cell(value, f" as {name!r}")
+
+
+def _as_cell(value: Any, where: str) -> Cell:
+    if getattr(value, "ndim", None) == 0:  # NumPy's and torch's numbers
+        value = value.item()
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return _storable(value)
+    if isinstance(value, Integral) and abs(int(value)) < 2**63:
+        return int(value)
+    if isinstance(value, Real) and not math.isinf(value):
+        return None if math.isnan(value) else float(value)
+    raise BadAnswer(f"returned {value!r:.80}{where}. {_RETURN}")
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="replace").decode()

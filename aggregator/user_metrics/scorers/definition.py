@@ -1,0 +1,142 @@
+"""A function of one sample that is slow or paid for, such as a judge or a run of unit tests.
+
+def correct(sample):
+    return sample["pred"].strip() == sample["target"]
+
+aggregator.aggregate("evals", [Scorer(correct, concurrency=8), "pass@1"])
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from aggregator.metrics.definition import Metric, Outcome
+from aggregator.metrics.samples import no_statistics
+from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
+from aggregator.user_metrics.scorers.slots import Slots
+from writer.errors import InputError
+from writer.format.records import crc32
+
+
+class Terms(NamedTuple):
+    """All of a scorer but its function. `name` was made up unless `is_named`."""
+
+    name: str
+    is_named: bool
+    version: str
+    concurrency: int
+    retries: int
+    timeout: float | None
+
+
+class Scorer:
+    """Calls `function` once for each sample, and stores what it returns as columns.
+
+    `function` takes a dict, and may be `async`. It returns a number or a bool, for a column named
+    after it, or a dict of columns. Change `version` to score the samples again. Up to `concurrency`
+    calls run at once. One that raises, or takes over `timeout` seconds, is made `retries` more
+    times. Raises `ValueError` for a bad argument.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Sample], Any],
+        *,
+        version: str = "1",
+        concurrency: int = 1,
+        retries: int = 2,
+        timeout: float | None = None,
+    ) -> None:
+        is_seconds = isinstance(timeout, int | float) and 0 < timeout < math.inf
+        for name, value, is_valid, wanted in (
+            ("function", function, callable(function), "a function of one sample"),
+            ("version", version, type(version) in (str, int) and version != "", 'text, like "2"'),
+            ("concurrency", concurrency, _is_count(concurrency, 1), "an integer of at least 1"),
+            ("retries", retries, _is_count(retries, 0), "an integer of at least 0"),
+            ("timeout", timeout, timeout is None or is_seconds, "None, or seconds above 0"),
+        ):
+            if not is_valid:
+                raise InputError(f"A Scorer's {name} must be {wanted}, but is {value!r}.")
+        self.function, self.version = function, str(version)
+        self.concurrency, self.retries, self.timeout = concurrency, retries, timeout
+
+    def __call__(self, sample: Sample) -> Any:
+        """Calls the function, and stores nothing."""
+        return self.function(sample)
+
+    def __repr__(self) -> str:
+        return f"Scorer({_name_of(self.function)}, version={self.version!r})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # After `judge = Scorer(judge)`, pickle can no longer find the function by its name.
+        module, name = getattr(self.function, "__module__", ""), _name_of(self.function)
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return _find, (module, name)
+        return super().__reduce_ex__(protocol)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScorerMetric(Metric):
+    """Stands for a scorer among one command's metrics. It is never planned, but its columns are.
+
+    `call` makes one try, and raises `CallFailed`.
+    """
+
+    terms: Terms
+    call: Callable[[Sample], Answer]
+    on_calling_thread: bool
+    slots: Slots
+    # The evaluations that this command has been through, whose failures it does not try again.
+    visited: set[tuple[str, str]] = field(default_factory=set, compare=False)
+
+    @staticmethod
+    def of(terms: Terms, call: Callable[[Sample], Answer], *, is_here: bool) -> ScorerMetric:
+        return ScorerMetric(
+            terms.name,
+            no_statistics,
+            lambda samples, context: Outcome(),
+            code=terms.version,
+            terms=terms,
+            call=call,
+            on_calling_thread=is_here and terms.concurrency == 1,
+            slots=Slots(terms.concurrency),
+        )
+
+
+def as_scorer(definition: Any) -> ScorerMetric | None:
+    """Gives the metric that calls a `Scorer` in this process, or None for anything else."""
+    if not isinstance(definition, Scorer):
+        return definition if isinstance(definition, ScorerMetric) else None
+    function, timeout = definition.function, definition.timeout
+    name = _name_of(function)
+    is_named = name == getattr(function, "__name__", None)
+    terms = Terms(
+        name, is_named, definition.version, definition.concurrency, definition.retries, timeout
+    )
+    return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    name = getattr(function, "__name__", type(function).__name__)
+    if name != "<lambda>":
+        return str(name)
+    # Two lambdas must not take each other's verdicts.
+    code = function.__code__
+    constants = [one for one in code.co_consts if isinstance(one, str | int | float)]
+    return f"lambda_{crc32(repr((code.co_code, code.co_names, constants)).encode())}"
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return type(value) is int and value >= least
+
+
+def _find(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)

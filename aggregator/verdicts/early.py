@@ -1,0 +1,175 @@
+"""Calls the scorers for an unfinished attempt's shards, as they land.
+
+Nothing here decides a number: a verdict counts only if a kept row then has its very digest.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggregator.parallel import Cancelled
+from aggregator.shards.shard_file import Columns, ShardFile
+from aggregator.user_metrics.isolation import waiting_for_scorer
+from aggregator.verdicts.calling import Calls
+from aggregator.verdicts.columns import check_names
+from aggregator.verdicts.named import NamedScorer, Refused
+from aggregator.verdicts.samples import Row, rows_of
+from aggregator.verdicts.store import VerdictStore
+from writer.format import paths
+from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.columns import DRAW, INDEX
+from writer.format.records import Layout, Shard, Start, crc32, read_record
+from writer.format.shards import describe_shard
+from writer.format.storage import Folder
+
+_MAX_SHARD_BYTES = 256 << 20
+
+
+class _Landed(NamedTuple):
+    """A shard, each row's id and draw, and the first row that could be a sampler's padding."""
+
+    shard: ShardFile
+    layout: Layout
+    keys: list[Any]
+    padding_from: int
+
+
+class EarlyScoring:
+    """Scores one attempt's shards in a thread, so that the daemon never waits for a call."""
+
+    def __init__(self, folder: Folder, scorers: Sequence[NamedScorer]) -> None:
+        self._folder, self._scorers = folder, list(scorers)
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._offered: Sequence[str] = ()
+        self._is_stopping = False
+        self._stores: dict[str, VerdictStore] = {}
+        self._failed: set[tuple[str, str]] = set()
+        self._seen: set[str] = set()
+        self._unscored: dict[str, _Landed] = {}
+        self._rows_of_rank: dict[int, int] = {}
+        # For each id and draw, the copy to keep: its row in its rank, the rank and the file.
+        self._first: dict[Any, tuple[int, int, str]] = {}
+
+    def offer(self, files: Sequence[str]) -> None:
+        """Has the shards among the attempt's files scored, and returns at once."""
+        with self._lock:
+            if files == self._offered and not self._is_stopping:
+                return
+            self._offered, self._is_stopping = files, False
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, daemon=True)
+                self._thread.start()
+
+    def stop(self, *, wait: bool) -> None:
+        """Begins no more calls. With `wait`, those under way have been stored when it returns."""
+        with self._lock:
+            self._is_stopping, thread = True, self._thread
+        if thread and wait:
+            with waiting_for_scorer():
+                thread.join()
+
+    def _run(self) -> None:
+        files: Sequence[str] | None = None
+        while True:
+            with self._lock:
+                if self._is_stopping or files is self._offered:
+                    self._thread = None
+                    return
+                files = self._offered
+            # Whatever is wrong will be found again, and reported, once the attempt is complete.
+            with suppress(Exception, Cancelled):
+                self._score(files)
+
+    def _score(self, files: Sequence[str]) -> None:
+        for file in _shards_that_count(files):
+            if file not in self._seen and self._scorers and not self._is_stopping:
+                self._seen.add(file)
+                self._look_at(file)
+        if not self._unscored:
+            return
+        waiting = self._shards_with_possible_padding()
+        for scorer in list(self._scorers):
+            if scorer.name not in self._stores:
+                self._stores[scorer.name] = VerdictStore(self._folder, scorer.name, scorer.version)
+            layout = next(iter(self._unscored.values())).layout
+            check = partial(check_names, scorer.name, layout, {})
+            calls = Calls(scorer.metric, self._stores[scorer.name], check)
+            try:
+                calls.make(self._rows(scorer.name, waiting), lambda: not self._is_stopping)
+            except Refused:
+                calls.has_given_up = True
+            self._failed.update((scorer.name, digest) for digest in calls.failures)
+            if calls.has_given_up:
+                self._scorers.remove(scorer)
+        if not self._is_stopping:
+            self._unscored = {file: self._unscored[file] for file in waiting}
+
+    def _look_at(self, file: str) -> None:
+        data = self._folder.read(file, _MAX_SHARD_BYTES)
+        layout, rows = describe_shard(data)
+        if layout.slicing:  # it needs other ranks' shards, which only the markers identify
+            return
+        rank = paths.rank_of_shard(file)
+        listed = Shard(file, rows, len(data), crc32(data), len(data))
+        names = [INDEX, *({DRAW} & layout.columns.keys())]
+        columns, batch_rows = ShardFile(self._folder, 0, listed, data=data).read(layout, names)
+        ids = ids_at(columns[INDEX], np.arange(rows))
+        keys = list(zip(ids, columns[DRAW].to_pylist(), strict=True)) if DRAW in columns else ids
+        start = 0 if rank is None else self._rows_of_rank.get(rank, 0)
+        for at, key in enumerate(keys):
+            copy = (start + at, rank or 0, file)
+            if key not in self._first or (rank is not None and copy < self._first[key]):
+                self._first[key] = copy
+        if rank is not None:
+            self._rows_of_rank[rank] = start + rows
+        # Padding fills a rank's last batch. In its only batch, it is at most the last id.
+        last_batch = rows - int(batch_rows[-1])
+        padding_from = last_batch if start + last_batch else ids.index(ids[-1])
+        shard = ShardFile(self._folder, rank or 0, listed, start)
+        self._unscored[file] = _Landed(shard, layout, keys, padding_from)
+
+    def _shards_with_possible_padding(self) -> set[str]:
+        """Finds each rank's newest shard, while a rank that may have the first copies has none."""
+        if not (ranks := self._rows_of_rank):
+            return set()
+        start = read_record(self._folder, paths.record_file(min(ranks), "start"), Start)
+        if len(ranks) >= start.world_size:
+            return set()
+        return {
+            file
+            for file, (shard, *_) in self._unscored.items()
+            if shard.rank and shard.first_row + shard.listed.rows == ranks[shard.rank]
+        }
+
+    def _rows(self, scorer: str, waiting: set[str]) -> Iterator[Row]:
+        for file, (shard, layout, keys, padding_from) in self._unscored.items():
+            firsts = [
+                at
+                for at, key in enumerate(keys[: padding_from if file in waiting else None])
+                if self._first[key] == (shard.first_row + at, shard.rank, file)
+            ]
+            for row in rows_of(_read(shard, layout, np.array(firsts))) if firsts else ():
+                if not (
+                    self._stores[scorer].find(row.digest) or (scorer, row.digest) in self._failed
+                ):
+                    yield row
+
+
+def _read(shard: ShardFile, layout: Layout, rows: Array) -> Columns:
+    columns, _ = shard.read(layout, [INDEX, *layout.columns])
+    return {name: take_rows(column, rows) for name, column in columns.items()}
+
+
+def _shards_that_count(files: Sequence[str]) -> list[str]:
+    """Lists the ranks' shards, and those that a worker has committed, each writer's in order."""
+    found = paths.worker_files(files)
+    committed = sorted((found["shard"] & found["commit"]) - found["void"])
+    of_ranks = [file for file in files if paths.rank_of_shard(file) is not None]
+    return [*sorted(of_ranks), *(paths.worker_file(*one, "shard") for one in committed)]

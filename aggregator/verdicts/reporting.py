@@ -1,0 +1,128 @@
+"""Says which metrics verdicts bring with them, and which published ones they have outdated.
+
+A recipe's `versions` has `scorer:<name>` for each scorer whose columns the metric could read.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from aggregator.metrics.definition import BadGrouping
+from aggregator.pipeline.choose_metrics import choose_metrics
+from aggregator.planning.plan import Plan, Planned, plan_metrics
+from aggregator.planning.requests import Request, parse_built_in
+from aggregator.settings import Settings
+from aggregator.shards.evaluation import Evaluation
+from aggregator.verdicts.named import requests_of, scorers_of
+from writer.format.metric_names import with_options, without_options
+from writer.format.recipes import Recipe, signature_of
+from writer.format.result import Published
+
+Value = TypeVar("Value")
+
+_PREFIX = "scorer:"
+_OUTDATED = (
+    "It was computed from verdicts that have since been replaced or lost. "
+    "Name it and the scorer to `aggregator run`."
+)
+
+
+def plan_with_verdicts(
+    evaluation: Evaluation, settings: Settings, *, lenient: bool, earlier: Sequence[Request] = ()
+) -> Plan:
+    """Plans what was named, and the mean of each numeric verdict column.
+
+    Where only scorers were named, it adds those of the usual metrics that read their columns.
+    """
+    name, layout, named = evaluation.name, evaluation.layout, evaluation.named_metrics
+    try:
+        plan = choose_metrics(name, named, layout, settings, lenient=lenient, earlier=earlier)
+    except BadGrouping as why:  # the column may be one that a failing scorer would have given
+        raise BadGrouping(
+            f"{why} {evaluation.explain_missing_verdicts(layout.columns)}".strip()
+        ) from None
+    groupings = {one.name: one.groupings for one in scorers_of(name, settings)}
+    requests = requests_of(name, settings)
+    texts = {request.text for request in requests}
+    is_only_scorers = sum(map(len, groupings.values())) == len(requests) and texts >= set(named)
+    metrics = plan.metrics
+    if groupings and is_only_scorers:
+        metrics = [
+            one for one in metrics if stamps_of(evaluation, one) and not one.key.startswith("mean:")
+        ]
+    means = [
+        request
+        for scored in evaluation.scored
+        for grouping in groupings.get(scored.scorer, ())
+        for column, kind in scored.columns.items()
+        if kind != "string"
+        for request in parse_built_in(
+            with_options(f"mean:{column}", {k: v or "none" for k, v in grouping.items()})
+        )
+    ]
+    added = (
+        plan_metrics(means, layout, settings.config.section(name).setup, {}) if means else Plan()
+    )
+    return dataclasses.replace(
+        plan,
+        metrics=list({one.key: one for one in (*metrics, *added.metrics)}.values()),
+        inapplicable={**plan.inapplicable, **added.inapplicable},
+    )
+
+
+def stamps_of(evaluation: Evaluation, planned: Planned) -> dict[str, str | None]:
+    """Identifies the verdicts that a metric would be computed from."""
+    return {
+        f"{_PREFIX}{one.scorer}": one.stamp for one in evaluation.scored_in(planned.all_columns)
+    }
+
+
+def stamps_in(recipe: Recipe | None) -> dict[str, str | None]:
+    """Identifies the verdicts that a metric was computed from."""
+    versions = recipe.versions if recipe else {}
+    return {key: stamp for key, stamp in versions.items() if key.startswith(_PREFIX)}
+
+
+def without_outdated(
+    published: Published, evaluation: Evaluation, why: str = _OUTDATED
+) -> Published:
+    """Makes null each metric that came from other verdicts than the evaluation has.
+
+    Its recipe keeps its options. The mean of a column that a scorer no longer gives is left out.
+    """
+    current = {f"{_PREFIX}{one.scorer}": one.stamp for one in evaluation.scored}
+    outdated = {
+        key: replace(recipe, versions={**recipe.versions, **dict.fromkeys(stamps_in(recipe))})
+        for key, recipe in published.recipes.items()
+        if recipe and not stamps_in(recipe).items() <= current.items()
+    }
+    if not outdated:
+        return published
+    owners = sorted(published.recipes, key=len, reverse=True)
+
+    def others(values: Mapping[str, Value]) -> dict[str, Value]:
+        """Leaves out what belongs to an outdated metric, as its parts do."""
+        return {
+            key: value
+            for key, value in values.items()
+            if next((o for o in owners if f"{key}/".startswith(f"{o}/")), None) not in outdated
+        }
+
+    nulls = {k: v for k, v in outdated.items() if not (current and _is_lost_mean(k, evaluation))}
+    return replace(
+        published,
+        metrics={**others(published.metrics), **dict.fromkeys(nulls)},
+        notes={**others(published.notes), **dict.fromkeys(nulls, why)},
+        tables=others(published.tables),
+        recipes={**others(published.recipes), **nulls},
+        signatures={**others(published.signatures), **dict.fromkeys(nulls, signature_of(None))},
+    )
+
+
+def _is_lost_mean(key: str, evaluation: Evaluation) -> bool:
+    kind, _, column = without_options(key)[0].partition(":")
+    return kind == "mean" and column not in evaluation.layout.columns

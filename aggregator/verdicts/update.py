@@ -1,0 +1,201 @@
+"""Brings an evaluation's verdict columns up to date, with as few calls as can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aggregator.pipeline.dedup import Selection
+from aggregator.settings import OnProgress
+from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.take import read_rows_at, rows_within
+from aggregator.shards.verdicts import Scored, read_table
+from aggregator.user_metrics.scorers.calls import Cell
+from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls
+from aggregator.verdicts.columns import cells_of, check_names, explain_clash, to_columns
+from aggregator.verdicts.named import NamedScorer
+from aggregator.verdicts.samples import Row, rows_of
+from aggregator.verdicts.store import VerdictStore, require_attempt
+from writer.errors import EvaluationFailed
+from writer.format import arrays, paths
+from writer.format.columns import INDEX
+from writer.format.messages import some_of
+from writer.format.records import crc32, replace_record
+from writer.format.shards import encode_shard
+
+_CHUNK_BYTES = 16 << 20
+
+
+class Due(NamedTuple):
+    """A table to make. With no `scorer`, it is made from the stored verdicts alone."""
+
+    name: str
+    version: str
+    scorer: NamedScorer | None
+
+
+def tables_due(evaluation: Evaluation, scorers: Sequence[NamedScorer]) -> list[Due]:
+    """Finds the scorers that have samples left to try, and the tables that are damaged."""
+    visit = _visit_of(evaluation)
+    stored = {one.scorer: one for one in evaluation.scored}
+    due = {
+        name: Due(name, one.version, None)
+        for name, one in stored.items()
+        if not _is_intact(evaluation, one)
+    }
+    for scorer in scorers if evaluation.rows else ():
+        one = None if scorer.name in due else stored.get(scorer.name)
+        is_done = one and one.version == scorer.version and not one.failure
+        if is_done or (one and visit in scorer.metric.visited):
+            scorer.metric.visited.add(visit)
+        else:
+            due[scorer.name] = Due(scorer.name, scorer.version, scorer)
+    return list(due.values())
+
+
+def make_tables(
+    evaluation: Evaluation,
+    due: Sequence[Due],
+    scorers: Sequence[NamedScorer],
+    selection: Selection,
+    report: OnProgress,
+    before_change: Callable[[Evaluation], None] = lambda evaluation: None,
+) -> Evaluation:
+    """Makes the calls, stores the tables, and returns the evaluation with their columns.
+
+    `before_change` is given each new evaluation before its record is stored. Raises `Refused`,
+    `EvaluationFailed` or `OSError`.
+    """
+    logged = evaluation.with_scored(())
+    settled = {one.name for one in scorers} - {one.name for one in due}
+    for one in due:
+        rest = [other for other in evaluation.scored if other.scorer != one.name]
+        # A scorer that is not named now gives way, as it must when a function is renamed.
+        taken = {
+            c: other.scorer for other in rest if other.scorer in settled for c in other.columns
+        }
+        scored = _make_table(logged, one, selection, taken, report)
+        if scored not in evaluation.scored:
+            kept = [other for other in rest if other.columns.keys().isdisjoint(scored.columns)]
+            outdated = [other for other in evaluation.scored if other not in kept]
+            evaluation = logged.with_scored([*kept, scored])
+            before_change(evaluation)
+            _replace_records(evaluation, outdated, scored)
+        if one.scorer:
+            one.scorer.metric.visited.add(_visit_of(evaluation))
+            settled.add(one.name)
+    return evaluation
+
+
+def _visit_of(evaluation: Evaluation) -> tuple[str, str]:
+    return evaluation.folder.path, evaluation.digest
+
+
+def _is_intact(evaluation: Evaluation, scored: Scored) -> bool:
+    try:
+        read_table(evaluation.folder, scored, evaluation.rows)
+    except EvaluationFailed:
+        return False
+    return True
+
+
+def _replace_records(evaluation: Evaluation, outdated: Sequence[Scored], new: Scored) -> None:
+    folder = evaluation.folder
+    for old in outdated:
+        if old.scorer != new.scorer:
+            folder.delete(paths.scorer_file(old.scorer))
+    replace_record(folder, paths.scorer_file(new.scorer), new)
+    for old in outdated:
+        if old.table_file != new.table_file:
+            (folder / paths.VERDICTS).delete(old.table_file)
+
+
+def _make_table(
+    logged: Evaluation, due: Due, selection: Selection, taken: Mapping[str, str], report: OnProgress
+) -> Scored:
+    store, kept = VerdictStore(logged.folder, due.name, due.version), selection.kept
+    check = partial(check_names, due.name, logged.layout, taken)
+    calls = Calls(due.scorer.metric, store, check) if due.scorer else None
+    digests: list[str] = []
+    lacking: dict[str, Any] = {}  # the ids of the rows that had no verdict, by digest
+
+    def report_progress() -> bool:
+        done = len(digests) - len(lacking) + (calls.ended if calls else 0)
+        report(f"Scoring with {due.name}", done, len(kept))
+        return True
+
+    def rows_to_score() -> Iterator[Row]:
+        names, step = [INDEX, *logged.layout.columns], rows_within(logged, _CHUNK_BYTES)
+        for chunk in read_rows_at(logged, kept, names, step):
+            for row in rows_of(chunk):
+                digests.append(row.digest)
+                if verdict := store.find(row.digest):
+                    check(verdict.value)
+                else:
+                    lacking[row.digest] = row.sample[INDEX]
+                    yield row
+            report_progress()
+
+    rows = rows_to_score()
+    if calls:
+        calls.make(rows, report_progress)
+    for _ in rows:  # those that no call is made for
+        pass
+    store.tidy()
+    verdicts = map(store.find, digests)
+    cells = [cells_of(due.name, one.value) if one else {} for one in verdicts]
+    missing = {digest: id_ for digest, id_ in lacking.items() if not store.find(digest)}
+    failure = _explain_failure(due.name, missing, calls) if missing else None
+    if failure and all(isinstance(cell, str) for row in cells for cell in row.values()):
+        # Nothing says what its columns are, and some null metric has to carry the reason.
+        is_free = not explain_clash(due.name, logged.layout, taken) and not any(cells)
+        cells[0] = {**cells[0], due.name if is_free else f"{due.name}/verdict": None}
+    return _store_table(logged, due, selection, cells, failure)
+
+
+def _store_table(
+    logged: Evaluation,
+    due: Due,
+    selection: Selection,
+    cells: Sequence[Mapping[str, Cell]],
+    failure: str | None,
+) -> Scored:
+    columns, types = to_columns(due.name, [*cells, {}])
+    # A repeat takes the verdict of its kept copy, and a row with neither takes the empty one.
+    positions = np.full(logged.rows, len(cells))
+    positions[selection.kept] = np.arange(len(cells))
+    positions[selection.dropped] = positions[selection.originals]
+    by_row = {name: column.take(arrays.from_numpy(positions)) for name, column in columns.items()}
+    data = encode_shard(by_row, [logged.rows], logged.layout)
+    scored = Scored(
+        scorer=due.name,
+        version=due.version,
+        markers_digest=logged.digest,
+        columns=types,
+        table_bytes=len(data),
+        table_crc32=crc32(data),
+        failure=failure,
+    )
+    require_attempt(logged.folder)
+    with (logged.folder / paths.VERDICTS).replace(scored.table_file) as stream:
+        stream.write(data)
+    return scored
+
+
+def _explain_failure(name: str, missing: Mapping[str, Any], calls: Calls | None) -> str:
+    ids = list(dict.fromkeys(missing.values()))
+    said = f"The scorer {name!r} has no verdict for id{'s' * (len(ids) > 1)} {some_of(ids)}."
+    if calls is None:
+        return f"{said} Name it to `aggregator run`, which scores only those."
+    first_with: dict[str, Any] = {}
+    for digest, id_ in missing.items():
+        if digest in calls.failures:
+            first_with.setdefault(calls.failures[digest], id_)
+    for why, id_ in list(first_with.items())[:3]:
+        said += f" At id {id_!r} it {why.removesuffix('.')}."
+    if calls.has_given_up:
+        said += f" The rest were left after {GIVE_UP_AFTER} failures in a row."
+    return f"{said} The next run that names it tries only those again."
