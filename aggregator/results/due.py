@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from aggregator.planning.plan import Plan, plan_metrics
+from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import requests_for
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
@@ -52,10 +52,14 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
     metrics = {planned.key: planned for planned in asked.metrics}
     if published and (has_config or settings.recompute):
         again = plan_metrics(published, layout, setup, {}).metrics
-        known = {one.key: one for one in again if before.recipes.get(one.key)}
+        known = {
+            one.key: one
+            for one in again
+            if before.recipes.get(one.key) and not _is_another(metrics.get(one.key), one)
+        }
         metrics = {**known, **metrics} if has_config else {**metrics, **known}
     if not settings.recompute:
-        plan = Plan(list(metrics.values()), asked.inapplicable)
+        plan = replace(asked, metrics=list(metrics.values()))
         return plan.without(before.recipes, whatever_options=not has_config)
     if not has_config and (needing := [k for k in metrics if _used_files(before.recipes.get(k))]):
         raise InputError(
@@ -63,7 +67,12 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
             "class_names or ground_truth. To compute them again, name the config too."
         )
     new = {key: why for key, why in asked.inapplicable.items() if key not in before.recipes}
-    return Plan(list(metrics.values()), new)
+    return replace(asked, metrics=list(metrics.values()), inapplicable=new)
+
+
+def _is_another(asked: Planned | None, published: Planned) -> bool:
+    """Tells whether a published name has now been given to some other metric."""
+    return asked is not None and (asked.metric.is_users or asked.written != published.written)
 
 
 def _with_outdated(

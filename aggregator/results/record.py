@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from aggregator.pipeline.run import Evaluated
 from aggregator.results.rank_health import rank_health
 from aggregator.verdicts.reporting import stamps_of
-from writer.format.recipes import signature_of
+from writer.format.recipes import owner_of, signature_of
 from writer.format.result import Published, identity_of
 
 Value = TypeVar("Value")
@@ -58,11 +59,12 @@ def score_as_record(evaluated: Evaluated) -> Published:
 
 def add_to(before: Published, new: Published) -> Published:
     """Puts newly computed metrics beside, or in place of, an earlier result's."""
+    overlay = partial(_overlay, recomputed=new.recipes, names={*before.recipes, *new.recipes})
     return replace(
         new,
-        metrics=_overlay(before.metrics, new.metrics, new.recipes),
-        notes=_overlay(before.notes, new.notes, new.recipes),
-        tables=_overlay(before.tables, new.tables, new.recipes),
+        metrics=overlay(before.metrics, new.metrics),
+        notes=overlay(before.notes, new.notes),
+        tables=overlay(before.tables, new.tables),
         signatures={**before.signatures, **new.signatures},
         recipes={**before.recipes, **new.recipes},
         predictions_file=before.predictions_file,
@@ -79,9 +81,11 @@ def with_removed_samples(cleaned: Published, keys: Iterable[str]) -> Published:
 
 
 def _overlay(
-    old: Mapping[str, Value], new: Mapping[str, Value], recomputed: Iterable[str]
+    old: Mapping[str, Value],
+    new: Mapping[str, Value],
+    recomputed: Container[str],
+    names: Container[str],
 ) -> dict[str, Value]:
     """Lays `new` over `old`, less what is left of a recomputed metric's earlier parts and notes."""
-    prefixes = tuple(f"{key}/" for key in recomputed)
-    still_good = {k: v for k, v in old.items() if k in new or not f"{k}/".startswith(prefixes)}
+    still_good = {k: v for k, v in old.items() if k in new or owner_of(k, names) not in recomputed}
     return {**still_good, **new}

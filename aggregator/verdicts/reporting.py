@@ -19,7 +19,7 @@ from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.named import requests_of, scorers_of
 from writer.format.metric_names import with_options, without_options
-from writer.format.recipes import Recipe, signature_of
+from writer.format.recipes import Recipe, owner_of, signature_of
 from writer.format.result import Published
 
 Value = TypeVar("Value")
@@ -102,14 +102,13 @@ def without_outdated(
     }
     if not outdated:
         return published
-    owners = sorted(published.recipes, key=len, reverse=True)
 
     def others(values: Mapping[str, Value]) -> dict[str, Value]:
         """Leaves out what belongs to an outdated metric, as its parts do."""
         return {
             key: value
             for key, value in values.items()
-            if next((o for o in owners if f"{key}/".startswith(f"{o}/")), None) not in outdated
+            if owner_of(key, published.recipes) not in outdated
         }
 
     nulls = {k: v for k, v in outdated.items() if not (current and _is_lost_mean(k, evaluation))}

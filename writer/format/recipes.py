@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
@@ -43,6 +44,13 @@ class Recipe(Struct, frozen=True, kw_only=True):
             if key in other.options or key not in self.at_default
         }
         return replace(self, options=options, at_default=[], versions={}, stopped=False)
+
+
+def owner_of(key: str, names: Container[str]) -> str | None:
+    """Finds the metric that a key is, or is a part of. The longest name wins."""
+    while key and key not in names:
+        key = key.rpartition("/")[0]
+    return key or None
 
 
 def signature_of(recipe: Recipe | None) -> str:

@@ -22,6 +22,7 @@ def test_a_writers_names_are_reported_and_analysed_by_a_later_run(root):
 def test_a_name_that_is_given_to_another_metric_gets_that_ones_value(root):
     assert evaluate(root, COLUMNS, {"main": "mean:x"}).metrics == {"main": 3}
     assert only_result(root, {"main": "sum:x"}).metrics == {"main": 12}
+    assert only_result(root, {"main": "median:x"}, recompute=True).metrics == {"main": 2.5}
     assert only_result(root, {"main": "mae"}).metrics == {"main": None}
 
 
@@ -64,3 +65,9 @@ def test_a_users_module_comes_before_a_newer_built_in(root, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     shown = cli("run", root, "-m", "std:x, median:x, std:x(per=target, as=mine)").stdout
     assert "std:x=4.0 median:x=2.5 mine=2.0" in shown
+
+
+def test_computing_one_name_again_keeps_the_names_under_it(root):
+    evaluate(root, COLUMNS, {"val": "mean:x", "val/each": "recall_per_class"})
+    found = only_result(root, {"val": "sum:x"}).metrics
+    assert found == {"val": 12, "val/each/0": 0.5, "val/each/1": 0.5}
