@@ -144,7 +144,7 @@ def watch(
             settings,
             engine.connect(bar, metric_timeout),
             options.breakdown(by, ci, resamples, seed),
-            job=ParentJob(sys.stdin) if until_input_ends else None,  # for Writer(aggregate=True)
+            job=ParentJob(sys.stdin, metric_timeout=metric_timeout) if until_input_ends else None,
             address=None if port is None else (host, port),
             sinks=sinks,
             stale_after=stale_after,
