@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from aggregator.parallel import Engine, map_in_threads
 from aggregator.planning.config import Config
@@ -19,6 +19,12 @@ def ignore_progress(activity: str, done: int, total: int) -> None:
     pass
 
 
+class FindJobObjects(Protocol):
+    """Returns the requests that markers' texts stand for, or None if they are another job's."""
+
+    def __call__(self, texts: Sequence[str], *, is_new: bool) -> list[Request] | None: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What to compute. It can be pickled, unless a metric given as an object cannot."""
@@ -31,6 +37,8 @@ class Settings:
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
     recompute: bool = False
+    # Only an aggregator that a job started has this.
+    find_job_objects: FindJobObjects | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,11 +19,13 @@ from writer.commit.claim import claim_rank
 from writer.commit.flusher import LOGGED_TOO_LATE
 from writer.commit.other_attempts import check_other_attempts
 from writer.commit.rank_files import RankFiles
+from writer.early_check import BackgroundCheck, check_in_background
 from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.records import Start
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.format.tasks import check_declared
+from writer.handover.metrics import JobMetrics
 from writer.launch.opens import next_open
 from writer.launch.rank import resolve_rank
 from writer.loader.timing import waited
@@ -55,7 +57,7 @@ class Writer:
         resume: Any = None,
         commit_seconds: float = 30,
         task: str | Mapping[str, str] | None = None,
-        metrics: str | Sequence[str] | None = None,
+        metrics: Any = None,
         meta: Any = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -72,10 +74,12 @@ class Writer:
         self._failure: WriteError | None = None
         self._size = arguments.optional_integer("size", size, 0)
         self._draws = arguments.optional_integer("draws", draws, 1)
-        metrics = arguments.metric_names(metrics)
         self._meta = arguments.json_copy(meta)
         buffer_bytes = arguments.integer("buffer_bytes", buffer_bytes, 1)
         sidecar_flags = arguments.sidecar_flags(aggregate)
+        metrics = JobMetrics.of(metrics, has_aggregator=sidecar_flags is not None)
+        self._has_objects = bool(metrics.objects)
+        self._names_check: BackgroundCheck | None = None
         top = Folder.at(root)
         step_folder = (
             top / arguments.folder_name("name", name) / str(arguments.integer("step", step))
@@ -103,6 +107,8 @@ class Writer:
             )
             self.attempt = self._resumable.folder.name
             self.rank, self.world_size = self._resumable.rank, self._resumable.world_size
+            if sidecar_flags is not None and self.rank == 0:
+                self._names_check = check_in_background(metrics.texts(), sidecar_flags)
             return
         rank_was_given = rank is not None
         rank, world_size = resolve_rank(rank, world_size)
@@ -118,6 +124,7 @@ class Writer:
         )
         self.attempt = self._open.attempt
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
+        named = metrics.texts_for_markers()
         self._start: Start | None = None
         self._fast_path: FastPath | None = None
         self._sidecar: Sidecar | None = None
@@ -129,7 +136,7 @@ class Writer:
                     self._folder,
                     writers.index(rank),
                     len(writers),
-                    metrics,
+                    named,
                     self._draws,
                     origin=origin,
                     meta=self._meta,
@@ -142,7 +149,8 @@ class Writer:
                 check_other_attempts(self._folder, origin, self._size)
         if sidecar_flags is not None and rank == writers[0]:
             self._sidecar = sidecar_for(top, sidecar_flags)
-            self._sidecar.expect(self._folder)
+            self._sidecar.expect(metrics.message(self._folder.path, named))
+            self._names_check = check_in_background(metrics.texts(), sidecar_flags)
         self._opened_at, self._seconds_in_log = time.perf_counter(), 0.0
         self._waited_before = waited.seconds
 
@@ -161,6 +169,8 @@ class Writer:
         with self._lock:
             if not self._is_open:
                 raise InputError(LOGGED_TOO_LATE)
+            if self._names_check and self._names_check.problem:
+                self._report_bad_names(self._names_check.problem)
             if self._files is None:
                 if self._resumable:
                     self._resumable.log(index, columns)
@@ -262,14 +272,16 @@ class Writer:
         if self._resumable:
             return self._resumable.result(timeout)
         self._raise_if_failed()
-        return await_result(self._folder, self._start, timeout, self._sidecar)
+        return await_result(
+            self._folder, self._start, timeout, self._sidecar, has_objects=self._has_objects
+        )
 
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
         if self._resumable:
             return self._resumable.poll()
         self._raise_if_failed()
-        return poll_result(self._folder, self._start)
+        return poll_result(self._folder, self._start, has_objects=self._has_objects)
 
     def __enter__(self) -> Writer:
         return self
@@ -315,6 +327,12 @@ class Writer:
             self._files.abort(error)
         self._files = None
         warnings.warn(f"The job goes on, but this evaluation gets no result. {error}", stacklevel=3)
+
+    def _report_bad_names(self, problem: str) -> None:
+        self._names_check = None
+        if self._on_error == "raise":
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=3)
 
     def _raise_if_failed(self) -> None:
         if self._failure:  # the abort record may not have reached the disk either

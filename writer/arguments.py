@@ -11,7 +11,6 @@ from typing import Any
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.columns import DRAW
-from writer.format.metric_names import entries_of, with_options
 from writer.format.resumable.records import Terms
 
 
@@ -35,16 +34,6 @@ def folder_name(name: str, value: Any) -> str:
         if len(encoded.encode()) <= 255:
             return encoded
     raise InputError(f"{name}= must be a printable string of 1 to 255 bytes, but is {value!r}.")
-
-
-def metric_names(metrics: Any) -> list[str]:
-    entries = entries_of(metrics)
-    if not all(isinstance(one.metric, str) for one in entries):
-        raise InputError(
-            f"metrics= takes names, such as ['accuracy', 'f1_macro'], but is {metrics!r}. "
-            "The aggregator computes them in its own process."
-        )
-    return [with_options(*one) for one in entries]
 
 
 def json_copy(meta: Any) -> Any:

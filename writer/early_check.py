@@ -6,11 +6,13 @@ import difflib
 import json
 import re
 import subprocess
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from writer.errors import InputError
+from writer.format.job_metrics import is_from_job
 from writer.sidecar import aggregator_command
 
 _TIMEOUT_SECONDS = 120
@@ -35,7 +37,7 @@ def check_metrics(metrics: Sequence[str], flags: Sequence[str] | None, *, wait: 
 
     `flags` are those of the job's own aggregator, or None if it has none.
     """
-    if not metrics and not flags:
+    if all(map(is_from_job, metrics)) and not flags:
         return
     answer = _ask(tuple(metrics), tuple(flags or ()))
     if answer.bad_flags:
@@ -57,10 +59,40 @@ def check_metrics(metrics: Sequence[str], flags: Sequence[str] | None, *, wait: 
         warnings.warn(problem, stacklevel=3)
 
 
+class BackgroundCheck:
+    """Asks in a thread about the names. `problem` is set if they will fail the evaluation."""
+
+    def __init__(self, metrics: tuple[str, ...], flags: tuple[str, ...]) -> None:
+        self.problem: str | None = None
+        threading.Thread(target=self._check, args=(metrics, flags), daemon=True).start()
+
+    def _check(self, metrics: tuple[str, ...], flags: tuple[str, ...]) -> None:
+        # The flags may import the user's code, so they are looked at only if a name is unknown.
+        if _ask(metrics, ()).unknown:
+            answer = _ask(metrics, flags)
+            if answer.unknown and not answer.supplies:
+                self.problem = " ".join(f"In metrics=: {message}" for message in answer.unknown)
+
+
+_in_background: dict[tuple[tuple[str, ...], ...], BackgroundCheck] = {}
+
+
+def check_in_background(metrics: Sequence[str], flags: Sequence[str]) -> BackgroundCheck | None:
+    """Starts a check, unless these have had one or there is no name to check."""
+    key = tuple(metrics), tuple(flags)
+    is_known = key in _accepted and not _accepted[key].unknown
+    if is_known or all(map(is_from_job, metrics)):
+        return None
+    # A config file that would supply the name may have been corrected.
+    if key not in _in_background or (flags and _in_background[key].problem):
+        _in_background[key] = BackgroundCheck(*key)
+    return _in_background[key]
+
+
 def why_never_reported(key: str, metrics: Sequence[str], flags: Sequence[str]) -> str | None:
     """Says why no result of the job's own aggregator can give `key`, which may have a prefix."""
     names = _ask(tuple(metrics), tuple(flags)).names
-    if names is None or re.search("(mean|sum):", key):  # those come from the columns
+    if names is None or ":" in key:  # such as mean:loss, which may come from the columns
         return None
     if any(re.search(rf"(^|[_/]){re.escape(name)}($|[/@(])", key) for name in names):
         return None

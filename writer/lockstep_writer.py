@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from writer import arguments
 from writer.api import Writer
 from writer.broadcast import from_rank_zero
 from writer.errors import InputError
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
+from writer.handover.metrics import JobMetrics
 from writer.loader.chosen import keys_of
 from writer.loader.copies import with_changes
 
@@ -78,9 +78,9 @@ class LockstepWriter(Writer):
         else:
             self.left = with_changes(loader, batch_sampler=batches)
 
-    def declare(self, task: DeclaredTask, metrics: Any) -> None:
+    def declare(self, task: DeclaredTask, metrics: JobMetrics) -> None:
         """Sets what only the first batch tells. Call it before logging that batch."""
-        self._require_resume("declare()").declare(task, arguments.metric_names(metrics))
+        self._require_resume("declare()").declare(task, metrics)
 
 
 def key_with_weights(

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
+import socket
 import subprocess
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
+from writer.format.job_metrics import Message
 from writer.format.storage import Folder
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
@@ -33,22 +37,54 @@ class Sidecar:
 
     def __init__(self, root: str, flags: Sequence[str]) -> None:
         self._arguments = ["watch", *flags, "--until-input-ends", "--", root]
-        self._process = subprocess.Popen(
-            aggregator_command(*self._arguments),
-            stdin=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,  # interrupting a notebook's cell must not stop it
-        )
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(None)  # whatever default the job has set
+        with theirs:
+            theirs.settimeout(None)
+            self._process = subprocess.Popen(
+                aggregator_command(*self._arguments),
+                stdin=theirs.fileno(),
+                start_new_session=True,  # interrupting a notebook's cell must not stop it
+            )
+        self._lock = threading.RLock()
+        self._sender: threading.Thread | None = None
+        self._replies = b""
 
     @property
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def expect(self, attempt: Folder) -> None:
-        """Tells the aggregator to stay until this attempt is scored, or plainly never will be."""
-        assert self._process.stdin is not None
-        with suppress(BrokenPipeError):  # `raise_if_stopped` reports that
-            self._process.stdin.write(f"{json.dumps(attempt.path)}\n".encode())
+    def expect(self, message: Message) -> None:
+        """Tells the aggregator to stay until an attempt is scored, or plainly never will be.
+
+        Objects may not fit in the socket's buffer, so a thread sends them.
+        """
+        with self._lock:
+            self._read_replies()
+            earlier = self._sender if self._sender and self._sender.is_alive() else None
+            if message.objects or earlier:
+                self._sender = threading.Thread(
+                    target=self._send, args=(message, earlier), daemon=False
+                )
+                self._sender.start()
+            else:
+                self._send(message, None)
+
+    def _send(self, message: Message, earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()
+        with suppress(OSError):  # `raise_if_stopped` reports that
+            self._socket.sendall(msgspec.json.encode(message) + b"\n")
+
+    def has_replied(self, reply: str) -> bool:
+        with self._lock:
+            self._read_replies()
+            return reply.encode() in self._replies
+
+    def _read_replies(self) -> None:
+        with suppress(OSError):
+            while received := self._socket.recv(1 << 16, socket.MSG_DONTWAIT):
+                self._replies += received
 
     def raise_if_stopped(self) -> None:
         if not self.running:
@@ -61,20 +97,23 @@ class Sidecar:
         )
 
     def close_input(self) -> None:
-        assert self._process.stdin is not None
-        self._process.stdin.close()
+        self._socket.close()
 
     def finish(self) -> None:
         """Waits for the aggregator to write its last result and exit.
 
         A scheduler kills what a finished job leaves behind.
         """
-        self.close_input()
         try:
+            if self._sender:
+                self._sender.join()
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
             if self._process.wait():
                 warnings.warn(f"Evaluations may be unscored. {self._explain_exit()}", stacklevel=1)
         except KeyboardInterrupt:
             self._process.terminate()
+        self.close_input()
 
 
 _sidecars: dict[tuple[str, ...], Sidecar] = {}

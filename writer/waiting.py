@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
+from writer.format.job_metrics import lacks_job_metrics, with_job_metrics
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Marker, Scoring, Start, read_if_valid
 from writer.format.result import Published, Result, digest_of, read_published, result_of
@@ -14,17 +15,21 @@ from writer.format.storage import Folder
 from writer.sidecar import Sidecar
 
 
-def poll_result(attempt: Folder, own: Start | None) -> Result | None:
+def poll_result(attempt: Folder, own: Start | None, *, has_objects: bool = False) -> Result | None:
     """The result that was made from the marker of `own`, which is None on a rank that logs nothing.
 
-    Raises `EvaluationFailed`.
+    With `has_objects`, it must hold the job's own metrics. Raises `EvaluationFailed`.
     """
     published = read_published(attempt)
-    return _accept(attempt, published, attempt.list().files, own)
+    return _accept(attempt, published, attempt.list().files, own, has_objects)
 
 
 def _accept(
-    attempt: Folder, published: Published | None, files: list[str], own: Start | None
+    attempt: Folder,
+    published: Published | None,
+    files: list[str],
+    own: Start | None,
+    has_objects: bool,
 ) -> Result | None:
     """`files` is listed after `published` is read, so that it shows any earlier withdrawal."""
     if why := explain_withdrawal(files) or (
@@ -37,7 +42,8 @@ def _accept(
         raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
     if not _is_made_from(attempt, published, files, own):
         return None
-    return result_of(published, attempt, run=attempt.parent.parent.parent.name)
+    result = result_of(published, attempt, run=attempt.parent.parent.parent.name)
+    return with_job_metrics(result) if has_objects else result
 
 
 def _explain_removal(
@@ -75,13 +81,18 @@ def _raise_if_hopeless(attempt: Folder, files: list[str]) -> None:
 
 
 def await_result(
-    attempt: Folder, own: Start | None, timeout: float | None, sidecar: Sidecar | None
+    attempt: Folder,
+    own: Start | None,
+    timeout: float | None,
+    sidecar: Sidecar | None,
+    *,
+    has_objects: bool = False,
 ) -> Result:
     def look() -> Result | None:
         published = read_published(attempt)
         # Listing also makes NFS forget that the result was absent a moment ago.
         files = attempt.list().files
-        if result := _accept(attempt, published, files, own):
+        if result := _accept(attempt, published, files, own, has_objects):
             return result
         _raise_if_hopeless(attempt, files)
         if sidecar:
@@ -117,6 +128,11 @@ def _explain(attempt: Folder, files: list[str]) -> str:
 
 def explain_unscored(attempt: Folder, state: str) -> str:
     """Says whether an aggregator is at work on an attempt that has all its rows."""
+    if (published := read_published(attempt)) and lacks_job_metrics(published):
+        return (
+            f"{state}, and another aggregator has scored it, but the job's own has not yet added "
+            "the metrics that were given as objects. Wait longer."
+        )
     if scoring := read_if_valid(attempt, paths.SCORING, Scoring):
         return (
             f"{state}, and an aggregator on {scoring.host} has begun to score it. "

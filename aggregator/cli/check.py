@@ -16,6 +16,7 @@ from aggregator.planning.requests import (
 )
 from aggregator.settings import Settings
 from writer.errors import InputError
+from writer.format.job_metrics import given_name, is_from_job
 from writer.format.metric_names import split_names
 
 app = typer.Typer()
@@ -48,7 +49,8 @@ def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:
     sections = [settings.config.for_all, *settings.config.by_name.values()]
     supplied = [*settings.metrics, *(one for section in sections for one in section.metrics)]
     requests, unknown, custom = list(supplied), [], []
-    for text in split_names(metrics):
+    objects = [text for text in split_names(metrics) if is_from_job(text)]
+    for text in (text for text in split_names(metrics) if not is_from_job(text)):
         try:
             requests += parse_built_in(text)
         except UnknownMetric as error:
@@ -58,9 +60,10 @@ def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:
                 custom.append(text)
             else:
                 unknown.append(str(error))
-    names: list[str] | None = [request.label for request in requests]
+    given = [given_name(text) for text in objects]
+    names: list[str] | None = [*(one.name or one.label for one in requests), *filter(None, given)]
     if not metrics and not settings.metrics and not settings.config.for_all.metrics:
         names = [*(names or ()), *(metric.name for metric in METRICS)]  # the task will choose
-    if not all(isinstance(request.source, str) for request in requests):
+    if not all(given) or not all(one.name or isinstance(one.source, str) for one in requests):
         names = None  # a user's metric may name its own values
     return {"unknown": unknown, "custom": custom, "supplies": bool(supplied), "names": names}

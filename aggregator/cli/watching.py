@@ -15,6 +15,7 @@ import typer
 from aggregator import api
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
+from aggregator.daemon.job_results import JobResults
 from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.watch import Watcher
@@ -49,10 +50,13 @@ def watch_until_stopped(
         jobs.raise_if_cancelled()
         bar(activity, done, total)
 
-    def show(result: Result) -> None:
+    def show(result: Result, settings: Settings) -> None:
         display.show_result(breakdown.of(result, settings, execution).result, as_json=as_json)
 
     execution = dataclasses.replace(execution, on_progress=on_progress)
+    if job:
+        context.call_on_close(job.objects.close)
+        settings = dataclasses.replace(settings, find_job_objects=job.objects.find)
     watcher = Watcher(
         top,
         settings,
@@ -75,16 +79,26 @@ def watch_until_stopped(
                 served_at = f" at {stack.enter_context(server)}"
             send = stack.enter_context(sending(sinks, top, display.tell))
             display.tell(f"Watching {top.path}{served_at}")
-            for result in stack.enter_context(closing(watcher.follow(job))):
+
+            def deliver(result: Result, settings: Settings) -> Future[None] | None:
                 send(result)
-                if not api.shown([result], top, everything=everything):
-                    continue
-                if breakdown.by or breakdown.bootstrap:
-                    analysing.append(analysis.submit(show, result))
-                else:
-                    show(result)
                 while analysing and analysing[0].done():
                     analysing.popleft().result()
+                if not api.shown([result], top, everything=everything):
+                    return None
+                if breakdown.by or breakdown.bootstrap:
+                    analysing.append(analysis.submit(show, result, settings))
+                    return analysing[-1]
+                show(result, settings)
+                return None
+
+            results = stack.enter_context(closing(watcher.follow(job)))
+            if job:
+                job.wait_for_first_message()
+                JobResults(job, top, settings, execution, deliver).take_all(results)
+            else:
+                for result in results:
+                    deliver(result, settings)
             for future in analysing:
                 future.result()
     except KeyboardInterrupt:

@@ -1,20 +1,25 @@
-"""Tells an aggregator that a job started when its work is done.
+"""Reads what the job that started this aggregator sends, and tells when its work is done.
 
-The job writes the path of each attempt that it opens to standard input, which ends when it exits.
+The job writes a `Message` for each attempt that it opens to standard input, which is a socket
+that ends when it exits.
 """
 
 from __future__ import annotations
 
-import json
+import os
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+import msgspec
+
+from aggregator.daemon.job_objects import JobObjects
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock, SilenceTimer
 from aggregator.results.status import Phase, read_status
 from writer.format import paths
+from writer.format.job_metrics import Message
 from writer.format.storage import Folder
 
 # A live rank reports every few seconds, but NFS can hide that for a minute.
@@ -24,17 +29,43 @@ SILENCE_SECONDS = 90.0
 class ParentJob:
     """Reads the attempts that the job opens, and tells when none of them can still commit."""
 
-    def __init__(self, lines: Iterable[str], clock: Clock = time.monotonic) -> None:
+    def __init__(
+        self,
+        lines: Iterable[str],
+        clock: Clock = time.monotonic,
+        *,
+        metric_timeout: float | None = None,
+    ) -> None:
+        self.objects = JobObjects(metric_timeout)
         self._attempts: list[Folder] = []
         self._unfinished: dict[Folder, SilenceTimer] = {}
+        self._has_heard = threading.Event()
         self._reader = threading.Thread(target=self._read, args=(lines, clock), daemon=True)
         self._reader.start()
 
     def _read(self, lines: Iterable[str], clock: Clock) -> None:
-        for line in lines:
-            with suppress(ValueError):
-                self._attempts.append(Folder.at(str(json.loads(line))))
-                self._unfinished[self._attempts[-1]] = SilenceTimer(SILENCE_SECONDS, clock=clock)
+        try:
+            with suppress(ConnectionError):  # the job was killed
+                for line in lines:
+                    with suppress(ValueError, msgspec.DecodeError):
+                        self._take(msgspec.json.decode(line, type=Message), clock)
+                    self._has_heard.set()
+        finally:
+            self._has_heard.set()
+
+    def _take(self, message: Message, clock: Clock) -> None:
+        self._attempts.append(Folder.at(message.attempt))
+        self._unfinished[self._attempts[-1]] = SilenceTimer(SILENCE_SECONDS, clock=clock)
+        if message.objects:
+            self.objects.add(message)
+
+    def wait_for_first_message(self) -> None:
+        """Waits for the attempt that the job started us for, which may be complete already."""
+        self._has_heard.wait()
+
+    def reply(self, text: str) -> None:
+        with suppress(OSError):  # the job has gone
+            os.write(0, f"{text}\n".encode())
 
     def finished_attempts(self) -> list[Folder] | None:
         """Returns the job's attempts, once it has exited and none of their ranks is at work."""

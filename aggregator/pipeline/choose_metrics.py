@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 
+from aggregator.metrics.definition import Undefined
 from aggregator.planning.plan import Plan, plan_metrics
 from aggregator.planning.requests import (
     Request,
@@ -14,12 +16,17 @@ from aggregator.planning.requests import (
 from aggregator.settings import Settings
 from aggregator.user_metrics.scorers.definition import ScorerMetric
 from writer.errors import EvaluationFailed
+from writer.format.job_metrics import PREFIX, is_from_job, name_of
 from writer.format.metric_names import split_names
 from writer.format.records import Layout
 
 _NOT_IMPORTED = (
     "Code is never imported on the word of the watched directory. "
     "Name this metric with --metrics or in the config file."
+)
+_HELD_BY_JOB = (
+    "The job holds this metric as an object, which only its own aggregator is given. If that has "
+    "stopped, put the metric in a module and name it with --metrics, under another name."
 )
 
 
@@ -40,7 +47,9 @@ def choose_metrics(
     trusted = [*section.metrics, *settings.metrics]
     requests: list[Request] = []
     refused = {}
-    for text in split_names(dict.fromkeys(from_writers)):
+    texts = split_names(dict.fromkeys(from_writers))
+    objects = [text for text in texts if is_from_job(text)]
+    for text in (text for text in texts if not is_from_job(text)):
         try:
             requests += parse_built_in(text)
         except UnknownMetric as error:
@@ -53,6 +62,41 @@ def choose_metrics(
                     f"{error} It was named in the Writer's metrics=. To score this evaluation "
                     "anyway, name the metrics with `aggregator run --metrics`."
                 ) from None
+    if trusted or lenient:  # a grouping that the data does not allow is frozen there too
+        requests = [dataclasses.replace(one, is_optional=True) for one in requests]
+    from_job = requests_from_job(objects, settings, is_new=not lenient)
     # A scorer gives columns, which are in the layout by now.
-    trusted = [one for one in trusted if not isinstance(one.candidates[0], ScorerMetric)]
-    return plan_metrics([*requests, *trusted], layout, section.setup, refused, earlier)
+    requests += [one for one in (*trusted, *from_job) if not is_scorer(one)]
+    if from_job or not objects:
+        return plan_metrics(requests, layout, section.setup, refused, earlier)
+    plan = plan_metrics(requests, layout, section.setup, refused, earlier) if requests else Plan()
+    return _leaving_to_job(plan, objects, refused, is_new=not lenient)
+
+
+def requests_from_job(
+    from_writers: Iterable[str], settings: Settings, *, is_new: bool
+) -> Sequence[Request]:
+    """Finds the objects that the writers name, if this is their job's own aggregator."""
+    objects, find = [text for text in split_names(from_writers) if is_from_job(text)], settings.find_job_objects
+    return (find and objects and find(objects, is_new=is_new)) or ()
+
+
+def is_scorer(request: Request) -> bool:
+    return isinstance(request.candidates[0], ScorerMetric)
+
+
+def _leaving_to_job(
+    plan: Plan, objects: Sequence[str], refused: Mapping[str, str], *, is_new: bool
+) -> Plan:
+    """Leaves the names of a job's objects free, and in a new result says why they are absent.
+
+    Those nulls have names of their own, so that one can never replace the job's value.
+    """
+    names = dict.fromkeys(map(name_of, objects))
+    absent = {**refused, **{PREFIX + name: _HELD_BY_JOB for name in names if is_new}}
+    nulls = {**{key: Undefined(why) for key, why in absent.items()}, **plan.inapplicable}
+    return dataclasses.replace(
+        plan,
+        metrics=[planned for planned in plan.metrics if planned.key not in names],
+        inapplicable={key: why for key, why in nulls.items() if key not in names},
+    )

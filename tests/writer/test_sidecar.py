@@ -52,7 +52,7 @@ def test_it_outlasts_a_slower_rank(root, tmp_path):
 def test_it_gives_up_on_a_silent_rank(root):
     Writer(root, size=1, rank=0, world_size=2, attempt="a").close()
     clock = Clock()
-    job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))], clock)
+    job = parent_job.ParentJob([json.dumps({"attempt": str(root / "eval/0/a")})], clock)
     job._reader.join()
     assert job.finished_attempts() is None
     clock.now += parent_job.SILENCE_SECONDS
@@ -90,7 +90,7 @@ def test_a_writer_that_is_never_closed_does_not_hang_the_exit(root):
 
 def test_it_does_not_wait_for_the_rank_that_started_it_and_died(root):
     with Writer(root, size=0, attempt="a"):
-        job = parent_job.ParentJob([json.dumps(str(root / "eval/0/a"))])
+        job = parent_job.ParentJob([json.dumps({"attempt": str(root / "eval/0/a")})])
         job._reader.join()
         assert [attempt.name for attempt in job.finished_attempts()] == ["a"]
 

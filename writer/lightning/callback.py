@@ -20,6 +20,7 @@ from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
+from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
@@ -45,7 +46,7 @@ class WriterCallback(Callback):
         root: PathLike,
         *,
         task: str | Mapping[str, str] | None = None,
-        metrics: str | Sequence[str] | None = None,
+        metrics: Any = None,
         aggregate: bool | Sequence[str] = False,
         sizes: Mapping[str, int | None] | None = None,
         wait: bool = False,
@@ -62,7 +63,7 @@ class WriterCallback(Callback):
             )
         self.results: dict[str, Result] = {}
         self._root, self._task, self._aggregate = root, task, aggregate
-        self._metrics = arguments.metric_names(metrics)
+        self._metrics = JobMetrics.of(metrics, has_aggregator=self._flags is not None)
         self._sizes = _checked_sizes(sizes)
         self._wait, self._timeout = wait, timeout
         self._resume, self._commit_seconds = resume, commit_seconds
@@ -82,9 +83,9 @@ class WriterCallback(Callback):
         loop, self._stage = loop_of(trainer)
         # Flags may name files that only the node of rank 0 has.
         if self._stage != "predict" and (trainer.is_global_zero or not self._flags):
-            check_metrics(self._metrics, self._flags, wait=self._wait)
+            check_metrics(self._metrics.texts(), self._flags, wait=self._wait)
         if trainer.state.fn == "fit" and trainer.is_global_zero:
-            warn_of_monitors(trainer.callbacks, self._metrics, self._flags, wait=self._wait)
+            warn_of_monitors(trainer.callbacks, self._metrics.texts(), self._flags, wait=self._wait)
         self._resumes = self._resume is not None and trainer.state.fn != "fit"
         self._patch = LoopPatch(
             loop,
@@ -215,6 +216,8 @@ class WriterCallback(Callback):
                 proxy.loader,
                 samplings[name],
                 **self._options(trainer, name, proxy.loader),
+                # A run that has nothing left gets no batch, but still has objects to hand over.
+                metrics=self._metrics if self._metrics.objects else None,
                 resume=key,
                 commit_seconds=self._commit_seconds,
                 # Unless rank 0 waits, only the last rank to finish can start the aggregator.
@@ -235,7 +238,7 @@ class WriterCallback(Callback):
 
     def _scoring(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         if self._stage == "predict" and not has_target(columns):
-            return {"task": "none", "metrics": None}
+            return {"task": "none", "metrics": JobMetrics()}
         return {"task": self._task, "metrics": self._metrics}
 
     def _commit(self, trainer: Any) -> dict[str, Writer]:
@@ -274,7 +277,9 @@ def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
         for metric, value in result.metrics.items():
             # Left out, a null would leave the last evaluation's value for the monitors to read.
             number = math.nan if value is None else value
-            note = result.notes.get(metric) if metric.startswith(("mean:", "sum:")) else None
+            # A column's total may be approximate, and a metric that raised has no recipe.
+            is_worth_telling = ":" in metric or result.recipes.get(metric, True) is None
+            note = result.notes.get(metric) if is_worth_telling else None
             if note and pl_module.trainer.is_global_zero:
                 warnings.warn(f"{name}/{metric}: {note}", stacklevel=1)
             # These two flags say that the value needs no reduction, and ask for none.

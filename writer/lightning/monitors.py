@@ -12,19 +12,25 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from writer.early_check import why_never_reported
+from writer.format.job_metrics import given_name, name_of
 
 
 def warn_of_monitors(
     callbacks: Iterable[Any], metrics: Sequence[str], flags: Sequence[str] | None, *, wait: bool
 ) -> None:
+    names = [name_of(text) for text in metrics]
     for callback in callbacks:
         monitor = getattr(callback, "monitor", None)
-        if not isinstance(monitor, str) or not (found := re.match(r"val(_[^/]+)?/(.+)", monitor)):
+        if not isinstance(monitor, str):
             continue
-        name, reason = found[2], None
-        if not wait and name in metrics:
+        found = re.match(r"val(_[^/]+)?/(.+)", monitor)
+        name, reason = found[2] if found else monitor, None
+        if not found:
+            if name in map(given_name, metrics):
+                reason = f"is logged after its evaluation's name, as in 'val/{name}'."
+        elif not wait and name in names:
             reason = "WriterCallback logs only with wait=True."
-        elif wait and flags is not None and difflib.get_close_matches(name, metrics, cutoff=0.4):
+        elif wait and flags is not None and difflib.get_close_matches(name, names, cutoff=0.4):
             reason = None if name == "loss" else why_never_reported(name, metrics, flags)
         if reason:
             warnings.warn(

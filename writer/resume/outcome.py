@@ -35,7 +35,10 @@ def poll_sealed(attempt: Folder) -> Result | None:
 
 
 def await_sealed(
-    worker: Worker, timeout: float | None, start_aggregator: Callable[[], Sidecar | None]
+    worker: Worker,
+    timeout: float | None,
+    poll: Callable[[], Result | None],
+    start_aggregator: Callable[[], Sidecar | None],
 ) -> Result:
     """Waits for the result. Raises `EvaluationFailed` if ids are missing and no worker is live."""
     attempt, watch = worker.attempt, workers.WorkerWatch(worker.attempt)
@@ -47,7 +50,7 @@ def await_sealed(
         # Before the commits are read, since a worker commits before it leaves.
         sightings = {} if worker.ledger.is_sealed else watch.look()
         if worker.seal_if_complete():
-            if not (result := poll_sealed(attempt)) and (sidecar := start_aggregator()):
+            if not (result := poll()) and (sidecar := start_aggregator()):
                 sidecar.raise_if_stopped()
             return result
         present = sum(one.state != "gone" for one in sightings.values())

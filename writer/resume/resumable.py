@@ -16,10 +16,13 @@ from writer.capture.layout import extend_layout
 from writer.capture.size_warning import ColumnSizeCheck
 from writer.errors import EvaluationFailed, InputError, SetupError, WriteError
 from writer.format import paths
+from writer.format.job_metrics import with_job_metrics
+from writer.format.records import read_if_valid
 from writer.format.result import Result
-from writer.format.resumable.records import Terms
+from writer.format.resumable.records import Seal, Terms
 from writer.format.storage import Folder
 from writer.format.tasks import DeclaredTask
+from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import job_token
 from writer.launch.rank import environment_number, process_group, resolve_rank
 from writer.resume.ids import DoneIds
@@ -41,7 +44,7 @@ class Resumable:
         terms: Terms,
         *,
         task: DeclaredTask,
-        metrics: list[str],
+        metrics: JobMetrics,
         meta: Any,
         buffer_bytes: int,
         commit_seconds: float,
@@ -52,6 +55,8 @@ class Resumable:
         self.folder = step / paths.resumable_attempt(terms.key)
         self._task, self._place, self._only_warns = task, place, only_warns
         self._sidecar_flags, self._metrics = sidecar_flags, metrics
+        self._named = metrics.texts_for_markers()
+        self._reply: str | None = None
         self._sidecar: Sidecar | None = None
         self._failure: WriteError | None = None
         self._size_check = ColumnSizeCheck(terms.size, 1)
@@ -63,17 +68,18 @@ class Resumable:
             self._worker = Worker(
                 self.folder,
                 terms,
-                metrics=metrics,
+                metrics=self._named,
                 meta=meta,
                 buffer_bytes=buffer_bytes,
                 commit_seconds=commit_seconds,
             )
+        self._was_sealed = bool(self._worker and self._worker.ledger.is_sealed)
         self.done = DoneIds(self._worker.done_at_opening if self._worker else frozenset)
 
-    def declare(self, task: DeclaredTask, metrics: list[str]) -> None:
+    def declare(self, task: DeclaredTask, metrics: JobMetrics) -> None:
         """Replaces the task and the metrics, before anything is logged."""
-        self._task = task
-        self._metrics[:] = metrics  # the commits are written from this very list
+        self._task, self._metrics = task, metrics
+        self._named[:] = metrics.texts_for_markers()  # the commits are written from this very list
 
     def log(self, index: Any, columns: Mapping[str, Any]) -> None:
         if self._worker is None or (self._failure and self._only_warns):
@@ -129,15 +135,32 @@ class Resumable:
     def result(self, timeout: float | None) -> Result:
         if self._worker is None:
             raise EvaluationFailed(f"{self.folder.path} could not be joined. {self._failure}")
-        return await_sealed(self._worker, timeout, self._start_aggregator)
+        return await_sealed(self._worker, timeout, self.poll, self._start_aggregator)
 
     def poll(self) -> Result | None:
-        return poll_sealed(self.folder)
+        found = poll_sealed(self.folder)
+        if not (found and self._metrics.objects and self._sidecar_flags is not None):
+            return found
+        if not self._was_sealed and (whole := with_job_metrics(found)):
+            return whole
+        # It is another aggregator's result, or that of an earlier run's objects.
+        if not (sidecar := self._start_aggregator()):
+            return None
+        is_settled = not self._reply or sidecar.has_replied(self._reply)
+        return poll_sealed(self.folder) if is_settled else None
 
     def _start_aggregator(self) -> Sidecar | None:
         if self._sidecar is None and self._sidecar_flags is not None:
+            # The seal names the objects with the token of whichever worker opened last.
+            seal = read_if_valid(self.folder, paths.SEAL, Seal)
+            if self._metrics.objects and not seal:  # it is listed, but late to show
+                return None
+            message = self._metrics.message(
+                self.folder.path, seal.metrics if seal else (), with_reply=True
+            )
             self._sidecar = sidecar_for(self.folder.parent.parent.parent, self._sidecar_flags)
-            self._sidecar.expect(self.folder)
+            self._sidecar.expect(message)
+            self._reply = message.reply
         return self._sidecar
 
     def _next_launch(self) -> Launch:

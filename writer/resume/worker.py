@@ -20,6 +20,7 @@ from writer.commit.flusher import Flusher
 from writer.errors import GatherlessError, InputError, WriteError
 from writer.format import paths
 from writer.format.columns import DRAW
+from writer.format.job_metrics import without_token
 from writer.format.messages import some_of
 from writer.format.records import Layout, encode_record, read_if_valid
 from writer.format.resumable import workers
@@ -175,7 +176,10 @@ class Worker:
 
     def _warn_of_new_metrics(self) -> None:
         seal = self._metrics and read_if_valid(self.attempt, paths.SEAL, Seal)
-        if seal and (new := [name for name in self._metrics if name not in seal.metrics]):
+        if not seal:
+            return
+        named = {*map(without_token, seal.metrics)}
+        if new := [name for name in map(without_token, self._metrics) if name not in named]:
             warnings.warn(
                 f"{self.attempt.path} was completed without the metrics {some_of(new)}. To add "
                 "them, name them in `aggregator run --metrics`.",

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,16 +14,19 @@ from writer import arguments
 from writer.api import Writer
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
+from writer.format.job_metrics import TRAINER_COLUMNS
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
+from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.loader.fields import named_fields
 from writer.lockstep_writer import LockstepWriter, key_with_weights
 from writer.transformers.batches import Batches
 from writer.transformers.columns import loss_weight, usual_columns
+from writer.transformers.compute_metrics import as_job_metric, check_function, columns_for_function
 from writer.transformers.metrics import broadcast, check_before_training, wait_for_metrics
 
-Columns = Callable[[Any, Any], Mapping[str, Any]]
+Columns = Callable[..., Mapping[str, Any]]
 
 
 def attach_writer(
@@ -32,6 +34,7 @@ def attach_writer(
     root: PathLike,
     *,
     columns: Columns | None = None,
+    compute_metrics: bool = False,
     id_column: str = "id",
     wait: bool = True,
     timeout: float | None = 600,
@@ -39,19 +42,25 @@ def attach_writer(
 ) -> Mapping[str, Writer]:
     """Makes `trainer.evaluate` and `trainer.predict` write shards under `root`.
 
-    `columns(batch, outputs)` replaces the usual columns, and `id_column` names a streaming
-    dataset's ids. With `wait`, every rank gets the same metrics or the same error. `options` go to
-    each `Writer`, where `aggregate` defaults to True. With `resume=`, an evaluation outside
-    `train` does only what earlier runs have left.
+    `columns(batch, outputs)` replaces the usual columns, and gets the ids too if it has a parameter
+    `index`. With `compute_metrics`, the job's aggregator calls the Trainer's own function.
+    `id_column` names a streaming dataset's ids. With `wait`, every rank gets the same metrics or
+    the same error. `options` go to each `Writer`, where `aggregate` defaults to True. With
+    `resume=`, an evaluation outside `train` does only what earlier runs have left.
 
     Returns a mapping that fills with the latest Writer of each name, such as "eval" or "test".
     Raises `InputError` for a set-up that cannot work.
     """
     options = {"aggregate": True, **options}
     _check_setup(trainer, wait, options)
-    check_before_training(trainer, options, wait=wait)
+    has_aggregator = arguments.sidecar_flags(options["aggregate"]) is not None
+    options["metrics"] = JobMetrics.of(options.get("metrics"), has_aggregator=has_aggregator)
+    check_function(trainer, compute_metrics, has_aggregator=has_aggregator)
+    check_before_training(trainer, options, wait=wait, computes_own=compute_metrics)
     prefetch_job_token()
-    loop = _Loop(trainer, root, columns, id_column, wait, timeout, options)
+    loop = _Loop(
+        trainer, root, _given_ids(columns), compute_metrics, id_column, wait, timeout, options
+    )
     trainer.evaluation_loop = loop
     for name in ("get_eval_dataloader", "get_test_dataloader"):
         setattr(trainer, name, partial(_loader_of_every_sample, trainer, name))
@@ -80,13 +89,6 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
         raise InputError(
             f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
         )
-    for name in ("compute_metrics", "preprocess_logits_for_metrics"):
-        if getattr(trainer, name) is not None:
-            warnings.warn(
-                f"The Trainer's {name} will not be called, because no process holds all the "
-                "predictions. Remove it, and pass metrics= or columns= to attach_writer.",
-                stacklevel=3,
-            )
 
 
 def _loader_of_every_sample(trainer: Any, getter: str, *args: Any, **kwargs: Any) -> Any:
@@ -118,6 +120,7 @@ class _Loop:
     trainer: Any
     root: PathLike
     columns: Columns | None
+    computes_own: bool
     id_column: str
     wait: bool
     timeout: float | None
@@ -158,7 +161,9 @@ class _Loop:
         if samples_left is not None:  # the Trainer divides it by this run's time
             output = output._replace(num_samples=samples_left)
         if self.wait:
-            output.metrics.update(wait_for_metrics(trainer, step.writer(), name, self.timeout))
+            output.metrics.update(
+                wait_for_metrics(trainer, step.writer(), name, self.timeout, step.metrics)
+            )
         return output
 
 
@@ -170,19 +175,39 @@ class _Step:
         self._predict = loop.trainer.prediction_step
         self._writer: Writer | None = None
         self._has_logged = False
+        trainer = loop.trainer
+        # A subclass may put the function aside for one evaluation.
+        self._computes_own = loop.computes_own and trainer.compute_metrics is not None
+        self._include = list(trainer.args.include_for_metrics)
+        self._named: JobMetrics = loop.options["metrics"]
+        self._own = as_job_metric(trainer) if self._computes_own else JobMetrics()
+
+    @property
+    def metrics(self) -> JobMetrics:
+        """What this evaluation computes. Its first batch may show that some cannot apply."""
+        return self._named + self._own
 
     def __call__(self, model: Any, batch: Any, *args: Any, **kwargs: Any) -> tuple[None, ...]:
         loop, index = self._loop, self.batches.index
         # A custom `compute_loss` often pops the labels.
-        loss, outputs, _ = self._predict(model, dict(batch), *args, **kwargs)
+        loss, outputs, labels = self._predict(model, dict(batch), *args, **kwargs)
         if index is not None:
             task, columns = None, {}
             if loop.columns:
-                columns = _checked(loop.columns(batch, outputs))
-            elif outputs is not None:
+                columns = _checked(loop.columns(batch, outputs, index))
+            elif outputs is not None and (
+                loop.options["metrics"].entries or not self._computes_own
+            ):
                 task, columns = usual_columns(loop.trainer, batch, outputs)
                 _require_a_row_each(columns, len(index))
                 task = task if "target" in columns else "none"
+            if self._computes_own:
+                gathered = columns_for_function(
+                    loop.trainer, self._include, batch, (loss, outputs, labels), len(index)
+                )
+                columns = _joined(columns, gathered)
+                if outputs is None or labels is None:  # the Trainer would not call its function
+                    self._own = JobMetrics()
             if loss is not None:
                 columns.setdefault("loss", Mean(loss, weight=loss_weight(loop.trainer, batch)))
             if isinstance(self._writer, LockstepWriter) and not self._has_logged:
@@ -212,7 +237,7 @@ class _Step:
         )
         # Unless rank 0 waits, only the last rank to finish can start the aggregator.
         aggregate = (is_first or not loop.wait) and loop.options["aggregate"]
-        options = self._options(resume=key, aggregate=aggregate)
+        options = self._options(resume=key, aggregate=aggregate, metrics=self.metrics)
         writer = LockstepWriter(loop.root, loader, sampling, **options)
         self._writer = loop.writers[self._name] = writer
         self.batches.load_only(writer.left)
@@ -226,9 +251,9 @@ class _Step:
 
     def _scoring(self, task: str | None) -> dict[str, Any]:
         if task == "none":  # there are no labels, so what was declared cannot apply
-            return {"task": task, "metrics": None}
-        options = self._loop.options
-        return {"task": options.get("task", task), "metrics": options.get("metrics")}
+            self._named = JobMetrics()
+            return {"task": task, "metrics": self.metrics}
+        return {"task": self._loop.options.get("task", task), "metrics": self.metrics}
 
 
 def _best_loaded(trainer: Any) -> str | None:
@@ -253,6 +278,23 @@ def _require_a_row_each(columns: Mapping[str, Any], samples: int) -> None:
             "packs samples together, or with num_return_sequences above 1. Evaluate without "
             "those, or pass attach_writer a columns= function that gives one row a sample."
         )
+
+
+def _given_ids(columns: Columns | None) -> Columns | None:
+    """Wraps `columns` to take the ids, which it gets only if it has a parameter `index`."""
+    if columns is None:
+        return None
+    with suppress(TypeError, ValueError):  # it may have no signature
+        parameters = list(inspect.signature(columns).parameters)
+        if "index" in parameters[2:]:
+            return lambda batch, outputs, index: columns(batch, outputs, index=index)
+    return lambda batch, outputs, index: columns(batch, outputs)
+
+
+def _joined(columns: Mapping[str, Any], gathered: Mapping[str, Any]) -> dict[str, Any]:
+    for name in (name for name in columns if name.partition("/")[0] in TRAINER_COLUMNS):
+        raise InputError(f"With compute_metrics=True, the column {name!r} is taken. Rename it.")
+    return {**columns, **gathered}
 
 
 def _checked(columns: Any) -> dict[str, Any]:

@@ -11,13 +11,19 @@ from writer.api import Writer
 from writer.broadcast import from_rank_zero
 from writer.early_check import check_metrics, why_never_reported
 from writer.errors import EvaluationFailed, InputError
+from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
+from writer.format.result import Result
+from writer.handover.metrics import JobMetrics
+from writer.transformers.compute_metrics import returned_values
 
 _TRAINERS_OWN = ("loss", "runtime", "per_second", "_time")
 
 
-def check_before_training(trainer: Any, options: Mapping[str, Any], *, wait: bool) -> None:
+def check_before_training(
+    trainer: Any, options: Mapping[str, Any], *, wait: bool, computes_own: bool
+) -> None:
     """Raises `InputError` if `metrics`, `aggregate` or `metric_for_best_model` cannot work."""
-    metrics = arguments.metric_names(options.get("metrics"))
+    metrics = options["metrics"].texts()
     flags = arguments.sidecar_flags(options["aggregate"])
     if flags and not trainer.accelerator.is_main_process:  # its node may lack the files named
         return
@@ -25,9 +31,10 @@ def check_before_training(trainer: Any, options: Mapping[str, Any], *, wait: boo
         return
     check_metrics(metrics, flags, wait=wait)
     best = trainer.args.metric_for_best_model
-    if flags is None or not best or best.endswith(_TRAINERS_OWN):
+    if flags is None or computes_own or not best or best.endswith(_TRAINERS_OWN):
         return
-    if reason := why_never_reported(best.removeprefix("eval_"), metrics, flags):
+    reason = why_never_reported(best.removeprefix("eval_"), metrics, flags)
+    if reason and best not in map(given_name, metrics):
         message = f"metric_for_best_model={best!r} {reason}"
         parts = [trainer, *trainer.callback_handler.callbacks]
         if all(type(part).__module__.startswith("transformers.") for part in parts):
@@ -36,14 +43,14 @@ def check_before_training(trainer: Any, options: Mapping[str, Any], *, wait: boo
 
 
 def wait_for_metrics(
-    trainer: Any, writer: Writer, prefix: str, timeout: float | None
-) -> dict[str, float]:
+    trainer: Any, writer: Writer, prefix: str, timeout: float | None, metrics: JobMetrics
+) -> dict[str, Any]:
     """The metrics under the Trainer's names. Every rank gets the same ones, or the same error."""
 
-    def read() -> dict[str, float]:
+    def read() -> dict[str, Any]:
         if not trainer.accelerator.is_main_process:
             return {}
-        return _read(writer, prefix, timeout, trainer.args.metric_for_best_model)
+        return _read(writer.result(timeout), prefix, trainer.args.metric_for_best_model, metrics)
 
     return from_rank_zero(read, broadcast)
 
@@ -55,11 +62,19 @@ def broadcast(value: Any) -> Any:
     return broadcast_object_list([value])[0]
 
 
-def _read(writer: Writer, prefix: str, timeout: float | None, best: str | None) -> dict[str, float]:
-    result = writer.result(timeout)
-    metrics = {}
-    for name, value in result.metrics.items():
+def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> dict[str, Any]:
+    def as_trainer_would(name: str) -> str:
+        return name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
+
+    given = {*map(given_name, asked.texts())}
+    values, metrics = without_stand_ins(result).metrics, {}
+    if TRAINER_METRIC in given:
+        values = {k: v for k, v in values.items() if k.partition("/")[0] != TRAINER_METRIC}
+    for name, value in values.items():
+        if name == "mean:loss" and "loss" in given:
+            continue
         key = f"{prefix}_{'loss' if name == 'mean:loss' else name}"
+        key = as_trainer_would(name) if name in given else key
         note = result.notes.get(name)
         if value is None and key in (best, f"eval_{best}"):
             raise EvaluationFailed(f"{key} is metric_for_best_model, but has no value. {note}")
@@ -67,4 +82,7 @@ def _read(writer: Writer, prefix: str, timeout: float | None, best: str | None) 
             warnings.warn(f"{key}: {note}", stacklevel=1)
         if value is not None:
             metrics[key] = value
+    for name, value in returned_values(result).items() if TRAINER_METRIC in given else ():
+        if name != f"{prefix}_loss" or name not in metrics:  # the Trainer replaces that one
+            metrics[as_trainer_would(name)] = value
     return metrics

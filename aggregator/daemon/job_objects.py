@@ -1,0 +1,148 @@
+"""Holds the metrics that the job has handed over as objects, each in child processes of its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from aggregator.metrics.definition import Context, Metric, Raised
+from aggregator.metrics.samples import Samples, no_statistics
+from aggregator.planning.requests import Request, request_for
+from aggregator.user_metrics.from_job import FromJob
+from aggregator.user_metrics.isolation import MetricProcesses
+from writer.errors import InputError
+from writer.format.job_metrics import CODE_PREFIX, Message
+from writer.format.storage import Folder
+
+# A large pickle may arrive after the markers. If it is later still, the attempt is scored again.
+_ARRIVAL_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class Handover:
+    """One attempt's objects, by the text that names each. `is_used` once a plan has them."""
+
+    attempt: Folder
+    sources: Mapping[str, FromJob]
+    options: Mapping[str, Mapping[str, str]]
+    reply: str | None
+    is_used: bool = False
+
+
+class _Loaded:
+    """One object's processes. The first starts in the background."""
+
+    def __init__(self, source: FromJob, timeout: float | None) -> None:
+        self.processes, self.metric = MetricProcesses(timeout), Future[Metric]()
+        self.has_failed = False
+        threading.Thread(target=self._load, args=(source,), daemon=True).start()
+
+    def _load(self, source: FromJob) -> None:
+        try:
+            self.metric.set_result(self.processes.load(source))
+        except InputError as error:
+            self.has_failed = True
+            self.metric.set_result(_failing(source.name, str(error)))
+        except BaseException as error:
+            self.metric.set_exception(error)
+
+
+def _failing(name: str, why: str) -> Metric:
+    def reduce(samples: Samples, context: Context) -> float:
+        raise Raised(why)
+
+    return Metric(name, no_statistics, reduce, code=CODE_PREFIX)
+
+
+class JobObjects:
+    """Finds the objects that an evaluation's markers name. Equal ones share their processes."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout = timeout
+        self._changed = threading.Condition()
+        self._waiting: dict[str, Handover] = {}  # by the attempt's path
+        self._in_use: set[Handover] = set()
+        self._newest: dict[Folder, Handover] = {}  # by name, since its next step is likely alike
+        self._loaded: dict[FromJob, _Loaded] = {}
+
+    def add(self, message: Message) -> None:
+        path, objects = tuple(message.path), message.objects
+        handover = Handover(
+            Folder.at(message.attempt),
+            {text: FromJob(one.label, one.data, path) for text, one in objects.items()},
+            {text: one.options for text, one in objects.items()},
+            message.reply,
+        )
+        with self._changed:
+            if not self._newest:  # the imports then happen while the job's loop runs
+                self._load(handover)
+            self._waiting[handover.attempt.path] = handover
+            self._newest[handover.attempt.parent.parent] = handover
+            self._changed.notify_all()
+
+    def waiting(self) -> dict[str, Handover]:
+        """The handovers that have no result yet, by the attempt's path."""
+        with self._changed:
+            return dict(self._waiting)
+
+    def find(self, texts: Sequence[str], *, is_new: bool) -> list[Request] | None:
+        """Returns the requests that `texts` stand for, or None if they are another job's."""
+        # The daemon's own thread only looks ahead, and must never wait for a user's code.
+        may_wait = threading.current_thread() is not threading.main_thread()
+
+        def named() -> Handover | None:
+            found = (one for one in self._waiting.values() if one.sources.keys() & texts)
+            return next(found, None)
+
+        with self._changed:
+            handover = self._changed.wait_for(named, _ARRIVAL_SECONDS * (may_wait and is_new))
+            if handover is None:
+                return None
+            if may_wait:
+                handover.is_used = True
+            elif not all(one.metric.done() for one in self._load(handover).values()):
+                return None
+        return self.requests(handover)
+
+    def requests(self, handover: Handover) -> list[Request]:
+        with self._changed:
+            loaded = self._load(handover)
+        return [
+            request_for(one.metric.result(), handover.options[text]) for text, one in loaded.items()
+        ]
+
+    def mark_scored(self, handover: Handover) -> None:
+        """Stops applying a handover. Its processes stay until `release`."""
+        with self._changed:
+            self._in_use.add(handover)
+            if self._waiting.get(handover.attempt.path) is handover:
+                del self._waiting[handover.attempt.path]
+
+    def release(self, handover: Handover) -> None:
+        """Ends the processes that no evaluation is likely to need again."""
+        with self._changed:
+            self._in_use.discard(handover)
+            needed = {
+                s for h in (*self._waiting.values(), *self._in_use) for s in h.sources.values()
+            }
+            likely = {source for one in self._newest.values() for source in one.sources.values()}
+            spare = [
+                self._loaded.pop(source)
+                for source, loaded in list(self._loaded.items())
+                if source not in needed and (source not in likely or loaded.has_failed)
+            ]
+        for loaded in spare:
+            loaded.processes.close()
+
+    def close(self) -> None:
+        with self._changed:
+            every = list(self._loaded.values())
+        for loaded in every:
+            loaded.processes.close()
+
+    def _load(self, handover: Handover) -> dict[str, _Loaded]:
+        for source in {*handover.sources.values()} - self._loaded.keys():
+            self._loaded[source] = _Loaded(source, self._timeout)
+        return {text: self._loaded[source] for text, source in handover.sources.items()}
