@@ -1,6 +1,7 @@
 """docs/migrating.md is the input: its code is run, and its tables are the expected values."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -8,13 +9,14 @@ import torchmetrics
 from torchmetrics.segmentation import MeanIoU
 
 from aggregator import aggregate
-from tests.end_to_end import migrating_job
+from tests.end_to_end import migrating_job, migrating_lightning_job
 from tests.support.docs import check_blocks_were_run
 from tests.support.launch import GLOO
-from tests.support.processes import torchrun
+from tests.support.processes import REPOSITORY, run, torchrun
 from writer import Writer, token_nll
 
 N, C = 60, 5
+LIGHTNING = migrating_lightning_job.BEFORE, migrating_lightning_job.AFTER
 
 
 def table_under(heading):
@@ -33,10 +35,24 @@ def test_the_loops_give_the_numbers_on_the_page(tmp_path):
     padded = targets + targets[:2]
     for rank in range(3):
         report = json.loads((tmp_path / f"rank-{rank}.json").read_text())
-        check_blocks_were_run(__file__, report.pop("programs"))
+        check_blocks_were_run(__file__, [*report.pop("programs"), *LIGHTNING])
         assert report.pop("targets before") == padded[0::3] + padded[1::3] + padded[2::3]
         assert report.pop("targets after") == targets
         assert {name: [round(x, 4) for x in found] for name, found in report.items()} == claimed
+
+
+@pytest.mark.slow
+def test_the_ported_lightning_module_on_three_ranks_equals_the_old_one_on_one(tmp_path):
+    command = [sys.executable, "-m", migrating_lightning_job.__name__]
+    run(command, env={**GLOO, "PYTHONPATH": str(REPOSITORY)}, cwd=tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["before"].keys() == {"val/f1", "val/auroc"}
+    assert report["after"] == pytest.approx(report["before"], rel=1e-6)
+    assert (
+        report["after file"] == report["before file"] == f"f1-{report['before']['val/f1']:.3f}.ckpt"
+    )
+    (result,) = aggregate(tmp_path / "evals")
+    assert (result.world_size, result.samples, result.duplicates) == (3, 100, 2)
 
 
 def case(task):

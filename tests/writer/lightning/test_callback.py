@@ -344,10 +344,17 @@ def test_a_typo_in_metrics_is_raised_before_training(root):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("wait", "monitor", "message"),
-    [(False, "val/f1_macro", "only with wait=True"), (True, "val/f1", "Did you mean 'f1_macro'")],
+    [
+        (False, "val/f1_macro", "only with wait=True"),
+        (True, "val/f1", "Did you mean 'f1_macro'"),
+        (False, "val/kept", "only with wait=True"),
+        (True, "val/ketp", "Did you mean 'kept'"),
+        (True, "kept", "as in 'val/kept'"),
+    ],
 )
 def test_a_monitor_that_will_get_nothing_is_warned_of(root, wait, monitor, message):
-    callback = WriterCallback(root, metrics="f1_macro", aggregate=True, wait=wait)
+    metrics = ["f1_macro", {"kept": lambda frame: 1}]
+    callback = WriterCallback(root, metrics=metrics, aggregate=True, wait=wait)
     trainer = make_trainer(callback, EarlyStopping(monitor), max_epochs=0)
     with pytest.warns(UserWarning, match=f"EarlyStopping monitors '{monitor}'.*{message}"):
         trainer.fit(Model(), loader(), loader())

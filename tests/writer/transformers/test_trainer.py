@@ -11,7 +11,7 @@ from aggregator import aggregate
 from examples import transformers_trainer
 from tests.support.jobs import only_result
 from tests.support.processes import REPOSITORY, run, torchrun
-from tests.writer.transformers import trainer_job
+from tests.writer.transformers import own_function, trainer_job
 from tests.writer.transformers.trainer_models import (
     BERT,
     KINDS,
@@ -44,7 +44,7 @@ def stock(tmp_path_factory):
     return outputs
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[3, 2])
 def job(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     torchrun(request.param, "-m", trainer_job.__name__, folder, cwd=REPOSITORY)
@@ -78,6 +78,22 @@ class TestInAJob:
                 assert set(result.to_pandas()) == {"index", "nll", "tokens", "pred", "target"}
         assert seen["regression_mse"] == close(seen["regression_loss"])
         assert only_result(root / "multilabel").tasks == {"": "multilabel"}
+
+    @pytest.mark.parametrize("job", [3], indirect=True)
+    def test_compute_metrics_gives_what_it_does_in_the_plain_trainer(self, job, tmp_path):
+        plain = own_function.evaluate_all(tmp_path, lambda trainer: None)
+        assert plain["included_predictions_padding"] > 0
+        assert plain["spans_predictions_type"] == "tuple"
+        assert "w" in plain["generation_text"]
+        for rank in range(3):
+            found = json.loads((job[1].parent / f"own-{rank}.json").read_text())
+            assert found.keys() == plain.keys()
+            for key in (key for key in plain if not key.endswith((*TIMINGS, "_loss"))):
+                value = plain[key]
+                near = (
+                    pytest.approx(value, rel=1e-5, nan_ok=True) if type(value) is float else value
+                )
+                assert found[key] == near, key
 
     def test_no_way_of_loading_changes_the_numbers(self, job):
         seen, root = job

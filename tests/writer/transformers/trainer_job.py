@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -9,6 +10,7 @@ import torch
 import transformers as hf
 from accelerate import Accelerator
 
+from tests.writer.transformers import own_function
 from tests.writer.transformers.trainer_models import (
     KINDS,
     Stream,
@@ -125,6 +127,11 @@ def main(folder):
             seen.update(metrics)
     seen.update(train(folder))
     accelerator = Accelerator(cpu=True)
+    own = {"root": folder / "own", "compute_metrics": True}
+    if accelerator.num_processes == 3:
+        with mock.patch.multiple(Accelerator, pad_across_processes=refusal):
+            found = own_function.evaluate_all(folder / "kept", partial(attach_writer, **own))
+        (folder / f"own-{accelerator.process_index}.json").write_text(json.dumps(found))
     (folder / f"seen-{accelerator.process_index}.json").write_text(json.dumps(seen))
     accelerator.end_training()
 
