@@ -358,3 +358,14 @@ def test_a_monitor_that_will_get_nothing_is_warned_of(root, wait, monitor, messa
     trainer = make_trainer(callback, EarlyStopping(monitor), max_epochs=0)
     with pytest.warns(UserWarning, match=f"EarlyStopping monitors '{monitor}'.*{message}"):
         trainer.fit(Model(), loader(), loader())
+
+
+@pytest.mark.slow
+def test_a_lambda_survives_spawning_and_serves_a_resumed_run_with_nothing_left(root):
+    found = []
+    for scale in (1, 2):
+        metrics = {"rows": lambda frame, scale=scale: scale * len(frame)}
+        callback = WriterCallback(root, metrics=metrics, aggregate=True, wait=True, resume="a")
+        trainer = make_trainer(pickle.loads(pickle.dumps(callback)))
+        found += trainer.validate(Model(), loader(), verbose=False)
+    assert found == [{"val/rows": SIZE}, {"val/rows": 2 * SIZE}]
