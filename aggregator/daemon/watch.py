@@ -31,10 +31,10 @@ from aggregator.results.status import (
     was_written_lately,
 )
 from aggregator.settings import IN_THREADS, Execution, Settings
-from aggregator.verdicts.early import EarlyScoring
-from aggregator.verdicts.named import Refused, scorers_of
+from aggregator.verdicts.early import EarlyScoring, early_scorers
+from aggregator.verdicts.named import Refused
 from writer.format import paths
-from writer.format.result import PredictionsFile, Result, identity_of
+from writer.format.result import PredictionsFile, Result
 from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
@@ -270,7 +270,9 @@ class Watcher:
     def _begin_early_work(self, attempt: Attempt, followed: _Followed) -> None:
         # What was unfinished before we started may well be dead, so it waits for a change.
         with suppress(Refused):  # it is reported when the attempt is scored
-            if scorers := scorers_of(identity_of(attempt.folder)[0], self._settings):
+            if (scorers := early_scorers(attempt.folder, attempt.files, self._settings)) is None:
+                return
+            if scorers:
                 if self._has_scanned or was_written_lately(attempt, self._stale_after):
                     followed.early = EarlyScoring(attempt.folder, scorers)
             elif self._has_scanned:

@@ -77,7 +77,10 @@ def requests_from_job(
     from_writers: Iterable[str], settings: Settings, *, is_new: bool
 ) -> Sequence[Request]:
     """Finds the objects that the writers name, if this is their job's own aggregator."""
-    objects, find = [text for text in split_names(from_writers) if is_from_job(text)], settings.find_job_objects
+    objects, find = (
+        [text for text in split_names(from_writers) if is_from_job(text)],
+        settings.find_job_objects,
+    )
     return (find and objects and find(objects, is_new=is_new)) or ()
 
 

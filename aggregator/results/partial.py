@@ -32,7 +32,7 @@ def evaluate_partial(
         evaluation = open_evaluation(
             status.attempt.folder, status.attempt.files, allow_missing=True
         )
-        scorers = [] if plan else scorers_of(evaluation.name, settings)
+        scorers = [] if plan else scorers_of(evaluation, settings, is_new=False)
         if due := tables_due(evaluation, scorers):
             logged = run(evaluation.with_scored(()), Plan())
             if not _lacks_only_samples(status, logged):

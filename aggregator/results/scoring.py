@@ -30,7 +30,7 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
         status.phase is Phase.COMPLETE,
     )
     assert evaluation is not None
-    scorers = scorers_of(evaluation.name, settings)
+    scorers = scorers_of(evaluation, settings, is_new=not is_published)
     # No job waits for a superseded attempt that has its result, and calls may cost money.
     is_past = attempt.superseded and not attempt.was_named
     if is_published and (is_past or not settings.add_metrics):

@@ -14,17 +14,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aggregator.parallel import Cancelled
+from aggregator.pipeline.choose_metrics import requests_from_job
+from aggregator.settings import Settings
 from aggregator.shards.shard_file import Columns, ShardFile
 from aggregator.user_metrics.isolation import waiting_for_scorer
 from aggregator.verdicts.calling import Calls
 from aggregator.verdicts.columns import check_names
-from aggregator.verdicts.named import NamedScorer, Refused
+from aggregator.verdicts.named import NamedScorer, Refused, requests_of, scorers_in
 from aggregator.verdicts.samples import Row, rows_of
 from aggregator.verdicts.store import VerdictStore
 from writer.format import paths
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import DRAW, INDEX
-from writer.format.records import Layout, Shard, Start, crc32, read_record
+from writer.format.job_metrics import is_from_job
+from writer.format.records import Layout, Shard, Start, crc32, read_if_valid, read_record
+from writer.format.result import identity_of
+from writer.format.resumable.records import Commit
 from writer.format.shards import describe_shard
 from writer.format.storage import Folder
 
@@ -38,6 +43,31 @@ class _Landed(NamedTuple):
     layout: Layout
     keys: list[Any]
     padding_from: int
+
+
+def early_scorers(
+    folder: Folder, files: Sequence[str], settings: Settings
+) -> list[NamedScorer] | None:
+    """Finds an unfinished attempt's scorers, or None while its job may yet hand some over."""
+    named: Sequence[str] = ()
+    if settings.find_job_objects:
+        records = [
+            *(
+                (paths.record_file(rank, "start"), Start)
+                for rank in paths.ranks_with("start", files)
+            ),
+            *(
+                (paths.worker_file(*one, "commit"), Commit)
+                for one in paths.worker_files(files)["commit"]
+            ),
+        ]
+        for file, kind in sorted(records, key=lambda record: record[0])[:1]:
+            found: Any = read_if_valid(folder, file, kind)
+            named = found.metrics if found else ()
+        is_absent = not requests_from_job(named, settings, is_new=False)
+        if not records or (is_absent and any(map(is_from_job, named))):
+            return None
+    return scorers_in(requests_of(identity_of(folder)[0], settings, named, is_new=False))
 
 
 class EarlyScoring:

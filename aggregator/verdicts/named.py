@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from aggregator.pipeline.choose_metrics import requests_from_job
 from aggregator.planning.requests import Request
 from aggregator.settings import Settings
+from aggregator.shards.evaluation import Evaluation
 from aggregator.user_metrics.importing import Imported
 from aggregator.user_metrics.scorers.definition import ScorerMetric
 from writer.errors import InputError
@@ -28,15 +30,25 @@ class NamedScorer(NamedTuple):
         return self.metric.terms.version
 
 
-def requests_of(evaluation_name: str, settings: Settings) -> list[Request]:
-    return [*settings.config.section(evaluation_name).metrics, *settings.metrics]
+def requests_of(
+    evaluation_name: str, settings: Settings, from_writers: Sequence[str], *, is_new: bool
+) -> list[Request]:
+    """Lists what may be a scorer: what the config and the flags name, and the job's objects."""
+    from_job = requests_from_job(from_writers, settings, is_new=is_new)
+    return [*settings.config.section(evaluation_name).metrics, *settings.metrics, *from_job]
 
 
-def scorers_of(evaluation_name: str, settings: Settings) -> list[NamedScorer]:
+def scorers_of(evaluation: Evaluation, settings: Settings, *, is_new: bool) -> list[NamedScorer]:
+    return scorers_in(
+        requests_of(evaluation.name, settings, evaluation.named_metrics, is_new=is_new)
+    )
+
+
+def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
     """Lists each scorer once. Raises `Refused` if two have one name."""
     found: dict[str, NamedScorer] = {}
     import_paths: dict[str, str] = {}
-    for request in requests_of(evaluation_name, settings):
+    for request in requests:
         if not isinstance(metric := request.candidates[0], ScorerMetric):
             continue
         path = request.source.path if isinstance(request.source, Imported) else ""

@@ -17,7 +17,8 @@ from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
-from aggregator.verdicts.named import requests_of, scorers_of
+from aggregator.verdicts.named import requests_of, scorers_in
+from writer.format.job_metrics import is_from_job
 from writer.format.metric_names import with_options, without_options
 from writer.format.recipes import Recipe, owner_of, signature_of
 from writer.format.result import Published
@@ -45,9 +46,9 @@ def plan_with_verdicts(
         raise BadGrouping(
             f"{why} {evaluation.explain_missing_verdicts(layout.columns)}".strip()
         ) from None
-    groupings = {one.name: one.groupings for one in scorers_of(name, settings)}
-    requests = requests_of(name, settings)
-    texts = {request.text for request in requests}
+    requests = requests_of(name, settings, named, is_new=False)
+    groupings = {one.name: one.groupings for one in scorers_in(requests)}
+    texts = {request.text for request in requests} | set(filter(is_from_job, named))
     is_only_scorers = sum(map(len, groupings.values())) == len(requests) and texts >= set(named)
     metrics = plan.metrics
     if groupings and is_only_scorers:

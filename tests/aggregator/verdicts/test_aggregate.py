@@ -13,11 +13,10 @@ import pytest
 from aggregator import Scorer, aggregate
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.requests import parse_requests
-from aggregator.settings import Settings
 from aggregator.user_metrics.scorers.slots import STUCK_SECONDS, Slots
 from aggregator.verdicts import calling, store
 from aggregator.verdicts.early import EarlyScoring
-from aggregator.verdicts.named import scorers_of
+from aggregator.verdicts.named import scorers_in
 from tests.support.evaluations import log
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
@@ -262,7 +261,7 @@ def test_early_calls_skip_padding_and_survive_wider_types(root):
     ]
     write_ranks(root, ranks, size=3)
     (found,), scorer = find_attempts(Folder.at(root)), counted()
-    early = EarlyScoring(found.folder, scorers_of("eval", Settings(metrics=parse_requests(scorer))))
+    early = EarlyScoring(found.folder, scorers_in(parse_requests(scorer)))
     early.offer([file for file in found.files if file.startswith("rank-00001")])
     eventually(lambda: scorer.calls)
     early.offer(found.files)

@@ -87,6 +87,26 @@ def overwritten():
     return writer.result(120).metrics
 
 
+def judged():
+    """The scorer's first call has to come while the evaluation is still open."""
+    calls = ROOT.parent / "calls"
+
+    def judge(sample):
+        with calls.open("a") as file:
+            file.write(f"{sample['index']}\n")
+        return sample["index"]
+
+    metrics = [{"grade": aggregator.Scorer(judge)}, (Total(), {"group": "half", "pool": "vote"})]
+    options = {"size": 400, "metrics": metrics, "aggregate": FLAGS, "buffer_bytes": 1}
+    with Writer(ROOT, name="judged", **options) as writer:
+        for at in range(400):
+            writer.log([at], pred=[1], half=[at % 2])
+            if not calls.exists():
+                time.sleep(0.25)
+        was_early = calls.exists()
+    return writer.result(120).metrics, was_early, len(calls.read_text().split())
+
+
 def typo():
     writer = Writer(ROOT, size=None, name="typo", metrics=["acuracy"], aggregate=FLAGS)
     try:
@@ -122,6 +142,7 @@ def main():
             metrics_of("corrected", {"m": metric}, resume="a")["m"]
             for metric in (lambda frame: 1 / 0, accuracy)
         ]
+    seen["judged"] = judged()
     seen["typo"] = typo()
     hanging = {"hang": lambda frame: time.sleep(600), "good": "accuracy"}
     impatient = {"root": ROOT.parent / "impatient", "resume": "a"}

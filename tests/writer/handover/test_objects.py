@@ -70,3 +70,8 @@ def test_a_complete_resumable_evaluation_takes_the_corrected_function(job):
 
 def test_a_typo_stops_the_loop(job):
     assert "Did you mean 'accuracy'" in job[0]["typo"]
+
+
+def test_a_scorer_starts_as_shards_land_and_an_object_takes_a_group(job):
+    metrics = {"mean:grade": 199.5, "Total(group=half, pool=vote)/pred": 2}
+    assert job[0]["judged"] == [metrics, True, 400]

@@ -213,6 +213,14 @@ def test_the_config_groups_what_it_can_until_it_no_longer_says_so(root, tmp_path
     assert only_result(root, config=config).metrics["auroc"] == pytest.approx(by_patch)
 
 
+def test_there_is_a_way_past_a_grouping_that_the_writers_named(root, frame):
+    log(root, columns_of(frame), len(frame), metrics="auroc(group=site)")
+    assert "two values" in failure_of(root)
+    result = only_result(root, "mean:site")
+    assert (result.state, result.metrics["auroc(group=site)"]) == ("complete", None)
+    assert only_result(root).metrics == result.metrics
+
+
 def test_an_unknown_pool_is_refused_before_any_work(root):
     with pytest.raises(InputError, match="pool must be mean, max, vote, merge or best:<column>"):
         only_result(root, "auroc(group=slide, pool=median)")
