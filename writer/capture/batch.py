@@ -6,22 +6,22 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from writer.capture.batch_values import Mean, Sum
-from writer.capture.buffers import Dense, Piece, Structs, parts_of
-from writer.capture.columns import MAX_DEPTH, NotABatch, capture, key_name
+from writer.capture.columns import NotABatch, capture
 from writer.capture.dtensor import TensorParts, localise
 from writer.capture.forms import (
     as_list_or_array,
     has_an_id_a_row,
     is_plain_array,
     undo_collate,
-    with_one_type,
 )
-from writer.capture.tensors import Unsupported, is_tensor
+from writer.capture.tensors import is_tensor
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
 from writer.format.columns import INDEX, PRED, TARGET, leaf_of
 from writer.format.records import BatchValueKind
+from writer.format.rows.pieces import Dense, Piece, Structs, Unsupported, parts_of
+from writer.format.rows.values import MAX_DEPTH, key_name, with_one_type
 
 _ID_TYPES = INTEGERS | {"string"}
 _SQUEEZED = "If .squeeze() dropped the dimension of a batch of one, use .squeeze(-1)."

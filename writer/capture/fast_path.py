@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from writer.capture.batch import Batch
-from writer.capture.buffers import Dense
 from writer.format.arrays import Array
 from writer.format.records import Layout
+from writer.format.rows.pieces import Dense
 
 
 class FastPath:

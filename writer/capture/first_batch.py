@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from writer.capture.batch import Batch
-from writer.capture.buffers import Dense, Piece, arrays_in
 from writer.format import arrays
 from writer.format.column_types import FLOATS, is_leaf, unnest
 from writer.format.columns import CLASS_SCORES, OUTPUTS, PRED, TARGET, join_name
+from writer.format.rows.pieces import Dense, Piece, arrays_in
 
 
 def warn_of_shapes(batch: Batch, tasks: Mapping[str, str]) -> None:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from writer.capture.columns import is_sequence
 from writer.capture.tensors import is_tensor
-from writer.format.columns import Role, role_of
+from writer.format.rows.values import is_sequence
 
 _AS_THEY_ARE = (list, tuple, range)
 
@@ -48,17 +47,6 @@ def _holds_narrow_floats(arrow_type: Any) -> bool:
     if hasattr(arrow_type, "value_type"):
         return _holds_narrow_floats(arrow_type.value_type)
     return arrow_type in (pa.float16(), pa.float32())
-
-
-def with_one_type(name: str, values: Sequence[Any]) -> Sequence[Any]:
-    """Rewrites the two columns whose natural form has no one type into a form that has."""
-    role = role_of(name)
-    if role is Role.RELEVANCE and all(isinstance(one, Mapping) for one in values):
-        # The keys are documents, far too many to be a struct's fields.
-        return [[{"id": key, "grade": grade} for key, grade in one.items()] for one in values]
-    if role is Role.TARGET and any(issubclass(cls, (list, tuple)) for cls in {*map(type, values)}):
-        return [[one] if isinstance(one, str) else one for one in values]  # one reference or more
-    return values
 
 
 def has_an_id_a_row(index: Sequence[Any]) -> bool:

@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from writer.capture.buffers import Dense
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS
-
-
-class Unsupported(ValueError):
-    """Raised for a value that cannot be logged. The caller adds the column's name."""
+from writer.format.rows.pieces import Dense, Unsupported
 
 
 def is_tensor(value: object) -> bool:

@@ -15,6 +15,7 @@ from writer.format.records import (
     Record,
     Start,
     encode_record,
+    next_sequence,
     read_if_valid,
     read_sequence,
     replace_record,
@@ -92,7 +93,7 @@ def _agree_on_sequence(attempt: Folder) -> int:
     """
     if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
-    sequence = _above_the_others(attempt)
+    sequence = next_sequence(attempt)
     if _create_if_absent(attempt, paths.ATTEMPT, AttemptRecord(sequence=sequence)):
         return sequence
     return read_sequence(attempt) or sequence
@@ -102,13 +103,7 @@ def become_newest(attempt: Folder) -> None:
     """Puts a resumable attempt after its step's others, since the one opened last is the newest."""
     record, sequence = (
         read_if_valid(attempt, paths.ATTEMPT, AttemptRecord),
-        _above_the_others(attempt),
+        next_sequence(attempt),
     )
     if record is None or record.sequence < sequence:
         replace_record(attempt, paths.ATTEMPT, AttemptRecord(sequence=sequence))
-
-
-def _above_the_others(attempt: Folder) -> int:
-    step = attempt.parent
-    others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
-    return 1 + max((number for number in others if number is not None), default=0)

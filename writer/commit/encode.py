@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from writer.capture.batch import Batch, BatchValue
-from writer.capture.buffers import Piece, join, stack
 from writer.format import arrays
 from writer.format.column_types import ColumnType
 from writer.format.columns import INDEX
 from writer.format.records import Layout
+from writer.format.rows.pieces import Piece, join, stack
 from writer.format.shards import RawColumn, encode_shard
 
 

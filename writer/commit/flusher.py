@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from writer.capture.batch import Batch
-from writer.capture.buffers import bytes_of_absent_keys
 from writer.capture.fast_path import FastPathBatch
 from writer.commit.encode import EncodingFailed, encode_batches
 from writer.errors import InputError, WriteError
 from writer.format.column_types import ColumnType, fields_of, unnest
 from writer.format.records import Layout, Shard, crc32
+from writer.format.rows.pieces import bytes_of_absent_keys
 from writer.format.storage import Folder
 
 # `close` waits for the last shard to be synced, so shards stay small.

@@ -222,3 +222,10 @@ def read_sequence(attempt: Folder) -> int | None:
             if start := read_if_valid(attempt, paths.record_file(rank, kind), Start):
                 return start.sequence
     return None
+
+
+def next_sequence(attempt: Folder) -> int:
+    """The number that would put this attempt after the others of its step."""
+    step = attempt.parent
+    others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
+    return 1 + max((number for number in others if number is not None), default=0)

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from writer.capture.batch import Batch
-from writer.capture.buffers import Piece
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.resumable.records import Id
+from writer.format.rows.pieces import Piece
 
 
 def values_of(piece: Piece) -> list[Any]:

@@ -20,6 +20,10 @@ _OVERHEAD_BYTES = 400
 Kind = TypeVar("Kind")
 
 
+class Unsupported(ValueError):
+    """Raised for a value that cannot be stored. The caller adds the column's name."""
+
+
 class Piece(Protocol):
     """Some consecutive values of one column."""
 
