@@ -11,12 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aggregator.export import coco, nuscenes
+from aggregator.export.npy import write_npy
 from aggregator.export.tabular import FORMATS
 from aggregator.metrics.definition import Context
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.plan import Setup
 from aggregator.planning.recipes import options_in
 from writer.errors import InputError
+from writer.format.arrays import Array, to_numpy
+from writer.format.column_arrays import ArrayColumn
 from writer.format.columns import INDEX, PRED, split_name
 from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions
@@ -42,25 +45,24 @@ def export(
     `rows` stand in for the result's merged predictions.
     """
     suffix = os.path.splitext(output)[1].lower()
-    if suffix not in (*FORMATS, ".json"):
+    if suffix not in (*FORMATS, ".npy", ".json"):
         raise InputError(
-            f"Cannot tell the format of {output!r}. End it in {', '.join(FORMATS)} or .json."
+            f"Cannot tell the format of {output!r}. End it in {', '.join(FORMATS)}, .npy or .json."
         )
     predictions = rows or open_predictions(result, timeout=0)
     logged = predictions.schema_arrow.names
-    for name in [*columns, *filter(None, [order_by])]:
+    for name in [*(columns if suffix != ".npy" else ()), *filter(None, [order_by])]:
         if name not in logged:
             raise InputError(f"There is no column {name!r}. There are {some_of(logged, shown=50)}.")
     wanted = _choose_columns(suffix, columns, logged)
-    table = predictions.read(columns=list(dict.fromkeys([*wanted, order_by or INDEX])))
-    if order_by:
-        try:
-            table = table.sort_by(order_by)  # stable, so ties stay in index order
-        except pa.ArrowException:
-            raise InputError(
-                f"Cannot order by {order_by!r}: it must hold numbers or text."
-            ) from None
-    target, table = Folder.at(output), table.select(wanted)
+    target, order = Folder.at(output), _order(predictions, order_by) if order_by else None
+    if suffix == ".npy":
+        column = ArrayColumn(predictions, wanted[0], result.folder)
+        with target.parent.replace(target.name) as stream:
+            write_npy(column, stream, order)
+        return f"Wrote {column.rows:,} rows to {output}."
+    table = predictions.read(columns=list(dict.fromkeys(wanted))).select(wanted)
+    table = table if order is None else table.take(order)
     with target.parent.replace(target.name) as stream:
         if suffix in FORMATS:
             remark = FORMATS[suffix](table, stream)
@@ -69,13 +71,23 @@ def export(
     return f"Wrote {len(table):,} rows to {output}.{f' {remark}' if remark else ''}"
 
 
+def _order(predictions: pq.ParquetFile, column: str) -> Array:
+    import pyarrow.compute as pc
+
+    try:  # stable, so ties stay in index order
+        order = pc.sort_indices(predictions.read(columns=[column]), [(column, "ascending")])
+    except pa.ArrowException:
+        raise InputError(f"Cannot order by {column!r}: it must hold numbers or text.") from None
+    return to_numpy(order)
+
+
 def _choose_columns(suffix: str, named: Sequence[str], logged: Sequence[str]) -> list[str]:
-    if suffix not in (".txt", ".json"):
+    if suffix not in (".txt", ".npy", ".json"):
         return list(dict.fromkeys([INDEX, *(named or logged)]))
     wanted = list(named) or (["pred"] if "pred" in logged else [])
     if len(wanted) != 1:
         raise InputError(f"A {suffix} file takes one --column, of {some_of(logged, shown=50)}.")
-    if suffix == ".txt":
+    if suffix != ".json":
         return wanted
     target = f"{wanted[0].removesuffix('pred')}target"  # torchvision keeps the image id there
     return [INDEX, *wanted, *([target] if target in logged else [])]

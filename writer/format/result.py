@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import stat
 import time
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,12 +21,13 @@ from writer.format import paths
 from writer.format.columns import INDEX
 from writer.format.progress import explain_withdrawal
 from writer.format.recipes import Recipe, migrate_signature
-from writer.format.records import Count, Marker, Record, crc32, read_if_valid
+from writer.format.records import Count, Marker, Record, read_if_valid
 from writer.format.storage import Folder
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from writer.format.arrays import Array
     from writer.format.resumable.records import SealedWorker
 
 State = Literal["complete", "waiting", "failed", "superseded", "abandoned", "partial"]
@@ -143,6 +147,17 @@ class Result:
         """
         return to_frame(open_predictions(self, timeout).read())
 
+    def array(self, column: str, timeout: float = 600) -> Array | list[Any]:
+        """A column in index order, as one NumPy array of its logged shape and dtype.
+
+        If the samples differ in shape, it is a list of arrays. `pred/boxes` names a key of a column
+        of dicts. bfloat16 comes back as float32, and text as Python's strings. It waits and raises
+        as `to_pandas` does, and raises `InputError` for what no array could equal, such as None.
+        """
+        from writer.format.column_arrays import ArrayColumn
+
+        return ArrayColumn(open_predictions(self, timeout), column, self.folder).read()
+
 
 def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
     folder = result.folder
@@ -156,16 +171,29 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
             or "Run `aggregator run` without --no-predictions to write them."
         )
         raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
+    checksum = 0
     try:
-        data = folder.read(paths.PREDICTIONS, listed.bytes)
+        source = _open_merged_file(folder, listed.bytes)
+        while block := source.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
     except OSError:
-        data = b""
-    if crc32(data) != listed.crc32:
+        source = None
+    if source is None or f"{checksum:08x}" != listed.crc32:
         raise EvaluationFailed(
             f"{folder.path_of(paths.PREDICTIONS)} is missing or altered. "
             "Delete it if it is there, then run `aggregator run` to write it again."
         )
-    return pq.ParquetFile(pa.BufferReader(data))
+    return pq.ParquetFile(source, pre_buffer=False)
+
+
+def _open_merged_file(attempt: Folder, size: int) -> pa.NativeFile:
+    """Opens the file where it lies, if that is on a disk. From a bucket it is read whole."""
+    path = attempt.store.location(attempt.path_of(paths.PREDICTIONS))
+    if os.path.isabs(path):
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode) and status.st_size == size:
+            return pa.OSFile(path)
+    return pa.BufferReader(attempt.read(paths.PREDICTIONS, size))
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

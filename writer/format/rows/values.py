@@ -117,7 +117,7 @@ class Copier:
         keys = dict.fromkeys(chain.from_iterable(dicts))
         if len(keys) > limits.MAX_STRUCT_FIELDS:
             raise Unsupported(limits.MANY_KEYS)
-        fields = {}
+        fields: dict[str, Piece] = {}
         for key in keys:
             try:
                 values_at_key = [one.get(key) for one in dicts]
