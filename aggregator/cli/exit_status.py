@@ -12,7 +12,7 @@ from writer.errors import InputError
 from writer.format.result import Result, identity_of
 from writer.format.storage import Folder
 
-FAILED, BAD_USAGE, UNFINISHED = 1, 2, 3
+FAILED, BAD_USAGE, UNFINISHED, FELL_SHORT = 1, 2, 3, 4
 
 
 def choose(top: Folder, name: str | None = None, step: int | None = None) -> Attempt:

@@ -12,8 +12,9 @@ import typer
 from typer import Option
 
 from aggregator import api
-from aggregator.cli import analyse, check, display, manage, options
-from aggregator.cli.exit_status import exit_for
+from aggregator.cli import analyse, check, display, importing, manage, options
+from aggregator.cli.exit_status import FELL_SHORT, exit_for
+from aggregator.cli.requirements import Requirement, unmet
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from writer.errors import InputError
@@ -21,7 +22,7 @@ from writer.format.records import FORMAT_VERSION
 
 app = typer.Typer(
     help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
-    "1 one failed, 2 bad usage, 3 one is unfinished or there is none.",
+    "1 one failed, 2 bad usage, 3 one is unfinished or there is none, 4 a --require is not met.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -70,8 +71,13 @@ def run(
     output: options.Output = None,
     recompute: options.Recompute = False,
     metric_timeout: options.MetricTimeout = 0,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="BOUND", help='Exit with 4 unless the newest step meets it: "auroc>=0.95".'),
+    ] = None,
 ) -> None:
     """Aggregate what is there, and exit."""
+    requirements = [Requirement.parse(text) for text in require or ()]
     top = options.folder_at(directory, output)
     with display.progress_bar() as bar:
         settings = dataclasses.replace(
@@ -91,7 +97,10 @@ def run(
         display.tell(f"warning: {warning}")
     for result in results:
         display.show_result(result, as_json=as_json)
-    raise exit_for(results, top)
+    shortfalls, status = list(unmet(requirements, results)), exit_for(results, top)
+    for line in shortfalls:
+        display.tell(line)
+    raise typer.Exit(status.exit_code or (FELL_SHORT if shortfalls else 0))
 
 
 @app.command()
@@ -156,4 +165,5 @@ def watch(
 
 app.add_typer(manage.app)
 app.add_typer(analyse.app)
+app.add_typer(importing.app)
 app.add_typer(check.app)
