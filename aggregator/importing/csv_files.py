@@ -51,7 +51,11 @@ def read_csv(path: Path) -> Iterator[Chunk]:
 
 
 def _by_column(path: Path, lines: list[int], names: list[str], rows: list[list[str]]) -> Chunk:
-    return Chunk(path, lines, dict(zip(names, map(list, zip(*rows, strict=True)), strict=True)))
+    columns = dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
+    for at, name in enumerate(names, 1):
+        if name == f"column_{at}" and not any(columns[name]):  # a separator ends each line
+            del columns[name]
+    return Chunk(path, lines, columns)
 
 
 def _rows(path: Path, text: TextIO) -> Iterator[tuple[int, list[str]]]:

@@ -12,12 +12,13 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from aggregator.importing.chunk import Chunk
 from aggregator.importing.json_files import DECODER
 from writer.errors import InputError
-from writer.format.columns import INDEX, PRED, TARGET, Role, join_name, role_of, split_name
+from writer.format.columns import INDEX, PRED, TARGET, Role, head_of, join_name, role_of, split_name
 from writer.format.tasks import DeclaredTask
 
 
@@ -50,6 +51,7 @@ _FORMS = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII | re.DOTALL,
 )
 _STARTS_NUMBERS = re.compile(r"[\[(\s]+(?:[-+.\d]|np\.|nan)")
+_SUMMARY = re.compile(r"\s*(?:(?:grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _PLAIN_NUMBERS = (
     "Write numbers as 1234.5 and lists as JSON, and leave the cell of a missing value empty."
 )
@@ -77,10 +79,19 @@ class CsvTypes:
         self._name_of, self._task = name_of, task
         self.notes: list[str] = []
         found: dict[str, _Kinds] = {}
+        last_ids: dict[tuple[Path, str], _Example] = {}
         for chunk in chunks:
             for header, cells in chunk.columns.items():
                 if name := name_of(header):
                     _add_kinds(found.setdefault(name, {}), chunk, cells)
+                    if head_of(name) == INDEX:
+                        last_ids[chunk.path, name] = _Example(chunk.place(-1), cells[-1])
+        for place, cell in last_ids.values():
+            if _SUMMARY.fullmatch(cell):
+                raise InputError(
+                    f"{place}: the last row's id is {cell!r}, as in a spreadsheet's summary. "
+                    "Remove the row, or if it is a sample, move it up."
+                )
         self._readers = {name: self._choose(name, found) for name in found}
 
     def apply(self, chunk: Chunk) -> Chunk:
@@ -93,7 +104,7 @@ class CsvTypes:
     def _choose(self, name: str, found: Mapping[str, _Kinds]) -> Reader | None:
         """Returns the column's reader, or None if its cells stay as they were written."""
         kinds, (head, leaf) = found[name], split_name(name)
-        if leaf == INDEX or head == INDEX:
+        if head == INDEX:
             return _reader(kinds) if kinds.keys() <= _INTEGERS or kinds.keys() <= _NESTED else None
         if leaf in (PRED, TARGET):
             pair = {one: found.get(join_name(head, one), {}) for one in (PRED, TARGET)}

@@ -30,7 +30,7 @@ class Naming:
         self._seen: dict[str, None] = {}
 
     def name_of(self, column: str) -> str | None:
-        """What a file's column becomes. A part of a tuple id is `index/<name>`."""
+        """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
         name = self._new.get(column, column)
         for one in (name, column):
             if one in self._ids:

@@ -9,6 +9,7 @@ from tests.support.docs import check_blocks_were_run
 from tests.support.jobs import write_ranks
 from tests.support.processes import cli, json_lines
 from writer import Writer
+from writer.errors import InputError
 
 
 def log(root, right, size=4, **options):
@@ -71,8 +72,13 @@ def test_names_may_hold_punctuation(name):
     "text",
     ["a", "a=1", "a=>1", "a>>1", ">=1", "a>=", "a>=nan", "a>=95%", "0<a<1", "a>1,b>2", "a(x=1>2"],
 )
-def test_a_malformed_one_stops_before_any_work(attempt, text):
-    done = cli("run", attempt, "--require", text)
+def test_malformed(text):
+    with pytest.raises(InputError, match="--require takes"):
+        Requirement.parse(text)
+
+
+def test_a_malformed_one_stops_before_any_work(attempt):
+    done = cli("run", attempt, "--require", "accuracy=1")
     assert (done.returncode, "--require takes" in done.stderr) == (2, True)
     assert not (attempt / "metrics.json").exists()
 

@@ -14,6 +14,8 @@ from tests.support.docs import BLOCKS, check_blocks_were_run
 from tests.support.jobs import only_result
 from tests.support.processes import PROGRAMS, cli, json_lines, run, watching
 
+pytestmark = pytest.mark.slow
+
 RECORDS = [{"id": n, "pred": n % 2, "target": 1} for n in range(4)]
 ROWS = jsonl(RECORDS)
 
@@ -110,7 +112,6 @@ main()
 """
 
 
-@pytest.mark.slow
 def test_a_kill_leaves_the_earlier_evaluation_or_a_whole_new_one(root):
     imported(root, ROWS)
     before = files_under(root)
@@ -134,7 +135,6 @@ def test_a_kill_leaves_the_earlier_evaluation_or_a_whole_new_one(root):
     assert only_result(root).samples == 3
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("server")
 def test_into_a_bucket(tmp_path):
     (file := tmp_path / "in.jsonl").write_text(ROWS)
@@ -144,7 +144,6 @@ def test_into_a_bucket(tmp_path):
     assert (result.metrics["accuracy"], result.array("pred").tolist()) == (0.5, [0, 1, 0, 1])
 
 
-@pytest.mark.slow
 def test_the_example_in_the_docs(tmp_path):
     (block,) = [one for one in BLOCKS if one.page.name == "import.md"]
     sample = block.page.read_text().split("```text\n")[1].split("```")[0]

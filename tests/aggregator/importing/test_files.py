@@ -8,6 +8,8 @@ import pytest
 from aggregator.importing import csv_files, json_files
 from tests.aggregator.importing.files import imported, jsonl, refusal, run_import
 
+pytestmark = pytest.mark.slow  # each is quick, but there are many
+
 RECORDS = [{"id": 0, "x": "é\u2028😀", "y": -1.5e-7}, {"id": 1, "x": 'a,;"b', "y": 2.0}]
 EXPECTED = {"index": [0, 1], "x": [one["x"] for one in RECORDS], "y": [-1.5e-7, 2.0]}
 LINES = jsonl(RECORDS)
@@ -32,9 +34,10 @@ def _in_small_parts(monkeypatch):
         ("in.csv", TABLE.replace("\n", "\r\n").encode("utf-8-sig")),
         ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'.encode("utf-16-le")),
         ("in.csv", 'sep=;\nid;x;y\n;;\n0;é\u2028😀;-1.5e-07\n\nid;x;y\n1;"a,;""b";2\n'),
+        ("in.csv", TABLE.replace("\n", ",\n")),
         ("in.csv.gz", gzip.compress(TABLE.encode())),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_forms_of_one_file(root, name, content):
     assert imported(root, content, name=name) == EXPECTED
@@ -119,6 +122,7 @@ def test_csv_answers_are_text_on_both_sides(root):
         ('id,x,y\n0,"a\nb",1\n1,c', "line 4: this row has 2 cells"),
         ('id,x\n0,a\n1,"cut', "line 3: this row is not valid CSV"),
         ("Results\nid,x\n0,a\n", "The header must come first"),
+        ("id,x\n0,1\nTotal,1\n", "line 3: the last row's id is 'Total'"),
         ("id,x\n0,a\n,b\n", "line 3: the id is missing"),
     ],
 )

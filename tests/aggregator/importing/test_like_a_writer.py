@@ -77,7 +77,13 @@ def outcome(root):
 @pytest.mark.parametrize(
     ("case", "ending"),
     [
-        *((case, ending) for case in CASES for ending in ("jsonl", "csv", "parquet")),
+        *((case, "jsonl") for case in CASES if case != "masks"),
+        pytest.param("masks", "jsonl", marks=pytest.mark.slow),
+        *(
+            pytest.param(case, ending, marks=pytest.mark.slow)
+            for case in CASES
+            for ending in ("csv", "parquet")
+        ),
         *((case, "jsonl") for case in ONLY_IN_JSON),
     ],
 )
@@ -98,6 +104,7 @@ def test_same_layout_rows_and_metrics(tmp_path, case, ending):
     assert ending == "parquet" or found[0] == expected[0]
 
 
+@pytest.mark.slow
 def test_parquet_keeps_dtypes_and_an_export_comes_back(root, tmp_path):
     logits = np.arange(6, dtype=np.float32).reshape(3, 2) / 3
     table = {
