@@ -83,6 +83,7 @@ def test_ragged(result):
     assert [one.tolist() for one in result.array("uneven")[4]] == [[1], [2, 3]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "message", "only_in_a_file"),
     [

@@ -1,6 +1,7 @@
 """An import equals the same rows through a Writer."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,8 @@ ONLY_IN_JSON = {
     },
     "references": {"id": [0, 1, 2], "pred": ["a", "b", "c"], "target": ["a", "x", ["b", "c"]]},
 }
+PAIRS = [*product(CASES, ("jsonl", "csv", "parquet")), *product(ONLY_IN_JSON, ["jsonl"])]
+QUICK = [("scores", "csv"), ("draws", "parquet"), ("late types", "jsonl")]
 
 
 @pytest.fixture(autouse=True)
@@ -76,16 +79,7 @@ def outcome(root):
 
 @pytest.mark.parametrize(
     ("case", "ending"),
-    [
-        *((case, "jsonl") for case in CASES if case != "masks"),
-        pytest.param("masks", "jsonl", marks=pytest.mark.slow),
-        *(
-            pytest.param(case, ending, marks=pytest.mark.slow)
-            for case in CASES
-            for ending in ("csv", "parquet")
-        ),
-        *((case, "jsonl") for case in ONLY_IN_JSON),
-    ],
+    [pytest.param(*one, marks=[pytest.mark.slow] * (one not in QUICK)) for one in PAIRS],
 )
 def test_same_layout_rows_and_metrics(tmp_path, case, ending):
     columns = dict({**CASES, **ONLY_IN_JSON}[case])
