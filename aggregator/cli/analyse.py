@@ -37,7 +37,7 @@ def export(
         Option(
             "--output",
             "-o",
-            help="A .txt, .jsonl, .csv or .parquet file, or .json for COCO or nuScenes.",
+            help="A .txt, .jsonl, .csv, .parquet or .npy file, or .json for COCO or nuScenes.",
         ),
     ],
     column: Annotated[list[str] | None, Option(help="A column to write. May be repeated.")] = None,

@@ -66,6 +66,7 @@ def run(
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
+    resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     allow_partial: options.AllowPartial = False,
     output: options.Output = None,
@@ -90,7 +91,7 @@ def run(
         execution = engine.connect(bar, metric_timeout)
         found = api.run_when_finished(top, settings, execution, wait)
         results = api.shown(found, top, everything=everything)
-        results = options.breakdown(by, ci, resamples, seed, bar).of_all(
+        results = options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by).of_all(
             results, settings, execution
         )
     for warning in settings.config.unused_sections(result.name for result in found):
@@ -118,6 +119,7 @@ def watch(
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
+    resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     allow_partial: options.AllowPartial = False,
     output: options.Output = None,
@@ -152,7 +154,7 @@ def watch(
             top,
             settings,
             engine.connect(bar, metric_timeout),
-            options.breakdown(by, ci, resamples, seed),
+            options.breakdown(by, ci, resamples, seed, resample_by=resample_by),
             job=ParentJob(sys.stdin, metric_timeout=metric_timeout) if until_input_ends else None,
             address=None if port is None else (host, port),
             sinks=sinks,

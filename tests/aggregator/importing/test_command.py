@@ -145,7 +145,7 @@ def test_into_a_bucket(tmp_path):
 
 
 def test_the_example_in_the_docs(tmp_path):
-    (block,) = [one for one in BLOCKS if one.page.name == "import.md"]
+    (block,) = [one for one in BLOCKS if one.heading == "An inference server's JSONL"]
     sample = block.page.read_text().split("```text\n")[1].split("```")[0]
     (tmp_path / "answers.jsonl").write_text(sample)
     path = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}

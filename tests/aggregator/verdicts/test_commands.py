@@ -172,7 +172,7 @@ def test_in_a_bucket(server):
 
 
 def test_the_example_in_the_docs():
-    code, command = (one.code for one in docs.BLOCKS if one.page.name == "scorers.md")
+    code, command = (one.code for one in docs.BLOCKS if one.heading == "pass@k with unit tests")
     Path("my_scorers.py").write_text(code)
     right, wrong = "def f(x): return x + 1", "def f(x): return x"
     with Writer("evals", size=2, draws=3) as writer:
