@@ -52,11 +52,11 @@ def pandas_groups(files: list[str]) -> dict[str, Any]:
     target, probs = frame["target"], frame["probs"].astype(float).clip(_EPSILON, 1 - _EPSILON)
     frame["right"], frame["pred"] = (probs > 0.5) == target, probs > 0.5
     frame["loss"] = -np.log(np.where(target, probs, 1 - probs))
-    frame["squared"] = (probs - target) ** 2
     frame["ranks"] = frame.groupby("user")["probs"].rank() * target
     frame["hits"], frame["rows"] = frame["pred"] * target, 1
     users = frame.drop(columns="slide").groupby("user").sum()
     positives, negatives = users["target"], users["rows"] - users["target"]
+    spreads = np.sqrt(positives * negatives * users["pred"] * (users["rows"] - users["pred"]))
     beaten = users["ranks"] - positives * (positives + 1) / 2
     return {
         "accuracy(group=slide)": metrics.accuracy_score(slides["target"], slides["probs"] > 0.5),
@@ -64,7 +64,9 @@ def pandas_groups(files: list[str]) -> dict[str, Any]:
         "auroc(group=slide)": metrics.roc_auc_score(slides["target"], slides["probs"]),
         "accuracy(per=user)": (users["right"] / users["rows"]).mean(),
         "log_loss(per=user)": (users["loss"] / users["rows"]).mean(),
-        "brier(per=user)": (users["squared"] / users["rows"]).mean(),
+        "mcc(per=user)": (
+            (users["rows"] * users["hits"] - users["pred"] * positives) / spreads
+        ).mean(),
         "auroc(per=user)": (beaten / (positives * negatives)).mean(),
         "f1_binary(per=user)": (2 * users["hits"] / (users["pred"] + positives)).mean(),
     }

@@ -116,6 +116,13 @@ def _brier(samples: Samples, context: Context) -> float:
     return _mean_value(samples, context) / (2 if is_halved else 1)
 
 
+def _brier_by_part(samples: Samples, context: Context) -> Array | None:
+    if context.choices_vary:
+        return None
+    is_halved = context.task != "multilabel" and context.classes == 2
+    return _mean_by_part(samples, context) / (2 if is_halved else 1)
+
+
 def _confidences(rows: Rows, context: Context) -> Statistics:
     items = read_items(rows, context)
     if items.yes_or_no:
@@ -183,6 +190,7 @@ METRICS = [
         READS,
         SCORES,
         summary="Brier score",
+        reduce_parts=ignoring(_brier_by_part),
     ),
     Metric(
         "ece",

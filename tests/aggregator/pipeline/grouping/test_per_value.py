@@ -68,10 +68,10 @@ def quick_cases():
         (
             {"logits": scores, "target": ignored},
             None,
-            f"{labelled}, auroc, average_precision, log_loss, ece",
+            f"{labelled}, auroc, average_precision, log_loss, ece, brier",
         ),
         ({"pred": several.argmax(1) - 1, "target": ignored}, None, "accuracy, f1_macro"),
-        ({"logits": several[:, :2], "target": labels}, None, "auroc"),
+        ({"logits": several[:, :2], "target": labels}, None, "auroc, brier"),
         ({"logits": several, "target": ignored}, None, "accuracy@2"),
         (
             {"logits": several, "target": np.where(several > 1, np.nan, 1.0)},
