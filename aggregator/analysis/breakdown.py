@@ -83,9 +83,11 @@ class Breakdown:
                 continue
             slices[by] = score_slices(rescorer, metrics, groups)
             for one, (_, positions) in zip(slices[by], groups, strict=True):
-                one["intervals"] = self._intervals(rescorer, metrics, positions, clusters)
-        intervals = self._intervals(rescorer, metrics, rescorer.everything, clusters)
-        notes.update(rescorer.notes)
+                one["intervals"], said = self._intervals(rescorer, metrics, positions, clusters)
+                one["notes"] = {**one["notes"], **said}
+        intervals, said = self._intervals(rescorer, metrics, rescorer.everything, clusters)
+        for key, text in (*rescorer.notes.items(), *said.items()):
+            notes[key] = f"{notes[key]} {text}" if key in notes else text
         if unsure := [key for key, interval in intervals.items() if interval is None]:
             notes["intervals"] = (
                 f"Undefined on some resamples, so none for {', '.join(unsure[:8])}."
@@ -97,24 +99,26 @@ class Breakdown:
 
     def _intervals(
         self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, by: str | None
-    ) -> dict[str, Interval]:
+    ) -> tuple[dict[str, Interval], dict[str, str]]:
+        """Computes the intervals of some rows, with notes on those that are absent or in doubt."""
+        notes: dict[str, str] = {}
         if self.bootstrap is None or not len(positions):
-            return {}
+            return {}, notes
         defined, found = rescorer.score(metrics, positions).metrics, dict[str, Interval]()
         # A metric that is null on all the samples needs no resamples to say so.
         for alike in resampled_alike(one for one in metrics if defined.get(one.key, 0) is not None):
             try:
                 scores = ResampledScores(rescorer, alike, positions, by)
             except Undefined as why:
-                rescorer.notes |= {
-                    f"intervals:{one.key}": f"--resample-by {by}: {why}" for one in alike
-                }
+                notes |= {f"intervals:{one.key}": f"It has no interval. {why}" for one in alike}
                 continue
+            if scores.caveat:
+                notes |= {f"intervals:{one.key}": scores.caveat for one in alike}
             in_threads = not any(one.metric.is_users for one in alike)
             found |= self.bootstrap.intervals(
                 scores.score, scores.resampling, in_threads=in_threads
             )
-        return {key: found[key] for key in {**defined, **found} if key in found}
+        return {key: found[key] for key in {**defined, **found} if key in found}, notes
 
 
 def numeric_metrics(rescorer: Rescorer) -> list[Planned]:

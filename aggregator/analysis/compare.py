@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -29,6 +28,7 @@ from aggregator.settings import Execution, Settings
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL, describes_data, head_of
 from writer.format.messages import some_of
+from writer.format.recipes import owner_of
 from writer.format.result import Result
 
 _SHOWN = 10
@@ -82,11 +82,17 @@ def compare(
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
     same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_columns)))
 
-    metrics = _metric_differences(
-        first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None
+    unlike = _unlike_metrics(first, second)
+    metrics, remarks = _metric_differences(
+        first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None, unlike
     )
     # Two nulls say nothing of how close the runs are.
-    gaps = [_gap(m["a"], m["b"]) for m in metrics.values() if (m["a"], m["b"]) != (None, None)]
+    names = {planned.key for planned in first.metrics}
+    gaps = [
+        _gap(m["a"], m["b"])
+        for key, m in metrics.items()
+        if (m["a"], m["b"]) != (None, None) and owner_of(key, names) not in unlike
+    ]
     verdict: Verdict = "different data"
     if same_data:
         # A Mean or Sum has no column to compare, and its rounding depends on the batches.
@@ -108,6 +114,7 @@ def compare(
     outputs = {name for planned in first.metrics for name in planned.columns} or by_column.keys()
     if same_data and any(by_column[name].any() for name in outputs & by_column.keys()):
         findings.append(_OUTPUTS_CHANGED)
+    findings += [*unlike.values(), *remarks]
     for label, result in (("A", a), ("B", b)):
         findings += [f"In {label}: {text}" for text in result.health.get("findings", [])]
 
@@ -193,21 +200,52 @@ def _describe_columns(
             yield f"The {what} are the same on the shared rows."
 
 
-def _metric_differences(
-    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, bootstrap: Bootstrap | None
-) -> dict[str, dict[str, Any]]:
-    """Scores each side on its own samples, and their difference on the shared ones."""
-    plans = numeric_metrics(first), numeric_metrics(second)
+def _unlike_metrics(first: Rescorer, second: Rescorer) -> dict[str, str]:
+    """Finds the names that stand for another metric on each side, with a sentence for each."""
 
-    own = [_own_metrics(one, plan) for one, plan in zip((first, second), plans, strict=True)]
-    paired = {}
+    def method(one: Planned, is_named: bool) -> object:
+        settings = (one.context.head, one.context.options) if is_named else None
+        return one.metric.name, one.grouping, settings
+
+    def describe(one: Planned) -> str:
+        text = one.written or one.key
+        said = [f"{k}={v}" for k, v in one.grouping.items() if f"{k}=" not in text]
+        return f"{text} with {', '.join(said)}" if said else text
+
+    in_b, found = {planned.key: planned for planned in second.metrics}, {}
+    for a, b in ((one, in_b[one.key]) for one in first.metrics if one.key in in_b):
+        is_named = a.written != b.written
+        if method(a, is_named) != method(b, is_named):
+            found[a.key] = (
+                f"{a.key!r} is {describe(a)} in A and {describe(b)} in B, so it has no difference. "
+                "Name one metric for both with --metrics."
+            )
+    return found
+
+
+def _metric_differences(
+    first: Rescorer,
+    second: Rescorer,
+    in_a: Array,
+    in_b: Array,
+    bootstrap: Bootstrap | None,
+    unlike: Container[str],
+) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Scores each side on its own samples, and their difference on the shared ones.
+
+    The sentences say which intervals are absent or in doubt.
+    """
+    sides = first, second
+    own = [_own_metrics(side, numeric_metrics(side)) for side in sides]
+    plans = [[one for one in numeric_metrics(side) if one.key not in unlike] for side in sides]
+    paired, remarks = {}, list[str]()
     if len(in_a):
         paired = _subtract(
             first.score(plans[0], in_a).metrics, second.score(plans[1], in_b).metrics
         )
     intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
     if bootstrap and len(in_a):
-        intervals = _paired_intervals((first, second), plans, (in_a, in_b), bootstrap)
+        intervals, remarks = _paired_intervals(sides, plans, (in_a, in_b), bootstrap)
     rows = {
         key: {
             "a": value,
@@ -218,7 +256,7 @@ def _metric_differences(
         for key, value in own[0].items()
         if key in own[1]
     }
-    return dict(sorted(rows.items(), key=lambda item: _standing(item[1])))
+    return dict(sorted(rows.items(), key=lambda item: _standing(item[1]))), remarks
 
 
 def _standing(row: dict[str, Any]) -> int:
@@ -240,22 +278,28 @@ def _paired_intervals(
     plans: Sequence[Sequence[Planned]],
     shared: Sequence[Array],
     bootstrap: Bootstrap,
-) -> dict[str, Interval]:
+) -> tuple[dict[str, Interval], list[str]]:
     """Resamples both sides alike. A metric has no interval unless its samples pair up."""
     by = [column_to_resample_by(one, bootstrap.by) for one in sides]
     in_b, found = {planned.key: planned for planned in plans[1]}, dict[str, Interval]()
+    remarks = []
     for alike in resampled_alike(plans[0]):
         for others in resampled_alike(in_b[one.key] for one in alike if one.key in in_b):
             ours = [one for one in alike if one.key in {other.key for other in others}]
-            with suppress(Undefined, BadGrouping):
+            names = some_of([one.key for one in ours])
+            try:
                 a, b = map(ResampledScores, sides, (ours, others), shared, by)
-                if np.array_equal(a.sample_of_row, b.sample_of_row):
-                    found |= bootstrap.intervals(
-                        partial(_difference, a, b),
-                        a.resampling,
-                        in_threads=not any(one.metric.is_users for one in [*ours, *others]),
-                    )
-    return found
+                if not np.array_equal(a.sample_of_row, b.sample_of_row):
+                    raise Undefined("A and B group the shared rows differently.")
+                found |= bootstrap.intervals(
+                    partial(_difference, a, b),
+                    a.resampling,
+                    in_threads=not any(one.metric.is_users for one in [*ours, *others]),
+                )
+                remarks += [f"For {names}: {a.caveat}"] if a.caveat else []
+            except (Undefined, BadGrouping) as why:
+                remarks.append(f"There is no interval for {names}. {why}")
+    return found, remarks
 
 
 def _difference(a: ResampledScores, b: ResampledScores, drawn: Resample) -> dict[str, float | None]:

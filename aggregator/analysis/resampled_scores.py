@@ -19,6 +19,9 @@ from writer.errors import InputError
 from writer.format.arrays import Array, take_rows
 from writer.format.columns import INDEX
 
+# Shares of the variance. An interval that lacks them is a tenth, and three tenths, too narrow.
+_LOST_TO_NOTE, _LOST_TO_REFUSE = 0.2, 0.5
+
 
 def resampled_alike(metrics: Iterable[Planned]) -> list[list[Planned]]:
     alike: dict[Hashable, list[Planned]] = {}
@@ -39,10 +42,24 @@ def column_to_resample_by(rescorer: Rescorer, name: str | None) -> str | None:
     return path
 
 
+def _check_strata(resampling: Resampling, per: str | None, drawn: str | None) -> str | None:
+    """Words a note if `per=` leaves few clusters in each value. Raises `Undefined` if too few."""
+    lost = round(resampling.variance_lost, 9)
+    if lost <= _LOST_TO_NOTE:
+        return None
+    what = f"values of {drawn!r}" if drawn else "samples"
+    problem = f"Some values of {per!r} have so few {what} that drawing within each"
+    advice = f"--resample-by {per} draws the values themselves."
+    if lost > _LOST_TO_REFUSE:
+        raise Undefined(f"{problem} would give far too narrow an interval. {advice}")
+    return f"{problem} gives an interval about {1 - (1 - lost) ** 0.5:.0%} too narrow. {advice}"
+
+
 class ResampledScores:
     """Metrics with one `group` and `per`, on the rows at `positions`. Raises `Undefined`.
 
-    `sample_of_row` says which of the samples each of those rows is part of.
+    `sample_of_row` says which of the samples each of those rows is part of, and `caveat` why
+    the intervals are too narrow.
     """
 
     def __init__(
@@ -57,12 +74,18 @@ class ResampledScores:
             groups = columns[group].take(positions)
             _, firsts, self.sample_of_row = np.unique(groups.codes, True, True)
             if by and not lies_within(groups, columns[by].take(positions)):
-                raise Undefined(f"One value of {group!r} has several values of {by!r}.")
+                raise Undefined(
+                    f"One value of {group!r} has several values of {by!r}, so whole ones of those "
+                    "cannot be drawn."
+                )
         ids, rows = None, positions[firsts]
         if group in (None, INDEX) and (found := rescorer.groups(rows)) is not None:
             ids = Keys(np.repeat(np.arange(len(found)), found.sizes), len(found))
         by_keys, parts = (columns[name].take(rows) if name else None for name in (by, per))
         self.resampling = Resampling.of(len(rows), ids, by_keys, parts)
+        if (by or group) and self.resampling.count < 2:
+            raise Undefined(f"There is only one value of {by or group!r} to draw.")
+        self.caveat = _check_strata(self.resampling, per, by or group)
         self._renamed = {
             one.key: self._names_to_replace(one, rows, group, by)
             for one in metrics

@@ -45,7 +45,7 @@ class Resampling:
         `ids` is None where each sample has its own. Raises `Undefined`.
         """
         if by and ids and not lies_within(ids, by):
-            raise Undefined("The rows of one id or query have several values in that column.")
+            raise Undefined("The rows of one id or query have several values of --resample-by.")
         if not (by or ids or parts):
             return Resampling(size)
         units = by or ids or Keys(np.arange(size), size)
@@ -62,6 +62,17 @@ class Resampling:
     def count(self) -> int:
         """How many clusters a resample has."""
         return self.size if self.clusters is None else len(self.clusters)
+
+    @property
+    def variance_lost(self) -> float:
+        """The share of a macro average's variance that drawing within strata cannot show.
+
+        The mean of n clusters varies as 1 / n, and its bootstrap only as (n - 1) / n².
+        """
+        if self.strata is None:
+            return 0.0
+        variances = 1 / self.strata.sizes
+        return float((variances**2).sum() / variances.sum())
 
     def draw(self, random: np.random.Generator, resamples: int) -> Array:
         """Draws the clusters of some resamples."""

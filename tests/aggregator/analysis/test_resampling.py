@@ -127,3 +127,55 @@ def test_compare_pairs_the_groups_and_leads_with_what_changed(root, tmp_path):
 def test_a_column_that_is_not_there_is_refused(root):
     with pytest.raises(InputError, match=r"--resample-by patients names no .* mean 'patient'"):
         only_result(root, resample_by="patients")
+
+
+def test_one_patient_gets_no_interval_and_the_note_stays_with_its_slice(root):
+    found = only_result(root, "accuracy", by="site", resample_by="site")
+    assert "accuracy" in found.intervals
+    assert "intervals:accuracy" not in found.notes
+    for one in found.slices["site"]:
+        assert one["intervals"] == {}
+        assert "only one value of 'site'" in one["notes"]["intervals:accuracy"]
+
+
+def test_values_with_too_few_samples_to_draw_within(tmp_path):
+    rows = np.arange(60)
+    columns = {
+        "x": np.sin(rows),
+        "lone": np.minimum(rows, 58),
+        "pair": rows // 2,
+        "ten": rows // 10,
+    }
+    log(tmp_path / "few", columns, 60)
+    names = {name: f"mean:x(per={name})" for name in ("lone", "pair", "ten")}
+    found = only_result(tmp_path / "few", names, ci=True)
+    assert list(found.intervals) == ["pair", "ten"]
+    assert "far too narrow an interval. --resample-by lone" in found.notes["intervals:lone"]
+    assert "29% too narrow" in found.notes["intervals:pair"]  # 1 - √½
+    assert "intervals:ten" not in found.notes
+    found = only_result(tmp_path / "few", names, resample_by="lone")
+    means = pd.Series(columns["x"]).groupby(columns["lone"]).mean()
+    assert found.intervals["lone"] == scipy_interval(np.mean, means, resamples=RESAMPLES)
+
+
+def compared(*folders):
+    return json.loads(cli("compare", *folders, "--json", "--resamples", RESAMPLES).stdout)
+
+
+@pytest.mark.parametrize("other", ["auroc", "accuracy(group=slide)", "accuracy(threshold=0.2)"])
+def test_compare_does_not_subtract_two_metrics_that_share_a_name(tmp_path, other):
+    for side, metric in (("a", "accuracy"), ("b", other)):
+        log(tmp_path / side, columns_of(FRAME), len(FRAME), metrics={"main": metric})
+    found = compared(tmp_path / "a", tmp_path / "b")
+    assert found["verdict"] == "identical"
+    assert found["metrics"]["main"]["a"] == pytest.approx(FRAME.right.mean())
+    assert found["metrics"]["main"]["difference"] is None
+    assert f"'main' is accuracy in A and {other}" in " ".join(found["findings"])
+
+
+def test_compare_says_why_groups_that_differ_have_no_interval(tmp_path):
+    for side, frame in (("a", FRAME), ("b", FRAME.assign(slide=FRAME.patient))):
+        log(tmp_path / side, columns_of(frame), len(frame), metrics="mean:loss(group=slide)")
+    found = compared(tmp_path / "a", tmp_path / "b")
+    assert found["metrics"]["mean:loss(group=slide)"]["interval"] is None
+    assert "group the shared rows differently" in " ".join(found["findings"])
