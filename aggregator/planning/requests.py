@@ -99,7 +99,19 @@ def parse_requests(
             raise InputError(
                 f"Two metrics are called {name!r}. Name each, as in metrics={{name: metric}}."
             )
+    _refuse_shared_names(requests)
     return tuple(requests)
+
+
+def _refuse_shared_names(requests: Sequence[Request]) -> None:
+    """Refuses a name for two metrics, of which only the last would be reported."""
+    by_name: dict[str, str] = {}
+    for request in requests:
+        written = join_name(request.head or "", request.label)
+        if (other := by_name.setdefault(name := request.name or written, written)) != written:
+            raise InputError(
+                f"Both {other} and {written} would be reported as {name!r}. Rename one."
+            )
 
 
 def request_for(metric: Metric, options: Mapping[str, str]) -> Request:

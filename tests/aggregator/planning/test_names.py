@@ -71,3 +71,9 @@ def test_computing_one_name_again_keeps_the_names_under_it(root):
     evaluate(root, COLUMNS, {"val": "mean:x", "val/each": "recall_per_class"})
     found = only_result(root, {"val": "sum:x"}).metrics
     assert found == {"val": 12, "val/each/0": 0.5, "val/each/1": 0.5}
+
+
+@pytest.mark.parametrize("names", ["auroc(as=accuracy), accuracy", "mean:x(as=a), sum:x(as=a)"])
+def test_two_metrics_that_would_be_reported_under_one_name_are_refused(root, names):
+    with pytest.raises(InputError, match="would be reported as"):
+        only_result(root, names)
