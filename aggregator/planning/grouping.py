@@ -135,6 +135,8 @@ def plan_pooling(
         combined = _columns_to_combine(metric, how, names, types, layout)
         if labels and not _needs_scores(metric):
             note = f"The scores were pooled, and {labels[0]!r} was not used. pool=vote uses it."
+        if how == "max" and not _is_total(metric) and (caveat := _of_maxima(combined, layout)):
+            note = f"{note} {caveat}" if note else caveat
 
     def rule(name: str) -> Rule:
         is_asked_for = name in combined and (how == "merge" or _is_total(metric))
@@ -146,6 +148,22 @@ def plan_pooling(
 
     rules = tuple((name, rule(name)) for name in names)
     return Pooling(group, how, by, rules, _is_total(metric) and metric.name == "nanmean", note)
+
+
+def _of_maxima(names: list[str], layout: Layout) -> str | None:
+    """Says what is odd about each class's own maximum, where the classes exclude each other."""
+    for name in names:
+        if layout.tasks.get(head_of(name)) not in ("classification", "tokens"):
+            continue
+        if layout.classes.get(name) == 2:
+            return (
+                "Each of the two classes has its own maximum, so a group with a positive row can "
+                "come out negative. For a group to be positive if any row is, log the positive "
+                "class's probability alone, as `probs` [B]."
+            )
+        if layout.classes.get(name, 0) > 2 and leaf_of(name) == "probs":
+            return "Each class has its own maximum, so the pooled `probs` does not sum to 1."
+    return None
 
 
 def _is_total(metric: Metric) -> bool:
@@ -182,8 +200,8 @@ def _columns_to_combine(
         is_quantity = layout.tasks.get(head_of(name)) in (None, "regression")
         if not (is_quantity and is_leaf(unnest(types[name])[0], FLOATS)):
             raise Undefined(
-                f"pool={how} needs `logits`, `probs` or a float `pred` that is a quantity, and "
-                f"{name!r} is none. {_CHOOSE_A_ROW}"
+                f"pool={how} needs `logits`, `probs` or a float `pred`, but {name!r} holds labels, "
+                f"integers or text. {_CHOOSE_A_ROW} If it is a quantity, log it as a float."
             )
     if metric.is_users:
         return [name for name in names if is_leaf(unnest(types[name])[0], FLOATS | {"bool"})]

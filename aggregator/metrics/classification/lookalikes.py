@@ -15,7 +15,7 @@ from writer.format.messages import some_of
 
 _SUM_ROUNDING = 0.02
 
-_NOT_NORMALISED = Caveat(
+NOT_NORMALISED = Caveat(
     "`probs` does not sum to 1 over the classes, and is scored as it is. Apply a softmax over the "
     "last dimension, or declare task='multilabel' if the classes do not exclude each other."
 )
@@ -63,7 +63,7 @@ def _of_scores(items: Items, context: Context) -> dict[str, Array]:
         test = _are_within_0_and_1 if items.yes_or_no else _are_shares
         return {_NOT_LOGITS: _in_every_row(items, scores, test)}
     if not items.yes_or_no:
-        return {_NOT_NORMALISED: items.any_in_row(_misses(scores, 1) & items.is_scored)}
+        return {NOT_NORMALISED: items.any_in_row(_misses(scores, 1) & items.is_scored)}
     if context.task == "multilabel" and context.classes != 1:
         return {_SOFTMAX_OF_LABELS: _in_every_row(items, scores, lambda s: ~_misses(s, 1))}
     if context.classes == 1:

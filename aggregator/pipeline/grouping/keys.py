@@ -36,8 +36,13 @@ class KeyColumns:
         return self._read[path]
 
     def name_ids(self, positions: Array) -> str:
-        """Words the ids of some kept rows."""
-        return some_of(ids_at(self._index, self._kept[positions[:8]]), len(positions))
+        """Words the ids of some kept rows. An id with several draws is named once."""
+        ids = keys_of(self.ids(positions)).values
+        assert ids is not None
+        return some_of(ids_at(ids, np.arange(min(8, len(ids)))), len(ids))
+
+    def ids(self, positions: Array) -> pa.Array:
+        return take_rows(self._index, self._kept[positions])
 
     def _logged(self, path: str) -> pa.Array:
         layout = self._evaluation.layout

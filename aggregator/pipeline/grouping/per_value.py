@@ -39,7 +39,7 @@ def average_over_values(planned: Planned, samples: Samples, reduce: Reduce) -> V
         by_part = _collect(map(reduce, _split(samples, keys)), len(present), notes)
     own = by_part.get(_OWN)
     if all(np.isnan(values).all() for values in by_part.values()):
-        return Undefined(f"It is undefined for every value of {name!r}. {_reason(one(0))}")
+        return Undefined(f"It is undefined for every value of {name!r}. {_reason(one(0))}".rstrip())
     means = {part: _mean(values, name) for part, values in by_part.items()}
     value, table = means.pop(_OWN, None), None
     if isinstance(value, Undefined):
@@ -110,7 +110,7 @@ def _mean(values: Array, name: str) -> float | Undefined:
 
 
 def _reason(value: Value) -> str:
-    return str(value) if isinstance(value, Undefined) else ""
+    return f"For the first: {value}" if isinstance(value, Undefined) else ""
 
 
 def _table(name: str, labels: list[Any], sizes: Array, by_part: dict[str, Array]) -> Table:

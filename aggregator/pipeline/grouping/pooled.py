@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat
+from aggregator.metrics.classification.lookalikes import NOT_NORMALISED
 from aggregator.metrics.definition import BadData, BadGrouping, Undefined
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.retrieval import MERGED_DEPTH
@@ -74,7 +75,7 @@ class PooledRows:
         distinct = {planned.statistics_key: planned for planned in plan}
         found: dict[Hashable, list[Statistics | Undefined]] = {key: [] for key in distinct}
         try:
-            for columns, remarks in self._pooled(np.arange(len(self.groups))):
+            for columns, remarks in self._pooled(np.arange(len(self.groups)), plan):
                 rows = Rows(columns, head)
                 for key, planned in distinct.items():
                     if not (found[key] and isinstance(found[key][-1], Undefined)):
@@ -98,18 +99,32 @@ class PooledRows:
         return {key: source(chunks) for key, chunks in found.items()}
 
     def _statistics(
-        self, planned: Planned, rows: Rows, remarks: Statistics
+        self, planned: Planned, rows: Rows, remarks: Statistics, stage: str = "Pooled"
     ) -> Statistics | Undefined:
         try:
             with np.errstate(all="ignore"):
                 own = check_statistics(planned.metric.statistics(rows, planned.context), len(rows))
-            return {**own, **remarks}
+            # Maxima never sum to 1, whatever was logged. The pooling's own note says so.
+            moot = NOT_NORMALISED if self._pooling.how == "max" else None
+            return {name: one for name, one in {**own, **remarks}.items() if name != moot}
         except BadData as error:
-            raise EvaluationFailed(f"Pooled by {self._pooling.group!r}, {error}") from None
+            raise EvaluationFailed(f"{stage} by {self._pooling.group!r}, {error}") from None
         except Exception as error:
             return Undefined.from_error(error)
 
-    def _pooled(self, chosen: Array) -> Iterator[tuple[Columns, Statistics]]:
+    def _check_probabilities(self, plan: Sequence[Planned], columns: Columns, rows: Array) -> None:
+        """Lets the metrics refuse logged rows whose `probs` a pool could bring within 0 to 1."""
+        for name in (name for name in columns if plan and leaf_of(name) == "probs"):
+            values = arrays.to_numpy(arrays.flatten(columns[name])[0])
+            if values.dtype.kind not in "iuf" or not ((values < 0) | (values > 1)).any():
+                continue
+            logged = Rows({**columns, INDEX: self._key_columns.ids(rows)}, plan[0].context.head)
+            for planned in (one for one in plan if not one.metric.is_users):
+                self._statistics(planned, logged, {}, "Before pooling")
+
+    def _pooled(
+        self, chosen: Array, checked_for: Sequence[Planned] = ()
+    ) -> Iterator[tuple[Columns, Statistics]]:
         """Pools the chosen groups, some at a time. Each chunk has statistics of its pooling."""
         pooling, (at, groups) = self._pooling, self.groups.take(chosen)
         members, holders = self.members.take(at), typed_paths(self._evaluation.layout)
@@ -124,6 +139,7 @@ class PooledRows:
         for columns, first, last in _whole_groups(chunks, groups):
             index = take_rows(self.index, chosen[first:last])
             rows = members[groups.starts[first] : groups.ends[last - 1]]
+            self._check_probabilities(checked_for, columns, rows)
             with np.errstate(all="ignore"):
                 pooled, remarks = self._pool(columns, Groups(groups.sizes[first:last]), rows, index)
             yield {**pooled, INDEX: index}, remarks
@@ -179,7 +195,8 @@ class PooledRows:
                 "is named alike in the whole dataset, or use per= to score within each group."
             )
         other = "pool=merge" if leaf_of(name) == "ids" else "pool=best:<column>"
-        return Undefined(f"{found} So pool={self._pooling.how} cannot apply. Consider {other}.")
+        advice = "Give every row a number." if name == self._pooling.by else f"Consider {other}."
+        return Undefined(f"{found} So pool={self._pooling.how} cannot apply. {advice}")
 
 
 def _same_value(column: pa.Array, groups: Groups, rule: Rule) -> pa.Array:

@@ -224,3 +224,39 @@ def test_there_is_a_way_past_a_grouping_that_the_writers_named(root, frame):
 def test_an_unknown_pool_is_refused_before_any_work(root):
     with pytest.raises(InputError, match="pool must be mean, max, vote, merge or best:<column>"):
         only_result(root, "auroc(group=slide, pool=median)")
+
+
+@pytest.mark.parametrize("pool", ["mean", "max", "best:s"])
+def test_a_pool_does_not_hide_an_impossible_probability(root, pool):
+    columns = {"probs": [0.9, -0.5, 0.2, 0.4], "target": [1, 1, 0, 0], "g": [7, 7, 8, 8]}
+    log(root, {**columns, "s": [1, 0, 1, 0]}, 4)
+    error = failure_of(root, f"auroc(group=g, pool={pool})")
+    assert "id 1: column 'probs' holds -0.5" in error
+
+
+def test_a_probability_within_rounding_is_pooled(root):
+    columns = {"probs": [1.0005, 0.5], "target": [1, 1], "g": [0, 0]}
+    assert evaluate(root, columns, {"it": "accuracy(group=g)"}).metrics == {"it": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "note"),
+    [
+        ("probs", [[0.9, 0.1], [0.3, 0.7]], "can come out negative"),
+        ("logits", [[3.0, -3.0], [-1.0, 1.0]], "can come out negative"),
+        ("probs", [[0.8, 0.1, 0.1], [0.2, 0.7, 0.1]], "pooled `probs` does not sum to 1"),
+    ],
+)
+def test_each_classs_own_maximum_gets_a_note_that_does_not_blame_the_data(root, name, scores, note):
+    columns = {name: np.array(scores), "target": [1, 1], "g": [0, 0]}
+    result = evaluate(root, columns, {"it": "accuracy(group=g, pool=max)"})
+    assert result.metrics == {"it": 0}
+    assert note in result.notes["it"]
+    assert "Apply a softmax" not in result.notes["it"]
+
+
+def test_an_id_with_several_draws_is_named_once(root):
+    columns = {"pred": [None, None, "a", "a"], "target": ["a"] * 4, "draw": [0, 1, 0, 1]}
+    log(root, columns, 4, ids=np.array([5, 5, 6, 6]), world_size=1)
+    result = only_result(root, {"it": "exact_match(group=index, pool=vote)"})
+    assert result.notes["it"].endswith("among ids 5.")
