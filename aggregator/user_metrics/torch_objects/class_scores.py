@@ -34,6 +34,8 @@ def _update(
     update: Callable[..., None], metric: Any, column: str, task: str | None, *args: Any, **more: Any
 ) -> None:
     (preds, *others), name = args, origin_of(metric).name
+    if name.startswith("Binary") and others:
+        _require_one_score_a_label(preds, others[0], column)
     if isinstance(preds, torch.Tensor) and (preds.is_floating_point() or column == "logits"):
         if not name.startswith("Multiclass"):
             if getattr(metric, "normalization", "sigmoid") == "sigmoid":
@@ -44,6 +46,17 @@ def _update(
             if name in _WITH_SOFTMAX:
                 preds = _softmax(preds) if column == "logits" else _probabilities(preds, column)
     update(preds, *others, **more)
+
+
+def _require_one_score_a_label(preds: Any, target: Any, column: str) -> None:
+    """Checks what `BinaryAUROC` does not. It flattens both, and pairs whatever comes first."""
+    are_tensors = isinstance(preds, torch.Tensor) and isinstance(target, torch.Tensor)
+    if are_tensors and preds.numel() != target.numel():
+        raise Undefined(
+            f"A binary metric takes one score for each label, but a batch of `{column}` is "
+            f"{list(preds.shape)} and of its target {list(target.shape)}. Log the positive "
+            "class's score and label alone, or use the multiclass or multilabel metric."
+        )
 
 
 def _softmax(logits: torch.Tensor) -> torch.Tensor:

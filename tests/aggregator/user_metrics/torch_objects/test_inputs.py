@@ -53,6 +53,15 @@ def test_probabilities_are_never_taken_for_logits(tmp_path):
     assert "Log logits as `logits`" in why
 
 
+def test_a_binary_metric_refuses_two_columns_of_scores_or_labels(tmp_path):
+    logits, target = torch.tensor([-2.0, 2, 1, -1]), torch.tensor([0, 1, 1, 0])
+    one_hot, both = torch.nn.functional.one_hot(target), torch.stack([-logits, logits], 1)
+    for name, scores, labels in [("labels", logits, one_hot), ("scores", both, target)]:
+        why = score(tmp_path / name, c.BinaryAUROC(), "none", logits=scores, target=labels)
+        assert "one score for each label" in why
+    assert score(tmp_path / "one", c.BinaryAUROC(), logits=logits[:, None], target=target) == 1
+
+
 def test_token_logits_have_their_classes_last_and_may_be_ragged(root):
     logits = [torch.randn(length, 3) for length in (3, 3, 5, 1, 3)]
     target = [torch.randint(3, (len(row),)) for row in logits]
