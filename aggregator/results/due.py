@@ -9,11 +9,11 @@ from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import requests_for
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
-from aggregator.verdicts.reporting import plan_with_verdicts, stamps_in, stamps_of
+from aggregator.verdicts.reporting import plan_with_verdicts, stamps_of
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.messages import some_of
-from writer.format.recipes import Recipe
+from writer.format.recipes import Recipe, stamps_in
 from writer.format.result import PredictionsFile, Published
 
 

@@ -18,7 +18,7 @@ from msgspec import structs
 from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import ShardFile
 from aggregator.shards.tensor_parts import find_teams
-from aggregator.shards.verdicts import Scored, read_table
+from aggregator.shards.verdicts import Scored, read_table, tasks_completed
 from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.records import Layout, Start, read_if_valid
@@ -46,6 +46,8 @@ class Evaluation:
     notes: Mapping[str, str] = field(default_factory=dict)
     # The scorers whose columns `layout` and `shards` have, beside the logged ones.
     scored: Sequence[Scored] = ()
+    # The heads that have a task only through those columns.
+    scored_heads: Collection[str] = ()
 
     @property
     def name(self) -> str:
@@ -84,8 +86,10 @@ class Evaluation:
         scored = sorted(scored, key=lambda one: one.scorer)
         logged = {n: kind for n, kind in self.layout.columns.items() if not self.scored_in([n])}
         added = {name: kind for one in scored for name, kind in one.columns.items()}
-        layout = structs.replace(self.layout, columns={**logged, **added})
-        return replace(self, layout=layout, scored=scored)
+        tasks = {h: task for h, task in self.layout.tasks.items() if h not in self.scored_heads}
+        implied = {h: task for h, task in tasks_completed(logged, added).items() if h not in tasks}
+        layout = structs.replace(self.layout, columns=logged | added, tasks=tasks | implied)
+        return replace(self, layout=layout, scored=scored, scored_heads=tuple(implied))
 
     def scored_in(self, columns: Collection[str]) -> list[Scored]:
         """Finds the scorers that gave any of these columns."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from msgspec import Meta
 
 from aggregator.shards.shard_file import Columns
-from writer.errors import EvaluationFailed
+from writer.errors import EvaluationFailed, InputError
 from writer.format import arrays, column_types, paths
+from writer.format.columns import OUTPUTS, TARGET, split_name
 from writer.format.records import Count, Record, crc32, read_if_valid
 from writer.format.shards import decode_shard
 from writer.format.storage import Folder
+from writer.format.tasks import resolve_tasks
 
 CellType = Literal["bool", "int", "float", "string"]
 
@@ -54,6 +57,16 @@ def read_scored(
             found.append(one)
             names.update(one.columns)
     return found
+
+
+def tasks_completed(logged: Mapping[str, Any], added: Mapping[str, CellType]) -> dict[str, str]:
+    """Finds the task of each head to which a scorer has given its `pred` or its `target`."""
+    tasks: dict[str, str] = {}
+    for head in {head for head, leaf in map(split_name, added) if leaf in (*OUTPUTS, TARGET)}:
+        columns = {n: kind for n, kind in {**logged, **added}.items() if split_name(n)[0] == head}
+        with suppress(InputError):  # they could mean two things, so they are only stored
+            tasks |= resolve_tasks(columns, None)
+    return dict(sorted(tasks.items()))
 
 
 def read_table(folder: Folder, scored: Scored, rows: int) -> Columns:

@@ -19,15 +19,12 @@ class Refused(InputError):
 
 
 class NamedScorer(NamedTuple):
-    """A scorer, the name that its verdicts are stored under, and the options for its means."""
+    """A scorer, what its verdicts are stored under, and the options for its means."""
 
     name: str
+    version: str
     metric: ScorerMetric
     groupings: list[Mapping[str, str | None]]
-
-    @property
-    def version(self) -> str:
-        return self.metric.terms.version
 
 
 def requests_of(
@@ -54,9 +51,12 @@ def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
         path = request.source.path if isinstance(request.source, Imported) else ""
         own = metric.name if metric.terms.is_named or not path else path.partition(":")[2]
         name = request.name or own
-        scorer = found.setdefault(name, NamedScorer(name, metric, []))
+        # With no name from the user, only its arguments tell one partial from another.
+        bound = "" if request.name or path else metric.terms.bound
+        version = f"{metric.terms.version}+{bound}" if bound else metric.terms.version
+        scorer = found.setdefault(name, NamedScorer(name, version, metric, []))
         is_another = path and import_paths.setdefault(name, path) != path
-        if is_another or scorer.version != metric.terms.version:
+        if is_another or scorer.version != version:
             raise Refused(f"Two scorers are called {name!r}. Give each a name of its own.")
         scorer.groupings.append(request.grouping)
     return list(found.values())

@@ -20,12 +20,11 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.named import requests_of, scorers_in
 from writer.format.job_metrics import is_from_job
 from writer.format.metric_names import with_options, without_options
-from writer.format.recipes import Recipe, owner_of, signature_of
+from writer.format.recipes import SCORER_PREFIX, owner_of, signature_of, stamps_in
 from writer.format.result import Published
 
 Value = TypeVar("Value")
 
-_PREFIX = "scorer:"
 _OUTDATED = (
     "It was computed from verdicts that have since been replaced or lost. "
     "Name it and the scorer to `aggregator run`."
@@ -78,14 +77,9 @@ def plan_with_verdicts(
 def stamps_of(evaluation: Evaluation, planned: Planned) -> dict[str, str | None]:
     """Identifies the verdicts that a metric would be computed from."""
     return {
-        f"{_PREFIX}{one.scorer}": one.stamp for one in evaluation.scored_in(planned.all_columns)
+        f"{SCORER_PREFIX}{one.scorer}": one.stamp
+        for one in evaluation.scored_in(planned.all_columns)
     }
-
-
-def stamps_in(recipe: Recipe | None) -> dict[str, str | None]:
-    """Identifies the verdicts that a metric was computed from."""
-    versions = recipe.versions if recipe else {}
-    return {key: stamp for key, stamp in versions.items() if key.startswith(_PREFIX)}
 
 
 def without_outdated(
@@ -95,7 +89,7 @@ def without_outdated(
 
     Its recipe keeps its options. The mean of a column that a scorer no longer gives is left out.
     """
-    current = {f"{_PREFIX}{one.scorer}": one.stamp for one in evaluation.scored}
+    current = {f"{SCORER_PREFIX}{one.scorer}": one.stamp for one in evaluation.scored}
     outdated = {
         key: replace(recipe, versions={**recipe.versions, **dict.fromkeys(stamps_in(recipe))})
         for key, recipe in published.recipes.items()

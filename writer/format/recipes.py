@@ -15,6 +15,8 @@ NOT_COMPUTED = "not computed"
 _CHECKSUMS = ("class_names", "ground_truth", "code")
 _BEFORE_VERSIONS = " | "
 
+SCORER_PREFIX = "scorer:"
+
 
 class Recipe(Struct, frozen=True, kw_only=True):
     """The task and options of one metric, and checksums of the other things that it depends on."""
@@ -88,3 +90,9 @@ def _value_of(text: str) -> Any:
             if math.isfinite(value := number(text)) and str(value) == text:
                 return value
     return {"None": None, "True": True, "False": False}.get(text, text)
+
+
+def stamps_in(recipe: Recipe | None) -> dict[str, str | None]:
+    """Identifies the verdicts that a metric was computed from."""
+    versions = recipe.versions if recipe else {}
+    return {key: stamp for key, stamp in versions.items() if key.startswith(SCORER_PREFIX)}

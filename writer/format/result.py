@@ -7,7 +7,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,7 +20,7 @@ from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.columns import INDEX
 from writer.format.progress import explain_withdrawal
-from writer.format.recipes import Recipe, migrate_signature
+from writer.format.recipes import Recipe, migrate_signature, stamps_in
 from writer.format.records import Count, Marker, Record, read_if_valid
 from writer.format.storage import Folder
 
@@ -143,7 +143,8 @@ class Result:
         """The predictions in index order: `index` and the logged columns.
 
         They are published after the metrics, so this waits up to `timeout` seconds for them.
-        Raises `EvaluationFailed` if there are none, or the file has been altered.
+        Raises `EvaluationFailed` if there are none, the file has been altered, or a scorer's
+        verdicts have changed since this result.
         """
         return to_frame(open_predictions(self, timeout).read())
 
@@ -163,14 +164,20 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
     folder = result.folder
     if why := explain_withdrawal(folder.list().files):
         raise EvaluationFailed(f"{result.path} failed. {why}")
-    listed = _await_predictions(folder, timeout)
-    if listed is None:
+    published = _await_predictions(folder, timeout)
+    if published is None or not isinstance(listed := published.predictions_file, PredictionsFile):
         why = (
             result.error
             or (result.cleaned and CLEANED)
             or "Run `aggregator run` without --no-predictions to write them."
         )
         raise EvaluationFailed(f"{result.path} has no merged predictions. {why}")
+    if not _stamps(result.recipes) <= _stamps(published.recipes):
+        raise EvaluationFailed(
+            f"A scorer's verdicts in {result.path} have changed since this result was made, so the "
+            "predictions no longer belong to its metrics. Call `aggregate` again, with the version "
+            "of the scorer that you want, and read the predictions before you score with another."
+        )
     checksum = 0
     try:
         source = _open_merged_file(folder, listed.bytes)
@@ -184,6 +191,11 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
             "Delete it if it is there, then run `aggregator run` to write it again."
         )
     return pq.ParquetFile(source, pre_buffer=False)
+
+
+def _stamps(recipes: Mapping[str, Recipe | None]) -> set[tuple[str, str]]:
+    found = (one for recipe in recipes.values() for one in stamps_in(recipe).items())
+    return {(scorer, stamp) for scorer, stamp in found if stamp}
 
 
 def _open_merged_file(attempt: Folder, size: int) -> pa.NativeFile:
@@ -219,11 +231,11 @@ def result_of(published: Published, attempt: Folder, run: str) -> Result:
     )
 
 
-def _await_predictions(attempt: Folder, timeout: float) -> PredictionsFile | None:
+def _await_predictions(attempt: Folder, timeout: float) -> Published | None:
     deadline = time.monotonic() + timeout
     while published := read_published(attempt):
         if not isinstance(published.predictions_file, str):
-            return published.predictions_file
+            return published
         if time.monotonic() >= deadline:
             raise ResultTimeout(
                 f"The predictions of {attempt.path} are still unwritten after {timeout:g} s. "

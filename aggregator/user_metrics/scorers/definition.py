@@ -19,13 +19,16 @@ from typing import Any, NamedTuple
 from aggregator.metrics.definition import Metric, Outcome
 from aggregator.metrics.samples import no_statistics
 from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
+from aggregator.user_metrics.scorers.identity import checksum_of_arguments, name_of
 from aggregator.user_metrics.scorers.slots import Slots
 from writer.errors import InputError
-from writer.format.records import crc32
 
 
 class Terms(NamedTuple):
-    """All of a scorer but its function. `name` was made up unless `is_named`."""
+    """All of a scorer but its function. `name` was made up unless `is_named`.
+
+    `bound` identifies the arguments of a `functools.partial`, which its made-up name lacks.
+    """
 
     name: str
     is_named: bool
@@ -33,6 +36,7 @@ class Terms(NamedTuple):
     concurrency: int
     retries: int
     timeout: float | None
+    bound: str
 
 
 class Scorer:
@@ -71,11 +75,11 @@ class Scorer:
         return self.function(sample)
 
     def __repr__(self) -> str:
-        return f"Scorer({_name_of(self.function)}, version={self.version!r})"
+        return f"Scorer({name_of(self.function)}, version={self.version!r})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # After `judge = Scorer(judge)`, pickle can no longer find the function by its name.
-        module, name = getattr(self.function, "__module__", ""), _name_of(self.function)
+        module, name = getattr(self.function, "__module__", ""), name_of(self.function)
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return _find, (module, name)
         return super().__reduce_ex__(protocol)
@@ -114,24 +118,11 @@ def as_scorer(definition: Any) -> ScorerMetric | None:
     if not isinstance(definition, Scorer):
         return definition if isinstance(definition, ScorerMetric) else None
     function, timeout = definition.function, definition.timeout
-    name = _name_of(function)
+    name = name_of(function)
     is_named = name == getattr(function, "__name__", None)
-    terms = Terms(
-        name, is_named, definition.version, definition.concurrency, definition.retries, timeout
-    )
+    limits = definition.concurrency, definition.retries, timeout
+    terms = Terms(name, is_named, definition.version, *limits, checksum_of_arguments(function))
     return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
-
-
-def _name_of(function: Any) -> str:
-    if isinstance(function, functools.partial):
-        return _name_of(function.func)
-    name = getattr(function, "__name__", type(function).__name__)
-    if name != "<lambda>":
-        return str(name)
-    # Two lambdas must not take each other's verdicts.
-    code = function.__code__
-    constants = [one for one in code.co_consts if isinstance(one, str | int | float)]
-    return f"lambda_{crc32(repr((code.co_code, code.co_names, constants)).encode())}"
 
 
 def _is_count(value: Any, least: int) -> bool:

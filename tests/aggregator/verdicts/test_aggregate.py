@@ -1,6 +1,7 @@
 """A scorer given to `aggregate`: one call a sample, and columns that everything can use."""
 
 import asyncio
+import functools
 import json
 import pickle
 import sys
@@ -20,6 +21,7 @@ from aggregator.verdicts.named import scorers_in
 from tests.support.evaluations import log
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
+from writer.errors import EvaluationFailed
 from writer.format.storage import Folder
 
 COLUMNS = {"x": np.arange(7.0), "site": list("aabbaab")}
@@ -119,6 +121,62 @@ def test_names(attempt, root):
     assert result.metrics == {"mean:twice": 6, "mean:one": 1}
     assert only_result(root, Scorer(lambda sample: {"a": 2})).metrics["mean:a"] == 2
     assert only_result(root, Scorer(lambda sample: {"a": 3})).metrics["mean:a"] == 3
+
+
+def lambda_reading_a_global(limit):
+    return eval("lambda sample: any(x > limit for x in [sample['x']])", {"limit": limit})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda limit: eval(f"lambda sample: any(x > {limit} for x in [sample['x']])"),
+        lambda limit: eval(f"lambda sample: sample['x'] not in {set(range(limit + 1))}"),
+        lambda limit: lambda sample, limit=limit: sample["x"] > limit,
+        lambda limit: lambda sample: sample["x"] > limit,
+        lambda_reading_a_global,
+    ],
+    ids=["inner code", "set", "default", "closure", "global"],
+)
+def test_lambdas_that_differ_in_a_constant_have_verdicts_of_their_own(attempt, root, make):
+    for limit in (2, 4, 2):
+        result = only_result(root, Scorer(make(limit)))
+    assert sorted(result.metrics.values()) == [2 / 7, 4 / 7]
+
+
+def test_an_unnamed_partial_is_scored_again_for_other_arguments(attempt, root):
+    def above(calls, sample, limit):
+        calls.append(sample["index"])
+        return sample["x"] > limit
+
+    calls = []
+    scorers = [Scorer(functools.partial(above, calls, limit=limit)) for limit in (2, 4, 2)]
+    found = [only_result(root, one).metrics["mean:above"] for one in scorers]
+    assert (found, len(calls)) == ([4 / 7, 2 / 7, 4 / 7], 14)
+    for one in scorers:  # a name leaves it to `version`
+        only_result(root, {"named": one})
+    assert len(calls) == 21
+
+
+def test_a_result_never_gives_another_versions_verdicts(attempt, root):
+    old = only_result(root, counted())
+    only_result(root, {"another": counted()})
+    assert old.array("judge").mean() == old.metrics["mean:judge"]
+    new = only_result(root, counted(lambda sample: sample["x"], version="2"))
+    assert new.array("judge").tolist() == COLUMNS["x"].tolist()
+    for read in (lambda: old.array("judge"), old.to_pandas):
+        with pytest.raises(EvaluationFailed, match="have changed since this result"):
+            read()
+
+
+def test_a_scorer_that_extracts_pred_gives_the_head_its_task(root):
+    log(root, {"response": ["A: x", "A: y", "A: z", "A: w"], "target": list("xyqw")}, 4)
+    extract = counted(lambda sample: {"pred": sample["response"][3:]})
+    result = only_result(root, [extract, "exact_match"])
+    assert (result.metrics, result.tasks) == ({"exact_match": 0.75}, {"": "text"})
+    assert only_result(root, "token_f1").metrics["token_f1"] == 0.75
+    result = only_result(root, counted(lambda sample: 1, version="2"))
+    assert (result.metrics["exact_match"], result.tasks) == (None, {})
 
 
 @pytest.mark.parametrize("column", ["x", "index", "weight"])
