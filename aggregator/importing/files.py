@@ -94,11 +94,28 @@ def _read_parquet(path: Path) -> Iterator[Chunk]:
             names, done = file.schema_arrow.names, 0
             if len(set(names)) < len(names):
                 raise InputError(f"{path} has two columns of one name: {some_of(names, shown=50)}.")
+            ranges = _named_ranges(file)
             for batch in file.iter_batches(_rows_per_chunk(file.metadata), use_threads=False):
-                rows = range(done + 1, (done := done + len(batch)) + 1)
-                yield Chunk(path, rows, dict(zip(names, batch.columns, strict=True)), "row")
+                start, done = done, done + len(batch)
+                columns = {name: pa.array(one[start:done]) for name, one in ranges.items()}
+                columns.update(zip(names, batch.columns, strict=True))
+                yield Chunk(path, range(start + 1, done + 1), columns, "row")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from None
+
+
+def _named_ranges(file: pq.ParquetFile) -> dict[str, range]:
+    """Finds an index of evenly spaced integers, which pandas saves as a note and not a column."""
+    try:
+        ranges = {
+            str(one["name"]): range(one["start"], one["stop"], one["step"])
+            for one in file.schema_arrow.pandas_metadata["index_columns"]
+            if isinstance(one, dict) and one["kind"] == "range" and one["name"] is not None
+        }
+        # The note outlives a filter that Arrow applies, and then describes other rows.
+        return {name: one for name, one in ranges.items() if len(one) == file.metadata.num_rows}
+    except (TypeError, KeyError, ValueError, OverflowError):
+        return {}
 
 
 def _rows_per_chunk(metadata: pq.FileMetaData) -> int:

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -96,6 +97,16 @@ def test_same_layout_rows_and_metrics(tmp_path, case, ending):
     # Parquet's numbers have a width, and Python's have none.
     assert json.dumps(found[0]).replace("64", "") == json.dumps(expected[0]).replace("64", "")
     assert ending == "parquet" or found[0] == expected[0]
+
+
+@pytest.mark.slow
+def test_a_pandas_index_that_parquet_holds_as_a_range_is_a_column(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "CHUNK_ROWS", 8)
+    frame = pd.DataFrame({"x": list("abcde")}, pd.RangeIndex(10, 20, 2, name="id"))
+    frame.to_parquet(tmp_path / "in.parquet")
+    assert pq.read_schema(tmp_path / "in.parquet").names == ["x"]
+    cli("import", tmp_path / "in.parquet", "--into", root, "--id", "id")
+    assert columns_of(only_result(root)) == {"index": list(frame.index), "x": list("abcde")}
 
 
 @pytest.mark.slow
