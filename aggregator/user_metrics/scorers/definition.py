@@ -69,6 +69,7 @@ class Scorer:
                 raise InputError(f"A Scorer's {name} must be {wanted}, but is {value!r}.")
         self.function, self.version = function, str(version)
         self.concurrency, self.retries, self.timeout = concurrency, retries, timeout
+        self.__name__ = name_of(function)  # by which a Writer tells its scorers apart
 
     def __call__(self, sample: Sample) -> Any:
         """Calls the function, and stores nothing."""

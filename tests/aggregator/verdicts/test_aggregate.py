@@ -23,6 +23,7 @@ from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer.errors import EvaluationFailed
 from writer.format.storage import Folder
+from writer.handover.metrics import JobMetrics
 
 COLUMNS = {"x": np.arange(7.0), "site": list("aabbaab")}
 
@@ -347,6 +348,11 @@ def test_evaluations_take_turns_and_pass_a_hung_call():
 @Scorer
 def decorated(sample):
     return 1
+
+
+def test_a_job_tells_its_scorers_apart_by_their_functions():
+    held = JobMetrics.of([Scorer(highest), Scorer(len)], has_aggregator=True)
+    assert held.texts() == ["<job>:highest", "<job>:len"]
 
 
 def test_it_can_be_pickled():
