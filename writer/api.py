@@ -179,7 +179,7 @@ class Writer:
             try:
                 if fast_path and (copied := fast_path.copy(index, columns)):
                     flusher.put(copied, fast_path.layout)
-                elif (batch := Batch.capture(index, columns)).rows:
+                elif (batch := Batch.capture(index, columns, flusher.pinned)).rows:
                     layout = extend_layout(flusher.layout, batch, self._task)
                     arguments.require_draw_column(self._draws, layout.columns)
                     flusher.put(batch, layout)

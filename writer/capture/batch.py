@@ -14,7 +14,9 @@ from writer.capture.forms import (
     is_plain_array,
     undo_collate,
 )
+from writer.capture.slabs import PinnedBuffer
 from writer.capture.tensors import is_tensor
+from writer.capture.transfers import copying_together
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.column_types import INTEGERS, NUMBERS, TypeConflict, is_leaf
@@ -61,11 +63,17 @@ class Batch:
             self.nbytes += piece.nbytes
 
     @staticmethod
-    def capture(index: Any, columns: Mapping[str, Any]) -> Batch:
+    def capture(index: Any, columns: Mapping[str, Any], pinned: PinnedBuffer) -> Batch:
         """Copies and checks the arguments of `log`, joining nested keys with `/`.
 
         Raises `InputError`, naming the column.
         """
+        with copying_together(pinned):
+            return Batch.check(index, columns)
+
+    @staticmethod
+    def check(index: Any, columns: Mapping[str, Any]) -> Batch:
+        """Does what `capture` does, but leaves CUDA tensors where they are until they are read."""
         index, columns, tensor_parts = localise(index, columns)
         batch = Batch(_capture_index(as_list_or_array(index)), {}, tensor_parts)
         if type(index) is list and batch.rows and not isinstance(index[0], int):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from writer.capture.transfers import copy_later
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS
 from writer.format.rows.pieces import Dense, Unsupported
@@ -43,6 +44,8 @@ def copy_tensor(tensor: Any) -> Dense:
     It never reads a CUDA tensor's values on this thread, which would wait for the GPU.
     """
     torch = sys.modules["torch"]
+    if type(tensor).__name__ == "DTensor":
+        raise Unsupported("DTensors inside a list. Log one DTensor for the batch")
     if tensor.requires_grad:
         tensor = tensor.detach()
     dtype = _dtype_name(tensor.dtype)
@@ -55,16 +58,9 @@ def copy_tensor(tensor: Any) -> Dense:
         if tensor.is_cpu:
             return Dense(tensor.numpy().copy(), dtype)
         if tensor.is_cuda:
-            from writer.capture.cuda import start_copy
-
-            host, wait = start_copy(tensor)
-            return Dense(host.numpy(), dtype, wait)
+            return copy_later(tensor, dtype)
         return Dense(tensor.cpu().numpy(), dtype)
     except (TypeError, RuntimeError) as error:
-        if type(tensor).__name__ == "DTensor":
-            raise Unsupported("DTensors inside a list. Log one DTensor for the batch") from error
-        if tensor.is_cuda:
-            raise  # the GPU's own trouble, such as an earlier kernel's failure
         raise Unsupported(f"a tensor whose values cannot be read ({error})") from error
 
 

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from writer.capture.batch import Batch
 from writer.capture.fast_path import FastPathBatch
+from writer.capture.slabs import PinnedBuffer
 from writer.commit.encode import EncodingFailed, encode_batches
 from writer.errors import InputError, WriteError
 from writer.format.column_types import ColumnType, fields_of, unnest
@@ -63,6 +64,7 @@ class Flusher:
         self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 32)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
         self._buffer_bytes = buffer_bytes - 16 * self._shard_bytes
+        self.pinned = PinnedBuffer(buffer_bytes)
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._queue: deque[Batch | FastPathBatch] = deque()
@@ -125,6 +127,7 @@ class Flusher:
 
     def finish(self) -> list[Shard]:
         """Write what is left. Every shard returned is durable."""
+        self.pinned.close()
         with self._changed:
             self._closing = True
             self._changed.notify_all()
@@ -138,6 +141,7 @@ class Flusher:
 
         A thread may be stuck on the very disk or GPU that failed.
         """
+        self.pinned.close()
         with self._changed:
             self._closing = True
             self._drop_queue()

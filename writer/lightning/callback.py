@@ -130,7 +130,7 @@ class WriterCallback(Callback):
         columns = columns_of(outputs, self._stage)
         index = self._take_index(name, batch_idx, columns)
         if trainer.sanity_checking:  # write nothing, but find a mistake before an epoch is spent
-            checked = Batch.capture(index, columns)
+            checked = Batch.check(index, columns)
             if checked.rows:
                 extend_layout(None, checked, self._task)
             return

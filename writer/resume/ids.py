@@ -34,7 +34,7 @@ def checked_ids(ids: Any, size: int) -> list[Id]:
         )
     if isinstance(ids, range) or not size:
         return list(ids)
-    listed = values_of(Batch.capture(ids if hasattr(ids, "ndim") else list(ids), {}).index)
+    listed = values_of(Batch.check(ids if hasattr(ids, "ndim") else list(ids), {}).index)
     if len(set(listed)) < len(listed):
         repeated = [one for one, count in Counter(listed).items() if count > 1]
         raise InputError(

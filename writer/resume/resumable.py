@@ -85,7 +85,7 @@ class Resumable:
         if self._worker is None or (self._failure and self._only_warns):
             return
         with self._writing():
-            if (batch := Batch.capture(index, columns)).rows:
+            if (batch := Batch.capture(index, columns, self._worker.flusher.pinned)).rows:
                 layout = extend_layout(self._worker.layout, batch, self._task)
                 arguments.require_draw_column(self._worker.terms.draws, layout.columns)
                 self._worker.put(batch, layout)

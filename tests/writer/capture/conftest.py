@@ -3,13 +3,20 @@
 import pytest
 import torch
 
-from tests.support.devices import NEEDS_CUDA, Late, start_late_copy
+from tests.support.devices import NEEDS_CUDA, StandIn
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return StandIn(monkeypatch)
 
 
 @pytest.fixture(params=["cpu", "late", pytest.param("cuda", marks=NEEDS_CUDA)])
-def put(request, monkeypatch):
+def put(request):
     """Makes a tensor on the device under test."""
     if request.param == "late":
-        monkeypatch.setattr("writer.capture.cuda.start_copy", start_late_copy)
-        return lambda values, **options: torch.tensor(values, **options).as_subclass(Late)
-    return lambda values, **options: torch.tensor(values, device=request.param, **options)
+        gpu = request.getfixturevalue("gpu")
+        yield gpu.put
+        assert gpu.caller_waits == 0
+    else:
+        yield lambda values, **options: torch.tensor(values, device=request.param, **options)

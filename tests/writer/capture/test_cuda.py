@@ -1,12 +1,14 @@
 """Tensors on a GPU. The same bodies run on the CPU, and on a stand-in whose copies arrive late."""
 
+import subprocess
+import sys
 import weakref
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support.devices import NEEDS_CUDA, no_synchronisation
+from tests.support.devices import BUSY_CYCLES, NEEDS_CUDA, no_synchronisation
 from tests.support.jobs import only_result
 from writer import Mean, Sum, Writer
 
@@ -121,3 +123,73 @@ def test_gpu_memory_does_not_grow_with_the_batches(root):
         for start in range(0, 20 * 64, 64):
             writer.log(range(start, start + 64), value=torch.ones(1000, 64, device="cuda").T)
             assert torch.cuda.memory_allocated() <= before
+
+
+def warm_up(root):
+    """Loads the kernels and pins the first slab, either of which may synchronise."""
+    with Writer(root, size=2, name="warm") as writer:
+        writer.log(torch.arange(2, device="cuda"), value=torch.ones(2, device="cuda"))
+
+
+@on_cuda
+def test_the_stream_is_still_busy_after_log_returns(root, tmp_path):
+    index, values = torch.arange(2, device="cuda"), torch.ones(2, device="cuda")
+    warm_up(tmp_path / "warm")
+    with Writer(root, size=2) as writer:
+        torch.cuda._sleep(25 * BUSY_CYCLES)
+        writer.log(index, value=values)
+        assert not torch.cuda.current_stream().query()
+    assert read_back(root, "value") == [1, 1]
+
+
+@on_cuda
+def test_a_graph_is_captured_while_the_background_threads_wait(root):
+    values, graph = torch.zeros(2, device="cuda"), torch.cuda.CUDAGraph()
+    values += 0  # loads the kernel
+    with Writer(root, size=4, resume="graphs", commit_seconds=1000) as writer:
+        writer.log([0, 1], value=values)
+        with torch.cuda.graph(graph):
+            values += 1
+            writer._resumable._worker.flusher.flush()  # so their wait falls inside the capture
+        graph.replay()
+        writer.log([2, 3], value=values)
+    assert read_back(root, "value") == [0, 0, 1, 1]
+
+
+def run_alone(code, root):
+    """Runs `code` in a new process, where nothing else has used a GPU."""
+    prelude = f"import torch; from writer import Writer; root = {str(root)!r}\n"
+    subprocess.run([sys.executable, "-c", prelude + code], check=True)
+
+
+PINNED_BOUND = """
+values, pinned = torch.rand(64, 20_000, device="cuda"), []
+for step in range(3):
+    with Writer(root, size=6400, step=step, buffer_bytes=64 << 20) as writer:
+        for start in range(0, 6400, 64):
+            writer.log(range(start, start + 64), value=values[:, start:])
+    pinned.append(torch.cuda.host_memory_stats()["allocated_bytes.peak"])
+assert 0 < max(pinned) <= 64 << 20, pinned
+"""
+
+
+@on_cuda
+@pytest.mark.slow
+def test_pinned_memory_stays_within_its_bound(root):
+    run_alone(PINNED_BOUND, root)
+
+
+SECOND_GPU = """
+torch.cuda.set_device(1)
+with Writer(root, size=2) as writer:
+    writer.log(torch.arange(2, device="cuda"), value=torch.ones(2, device="cuda"))
+assert torch._C._cuda_hasPrimaryContext(1)
+assert not torch._C._cuda_hasPrimaryContext(0)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two CUDA devices")
+def test_no_context_appears_on_another_device(root):
+    run_alone(SECOND_GPU, root)

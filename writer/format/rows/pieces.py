@@ -42,12 +42,13 @@ _tensor_type = cache(column_types.nested)
 
 
 class Dense:
-    """An array whose first dimension is the rows. `wait` blocks until a device has filled it."""
+    """An array whose first dimension is the rows."""
 
-    __slots__ = ("_values", "_wait", "dtype", "nbytes", "shape", "type")
+    __slots__ = ("_values", "dtype", "nbytes", "shape", "type")
+    is_filled = True  # whether the values can be read without waiting for a device
 
-    def __init__(self, values: Array, dtype: str, wait: Callable[[], None] | None = None) -> None:
-        self._values, self._wait = values, wait
+    def __init__(self, values: Array, dtype: str) -> None:
+        self._values = values
         self.dtype, self.shape = dtype, values.shape
         self.type = _tensor_type(dtype, values.ndim - 1)
         self.nbytes = values.nbytes + _OVERHEAD_BYTES
@@ -55,17 +56,10 @@ class Dense:
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    @property
-    def is_filled(self) -> bool:
-        """Whether the values can be read without waiting for a device."""
-        return self._wait is None
-
     def as_one_row(self) -> Dense:
-        return Dense(self._values[None], self.dtype, self._wait)
+        return Dense(self._values[None], self.dtype)
 
     def values(self) -> Array:
-        if self._wait:
-            self._wait()
         return self._values
 
     def to_arrow(self) -> pa.Array:
@@ -73,6 +67,26 @@ class Dense:
 
     def widths(self) -> set[int]:
         return set(self.shape[1:][-1:])
+
+
+class Arriving(Dense):
+    """An array on its way from a device. `fetch` waits for it, and returns its values flat."""
+
+    __slots__ = ("_fetch",)
+    is_filled = False
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: str, nbytes: int, fetch: Callable[[], Array]
+    ) -> None:
+        self.dtype, self.shape, self._fetch = dtype, shape, fetch
+        self.type = _tensor_type(dtype, len(shape) - 1)
+        self.nbytes = nbytes + _OVERHEAD_BYTES
+
+    def as_one_row(self) -> Dense:
+        return Arriving((1, *self.shape), self.dtype, self.nbytes - _OVERHEAD_BYTES, self._fetch)
+
+    def values(self) -> Array:
+        return self._fetch().reshape(self.shape)
 
 
 class Scalars:
