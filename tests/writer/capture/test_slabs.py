@@ -115,6 +115,7 @@ def test_a_slab_that_was_pinned_in_inference_mode_is_used_outside_it(root, gpu):
         with torch.inference_mode():
             writer.log([0], value=gpu.put([1.0]))
         writer.log([1], value=gpu.put([2.0]))
+    assert not slabs._slabs[0].memory.is_inference()
     assert stored(root).tolist() == [1, 2]
 
 
