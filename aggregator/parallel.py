@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
 from writer.errors import InputError
+from writer.format.extras import install_command
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -116,7 +117,7 @@ def connect_to_ray(seconds_a_task: float | None = None) -> Engine:
     try:
         import ray
     except ImportError:
-        raise InputError("--engine ray needs Ray. Run `pip install 'gatherless[ray]'`.") from None
+        raise InputError(f"--engine ray needs Ray. Run `{install_command('ray')}`.") from None
     try:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "auto"

@@ -19,6 +19,7 @@ from aggregator.planning.spelling import suggest
 from writer.format.choices import varying_columns
 from writer.format.column_types import ColumnType
 from writer.format.columns import DRAW, head_of, join_name, split_name
+from writer.format.extras import install_command
 from writer.format.recipes import Recipe
 from writer.format.records import Layout, crc32
 
@@ -270,10 +271,10 @@ def _has_its_columns(planned: Planned) -> bool:
 
 def _require_libraries(metric: Metric) -> None:
     if absent := [library for library in metric.libraries if _version(library) is None]:
-        install = f"'gatherless[{metric.extra}]'" if metric.extra else " ".join(absent)
-        raise Undefined(
-            f"It needs {' and '.join(absent)}. Run `pip install {install}`, then aggregate again."
+        install = (
+            install_command(metric.extra) if metric.extra else f"pip install {' '.join(absent)}"
         )
+        raise Undefined(f"It needs {' and '.join(absent)}. Run `{install}`, then aggregate again.")
 
 
 def _bind(request: Request, metric: Metric, context: Context) -> Planned:

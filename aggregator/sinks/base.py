@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import ClassVar
 
 from writer.errors import InputError
+from writer.format.extras import install_command
 from writer.format.result import Result
 
 
@@ -48,7 +49,7 @@ class Sink(ABC):
         if self.needs_library and not _is_installed(self.name):
             raise InputError(
                 f"--{self.name} needs a library that is not installed. "
-                f"Run `pip install 'gatherless[{self.name}]'`."
+                f"Run `{install_command(self.name)}`."
             )
         self.target = target
 

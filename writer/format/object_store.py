@@ -14,13 +14,14 @@ from functools import cache
 from typing import Any, BinaryIO, TypeVar
 
 from writer.errors import InputError
+from writer.format.extras import install_command
 
 try:
     import obstore
     from obstore import exceptions
 except ImportError:
     raise InputError(
-        "A root in an object store needs obstore. Run `pip install 'gatherless[cloud]'`."
+        f"A root in an object store needs obstore. Run `{install_command('cloud')}`."
     ) from None
 
 Answer = TypeVar("Answer")

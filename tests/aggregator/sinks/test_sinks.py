@@ -335,7 +335,7 @@ def test_keys_are_distinct_and_mlflow_accepts_them(any_result, label, names):
 @pytest.mark.parametrize("name", ["tensorboard", "mlflow", "wandb"])
 def test_a_missing_library_names_its_extra(root, monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, None)
-    with pytest.raises(InputError, match=rf"pip install 'gatherless\[{name}\]'"):
+    with pytest.raises(InputError, match=f"pip install '{name}"):
         send(root, [], **{name: "somewhere"})
 
 

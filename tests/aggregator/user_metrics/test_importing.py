@@ -99,7 +99,7 @@ def test_a_missing_extra_gives_its_command_and_is_tried_again(root, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(plan, "_version", lambda name: None)
         result = evaluate(root, {"pred": ["a b"], "target": ["a c"]}, "wer")
-    assert "pip install 'gatherless[text]'" in result.notes["wer"]
+    assert "pip install 'rapidfuzz>=3.9' 'sacrebleu>=2.6,<3'" in result.notes["wer"]
     assert only_result(root, "wer").metrics == {"wer": 0.5}
 
 
