@@ -34,6 +34,7 @@ class Scored(Record, frozen=True, kw_only=True):
     table_bytes: Count
     table_crc32: Annotated[str, Meta(pattern=r"^[0-9a-f]{8}\Z")]
     failure: str | None = None
+    origin: str = ""
 
     @property
     def table_file(self) -> str:

@@ -127,7 +127,9 @@ class EarlyScoring:
         waiting = self._shards_with_possible_padding()
         for scorer in list(self._scorers):
             if scorer.name not in self._stores:
-                self._stores[scorer.name] = VerdictStore(self._folder, scorer.name, scorer.version)
+                self._stores[scorer.name] = VerdictStore(
+                    self._folder, scorer.name, scorer.version, scorer.origin
+                )
             layout = next(iter(self._unscored.values())).layout
             check = partial(check_names, scorer.name, layout, {})
             calls = Calls(scorer.metric, self._stores[scorer.name], check)

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from aggregator.parallel import map_in_threads
 from aggregator.user_metrics.scorers.calls import Answer
+from aggregator.verdicts.named import check_origin
 from writer.format import paths
 from writer.format.records import (
     AttemptRecord,
@@ -44,17 +45,19 @@ class Verdicts(Record, frozen=True, kw_only=True):
     scorer: str
     version: str
     verdicts: list[Verdict]
+    origin: str = ""
 
 
 class VerdictStore:
     """Reads an attempt's verdicts, and adds to them. Every failure is an `OSError`.
 
-    The step's other attempts lend theirs, since a rerun often logs the same rows.
+    The step's other attempts lend theirs, since a rerun often logs the same rows. Opening raises
+    `Refused` if some verdicts have another `origin`.
     """
 
-    def __init__(self, attempt: Folder, scorer: str, version: str) -> None:
+    def __init__(self, attempt: Folder, scorer: str, version: str, origin: str) -> None:
         self._attempt, self._folder = attempt, attempt / paths.VERDICTS
-        self._scorer, self._version = scorer, version
+        self._scorer, self._version, self._origin = scorer, version, origin
         self._prefix = paths.verdicts_prefix(scorer, version)
         own = self._read_all(attempt)
         self._small = {file: found for file, found in own.items() if len(found) < _JOIN_AT}
@@ -91,7 +94,9 @@ class VerdictStore:
         for part in _parts_of(verdicts):
             require_attempt(self._attempt)
             file = f"{self._prefix}{secrets.token_hex(8)}.json"
-            record = Verdicts(scorer=self._scorer, version=self._version, verdicts=part)
+            record = Verdicts(
+                scorer=self._scorer, version=self._version, verdicts=part, origin=self._origin
+            )
             self._folder.create(file, encode_record(record))
             if len(part) < _JOIN_AT:
                 self._small[file] = part
@@ -110,8 +115,10 @@ class VerdictStore:
                 if error.errno not in (errno.EFBIG, errno.EINVAL, errno.ELOOP):
                     raise  # it may be whole, and its calls were paid for
                 return []
-            is_ours = (record.scorer, record.version) == (self._scorer, self._version)
-            return record.verdicts if is_ours else []
+            if (record.scorer, record.version) != (self._scorer, self._version):
+                return []
+            check_origin(self._scorer, self._origin, record.origin)
+            return record.verdicts
 
         while True:
             files = [f for f in folder.list().files if f.startswith(self._prefix)]

@@ -14,6 +14,7 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at, rows_within
 from aggregator.shards.verdicts import Scored, read_table
 from aggregator.user_metrics.scorers.calls import Cell
+from aggregator.user_metrics.scorers.identity import are_known_to_differ
 from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls
 from aggregator.verdicts.columns import cells_of, check_names, explain_clash, to_columns
 from aggregator.verdicts.named import NamedScorer
@@ -34,6 +35,7 @@ class Due(NamedTuple):
 
     name: str
     version: str
+    origin: str
     scorer: NamedScorer | None
 
 
@@ -42,17 +44,19 @@ def tables_due(evaluation: Evaluation, scorers: Sequence[NamedScorer]) -> list[D
     visit = _visit_of(evaluation)
     stored = {one.scorer: one for one in evaluation.scored}
     due = {
-        name: Due(name, one.version, None)
+        name: Due(name, one.version, one.origin, None)
         for name, one in stored.items()
         if not _is_intact(evaluation, one)
     }
     for scorer in scorers if evaluation.rows else ():
         one = None if scorer.name in due else stored.get(scorer.name)
         is_done = one and one.version == scorer.version and not one.failure
+        if one and are_known_to_differ(one.origin, scorer.origin):
+            one, is_done = None, False  # the store refuses it, unless it has another version
         if is_done or (one and visit in scorer.metric.visited):
             scorer.metric.visited.add(visit)
         else:
-            due[scorer.name] = Due(scorer.name, scorer.version, scorer)
+            due[scorer.name] = Due(scorer.name, scorer.version, scorer.origin, scorer)
     return list(due.values())
 
 
@@ -116,7 +120,7 @@ def _replace_records(evaluation: Evaluation, outdated: Sequence[Scored], new: Sc
 def _make_table(
     logged: Evaluation, due: Due, selection: Selection, taken: Mapping[str, str], report: OnProgress
 ) -> Scored:
-    store, kept = VerdictStore(logged.folder, due.name, due.version), selection.kept
+    store, kept = VerdictStore(logged.folder, due.name, due.version, due.origin), selection.kept
     check = partial(check_names, due.name, logged.layout, taken)
     calls = Calls(due.scorer.metric, store, check) if due.scorer else None
     digests: list[str] = []
@@ -178,6 +182,7 @@ def _store_table(
         table_bytes=len(data),
         table_crc32=crc32(data),
         failure=failure,
+        origin=due.origin,
     )
     require_attempt(logged.folder)
     with (logged.folder / paths.VERDICTS).replace(scored.table_file) as stream:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from aggregator.metrics.definition import Metric, Outcome
 from aggregator.metrics.samples import no_statistics
 from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
-from aggregator.user_metrics.scorers.identity import checksum_of_arguments, name_of
+from aggregator.user_metrics.scorers.identity import checksum_of_arguments, name_of, origin_of
 from aggregator.user_metrics.scorers.slots import Slots
 from writer.errors import InputError
 
@@ -37,6 +37,7 @@ class Terms(NamedTuple):
     retries: int
     timeout: float | None
     bound: str
+    origin: str
 
 
 class Scorer:
@@ -122,7 +123,8 @@ def as_scorer(definition: Any) -> ScorerMetric | None:
     name = name_of(function)
     is_named = name == getattr(function, "__name__", None)
     limits = definition.concurrency, definition.retries, timeout
-    terms = Terms(name, is_named, definition.version, *limits, checksum_of_arguments(function))
+    identity = checksum_of_arguments(function), origin_of(function)
+    terms = Terms(name, is_named, definition.version, *limits, *identity)
     return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
 
 

@@ -1,10 +1,11 @@
-"""Tells apart the functions that have no name of their own, so that none takes another's verdicts.
+"""Tells apart the functions that have no name, or one name, so that none takes another's verdicts.
 
 Only code and constants count, since a client or a cache is not the same in the next process.
 """
 
 from __future__ import annotations
 
+import dis
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -36,6 +37,24 @@ def checksum_of_arguments(function: Any) -> str:
     return _checksum((function.args, _pairs(function.keywords)))
 
 
+def origin_of(function: Any) -> str:
+    """Gives `module#checksum`, where the checksum is of what a factory enclosed in the function.
+
+    Either part is empty where it tells nothing: a script is also imported under its own name.
+    """
+    if isinstance(function, functools.partial):
+        return origin_of(function.func)
+    module = getattr(function, "__module__", None) or ""
+    values = _enclosed(function) if isinstance(function, FunctionType) else ()
+    enclosed = tuple(one for one in values if not callable(one))  # edited code is for `version`
+    return f"{'' if module == '__main__' else module}#{_checksum(enclosed) if enclosed else ''}"
+
+
+def are_known_to_differ(origin: str, other: str) -> bool:
+    parts = zip(origin.split("#"), other.split("#"), strict=False)
+    return any(ours and theirs and ours != theirs for ours, theirs in parts)
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
@@ -44,9 +63,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _enclosed(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
+    """Yields the values that it encloses, less those that it sets itself, such as a counter."""
+    code = function.__code__
+    assigned = {one.argval for one in dis.get_instructions(code) if one.opname == "STORE_DEREF"}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the variable has no value yet
-            yield cell.cell_contents
+            if name not in assigned:
+                yield cell.cell_contents
 
 
 def _pairs(keywords: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:

@@ -159,6 +159,43 @@ def test_an_unnamed_partial_is_scored_again_for_other_arguments(attempt, root):
     assert len(calls) == 21
 
 
+def function_in(module, limit):
+    scope = {"__name__": module}
+    exec(f"def above(sample): return sample['x'] > {limit}", scope)
+    return scope["above"]
+
+
+def function_from_a_factory(limit):
+    calls = 0
+
+    def above(sample):
+        nonlocal calls
+        calls += 1
+        return sample["x"] > limit
+
+    return above
+
+
+@pytest.mark.parametrize(
+    ("make", "why"),
+    [
+        (lambda limit: function_in(f"judge{limit}", limit), "in the module judge2"),
+        (function_from_a_factory, "made with other arguments"),
+    ],
+    ids=["module", "factory"],
+)
+def test_another_function_of_one_name_is_refused(attempt, root, make, why):
+    first = Scorer(make(2))
+    for _ in range(2):
+        assert only_result(root, first).metrics["mean:above"] == 4 / 7
+    refused = only_result(root, Scorer(make(4)))
+    assert (refused.metrics, why in refused.error) == ({}, True)
+    assert only_result(root, {"above": Scorer(make(4))}).metrics["mean:above"] == 4 / 7
+    assert only_result(root, Scorer(make(4), version="2")).metrics["mean:above"] == 2 / 7
+    refused = only_result(root, Scorer(make(4)))
+    assert (refused.metrics, why in refused.error) == ({}, True)
+
+
 def test_a_result_never_gives_another_versions_verdicts(attempt, root):
     old = only_result(root, counted())
     only_result(root, {"another": counted()})
