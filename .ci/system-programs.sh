@@ -24,6 +24,18 @@ if ! command -v weed >/dev/null; then
     micromamba create --quiet --yes --prefix "$seaweedfs_prefix" --channel conda-forge seaweedfs
 fi
 
+# Azure's own emulator. Later releases need Node 22.
+azurite_prefix="${XDG_CACHE_HOME:-$HOME/.cache}/gatherless/azurite"
+export PATH="$PATH:$azurite_prefix/node_modules/.bin"
+if ! command -v npm >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends nodejs npm >/dev/null
+fi
+if ! command -v azurite-blob >/dev/null; then
+    npm install --prefix "$azurite_prefix" --silent --ignore-scripts --no-audit --no-fund \
+        azurite@3.35.0
+fi
+
 if ! command -v chromium >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium \

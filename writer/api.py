@@ -21,6 +21,7 @@ from writer.commit.other_attempts import check_other_attempts
 from writer.commit.rank_files import RankFiles
 from writer.early_check import BackgroundCheck, check_in_background
 from writer.errors import EvaluationFailed, InputError, WriteError
+from writer.format.buckets.limits import OutageBudget
 from writer.format.records import Start
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
@@ -31,7 +32,7 @@ from writer.launch.rank import resolve_rank
 from writer.loader.timing import waited
 from writer.resume.resumable import Resumable
 from writer.sidecar import Sidecar, sidecar_for
-from writer.waiting import await_result, poll_result
+from writer.waiting import await_result, look_once, poll_result
 
 
 class Writer:
@@ -80,7 +81,7 @@ class Writer:
         metrics = JobMetrics.of(metrics, has_aggregator=sidecar_flags is not None)
         self._has_objects = bool(metrics.objects)
         self._names_check: BackgroundCheck | None = None
-        top = Folder.at(root)
+        top = Folder.at(root, OutageBudget() if on_error == "warn" else None)
         step_folder = (
             top / arguments.folder_name("name", name) / str(arguments.integer("step", step))
         )
@@ -279,9 +280,11 @@ class Writer:
     def poll(self) -> Result | None:
         """This attempt's result, or None if there is none yet. Raises `EvaluationFailed`."""
         if self._resumable:
-            return self._resumable.poll()
+            return look_once(self._resumable.poll)
         self._raise_if_failed()
-        return poll_result(self._folder, self._start, has_objects=self._has_objects)
+        return look_once(
+            lambda: poll_result(self._folder, self._start, has_objects=self._has_objects)
+        )
 
     def __enter__(self) -> Writer:
         return self

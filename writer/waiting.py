@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
+from writer.format.buckets.limits import deadline, is_outage, within
 from writer.format.job_metrics import lacks_job_metrics, with_job_metrics
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Marker, Scoring, Start, read_if_valid
@@ -109,6 +110,27 @@ def wait_for(
     timeout: float | None,
 ) -> Result:
     """Calls `look` until it gives a result. Raises `ResultTimeout`, with what `explain` says."""
+    with within(timeout, attempt.path):
+        return _keep_looking(attempt, look, explain, timeout)
+
+
+def look_once(look: Callable[[], Result | None]) -> Result | None:
+    """Calls `look`, but does not wait for a store that is silent."""
+    try:
+        with deadline(0):
+            return look()
+    except OSError as error:
+        if is_outage(error):
+            return None
+        raise
+
+
+def _keep_looking(
+    attempt: Folder,
+    look: Callable[[], Result | None],
+    explain: Callable[[], str],
+    timeout: float | None,
+) -> Result:
     started, pause = time.monotonic(), 0.01
     while (result := look()) is None:
         waited = time.monotonic() - started

@@ -18,6 +18,7 @@ from aggregator.cli.requirements import Requirement, unmet
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from writer.errors import InputError
+from writer.format.buckets.limits import stop_waiting
 from writer.format.records import FORMAT_VERSION
 
 app = typer.Typer(
@@ -137,7 +138,9 @@ def watch(
     """Aggregate each evaluation as it completes, until stopped."""
     if output and keep_last is not None:
         raise InputError("With --output the root is only read, so --keep-last cannot apply.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     from aggregator.cli.watching import watch_until_stopped
 
     with suppress(KeyboardInterrupt), display.progress_bar() as bar:
@@ -163,6 +166,11 @@ def watch(
             everything=everything,
             as_json=as_json,
         )
+
+
+def _interrupt(*_: object) -> None:
+    stop_waiting()
+    raise KeyboardInterrupt
 
 
 app.add_typer(manage.app)

@@ -60,7 +60,8 @@ class JobResults:
         handover = self._job.objects.waiting().get(result.path)
         is_scored = result.has_numbers and result.state != "partial"
         if handover and is_scored and handover.is_used:
-            self._finish(handover, result)
+            with suppress(OSError):  # it stays waiting, so `_run` tries again
+                self._finish(handover, result)
         elif not (handover and is_scored):
             with self._lock:
                 self._deliver(result, self._settings)
@@ -90,8 +91,9 @@ class JobResults:
 
     def _finish(self, handover: Handover, result: Result) -> None:
         objects = self._job.objects
+        stored = None if result.cleaned else read_published(result.folder)
         objects.mark_scored(handover)
-        if not result.cleaned and (stored := read_published(result.folder)):
+        if stored:
             result = without_stand_ins(result)
             _restore(result, stored.markers_digest)
             until = time.monotonic() + _RESTORE_SECONDS

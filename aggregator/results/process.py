@@ -21,6 +21,7 @@ from aggregator.shards.markers import Withdrawn
 from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
+from writer.format.buckets.limits import StoreUnavailable, is_outage
 from writer.format.records import NewerFormat
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.seal import seal_if_complete
@@ -125,6 +126,12 @@ def _update(
 
 
 def _fail(status: Status, error: Exception, grace: GracePeriod | None) -> Status:
+    if is_outage(error):
+        why = f"Cannot be scored just now: {error}"
+        return status.without_numbers(Phase.COMMITTED, why, may_pass=True)
+    if isinstance(error, StoreUnavailable) or isinstance(error.__cause__, StoreUnavailable):
+        why = f"The store refused: {error}. If it may only be read, use --output."
+        return status.without_numbers(Phase.FAILED, why, may_pass=True)
     if isinstance(error, Replaced) or (
         status.evaluation and not status.evaluation.is_still_stored()
     ):

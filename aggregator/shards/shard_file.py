@@ -12,6 +12,7 @@ from aggregator.shards.tensor_parts import join_parts, misaligned
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
 from writer.format.arrays import Array
+from writer.format.buckets.limits import StoreUnavailable
 from writer.format.columns import INDEX
 from writer.format.records import Layout, Shard, crc32
 from writer.format.shards import decode_shard
@@ -99,6 +100,8 @@ class ShardFile:
             data = self.folder.read(self.listed.file, self.listed.bytes)
         except FileNotFoundError:
             raise self._failure("is missing", TransientFailure) from None
+        except StoreUnavailable:
+            raise
         except OSError as error:
             what = "was altered" if error.errno == errno.EFBIG else "cannot be read"
             kind = TransientFailure if is_transient(error) else EvaluationFailed

@@ -12,6 +12,7 @@ from msgspec import Meta
 from aggregator.shards.shard_file import Columns
 from writer.errors import EvaluationFailed, InputError
 from writer.format import arrays, column_types, paths
+from writer.format.buckets.limits import StoreUnavailable
 from writer.format.columns import OUTPUTS, TARGET, split_name
 from writer.format.records import Count, Record, crc32, read_if_valid
 from writer.format.shards import decode_shard
@@ -83,6 +84,8 @@ def read_table(folder: Folder, scored: Scored, rows: int) -> Columns:
             name: arrays.conform(columns[name], column_types.to_arrow(kind))
             for name, kind in scored.columns.items()
         }
+    except StoreUnavailable:
+        raise
     except (OSError, pa.ArrowException, ValueError, TypeError, KeyError) as error:
         raise EvaluationFailed(
             f"The table of the scorer {scored.scorer!r} cannot be read ({error}). "

@@ -96,7 +96,10 @@ class SinkQueue:
                     self._pending[place] = result
 
     def _deliver(self, batch: list[Result]) -> str | None:
-        deliveries = [owed for result in batch if (owed := self._receipts.still_owed(result))]
+        try:
+            deliveries = [owed for result in batch if (owed := self._receipts.still_owed(result))]
+        except OSError as error:
+            return str(error)
         if not deliveries:
             return None
         with self._changed:

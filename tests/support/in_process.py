@@ -21,7 +21,8 @@ def call_main(arguments, cwd=None):
     with ExitStack() as stack:
         stack.callback(os.chdir, os.getcwd())
         os.chdir(cwd or ".")
-        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            stack.callback(signal.signal, number, signal.getsignal(number))
         stack.enter_context(mock.patch.dict(os.environ))
         stack.enter_context(
             mock.patch.multiple(sys, argv=command, path=_path(), excepthook=sys.excepthook)

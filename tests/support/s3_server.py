@@ -1,11 +1,13 @@
 """A real S3 server, SeaweedFS, on loopback."""
 
 import json
+import os
 import random
 import shutil
+import signal
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -60,6 +62,16 @@ class S3Server:
         with commands.open() as stdin:
             run(["weed", "shell", f"-master={master}"], stdin=stdin, cwd=self._folder)
 
+    @contextmanager
+    def paused(self):
+        """It accepts connections, and answers nothing."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(self._process.pid, os.WUNTRACED)
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def kill(self):
         self._process.kill()
         self._running.close()
@@ -70,14 +82,22 @@ class S3Server:
             return probe.connect_ex(("127.0.0.1", self._ports["s3.port"])) == 0
 
 
+def use_only(environment, monkeypatch):
+    """Replaces the machine's own cloud settings, so that no client looks for an identity."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]:
+        monkeypatch.delenv(name)
+    nowhere = dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+    for name, value in {**nowhere, "AWS_EC2_METADATA_DISABLED": "true", **environment}.items():
+        monkeypatch.setenv(name, value)
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS's `weed` is not on PATH")
     (tmp_path / "server").mkdir()
     server = S3Server(tmp_path / "server")
-    for name, value in server.environment.items():
-        monkeypatch.setenv(name, value)
+    use_only(server.environment, monkeypatch)
     server.start()
     try:
         server.create_bucket("evals")

@@ -6,7 +6,7 @@ import os
 import time
 import warnings
 import weakref
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ import msgspec
 from writer.commit.flusher import Flusher
 from writer.errors import WriteError
 from writer.format import paths
+from writer.format.buckets.limits import deadline, is_outage
 from writer.format.records import (
     Abort,
     Marker,
@@ -104,7 +105,8 @@ class RankFiles:
     def abort(self, error: BaseException) -> None:
         self._finalizer.detach()
         self.flusher.discard()
-        _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
+        with deadline(0) if is_outage(error) else nullcontext():  # we have waited long enough
+            _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
 
     def _taken_over(self) -> WriteError:
         return WriteError(
@@ -115,12 +117,12 @@ class RankFiles:
 
 
 def _write_abort_record(attempt: Folder, start: Start, reason: str) -> None:
-    claim = read_if_valid(attempt, paths.record_file(start.rank, "start"), Start)
-    if claim and claim.nonce != start.nonce:  # the folder is a rerun's now
-        return
     reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
     record = encode_record(Abort(host=start.host, reason=reason))
     with suppress(OSError):  # the disk may be what failed, and the first error matters more
+        claim = read_if_valid(attempt, paths.record_file(start.rank, "start"), Start)
+        if claim and claim.nonce != start.nonce:  # the folder is a rerun's now
+            return
         attempt.create(paths.record_file(start.rank, "abort"), record)
 
 

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-_NO_HARD_LINKS = {errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EMLINK}
+# The last two are one number on Linux, and two on macOS.
+_UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP}
+_NO_HARD_LINKS = {errno.EPERM, errno.EMLINK, *_UNSUPPORTED}
 
 
 class LocalStore:
@@ -49,7 +51,7 @@ class LocalStore:
             with open(temporary, "wb") as file:
                 yield file
                 _sync(file)
-            os.replace(temporary, path)
+            _rename(temporary, path)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -94,7 +96,20 @@ def _link_once(temporary: str, path: str) -> None:
         # SMB and bucket mounts have no links. This is their nearest thing, with a short race.
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path) from None
-        os.rename(temporary, path)
+        _rename(temporary, path)
+
+
+def _rename(temporary: str, path: str) -> None:
+    try:
+        os.replace(temporary, path)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        why = (
+            "this file system cannot rename a file. If it is a mounted bucket, as with Mountpoint "
+            "for S3, give the root as s3://bucket/path"
+        )
+        raise OSError(error.errno, why, path) from None
 
 
 def _sync(file: BinaryIO) -> None:

@@ -1,92 +1,115 @@
-"""Storage in S3, Google Cloud Storage or Azure, with credentials from the environment."""
+"""Storage in S3, Google Cloud Storage or Azure."""
 
 from __future__ import annotations
 
 import errno
-import os
+import io
 import re
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
-from functools import cache
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO
 
 from writer.errors import InputError
 from writer.format.extras import install_command
 
 try:
     import obstore
-    from obstore import exceptions
 except ImportError:
     raise InputError(
         f"A root in an object store needs obstore. Run `{install_command('cloud')}`."
     ) from None
 
-Answer = TypeVar("Answer")
+from writer.format.buckets.aws import has_boto3
+from writer.format.buckets.clients import Bucket
+from writer.format.buckets.limits import OutageBudget, StoreUnavailable
+from writer.format.buckets.requests import BadKey, Request
 
-# Long enough to ride out a server's restart.
-RETRY_SECONDS = 60.0
 _IN_MEMORY_BYTES = 32 << 20
-_TRANSIENT = re.compile(
-    r"error sending request|body error|timed out|status code: (5\d\d|429)", re.I
-)
+_SHORT_UPLOAD_BYTES = 32 << 10
+_USABLE_NAME = re.compile(r"[^\x00-\x1f\x7f]+")
+
+Names = tuple[list[str], list[str]]
 
 
 class ObjectStore:
     """The `Store` for an `s3://`, `gs://` or `az://` URL."""
 
-    def list(self, path: str) -> tuple[list[str], list[str]]:
+    def __init__(self, budget: OutageBudget | None = None) -> None:
+        self._budget = budget
+
+    def __reduce__(self) -> tuple[type[ObjectStore], tuple[()]]:
+        return ObjectStore, ()  # the budget is this process's
+
+    def list(self, path: str) -> Names:
         if "://" not in path:  # above the bucket
             return [], []
-        found = _call(path, lambda bucket, key: obstore.list_with_delimiter(bucket, key or None))
-        folders = [prefix.rpartition("/")[2] for prefix in found["common_prefixes"]]
-        own_key = _split(path)[1]  # consoles make an empty object to stand for a folder
-        files = [
-            one["path"].rpartition("/")[2] for one in found["objects"] if one["path"] != own_key
-        ]
-        return folders, files
+        request = Request(path, self._budget)
+        try:
+            return request.send(lambda bucket: _list(bucket, request.key))
+        except BadKey as error:  # one such key fails obstore's whole listing
+            if request.bucket.is_s3 and has_boto3():
+                return request.send(lambda bucket: _list_with_boto3(bucket, request.key))
+            why = f"{path} is left out, because of a key in it: {error.strerror}. Rename that key."
+            warnings.warn(why, stacklevel=1)
+            raise
 
     def read(self, path: str, max_bytes: int) -> bytes:
-        def get(bucket: Any, key: str) -> bytes:
-            found = obstore.get(bucket, key)
+        request = Request(path, self._budget)
+
+        def get(bucket: Bucket) -> bytes:
+            found, data = obstore.get(bucket.client(), request.key), io.BytesIO()
             if (size := found.meta["size"]) > max_bytes:
                 raise OSError(errno.EFBIG, f"it has {size:,} bytes, more than {max_bytes:,}", path)
-            return found.bytes().to_bytes()
+            for chunk in found.stream(min_chunk_size=1):
+                data.write(chunk)
+                request.silence.end()
+            return data.getvalue()
 
-        return _call(path, get)
+        return request.send(get)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
         try:
-            _call(path, lambda bucket, key: obstore.put(bucket, key, bytes(data), mode="create"))
+            bucket = self._put_if_absent(path, data)
         except FileExistsError:
             # A put whose reply was lost is sent again, and then finds its own object in the way.
-            with suppress(OSError):
-                if self.read(path, len(data)) == data:
-                    return
+            if self._holds(path, data):
+                return
             raise
+        if not bucket.creates_once:
+            with suppress(FileExistsError):
+                self._put_if_absent(path, data)
+                why = (
+                    "the server ignores If-None-Match, so two processes could claim one rank. "
+                    "Upgrade it, or use another"
+                )
+                raise StoreUnavailable(errno.ENOTSUP, why, path)
+            bucket.creates_once = True
 
     @contextmanager
     def replace(self, path: str) -> Iterator[BinaryIO]:
         # Spooled, so that a failed upload can start again.
         with tempfile.TemporaryFile() as spool:
             yield spool
-            small = spool.tell() <= _IN_MEMORY_BYTES
+            size, request = spool.tell(), Request(path, self._budget)
+            is_long = size > _SHORT_UPLOAD_BYTES
 
-            def put(bucket: Any, key: str) -> None:
+            def put(bucket: Bucket) -> None:
+                client, key = bucket.client(for_long_upload=is_long), request.key
                 spool.seek(0)
-                if small:
-                    obstore.put(bucket, key, spool.read(), use_multipart=False)
+                if size <= _IN_MEMORY_BYTES:
+                    obstore.put(client, key, spool.read(), use_multipart=False)
                 else:
                     parts = iter(lambda: spool.read(_IN_MEMORY_BYTES), b"")
-                    obstore.put(bucket, key, parts, chunk_size=_IN_MEMORY_BYTES, max_concurrency=4)
+                    obstore.put(client, key, parts, chunk_size=_IN_MEMORY_BYTES, max_concurrency=4)
 
-            _call(path, put)
+            request.send(put, probing=is_long)
 
     def delete(self, path: str) -> None:
+        request = Request(path, self._budget)
         with suppress(FileNotFoundError):
-            _call(path, obstore.delete)
+            request.send(lambda bucket: obstore.delete(bucket.client(), request.key))
 
     def delete_folder(self, path: str) -> None:
         """Does nothing, since a prefix goes with its last object."""
@@ -97,46 +120,41 @@ class ObjectStore:
     def changed_at(self, path: str) -> None:
         return None
 
+    def _put_if_absent(self, path: str, data: bytes | memoryview) -> Bucket:
+        request, is_long = Request(path, self._budget), len(data) > _SHORT_UPLOAD_BYTES
 
-def _split(path: str) -> tuple[str, str]:
-    scheme, _, rest = path.partition("://")
-    bucket, _, key = rest.partition("/")
-    return f"{scheme}://{bucket}", key
+        def put(bucket: Bucket) -> None:
+            client = bucket.client(for_long_upload=is_long)
+            obstore.put(client, request.key, bytes(data), mode="create")
 
+        request.send(put, probing=is_long)
+        return request.bucket
 
-@cache
-def _bucket(url: str, pid: int, endpoint: str | None) -> Any:
-    """The client for a bucket. Its threads do not survive a fork, so each process has its own."""
-    plain_http = url.startswith("s3:") and endpoint is not None and endpoint.startswith("http://")
-    return obstore.store.from_url(
-        url,
-        client_options={"allow_http": True} if plain_http else None,
-        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=RETRY_SECONDS)},
-    )
-
-
-def _call(path: str, request: Callable[[Any, str], Answer]) -> Answer:
-    """Makes a request, and retries it for a while after a transient failure.
-
-    The client itself does not resend a put that may have arrived. Ours are all safe to resend.
-    """
-    (url, key), deadline, pause = _split(path), time.monotonic() + RETRY_SECONDS, 0.2
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT")
-    while True:
+    def _holds(self, path: str, data: bytes | memoryview) -> bool:
         try:
-            return request(_bucket(url, os.getpid(), endpoint), key)
-        except (FileNotFoundError, exceptions.NotFoundError) as error:
-            raise FileNotFoundError(errno.ENOENT, _short_message(error), path) from None
-        except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-            raise FileExistsError(errno.EEXIST, "it already exists", path) from None
-        except (exceptions.BaseError, ValueError) as error:
-            if not _TRANSIENT.search(_short_message(error)) or time.monotonic() > deadline:
-                hint = "Check the bucket, and the endpoint and credentials in the environment"
-                raise OSError(errno.EIO, f"{_short_message(error)}. {hint}", path) from None
-        time.sleep(pause)
-        pause = min(2 * pause, 5)
+            return self.read(path, len(data)) == data
+        except StoreUnavailable:
+            raise
+        except OSError:
+            return False
 
 
-def _short_message(error: Exception) -> str:
-    """The message, less the dump of Rust's error chain that follows it."""
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())
+def _list(bucket: Bucket, key: str) -> Names:
+    found = obstore.list_with_delimiter(bucket.client(), key or None)
+    folders = [prefix.rpartition("/")[2] for prefix in found["common_prefixes"] if prefix != key]
+    # Consoles make an empty object to stand for a folder.
+    files = [one["path"].rpartition("/")[2] for one in found["objects"] if one["path"] != key]
+    return folders, files
+
+
+def _list_with_boto3(bucket: Bucket, key: str) -> Names:
+    prefix = key and f"{key}/"
+    lister = bucket.boto3_client.get_paginator("list_objects_v2")
+    pages = [*lister.paginate(Bucket=bucket.url.partition("://")[2], Prefix=prefix, Delimiter="/")]
+
+    def names(group: str, field: str) -> list[str]:
+        keys = (one[field] for page in pages for one in page.get(group, ()))
+        found = (one.removeprefix(prefix).removesuffix("/") for one in keys)
+        return [name for name in found if _USABLE_NAME.fullmatch(name) and name.strip(".")]
+
+    return names("CommonPrefixes", "Prefix"), names("Contents", "Key")

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from writer.errors import EvaluationFailed
 from writer.format import paths
+from writer.format.buckets.limits import StoreUnavailable
 from writer.format.storage import Folder
 
 # The newest that this release reads. A record says 1 unless an older reader would misread it.
@@ -205,9 +206,14 @@ def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
 
 
 def read_if_valid(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | None:
-    """Reads a record that only informs. Returns None if it is absent, unreadable or damaged."""
+    """Reads a record that only informs. Returns None if it is absent, unreadable or damaged.
+
+    Raises `StoreUnavailable`, which must not pass for absence.
+    """
     try:
         return read_record(folder, file, kind)
+    except StoreUnavailable:
+        raise
     except (OSError, EvaluationFailed):
         return None
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
+from writer.format.buckets.limits import StoreUnavailable, within
 from writer.format.columns import INDEX
 from writer.format.progress import explain_withdrawal
 from writer.format.recipes import Recipe, migrate_signature, stamps_in
@@ -146,7 +147,8 @@ class Result:
         Raises `EvaluationFailed` if there are none, the file has been altered, or a scorer's
         verdicts have changed since this result.
         """
-        return to_frame(open_predictions(self, timeout).read())
+        with within(timeout, self.path):
+            return to_frame(open_predictions(self, timeout).read())
 
     def array(self, column: str, timeout: float = 600) -> Array | list[Any]:
         """A column in index order, as one NumPy array of its logged shape and dtype.
@@ -157,7 +159,8 @@ class Result:
         """
         from writer.format.column_arrays import ArrayColumn
 
-        return ArrayColumn(open_predictions(self, timeout), column, self.folder).read()
+        with within(timeout, self.path):
+            return ArrayColumn(open_predictions(self, timeout), column, self.folder).read()
 
 
 def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
@@ -183,6 +186,8 @@ def open_predictions(result: Result, timeout: float) -> pq.ParquetFile:
         source = _open_merged_file(folder, listed.bytes)
         while block := source.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
+    except StoreUnavailable:
+        raise
     except OSError:
         source = None
     if source is None or f"{checksum:08x}" != listed.crc32:

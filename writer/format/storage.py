@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple, Protocol
 
 from writer.errors import InputError
+from writer.format.buckets.limits import OutageBudget
 from writer.format.local_store import LocalStore
 
 PathLike = str | os.PathLike[str]
@@ -30,7 +31,8 @@ class Listing(NamedTuple):
 class Store(Protocol):
     """The operations that a kind of storage must offer.
 
-    A file appears whole or not at all. Every failure is an `OSError`.
+    A file appears whole or not at all. Every failure is an `OSError`, and one that says nothing
+    of the file is a `StoreUnavailable`.
     """
 
     def list(self, path: str) -> tuple[list[str], list[str]]:
@@ -66,7 +68,8 @@ class Folder:
     store: Store = field(compare=False, repr=False)
 
     @staticmethod
-    def at(location: PathLike) -> Folder:
+    def at(location: PathLike, budget: OutageBudget | None = None) -> Folder:
+        """With `budget`, a bucket's outages may cost this folder and those around it no more."""
         path = os.fspath(location)
         # pathlib folds the two slashes of a URL into one, which would make it a local folder.
         if url := re.match(r"(s3|gs|az)://?(.*)", path):
@@ -75,7 +78,7 @@ class Folder:
             parts = [part for part in url[2].split("/") if part]
             if not parts:
                 raise InputError(f"{path!r} names no bucket. Write it as {url[1]}://bucket/evals.")
-            return Folder(f"{url[1]}://{'/'.join(parts)}", ObjectStore())
+            return Folder(f"{url[1]}://{'/'.join(parts)}", ObjectStore(budget))
         if "://" in path:
             raise InputError(f"{path!r} is neither a directory nor an s3://, gs:// or az:// URL.")
         return Folder(os.path.abspath(os.path.expanduser(path)), LocalStore())

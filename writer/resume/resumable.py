@@ -130,7 +130,8 @@ class Resumable:
             if not isinstance(error, WriteError):
                 warnings.warn(str(failure), stacklevel=4)
         if self._worker.ledger.is_sealed:
-            self._start_aggregator()
+            with self._writing():
+                self._start_aggregator()
 
     def result(self, timeout: float | None) -> Result:
         if self._worker is None:

@@ -9,6 +9,7 @@ from tests.support.jobs import evaluate, failure_of, only_result, share_out, wri
 from tests.support.processes import cli, json_lines, watching
 from writer import InputError, SetupError, WriteError, Writer
 from writer.format import object_store
+from writer.format.buckets import limits
 from writer.format.storage import Folder
 
 RNG = np.random.default_rng(0)
@@ -101,6 +102,6 @@ def check_restart(root, server, local):
 
     server.kill()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(object_store, "RETRY_SECONDS", 0)
+        patch.setattr(limits, "RETRY_SECONDS", 0.1)
         with pytest.raises(WriteError, match="endpoint"):
             Writer(root, size=1)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -148,5 +149,6 @@ def read_each(
     items = list(items)
     if len(items) < 2 or "://" not in folder.path:
         return list(map(read, items))
+    context = copy_context()  # it holds the caller's deadline
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        return list(pool.map(read, items))
+        return list(pool.map(lambda item: context.copy().run(read, item), items))
