@@ -110,8 +110,17 @@ def wait_for(
     timeout: float | None,
 ) -> Result:
     """Calls `look` until it gives a result. Raises `ResultTimeout`, with what `explain` says."""
+    started, pause = time.monotonic(), 0.01
     with within(timeout, attempt.path):
-        return _keep_looking(attempt, look, explain, timeout)
+        while (result := look()) is None:
+            waited = time.monotonic() - started
+            if timeout is not None and waited >= timeout:
+                raise ResultTimeout(
+                    f"No result for {attempt.path} after {timeout:g} s. {explain()}"
+                )
+            time.sleep(pause if timeout is None else min(pause, timeout - waited))
+            pause = min(pause * 1.3, 0.5)
+    return result
 
 
 def look_once(look: Callable[[], Result | None]) -> Result | None:
@@ -123,22 +132,6 @@ def look_once(look: Callable[[], Result | None]) -> Result | None:
         if is_outage(error):
             return None
         raise
-
-
-def _keep_looking(
-    attempt: Folder,
-    look: Callable[[], Result | None],
-    explain: Callable[[], str],
-    timeout: float | None,
-) -> Result:
-    started, pause = time.monotonic(), 0.01
-    while (result := look()) is None:
-        waited = time.monotonic() - started
-        if timeout is not None and waited >= timeout:
-            raise ResultTimeout(f"No result for {attempt.path} after {timeout:g} s. {explain()}")
-        time.sleep(pause if timeout is None else min(pause, timeout - waited))
-        pause = min(pause * 1.3, 0.5)
-    return result
 
 
 def _explain(attempt: Folder, files: list[str]) -> str:

@@ -10,7 +10,6 @@ from tests.support.processes import REPOSITORY, run, watching
 from tests.writer.format.buckets import fork_job
 from writer import EvaluationFailed, ResultTimeout, Writer
 from writer.format.buckets import limits
-from writer.format.storage import Folder
 
 
 @pytest.mark.slow
@@ -82,5 +81,5 @@ def check_warnings(root, server, monkeypatch):
 
 
 def budget_of(writer):
-    folder: Folder = writer._resumable.folder if writer._resumable else writer._folder
+    folder = writer._resumable.folder if writer._resumable else writer._folder
     return folder.store._budget
