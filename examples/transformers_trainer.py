@@ -35,6 +35,7 @@ def main(folder: str) -> None:
         metric_for_best_model="f1_macro",
         load_best_model_at_end=True,
         disable_tqdm=True,
+        report_to=[],
     )
     trainer = Trainer(
         BertForSequenceClassification(config),

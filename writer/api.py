@@ -29,6 +29,7 @@ from writer.format.tasks import check_declared
 from writer.handover.metrics import JobMetrics
 from writer.launch.opens import next_open
 from writer.launch.rank import resolve_rank
+from writer.libraries.versions import warn_of_versions
 from writer.loader.timing import waited
 from writer.resume.resumable import Resumable
 from writer.sidecar import Sidecar, sidecar_for
@@ -68,6 +69,7 @@ class Writer:
         on_error: Literal["raise", "warn"] = "raise",
         buffer_bytes: int = 256 << 20,
     ) -> None:
+        warn_of_versions("torch")
         check_declared(task)
         if on_error not in ("raise", "warn"):
             raise InputError(f"on_error= must be 'raise' or 'warn', but is {on_error!r}.")

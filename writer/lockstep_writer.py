@@ -16,8 +16,11 @@ from writer.errors import InputError
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
 from writer.handover.metrics import JobMetrics
+from writer.libraries.private import Need
 from writer.loader.chosen import keys_of
 from writer.loader.copies import with_changes
+
+_WEIGHTS = Need("torch", "A digest of the weights", "leave out resume=")
 
 
 class Sampling(NamedTuple):
@@ -102,7 +105,7 @@ def _weights(model: Any) -> Iterator[Any]:
     yield from model.parameters()
     for module in model.modules():
         for name, buffer in module.named_buffers(recurse=False):
-            if name not in module._non_persistent_buffers_set:
+            if name not in _WEIGHTS.get(module, "_non_persistent_buffers_set"):
                 yield buffer
 
 

@@ -6,9 +6,9 @@ writer.log(index, **top_k(logits[:, :-1], 5), target=labels[:, 1:])
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
 
+from writer.capture.dtensor import is_dtensor
 from writer.errors import InputError
 from writer.format.columns import IGNORED_LABEL
 
@@ -64,8 +64,7 @@ def top_k(logits: Tensor, k: int) -> dict[str, Tensor]:
 
 
 def _refuse_dtensors(helper: str, *tensors: Tensor) -> None:
-    module = sys.modules.get("torch.distributed.tensor")
-    if module and any(isinstance(tensor, module.DTensor) for tensor in tensors):
+    if any(map(is_dtensor, tensors)):
         raise InputError(
             f"{helper} takes no DTensor, because torch would gather it. If each rank has whole "
             "rows, pass .to_local() and log those rows' ids. If it is sharded by vocabulary, log "

@@ -6,9 +6,9 @@ the classes, each rank logs its part and the aggregator joins them.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from writer.capture.batch_values import Mean, Sum
@@ -35,14 +35,24 @@ class _Placement:
     team: tuple[int, int, int]  # its lowest rank, this rank's place in it, and its size
 
 
+def is_dtensor(value: object) -> bool:
+    """Tells by the class's name, since its module differs between releases of torch."""
+    kind: type = type(value)
+    return _is_dtensor_class(kind)
+
+
+@lru_cache(maxsize=256)
+def _is_dtensor_class(kind: type) -> bool:
+    return any(
+        one.__name__ == "DTensor" and one.__module__.startswith("torch.") for one in kind.__mro__
+    )
+
+
 def localise(
     index: Any, columns: Mapping[str, Any]
 ) -> tuple[Any, Mapping[str, Any], TensorParts | None]:
     """The same batch with each DTensor replaced by what this rank holds of it."""
-    module = sys.modules.get("torch.distributed.tensor")
-    if module is None:
-        return index, columns, None
-    found = dict(_find(module.DTensor, "", {"index": index, **columns}))
+    found = dict(_find("", {"index": index, **columns}))
     if not found:
         return index, columns, None
     placed = {name: _placement_of(name, tensor) for name, tensor in found.items()}
@@ -61,7 +71,7 @@ def localise(
                     "rank's rows or over all of them. Log one value for each sample."
                 )
             return type(value)(*map(local, vars(value).values()))
-        if isinstance(value, module.DTensor):
+        if is_dtensor(value):
             value = value.to_local()
         # A column for the whole global batch, such as the index, is cut to this rank's rows.
         whole = (
@@ -73,15 +83,15 @@ def localise(
     return local(index), local(columns), _tensor_parts(found, placed)
 
 
-def _find(kind: type, name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, kind):
+def _find(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if is_dtensor(value):
         yield name, value
     elif type(value) in (Mean, Sum):
         for part, inner in vars(value).items():
-            yield from _find(kind, name if part == "value" else f"{name} ({part})", inner)
+            yield from _find(name if part == "value" else f"{name} ({part})", inner)
     elif isinstance(value, dict):
         for key, inner in value.items():
-            yield from _find(kind, f"{name}/{key}" if name else key, inner)
+            yield from _find(f"{name}/{key}" if name else key, inner)
 
 
 def _placement_of(name: str, tensor: Any) -> _Placement:

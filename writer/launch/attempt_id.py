@@ -17,9 +17,11 @@ from typing import Any
 from writer.errors import SetupError
 from writer.format.records import crc32
 from writer.launch.rank import environment_number, process_group
+from writer.libraries.private import Need
 
 _START_GROUP = "Call torch.distributed.init_process_group before opening the Writer"
 _PASS_ATTEMPT = "pass attempt= to Writer, the same on every rank and new for every evaluation"
+_STORE = Need("torch", "Agreeing on an attempt", _PASS_ATTEMPT)
 
 _job_token: str | None = None
 # Weak, since a group that is kept alive keeps its store's port.
@@ -129,6 +131,8 @@ def _token_from_store() -> str:
     try:
         # The first rank to arrive sets the value, and every rank reads back what was set.
         return str(_open_store().compare_set(key, "", secrets.token_hex(6)).decode())
+    except SetupError:
+        raise
     except (RuntimeError, ImportError, KeyError, AttributeError) as error:
         cause = str(error).partition("\n")[0]
         raise SetupError(
@@ -141,7 +145,7 @@ def _token_from_store() -> str:
 
 def _open_store() -> Any:
     if distributed := process_group():
-        return distributed.distributed_c10d._get_default_store()
+        return _STORE.get(distributed, "distributed_c10d._get_default_store")()
     from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])

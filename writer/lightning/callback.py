@@ -111,7 +111,7 @@ class WriterCallback(Callback):
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         assert self._patch is not None
-        names = list(self._patch.proxies)
+        names = self._patch.names()
         for name in self._sizes:
             if _stage_of(name) == self._stage and name not in names:
                 raise InputError(f"sizes= has {name!r}, but the evaluations are named {names}.")

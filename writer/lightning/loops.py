@@ -7,12 +7,17 @@ were, and nothing is iterated twice, which would restart workers and draw from t
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
+from writer.libraries.private import Need
+from writer.libraries.versions import warn_of_versions
+from writer.lightning.outputs import STEP_NAMES
 from writer.lightning.partial import PartialOutputs
 from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
 from writer.lockstep_writer import Sampling, sampling_of
@@ -35,7 +40,7 @@ class LoaderProxy:
         """What the loader covers, under the wrappers that Lightning puts on its samplers."""
         batcher = self.loader.batch_sampler
         if type(batcher).__name__ == "_IndexBatchSamplerWrapper":
-            batcher = batcher._batch_sampler
+            batcher = _need(batcher).get(batcher, "_batch_sampler")
         return sampling_of(self.loader, batcher, _users_sampler)
 
     def load_only(self, left: Any) -> None:
@@ -78,16 +83,21 @@ class LoopPatch:
         on_error: Callable[[BaseException], None],
         resume: Callable[[Mapping[str, LoaderProxy]], None] | None,
     ) -> None:
-        if not all(hasattr(loop, name) for name in ("_combined_loader", "_data_fetcher")):
-            raise SetupError(
-                "WriterCallback does not know this version of Lightning's loops. Use Lightning 2, "
-                "or open a Writer yourself and log the samples' own ids."
-            )
+        self._need = _need(loop)
+        self._need.check(loop, "run", "reset", "_combined_loader", "batch_progress.current.ready")
+        if resume:
+            self._need.check(loop, "return_predictions" if stage == "predict" else "_results.log")
         self.proxies: dict[str, LoaderProxy] = {}
         self._loop, self._stage, self._on_error = loop, stage, on_error
         self._resume = resume
         self.partial: PartialOutputs | None = None
         loop.run, loop.reset = self._run, self._reset
+
+    def names(self) -> list[str]:
+        """The evaluations that the loop has begun. Raises `SetupError` if it went round `reset`."""
+        if not self.proxies:
+            raise self._need.missing("a loop that starts its loaders in reset()")
+        return list(self.proxies)
 
     def remove(self) -> None:
         del self._loop.run, self._loop.reset
@@ -108,6 +118,7 @@ class LoopPatch:
 
     def _reset(self) -> None:
         loop, combined = self._loop, self._loop._combined_loader
+        self._need.check(combined, "_mode", "flattened", "iterables")
         loaders = combined.flattened
         if combined._mode != "sequential":
             reason = f"a CombinedLoader in {combined._mode} mode joins several datasets in a batch"
@@ -121,13 +132,14 @@ class LoopPatch:
             finally:
                 combined.flattened = loaders
         # On resuming, Lightning starts the loader afresh but stops short by the batches done.
-        loop._data_fetcher.fetched -= loop.batch_progress.current.ready
+        if done := loop.batch_progress.current.ready:
+            loop._data_fetcher.fetched = self._need.get(loop, "_data_fetcher.fetched") - done
 
     def _start(self) -> None:
         loop = self._loop
         if self._resume:
             self._resume(self.proxies)
-            loop.max_batches[:] = [len(proxy) for proxy in self.proxies.values()]
+            self._need.get(loop, "max_batches")[:] = [len(proxy) for proxy in self.proxies.values()]
             self.partial = PartialOutputs(loop, self._stage)
             if not any(loop.max_batches):
                 self.partial.skip_epoch_end()
@@ -147,10 +159,18 @@ class LoopPatch:
             raise SetupError(f"Two dataloaders share a name among {list(named)}. Rename a key.")
         return named
 
-    @property
+    @cached_property
     def step_fetches_for_itself(self) -> bool:
         """Whether the step takes `dataloader_iter`, and so may use any number of batches."""
-        return hasattr(self._loop._data_fetcher, "iterator_wrapper")
+        step = getattr(self._loop.trainer.lightning_module, STEP_NAMES[self._stage])
+        return "dataloader_iter" in inspect.signature(step).parameters
+
+
+def _need(part: Any) -> Need:
+    """Names whichever of Lightning's two packages `part`, or a class it derives from, is of."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(part).__mro__)
+    package = "pytorch_lightning" if "pytorch_lightning" in packages else "lightning"
+    return Need(package, "WriterCallback", "open a Writer yourself and log the samples' own ids")
 
 
 def _indexed(loader: Any) -> Any:
@@ -162,17 +182,22 @@ def _indexed(loader: Any) -> Any:
 
 def _users_sampler(sampler: Any) -> Any:
     inner: Any = getattr(sampler, "dataset", None)
-    return inner._sampler if type(inner).__name__ == "_DatasetSamplerWrapper" else sampler
+    if type(inner).__name__ == "_DatasetSamplerWrapper":
+        return _need(inner).get(inner, "_sampler")
+    return sampler
 
 
 def loop_of(trainer: Any) -> tuple[Any, str]:
     """The evaluation loop of this call to the trainer, and the name of its stage."""
-    return {
-        "fit": (trainer.fit_loop.epoch_loop.val_loop, "val"),
-        "validate": (trainer.validate_loop, "val"),
-        "test": (trainer.test_loop, "test"),
-        "predict": (trainer.predict_loop, "predict"),
+    need = _need(trainer)
+    warn_of_versions("torch", need.library)
+    path, stage = {
+        "fit": ("fit_loop.epoch_loop.val_loop", "val"),
+        "validate": ("validate_loop", "val"),
+        "test": ("test_loop", "test"),
+        "predict": ("predict_loop", "predict"),
     }[trainer.state.fn.value]
+    return need.get(trainer, path), stage
 
 
 def _named(name: str, collection: Any) -> Iterator[tuple[str, LoaderProxy]]:

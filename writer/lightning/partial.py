@@ -25,8 +25,9 @@ class PartialOutputs:
         self._module = loop.trainer.lightning_module
         self._dropped: dict[str, Any] = {}
         self._lets_through = self._skips_hook = False
-        if stage != "predict":
-            loop._results.log = self._log
+        self._results = None if stage == "predict" else loop._results
+        if self._results is not None:
+            self._results.log = self._log
         elif loop.return_predictions:
             loop.return_predictions = False
             self._warn(
@@ -57,8 +58,8 @@ class PartialOutputs:
             )
 
     def restore(self) -> None:
-        if self._loop._results is not None:
-            del self._loop._results.log
+        if self._results is not None:
+            del self._results.log
         if self._skips_hook:
             delattr(self._module, self._hook)
         for value in self._dropped.values():
@@ -67,7 +68,7 @@ class PartialOutputs:
 
     def _log(self, hook: str, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
         if self._lets_through:
-            results = self._loop._results
+            results: Any = self._results
             type(results).log(results, hook, name, value, *args, **kwargs)
         else:
             self._dropped[name] = value

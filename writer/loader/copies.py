@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from writer.libraries.private import Need
+from writer.libraries.versions import warn_of_versions
 from writer.loader.stateful import StateLink
 from writer.loader.timing import time_iterators
 
@@ -15,10 +17,14 @@ if TYPE_CHECKING:
 _KEPT = "_gatherless_copies"
 _BASE = "base_dataloader"  # Accelerate's loaders leave the fetching to this one
 _NOT_SETTINGS = {_KEPT, "_iterator", "next_iter_state", "_initial_iter_for_state_dict"}
+_OWN_IDS = "log the samples' own ids"
+_WORKERS = Need("torch", "Indexing a loader with persistent workers", _OWN_IDS)
+_PREPARED = Need("accelerate", "Indexing a prepared loader", _OWN_IDS)
 
 
 def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
     """A copy of `loader` that has these attributes, and starts workers of its own."""
+    _require_copyable(loader)
     # A subclass's constructor may take anything, so copy the attributes and do not call it.
     # Lightning would rebuild the loader from the arguments that it saved, without the index.
     copy = object.__new__(type(loader))
@@ -32,6 +38,20 @@ def with_changes(loader: DataLoader[Any], **attributes: Any) -> DataLoader[Any]:
         state["_initial_iter_for_state_dict"] = False
     time_iterators(copy)
     return copy
+
+
+def _require_copyable(loader: DataLoader[Any]) -> None:
+    """Raises `SetupError` if a copy would go on yielding the original's batches."""
+    from torch.utils.data import DataLoader
+
+    state = vars(loader)
+    warn_of_versions("torch")
+    if any(kind.__module__.startswith("accelerate.") for kind in type(loader).__mro__):
+        warn_of_versions("accelerate")
+        if _BASE not in state and any(isinstance(one, DataLoader) for one in state.values()):
+            raise _PREPARED.missing(f"{type(loader).__name__}.{_BASE}")
+    if state.get("persistent_workers"):
+        _WORKERS.check(loader, "_iterator")
 
 
 def kept_copy(

@@ -5,11 +5,16 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+from writer.libraries.private import Need
+
+_STATE = Need("torchdata", "Indexing a StatefulDataLoader", "log the samples' own ids")
+
 
 class StateLink:
     """Resumes the copy from the original's loaded state, and has its `state_dict` follow."""
 
     def __init__(self, original: Any, copy: Any) -> None:
+        _STATE.check(original, "_get_iterator", "_iterator", "_initial_iter_for_state_dict")
         # A cycle would keep the workers alive.
         self._original, self._copy = weakref.ref(original), weakref.ref(copy)
         self._taken: Any = None

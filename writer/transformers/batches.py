@@ -12,10 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from writer.errors import InputError
+from writer.libraries.private import Need
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import kept_copy
 from writer.loader.indexing import as_index, indexed
 from writer.lockstep_writer import Sampling, cannot_resume, sampling_of
+
+_ACCELERATE = Need("accelerate", "attach_writer", "open a Writer in a loop of your own")
 
 
 class Batches:
@@ -27,16 +30,14 @@ class Batches:
     """
 
     def __init__(self, loader: Any, id_column: str) -> None:
-        from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
         from torch.utils.data import IterableDataset
-        from transformers.trainer_utils import has_length
 
         self._loader, self._id_column = loader, id_column
-        self._is_dispatched = isinstance(loader, DataLoaderDispatcher)
+        self._is_dispatched = _is_accelerates(loader, "DataLoaderDispatcher")
         dataset = loader.dataset
         self._is_stream = isinstance(dataset, IterableDataset)
-        whole = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
-        self.size = len(whole) if has_length(whole) else None
+        whole = dataset.dataset if _is_accelerates(dataset, "IterableDatasetShard") else dataset
+        self.size = _length(whole)
         self.index: Any = None
         self._left: Any = None
 
@@ -45,9 +46,7 @@ class Batches:
 
     def unprepared(self) -> tuple[Any, Sampling]:
         """The loader without Accelerate's split, and how that splits it. Raises `InputError`."""
-        from accelerate.data_loader import BatchSamplerShard
         from torch.utils.data import DataLoader
-        from transformers.trainer_pt_utils import LengthGroupedSampler
 
         loader = getattr(self._loader, "base_dataloader", self._loader)
         if self._is_stream or not isinstance(loader, DataLoader):
@@ -58,13 +57,14 @@ class Batches:
         if self._is_dispatched:
             raise cannot_resume("rank 0 loads every batch", "Leave dispatch_batches unset.")
         shard: Any = loader.batch_sampler
-        is_split = isinstance(shard, BatchSamplerShard)
+        is_split = _is_accelerates(shard, "BatchSamplerShard")
         sampling = sampling_of(
             loader,
-            shard.batch_sampler if is_split else shard,
-            lambda one: list(one) if isinstance(one, LengthGroupedSampler) else one,
+            _ACCELERATE.get(shard, "batch_sampler") if is_split else shard,
+            _listed_if_grouped,
         )
         if is_split:
+            _ACCELERATE.check(shard, "num_processes", "process_index", "split_batches")
             batch_size = sampling.batch_size // (shard.num_processes if shard.split_batches else 1)
             sampling = Sampling(
                 sampling.keys, max(1, batch_size), shard.process_index, shard.num_processes
@@ -79,7 +79,6 @@ class Batches:
         return getattr(self._loader, name)
 
     def __iter__(self) -> Iterator[Any]:
-        from accelerate.data_loader import BatchSamplerShard
         from accelerate.utils import send_to_device
 
         if self._left is not None:
@@ -94,7 +93,7 @@ class Batches:
             pairs = indexed(self._loader)
         if self._is_dispatched:
             pairs = _without_dispatched_repeats(pairs)
-        elif isinstance(pairs.batch_sampler, BatchSamplerShard):
+        elif _is_accelerates(pairs.batch_sampler, "BatchSamplerShard"):
             pairs = _without_sampled_repeats(pairs)
         for self.index, batch in pairs:
             yield batch
@@ -104,7 +103,24 @@ class Batches:
         return {"collate_fn": _CollateWithIds(collate, self._id_column, self._is_dispatched)}
 
 
+def _is_accelerates(value: Any, kind: str) -> bool:
+    return isinstance(value, _ACCELERATE.load("accelerate.data_loader", kind))
+
+
+def _length(dataset: Any) -> int | None:
+    try:
+        return len(dataset)
+    except (TypeError, AttributeError):  # a stream may have none
+        return None
+
+
+def _listed_if_grouped(sampler: Any) -> Any:
+    is_grouped = any(kind.__name__ == "LengthGroupedSampler" for kind in type(sampler).__mro__)
+    return list(sampler) if is_grouped else sampler
+
+
 def _without_sampled_repeats(loader: Any) -> Any:
+    _ACCELERATE.check(loader.batch_sampler, "even_batches")
     uneven = copy.copy(loader.batch_sampler)
     uneven.even_batches = False
     steps = 0
@@ -119,6 +135,7 @@ def _without_sampled_repeats(loader: Any) -> Any:
 def _without_dispatched_repeats(loader: Any) -> Any:
     rank, world_size = loader.state.process_index, loader.state.num_processes
     for index, batch in loader:
+        _ACCELERATE.check(loader, "remainder", "end_of_dataloader", "slice_fn")
         # At the end, `remainder` is the number of real rows in all the ranks' batches together.
         real = loader.remainder - rank * len(index) if loader.end_of_dataloader else len(index)
         if real > 0:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from writer.errors import InputError
@@ -52,14 +52,39 @@ def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskA
 
 def loss_weight(trainer: Any, batch: Mapping[str, Any]) -> Any:
     """The tokens that the batch's loss is a mean over, or None if it is a mean over samples."""
-    labels = _labels(trainer, batch)
-    if labels is None or labels.ndim != 2 or labels.is_floating_point():
+    if (labels := _token_labels(trainer, batch)) is None:
         return None
     return (_scored_labels(_unwrapped_model(trainer), batch, labels) != IGNORED_LABEL).sum()
 
 
+def count_scored_tokens(
+    trainer: Any, count: Any, batches: Sequence[Mapping[str, Any]], *args: Any, **kwargs: Any
+) -> Any:
+    """Has `count`, which gives the divisor of the Trainer's loss, count what `loss_weight` does.
+
+    Transformers 4.57 counts a causal model's first label, which nothing predicts, and later
+    releases skip it. The scored labels, behind one that is ignored, count the same in both.
+    """
+    from torch.nn.functional import pad
+
+    def recounted(batch: Mapping[str, Any]) -> Mapping[str, Any]:
+        labels = _token_labels(trainer, batch)
+        if labels is None or labels is not batch.get("labels"):
+            return batch
+        scored = _scored_labels(_unwrapped_model(trainer), batch, labels)
+        if scored is labels:
+            return batch
+        return {**batch, "labels": pad(scored, (1, 0), value=IGNORED_LABEL)}
+
+    return count([recounted(batch) for batch in batches], *args, **kwargs)
+
+
 def _unwrapped_model(trainer: Any) -> Any:
-    model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+    try:
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+    except TypeError:  # Accelerate before 1.3
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        model = getattr(model, "_orig_mod", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model  # PEFT's wrapper
 
 
@@ -76,6 +101,11 @@ def _labels(trainer: Any, batch: Mapping[str, Any]) -> Any:
 
     labels = batch.get(trainer.label_names[0] if len(trainer.label_names) == 1 else "labels")
     return labels if isinstance(labels, torch.Tensor) else None
+
+
+def _token_labels(trainer: Any, batch: Mapping[str, Any]) -> Any:
+    labels = _labels(trainer, batch)
+    return None if labels is None or labels.ndim != 2 or labels.is_floating_point() else labels
 
 
 def _scored_labels(model: Any, batch: Mapping[str, Any], labels: Any) -> Any:

@@ -11,6 +11,9 @@ from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, TrainerFunction
 from writer.format.result import Result
 from writer.handover.metrics import JobMetrics
+from writer.libraries.private import Need
+
+_INPUTS = Need("transformers", "attach_writer", "take 'inputs' out of include_for_metrics")
 
 
 def check_function(trainer: Any, is_asked: Any, *, has_aggregator: bool) -> None:
@@ -69,7 +72,7 @@ def columns_for_function(
     fields = {"predictions": outputs, "label_ids": labels}
     if "inputs" in include:
         main_input = getattr(trainer.model, "main_input_name", "input_ids")
-        fields["inputs"] = trainer._prepare_input(batch[main_input])
+        fields["inputs"] = _INPUTS.get(trainer, "_prepare_input")(batch[main_input])
     if "loss" in include and loss is not None:
         fields["losses"] = loss.repeat(rows)
     given = (name for name, value in fields.items() if value is not None)

@@ -19,14 +19,20 @@ from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
+from writer.libraries.private import Need
+from writer.libraries.versions import is_outside_range, warn_of_versions
 from writer.loader.fields import named_fields
 from writer.lockstep_writer import LockstepWriter, key_with_weights
 from writer.transformers.batches import Batches
-from writer.transformers.columns import loss_weight, usual_columns
+from writer.transformers.columns import count_scored_tokens, loss_weight, usual_columns
 from writer.transformers.compute_metrics import as_job_metric, check_function, columns_for_function
 from writer.transformers.metrics import broadcast, check_before_training, wait_for_metrics
 
 Columns = Callable[..., Mapping[str, Any]]
+
+_OWN_LOOP = "open a Writer in a loop of your own"
+_TRAINER = Need("transformers", "attach_writer", _OWN_LOOP)
+_UNWRAPPING = Need("accelerate", "The Trainer's evaluation", _OWN_LOOP)
 
 
 def attach_writer(
@@ -62,6 +68,8 @@ def attach_writer(
         trainer, root, _given_ids(columns), compute_metrics, id_column, wait, timeout, options
     )
     trainer.evaluation_loop = loop
+    if hasattr(trainer, "prediction_loop"):  # what `use_legacy_prediction_loop` calls in its place
+        trainer.prediction_loop = loop
     for name in ("get_eval_dataloader", "get_test_dataloader"):
         setattr(trainer, name, partial(_loader_of_every_sample, trainer, name))
     return loop.writers
@@ -75,6 +83,7 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
             f"attach_writer takes a transformers.Trainer object, but got {trainer!r}. Build the "
             "trainer first, then call attach_writer(trainer, root)."
         )
+    _check_libraries(trainer)
     allowed = inspect.signature(Writer).parameters.keys() - {"root", "size", "name", "step"}
     if unknown := options.keys() - allowed:
         raise InputError(
@@ -89,6 +98,16 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
         raise InputError(
             f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
         )
+
+
+def _check_libraries(trainer: Any) -> None:
+    warn_of_versions("torch", "transformers", "accelerate")
+    _TRAINER.check(trainer, "evaluation_loop", "prediction_step", "args.include_for_metrics")
+    # Transformers 4.57 installs beside an Accelerate that lacks this, and then passes it.
+    if is_outside_range("accelerate") and not is_outside_range("transformers"):
+        unwrap = inspect.signature(trainer.accelerator.unwrap_model)
+        if "keep_torch_compile" not in unwrap.parameters:
+            raise _UNWRAPPING.missing("unwrap_model(keep_torch_compile=)")
 
 
 def _loader_of_every_sample(trainer: Any, getter: str, *args: Any, **kwargs: Any) -> Any:
@@ -142,8 +161,11 @@ class _Loop:
         samples_left = step.open_resumed() if resumes else None
         # Each of these settings would have the Trainer gather something at every batch.
         local = {"average_tokens_across_devices": False, "include_for_metrics": []}
+        methods: dict[str, Any] = {"prediction_step": step}
+        if count := getattr(trainer, "_get_num_items_in_batch", None):
+            methods["_get_num_items_in_batch"] = partial(count_scored_tokens, trainer, count)
         try:
-            with _replaced(trainer, prediction_step=step), _replaced(trainer.args, **local):
+            with _replaced(trainer, **methods), _replaced(trainer.args, **local):
                 output = type(trainer).evaluation_loop(
                     trainer,
                     step.batches,

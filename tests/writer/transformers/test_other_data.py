@@ -11,7 +11,7 @@ from writer.transformers import attach_writer
 @pytest.mark.slow
 def test_it_is_warned_of_and_the_validation_figure_is_kept(root, tmp_path):
     model, samples = make(next(iter(KINDS)))
-    training = {"max_steps": 1, "eval_strategy": "steps", "eval_steps": 1, "report_to": []}
+    training = {"max_steps": 1, "eval_strategy": "steps", "eval_steps": 1}
     data = {"train_dataset": samples, "eval_dataset": samples}
     trainer = make_trainer(tmp_path / "out", model, arguments=training, **data)
     attach_writer(trainer, root, aggregate=False, wait=False)

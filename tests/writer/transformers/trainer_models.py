@@ -92,5 +92,5 @@ class Stream(torch.utils.data.IterableDataset):
 
 def make_trainer(folder, model, kind=hf.Trainer, arguments=None, **options):
     arguments = {"per_device_eval_batch_size": 4, "disable_tqdm": True, **(arguments or {})}
-    arguments = hf.Seq2SeqTrainingArguments(str(folder), use_cpu=True, **arguments)
+    arguments = hf.Seq2SeqTrainingArguments(str(folder), use_cpu=True, report_to=[], **arguments)
     return kind(model, arguments, **{"data_collator": collate, **options})
