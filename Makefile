@@ -4,9 +4,12 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+OLDEST := build/oldest
+OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loader transformers \
+	resume/test_frameworks.py resume/test_loaders.py)
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-resume test test-quick torture bench lint format aggregate clean
+.PHONY: help demo demo-resume test test-quick test-oldest torture bench lint format aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -22,6 +25,9 @@ test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 
 test-quick: $(VENV)/.dev ## Run the tests that are not marked slow, in about a minute
 	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
+
+test-oldest: $(OLDEST)/.installed ## Test the oldest torch, Lightning, Transformers and Accelerate
+	$(OLDEST)/bin/python -m pytest $(OLDEST_TESTS) $(ARGS)
 
 torture: $(VENV)/.dev ## Run the fault tests in full, and print their figures
 	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults --timeout 1800 -q -rP $(ARGS)
@@ -56,6 +62,12 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.demo $(VENV)/.demo-resume $(VENV)/.dev: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) "$(TORCH)" --editable ".[$*]"
+	@touch $@
+
+$(OLDEST)/.installed: pyproject.toml tests/oldest.txt
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check \
+		--requirement tests/oldest.txt --editable ".[text]"
 	@touch $@
 
 -include docker/targets.mk

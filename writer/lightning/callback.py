@@ -23,6 +23,7 @@ from writer.format.tasks import check_declared
 from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
+from writer.lightning.loaded_step import LoadedStep
 from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
 from writer.lightning.monitors import warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
@@ -69,7 +70,7 @@ class WriterCallback(Callback):
         self._resume, self._commit_seconds = resume, commit_seconds
         self._resumes = False
         self._stage = ""
-        self._loaded_step: int | None = None
+        self._loaded: LoadedStep | None = None
         self._patch: LoopPatch | None = None
         self._names: list[str] = []
         self._writers: dict[str, Writer] = {}
@@ -79,7 +80,6 @@ class WriterCallback(Callback):
             raise SetupError("This Trainer has several WriterCallbacks. One serves every stage.")
         prefetch_job_token()
         self._remove_patch()
-        self._loaded_step = None
         loop, self._stage = loop_of(trainer)
         # Flags may name files that only the node of rank 0 has.
         if self._stage != "predict" and (trainer.is_global_zero or not self._flags):
@@ -93,10 +93,8 @@ class WriterCallback(Callback):
             on_error=partial(self._abort, trainer),
             resume=partial(self._open_resumed, trainer) if self._resumes else None,
         )
-
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn != "fit":  # only `fit` restores the trainer's own step
-            self._loaded_step = checkpoint.get("global_step")
+        if trainer.state.fn != "fit":
+            self._loaded = LoadedStep(trainer.strategy)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._remove_patch()
@@ -108,6 +106,9 @@ class WriterCallback(Callback):
         if self._patch is not None:
             self._patch.remove()
             self._patch = None
+        if self._loaded is not None:
+            self._loaded.remove()
+            self._loaded = None
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         assert self._patch is not None
@@ -233,7 +234,8 @@ class WriterCallback(Callback):
         limit_name = f"limit_{self._stage}_batches"
         if may_stop_short(loader, limit := getattr(trainer, limit_name)):
             size, meta[limit_name] = None, limit
-        step = trainer.global_step if self._loaded_step is None else self._loaded_step
+        loaded = self._loaded.step if self._loaded else None
+        step = trainer.global_step if loaded is None else loaded
         return {"size": size, "name": name, "step": step, "meta": meta}
 
     def _scoring(self, columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,8 @@ class Batches:
             pairs = _without_dispatched_repeats(pairs)
         elif _is_accelerates(pairs.batch_sampler, "BatchSamplerShard"):
             pairs = _without_sampled_repeats(pairs)
+        else:
+            pairs = _pairs_of(pairs)
         for self.index, batch in pairs:
             yield batch
 
@@ -119,12 +121,20 @@ def _listed_if_grouped(sampler: Any) -> Any:
     return list(sampler) if is_grouped else sampler
 
 
+def _pairs_of(loader: Any) -> Iterator[Any]:
+    for pair in loader:
+        if pair is None:  # how Accelerate 1.3 says that this rank has no batches
+            loader.end()
+            return
+        yield pair
+
+
 def _without_sampled_repeats(loader: Any) -> Any:
     _ACCELERATE.check(loader.batch_sampler, "even_batches")
     uneven = copy.copy(loader.batch_sampler)
     uneven.even_batches = False
     steps = 0
-    for pair in kept_copy(loader, "uneven", lambda: {"batch_sampler": uneven}):
+    for pair in _pairs_of(kept_copy(loader, "uneven", lambda: {"batch_sampler": uneven})):
         steps += 1
         yield pair
     if loader.batch_sampler.even_batches and steps < len(loader):

@@ -7,10 +7,15 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
-from torch.distributed.tensor.debug import CommDebugMode
 
 from writer import InputError, Mean, Writer, top_k
+
+try:
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor.debug import CommDebugMode
+except ImportError:  # torch 2.4
+    from torch.distributed._tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+    from torch.distributed._tensor.debug import CommDebugMode
 
 PLACEMENTS = {
     "replicated": (Replicate(), Replicate()),

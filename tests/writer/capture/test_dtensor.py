@@ -3,9 +3,9 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from examples import device_mesh
 from tests.support.jobs import evaluate, failure_of, only_result, write_ranks
 from tests.support.processes import torchrun
+from tests.support.versions import needs
 from tests.writer.capture import mesh_job
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,10 @@ def test_every_placement_on_a_real_mesh(root, tmp_path):
         assert "top_k takes no DTensor" in seen["helper"]
 
 
+@needs("torch", "2.5", "public DTensor")
 def test_the_example(root, tmp_path):
+    from examples import device_mesh
+
     torchrun(4, device_mesh.__file__, root)
     model, dataset = device_mesh.make_model_and_data()
     x, y = dataset.tensors

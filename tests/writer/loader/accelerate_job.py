@@ -39,7 +39,8 @@ def main(root):
             loader = indexed(accelerator.prepare(loader))
         for name, dropout in (("steady", 0), ("dropout", 0.5)):
             with Writer(f"{root}/{setting}-{size}-{order}", size=size, name=name) as writer:
-                for index, (x, y) in loader:
+                # Accelerate 1.3 yields None on a rank that has no batches.
+                for index, (x, y) in itertools.takewhile(bool, loader):
                     writer.log(index, logits=torch.nn.functional.dropout(x, dropout), target=y)
     accelerator.end_training()
 

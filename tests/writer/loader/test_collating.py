@@ -24,8 +24,12 @@ SAMPLES = [
 TEXTS = [{"text": "ab " * n, "y": one["y"]} for n, one in zip(LENGTHS, SAMPLES, strict=True)]
 
 
-def pad(samples, **options):
-    x = pad_sequence([one["x"] for one in samples], **{"batch_first": True, **options})
+def pad(samples, batch_first=True, padding_side="right"):
+    rows = [one["x"] for one in samples]
+    if padding_side == "left":  # torch 2.4's pad_sequence has no such option
+        x = pad_sequence([row.flip(0) for row in rows], batch_first=True).flip(1)
+    else:
+        x = pad_sequence(rows, batch_first=batch_first)
     return {"x": x, "y": torch.tensor([one["y"] for one in samples])}
 
 

@@ -13,6 +13,7 @@ from torch.utils.data import (
     get_worker_info,
 )
 
+from tests.support.versions import needs
 from writer import InputError, indexed
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -149,6 +150,7 @@ def test_workers_that_the_original_has_started_stay_its_own():
     assert torch.equal(before, after)
 
 
+@needs("torch", "2.6", "in_order=")
 def test_batches_that_arrive_out_of_order_keep_their_ids():
     released = multiprocessing.get_context("fork").Event()
 

@@ -13,14 +13,19 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch.distributed as dist
-from lightning.pytorch.strategies import ModelParallelStrategy
-from torch.distributed.fsdp import fully_shard
 from torch.nn import Linear
 
+from tests.support.versions import is_before
 from tests.writer.lightning import lightning_job
 from tests.writer.transformers import trainer_job, trainer_models
 from writer.lightning import WriterCallback
 from writer.transformers import attach_writer
+
+# Older releases run the same job under DDP.
+CAN_SHARD = not is_before("torch", "2.6") and not is_before("lightning", "2.3")
+if CAN_SHARD:
+    from lightning.pytorch.strategies import ModelParallelStrategy
+    from torch.distributed.fsdp import fully_shard
 
 
 class Interrupted(trainer_job.Doubled):
@@ -53,7 +58,9 @@ class Sharded(lightning_job.Model):
         self.layer = None
 
     def configure_model(self):
-        if self.layer is None:
+        if not CAN_SHARD:
+            self.layer = lambda logits: dist.barrier()
+        elif self.layer is None:
             mesh = self.device_mesh["data_parallel"]
             self.layer = fully_shard(Linear(3, 3), mesh=mesh, reshard_after_forward=True)
 
@@ -79,8 +86,9 @@ def with_lightning(folder, is_first):
     options = {"resume": "key", "commit_seconds": 0, "aggregate": True, "wait": True}
     callback = WriterCallback(folder / "lightning", metrics="accuracy", **options)
     ranks = dist.get_world_size()
+    strategy = ModelParallelStrategy(ranks, 1) if CAN_SHARD else "ddp"
     trainer = lightning_job.make_trainer(
-        callback, strategy=ModelParallelStrategy(ranks, 1), devices=ranks, inference_mode=False
+        callback, strategy=strategy, devices=ranks, inference_mode=False
     )
     loaders = [lightning_job.loader(lightning_job.SAMPLES[:7]), lightning_job.loader()]
     metrics = trainer.validate(model, loaders, verbose=False)
@@ -110,6 +118,8 @@ if __name__ == "__main__":
     seen = {"transformers": with_transformers(folder, is_first)}
     seen["lightning"] = with_lightning(folder, is_first)
     seen["ddp"] = predicted_ids(folder / "ddp", "ddp")
-    seen["peers"] = predicted_ids(folder / "peers", ModelParallelStrategy(1, dist.get_world_size()))
+    if CAN_SHARD:
+        peers = ModelParallelStrategy(1, dist.get_world_size())
+        seen["peers"] = predicted_ids(folder / "peers", peers)
     (folder / f"seen-{dist.get_rank()}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()

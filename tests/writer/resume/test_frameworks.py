@@ -37,8 +37,10 @@ def test_a_job_killed_on_two_ranks_is_finished_on_three(tmp_path):
         assert metrics["eval_accuracy"] == accuracy_score(batch["labels"], output.logits.argmax(1))
         assert seen["transformers"]["again"]["eval_loss"] == metrics["eval_loss"]
         assert seen["ddp"] == [["s11", "s08"], ["s03"], ["s05"]][rank]
-        assert seen["peers"] == ["s11", "s03", "s05", "s08"]
-    assert list(only_result(tmp_path / "peers").to_pandas()["index"]) == [3, 5, 8, 11]
+        if frameworks_job.CAN_SHARD:
+            assert seen["peers"] == ["s11", "s03", "s05", "s08"]
+    if frameworks_job.CAN_SHARD:
+        assert list(only_result(tmp_path / "peers").to_pandas()["index"]) == [3, 5, 8, 11]
     roots = [tmp_path / name for name in ("lightning", "transformers", "ddp")]
     results = [one for root in roots for one in aggregate(root)]
     assert [(one.samples, one.duplicates) for one in results] == [(7, 0), (13, 0), (13, 0), (4, 0)]

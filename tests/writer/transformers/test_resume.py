@@ -3,7 +3,14 @@ import torch
 
 from aggregator import aggregate
 from tests.support.jobs import only_result
-from tests.writer.transformers.trainer_models import SIZE, Stream, collate, make, make_trainer
+from tests.writer.transformers.trainer_models import (
+    BY_LENGTH,
+    SIZE,
+    Stream,
+    collate,
+    make,
+    make_trainer,
+)
 from writer import InputError
 from writer.transformers import attach_writer
 
@@ -32,7 +39,7 @@ def interrupt(root, model, samples, method="evaluate", **options):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "arguments"),
-    [("evaluate", {}), ("predict", {"train_sampling_strategy": "group_by_length"})],
+    [("evaluate", {}), ("predict", BY_LENGTH)],
 )
 def test_a_rerun_does_only_what_is_left(root, method, arguments):
     model, samples = make("causal")

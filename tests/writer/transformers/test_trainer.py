@@ -34,12 +34,13 @@ def close(value):
 
 @pytest.fixture(scope="module")
 def stock(tmp_path_factory):
-    """The plain Trainer in one process. With one batch, its loss is the true mean."""
+    """The plain Trainer in one process. With one batch, the model's own loss is the true mean."""
     outputs = {}
     for kind in KINDS:
         model, samples = make(kind)
         whole = {"per_device_eval_batch_size": SIZE}
         trainer = make_trainer(tmp_path_factory.mktemp(kind), model, arguments=whole)
+        trainer.model_accepts_loss_kwargs = False  # or 4.57 gives a causal model a wrong divisor
         outputs[kind] = trainer.predict(samples)
     return outputs
 

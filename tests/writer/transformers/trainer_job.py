@@ -12,6 +12,7 @@ from accelerate import Accelerator
 
 from tests.writer.transformers import own_function
 from tests.writer.transformers.trainer_models import (
+    BY_LENGTH,
     KINDS,
     Stream,
     make,
@@ -26,7 +27,7 @@ LOADERS = {
     "dispatch": {"accelerator_config": {"dispatch_batches": True}},
     "uneven": {"accelerator_config": {"even_batches": False}},
     "drop-last": {"dataloader_drop_last": True},
-    "by-length": {"train_sampling_strategy": "group_by_length"},
+    "by-length": BY_LENGTH,
     "idle-ranks": {"per_device_eval_batch_size": 16},
     "inputs": {"include_for_metrics": ["inputs"]},
 }

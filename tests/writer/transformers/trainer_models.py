@@ -5,6 +5,9 @@ import transformers as hf
 from tokenizers import Tokenizer, models
 
 SIZE, WORDS = 13, 20
+BY_LENGTH = {"train_sampling_strategy": "group_by_length"}
+if not hasattr(hf.TrainingArguments, "train_sampling_strategy"):
+    BY_LENGTH = {"group_by_length": True}
 BERT = {
     "vocab_size": WORDS,
     "hidden_size": 8,
