@@ -87,6 +87,7 @@ class Batches:
                 self.index = index
                 yield batch if device is None else send_to_device(batch, device)
             return
+        pairs: Any
         if self._is_stream:
             pairs = kept_copy(self._loader, f"ids in {self._id_column}", self._collate_with_ids)
         else:
