@@ -28,6 +28,7 @@ def main(root: str) -> None:
     with torch.no_grad(), Writer(root, size=len(dataset)) as writer:
         for index, (x, y) in indexed(loader):
             writer.log(index, logits=model(x), target=y)
+    accelerator.wait_for_everyone()  # rank 0 may host the store that a slower rank still needs
     accelerator.end_training()
 
 

@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+import torch
 
 from aggregator import aggregate, history
 from aggregator.api import run_once
@@ -20,11 +21,17 @@ from tests.support.launch import (
     script,
 )
 from tests.support.processes import PROGRAMS, REPOSITORY, cli, eventually, started
+from tests.support.versions import needs
 from writer.format.storage import Folder
 
 pytestmark = pytest.mark.slow
 
 SRUN = {"SLURM_JOB_ID": "71", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "WORLD_SIZE": "2"}
+RECORDER = pytest.mark.skipif(
+    not hasattr(torch._C._distributed_c10d, "_dump_fr_trace_json"),
+    reason="this torch has no flight recorder for gloo",
+)
+STALE_FILE = pytest.param({"FILE_RENDEZVOUS": "1"}, marks=needs("torch", "2.8", "lazy gloo"))
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +55,7 @@ def test_a_rank_that_retries_alone_fails_the_next_evaluation_and_marks_later_one
     assert "not shared" not in alone.error
 
 
+@RECORDER
 @pytest.mark.parametrize("name", ["skip", "skip after sends", "skip in another group"])
 def test_a_rank_that_skips_an_evaluation_is_named(job, name):
     mixed, _ = every_attempt(job, name)
@@ -106,7 +114,7 @@ def test_a_node_that_is_started_again_alone(tmp_path):
     assert 'On rank 0 meta.model is "1", and on rank 1 it is "2"' in said
 
 
-@pytest.mark.parametrize("env", [SRUN, {"FILE_RENDEZVOUS": "1"}], ids=["srun", "stale file"])
+@pytest.mark.parametrize("env", [SRUN, STALE_FILE], ids=["srun", "stale file"])
 def test_two_programs_with_one_token(tmp_path, env):
     python(script("one_model", tmp_path, 1, "eval"), RANK="0", **env)
     python(script("one_model", tmp_path, 2, "eval"), RANK="1", **env)

@@ -11,10 +11,12 @@ from tests.support.launch import (
     two_nodes,
 )
 from tests.support.processes import PROGRAMS, REPOSITORY, run
+from tests.support.versions import needs
 
 pytestmark = pytest.mark.slow
 
 SETTING = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
+SHARED_STORE = needs("torch", "2.5", "shared store under the c10d rendezvous")
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +91,7 @@ def check_restart(folder):
     return sorted([our_count, their_count])
 
 
-@pytest.mark.parametrize("group", ["group", "no-group"])
+@pytest.mark.parametrize("group", ["group", pytest.param("no-group", marks=SHARED_STORE)])
 def test_a_restart_on_one_node_is_a_new_attempt(tmp_path, group):
     one_node(2, "--max-restarts=1", *script("restart", tmp_path, group))
     assert check_restart(tmp_path) == ["1", "1"]
@@ -109,6 +111,7 @@ def test_two_nodes_without_restarts_share_an_attempt(tmp_path):
     assert outcome(tmp_path) == ("complete", 2, 1)
 
 
+@SHARED_STORE
 def test_two_nodes_with_restarts_on_the_agents_store_are_refused(tmp_path):
     for said in two_nodes("c10d", "--max-restarts=1", *script("plain", tmp_path)):
         assert said.startswith("refused")

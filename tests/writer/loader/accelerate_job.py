@@ -37,11 +37,11 @@ def main(root):
             loader = accelerator.prepare(indexed(loader))
         else:
             loader = indexed(accelerator.prepare(loader))
-        for name, dropout in (("steady", 0), ("dropout", 0.5)):
+        for name, noise in (("steady", 0), ("dropout", 1)):
             with Writer(f"{root}/{setting}-{size}-{order}", size=size, name=name) as writer:
                 # Accelerate 1.3 yields None on a rank that has no batches.
                 for index, (x, y) in itertools.takewhile(bool, loader):
-                    writer.log(index, logits=torch.nn.functional.dropout(x, dropout), target=y)
+                    writer.log(index, logits=x + noise * torch.rand_like(x), target=y)
     accelerator.end_training()
 
 

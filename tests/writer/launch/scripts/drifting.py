@@ -102,7 +102,7 @@ def in_a_new_group():
 
 
 def main():
-    if RANK == 0:
+    if RANK == 0 and os.environ["TORCHELASTIC_USE_AGENT_STORE"] == "True":  # not in torch 2.4
         with open_writer("before the group", ranks=[0]) as writer:
             writer.log(range(6), value=[1.0] * 6)
     dist.init_process_group("gloo")

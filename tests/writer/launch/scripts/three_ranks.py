@@ -87,6 +87,7 @@ def main():
         with collectives() as planted[name]:
             call()
     report(f"rank-{rank}", {"collectives": by_the_writer, "planted": planted, **attempts})
+    dist.barrier()  # torch 2.4 can hang if the group goes straight after a collective on a tensor
     dist.destroy_process_group()
 
 
