@@ -32,6 +32,16 @@ def aggregator_command(*arguments: str) -> list[str]:
     return [sys.executable, "-c", _PROGRAM, str(Path(__file__).parent.parent), *arguments]
 
 
+def _outliving_a_ray_worker(command: list[str]) -> list[str]:
+    """Puts a shell between a Ray worker and `command`, which passes on its exit status.
+
+    Ray ends a worker with no `atexit`, and kills its children but not theirs. The aggregator then
+    finds its input closed, scores what is left and exits.
+    """
+    is_ray_worker = "RAY_RAYLET_PID" in os.environ
+    return ["/bin/sh", "-c", '"$@"; exit $?', "sh", *command] if is_ray_worker else command
+
+
 class Sidecar:
     """An `aggregator watch` process that this job started, and that ends with it."""
 
@@ -42,7 +52,7 @@ class Sidecar:
         with theirs:
             theirs.settimeout(None)
             self._process = subprocess.Popen(
-                aggregator_command(*self._arguments),
+                _outliving_a_ray_worker(aggregator_command(*self._arguments)),
                 stdin=theirs.fileno(),
                 start_new_session=True,  # interrupting a notebook's cell must not stop it
             )

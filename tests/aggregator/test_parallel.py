@@ -1,13 +1,13 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 
 import numpy as np
 import pytest
 
 from tests.support.jobs import only_result, share_out, write_ranks
 from tests.support.processes import REPOSITORY, cli, json_lines, started
+from tests.support.ray_environment import ray_environment
 
 pytestmark = pytest.mark.slow
 
@@ -29,18 +29,8 @@ total = Metric("total", statistics, lambda samples, context: samples.total("targ
 
 @pytest.fixture
 def environment(tmp_path):
-    # Without this file Ray asks the clouds' metadata services where it runs, even with usage
-    # statistics off. The first setting keeps it on loopback.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    with tempfile.TemporaryDirectory() as short_path:  # a socket's path has a limit
-        yield {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_TMPDIR": short_path,
-            "RAY_ADDRESS": "",
-            "HOME": str(tmp_path),
-            "PYTHONPATH": ":".join([str(tmp_path), str(REPOSITORY)]),
-        }
+    with ray_environment(tmp_path) as settings:
+        yield settings
 
 
 def test_two_nodes_give_the_same_bits_though_a_worker_dies(root, tmp_path, environment):
