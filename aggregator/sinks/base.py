@@ -20,13 +20,15 @@ class Delivery:
     """One result, as it is sent to one sink.
 
     `numbers` are the result's metrics that this sink lacks, less the nulls. If the result has been
-    withdrawn, they are NaN for each that the sink was sent.
+    withdrawn, they are NaN for each that the sink was sent. `run_id` is for a sink that
+    `needs_run_id`.
     """
 
     result: Result
     numbers: dict[str, float]
     root: str
     is_one_of_many_runs: bool
+    run_id: str = ""
 
 
 class Sink(ABC):
@@ -61,6 +63,15 @@ class Sink(ABC):
         """
         variables = [os.environ.get(name, "") for name in self.address_variables]
         return digest("\0".join([self.target, *variables]))
+
+    @property
+    def needs_run_id(self) -> bool:
+        """Whether the service has its client choose the id of each root's run."""
+        return False
+
+    def means_run_is_gone(self, failure: str) -> bool:
+        """Whether this message from `send` says that the service will never take that id again."""
+        return False
 
     @abstractmethod
     def prepare(self) -> None:

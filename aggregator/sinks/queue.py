@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 import re
 import threading
@@ -9,9 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
-from aggregator.sinks.base import Sink
+from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.receipts import Receipts
+from aggregator.sinks.run_ids import RunIds
 from aggregator.sinks.worker import Worker
+from writer.errors import EvaluationFailed
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -25,6 +28,7 @@ class SinkQueue:
 
     def __init__(self, sink: Sink, top: Folder, tell: Callable[[str], None]) -> None:
         self._sink, self._receipts, self._tell = sink, Receipts(sink, top), tell
+        self._run_ids = RunIds(sink, top)
         self._pending: dict[str, Result] = {}
         self._given_up: list[Result] = []
         self._changed = threading.Condition()
@@ -108,11 +112,31 @@ class SinkQueue:
                     self._worker = Worker(self._sink)
                 except OSError as error:
                     return str(error)
-        failure = self._worker.deliver(deliveries, DELIVERY_SECONDS)
+        try:
+            failure = self._send(deliveries)
+        except (OSError, EvaluationFailed) as error:
+            return str(error)
         if failure is None:
             for delivery in deliveries:
                 self._keep_receipt(delivery.result)
         return failure
+
+    def _send(self, deliveries: list[Delivery], *, may_renew: bool = True) -> str | None:
+        if not self._sink.needs_run_id:
+            return self._worker.deliver(deliveries, DELIVERY_SECONDS)
+        root = deliveries[0].root
+        run_id = self._run_ids.of(root)
+        addressed = [dataclasses.replace(one, run_id=run_id) for one in deliveries]
+        failure = self._worker.deliver(addressed, DELIVERY_SECONDS)
+        if not (may_renew and failure and self._sink.means_run_is_gone(failure)):
+            return failure
+        if self._run_ids.of(root) == run_id:  # or another aggregator has renewed it
+            self._run_ids.renew(root)
+        self._say(
+            f"--{self._sink.name}: run {run_id} was deleted, so new results of {root} go to run "
+            f"{self._run_ids.of(root)}."
+        )
+        return self._send(deliveries, may_renew=False)
 
     def _keep_receipt(self, result: Result) -> None:
         try:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 
-from aggregator.sinks.base import Delivery, Sink, digest
+from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.keys import keyed_numbers
 
 # W&B's own step can only rise, and in the job's run it is the job's.
@@ -20,6 +20,13 @@ class WeightsAndBiases(Sink):
     help = "Log each result to this Weights & Biases project."
     batch_size = 100  # opening a run takes seconds
     address_variables = ("WANDB_RUN_ID", "WANDB_ENTITY", "WANDB_BASE_URL", "WANDB_MODE")
+
+    @property
+    def needs_run_id(self) -> bool:
+        return not os.environ.get("WANDB_RUN_ID")
+
+    def means_run_is_gone(self, failure: str) -> bool:
+        return "previously created and deleted" in failure  # the error has no type of its own
 
     def prepare(self) -> None:
         os.environ.pop("WANDB_SERVICE", None)  # the job's service ends with the job
@@ -43,7 +50,7 @@ class WeightsAndBiases(Sink):
         # `log` only queues. The run is finished each time, because that waits until it is stored.
         with wandb.init(
             project=self.target,
-            id=attached or digest(first.root),
+            id=attached or first.run_id,
             name=None if attached else first.result.run,
             mode="shared" if shared else None,
             resume=None if shared else "allow",

@@ -1,7 +1,9 @@
+import hashlib
 import json
 import math
 import os
 import queue
+import shutil
 import socket
 import struct
 import subprocess
@@ -19,9 +21,13 @@ from hypothesis import strategies as st
 from aggregator import aggregate, sinks
 from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
+from aggregator.sinks.receipts import Receipts
+from aggregator.sinks.run_ids import RunIds
+from aggregator.sinks.wandb import WeightsAndBiases
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
 from tests.support.processes import PROGRAMS, cli, cli_process, eventually, run, started, watching
+from tests.support.wandb_server import wandb_server
 from writer import InputError, SetupError, Writer
 from writer.format.storage import Folder
 
@@ -309,6 +315,77 @@ def test_wandb_offline(root, tmp_path, monkeypatch):
         },
         "b": {"eval/x": [(20, 7)]},
     }
+
+
+@pytest.fixture
+def wandb_online(monkeypatch, tmp_path):
+    with wandb_server() as server:
+        for name, value in {**server.environment, "HOME": str(tmp_path)}.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def steps_by_run(server):
+    return {run: [row["gatherless_step"] for row in rows] for run, rows in server.history.items()}
+
+
+def test_wandb_gives_a_wiped_root_a_new_run(root, wandb_online):
+    for step in (1, 2):
+        assert send(root, [scored(root, step, {"x": 1})], wandb="p") == []
+    wandb_online.deleted.update(wandb_online.history)
+    shutil.rmtree(root)
+    assert send(root, [scored(root, 1, {"x": 1})], wandb="p") == []
+    assert list(steps_by_run(wandb_online).values()) == [[1, 2], [1]]
+
+
+def test_wandb_keeps_an_earlier_releases_run_until_it_is_deleted(root, wandb_online, monkeypatch):
+    first = scored(root, 1, {"x": 1})
+    Receipts(WeightsAndBiases("p"), Folder.at(root)).record(first)
+    old = hashlib.sha256(str(root).encode()).hexdigest()[:16]
+    assert send(root, [first, scored(root, 2, {"x": 2})], wandb="p") == []
+    assert steps_by_run(wandb_online) == {old: [2]}
+
+    wandb_online.deleted.add(old)
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_INIT_TIMEOUT", "10")  # the client retries a refusal for this long
+        (said,) = send(root, [scored(root, 3, {"x": 3})], wandb="p")
+    assert send(root, [scored(root, 4, {"x": 4})], wandb="p") == []
+    (new,) = wandb_online.history.keys() - {old}
+    assert steps_by_run(wandb_online) == {old: [2], new: [3, 4]}
+    assert said == f"--wandb: run {old} was deleted, so new results of {root} go to run {new}."
+
+
+def run_ids(root):
+    return RunIds(WeightsAndBiases("p"), Folder.at(root))
+
+
+def test_a_copied_root_has_its_own_run_id(root, tmp_path):
+    write(root, 0, 0)
+    original = run_ids(root).of(str(root))
+    copy = shutil.copytree(root, tmp_path / "copy")
+    assert run_ids(copy).of(str(copy)) != original == run_ids(root).of(str(root))
+
+
+def test_a_root_that_cannot_be_written_has_a_steady_run_id(root, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    write(root, 0, 0)
+    monkeypatch.setattr(Folder, "create", refuse)
+    monkeypatch.setattr(Folder, "replace", refuse)
+    ids, restarted = run_ids(root), run_ids(root)
+    before = ids.of(str(root))
+    ids.renew(str(root))
+    assert ids.of(str(root)) != before == restarted.of(str(root))
+
+
+def test_a_damaged_run_id_is_named_and_nothing_is_sent(root, tmp_path):
+    result = scored(root, 0, {"x": 1})
+    run_ids(root).of(str(root))
+    (file,) = root.glob(".sent.wandb.*.json")
+    file.write_text("{")
+    assert file.name in send(root, [result], wandb="p")[0]
+    assert wandb_runs(tmp_path) == {}
 
 
 @pytest.fixture(scope="module")
