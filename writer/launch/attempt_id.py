@@ -1,7 +1,7 @@
 """How ranks agree on an attempt's id without waiting for each other.
 
 The id is a job token, the same on every rank and new at every restart, plus the count that
-`writer.launch.opens` keeps. A time, a port or a pid would repeat, so none is used.
+`writer.launch.opens` keeps. A time, a port or a pid would repeat, so none is relied on.
 """
 
 from __future__ import annotations
@@ -101,7 +101,12 @@ def _token_from_slurm() -> str | None:
     # A lone task, such as `srun --pty bash`, started these ranks itself and can do so again.
     if not job or not step or environment_number("SLURM_STEP_NUM_TASKS") == 1:
         return None
-    return f"slurm{job}.{step}.{environment_number('SLURM_RESTART_COUNT') or 0}"
+    restarts = environment_number("SLURM_RESTART_COUNT") or 0
+    # A job inherits the count of a requeued job that submits it, so its own requeue can repeat
+    # that count. srun's port tells the two apart, but a heterogeneous step may have several.
+    is_ambiguous = restarts and "SLURM_HET_SIZE" not in os.environ
+    port = environment_number("SLURM_STEP_LAUNCHER_PORT") if is_ambiguous else None
+    return f"slurm{job}.{step}.{restarts}" + (f".{port}" if port else "")
 
 
 def _refuse_shared_store_across_nodes() -> None:

@@ -19,6 +19,7 @@ def test_each_run_of_a_plain_process_is_a_new_attempt(tmp_path):
 
 def test_each_slurm_job_step_and_requeue_is_a_new_attempt(tmp_path):
     changes = [{}, {"SLURM_RESTART_COUNT": "1"}, {"SLURM_STEP_ID": "1"}, {"SLURM_JOB_ID": "72"}]
+    changes.append({"SLURM_RESTART_COUNT": "1", "SLURM_STEP_LAUNCHER_PORT": "40001"})
     for value, change in enumerate(changes, 1):
         for rank in "01":
             python(script("plain", tmp_path, value), RANK=rank, WORLD_SIZE="2", **SRUN | change)
