@@ -9,7 +9,8 @@ OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loa
 	resume/test_frameworks.py resume/test_loaders.py)
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-resume test test-quick test-oldest torture bench lint format aggregate clean
+.PHONY: help demo demo-resume test test-quick test-oldest test-slurm torture bench lint format
+.PHONY: aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -28,6 +29,9 @@ test-quick: $(VENV)/.dev ## Run the tests that are not marked slow, in about a m
 
 test-oldest: $(OLDEST)/.installed ## Test the oldest torch, Lightning, Transformers and Accelerate
 	$(OLDEST)/bin/python -m pytest $(OLDEST_TESTS) $(ARGS)
+
+test-slurm: $(VENV)/.dev ## Start a Slurm cluster on this host, and run jobs under it
+	$(BIN)/python -m pytest tests/slurm/test_slurm.py $(ARGS)
 
 torture: $(VENV)/.dev ## Run the fault tests in full, and print their figures
 	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults --timeout 1800 -q -rP $(ARGS)

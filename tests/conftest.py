@@ -16,6 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+collect_ignore = ["slurm"]  # `make test-slurm` runs them
+
 LAUNCHER_PREFIXES = ("SLURM_", "TORCHELASTIC_", "OMPI_", "PMI_")
 _unexpected_skips = []
 

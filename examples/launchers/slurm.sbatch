@@ -9,6 +9,7 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=4
 #SBATCH --time=00:15:00
+#SBATCH --open-mode=append
 set -euo pipefail
 
 # A requeued job keeps its id, so its new attempts supersede the old ones.

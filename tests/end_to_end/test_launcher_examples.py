@@ -1,4 +1,4 @@
-"""Runs the files in examples/launchers on one machine. Slurm and the kubelet are played here."""
+"""Runs the files in examples/launchers on one machine. The kubelet is played here."""
 
 import json
 import os
@@ -23,19 +23,6 @@ POD = RESOURCES["Job"]["spec"]["template"]["spec"]
 
 SETTINGS = ("ROOT", "RANKS_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
 
-SCONTROL = """#!/bin/sh
-[ "$*" = "show hostnames node[1-2]" ] && printf '127.0.0.1\\n127.0.0.2\\n'
-"""
-SRUN = """#!/usr/bin/env bash
-while [[ $1 == --* ]]; do shift; done
-for ((node = 0; node < SLURM_JOB_NUM_NODES; node++)); do
-    SLURM_STEP_ID=0 SLURM_NODEID=$node SLURM_PROCID=$node SLURM_NTASKS=$SLURM_JOB_NUM_NODES \\
-        SLURM_STEP_NUM_TASKS=$SLURM_JOB_NUM_NODES "$@" &
-    tasks+=($!)
-done
-for task in "${tasks[@]}"; do wait "$task" || status=$?; done
-exit "${status:-0}"
-"""
 # In torchrun's place: node 0 logs 2 samples of SIZE, and exits with STATUS.
 SMALL_JOB = f"""#!{sys.executable}
 import os, sys
@@ -73,20 +60,6 @@ class Cluster:
                 for node in range(2)
             ]
             return finish(nodes)
-
-    def slurm(self):
-        self.install("srun", SRUN)
-        self.install("scontrol", SCONTROL)
-        allocation = {
-            "SLURM_JOB_ID": "41",
-            "SLURM_JOB_NODELIST": "node[1-2]",
-            "SLURM_JOB_NUM_NODES": "2",
-            "SLURM_CPUS_PER_TASK": "4",
-            "SLURM_NODEID": "0",
-        }
-        command = ["bash", LAUNCHERS / "slurm.sbatch"]
-        with started(command, {**self.env, **allocation}, cwd=REPOSITORY) as batch:
-            return finish([batch])
 
     def kubernetes(self, sidecars=True):
         with ExitStack() as stack:
@@ -137,7 +110,7 @@ def check_digits(root):
     assert right.mean() > 0.7
 
 
-@pytest.mark.parametrize("launcher", ["two_nodes", "slurm", "kubernetes"])
+@pytest.mark.parametrize("launcher", ["two_nodes", "kubernetes"])
 def test_it_trains_and_scores_every_epoch(cluster, launcher):
     status, printed = getattr(cluster, launcher)()
     assert status == 0
@@ -153,7 +126,7 @@ def test_pod_0_scores_what_its_sidecar_has_not(cluster):
     assert "accuracy=0.5 " in printed
 
 
-@pytest.mark.parametrize("launcher", ["two_nodes", "slurm", "kubernetes"])
+@pytest.mark.parametrize("launcher", ["two_nodes", "kubernetes"])
 @pytest.mark.parametrize(
     ("size", "job_status", "expected"), [(3, 0, 1), (2, 7, 7)], ids=["evaluation", "training"]
 )
