@@ -25,6 +25,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "rouge": tasks.rouge,
     "ranks": aggregation.many_ranks,
     "idle": daemon.idle,
+    "idle-s3": daemon.idle_in_a_bucket,
     "uneven": resume.uneven,
     "kill": resume.lost_to_a_kill,
     "resume-loop": resume.held_time,

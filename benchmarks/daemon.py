@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ from benchmarks.measure import (
     run_aggregator,
     spread,
 )
+from benchmarks.request_counter import counting_requests
+from benchmarks.resume import s3_root
 from benchmarks.scores import WIDE_CLASSES, WIDE_METRICS, wide_batches
 from writer import Writer
 
@@ -28,7 +31,7 @@ _RANKS = 8
 
 
 @contextmanager
-def _watching(root: Path, *flags: str) -> Iterator[tuple[int, Callable[[], Any]]]:
+def _watching(root: Path | str, *flags: str) -> Iterator[tuple[int, Callable[[], Any]]]:
     """The daemon's pid, and a function that waits for its next result."""
     command = [
         str(PROGRAMS / "aggregator"),
@@ -84,7 +87,7 @@ def latency(bench: Bench) -> Iterator[Row]:
         )
 
 
-def _write_one(root: Path, step: int) -> None:
+def _write_one(root: Path | str, step: int) -> None:
     with Writer(root, size=1, step=step, rank=0, world_size=1) as writer:
         writer.log([0], loss=[float(step)])
 
@@ -117,3 +120,27 @@ def idle(bench: Bench) -> Iterator[Row]:
             delays.append(time.perf_counter() - began)
     result = f"{percent:.2f}% of a core; a new one in {spread(delays, ' s')}"
     yield Row(f"idle `watch`, {count:,} evaluations", "", "", result)
+
+
+def idle_in_a_bucket(bench: Bench) -> Iterator[Row]:
+    count, minute = bench.scaled(500), 60 * bench.scale
+    what = f"idle `watch`, {count:,} evaluations on S3"
+    if not shutil.which("weed"):
+        yield Row(what, "not run", "", "it needs SeaweedFS's `weed`")
+        return
+    with s3_root(bench.folder) as top, ExitStack() as stack:
+        for number in range(count):
+            _write_one(f"{top}/run-{number // 25}", number % 25)
+        times = stack.enter_context(counting_requests())
+        _, next_result = stack.enter_context(_watching(top))
+        for _ in range(count):
+            next_result()
+        time.sleep(minute)  # it asks more often for a while after any news
+        before = len(times)
+        time.sleep(2 * minute)
+        rate = (len(times) - before) / (2 * bench.scale)
+        _write_one(f"{top}/run-0", 0)
+        began = time.perf_counter()
+        require_agreement(next_result()["metrics"], {"mean:loss": 0}, 0)
+        delay = time.perf_counter() - began
+    yield Row(what, "", "", f"{rate:.3g} requests a minute; a rerun in {delay:.2g} s")

@@ -102,7 +102,7 @@ def held_time(bench: Bench) -> Iterator[Row]:
     if not shutil.which("weed"):
         yield Row("loop held with `resume=`, on S3", "not run", "", "it needs SeaweedFS's `weed`")
         return
-    with _bucket(bench.folder) as root:
+    with s3_root(bench.folder) as root:
         yield _held(bench, "S3", root)
 
 
@@ -125,7 +125,7 @@ def _held(bench: Bench, where: str, root: str) -> Row:
 
 
 @contextmanager
-def _bucket(folder: Path) -> Iterator[str]:
+def s3_root(folder: Path) -> Iterator[str]:
     (folder / "s3").mkdir()
     server = importlib.import_module("tests.support.s3_server").S3Server(folder / "s3")
     server.start()

@@ -70,15 +70,19 @@ def _is_made_from(
     return digest_of(filter(None, read)) == published.markers_digest
 
 
-def _raise_if_hopeless(attempt: Folder, files: list[str]) -> None:
+def _raise_if_hopeless(attempt: Folder, files: list[str], dismissed: set[Abandoned | None]) -> None:
+    """Reads the ranks' records if one has aborted, or once for each record of abandonment."""
     abandoned = read_if_valid(attempt, paths.ABANDONED, Abandoned)
-    if not abandoned and not paths.ranks_with("abort", files):
+    committed = set(paths.ranks_with("marker", files))
+    aborted = set(paths.ranks_with("abort", files)) - committed
+    if not aborted and (not abandoned or abandoned in dismissed):
         return
     progress = read_progress(attempt, files)
     if why := progress.explain_abort():
         raise EvaluationFailed(f"{attempt.path} failed. {why}")
     if abandoned and abandoned.digest == progress.digest:
         raise EvaluationFailed(f"{attempt.path} is abandoned. {abandoned.reason}")
+    dismissed.add(abandoned)
 
 
 def await_result(
@@ -89,13 +93,15 @@ def await_result(
     *,
     has_objects: bool = False,
 ) -> Result:
+    dismissed: set[Abandoned | None] = set()
+
     def look() -> Result | None:
         published = read_published(attempt)
         # Listing also makes NFS forget that the result was absent a moment ago.
         files = attempt.list().files
         if result := _accept(attempt, published, files, own, has_objects):
             return result
-        _raise_if_hopeless(attempt, files)
+        _raise_if_hopeless(attempt, files, dismissed)
         if sidecar:
             sidecar.raise_if_stopped()
         return None
@@ -119,7 +125,8 @@ def wait_for(
                     f"No result for {attempt.path} after {timeout:g} s. {explain()}"
                 )
             time.sleep(pause if timeout is None else min(pause, timeout - waited))
-            pause = min(pause * 1.3, 0.5)
+            # In a bucket each look costs money, so a long wait may grow by a fifth, up to 3 s.
+            pause = min(pause * 1.3, max(0.5, min(waited / 5, 3) if attempt.is_in_bucket else 0))
     return result
 
 

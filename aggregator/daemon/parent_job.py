@@ -17,7 +17,7 @@ import msgspec
 from aggregator.daemon.job_objects import JobObjects
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock, SilenceTimer
-from aggregator.results.status import Phase, read_status
+from aggregator.results.status import Phase, is_plainly_writing, read_status
 from writer.format import paths
 from writer.format.job_metrics import Message
 from writer.format.storage import Folder
@@ -39,6 +39,7 @@ class ParentJob:
         self.objects = JobObjects(metric_timeout)
         self._attempts: list[Folder] = []
         self._unfinished: dict[Folder, SilenceTimer] = {}
+        self._told = 0
         self._has_heard = threading.Event()
         self._reader = threading.Thread(target=self._read, args=(lines, clock), daemon=True)
         self._reader.start()
@@ -63,6 +64,12 @@ class ParentJob:
         """Waits for the attempt that the job started us for, which may be complete already."""
         self._has_heard.wait()
 
+    def new_attempts(self) -> list[Folder]:
+        """Returns the attempts that the job has opened since the last call."""
+        new = self._attempts[self._told :]
+        self._told += len(new)
+        return new
+
     def reply(self, text: str) -> None:
         with suppress(OSError):  # the job has gone
             os.write(0, f"{text}\n".encode())
@@ -85,4 +92,7 @@ def _may_commit(folder: Folder, timer: SilenceTimer) -> bool:
     files = folder.list().files
     if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
         return False
-    return read_status(Attempt(folder, "", files), timer).phase is Phase.WRITING
+    attempt = Attempt(folder, "", files)
+    if is_plainly_writing(attempt) and timer.sample(attempt):
+        return True
+    return read_status(attempt, timer).phase is Phase.WRITING

@@ -39,6 +39,7 @@ from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
 RETRY_SECONDS = 2.0
+_LONGEST_RETRY_SECONDS = 3600.0
 STUCK_SECONDS = 300.0
 _SILENCE_CHECK_SECONDS, _PROGRESS_SECONDS = 15.0, 10.0
 # Then finished evaluations get their turn.
@@ -56,13 +57,19 @@ class _Followed:
     files: int | None = None
     changed_at: float = 0.0
     retry_at: float = math.inf
+    retry_pause: float = 0.0
     check_silence_at: float = math.inf
+    stamps: int | None = None
+    moved_at: float = 0.0
     precomputer: Precomputer | None = None
     early: EarlyScoring | None = None
     reported: int | None = None
     progress_told: tuple[int, int] | None = None
     superseded: bool = False
     cleaned: bool = False
+
+    def check_silence_soon(self, now: float) -> None:
+        self.check_silence_at = min(self.check_silence_at, now + _SILENCE_CHECK_SECONDS)
 
     def drop_early_work(self) -> None:
         if self.early:
@@ -97,7 +104,7 @@ class Watcher:
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
         self._stale_after, self._keep_last, self._clock = stale_after, keep_last, clock
-        self._tracker = ChangeTracker(top, clock)
+        self._tracker = ChangeTracker(top, clock, may_write=True)
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
@@ -115,7 +122,9 @@ class Watcher:
             yield from self.scan()
             while (last := job.finished_attempts() if job else None) is None:
                 is_behind = min(self._due.values(), default=math.inf) <= self._clock()
-                yield from self.scan(events.wait(0 if is_behind else SCAN_SECONDS))
+                hints = events.wait(0 if is_behind else SCAN_SECONDS)
+                hints.update(attempt.path for attempt in (job.new_attempts() if job else ()))
+                yield from self.scan(hints)
         yield from self.scan({attempt.path for attempt in last})
         while (
             self._scoring or self._queued or any(self._followed(a).grace.is_running for a in last)
@@ -127,6 +136,10 @@ class Watcher:
         """Yields the outcomes that are new since the last scan."""
         now = self._clock()
         steps = self._tracker.changed_steps(hinted_paths or ())
+        for attempt in self._tracker.announced:  # one that had been still may be at work again
+            if followed := self._steps.get(attempt.parent, {}).get(attempt.name):
+                followed.check_silence_soon(now)
+                self._visit_at(attempt.parent, followed.check_silence_at)
         steps.update(step for step, due in self._due.items() if due <= now)
         for step in sorted(steps, key=step_order):
             yield from self._visit_step(step)
@@ -248,7 +261,10 @@ class Watcher:
         if status.may_pass:
             # A costly failure, such as a full disk at the very end, is retried more rarely.
             now = self._clock()
-            followed.retry_at = now + max(RETRY_SECONDS, 4 * (now - job.began))
+            pause = max(RETRY_SECONDS, 4 * (now - job.began))
+            if self._top.is_in_bucket:  # where each try costs money
+                pause = max(pause, min(2 * followed.retry_pause, _LONGEST_RETRY_SECONDS))
+            followed.retry_at, followed.retry_pause = now + pause, pause
         yield from self._report(status, shown, followed)
 
     def _note_outcome(self, attempt: Attempt, followed: _Followed, status: Status | None) -> None:
@@ -262,6 +278,7 @@ class Watcher:
             return
         if followed.check_silence_at == math.inf:
             followed.check_silence_at = self._clock()
+        followed.check_silence_soon(self._clock())
         if attempt.superseded:
             followed.drop_early_work()
         elif not (followed.early or followed.precomputer):
@@ -283,7 +300,11 @@ class Watcher:
         longest = _PROGRESS_SECONDS if attempt.can_be_resumed else _SILENCE_CHECK_SECONDS
         pause = max(SCAN_SECONDS, min(self._stale_after / 4, longest))
         followed.check_silence_at = self._clock() + pause
+        if not attempt.is_resumable and (stamps := followed.timer.sample(attempt)):
+            self._note_stamps(attempt, followed, stamps)
+            return
         status = read_status(attempt, followed.timer)
+        self._note_stamps(attempt, followed, {r.rank: r.written_at for r in status.activity.ranks})
         if status.phase is Phase.ABANDONED:
             if not attempt.is_resumable:  # its workers watch each other
                 publish_abandonment(attempt, status.record.error or "")
@@ -297,6 +318,17 @@ class Watcher:
         elif status.phase in (Phase.COMPLETE, Phase.FAILED):
             followed.drop_early_work()
             followed.check_silence_at = math.inf
+
+    def _note_stamps(self, attempt: Attempt, followed: _Followed, stamps: dict[int, float]) -> None:
+        """Follows an attempt that moves. A still one waits for a notice, or until it is stale."""
+        now, digest = self._clock(), hash(frozenset(stamps.items()))
+        if digest != followed.stamps:
+            followed.stamps, followed.moved_at = digest, now
+            self._tracker.follow(attempt.folder)
+        elif not self._tracker.is_following(attempt.folder):
+            still = now - followed.moved_at
+            pause = self._stale_after - still if still < self._stale_after else still
+            followed.check_silence_at = max(followed.check_silence_at, now + pause)
 
     def _precompute(self, attempt: Attempt, followed: _Followed) -> None:
         began = self._clock()

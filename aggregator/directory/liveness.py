@@ -15,12 +15,13 @@ from aggregator.directory.discovery import Attempt
 from aggregator.directory.workers import Advance, WorkerFollower
 from writer.format import paths
 from writer.format.messages import name_ranks
-from writer.format.progress import RankProgress, all_ranks, read_progress
+from writer.format.progress import RankProgress, all_ranks, last_heard, read_progress
 from writer.format.records import AttemptRecord, read_if_valid
 
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0
 _SILENT_AFTER_SECONDS = 30.0
+_SAMPLED_RANKS = 4
 WHAT_TO_DO = "Run the evaluation again, or score what there is with --allow-partial."
 
 
@@ -58,6 +59,8 @@ class SilenceTimer:
         self.stale_after, self._use_stamps, self._clock = stale_after, use_stamps, clock
         self._silent_after = min(stale_after, _SILENT_AFTER_SECONDS)
         self._seen: dict[int, _Sighting] = {}
+        self._still: list[int] = []
+        self._sampled_up_to = -1
         self.workers: WorkerFollower | None = None
 
     @property
@@ -72,6 +75,27 @@ class SilenceTimer:
                 attempt.folder, use_stamps=self._use_stamps, clock=self._clock
             )
         return self.workers.look(attempt)
+
+    def sample(self, attempt: Attempt) -> dict[int, float] | None:
+        """Reads a few open ranks' stamps. Returns None if it takes `observe` to tell more.
+
+        A rank that stands still stays in the sample, and one that has moved gives way.
+        """
+        started, committed = (paths.ranks_with(k, attempt.files) for k in ("start", "marker"))
+        ranks = set(started).difference(committed)
+        still = [rank for rank in self._still if rank in ranks]
+        others = sorted(ranks.difference(still), key=lambda r: (r <= self._sampled_up_to, r))
+        added = others[: _SAMPLED_RANKS - len(still)]
+        self._sampled_up_to = added[-1] if added else self._sampled_up_to
+        read = {rank: last_heard(attempt.folder, rank) for rank in still + added}
+        stamps = {rank: stamp for rank, stamp in read.items() if stamp is not None}
+        self._still = [
+            rank
+            for rank, stamp in stamps.items()
+            if rank in added or self._seen[rank].stamp == stamp
+        ]
+        silences = [self._silence(rank, stamp) for rank, stamp in stamps.items()]
+        return stamps if silences and max(silences) < self.stale_after else None
 
     def observe(self, attempt: Attempt) -> Activity:
         """Reads the ranks' records, and compares them with those seen before."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 from writer.errors import WriteError
 from writer.format import paths
 from writer.format.columns import INDEX
+from writer.format.notices import post_notices
 from writer.format.records import (
     AttemptRecord,
     Layout,
@@ -79,4 +80,5 @@ def commit(
     with suppress(OSError):  # the marker says all that these do
         attempt.create(paths.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
         attempt.create(paths.record_file(0, "start"), encode_record(start))
+    post_notices(attempt)
     return attempt

@@ -6,6 +6,7 @@ import secrets
 import socket
 from typing import Any
 
+from writer.commit.announcer import Announcer
 from writer.commit.second_claim import record_second_claim
 from writer.errors import SetupError, WriteError
 from writer.format import paths
@@ -58,6 +59,7 @@ def claim_rank(
     if is_ours:
         return start
     record_second_claim(attempt, start, meta, id_was_given=id_was_given)
+    Announcer(attempt).close()  # that may have withdrawn a result
     holder = read_if_valid(attempt, file, Start)
     fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
     raise SetupError(

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from writer.commit.announcer import Announcer
 from writer.commit.flusher import Flusher
 from writer.errors import WriteError
 from writer.format import paths
@@ -43,8 +44,8 @@ class _RankShards:
         "This rank will not commit. Check the space and permissions there, then evaluate again."
     )
 
-    def __init__(self, attempt: Folder, start: Start) -> None:
-        self._attempt, self._start = attempt, start
+    def __init__(self, attempt: Folder, start: Start, announcer: Announcer) -> None:
+        self._attempt, self._start, self._announcer = attempt, start, announcer
 
     def shard_file(self, number: int) -> str:
         return paths.shard_file(self._start.rank, self._start.nonce, number)
@@ -56,6 +57,7 @@ class _RankShards:
         progress = Progress(rows=rows, elapsed_seconds=elapsed_seconds)
         with suppress(OSError):  # progress only informs, and must not cost the evaluation
             replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)
+            self._announcer.note_activity()
 
 
 class RankFiles:
@@ -63,7 +65,8 @@ class RankFiles:
 
     def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
         self._attempt, self._start = attempt, start
-        self.flusher = Flusher(attempt, _RankShards(attempt, start), buffer_bytes)
+        self._announcer = Announcer(attempt)
+        self.flusher = Flusher(attempt, _RankShards(attempt, start, self._announcer), buffer_bytes)
         self._finalizer = weakref.finalize(
             self, _abort_unclosed, os.getpid(), self.flusher, attempt, start
         )
@@ -101,12 +104,14 @@ class RankFiles:
                 "Check the space and permissions there, then evaluate again."
             ) from error
         self._finalizer.detach()
+        self._announcer.close()
 
     def abort(self, error: BaseException) -> None:
         self._finalizer.detach()
         self.flusher.discard()
         with deadline(0) if is_outage(error) else nullcontext():  # we have waited long enough
             _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
+            self._announcer.close()
 
     def _taken_over(self) -> WriteError:
         return WriteError(

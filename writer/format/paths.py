@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
@@ -17,6 +17,8 @@ REMOVING = ".removing"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.parquet"
 VERDICTS = ".verdicts"  # a folder, hidden so that `watch` does not list it
+# In a bucket, a root has this folder. One above it has it too if a watcher has asked for that.
+NOTICES, NOTICES_WANTED = ".notices", "wanted.json"
 
 # A resumable attempt has these too. Its hints lie in folders of their own, which `watch` skips.
 SEAL = "seal.json"
@@ -38,6 +40,7 @@ _CLAIM = re.compile(r"([0-9a-f]+-\d+-\d+)\.(\d{1,9})\.json")
 _RESUMABLE = re.compile(r"resume-[0-9a-f]{20}")
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
 _RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
+_NOTICE = re.compile(r"([1-9]\d{0,29})\.([0-9a-f]{16})\.json", re.ASCII)
 _SCORER = re.compile(r"scorer\.[0-9a-f]{16}\.json")
 _IN_VERDICTS = re.compile(r"[0-9a-f]{16}\.(?:[0-9a-f]{16}\.json|[0-9a-f]{8}\.parquet)")
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
@@ -100,6 +103,27 @@ def receipt_file(sink: str, address: str) -> str:
 def shared_file(process: str) -> str:
     """The file by which a job says, in a name's folder, that another job writes there too."""
     return f"shared.{process}.json"
+
+
+class NoticeName(NamedTuple):
+    """A notice's place in the order, and a digest of its attempt's path."""
+
+    number: int
+    subject: str
+
+    @property
+    def file(self) -> str:
+        return f"{self.number}.{self.subject}.json"
+
+
+def notice_subject(attempt_path: str) -> str:
+    return _short_digest(attempt_path)
+
+
+def notices_in(files: Iterable[str]) -> list[NoticeName]:
+    """Finds the notices among `files`, oldest first."""
+    matches = filter(None, map(_NOTICE.fullmatch, files))
+    return sorted(NoticeName(int(match[1]), match[2]) for match in matches)
 
 
 def scorer_file(scorer: str) -> str:

@@ -9,6 +9,7 @@ from typing import Literal
 from writer.format import paths
 from writer.format.messages import name_ranks, some_of
 from writer.format.records import Abort, Marker, Progress, Start, crc32, read_if_valid
+from writer.format.resumable.records import read_each
 from writer.format.storage import Folder
 
 
@@ -119,18 +120,21 @@ def explain_withdrawal(files: Sequence[str]) -> str | None:
 def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
     committed = set(paths.ranks_with("marker", files))
     started = set(paths.ranks_with("start", files))
-    starts = {}
-    for rank in started | committed:
+
+    def read_start(rank: int) -> Start | None:
         file = paths.record_file(rank, "start" if rank in started else "marker")
-        if start := read_if_valid(attempt, file, Start):
-            starts[rank] = start
+        return read_if_valid(attempt, file, Start)
+
+    ranks = sorted(started | committed)
+    read = zip(ranks, read_each(attempt, read_start, ranks), strict=True)
+    starts = {rank: start for rank, start in read if start}
     world_size = max((start.world_size for start in starts.values()), default=None)
     aborted = set(paths.ranks_with("abort", files))
-    unfinished = [
-        _read_rank(attempt, rank, starts.get(rank), aborted=rank in aborted)
-        for rank in range(world_size or 0)
-        if rank not in committed
-    ]
+    unfinished = read_each(
+        attempt,
+        lambda rank: _read_rank(attempt, rank, starts.get(rank), aborted=rank in aborted),
+        [rank for rank in range(world_size or 0) if rank not in committed],
+    )
     return AttemptProgress(
         world_size, unfinished, sorted({start.host for start in starts.values()}), starts
     )
@@ -148,6 +152,13 @@ def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
                 )
             )
     return ranks
+
+
+def last_heard(attempt: Folder, rank: int) -> float | None:
+    """Reads when an open rank last reported, by its own clock."""
+    record = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
+    found = record or read_if_valid(attempt, paths.record_file(rank, "start"), Start)
+    return found.written_at if found else None
 
 
 def _read_rank(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:

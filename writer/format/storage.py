@@ -94,6 +94,10 @@ class Folder:
     def parent(self) -> Folder:
         return Folder(posixpath.dirname(self.path), self.store)
 
+    @property
+    def is_in_bucket(self) -> bool:
+        return "://" in self.path
+
     def path_of(self, name: str) -> str:
         return posixpath.join(self.path, name)
 

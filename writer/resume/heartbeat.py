@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
+from writer.commit.announcer import Announcer
 from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.resumable import workers
@@ -30,6 +31,7 @@ class HeartbeatWriter:
         self._folder, self._file = attempt / paths.WORKERS, f"{worker}.json"
         self._opened_at = time.monotonic()
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self.announcer = Announcer(attempt)
         self._write()
         threading.Thread(target=self._run, name="gatherless-heartbeat", daemon=True).start()
 
@@ -75,3 +77,4 @@ class HeartbeatWriter:
                 elapsed_seconds=round(time.monotonic() - self._opened_at, 3),
             )
             replace_record(self._folder, self._file, heartbeat)
+            self.announcer.note_activity()

@@ -42,19 +42,23 @@ def await_sealed(
 ) -> Result:
     """Waits for the result. Raises `EvaluationFailed` if ids are missing and no worker is live."""
     attempt, watch = worker.attempt, workers.WorkerWatch(worker.attempt)
-    active_at, present = time.monotonic(), 0
+    active_at, live = time.monotonic(), list[str]()
 
     def look() -> Result | None:
-        nonlocal active_at, present
+        nonlocal active_at
         began = time.monotonic()
         # Before the commits are read, since a worker commits before it leaves.
-        sightings = {} if worker.ledger.is_sealed else watch.look()
+        sightings = {} if worker.ledger.is_sealed else watch.look(live[:1] or None)
+        if live and not any(one.state == "live" for one in sightings.values()):
+            sightings = watch.look()
+        # While one is live, the others' heartbeats change nothing.
+        live[:] = [name for name, one in sightings.items() if one.state == "live"]
         if worker.seal_if_complete():
             if not (result := poll()) and (sidecar := start_aggregator()):
                 sidecar.raise_if_stopped()
             return result
-        present = sum(one.state != "gone" for one in sightings.values())
-        active_at = began if any(one.state == "live" for one in sightings.values()) else active_at
+        present = any(one.state != "gone" for one in sightings.values())
+        active_at = began if live else active_at
         if not present and began - active_at >= workers.GONE_AFTER_SECONDS:  # one may be starting
             suspects = explain_suspects(attempt, worker.ledger.done, sightings)
             raise EvaluationFailed(
@@ -66,6 +70,7 @@ def await_sealed(
     def explain() -> str:
         if worker.ledger.is_sealed:
             return explain_unscored(attempt, "Every sample is done")
+        present = sum(one.state != "gone" for one in watch.look().values())
         done, size = worker.ledger.done, worker.terms.size
         missing = (
             f" Missing ids: {some_of(sorted(worker.allowed - done))}." if worker.allowed else ""

@@ -144,6 +144,7 @@ class Worker:
             is_fault = isinstance(error, Exception) and not isinstance(error, GatherlessError)
             self.heartbeat.close(self._epoch_in_hand if is_fault else None)
         is_sealed = self.seal_if_complete()
+        self.heartbeat.announcer.close()
         if error is None and is_sealed:
             self._refuse_excess(len(self.ledger.done) - self.terms.size if self.layout else 0)
             self._warn_of_new_metrics()

@@ -1,10 +1,11 @@
+import os
 import shutil
 import signal
 
 import pytest
 
 from aggregator.daemon import watch
-from aggregator.directory import changes
+from aggregator.directory import changes, schedules
 from aggregator.results import process
 from aggregator.settings import Settings
 from tests.support.clock import Clock
@@ -76,8 +77,9 @@ def test_a_listed_shard_gets_time_to_appear(root, tmp_path, scan, clock):
 
 
 def test_a_rerun_of_a_long_finished_step_is_found(root, scan, monkeypatch):
-    monkeypatch.setattr(changes, "_ACTIVE_FOLDERS", 2)
-    monkeypatch.setattr(changes, "_IN_TURN_PER_LOOK", 1)
+    monkeypatch.setattr(schedules, "_ACTIVE_FOLDERS", 2)
+    monkeypatch.setattr(schedules, "_IN_TURN_PER_LOOK", 1)
+    monkeypatch.setattr(schedules, "_STAMPS_PER_LOOK", 0)
     for step in range(4):
         write_ranks(root, HALF_RIGHT, size=2, step=step)
         assert scan() == [(step, "complete")]
@@ -108,3 +110,21 @@ def test_a_removed_attempt_is_noticed_wherever_the_look_begins(root):
     for file in (root / "eval/0/a").iterdir():
         file.unlink()
     assert looking.changed_steps() == {step}
+
+
+@pytest.mark.slow
+def test_a_rerun_in_a_large_sweep_is_seen_within_three_looks_with_no_events(root, clock):
+    write_ranks(root / "0", HALF_RIGHT, size=2)
+    for run in range(20):
+        for step in range(1, 31):
+            (attempt := root / f"run-{run}/eval/{step}/a").mkdir(parents=True)
+            (attempt / "attempt.json").touch()
+    for folder in root.rglob("*"):
+        os.utime(folder, (0, 0))
+    tracker = changes.ChangeTracker(Folder.at(root), clock)
+    assert len(tracker.changed_steps()) == 601
+    clock.now += 60
+    for run in (3, 11, 19):
+        write_ranks(root / f"run-{run}", HALF_RIGHT, size=2, step=7, attempt="b")
+        found = set().union(*(tracker.changed_steps() for _ in range(3)))
+        assert Folder.at(root / f"run-{run}/eval/7") in found
