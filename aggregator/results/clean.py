@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from aggregator.directory.discovery import Attempt
 from aggregator.results.status import Phase, Status, status_without_numbers
 from writer.format import paths
+from writer.format.notices import delete_notices
 from writer.format.records import replace_record
 from writer.format.result import read_published
 from writer.format.storage import Folder
@@ -42,6 +43,7 @@ class Removal:
         self.folder.delete(paths.REMOVING)
         self.folder.delete(paths.ATTEMPT)
         self.folder.delete_if_empty()
+        delete_notices(self.folder)
 
     def _mark_as_removing(self) -> None:
         with self.folder.replace(paths.REMOVING):

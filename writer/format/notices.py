@@ -6,6 +6,7 @@ Notices are hints. No result depends on one, and no two clocks are compared.
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from writer.format import paths
@@ -26,13 +27,28 @@ def post_notices(attempt: Folder) -> None:
 
     It does nothing on a file system, and raises no `OSError`.
     """
+    for folder in _folders_to_notify(attempt):
+        _post(folder, attempt)
+
+
+def delete_notices(attempt: Folder) -> None:
+    """Deletes, where it may, the notices of an attempt that has been removed."""
+    subject = paths.notice_subject(attempt.path)
+    for notices in (folder / paths.NOTICES for folder in _folders_to_notify(attempt)):
+        with suppress(OSError):
+            for one in paths.notices_in(notices.list().files):
+                if one.subject == subject:
+                    notices.delete(one.file)
+
+
+def _folders_to_notify(attempt: Folder) -> Iterator[Folder]:
+    """The root comes first, so that a watcher that asks too late for its own finds that notice."""
     if not attempt.is_in_bucket:
         return
-    folder = attempt.parent.parent.parent
-    _post(folder, attempt)
+    yield (folder := attempt.parent.parent.parent)
     while (folder := folder.parent).is_in_bucket:
         if read_if_valid(folder / paths.NOTICES, paths.NOTICES_WANTED, Record):
-            _post(folder, attempt)
+            yield folder
 
 
 def _post(folder: Folder, attempt: Folder) -> None:
