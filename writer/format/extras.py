@@ -11,7 +11,7 @@ EXTRAS = {
     "tensorboard": ("tensorboard>=2.18",),
     "mlflow": ("mlflow-skinny>=3",),
     "wandb": ("wandb>=0.21",),
-    "cloud": ("obstore>=0.12",),
+    "cloud": ("boto3>=1.28.57", "obstore>=0.12"),
     "ray": ("ray>=2.40",),
     "report": (
         "pillow>=10.3",

@@ -7,6 +7,8 @@ from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
 
+from writer.format.extras import install_command
+
 # obstore keeps an answer this long whatever its true expiry, so it must be well under the 10
 # minutes before expiry at which botocore renews.
 _ASK_AGAIN_AFTER = timedelta(minutes=1)
@@ -57,7 +59,9 @@ def _uses_profile() -> bool:
         return False
     if os.environ.get("AWS_PROFILE"):
         if not has_boto3():
-            raise ValueError("AWS_PROFILE is set, and reading it needs boto3. Install that")
+            raise ValueError(
+                f"AWS_PROFILE is set, and reading it needs boto3. Run: {install_command('cloud')}"
+            )
         return True
     files = (os.path.expanduser(os.environ.get(name, usual)) for name, usual in _FILES.items())
     return any(map(os.path.exists, files)) and has_boto3()
