@@ -286,7 +286,7 @@ class Watcher:
 
     def _begin_early_work(self, attempt: Attempt, followed: _Followed) -> None:
         # What was unfinished before we started may well be dead, so it waits for a change.
-        with suppress(Refused):  # it is reported when the attempt is scored
+        with suppress(Refused, OSError):  # either is reported when the attempt is scored
             if (scorers := early_scorers(attempt.folder, attempt.files, self._settings)) is None:
                 return
             if scorers:

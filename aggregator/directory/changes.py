@@ -8,12 +8,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from aggregator.directory.discovery import holds_attempt, list_or_empty
 from aggregator.directory.liveness import Clock
 from aggregator.directory.schedules import BucketSchedule, DiskSchedule, Node
 from writer.format import paths
+from writer.format.buckets.limits import is_outage
 from writer.format.storage import Folder
+
+
+class _Failure(NamedTuple):
+    """Since when a folder has not been listed, and when to try again."""
+
+    since: float
+    retry_at: float
 
 
 class ChangeTracker:
@@ -32,14 +41,14 @@ class ChangeTracker:
             if top.is_in_bucket
             else DiskSchedule(top, self._nodes, clock)
         )
-        self._failed: set[Folder] = set()
+        self._failed: dict[Folder, _Failure] = {}
         self.announced: set[Folder] = set()  # unfinished attempts with a notice at the last look
 
     def changed_steps(self, hinted_paths: Iterable[str] = ()) -> set[Folder]:
         """Finds the steps whose attempts have changed since the last call. At first, all have."""
         changed: set[Folder] = set()
         hinted = {self._nearest_known(Folder(path, self._top.store)) for path in hinted_paths}
-        failed, self._failed = self._failed, set()
+        failed = {one for one, failure in self._failed.items() if failure.retry_at <= self._clock()}
         self._relist_all(hinted | failed | self._schedule.due(), changed)
         announced = self._schedule.announced()
         self._relist_all(set(map(self._nearest_known, announced)), changed)
@@ -78,13 +87,13 @@ class ChangeTracker:
         stamp, node.listed_at = folder.changed_at(), self._clock()
         try:
             listing = list_or_empty(folder)
-        except OSError:  # a stale NFS handle, say: what we knew stands until a later look
-            if not node.has_failed:  # one that goes on failing waits for its turn
-                self._failed.add(folder)
+        except OSError as error:  # what we knew stands until a later look
+            self._retry_later(folder, error)
             node.stamp, node.has_failed = None, True
             self._schedule.note_activity(folder)
             return []
         node.has_failed = False
+        self._failed.pop(folder, None)
         children, files_hash = set(listing.folders), None
         if holds_attempt(folder, listing):
             children, files_hash = set(), hash(tuple(listing.files))
@@ -105,9 +114,16 @@ class ChangeTracker:
         self._schedule.note_activity(folder)
         return added
 
+    def _retry_later(self, folder: Folder, error: OSError) -> None:
+        """No notice comes twice, so it never gives up. A refusal is retried ever more rarely."""
+        now = self._clock()
+        since = self._failed[folder].since if folder in self._failed else now
+        self._failed[folder] = _Failure(since, now if is_outage(error) else now + (now - since))
+
     def _forget(self, folder: Folder, changed: set[Folder]) -> None:
         if self._nodes[folder].files_hash is not None:
             changed.add(folder.parent)
         self._schedule.forget(folder)
+        self._failed.pop(folder, None)
         for name in self._nodes.pop(folder).children:
             self._forget(folder / name, changed)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from aggregator.directory.liveness import Clock
 from writer.errors import EvaluationFailed
 from writer.format import notices, paths
+from writer.format.buckets.limits import is_outage
 from writer.format.records import Record, encode_record, read_record
 from writer.format.storage import Folder
 
@@ -62,7 +63,9 @@ class NoticeReader:
             return False
         try:
             (self._top / paths.NOTICES).create(paths.NOTICES_WANTED, encode_record(Record()))
-        except OSError:  # another watcher has asked, or we may only read
+        except OSError as error:  # another watcher has asked, or we may only read
+            if is_outage(error):
+                self._checked_at = -math.inf
             return False
         return True
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from aggregator.daemon import watch
 from aggregator.settings import Settings
 from tests.support.clock import Clock
+from writer.format.buckets.limits import StoreUnavailable
 from writer.format.storage import Folder
 
 
@@ -61,15 +62,18 @@ class MemoryBucket:
 
 
 class Counted:
-    """Passes calls on to a store, and notes those that are requests."""
+    """Passes calls on to a store, and notes those that are requests. Those may be `cut`."""
 
     def __init__(self, store):
         self._store, self.requests = store, []
+        self.cut = lambda name, path: None  # or the errno to fail with
 
     def __getattr__(self, name):
         def call(path, *arguments):
             if name in ("list", "read", "create", "replace", "delete"):
                 self.requests.append((name, path))
+                if code := self.cut(name, path):
+                    raise StoreUnavailable(code, "the request was cut", path)
             return getattr(self._store, name)(path, *arguments)
 
         return call
@@ -78,13 +82,13 @@ class Counted:
 class Watching:
     """Scans as the daemon does, on a clock of its own."""
 
-    def __init__(self, top, **options):
+    def __init__(self, top, find_job_objects=None, **options):
         top = top if isinstance(top, Folder) else Folder.at(top)
-        self.clock, store = Clock(), Counted(top.store)
-        self.requests = store.requests
-        settings = Settings(predictions=False)
+        self.clock, self.store = Clock(), Counted(top.store)
+        self.requests = self.store.requests
+        settings = Settings(predictions=False, find_job_objects=find_job_objects)
         self._watcher = watch.Watcher(
-            Folder(top.path, store), settings, clock=self.clock, **options
+            Folder(top.path, self.store), settings, clock=self.clock, **options
         )
 
     def run(self, seconds):

@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import suppress
 
-from writer.errors import GatherlessError
 from writer.format.notices import post_notices
 from writer.format.storage import Folder
 
@@ -27,7 +26,9 @@ class Announcer:
         # Not the monotonic clock, which stands still while the machine is suspended.
         before, self._active_at = self._active_at, time.time()
         if self._attempt.is_in_bucket and abs(self._active_at - before) > PAUSE_SECONDS:
-            thread = threading.Thread(target=self._post, name="gatherless-notice", daemon=True)
+            thread = threading.Thread(
+                target=post_notices, args=[self._attempt], name="gatherless-notice", daemon=True
+            )
             with suppress(RuntimeError):  # no thread can start while Python exits
                 thread.start()
                 self._thread = thread
@@ -37,7 +38,3 @@ class Announcer:
         self.note_activity()
         if self._thread:
             self._thread.join(WAIT_SECONDS)
-
-    def _post(self) -> None:
-        with suppress(GatherlessError):  # the evaluation's own writes report it
-            post_notices(self._attempt)

@@ -111,6 +111,7 @@ class RankFiles:
         self.flusher.discard()
         with deadline(0) if is_outage(error) else nullcontext():  # we have waited long enough
             _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
+        if not is_outage(error):
             self._announcer.close()
 
     def _taken_over(self) -> WriteError:

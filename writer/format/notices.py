@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from writer.format import paths
+from writer.format.buckets.limits import RETRY_SECONDS, deadline
 from writer.format.records import Record, read_if_valid, replace_record
 from writer.format.storage import Folder
 
@@ -27,8 +28,10 @@ def post_notices(attempt: Folder) -> None:
 
     It does nothing on a file system, and raises no `OSError`.
     """
-    for folder in _folders_to_notify(attempt):
-        _post(folder, attempt)
+    # Not from the evaluation's `OutageBudget`, or a hint that hangs could cost it its result.
+    with deadline(RETRY_SECONDS):
+        for folder in _folders_to_notify(attempt):
+            _post(folder, attempt)
 
 
 def delete_notices(attempt: Folder) -> None:
@@ -47,8 +50,15 @@ def _folders_to_notify(attempt: Folder) -> Iterator[Folder]:
         return
     yield (folder := attempt.parent.parent.parent)
     while (folder := folder.parent).is_in_bucket:
-        if read_if_valid(folder / paths.NOTICES, paths.NOTICES_WANTED, Record):
+        if _wants_notices(folder):
             yield folder
+
+
+def _wants_notices(folder: Folder) -> bool:
+    try:
+        return read_if_valid(folder / paths.NOTICES, paths.NOTICES_WANTED, Record) is not None
+    except OSError:  # credentials often end at the root
+        return False
 
 
 def _post(folder: Folder, attempt: Folder) -> None:

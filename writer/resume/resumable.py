@@ -6,7 +6,7 @@ import os
 import secrets
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ from writer.format import paths
 from writer.format.job_metrics import with_job_metrics
 from writer.format.records import read_if_valid
 from writer.format.result import Result
-from writer.format.resumable.records import Seal, Terms
+from writer.format.resumable.records import Id, Seal, Terms
 from writer.format.storage import Folder
 from writer.format.tasks import DeclaredTask
 from writer.handover.metrics import JobMetrics
@@ -74,7 +74,7 @@ class Resumable:
                 commit_seconds=commit_seconds,
             )
         self._was_sealed = bool(self._worker and self._worker.ledger.is_sealed)
-        self.done = DoneIds(self._worker.done_at_opening if self._worker else frozenset)
+        self.done = DoneIds(self._done_at_opening)
 
     def declare(self, task: DeclaredTask, metrics: JobMetrics) -> None:
         """Replaces the task and the metrics, before anything is logged."""
@@ -149,6 +149,12 @@ class Resumable:
             return None
         is_settled = not self._reply or sidecar.has_replied(self._reply)
         return poll_sealed(self.folder) if is_settled else None
+
+    def _done_at_opening(self) -> Set[Id]:
+        with self._writing():
+            if self._worker:
+                return self._worker.done_at_opening()
+        return frozenset()
 
     def _start_aggregator(self) -> Sidecar | None:
         if self._sidecar is None and self._sidecar_flags is not None:

@@ -1,6 +1,7 @@
 """What `watch` and `result` ask of a bucket, counted on an injected clock."""
 
 import copy
+import errno
 import itertools
 import math
 import threading
@@ -42,7 +43,7 @@ def _notices_are_waited_for(monkeypatch):
 @pytest.fixture
 def bucket(monkeypatch):
     bucket = MemoryBucket()
-    monkeypatch.setattr(object_store, "ObjectStore", lambda: bucket)
+    monkeypatch.setattr(object_store, "ObjectStore", lambda budget: bucket)
     return bucket
 
 
@@ -169,6 +170,44 @@ def test_without_notices_the_slow_scan_finds_everything(bucket):
     assert seen(watching.run(50)) == [(5, "a", "complete")]
     write(TOP, 2, "b")
     assert (2, "b", "complete") in seen(watching.run(13 * 24))
+
+
+@pytest.mark.parametrize(("code", "seconds"), [(errno.ETIMEDOUT, 1), (errno.EACCES, 60)])
+def test_a_rerun_whose_notice_was_read_before_an_outage_is_seen_after_it(bucket, code, seconds):
+    for step in range(40):
+        write(TOP, step)
+    watching = Watching(TOP)
+    watching.run(30)
+    write(TOP, 20, "b")
+    watching.store.cut = lambda name, path: paths.NOTICES not in path and code
+    assert watching.run(60) == []
+    watching.store.cut = lambda name, path: None
+    assert seen(watching.run(seconds)) == [(20, "b", "complete")]
+    watching.run(60)
+    assert watching.busiest_minute(2) <= 12
+
+
+def test_a_watcher_that_starts_in_an_outage_asks_for_notices_after_it(bucket):
+    watching = Watching(TOP)
+    watching.store.cut = lambda name, path: errno.ETIMEDOUT
+    watching.run(60)
+    watching.store.cut = lambda name, path: None
+    watching.run(11)
+    assert bucket.list(f"{TOP}/{paths.NOTICES}") == ([], [paths.NOTICES_WANTED])
+
+
+def test_a_jobs_own_aggregator_scores_again_after_an_outage(bucket):
+    watching = Watching(TOP, find_job_objects=lambda *_: None)
+    write(TOP)
+
+    def cut(name, path):
+        has_begun = any(path.endswith(".parquet") for _, path in watching.requests)
+        return has_begun and errno.ETIMEDOUT
+
+    watching.store.cut = cut
+    assert watching.run(30) == []
+    watching.store.cut = lambda name, path: None
+    assert seen(watching.run(60)) == [(0, "a", "complete")]
 
 
 def test_a_notice_that_hangs_holds_neither_the_loop_nor_the_commit(bucket, monkeypatch):

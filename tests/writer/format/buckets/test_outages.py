@@ -83,3 +83,13 @@ def check_warnings(root, server, monkeypatch):
 def budget_of(writer):
     folder = writer._resumable.folder if writer._resumable else writer._folder
     return folder.store._budget
+
+
+@pytest.mark.slow
+def test_done_only_warns_of_a_store_that_refuses(faulty):
+    with Writer("s3://bucket/run", size=2, resume="key") as first:
+        first.log([0], x=[1.0])
+    with Writer("s3://bucket/run", size=2, resume="key", on_error="warn") as second:
+        faulty.fault = lambda method, key: (403, "ExpiredToken")
+        with pytest.warns(UserWarning, match="The job goes on"):
+            assert 0 not in second.done
