@@ -170,6 +170,8 @@ def _given_up_if_half_removed(status: Status) -> Status:
 
 def _is_in_use(status: Status) -> bool:
     """Tells whether a rank or an aggregator may still be at work on the attempt."""
+    if status.cause and isinstance(status.cause.__cause__, OSError):
+        return True  # it could not be read just now, so it may hold the step's only numbers
     if status.phase is Phase.COMPLETE:
         return status.record.predictions_file == "pending"
     if status.phase is Phase.COMMITTED:  # it is owed a score, unless a newer one has replaced it

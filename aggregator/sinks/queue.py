@@ -58,7 +58,11 @@ class SinkQueue:
             self._stopped = True
             self._worker.kill()
             left = [*self._given_up, *self._pending.values()]
-        if owed := sum(self._receipts.still_owed(result) is not None for result in left):
+        try:
+            owed = sum(self._receipts.still_owed(result) is not None for result in left)
+        except OSError:  # the receipts are out of reach
+            owed = len(left)
+        if owed:
             self._tell(
                 f"warning: --{self._sink.name} has not received {owed} of the results. "
                 "Run `aggregator watch` with the same options to send them."
