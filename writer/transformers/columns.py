@@ -1,4 +1,4 @@
-"""What to log for the usual kinds of model. Classes and shapes decide, and values never do."""
+"""What to log for the usual kinds of model. Classes and shapes decide; values can only refuse."""
 
 from __future__ import annotations
 
@@ -11,6 +11,15 @@ from writer.loader.fields import named_fields
 from writer.logits import token_nll, top_k
 
 _CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+# Named like causal models, but their loss scores each position against its own label.
+_UNSHIFTED = (
+    "CpmAntForCausalLM",
+    "FlaubertWithLMHeadModel",
+    "ProphetNetForCausalLM",
+    "XLMWithLMHeadModel",
+    "XLNetLMHeadModel",
+)
+_ENOUGH_TOKENS = 3  # to tell shifted labels from chance
 
 TaskAndColumns = tuple[str | None, dict[str, Any]]
 
@@ -48,6 +57,29 @@ def usual_columns(trainer: Any, batch: Mapping[str, Any], outputs: Any) -> TaskA
             "columns=lambda batch, outputs: {'pred': ..., 'target': batch['labels']}."
         )
     return found
+
+
+def refuse_shifted_labels(trainer: Any, batch: Mapping[str, Any]) -> None:
+    """Raises `InputError` if a causal model's labels are each position's next token already.
+
+    Only a loss of the user's own can take those. This waits for the device.
+    """
+    labels, inputs = _token_labels(trainer, batch), batch.get("input_ids")
+    if labels is None or getattr(inputs, "shape", None) != labels.shape:
+        return
+    if batch.get("shift_labels") is not None or not _shifts_labels(_unwrapped_model(trainer)):
+        return
+    labels, inputs = labels[:, :-1], batch["input_ids"].to(labels.device)
+    is_own, is_next = labels == inputs[:, :-1], labels == inputs[:, 1:]
+    is_scored = labels != IGNORED_LABEL
+    # Most, not all: a short row's last label is a token that its inputs lack.
+    if (is_next & ~is_own).sum() > (is_scored & ~is_next).sum() + _ENOUGH_TOKENS:
+        raise InputError(
+            "The labels are each position's next token, but a causal model's labels are shifted "
+            "for it, so every token would be scored against the wrong one. Make the labels equal "
+            "input_ids. If your own loss takes them shifted, have the collator return them as "
+            "'shift_labels' too."
+        )
 
 
 def loss_weight(trainer: Any, batch: Mapping[str, Any]) -> Any:
@@ -108,13 +140,17 @@ def _token_labels(trainer: Any, batch: Mapping[str, Any]) -> Any:
     return None if labels is None or labels.ndim != 2 or labels.is_floating_point() else labels
 
 
+def _shifts_labels(model: Any) -> bool:
+    # A lone decoder from the BART family takes labels that are shifted already.
+    has_encoder = _setting(model, "is_encoder_decoder") or _setting(model, "decoder_layers")
+    return _is_a(model, *_CAUSAL) and not (has_encoder or _is_a(model, *_UNSHIFTED))
+
+
 def _scored_labels(model: Any, batch: Mapping[str, Any], labels: Any) -> Any:
     """The label that each position's logits are scored against."""
     from torch.nn.functional import pad
 
-    # A lone decoder from the BART family takes labels that are shifted already.
-    has_encoder = _setting(model, "is_encoder_decoder") or _setting(model, "decoder_layers")
-    if labels is None or has_encoder or not _is_a(model, *_CAUSAL):
+    if labels is None or not _shifts_labels(model):
         return labels
     if batch.get("shift_labels") is not None:
         return batch["shift_labels"].to(labels.device)

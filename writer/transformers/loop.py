@@ -24,7 +24,12 @@ from writer.libraries.versions import is_outside_range, warn_of_versions
 from writer.loader.fields import named_fields
 from writer.lockstep_writer import LockstepWriter, key_with_weights
 from writer.transformers.batches import Batches
-from writer.transformers.columns import count_scored_tokens, loss_weight, usual_columns
+from writer.transformers.columns import (
+    count_scored_tokens,
+    loss_weight,
+    refuse_shifted_labels,
+    usual_columns,
+)
 from writer.transformers.compute_metrics import as_job_metric, check_function, columns_for_function
 from writer.transformers.metrics import broadcast, check_before_training, wait_for_metrics
 
@@ -214,6 +219,8 @@ class _Step:
         # A custom `compute_loss` often pops the labels.
         loss, outputs, labels = self._predict(model, dict(batch), *args, **kwargs)
         if index is not None:
+            if not self._has_logged:
+                refuse_shifted_labels(loop.trainer, batch)
             task, columns = None, {}
             if loop.columns:
                 columns = _checked(loop.columns(batch, outputs, index))
