@@ -4,13 +4,14 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+BIOME := npx --yes @biomejs/biome@2.6.11
 OLDEST := build/oldest
 OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loader transformers \
 	resume/test_frameworks.py resume/test_loaders.py)
 
 .DEFAULT_GOAL := help
 .PHONY: help demo demo-resume test test-quick test-oldest test-slurm torture bench lint format
-.PHONY: aggregate clean
+.PHONY: lint-pages aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -44,6 +45,9 @@ lint: $(VENV)/.dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+lint-pages: ## Run Biome on the JavaScript and CSS, which needs Node (ARGS=--write formats them)
+	$(BIOME) check --error-on-warnings $(ARGS)
 
 format: $(VENV)/.dev ## Format the code
 	$(BIN)/ruff check --fix-only .

@@ -47,3 +47,10 @@ if ! command -v bindfs >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bindfs >/dev/null
 fi
+
+# It scrapes the live page.
+if ! command -v prometheus >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        prometheus >/dev/null
+fi

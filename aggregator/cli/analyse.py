@@ -100,7 +100,7 @@ def report(
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
     from aggregator.report import require_extra
-    from aggregator.report.page import build_report
+    from aggregator.report.offline import build_report
 
     require_extra()
     if os.path.isdir(output):

@@ -10,7 +10,7 @@ from typing import Any
 from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, attempts_of, step_order
 from aggregator.directory.liveness import SilenceTimer
-from aggregator.report.views import key_of, summarise
+from aggregator.report.summaries import key_of, summarise
 from aggregator.results.status import Phase, Status, read_status
 from writer.format.progress import all_ranks
 from writer.format.result import Result

@@ -23,9 +23,9 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
+from aggregator.report.details import describe
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
-from aggregator.report.views import describe
 from aggregator.settings import IN_THREADS, Settings
 from writer.errors import InputError
 from writer.format.result import Result

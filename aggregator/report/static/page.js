@@ -1,33 +1,63 @@
 // Puts the page together. A live page asks again every second, and redraws only what changed.
 
-const data = { evaluations: [], details: {}, ...JSON.parse(document.getElementById("data").textContent) };
-const slots = Object.fromEntries(["header", "summary", "unfinished", "trends", "details"].map((name) => [name, element("div")]));
-let chosenKey = null;
+import { coverage } from "./coverage.js";
+import { element } from "./elements.js";
+import { labelOf } from "./format.js";
+import { health } from "./health.js";
+import { pictures } from "./pictures.js";
+import { unfinished } from "./progress.js";
+import { slices } from "./slices.js";
+import { remarks, tiles } from "./summary.js";
+import { trends } from "./trends.js";
+import { choose, chosen, onChoice } from "./view.js";
+import { worst } from "./worst.js";
+
+const data = {
+  evaluations: [],
+  details: {},
+  ...JSON.parse(document.getElementById("data").textContent),
+};
+const slots = Object.fromEntries(
+  ["header", "summary", "unfinished", "trends", "details"].map((name) => [name, element("div")]),
+);
 let offline = false;
 
 function selected() {
-  const known = data.evaluations.filter((one) => data.live ? one.samples !== null : one.key in data.details);
-  return data.evaluations.find((one) => one.key === chosenKey) ?? known.at(-1) ?? data.evaluations.at(-1);
+  const known = data.evaluations.filter((one) =>
+    data.live ? one.samples !== null : one.key in data.details,
+  );
+  return (
+    data.evaluations.find((one) => one.key === chosen("key")) ??
+    known.at(-1) ??
+    data.evaluations.at(-1)
+  );
 }
 
 function fill(name, inputs, build) {
-  const [slot, state] = [slots[name], JSON.stringify([inputs, colour("page")])];
+  const [slot, state] = [slots[name], JSON.stringify(inputs)];
   if (slot.state === state) return;
   slot.state = state;
-  slot.querySelectorAll(".chart").forEach((node) => node.drawn?.finalize());
   slot.replaceChildren(...build().flat().filter(Boolean));
-  slot.querySelectorAll(".chart").forEach((node) => node.draw());
 }
 
 function header(evaluation) {
-  const picker = element("select", "", data.evaluations.map((one) => {
-    const text = one.state === "complete" ? labelOf(one) : `${labelOf(one)} (${one.state})`;
-    return new Option(text, one.key, false, one === evaluation);
-  }));
+  const picker = element(
+    "select",
+    "",
+    data.evaluations.map((one) => {
+      const text = one.state === "complete" ? labelOf(one) : `${labelOf(one)} (${one.state})`;
+      return new Option(text, one.key, false, one === evaluation);
+    }),
+  );
   picker.ariaLabel = "Evaluation";
-  picker.onchange = () => { chosenKey = picker.value; show(); };
+  picker.onchange = () => choose({ key: picker.value });
   const status = offline ? "not connected" : data.live ? "Gatherless, live" : "Gatherless report";
-  return element("header", "", element("h1", "", data.title, element("small", "", status)), evaluation && picker);
+  return element(
+    "header",
+    "",
+    element("h1", "", data.title, element("small", "", status)),
+    evaluation && picker,
+  );
 }
 
 async function get(path) {
@@ -54,14 +84,26 @@ function show() {
   const details = data.details[evaluation?.key];
   const listed = data.evaluations.map((one) => [one.key, one.state]);
   fill("header", [listed, evaluation?.key, offline], () => [header(evaluation)]);
-  fill("unfinished", data.evaluations.filter((one) => one.error), () => [unfinished(data.evaluations)]);
-  if (!evaluation) return fill("summary", null, () => [element("p", "soft", "No evaluations yet.")]);
-  if (data.live && details === undefined && evaluation.samples !== null) fetchDetails(evaluation.key);
-  fill("summary", [evaluation, Boolean(details)], () => [tiles(evaluation, details), remarks(evaluation, details)]);
+  fill(
+    "unfinished",
+    data.evaluations.filter((one) => one.error),
+    () => [unfinished(data.evaluations)],
+  );
+  if (!evaluation)
+    return fill("summary", null, () => [element("p", "soft", "No evaluations yet.")]);
+  if (data.live && details === undefined && evaluation.samples !== null)
+    fetchDetails(evaluation.key);
+  fill("summary", [evaluation, Boolean(details)], () => [
+    tiles(evaluation, details),
+    remarks(evaluation, details),
+  ]);
   fill("trends", [listed, evaluation.key], () => [trends(data.evaluations, evaluation)]);
   fill("details", [evaluation.key, evaluation.state, Boolean(details)], () => {
-    if (details) return [pictures, slices, worst, health, coverage].map((part) => part(details, evaluation));
-    const why = data.live ? "Reading the samples…" : "A report has the samples of the latest steps only. For this one, give its folder to `aggregator report`.";
+    if (details)
+      return [pictures, slices, worst, health, coverage].map((part) => part(details, evaluation));
+    const why = data.live
+      ? "Reading the samples…"
+      : "A report has the samples of the latest steps only. For this one, give its folder to `aggregator report`.";
     return [evaluation.samples !== null && element("p", "soft", why)];
   });
 }
@@ -74,6 +116,6 @@ async function follow() {
 
 document.title = `${data.title} - Gatherless`;
 document.querySelector("main").replaceChildren(...Object.values(slots));
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", show);
+onChoice(show);
 if (data.live) follow();
 else show();

@@ -1,10 +1,9 @@
-"""What the page is given: a short summary of every evaluation, and the details of a few."""
+"""What the page shows of one evaluation, read from its samples."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,45 +12,16 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
+from aggregator.report.summaries import MAX_RANKS, summarise
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
-from writer.format.progress import RankProgress
 from writer.format.result import Result
 
-_MAX_METRICS = 40
-_MAX_RANKS = 256
 _SUGGESTED_SLICINGS, _SUGGESTED_VALUES, _SUGGESTED_METRICS = 3, 12, 4
 _ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
-
-
-def key_of(result: Result) -> str:
-    """Returns the key by which the page asks for an evaluation, in place of its path."""
-    return hashlib.sha256(result.path.encode(errors="replace")).hexdigest()[:16]
-
-
-def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, Any]:
-    # A metric's parts, such as a thousand classes, come after every whole metric.
-    keys = sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
-    fields = (
-        "run",
-        "name",
-        "step",
-        "attempt",
-        "state",
-        "world_size",
-        "samples",
-        "error",
-        "progress",
-    )
-    return {
-        "key": key_of(result),
-        **{name: getattr(result, name) for name in fields},
-        "metrics": {key: result.metrics[key] for key in keys[:_MAX_METRICS]},
-        "ranks": [dataclasses.asdict(rank) for rank in ranks[:_MAX_RANKS]],
-    }
 
 
 def describe(
@@ -81,7 +51,7 @@ def describe(
     except EvaluationFailed as failure:
         result = dataclasses.replace(result, notes={**result.notes, "pictures": str(failure)})
     ranks = result.health.get("ranks", [])
-    slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:_MAX_RANKS]
+    slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:MAX_RANKS]
     shown = summarise(result)["metrics"]
     notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
     return {

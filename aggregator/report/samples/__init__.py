@@ -1,0 +1,1 @@
+"""Turns logged samples into what the page draws."""

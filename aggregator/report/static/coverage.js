@@ -1,0 +1,34 @@
+// The proof that every sample was counted once.
+
+import { badge, card, element, section } from "./elements.js";
+import { number } from "./format.js";
+
+export function coverage({ proof, meta }, evaluation) {
+  if (!proof) return null;
+  const verdict =
+    proof.size === null
+      ? [badge("unverified"), " No size was declared, so lost samples cannot be ruled out."]
+      : [
+          element("span", "state complete", "verified"),
+          ` That is the declared size, ${number(proof.size)}.`,
+        ];
+  return section(
+    "coverage",
+    "Proof of coverage",
+    card(
+      "",
+      `Attempt ${evaluation.attempt}${meta === null ? "" : `, meta ${JSON.stringify(meta)}`}`,
+      element(
+        "p",
+        "",
+        `Ranks committed: ${number(proof.markers)} of ${number(evaluation.world_size)}. Shards that match their checksums: ${number(proof.shards)}, with ${number(proof.bytes)} bytes.`,
+      ),
+      element(
+        "p",
+        "",
+        `${number(proof.rows)} rows were logged and ${number(proof.duplicates)} dropped as repeats, which leaves ${number(proof.samples)} distinct samples.`,
+      ),
+      element("p", "", verdict),
+    ),
+  );
+}

@@ -1,0 +1,60 @@
+// Where each rank's time went.
+
+import { category, chart, quantity } from "./chart.js";
+import { card, element, section, table } from "./elements.js";
+import { number } from "./format.js";
+
+const time = ({ rows }) => ({
+  height: Math.min(260, 22 * new Set(rows.map((row) => row.rank)).size),
+  mark: { type: "bar", tooltip: true },
+  encoding: {
+    y: { field: "rank", type: "ordinal", axis: { labelOverlap: true } },
+    x: quantity("seconds", { axis: { tickCount: 5 } }),
+    color: category("part", {
+      title: null,
+      scale: {
+        domain: ["model", "data", "log", "data and model"].filter((part) =>
+          rows.some((row) => row.part === part),
+        ),
+      },
+    }),
+  },
+});
+
+export function health({ health: { ranks } }, evaluation) {
+  const seconds = (value) =>
+    value === null
+      ? "unknown"
+      : value < 1
+        ? `${(1000 * value).toFixed(1)} ms`
+        : `${value.toFixed(2)} s`;
+  const parts = ranks.flatMap(({ rank, ...one }) =>
+    Object.entries(
+      one.data_seconds === null
+        ? { "data and model": one.wall_seconds - one.log_seconds, log: one.log_seconds }
+        : { model: one.model_seconds, data: one.data_seconds, log: one.log_seconds },
+    ).map(([part, value]) => ({ rank, part, seconds: value })),
+  );
+  const rows = ranks.map((one) => [
+    one.rank,
+    one.host,
+    number(one.samples),
+    ...["wall", "data", "model", "log"].map((part) => seconds(one[`${part}_seconds`])),
+  ]);
+  const note =
+    ranks.length < evaluation.world_size
+      ? `The slowest ${ranks.length} of ${number(evaluation.world_size)} ranks.`
+      : "";
+  const grid = element(
+    "div",
+    "grid",
+    card(
+      "",
+      "",
+      chart("time", () => ({ data: { values: parts }, ...time({ rows: parts }) })),
+    ),
+    card("", note, table(["rank", "host", "samples", "wall", "data", "model", "log"], rows)),
+  );
+  grid.style.setProperty("--column", "520px");
+  return ranks.length > 0 && section("health", "Rank health", grid);
+}

@@ -1,0 +1,23 @@
+// What the reader has chosen. It lives in the URL's fragment, so sharing, reload and Back work.
+
+const listeners = [];
+const current = () => new URLSearchParams(location.hash.slice(1));
+
+export const chosen = (name) => current().get(name);
+
+// A null removes a choice. With `replace`, Back skips this change, as suits typing.
+export function choose(changes, { replace = false } = {}) {
+  const view = current();
+  for (const [name, value] of Object.entries(changes)) {
+    if (value === null) view.delete(name);
+    else view.set(name, value);
+  }
+  if (String(view) === String(current())) return;
+  history[replace ? "replaceState" : "pushState"](null, "", `#${view}`);
+  for (const listener of listeners) listener();
+}
+
+export function onChoice(listener) {
+  listeners.push(listener);
+  addEventListener("hashchange", listener);
+}
