@@ -1,19 +1,38 @@
-// Draws what aggregator/report/samples/cards.py builds.
+// Draws what aggregator/report/samples/cards.py builds: one card for each sample.
 
-import { element, table } from "./elements.js";
+import { element } from "./elements.js";
 import { number } from "./format.js";
 
 export function sampleCards(found) {
-  const cell = (field) =>
-    field.image
-      ? Object.assign(element("img"), { src: field.image, alt: "thumbnail" })
-      : element("div", "text", field.text);
-  const value = (one) => (found.measure ? [one] : []);
-  const rows = found.rows.map((row) => [
-    row.id,
-    row.rank,
-    ...value(number(row.value)),
-    ...row.fields.map(cell),
+  return element(
+    "div",
+    "samples",
+    found.rows.map((row) => sampleCard(found, row)),
+  );
+}
+
+export function sampleCard(found, row) {
+  const value = element(
+    "span",
+    "sample-value",
+    `${found.measure} `,
+    element("b", "", number(row.value)),
+  );
+  const head = element(
+    "div",
+    "sample-head",
+    element("b", "sample-id", row.id),
+    found.measure && value,
+  );
+  const fields = row.fields.flatMap((field, at) => [
+    element("dt", "", found.columns[at]),
+    element(
+      "dd",
+      "",
+      field.image
+        ? Object.assign(element("img"), { src: field.image, alt: "thumbnail" })
+        : field.text,
+    ),
   ]);
-  return table(["id", "rank", ...value(found.measure), ...found.columns], rows);
+  return element("article", "sample", head, element("dl", "sample-fields", fields));
 }

@@ -58,7 +58,7 @@ def test_the_report_of_each_task(root, browser):
         assert page.locator("#worst img").first.evaluate("image => image.naturalWidth") == 8
         logits = columns["logits"].astype(float)
         losses = np.log(np.exp(logits).sum(axis=1)) - logits[range(400), columns["target"]]
-        assert page.locator("#worst td").first.inner_text() == str(losses.argmax())
+        assert page.locator("#worst .sample-id").first.inner_text() == str(losses.argmax())
 
         assert choose("boxes") == {"classes", "time"}
         assert choose("depth") == {"residuals", "time"}
@@ -161,4 +161,4 @@ def test_runs_of_different_tasks_under_one_name(root, browser):
         choose("depth")
         assert "0.25" in page.locator("#trends .card", has_text="mae").inner_text()
         choose("nan")
-        assert page.locator("#worst td").first.inner_text() == "123"
+        assert page.locator("#worst .sample-id").first.inner_text() == "123"
