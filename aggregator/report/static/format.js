@@ -1,11 +1,74 @@
 // Numbers and names as text.
 
-export function number(value) {
+const DIGITS = 4;
+const MOST_DIGITS = 17;
+
+// Four significant digits, or `digits`. A large fraction keeps two decimals: 1,000.2 is not 1,000.
+export function number(value, digits) {
   if (value === null || value === undefined) return "null";
-  if (Number.isInteger(value)) return value.toLocaleString("en-US");
-  return Math.abs(value) >= 1000 ? Math.round(value).toLocaleString("en-US") : value.toPrecision(4);
+  if (Number.isSafeInteger(value)) return value.toLocaleString("en-US");
+  const wanted = digits >= DIGITS ? digits : DIGITS;
+  const size = Math.abs(value);
+  if (size < 100 || size >= 1e15) return value.toPrecision(wanted);
+  const decimals = Math.max(2, wanted - Math.floor(Math.log10(size)) - 1);
+  return value.toLocaleString("en-US", {
+    minimumFractionDigits: 1,
+    maximumFractionDigits: decimals,
+  });
+}
+
+// Returns a `number` with just enough digits to tell these values apart, up to `most`.
+export function numberAmong(values, most = MOST_DIGITS) {
+  const distinct = [...new Set(values.filter(Number.isFinite))];
+  const readAs = (digits) => distinct.map((one) => Number(number(one, digits).replaceAll(",", "")));
+  let digits = DIGITS;
+  while (digits < most && new Set(readAs(digits)).size < distinct.length) digits += 1;
+  return (value) => number(value, digits);
+}
+
+// Maps each name to about `limit` characters: its start, and where it parts from the others.
+export function shortNames(names, limit = 24) {
+  const sorted = [...new Set(names)].sort();
+  const letters = sorted.map((name) => [...name]);
+  const shared = letters.slice(1).map((one, at) => sharedLength(letters[at], one));
+  const short = letters.map((one, at) => {
+    const forks = new Set([0]);
+    for (const side of [shared.slice(0, at).reverse(), shared.slice(at)]) {
+      let least = Infinity;
+      for (const length of side) {
+        least = Math.min(least, length);
+        forks.add(least);
+      }
+    }
+    return shorten(one, forks, limit);
+  });
+  const isUnique = (text) => short.indexOf(text) === short.lastIndexOf(text);
+  return new Map(sorted.map((name, at) => [name, isUnique(short[at]) ? short[at] : name]));
+}
+
+function sharedLength(first, second) {
+  const at = first.findIndex((letter, index) => letter !== second[index]);
+  return at < 0 ? first.length : at;
+}
+
+function shorten(letters, forks, limit) {
+  let text = letters.join("");
+  for (let reach = limit; reach > 1 && [...text].length > limit; reach -= 1) {
+    const kept = letters.map(() => false);
+    for (const fork of forks) {
+      let start = Math.min(fork, letters.length - 1);
+      while (start > 0 && start > fork - reach && /[\p{L}\p{N}.]/u.test(letters[start - 1]))
+        start -= 1;
+      kept.fill(true, start, fork + reach);
+    }
+    text = letters.map((letter, at) => (kept[at] ? letter : kept[at - 1] ? "…" : "")).join("");
+  }
+  return text;
 }
 
 export const seriesOf = (one) => `${one.run} / ${one.name}`;
 export const labelOf = (one) => `${seriesOf(one)}, step ${one.step}`;
-export const rangeOf = ([low, high]) => `${number(low)} to ${number(high)}`;
+
+export function rangeOf(ends) {
+  return ends.map(numberAmong(ends, 8)).join(" to ");
+}

@@ -1,24 +1,30 @@
 // Puts the page together. A live page asks again every second, and redraws only what changed.
 
 import { coverage } from "./coverage.js";
-import { element } from "./elements.js";
+import { directionsOf } from "./directions.js";
+import { card, element, section } from "./elements.js";
 import { labelOf } from "./format.js";
 import { health } from "./health.js";
 import { pictures } from "./pictures.js";
 import { unfinished } from "./progress.js";
+import { sampleCards } from "./samples.js";
 import { slices } from "./slices.js";
 import { remarks, tiles } from "./summary.js";
 import { trends } from "./trends.js";
-import { choose, chosen, onChoice } from "./view.js";
+import { choose, chosen, chosenUnder, onChoice } from "./view.js";
 import { worst } from "./worst.js";
 
 const data = {
   evaluations: [],
   details: {},
+  directions: {},
   ...JSON.parse(document.getElementById("data").textContent),
 };
 const slots = Object.fromEntries(
-  ["header", "summary", "unfinished", "trends", "details"].map((name) => [name, element("div")]),
+  ["header", "summary", "unfinished", "trends", "details", "samples"].map((name) => [
+    name,
+    element("div"),
+  ]),
 );
 let offline = false;
 
@@ -79,6 +85,16 @@ async function fetchDetails(key) {
   show();
 }
 
+async function openSamples(evaluation, query) {
+  const found = await get(
+    `api/evaluations/${evaluation.key}/samples?${new URLSearchParams(query)}`,
+  );
+  if (found)
+    slots.samples.replaceChildren(
+      section("samples", found.title, card("", found.note, sampleCards(found))),
+    );
+}
+
 function show() {
   const evaluation = selected();
   const details = data.details[evaluation?.key];
@@ -98,9 +114,19 @@ function show() {
     remarks(evaluation, details),
   ]);
   fill("trends", [listed, evaluation.key], () => [trends(data.evaluations, evaluation)]);
-  fill("details", [evaluation.key, evaluation.state, Boolean(details)], () => {
+  const page = {
+    evaluation,
+    live: data.live,
+    ...directionsOf(data.directions[evaluation.name]),
+    openSamples: data.live ? (query) => openSamples(evaluation, query) : null,
+  };
+  const choices = [chosenUnder("slice"), chosenUnder("better.")];
+  fill("details", [evaluation.key, evaluation.state, Boolean(details), choices], () => {
     if (details)
-      return [pictures, slices, worst, health, coverage].map((part) => part(details, evaluation));
+      return [
+        ...[pictures, slices, worst].map((part) => part(details, page)),
+        ...[health, coverage].map((part) => part(details, evaluation)),
+      ];
     const why = data.live
       ? "Reading the samples…"
       : "A report has the samples of the latest steps only. For this one, give its folder to `aggregator report`.";

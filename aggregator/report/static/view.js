@@ -4,6 +4,7 @@ const listeners = [];
 const current = () => new URLSearchParams(location.hash.slice(1));
 
 export const chosen = (name) => current().get(name);
+export const chosenUnder = (prefix) => [...current()].filter(([name]) => name.startsWith(prefix));
 
 // A null removes a choice. With `replace`, Back skips this change, as suits typing.
 export function choose(changes, { replace = false } = {}) {
