@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -59,6 +59,20 @@ class Comparison:
     changed_classes: list[dict[str, Any]] = field(default_factory=list)
 
 
+class Side(NamedTuple):
+    """One of the two evaluations, and where its rows of `changed_samples` are."""
+
+    rescorer: Rescorer
+    changed: Array
+
+
+class Compared(NamedTuple):
+    """A comparison, and what a page needs to show its samples."""
+
+    comparison: Comparison
+    sides: tuple[Side, Side]
+
+
 def compare(
     a: Result,
     b: Result,
@@ -66,7 +80,7 @@ def compare(
     execution: Execution,
     bootstrap: Bootstrap,
     tolerance: float,
-) -> Comparison:
+) -> Compared:
     # Each is scored by every metric that either has.
     first, second = (
         Rescorer(one, settings, execution, extras_for(one.tasks), other)
@@ -120,13 +134,13 @@ def compare(
 
     counts = len(in_a), only_a, only_b, int(targets.sum()), int(predictions.sum())
     comparison = Comparison(verdict, passed, a.path, b.path, *counts, findings, metrics)
-    if predictions.any():
-        comparison.changed_samples = _changed_samples(
-            first, second, in_a[predictions], in_b[predictions]
-        )
+    most = np.flatnonzero(predictions)
+    if len(most):
+        chosen, comparison.changed_samples = _changed_samples(first, second, in_a[most], in_b[most])
+        most = most[chosen]
     if verdict != "identical":
         comparison.changed_classes = _changed_classes(first, second)
-    return comparison
+    return Compared(comparison, (Side(first, in_a[most]), Side(second, in_b[most])))
 
 
 def _any_of(by_column: dict[str, Array], rows: int) -> Array:
@@ -314,16 +328,19 @@ def _own_metrics(rescorer: Rescorer, plan: Sequence[Planned]) -> dict[str, float
 
 def _changed_samples(
     first: Rescorer, second: Rescorer, in_a: Array, in_b: Array
-) -> list[dict[str, Any]]:
+) -> tuple[Array, list[dict[str, Any]]]:
+    """Chooses among the pairs of rows those that changed most, and describes each."""
     a, b = score_singly(first, in_a), score_singly(second, in_b)
     if a is None or b is None or a.measure != b.measure:
-        ids = dict.fromkeys(first.ids(in_a[:_SHOWN]))
-        return [{"id": one, "measure": None, "a": None, "b": None} for one in ids]
+        ids = first.ids(in_a[:_SHOWN])
+        firsts = [at for at, one in enumerate(ids) if one not in ids[:at]]
+        rows = [{"id": ids[at], "measure": None, "a": None, "b": None} for at in firsts]
+        return np.array(firsts), rows
     with np.errstate(invalid="ignore"):
         changes = np.abs(b.values - a.values)
     known = np.flatnonzero(np.isfinite(changes) & (changes > 0))
     most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
-    return [
+    return most, [
         {"id": one, "measure": a.measure, "a": float(a.values[at]), "b": float(b.values[at])}
         for one, at in zip(first.ids(in_a[most]), most, strict=True)
     ]

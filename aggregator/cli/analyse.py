@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import secrets
 import tempfile
 from typing import Annotated
 
@@ -83,6 +84,32 @@ def _to_look(settings: Settings) -> Settings:
     return dataclasses.replace(settings, predictions=False, add_metrics=is_named)
 
 
+def _page_file(output: str) -> Folder:
+    """Checks that a page can be written at `output`, before the work of making it."""
+    from aggregator.report import require_extra
+
+    require_extra()
+    if os.path.isdir(os.path.expanduser(output)) or output.endswith("/") or not output:
+        raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
+    target = Folder.at(output)
+    trial = f".gatherless-{secrets.token_hex(4)}.tmp"
+    try:
+        with target.parent.replace(trial):
+            pass
+        target.parent.delete(trial)
+    except OSError as error:
+        why = "a file is in its way" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(
+            f"Cannot write -o {output}: {why or error}. Name a file in a folder you can write to."
+        ) from None
+    return target
+
+
+def _write_page(target: Folder, page: str) -> None:
+    with target.parent.replace(target.name) as stream:
+        stream.write(page.encode(errors="replace"))
+
+
 @app.command()
 def report(
     context: typer.Context,
@@ -99,13 +126,9 @@ def report(
     metric_timeout: options.MetricTimeout = 0,
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
-    from aggregator.report import require_extra
     from aggregator.report.offline import build_report
 
-    require_extra()
-    if os.path.isdir(output):
-        raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
-    top, target = options.folder_at(directory, results_in), Folder.at(output)
+    top, target = options.folder_at(directory, results_in), _page_file(output)
     with display.progress_bar() as bar:
         settings, execution = (
             _to_look(options.settings(context, metrics, config, metric_timeout)),
@@ -121,8 +144,7 @@ def report(
             execution,
             options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by),
         )
-    with target.parent.replace(target.name) as stream:
-        stream.write(page.encode(errors="replace"))
+    _write_page(target, page)
     display.show_line(target.path)
 
 
@@ -131,6 +153,9 @@ def compare(
     context: typer.Context,
     first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
     second: Annotated[str, Argument(metavar="B", help="Another.")],
+    output: Annotated[
+        str | None, Option("--output", "-o", help="Also write an HTML file that opens offline.")
+    ] = None,
     metrics: options.Metrics = None,
     config: options.Config = None,
     results_in: Annotated[
@@ -152,6 +177,7 @@ def compare(
 
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
+    target = None if output is None else _page_file(output)
     with display.progress_bar() as bar:
         settings, execution = (
             _to_look(options.settings(context, metrics, config, metric_timeout)),
@@ -163,12 +189,16 @@ def compare(
             for result in (a, b):
                 if result.error:
                     raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-            comparison = pair(
-                a, b, settings, execution, Bootstrap(resamples, seed, bar, resample_by), tolerance
-            )
+            bootstrap = Bootstrap(resamples, seed, bar, resample_by)
+            compared = pair(a, b, settings, execution, bootstrap, tolerance)
+            if target:
+                from aggregator.report.comparison import build_comparison
+
+                _write_page(target, build_comparison(compared, settings, bootstrap))
         except EvaluationFailed as failure:
             display.tell(f"error: {failure}")
             raise typer.Exit(BAD_USAGE) from None
+    comparison = compared.comparison
     if as_json:
         display.show_json(dataclasses.asdict(comparison))
     else:

@@ -1,0 +1,130 @@
+// Two evaluations compared, from aggregator/report/comparison.py.
+
+import { card, element, section } from "./elements.js";
+import { labelOf, number, rangeOf } from "./format.js";
+import { extentOf, figures, intervalLine, sideOf, toneOf } from "./interval.js";
+import { sampleCards } from "./samples.js";
+
+const METRICS_SHOWN = 30;
+const signed = (value) => (value > 0 ? `+${number(value)}` : number(value));
+
+function verdict(found) {
+  const side = (label, one) =>
+    element(
+      "div",
+      "compared",
+      element("span", "side", label),
+      element("div", "", element("b", "", labelOf(one)), element("div", "soft", one.path)),
+    );
+  const tolerated = found.passed && found.verdict !== "identical";
+  return card(
+    "",
+    "",
+    element("div", "pair", side("A", found.a), side("B", found.b)),
+    element("p", "verdict", found.verdict, tolerated && ", within the tolerance"),
+    element(
+      "ul",
+      "findings",
+      found.findings.map((text) => element("li", "", text)),
+    ),
+  );
+}
+
+function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
+  const side = sideOf(interval, 0);
+  const tone = toneOf(side, higherIsBetter(key));
+  const word = side !== 0 && element("span", "tag", tone || (side > 0 ? "higher" : "lower"));
+  const reach = Math.max(...[difference, ...(interval ?? [])].map(Math.abs));
+  const extent = [-reach, reach];
+  return {
+    tone,
+    cells: [
+      [key, word],
+      number(a),
+      number(b),
+      element("b", "", difference === null ? "none" : signed(difference)),
+      element("small", "", interval ? rangeOf(interval) : "none"),
+      difference !== null &&
+        intervalLine({ value: difference, interval, reference: 0, extent, tone }),
+    ],
+  };
+}
+
+function methodOf({ shared, different_targets, different_predictions, resamples, by }) {
+  if (!shared) return "They share no samples, so there are no differences.";
+  const scope = `A and B are each over their own samples, and B − A is over the ${number(shared)} shared rows.`;
+  if (!(different_targets || different_predictions))
+    return `${scope} Those rows are the same on both sides, so nothing was resampled.`;
+  return `${scope} Intervals are paired, from ${number(resamples)} resamples${by ? ` of ${by}` : ""}. A change is named only where its interval excludes 0. Each line has its own scale.`;
+}
+
+function differences(found, higherIsBetter) {
+  const known = found.metrics.filter((one) => one.a !== null || one.b !== null);
+  const absent = found.metrics.length - known.length;
+  const list = (metrics) =>
+    figures(
+      ["metric", "A", "B", "B − A", "95% interval", "0"],
+      metrics.map((one) => differenceRow(one, higherIsBetter)),
+    );
+  const rest = known.slice(METRICS_SHOWN);
+  const node = card(
+    "Metrics",
+    methodOf(found) + (absent ? ` Null on both sides, and left out: ${number(absent)}.` : ""),
+    list(known.slice(0, METRICS_SHOWN)),
+    rest.length > 0 &&
+      element("details", "", element("summary", "", `${number(rest.length)} more`), list(rest)),
+  );
+  node.id = "differences";
+  return found.metrics.length > 0 && node;
+}
+
+function classes({ changed_classes: changed }) {
+  const reach = extentOf(changed.map(({ a, b }) => Math.abs(b - a)))[1];
+  const measures = [...new Set(changed.map((one) => one.measure))];
+  const rows = changed.map(({ class: name, measure, a, b }) => ({
+    cells: [
+      [name, measures.length > 1 && element("small", "", measure)],
+      number(a),
+      number(b),
+      element("b", "", signed(b - a)),
+      intervalLine({ value: b - a, reference: 0, extent: [-reach, reach], tone: "" }),
+    ],
+  }));
+  const node = card(
+    "Classes that changed most",
+    `By ${measures.join(", ")}. These have no intervals, and a rare class varies most by chance.`,
+    figures(["class", "A", "B", "B − A", "0"], rows),
+  );
+  node.id = "changed-classes";
+  return rows.length > 0 && node;
+}
+
+function samples({ a: { changed: a }, b: { changed: b }, different_predictions: count }) {
+  const differ = `The predictions differ on ${number(count)} rows.`;
+  if (!a) return count > 0 && card("Samples", `${differ} No sample's own measure changed.`);
+  const side = (label, found, at) =>
+    element(
+      "div",
+      "compared",
+      element("span", "side", label),
+      sampleCards({ ...found, rows: [found.rows[at]] }),
+    );
+  const node = card(
+    a.measure ? "Samples that changed most" : "Samples that changed",
+    `${differ} ${a.measure ? `These changed most in their own ${a.measure}.` : "No measure ranks them, so these are the first."}`,
+    ...a.rows.map((_, at) => element("div", "pair", side("A", a, at), side("B", b, at))),
+  );
+  node.id = "changed-samples";
+  return node;
+}
+
+export function comparison(found, { higherIsBetter }) {
+  return section(
+    "comparison",
+    "Comparison",
+    verdict(found),
+    differences(found, higherIsBetter),
+    classes(found),
+    samples(found),
+  );
+}
