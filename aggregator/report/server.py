@@ -24,6 +24,7 @@ from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.details import describe
+from aggregator.report.live_comparisons import LiveComparisons
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.settings import IN_THREADS, Settings
@@ -93,6 +94,11 @@ def _application(
         with one_at_a_time:  # each reads every shard
             return _json(details_of(request.path_params["key"], repr(result.signatures)))
 
+    comparisons = LiveComparisons(find, settings, breakdown.bootstrap)
+
+    async def compare(request: Request) -> Response:
+        return _json(await comparisons.answer(request))
+
     def page(request: Request) -> Response:
         return HTMLResponse(render({"title": top.name, "live": True}), headers=_HEADERS)
 
@@ -110,6 +116,7 @@ def _application(
             lambda request: _json(find(request.path_params["key"]).to_dict()),
         ),
         Route("/api/evaluations/{key}/details", details),
+        Route("/api/compare", compare),
     ]
     return Starlette(
         routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)]

@@ -3,7 +3,7 @@
 import { card, element, section } from "./elements.js";
 import { labelOf, number, rangeOf } from "./format.js";
 import { extentOf, figures, intervalLine, sideOf, toneOf } from "./interval.js";
-import { sampleCards } from "./samples.js";
+import { sampleCard } from "./samples.js";
 
 const METRICS_SHOWN = 30;
 const signed = (value) => (value > 0 ? `+${number(value)}` : number(value));
@@ -103,12 +103,7 @@ function samples({ a: { changed: a }, b: { changed: b }, different_predictions: 
   const differ = `The predictions differ on ${number(count)} rows.`;
   if (!a) return count > 0 && card("Samples", `${differ} No sample's own measure changed.`);
   const side = (label, found, at) =>
-    element(
-      "div",
-      "compared",
-      element("span", "side", label),
-      sampleCards({ ...found, rows: [found.rows[at]] }),
-    );
+    element("div", "compared", element("span", "side", label), sampleCard(found, found.rows[at]));
   const node = card(
     a.measure ? "Samples that changed most" : "Samples that changed",
     `${differ} ${a.measure ? `These changed most in their own ${a.measure}.` : "No measure ranks them, so these are the first."}`,
