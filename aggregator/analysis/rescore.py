@@ -19,6 +19,7 @@ from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.run import evaluate
 from aggregator.pipeline.selecting import SamplesOf
+from aggregator.planning.directions import as_published
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import options_in, requests_for, requests_with
 from aggregator.settings import Execution, Settings
@@ -60,7 +61,10 @@ class Rescorer:
         self.layout = self.evaluation.layout
         recipes = {**(peer.recipes if peer else {}), **result.recipes}
         named = dataclasses.replace(settings, metrics=(*requests_for(recipes), *settings.metrics))
-        self.metrics = choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
+        self.metrics = [
+            as_published(one, recipes.get(one.key))
+            for one in choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
+        ]
         meanings = {k: v for k, v in options_in(result.recipes.values()).items() if k in _MEANINGS}
         more = [request for name in extras for request in requests_with(name, meanings)]
         setup = settings.config.section(result.name).setup

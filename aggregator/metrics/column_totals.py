@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
@@ -132,9 +132,21 @@ COLUMN_METRICS = {
             summary="The mean of the numbers that are not NaN or None",
         ),
         _Newer("median", _numbers, _median, weighted=False, summary="The middle number"),
-        _Newer("std", _numbers, _std, weighted=False, summary="The standard deviation, with n - 1"),
         _Newer(
-            "stderr", _numbers, _stderr, weighted=False, summary="The standard error of the mean"
+            "std",
+            _numbers,
+            _std,
+            weighted=False,
+            summary="The standard deviation, with n - 1",
+            higher_is_better=NO_DIRECTION,
+        ),
+        _Newer(
+            "stderr",
+            _numbers,
+            _stderr,
+            weighted=False,
+            summary="The standard error of the mean",
+            higher_is_better=NO_DIRECTION,
         ),
     )
 }

@@ -68,6 +68,26 @@ class Outcome:
 
 Value: TypeAlias = float | Undefined | Outcome
 
+# Whether higher is better, by the name of a part. "" is the metric itself, and the parts that are
+# not named. None says that neither end is better, as for a threshold.
+Directions: TypeAlias = Mapping[str, bool | None]
+NO_DIRECTION: Directions = {"": None}
+
+
+def as_directions(higher_is_better: bool | Directions | None) -> Directions:
+    """Reads what a metric or a scorer declares, which may be nothing. Raises `InputError`."""
+    if higher_is_better is None or isinstance(higher_is_better, bool):
+        return {} if higher_is_better is None else {"": higher_is_better}
+    if isinstance(higher_is_better, Mapping) and all(
+        isinstance(name, str) and isinstance(one, bool | None)
+        for name, one in higher_is_better.items()
+    ):
+        return dict(higher_is_better)
+    raise InputError(
+        "higher_is_better must be True, False, None or a dict from names to those, but is "
+        f"{higher_is_better!r}."
+    )
+
 
 @dataclass(frozen=True)
 class Context:
@@ -136,6 +156,11 @@ class Metric:
     # Whether a user's entry point or module of the same name is taken in place of this built-in.
     # Every built-in that is added from now on must say so, or it would change users' numbers.
     yields_to_users: bool = field(default=False, kw_only=True)
+    # With None, the words of its name decide, or for `mean:` and its kind those of the column's.
+    higher_is_better: bool | Directions | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        as_directions(self.higher_is_better)
 
     @property
     def is_users(self) -> bool:

@@ -162,6 +162,7 @@ METRICS = [
         reads=("nll", "tokens", "target"),
         needs_one_of=("nll",),
         summary="exp(total loss / total tokens)",
+        higher_is_better=False,
     ),
     Metric(
         "pass",
@@ -172,6 +173,7 @@ METRICS = [
         options={"k": Option(int, minimum=1, reduce_only=True)},
         weighted=False,
         summary="The unbiased chance that one of k generations is right",
+        higher_is_better=True,
     ),
 ]
 

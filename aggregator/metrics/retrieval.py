@@ -251,6 +251,7 @@ METRICS = [
         ("ids", "scores", "relevance"),
         options=options,
         summary=summary,
+        higher_is_better=True,
     )
     for name, (_, summary) in _MEASURES.items()
     for options in ({}, {"k": Option(int, minimum=1, reduce_only=True)})

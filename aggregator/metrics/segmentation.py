@@ -220,6 +220,7 @@ METRICS = [
         (),
         _MEAN_OPTIONS if name in ("miou", "dice") else _OPTIONS,
         summary=text,
+        higher_is_better=True,
     )
     for name, reduce, text in _REDUCTIONS
 ]

@@ -244,6 +244,7 @@ METRICS = [
         _READS,
         options={**options, **_STRICT},
         summary=f"{ratio.capitalize()} of whole entities{summary}",
+        higher_is_better=True,
     )
     for suffix, reduce, options, summary in (
         ("", _averaged, _AVERAGE, ""),

@@ -34,7 +34,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_KEYS = ("metrics", "options", "class_names", "ground_truth")
+_KEYS = ("metrics", "options", "class_names", "ground_truth", "higher_is_better")
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,13 @@ def _section(value: Any, prefix: str, base: Section, folder: Path, importer: Imp
         class_names = _class_names(table["class_names"], f"{prefix}class_names")
     options = _options(table.get("options", {}), f"{prefix}options")
     metrics = _metrics(table.get("metrics", []), f"{prefix}metrics", folder, importer)
-    setup = Setup({**base.setup.options, **options}, class_names, ground_truth)
+    directions = _directions(table.get("higher_is_better", {}), f"{prefix}higher_is_better")
+    setup = Setup(
+        {**base.setup.options, **options},
+        class_names,
+        ground_truth,
+        {**base.setup.higher_is_better, **directions},
+    )
     return Section((*base.metrics, *metrics), setup)
 
 
@@ -154,6 +160,15 @@ def _options(value: Any, key: str) -> dict[str, Any]:
         else parse_option(key, n, str(one), known)
         for n, one in _table(value, key).items()
     }
+
+
+def _directions(value: Any, key: str) -> dict[str, bool]:
+    if not (isinstance(value, dict) and all(isinstance(one, bool) for one in value.values())):
+        raise InputError(
+            f"{key} must be a table from a metric's or a column's name to true or false, such as "
+            '{ stars = true, "mean:seconds" = false }.'
+        )
+    return value
 
 
 def _file(value: Any, key: str, folder: Path) -> Path:

@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.metrics.column_totals import numeric_columns, usual_totals
-from aggregator.metrics.definition import BadGrouping, Context, Metric, Undefined
+from aggregator.metrics.definition import (
+    BadGrouping,
+    Context,
+    Directions,
+    Metric,
+    Undefined,
+    as_directions,
+)
 from aggregator.metrics.registry import usual_metrics
 from aggregator.planning.grouping import Pooling, grouping_in_force, key_column, plan_pooling
 from aggregator.planning.requests import Request, parse_built_in
@@ -20,6 +27,7 @@ from writer.format.choices import varying_columns
 from writer.format.column_types import ColumnType
 from writer.format.columns import DRAW, head_of, join_name, split_name
 from writer.format.extras import install_command
+from writer.format.metric_names import without_options
 from writer.format.recipes import Recipe
 from writer.format.records import Layout, crc32
 
@@ -31,6 +39,15 @@ class Setup:
     options: Mapping[str, Any] = field(default_factory=dict)
     class_names: Mapping[str | None, Mapping[int, str]] = field(default_factory=dict)
     ground_truth: Path | None = None
+    higher_is_better: Mapping[str, bool] = field(default_factory=dict)
+
+    def directions_for(self, key: str, column: str | None) -> Directions:
+        """Finds what is said of a metric and its parts, or of the column that it averages."""
+        said, bare = self.higher_is_better, without_options(key)[0]
+        names = [name for name in (key, bare, column) if name and name in said]
+        own = {"": said[names[0]]} if names else {}
+        parts = {n.removeprefix(f"{key}/"): v for n, v in said.items() if n.startswith(f"{key}/")}
+        return own if column else own | parts
 
     def context(self, task: str | None, head: str, columns: Mapping[str, ColumnType]) -> Context:
         names = self.class_names.get(head) or self.class_names.get(None) or {}
@@ -54,6 +71,16 @@ class Planned:
     is_optional: bool = False
     # What it would be called, where `key` is a name of the user's.
     written: str | None = None
+    # What a config, a scorer or an earlier result says, which comes before the metric's own word.
+    directions: Directions = field(default_factory=dict)
+
+    @property
+    def ranked_column(self) -> str | None:
+        """The column whose direction it has, if it is `mean:` or one of its kind."""
+        if self.metric.is_users or self.metric.higher_is_better is not None:
+            return None
+        column = self.context.options.get("column")
+        return join_name(self.context.head, column) if column else None
 
     @cached_property
     def statistics_key(self) -> Hashable:
@@ -80,6 +107,7 @@ class Planned:
         """Describes how the value is made."""
         names, file = self.context.class_names, self.context.ground_truth
         libraries = ("gatherless", "numpy", *self.metric.libraries)
+        declared = as_directions(self.metric.higher_is_better) if self.metric.is_users else {}
         return Recipe(
             task=self.context.task,
             metric=self.written,
@@ -95,6 +123,7 @@ class Planned:
             else None,
             code=self.metric.code,
             versions={name: _version(name) for name in libraries},
+            higher_is_better={**declared, **self.directions},
         )
 
 
@@ -184,13 +213,18 @@ def plan_metrics(
             if not found and request.name:
                 aliases[request.name] = written
             found = [_grouped(one, request, layout, setup) for one in found]
-            planned.update({one.key: one for one in _named(request, found)})
+            planned.update({one.key: _directed(one, setup) for one in _named(request, found)})
         except (Undefined, BadGrouping) as why:
             if isinstance(why, BadGrouping) and layout.columns and not request.is_optional:
                 raise BadGrouping(f"{written}: {why}") from None
             inapplicable[request.name or written] = unplanned = _Unplanned(str(why))
             unplanned.written = written if request.name else None
     return Plan(list(planned.values()), inapplicable, aliases)
+
+
+def _directed(planned: Planned, setup: Setup) -> Planned:
+    directions = setup.directions_for(planned.key, planned.ranked_column)
+    return dataclasses.replace(planned, directions=directions)
 
 
 def _as_column_name(request: Request, layout: Layout) -> Request:

@@ -11,8 +11,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from aggregator.metrics.definition import BadGrouping
+from aggregator.metrics.definition import BadGrouping, Directions
 from aggregator.pipeline.choose_metrics import choose_metrics
+from aggregator.planning.directions import with_directions
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
@@ -46,7 +47,8 @@ def plan_with_verdicts(
             f"{why} {evaluation.explain_missing_verdicts(layout.columns)}".strip()
         ) from None
     requests = requests_of(name, settings, named, is_new=False)
-    groupings = {one.name: one.groupings for one in scorers_in(requests)}
+    scorers = {one.name: one for one in scorers_in(requests)}
+    groupings = {name: one.groupings for name, one in scorers.items()}
     texts = {request.text for request in requests} | set(filter(is_from_job, named))
     is_only_scorers = sum(map(len, groupings.values())) == len(requests) and texts >= set(named)
     metrics = plan.metrics
@@ -67,9 +69,19 @@ def plan_with_verdicts(
     added = (
         plan_metrics(means, layout, settings.config.section(name).setup, {}) if means else Plan()
     )
+    directions: dict[str | None, Directions] = {
+        column: {"": said[owner]}
+        for scored in evaluation.scored
+        if scored.scorer in scorers and (said := scorers[scored.scorer].metric.terms.directions)
+        for column in scored.columns
+        if (owner := column if column in said else "") in said
+    }
+    by_key = {one.key: one for one in (*metrics, *added.metrics)}
     return dataclasses.replace(
         plan,
-        metrics=list({one.key: one for one in (*metrics, *added.metrics)}.values()),
+        metrics=[
+            with_directions(one, directions.get(one.ranked_column, {})) for one in by_key.values()
+        ],
         inapplicable={**plan.inapplicable, **added.inapplicable},
     )
 

@@ -30,6 +30,8 @@ class Recipe(Struct, frozen=True, kw_only=True):
     code: str | None = None
     versions: dict[str, str | None] = {}
     stopped: bool = False  # it hung or crashed, so the value is null
+    # What a user's code or config said, by part. It is no part of the method or the signature.
+    higher_is_better: dict[str, bool | None] = {}
 
     def same_method_as(self, other: Recipe) -> bool:
         """Tells whether both would give one value. A library's version is no reason to redo it.
@@ -45,7 +47,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
             for key, value in self.options.items()
             if key in other.options or key not in self.at_default
         }
-        return replace(self, options=options, at_default=[], versions={}, stopped=False)
+        return replace(
+            self, options=options, at_default=[], versions={}, stopped=False, higher_is_better={}
+        )
 
 
 def owner_of(key: str, names: Container[str]) -> str | None:

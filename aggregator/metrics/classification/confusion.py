@@ -35,7 +35,7 @@ from aggregator.metrics.classification.labelled import (
     require_same_choices,
 )
 from aggregator.metrics.classification.lookalikes import explain_mismatch
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 from writer.format.messages import some_of
@@ -212,6 +212,7 @@ def label_metric(
     """Defines a metric of predicted labels. `fields` are further ones of `Metric`."""
     options = {"threshold": Option(float, 0.5, minimum=0, maximum=1), **(options or {})}
     reduce = partial(_reduce_labels, reduce)
+    fields.setdefault("higher_is_better", NO_DIRECTION if fields.get("is_table") else True)
     return Metric(
         name, predicted_labels, reduce, tasks, READS, (), options, summary=summary, **fields
     )

@@ -137,6 +137,7 @@ _PLAIN_SENSITIVITY = _define(
     partial(_overall, "sensitivity"),
     "The share of the positives found, or the most at a given specificity",
     options={"specificity": Option(float, minimum=0, maximum=1)},
+    higher_is_better={"": True, "threshold": None},
 )
 METRICS = [
     replace(_PLAIN_SENSITIVITY, statistics=_sensitivity_statistics, reduce=_sensitivity),

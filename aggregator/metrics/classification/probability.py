@@ -170,6 +170,7 @@ METRICS = [
         (*SCORES, "top_classes"),
         {"k": Option(int, minimum=1)},
         summary="The share whose target is among the k highest scores",
+        higher_is_better=True,
         reduce_parts=ignoring(_mean_by_part),
     ),
     Metric(
@@ -180,6 +181,7 @@ METRICS = [
         READS,
         SCORES,
         summary="Cross-entropy",
+        higher_is_better=False,
         reduce_parts=ignoring(_mean_by_part),
     ),
     Metric(
@@ -190,6 +192,7 @@ METRICS = [
         READS,
         SCORES,
         summary="Brier score",
+        higher_is_better=False,
         reduce_parts=ignoring(_brier_by_part),
     ),
     Metric(
@@ -201,6 +204,7 @@ METRICS = [
         SCORES,
         {"bins": Option(int, 15, minimum=1, maximum=100_000, reduce_only=True)},
         summary="Expected calibration error, over bins of equal width",
+        higher_is_better=False,
         reduce_parts=ignoring(_calibration_by_part),
     ),
 ]

@@ -259,6 +259,7 @@ METRICS = [
         READS,
         SCORES,
         summary=f"{summary}: {how}",
+        higher_is_better=True,
         reduce_parts=None if suffix else ignoring(quick),
     )
     for name, measure, quick, summary in (

@@ -37,6 +37,7 @@ METRICS = [
         summary=f"{summary}, for {shapes}",
         libraries=("hotcoco",),
         extra="detection",
+        higher_is_better=True,
         group=group if isinstance(reduce, Figure) else None,
     )
     for group, shapes in _GROUPS.items()

@@ -23,7 +23,13 @@ def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]
     return compute_figures(samples), " ".join(caveats(samples, context)) or None
 
 
-def _metric(name: str, pick: Callable[[Figures], float | dict[str, float]], summary: str) -> Metric:
+def _metric(
+    name: str,
+    pick: Callable[[Figures], float | dict[str, float]],
+    summary: str,
+    *,
+    is_error: bool = False,
+) -> Metric:
     def reduce(samples: Samples, context: Context) -> Outcome:
         figures, note = samples.shared(_GROUP, lambda: _summarise(samples, context))
         if isinstance(picked := pick(figures), dict):
@@ -32,7 +38,15 @@ def _metric(name: str, pick: Callable[[Figures], float | dict[str, float]], summ
 
     reads = ("pred", *COLUMNS)
     return Metric(
-        name, statistics, reduce, (_TASK,), reads, weighted=False, summary=summary, group=_GROUP
+        name,
+        statistics,
+        reduce,
+        (_TASK,),
+        reads,
+        weighted=False,
+        summary=summary,
+        group=_GROUP,
+        higher_is_better=not is_error,
     )
 
 
@@ -41,6 +55,7 @@ def _error_metric(position: int, error: str) -> Metric:
         f"nuscenes_a{error[0]}e",
         lambda figures: float(figures.mean_errors[position]),
         f"Average {error} error of the matches, over the classes",
+        is_error=True,
     )
 
 

@@ -95,6 +95,7 @@ METRICS = [
         READS,
         options={"normalize": Option(bool, True)},
         summary=summary,
+        higher_is_better=True,
         reduce_parts=partial(_mean_by_part, name),
     )
     for name, summary in (

@@ -91,6 +91,7 @@ METRICS = [
         summary=f"{unit} error rate over the corpus",
         libraries=("rapidfuzz",),
         extra="text",
+        higher_is_better=False,
     )
     for name, split, unit in (("wer", _words, "Word"), ("cer", _characters, "Character"))
 ]

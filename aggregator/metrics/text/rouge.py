@@ -221,6 +221,7 @@ def _metric(name: str, score: Callable[[_Comparisons], Array], of: str, *librari
         libraries=libraries,
         extra="text",
         group="rouge",
+        higher_is_better=True,
     )
 
 

@@ -92,6 +92,7 @@ METRICS = [
         summary=summary,
         libraries=("sacrebleu",),
         extra="text",
+        higher_is_better=True,
     )
     for name, options, summary in (
         ("BLEU", _BLEU_OPTIONS, "Corpus BLEU, from 0 to 100"),

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from aggregator.metrics.definition import Metric, Outcome
+from aggregator.metrics.definition import Directions, Metric, Outcome, as_directions
 from aggregator.metrics.samples import no_statistics
 from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
 from aggregator.user_metrics.scorers.identity import checksum_of_arguments, name_of, origin_of
@@ -38,6 +38,7 @@ class Terms(NamedTuple):
     timeout: float | None
     bound: str
     origin: str
+    directions: Directions
 
 
 class Scorer:
@@ -46,7 +47,8 @@ class Scorer:
     `function` takes a dict, and may be `async`. It returns a number or a bool, for a column named
     after it, or a dict of columns. Change `version` to score the samples again. Up to `concurrency`
     calls run at once. One that raises, or takes over `timeout` seconds, is made `retries` more
-    times. Raises `ValueError` for a bad argument.
+    times. `higher_is_better` is for all its columns, or is a dict by column. Raises `ValueError`
+    for a bad argument.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Scorer:
         concurrency: int = 1,
         retries: int = 2,
         timeout: float | None = None,
+        higher_is_better: bool | Directions | None = None,
     ) -> None:
         is_seconds = isinstance(timeout, int | float) and 0 < timeout < math.inf
         for name, value, is_valid, wanted in (
@@ -70,6 +73,7 @@ class Scorer:
                 raise InputError(f"A Scorer's {name} must be {wanted}, but is {value!r}.")
         self.function, self.version = function, str(version)
         self.concurrency, self.retries, self.timeout = concurrency, retries, timeout
+        self.directions = as_directions(higher_is_better)
         self.__name__ = name_of(function)  # by which a Writer tells its scorers apart
 
     def __call__(self, sample: Sample) -> Any:
@@ -124,7 +128,7 @@ def as_scorer(definition: Any) -> ScorerMetric | None:
     is_named = name == getattr(function, "__name__", None)
     limits = definition.concurrency, definition.retries, timeout
     identity = checksum_of_arguments(function), origin_of(function)
-    terms = Terms(name, is_named, definition.version, *limits, *identity)
+    terms = Terms(name, is_named, definition.version, *limits, *identity, definition.directions)
     return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
 
 

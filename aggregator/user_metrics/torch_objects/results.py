@@ -183,6 +183,25 @@ class Report:
         return stacked
 
 
+def directions_in(metric: Any, path: str = "") -> dict[str, bool | None]:
+    """Collects `higher_is_better` from an object and its members, by the paths that `add` gives."""
+    name, members = origin_of(metric, "compute").name, {}
+    if name == "ClasswiseWrapper":
+        return directions_in(metric.metric, path)
+    if name == "MultitaskWrapper":
+        members = dict(zip(metric.keys(flatten=False), metric.task_metrics.values(), strict=True))
+    elif name == "MetricCollection":
+        members = dict(metric.items(copy_state=False))
+    found: dict[str, bool | None] = {}
+    if isinstance(own := getattr(metric, "higher_is_better", None), bool):
+        found[path] = own
+    if second := _by_ending(_SECOND_OF_A_PAIR, name):
+        found[join_name(path, second)] = None
+    for key, member in members.items():
+        found |= directions_in(member, join_name(path, key))
+    return found
+
+
 def _by_ending(table: Mapping[str, Any], name: str) -> Any:
     return next((value for ending, value in table.items() if name.endswith(ending)), None)
 

@@ -15,7 +15,7 @@ from aggregator.metrics.samples import Samples, Statistics
 from aggregator.user_metrics.torch_objects.arguments import columns_needed, columns_read
 from aggregator.user_metrics.torch_objects.copies import blank_copy, working_copy
 from aggregator.user_metrics.torch_objects.receivers import origin_of, receivers_in
-from aggregator.user_metrics.torch_objects.results import Report
+from aggregator.user_metrics.torch_objects.results import Report, directions_in
 from aggregator.user_metrics.torch_objects.updating import statistics_for, update
 from writer.errors import EvaluationFailed
 
@@ -57,6 +57,7 @@ def define(original: Any) -> Metric:
         reads=None if None in read else [name for names in read for name in names or ()],
         needs_one_of=list(dict.fromkeys(name for r in receivers for name in columns_needed(r))),
         weighted=False,
+        higher_is_better=directions_in(blank),
     )
 
 
