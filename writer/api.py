@@ -141,6 +141,7 @@ class Writer:
                     len(writers),
                     named,
                     self._draws,
+                    size=self._size,
                     origin=origin,
                     meta=self._meta,
                     id_was_given=attempt is not None,

@@ -17,10 +17,12 @@ from aggregator import api
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
 from aggregator.directory.discovery import find_attempts
+from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.plan import Plan
 from aggregator.results.partial import describe_partial, evaluate_partial
 from aggregator.results.predictions import write_merged
 from aggregator.results.process import process_attempt
+from aggregator.results.progress import with_progress
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import identity_of
@@ -124,6 +126,7 @@ def report(
     resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     metric_timeout: options.MetricTimeout = 0,
+    stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
     from aggregator.report.offline import build_report
@@ -137,12 +140,14 @@ def report(
         results = api.shown(api.run_once(top, settings, execution), top)
         if not results:
             raise exit_for(results, top)
+        results, progress = with_progress(results, top, stale_after)
         page = build_report(
             top.name,
             results,
             settings,
             execution,
             options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by),
+            progress,
         )
     _write_page(target, page)
     display.show_line(target.path)

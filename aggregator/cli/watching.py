@@ -17,9 +17,11 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
 from aggregator.daemon.job_results import JobResults
 from aggregator.daemon.jobs import Jobs
+from aggregator.daemon.live_feed import LiveFeed
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.watch import Watcher
 from aggregator.report import require_extra
+from aggregator.report.live_state import LiveState
 from aggregator.settings import Execution, Settings
 from aggregator.sinks import sending
 from writer.format.result import Result
@@ -57,6 +59,7 @@ def watch_until_stopped(
     if job:
         context.call_on_close(job.objects.close)
         settings = dataclasses.replace(settings, find_job_objects=job.objects.find)
+    live_state = LiveState(top, settings)
     watcher = Watcher(
         top,
         settings,
@@ -65,6 +68,7 @@ def watch_until_stopped(
         keep_last=keep_last,
         jobs=jobs,
         on_advance=display.tell_advance,
+        feed=LiveFeed(live_state, stale_after) if address else None,
     )
     # Slices and intervals can take long, so they are worked out beside the scoring.
     analysis, analysing = ThreadPoolExecutor(1), deque[Future[None]]()
@@ -75,7 +79,7 @@ def watch_until_stopped(
                 require_extra()
                 from aggregator.report.server import serving
 
-                server = serving(top, *address, settings, breakdown, stale_after, watcher.trouble)
+                server = serving(live_state, *address, settings, breakdown, watcher.trouble)
                 served_at = f" at {stack.enter_context(server)}"
             send = stack.enter_context(sending(sinks, top, display.tell))
             display.tell(f"Watching {top.path}{served_at}")

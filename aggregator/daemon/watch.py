@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from aggregator.daemon.file_events import FileEvents
 from aggregator.daemon.jobs import Jobs
+from aggregator.daemon.live_feed import LiveFeed
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.precompute import Precomputer
 from aggregator.directory.changes import ChangeTracker
@@ -87,7 +88,8 @@ class _Job(NamedTuple):
 class Watcher:
     """Follows the attempts under `top`, scores them and reports each outcome once.
 
-    `on_advance` hears when an unfinished resumable attempt has come further.
+    `on_advance` hears when an unfinished resumable attempt has come further. `feed` hears of
+    every step that changes, and of every outcome.
     """
 
     def __init__(
@@ -100,6 +102,7 @@ class Watcher:
         keep_last: int | None = None,
         jobs: Jobs | None = None,
         on_advance: Callable[[Result], None] = lambda result: None,
+        feed: LiveFeed | None = None,
         clock: Clock = time.monotonic,
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
@@ -108,7 +111,7 @@ class Watcher:
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
-        self._on_advance = on_advance
+        self._on_advance, self._feed = on_advance, feed
         self._jobs = jobs or Jobs(wait_seconds=None)
         self._scoring: dict[Folder, _Job] = {}
         # The steps that wait for room among the jobs, and whether each is large.
@@ -136,6 +139,8 @@ class Watcher:
         """Yields the outcomes that are new since the last scan."""
         now = self._clock()
         steps = self._tracker.changed_steps(hinted_paths or ())
+        if self._feed:  # before any scoring, which may take long
+            self._feed.note_changes(steps)
         for attempt in self._tracker.announced:  # one that had been still may be at work again
             if followed := self._steps.get(attempt.parent, {}).get(attempt.name):
                 followed.check_silence_soon(now)
@@ -144,7 +149,9 @@ class Watcher:
         for step in sorted(steps, key=step_order):
             yield from self._visit_step(step)
             yield from self._collect_finished()
+            self._refresh_feed()
         yield from self._collect_finished()
+        self._refresh_feed()
         for step, large in list(self._queued.items()):
             if self._jobs.has_room(is_large=large):
                 yield from self._visit_step(step)
@@ -160,6 +167,10 @@ class Watcher:
         if self._has_scanned and (seconds := now - self._had_room_at) > STUCK_SECONDS:
             return f"Every scoring thread has been busy for {seconds:,.0f} s. Does a metric hang?"
         return None
+
+    def _refresh_feed(self) -> None:
+        if self._feed:
+            self._feed.refresh(self._tracker.is_following)
 
     def _followed(self, attempt: Folder) -> _Followed:
         known = self._steps.setdefault(attempt.parent, {})
@@ -258,6 +269,8 @@ class Watcher:
             for one in job.future.result()
         )
         self._note_outcome(status.attempt, followed, status)
+        if self._feed:
+            self._feed.note_outcome(status)
         if status.may_pass:
             # A costly failure, such as a full disk at the very end, is retried more rarely.
             now = self._clock()

@@ -33,11 +33,14 @@ class Activity:
     """What an attempt's unfinished ranks are doing.
 
     `may_be_writing` says that one of them has started, and that something has changed of late.
+    `quiet_seconds` is the longest silence of a rank, or else how long nothing has changed.
     """
 
     ranks: Sequence[RankProgress] = ()
     may_be_writing: bool = False
     abandoned_because: str | None = None
+    committed: Sequence[RankProgress] = ()
+    quiet_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,9 @@ class SilenceTimer:
     def observe(self, attempt: Attempt) -> Activity:
         """Reads the ranks' records, and compares them with those seen before."""
         ranks = all_ranks(attempt.folder, attempt.files)
-        if ranks and all(rank.state == "committed" for rank in ranks):
-            return Activity()
+        committed = [rank for rank in ranks if rank.state == "committed"]
+        if ranks and len(committed) == len(ranks):
+            return Activity(committed=committed)
         stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
         if not stamps:
             opened = read_if_valid(attempt.folder, paths.ATTEMPT, AttemptRecord)
@@ -120,7 +124,11 @@ class SilenceTimer:
         some_started = any(rank.state in ("running", "silent") for rank in unfinished)
         is_stale = quiet > 0 and quiet >= self.stale_after
         return Activity(
-            unfinished, some_started and not is_stale, self._explain(attempt, unfinished, quiet)
+            unfinished,
+            some_started and not is_stale,
+            self._explain(attempt, unfinished, quiet),
+            committed,
+            max([quiet, *(rank.silent_seconds or 0 for rank in unfinished)]),
         )
 
     def _silence(self, rank: int, stamp: float) -> float:

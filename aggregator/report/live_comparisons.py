@@ -17,7 +17,7 @@ from aggregator.analysis.compare import compare
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.parallel import Cancelled
 from aggregator.report.comparison import describe_comparison
-from aggregator.report.summaries import summarise
+from aggregator.report.summaries import version_of
 from aggregator.settings import Execution, Settings
 from writer.errors import GatherlessError
 from writer.format.result import Result
@@ -50,7 +50,7 @@ class LiveComparisons:
     async def answer(self, request: Request) -> dict[str, Any]:
         """Waits for the comparison of the keys `a` and `b`. Raises `HTTPException`."""
         a, b = [await run_in_threadpool(self._side, request, name) for name in "ab"]
-        versions = tuple((one.path, summarise(one).get("version")) for one in (a, b))
+        versions = tuple((one.path, version_of(one)) for one in (a, b))
         while True:
             job = self._job_for(versions, a, b)
             job.waiting += 1

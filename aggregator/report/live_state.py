@@ -1,75 +1,130 @@
-"""The live page's view of the directory. It only reads, and only what has changed."""
+"""What the live page knows of each evaluation. The daemon writes it, and any thread may read it."""
 
 from __future__ import annotations
 
+import secrets
 import threading
-import time
-from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
-from aggregator.directory.changes import ChangeTracker
-from aggregator.directory.discovery import Attempt, attempts_of, step_order
-from aggregator.directory.liveness import SilenceTimer
-from aggregator.report.summaries import key_of, summarise
-from aggregator.results.status import Phase, Status, read_status
-from writer.format.progress import all_ranks
+from aggregator.directory.discovery import attempts_of, step_order
+from aggregator.planning.directions import directions_of
+from aggregator.report.summaries import leading_metrics, summarise
+from aggregator.results.progress import EvaluationProgress
+from aggregator.results.status import read_status
+from aggregator.settings import Settings
 from writer.format.result import Result
 from writer.format.storage import Folder
 
-_FRESH_SECONDS = 0.5
+_MAX_SCRAPED_METRICS = 200
+_REMEMBERED_REMOVALS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One evaluation. A result with numbers can be large, so it is read again when asked for."""
+
+    folder: Folder
+    order: tuple[str, int]
+    summary: dict[str, Any]
+    scraped_metrics: dict[str, float | None]
+    directions: dict[str, bool | None]
+    result_without_numbers: Result | None
+    changed_at: int
 
 
 class LiveState:
-    """Keeps a summary of each evaluation under `top`, for the page and the API."""
+    """Keeps the newest attempt of each run, name and step under `top`, and numbers each change."""
 
-    def __init__(self, top: Folder, stale_after: float) -> None:
-        self._timers = defaultdict[Folder, SilenceTimer](lambda: SilenceTimer(stale_after))
-        self._top, self._tracker = top, ChangeTracker(top)
-        self._steps: dict[Folder, list[dict[str, Any]]] = {}
-        self._waiting: set[Folder] = set()
-        self._folders: dict[str, Folder] = {}
-        self._lock, self._looked_at = threading.Lock(), -_FRESH_SECONDS
+    def __init__(self, top: Folder, settings: Settings) -> None:
+        self.top, self._settings = top, settings
+        self.is_loading = True  # until all that was there at the start has been read
+        self._lock, self._instance = threading.Lock(), secrets.token_hex(4)
+        self._entries: dict[str, Entry] = {}
+        self._keys: dict[Folder, str] = {}
+        self._removed_at: dict[str, int] = {}
+        self._directions: dict[str, dict[str, bool | None]] | None = None
+        self._count = self._oldest_answerable = 0
 
-    def summaries(self) -> list[dict[str, Any]]:
-        """Summarises the newest attempt of each run, name and step."""
+    def put(self, result: Result, progress: EvaluationProgress) -> None:
+        summary = summarise(result, progress)
+        key, folder = summary["key"], result.folder
+        scraped = summary["metrics"]
+        if summary["more_metrics"]:
+            scraped = leading_metrics(result, _MAX_SCRAPED_METRICS)
+        declared = directions_of(result, self._settings)
+        directions = {metric: declared[metric] for metric in summary["metrics"]}
+        kept = None if result.has_numbers else result
         with self._lock:
-            if time.monotonic() - self._looked_at >= _FRESH_SECONDS:
-                for step in self._tracker.changed_steps() | self._waiting:
-                    self._steps[step] = self._summarise(step)
-                self._looked_at = time.monotonic()
-            return [
-                one for step in sorted(self._steps, key=step_order) for one in self._steps[step]
-            ]
+            if key in self._entries and self._entries[key].summary == summary:
+                return
+            self._count += 1
+            self._keys[folder] = key
+            self._removed_at.pop(key, None)
+            order = step_order(folder.parent)
+            self._entries[key] = Entry(
+                folder, order, summary, scraped, directions, kept, self._count
+            )
+            if directions:
+                self._directions = None
+
+    def remove(self, attempt: Folder) -> None:
+        with self._lock:
+            if (key := self._keys.pop(attempt, None)) is None:
+                return
+            self._count += 1
+            del self._entries[key]
+            self._removed_at[key] = self._count
+            if len(self._removed_at) > _REMEMBERED_REMOVALS:
+                self._oldest_answerable = self._removed_at.pop(next(iter(self._removed_at)))
+
+    def entry(self, key: str) -> Entry | None:
+        return self._entries.get(key)
+
+    def entries(self) -> list[Entry]:
+        """Lists the evaluations by run, name and step."""
+        with self._lock:
+            return _in_order(self._entries.values())
+
+    def changes(self, token: str) -> dict[str, Any]:
+        """Says what has changed since the answer that gave `token`, or else gives everything."""
+        with self._lock:
+            since = self._count_in(token)
+            changed = (one for one in self._entries.values() if one.changed_at > (since or 0))
+            removed = [] if since is None else self._removed_at.items()
+            return {
+                "token": f"{self._instance}-{self._count}",
+                "reset": since is None,
+                "loading": self.is_loading,
+                "changed": [one.summary for one in _in_order(changed)],
+                "removed": [key for key, at in removed if at > (since or 0)],
+                "directions": self._all_directions(),
+            }
 
     def result(self, key: str) -> Result | None:
-        """Reads the whole result of an evaluation, which must be one that the scan found."""
-        self.summaries()
-        folder = self._folders.get(key)
-        found = attempts_of(folder.parent, self._top) if folder else []
-        for attempt in found:
-            if attempt.folder == folder:
-                with self._lock:
-                    return self._status(attempt).result()
-        return None
+        """Gives the whole result of an evaluation that the daemon has found. Raises `OSError`."""
+        if (entry := self.entry(key)) is None:
+            return None
+        if entry.result_without_numbers:
+            return entry.result_without_numbers
+        attempts = attempts_of(entry.folder.parent, self.top)
+        found = (read_status(one).result() for one in attempts if one.folder == entry.folder)
+        return next(found, None)
 
-    def _status(self, attempt: Attempt) -> Status:
-        return read_status(attempt, self._timers[attempt.folder])
+    def _all_directions(self) -> dict[str, dict[str, bool | None]]:
+        if self._directions is None:
+            self._directions = {}
+            for one in _in_order(self._entries.values()):
+                self._directions.setdefault(one.summary["name"], {}).update(one.directions)
+        return self._directions
 
-    def _summarise(self, step: Folder) -> list[dict[str, Any]]:
-        summaries = []
-        self._waiting.discard(step)
-        for attempt in attempts_of(step, self._top):
-            if not attempt.superseded or attempt.folder == self._top:
-                status = self._status(attempt)
-                result, unfinished = status.result(), status.activity.ranks
-                if status.phase in (Phase.WRITING, Phase.COMMITTED):
-                    self._waiting.add(step)
-                ranks = (
-                    all_ranks(attempt.folder, attempt.files)
-                    if result.error and not attempt.is_resumable
-                    else []
-                )
-                ranks = [*unfinished, *(rank for rank in ranks if rank.state == "committed")]
-                summaries.append(summarise(result, ranks))
-                self._folders[key_of(result)] = attempt.folder
-        return summaries
+    def _count_in(self, token: str) -> int | None:
+        instance, _, count = token.partition("-")
+        if instance != self._instance or not count.isdecimal() or len(count) > 20:
+            return None
+        return int(count) if self._oldest_answerable <= int(count) <= self._count else None
+
+
+def _in_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda one: one.order)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.details import describe
 from aggregator.report.page import render
 from aggregator.report.summaries import key_of, summarise
+from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.result import Result
@@ -21,6 +22,7 @@ def build_report(
     settings: Settings,
     execution: Execution,
     breakdown: Breakdown,
+    progress: Mapping[str, EvaluationProgress],
 ) -> str:
     """Renders every step's metrics, and the details of each run and name's latest result."""
     latest = {(one.run, one.name): one for one in results if one.has_numbers}
@@ -31,5 +33,5 @@ def build_report(
     for by in breakdown.by:
         if refusals and all(by in refused for refused in refusals):
             raise InputError(refusals[-1][by])
-    evaluations = [summarise(result) for result in results]
+    evaluations = [summarise(result, progress.get(result.path)) for result in results]
     return render({"title": title, "live": False, "evaluations": evaluations, "details": details})

@@ -2,47 +2,50 @@
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
+import math
 import socket
 import threading
-from collections import Counter
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
+from aggregator.report.answers import Answers
 from aggregator.report.details import describe
 from aggregator.report.live_comparisons import LiveComparisons
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
+from aggregator.report.scrape import prometheus_text
 from aggregator.settings import IN_THREADS, Settings
 from writer.errors import InputError
 from writer.format.result import Result
-from writer.format.storage import Folder
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_SCRAPE_WAIT_SECONDS = 5.0  # Prometheus gives up after 10
 
 
 @contextmanager
 def serving(
-    top: Folder,
+    live_state: LiveState,
     host: str,
     port: int,
     settings: Settings,
     breakdown: Breakdown,
-    stale_after: float,
     trouble: Callable[[], str | None],
 ) -> Iterator[str]:
     """Serves from a thread until the block ends. Yields the page's address."""
@@ -57,7 +60,7 @@ def serving(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, another name in Host means a web page that has rebound its own name to us.
     hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
-    app = _application(top, LiveState(top, stale_after), settings, breakdown, hosts, trouble)
+    app = _application(live_state, settings, breakdown, hosts, trouble)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -69,30 +72,54 @@ def serving(
 
 
 def _application(
-    top: Folder,
     live_state: LiveState,
     settings: Settings,
     breakdown: Breakdown,
     hosts: list[str],
     trouble: Callable[[], str | None],
 ) -> Starlette:
-    one_at_a_time = threading.Lock()
+    answers = Answers()
 
     def find(key: str) -> Result:
-        if result := live_state.result(key):
-            return result
+        try:
+            if result := live_state.result(key):
+                return result
+        except OSError as error:
+            raise HTTPException(503, f"It cannot be read just now: {error}") from None
+        if live_state.is_loading:
+            raise HTTPException(503, "The directory is still being read. Try again soon.")
         raise HTTPException(404, "There is no such evaluation. /api/evaluations lists their keys.")
-
-    @lru_cache(maxsize=16)
-    def details_of(key: str, signatures: str) -> dict[str, Any]:
-        return describe(find(key), settings, IN_THREADS, breakdown)[0]
 
     def details(request: Request) -> Response:
         result = find(request.path_params["key"])
         if not result.has_numbers:
             raise HTTPException(409, result.error)
-        with one_at_a_time:  # each reads every shard
-            return _json(details_of(request.path_params["key"], repr(result.signatures)))
+        return _json(
+            answers.get(
+                "details", [result], lambda: describe(result, settings, IN_THREADS, breakdown)[0]
+            )
+        )
+
+    async def until_loaded(request: Request, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while live_state.is_loading and time.monotonic() < deadline:
+            if await request.is_disconnected():
+                return
+            await asyncio.sleep(0.05)
+
+    # These read no file, so they need none of the threads that slow requests may all be holding.
+    async def evaluations(request: Request) -> Response:
+        await until_loaded(request, math.inf)  # a list cannot say that it is incomplete
+        return _json([one.summary for one in live_state.entries()])
+
+    async def changes(request: Request) -> Response:
+        found = live_state.changes(request.query_params.get("since", ""))
+        return _json({**found, "trouble": trouble()})
+
+    async def metrics(request: Request) -> Response:
+        await until_loaded(request, _SCRAPE_WAIT_SECONDS)
+        text = await asyncio.to_thread(prometheus_text, live_state)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     comparisons = LiveComparisons(find, settings, breakdown.bootstrap)
 
@@ -100,7 +127,7 @@ def _application(
         return _json(await comparisons.answer(request))
 
     def page(request: Request) -> Response:
-        return HTMLResponse(render({"title": top.name, "live": True}), headers=_HEADERS)
+        return HTMLResponse(render({"title": live_state.top.name, "live": True}), headers=_HEADERS)
 
     async def health(request: Request) -> Response:
         why = trouble()
@@ -109,8 +136,9 @@ def _application(
     routes = [
         Route("/", page),
         Route("/healthz", health),
-        Route("/metrics", lambda request: _prometheus(live_state.summaries())),
-        Route("/api/evaluations", lambda request: _json(live_state.summaries())),
+        Route("/metrics", metrics),
+        Route("/api/evaluations", evaluations),
+        Route("/api/changes", changes),
         Route(
             "/api/evaluations/{key}",
             lambda request: _json(find(request.path_params["key"]).to_dict()),
@@ -118,32 +146,12 @@ def _application(
         Route("/api/evaluations/{key}/details", details),
         Route("/api/compare", compare),
     ]
-    return Starlette(
-        routes=routes, middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)]
-    )
+    middleware = [
+        Middleware(TrustedHostMiddleware, allowed_hosts=hosts),
+        Middleware(GZipMiddleware, compresslevel=3),
+    ]
+    return Starlette(routes=routes, middleware=middleware)
 
 
 def _json(content: Any) -> Response:
     return Response(msgspec.json.encode(content), headers=_HEADERS, media_type="application/json")
-
-
-def _prometheus(summaries: list[dict[str, Any]]) -> Response:
-    """Exposes the latest step of each run and name, so that the series stay few."""
-    registry = CollectorRegistry()
-
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"gatherless_{name}", meaning, labels, registry=registry)
-
-    states = gauge("evaluations", "Evaluations in each state.", "state")
-    counts = Counter(one["state"] for one in summaries)
-    for state in {"complete", "waiting", "failed", *counts}:
-        states.labels(state).set(counts[state])
-    values = gauge("metric", "Each metric at the latest complete step.", "run", "name", "metric")
-    steps = gauge("step", "The latest complete step.", "run", "name")
-    latest = {(one["run"], one["name"]): one for one in summaries if one["state"] == "complete"}
-    for series, one in latest.items():
-        steps.labels(*series).set(one["step"])
-        for metric, value in one["metrics"].items():
-            if value is not None:
-                values.labels(*series, metric).set(value)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

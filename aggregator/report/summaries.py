@@ -4,38 +4,73 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from aggregator.results.progress import EvaluationProgress
+from writer.format import paths
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 
 _MAX_METRICS = 40
 MAX_RANKS = 256
+_FIELDS = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
+_WORST_STATE_FIRST = ("aborted", "silent", "not started", "running", "live", "gone", "committed")
 
 
 def key_of(result: Result) -> str:
     """Returns the key by which the page asks for an evaluation, in place of its path."""
-    return hashlib.sha256(result.path.encode(errors="replace")).hexdigest()[:16]
+    return _digest(result.path)
 
 
-def summarise(result: Result, ranks: Sequence[RankProgress] = ()) -> dict[str, Any]:
-    # A metric's parts, such as a thousand classes, come after every whole metric.
+def version_of(result: Result) -> str:
+    """Returns a text that changes whenever the samples, or what was computed from them, do."""
+    computed = (result.signatures, result.metrics, result.notes)
+    return _digest(repr((result.markers_digest, result.state, result.cleaned, computed)))
+
+
+def leading_metrics(result: Result, most: int = _MAX_METRICS) -> dict[str, float | None]:
+    """Returns the first metrics. A metric's parts, such as a thousand classes, come last."""
     keys = sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
-    fields = (
-        "run",
-        "name",
-        "step",
-        "attempt",
-        "state",
-        "world_size",
-        "samples",
-        "error",
-        "progress",
-    )
+    return {sys.intern(key): result.metrics[key] for key in keys[:most]}
+
+
+def summarise(result: Result, progress: EvaluationProgress | None = None) -> dict[str, Any]:
+    if progress is None:
+        progress = EvaluationProgress(result.samples if result.coverage == "verified" else None)
+    metrics, ranks = leading_metrics(result), _slowest(progress.ranks)
     return {
         "key": key_of(result),
-        **{name: getattr(result, name) for name in fields},
-        "metrics": {key: result.metrics[key] for key in keys[:_MAX_METRICS]},
-        "ranks": [dataclasses.asdict(rank) for rank in ranks[:MAX_RANKS]],
+        "version": version_of(result),
+        **{name: getattr(result, name) for name in _FIELDS},
+        "size": progress.size,
+        "resumable": paths.is_resumable(result.folder.name),
+        "progress": progress.totals or result.progress,
+        "quiet_seconds": None if progress.quiet_seconds is None else round(progress.quiet_seconds),
+        "metrics": metrics,
+        "more_metrics": len(result.metrics) - len(metrics),
+        "ranks": [
+            {
+                **dataclasses.asdict(rank),
+                "expected": rank.rows if rank.state == "committed" else progress.share,
+            }
+            for rank in ranks
+        ],
+        "more_ranks": len(progress.ranks) - len(ranks),
     }
+
+
+def _slowest(ranks: Sequence[RankProgress]) -> list[RankProgress]:
+    """Keeps the ranks that hold the evaluation up the most, in the order that they had."""
+
+    def pace(rank: RankProgress) -> tuple[int, float]:
+        rate = rank.rows / rank.elapsed_seconds if rank.elapsed_seconds else 0
+        return _WORST_STATE_FIRST.index(rank.state), rate
+
+    kept = {rank.rank for rank in sorted(ranks, key=pace)[:MAX_RANKS]}
+    return [rank for rank in ranks if rank.rank in kept]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

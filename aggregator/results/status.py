@@ -194,7 +194,9 @@ def _read_unsealed(attempt: Attempt, timer: SilenceTimer | None) -> Status:
     return dataclasses.replace(
         status,
         record=replace(status.record, progress=advance.to_dict()),
-        activity=Activity(advance.workers, may_be_writing=bool(advance.live)),
+        activity=Activity(
+            advance.workers, may_be_writing=bool(advance.live), quiet_seconds=advance.quiet_seconds
+        ),
     )
 
 

@@ -31,6 +31,7 @@ def claim_rank(
     metrics: list[str],
     draws: int | None,
     *,
+    size: int | None,
     origin: Origin,
     meta: Any,
     id_was_given: bool,
@@ -50,6 +51,7 @@ def claim_rank(
             metrics=metrics,
             draws=draws,
             origin=origin,
+            size=size,
         )
         is_ours = _create_if_absent(attempt, file, start)
     except OSError as error:

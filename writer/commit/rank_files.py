@@ -76,12 +76,14 @@ class RankFiles:
         self, size: int | None, meta: Any, seconds: dict[str, float], origin: Origin
     ) -> None:
         name, step, attempt = identity_of(self._attempt)
+        start = msgspec.structs.replace(
+            self._start, written_at=time.time(), origin=origin, size=size
+        )
         marker = Marker(
-            **{**msgspec.structs.asdict(self._start), "written_at": time.time(), "origin": origin},
+            **msgspec.structs.asdict(start),
             name=name,
             step=step,
             attempt=attempt,
-            size=size,
             layout=self.flusher.layout,
             shards=self.flusher.finish(),
             meta=meta,

@@ -85,6 +85,7 @@ class Start(Stamped, frozen=True, kw_only=True):
     metrics: list[str] = []
     draws: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
     origin: Origin | None = None
+    size: Count | None = None  # for showing progress: only the marker's is checked
 
 
 class Progress(Stamped, frozen=True, kw_only=True):

@@ -133,6 +133,7 @@ class Result:
     has_numbers: bool = field(default=False, repr=False, compare=False)
     cleaned: bool = field(default=False, repr=False, compare=False)
     withdrawn: bool = field(default=False, repr=False, compare=False)
+    markers_digest: str = field(default="", repr=False, compare=False)
     ties_for_newest: bool = field(default=False, repr=False, compare=False)
     recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
 

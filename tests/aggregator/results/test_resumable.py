@@ -5,6 +5,7 @@ import json
 import pytest
 
 from aggregator.daemon import watch
+from aggregator.daemon.live_feed import LiveFeed
 from aggregator.report.live_state import LiveState
 from aggregator.settings import Settings
 from tests.support.clock import Clock
@@ -49,8 +50,10 @@ def test_status_shows_what_is_done_the_rate_the_time_left_and_each_worker(root, 
 
 
 def test_the_api_shows_the_same(root, half_done):
-    state = LiveState(Folder.at(root), 900)
-    (summary,) = state.summaries()
+    state = LiveState(Folder.at(root), Settings())
+    list(watch.Watcher(state.top, Settings(), feed=LiveFeed(state, 900)).scan())
+    (summary,) = state.changes("")["changed"]
+    assert (summary["resumable"], summary["size"]) == (True, SIZE)
     assert (summary["progress"]["done"], summary["progress"]["size"]) == (12, SIZE)
     assert [one["state"] for one in summary["ranks"]] == ["gone", "live"]
 
