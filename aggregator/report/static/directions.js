@@ -9,10 +9,9 @@ export function directionsOf(declared = {}) {
     const said = chosen(`better.${metric}`);
     return said === null ? own(metric) : said === "higher";
   };
-  const flip = (metric) => {
-    const higher = !higherIsBetter(metric);
+  const prefer = (metric, higher) => {
     const said = higher ? "higher" : "lower";
     choose({ [`better.${metric}`]: higher === own(metric) ? null : said });
   };
-  return { higherIsBetter, flip };
+  return { higherIsBetter, prefer, flip: (metric) => prefer(metric, !higherIsBetter(metric)) };
 }

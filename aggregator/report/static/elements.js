@@ -7,6 +7,32 @@ export function element(tag, className, ...children) {
   return node;
 }
 
+// Sets attributes, and handlers such as `onclick`. False and null leave an attribute out.
+export function having(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node[name] = value;
+    else if (value !== false && value !== null) node.setAttribute(name, value);
+  }
+  return node;
+}
+
+export function button(className, onclick, ...children) {
+  return having(element("button", className, ...children), { type: "button", onclick });
+}
+
+// `options` are pairs of a value and its text.
+export function dropdown(label, options, current, onPick) {
+  const select = element(
+    "select",
+    "",
+    options.map(([value, text]) => new Option(text, value, value === current, value === current)),
+  );
+  having(select, { "aria-label": label, onchange: (event) => onPick(event.target.value) });
+  return element("label", "field", element("span", "", label), select);
+}
+
+export const remark = (kind, ...children) => element("p", `remark ${kind}`, ...children);
+
 export function table(header, rows) {
   const line = (tag, cells) =>
     element(

@@ -3,28 +3,44 @@
 const DIGITS = 4;
 const MOST_DIGITS = 17;
 
-// Four significant digits, or `digits`. A large fraction keeps two decimals: 1,000.2 is not 1,000.
-export function number(value, digits) {
+const grouped = new Intl.NumberFormat("en-US");
+
+function withDigits(value, digits) {
   if (value === null || value === undefined) return "null";
-  if (Number.isSafeInteger(value)) return value.toLocaleString("en-US");
-  const wanted = digits >= DIGITS ? digits : DIGITS;
+  if (Number.isSafeInteger(value)) return grouped.format(value);
   const size = Math.abs(value);
-  if (size < 100 || size >= 1e15) return value.toPrecision(wanted);
-  const decimals = Math.max(2, wanted - Math.floor(Math.log10(size)) - 1);
+  if (size < 100 || size >= 1e15) return value.toPrecision(digits);
+  const decimals = Math.max(2, digits - Math.floor(Math.log10(size)) - 1);
   return value.toLocaleString("en-US", {
     minimumFractionDigits: 1,
     maximumFractionDigits: decimals,
   });
 }
 
+// Four significant digits. A large fraction keeps two decimals: 1,000.2 is not 1,000.
+export const number = (value) => withDigits(value, DIGITS);
+
 // Returns a `number` with just enough digits to tell these values apart, up to `most`.
 export function numberAmong(values, most = MOST_DIGITS) {
   const distinct = [...new Set(values.filter(Number.isFinite))];
-  const readAs = (digits) => distinct.map((one) => Number(number(one, digits).replaceAll(",", "")));
+  const read = (digits) => distinct.map((one) => +withDigits(one, digits).replaceAll(",", ""));
   let digits = DIGITS;
-  while (digits < most && new Set(readAs(digits)).size < distinct.length) digits += 1;
-  return (value) => number(value, digits);
+  while (digits < most && new Set(read(digits)).size < distinct.length) digits += 1;
+  return (value) => withDigits(value, digits);
 }
+
+export const count = (howMany, noun) => `${number(howMany)} ${noun}${howMany === 1 ? "" : "s"}`;
+
+export function duration(seconds) {
+  const [whole, minutes] = [Math.round(seconds), Math.round(seconds / 60)];
+  if (whole < 90) return `${whole} s`;
+  if (minutes < 90) return `${minutes} min`;
+  if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  return `${Math.round(minutes / (24 * 60))} days`;
+}
+
+// Puts trial-2 before trial-10.
+export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 // Maps each name to about `limit` characters: its start, and where it parts from the others.
 export function shortNames(names, limit = 24) {

@@ -1,147 +1,150 @@
-// Puts the page together. A live page asks again every second, and redraws only what changed.
+// Puts the page together, and redraws the parts that a choice or an update has changed.
 
+import { comparison } from "./comparison.js";
 import { coverage } from "./coverage.js";
 import { directionsOf } from "./directions.js";
-import { card, element, section } from "./elements.js";
-import { labelOf } from "./format.js";
+import { element, remark } from "./elements.js";
+import { count } from "./format.js";
 import { health } from "./health.js";
 import { pictures } from "./pictures.js";
-import { unfinished } from "./progress.js";
-import { sampleCards } from "./samples.js";
+import { running, stopped } from "./progress.js";
+import { runsTable } from "./runs/table.js";
+import { trends } from "./runs/trends.js";
+import { Catalogue } from "./shell/catalogue.js";
+import { readChoices } from "./shell/choices.js";
+import { header, warning } from "./shell/header.js";
+import { metricsSideBySide, pairChooser, readPair } from "./shell/pair.js";
+import { openSamples, samplesPanel, showSamples } from "./shell/samples_panel.js";
+import { follow, replyCache } from "./shell/server.js";
+import { Slot } from "./shell/slots.js";
 import { slices } from "./slices.js";
-import { remarks, tiles } from "./summary.js";
-import { trends } from "./trends.js";
+import { summary } from "./summary.js";
 import { choose, chosen, chosenUnder, onChoice } from "./view.js";
 import { worst } from "./worst.js";
 
-const data = {
-  evaluations: [],
-  details: {},
-  directions: {},
-  ...JSON.parse(document.getElementById("data").textContent),
+const SECTIONS = {
+  pictures: [pictures],
+  slices: [slices, "slice", "better."],
+  worst: [worst, "better."],
+  health: [(details, page) => health(details, page.evaluation)],
+  coverage: [(details, page) => coverage(details, page.evaluation)],
 };
+const ABOVE = ["warning", "header", "running", "runs", "trends", "summary", "pair", "comparison"];
 const slots = Object.fromEntries(
-  ["header", "summary", "unfinished", "trends", "details", "samples"].map((name) => [
-    name,
-    element("div"),
-  ]),
+  [...ABOVE, "absent", ...Object.keys(SECTIONS), "stopped"].map((name) => [name, new Slot()]),
 );
-let offline = false;
+const data = { directions: {}, ...JSON.parse(document.getElementById("data").textContent) };
+const connection = { problem: null, updatedAt: null };
+const catalogue = new Catalogue();
+const ask = replyCache(draw);
 
-function selected() {
-  const known = data.evaluations.filter((one) =>
-    data.live ? one.samples !== null : one.key in data.details,
-  );
-  return (
-    data.evaluations.find((one) => one.key === chosen("key")) ??
-    known.at(-1) ??
-    data.evaluations.at(-1)
-  );
+const waiting = ({ error }, text) => (error ? remark("failed", error) : element("p", "", text));
+
+function detailsOf(one) {
+  if (!one || one.samples === null) return null;
+  if (data.live) return ask(`api/evaluations/${one.key}/details`, one.version);
+  return { found: data.details[one.key] };
 }
 
-function fill(name, inputs, build) {
-  const [slot, state] = [slots[name], JSON.stringify(inputs)];
-  if (slot.state === state) return;
-  slot.state = state;
-  slot.replaceChildren(...build().flat().filter(Boolean));
+function leftOut({ shell }) {
+  const kept = count(Object.keys(data.details).length, "evaluation");
+  const results = shell.results ? ` --results ${shell.results}` : "";
+  return [
+    remark("", `This report has the charts and samples of ${kept}: the best and latest steps, of the best runs first. For this one, run:`),
+    element("pre", "command", `aggregator report ${shell.path}${results} -o step.html`),
+  ];
 }
 
-function header(evaluation) {
-  const picker = element(
-    "select",
-    "",
-    data.evaluations.map((one) => {
-      const text = one.state === "complete" ? labelOf(one) : `${labelOf(one)} (${one.state})`;
-      return new Option(text, one.key, false, one === evaluation);
-    }),
-  );
-  picker.ariaLabel = "Evaluation";
-  picker.onchange = () => choose({ key: picker.value });
-  const status = offline ? "not connected" : data.live ? "Gatherless, live" : "Gatherless report";
-  return element(
-    "header",
-    "",
-    element("h1", "", data.title, element("small", "", status)),
-    evaluation && picker,
-  );
-}
-
-async function get(path) {
-  try {
-    const response = await fetch(path);
-    offline = false;
-    return response.ok ? await response.json() : null;
-  } catch {
-    offline = true;
-    return null;
+function drawDetails({ open, directions }, reply) {
+  const { found, error } = reply ?? {};
+  const inputs = [open?.key, open?.version, Boolean(reply), Boolean(found), error];
+  const loading = Boolean(data.live && reply && !found && !error);
+  slots.absent.replace(inputs, () => {
+    if (!reply || found) return [];
+    return data.live ? [waiting(reply, "Reading the samples…")] : leftOut(open);
+  });
+  const page = {
+    evaluation: open,
+    live: data.live,
+    ...directions,
+    openSamples: data.live ? openSamples : null,
+  };
+  for (const [name, [build, ...prefixes]] of Object.entries(SECTIONS)) {
+    const choices = prefixes.length > 0 && [prefixes.map(chosenUnder), data.directions];
+    slots[name].replace([inputs, choices], () => [found && build(found, page)], loading);
   }
 }
 
-async function fetchDetails(key) {
-  data.details[key] = null;
-  const found = await get(`api/evaluations/${key}/details`);
-  if (found) data.details[key] = found;
-  else setTimeout(() => delete data.details[key], 5000);
-  show();
-}
-
-async function openSamples(evaluation, query) {
-  const found = await get(
-    `api/evaluations/${evaluation.key}/samples?${new URLSearchParams(query)}`,
+function drawComparison({ sides, isReady }) {
+  if (!isReady) return slots.comparison.replace(null, () => []);
+  const [a, b] = sides;
+  const { higherIsBetter } = directionsOf({ ...data.directions[b.name], ...data.directions[a.name] });
+  const inputs = [a.key, b.key, a.version, b.version, chosenUnder("better.")];
+  if (!data.live) return slots.comparison.replace(inputs, () => [metricsSideBySide(sides, higherIsBetter)]);
+  const reply = ask(`api/compare?a=${a.key}&b=${b.key}`, [a.version, b.version]);
+  slots.comparison.replace(
+    [inputs, reply.error],
+    () => [reply.found ? comparison(reply.found, { higherIsBetter }) : waiting(reply, "Pairing the samples…")],
+    !reply.found && !reply.error,
   );
-  if (found)
-    slots.samples.replaceChildren(
-      section("samples", found.title, card("", found.note, sampleCards(found))),
-    );
 }
 
-function show() {
-  const evaluation = selected();
-  const details = data.details[evaluation?.key];
-  const listed = data.evaluations.map((one) => [one.key, one.state]);
-  fill("header", [listed, evaluation?.key, offline], () => [header(evaluation)]);
-  fill(
-    "unfinished",
-    data.evaluations.filter((one) => one.error),
-    () => [unfinished(data.evaluations)],
-  );
-  if (!evaluation)
-    return fill("summary", null, () => [element("p", "soft", "No evaluations yet.")]);
-  if (data.live && details === undefined && evaluation.samples !== null)
-    fetchDetails(evaluation.key);
-  fill("summary", [evaluation, Boolean(details)], () => [
-    tiles(evaluation, details),
-    remarks(evaluation, details),
-  ]);
-  fill("trends", [listed, evaluation.key], () => [trends(data.evaluations, evaluation)]);
-  const page = {
-    evaluation,
-    live: data.live,
-    ...directionsOf(data.directions[evaluation.name]),
-    openSamples: data.live ? (query) => openSamples(evaluation, query) : null,
-  };
-  const choices = [chosenUnder("slice"), chosenUnder("better.")];
-  fill("details", [evaluation.key, evaluation.state, Boolean(details), choices], () => {
-    if (details)
-      return [
-        ...[pictures, slices, worst].map((part) => part(details, page)),
-        ...[health, coverage].map((part) => part(details, evaluation)),
-      ];
-    const why = data.live
-      ? "Reading the samples…"
-      : "A report has the samples of the latest steps only. For this one, give its folder to `aggregator report`.";
-    return [evaluation.samples !== null && element("p", "soft", why)];
-  });
+function drawSamples(open) {
+  const query = data.live && open ? chosen("samples") : null;
+  const path = query && `api/evaluations/${open.key}/samples?${new URLSearchParams(query)}`;
+  showSamples([path, open?.version], path && ask(path, open.version));
 }
 
-async function follow() {
-  data.evaluations = (await get("api/evaluations")) ?? data.evaluations;
-  show();
-  setTimeout(follow, 1000);
+function drawStatus() {
+  const { problem, updatedAt } = connection;
+  slots.warning.patch([problem, problem && updatedAt], () => [warning(connection)]);
+  slots.header.patch([catalogue.revision, !problem], () => [header(data, catalogue.all, !problem)]);
+}
+
+function draw() {
+  drawStatus();
+  const { all, revision } = catalogue;
+  if (all.length === 0) {
+    for (const name of Object.keys(slots).slice(ABOVE.indexOf("running")))
+      slots[name].replace(null, () => []);
+    const text = revision ? "No evaluations yet." : "Loading…";
+    slots.absent.replace(text, () => [element("p", "", text)]);
+    return drawSamples(null);
+  }
+  const view = readChoices(data, catalogue);
+  // Setting a default draws the page.
+  if (choose(view.defaults, { replace: true })) return;
+  const [pair, reply] = [readPair(catalogue), detailsOf(view.open)];
+  const inputs = [revision, location.hash, data.directions];
+  slots.running.patch([revision, view.name], () => [running(all, data.live, view.show)]);
+  slots.runs.patch(inputs, () => [runsTable(view, all, pair)]);
+  slots.trends.patch(inputs, () => [trends(view)]);
+  slots.summary.patch([inputs, Boolean(reply?.found)], () => [summary(view, reply?.found, pair)]);
+  slots.pair.patch(inputs, () => [pairChooser(pair, view.show)]);
+  slots.stopped.patch([revision, view.name], () => [stopped(all, view.show)]);
+  drawComparison(pair);
+  drawDetails(view, reply);
+  drawSamples(view.open);
+}
+
+function onChanges(changes) {
+  const before = JSON.stringify([catalogue.revision, data.directions]);
+  catalogue.update(changes);
+  data.directions = changes.directions;
+  connection.problem = changes.trouble;
+  if (!changes.trouble) connection.updatedAt = Date.now();
+  if (before === JSON.stringify([catalogue.revision, data.directions])) drawStatus();
+  else draw();
+}
+
+function onProblem(problem) {
+  connection.problem = problem;
+  drawStatus();
 }
 
 document.title = `${data.title} - Gatherless`;
-document.querySelector("main").replaceChildren(...Object.values(slots));
-onChoice(show);
-if (data.live) follow();
-else show();
+document.querySelector("main").replaceChildren(...Object.values(slots).map((slot) => slot.node), samplesPanel);
+onChoice(draw);
+if (data.live) follow(onChanges, onProblem);
+else catalogue.update({ reset: true, changed: data.evaluations });
+draw();

@@ -1,43 +1,85 @@
-// The evaluations that have no result.
+// The evaluations that have no result: how far those that run have come, and why others stopped.
 
-import { badge, card, element, section, table } from "./elements.js";
-import { labelOf, number } from "./format.js";
+import { badge, button, element, having, section, table } from "./elements.js";
+import { count, duration, labelOf, number } from "./format.js";
+import { stateOf } from "./runs/standings.js";
 
-export function unfinished(evaluations) {
-  const troubled = evaluations.filter((one) => one.error).slice(-20);
-  return (
-    troubled.length > 0 &&
-    section(
-      "unfinished",
-      "Unfinished or failed",
-      troubled.map((one) => {
-        const most = Math.max(1, ...one.ranks.map((rank) => rank.rows));
-        const rows = one.ranks.map((rank) => {
-          const bar = Object.assign(element("progress"), { max: most, value: rank.rows });
-          return [
-            rank.rank,
-            rank.host,
-            badge(rank.state),
-            bar,
-            number(rank.rows),
-            `${Math.round(rank.elapsed_seconds)} s`,
-          ];
-        });
-        const ranks =
-          rows.length > 0 &&
-          table(
-            [
-              one.progress ? "worker" : "rank",
-              "host",
-              "state",
-              "",
-              one.progress ? "samples" : "rows",
-              "elapsed",
-            ],
-            rows,
-          );
-        return card(labelOf(one), "", element("p", "", badge(one.state), " ", one.error), ranks);
-      }),
-    )
-  );
+const SLOWEST = 4;
+const WITH_RANKS = 3;
+const URGENCY = { aborted: 0, silent: 1, "not started": 2, running: 3, live: 3 };
+
+export const isRunning = (one) => one.state === "waiting";
+export const hasStopped = (one) => one.state === "failed" || one.state === "abandoned";
+
+const bar = (value, max, label) => having(element("progress"), { max, value, "aria-label": label });
+
+function total({ progress, state, quiet_seconds: quiet }) {
+  const silent = quiet > 0 && `silent for ${duration(quiet)}`;
+  if (!progress) return silent && element("p", "total", silent);
+  const { done, size, samples_per_second: rate, seconds_left: left } = progress;
+  const goesOn = state === "waiting";
+  const parts = [
+    size
+      ? `${number(done)} of ${count(size, "sample")} (${Math.floor((100 * done) / size)}%)`
+      : `${count(done, "sample")}, of no declared size`,
+    goesOn && rate > 0 && `${number(Number(rate.toPrecision(3)))} a second`,
+    goesOn && left > 0 && `about ${duration(left)} left`,
+    silent,
+  ];
+  return element("p", "total", size > 0 && bar(done, size, "Samples done"), parts.filter(Boolean).join(" · "));
+}
+
+function ranks(one, most) {
+  const who = one.resumable ? "worker" : "rank";
+  // Workers start at any time and take what is left, so only ranks have a share to reach.
+  const share = !one.resumable && one.size && one.world_size && Math.ceil(one.size / one.world_size);
+  const pace = (rank) => (one.resumable ? rank.rows / (rank.elapsed_seconds || 1) : rank.rows);
+  const urgency = (rank) => URGENCY[rank.state] ?? 4;
+  const rows = one.ranks
+    .toSorted((a, b) => urgency(a) - urgency(b) || pace(a) - pace(b))
+    .slice(0, most)
+    .map((rank) => [
+      rank.rank,
+      [share > 0 && bar(rank.rows, share, `Rank ${rank.rank}`), number(rank.rows)],
+      badge(rank.state),
+      duration(rank.elapsed_seconds),
+      rank.host,
+    ]);
+  const all = Math.max(one.ranks.length, one.resumable ? 0 : one.world_size);
+  return rows.length > 0
+    ? [
+        table([who, one.resumable ? "samples" : "rows", "state", "elapsed", "host"], rows),
+        rows.length < all && element("p", "", `The slowest ${rows.length} of ${count(all, who)}.`),
+      ]
+    : [];
+}
+
+export function progressOf(one, mostRanks) {
+  return [
+    total(one),
+    element("p", "why", badge(stateOf(one)), " ", one.error),
+    ...ranks(one, mostRanks),
+  ];
+}
+
+function entry(one, show, ...children) {
+  const title = element("h3", "", button("link", () => show(one), labelOf(one)));
+  return having(element("div", "entry", title, ...children), { "data-key": one.key });
+}
+
+function list(id, title, entries) {
+  const box = element("div", "card", element("div", "scroll", entries));
+  return entries.length > 0 && section(id, `${title} (${number(entries.length)})`, box);
+}
+
+export function running(evaluations, live, show) {
+  const isBusy = (one) => stateOf(one) === "running";
+  const found = evaluations.filter(isRunning).sort((a, b) => isBusy(b) - isBusy(a));
+  const entries = found.map((one) => entry(one, show, progressOf(one, found.length > WITH_RANKS ? 0 : SLOWEST)));
+  return list("running", live ? "Running" : "Unfinished when this report was made", entries);
+}
+
+export function stopped(evaluations, show) {
+  const entries = evaluations.filter(hasStopped).map((one) => entry(one, show, progressOf(one, 0)));
+  return list("stopped", "Failed or abandoned", entries);
 }

@@ -1,34 +1,55 @@
-// One evaluation's numbers, with what was said of them.
+// The open evaluation's numbers, with what was said of them.
 
-import { badge, element } from "./elements.js";
-import { number, rangeOf } from "./format.js";
+import { badge, button, element, having, remark, section } from "./elements.js";
+import { count, labelOf, number, rangeOf } from "./format.js";
+import { progressOf } from "./progress.js";
+import { stepPicker } from "./runs/steps.js";
+import { chosen } from "./view.js";
 
-export function tiles(evaluation, details) {
+function tiles(evaluation, details) {
   return element(
     "div",
     "grid tiles",
     Object.entries(evaluation.metrics).map(([name, value]) => {
       const interval = details?.intervals[name];
       const range = interval && element("span", "", rangeOf(interval));
-      return element(
-        "div",
-        "card tile",
-        element("span", "", name),
-        element("b", "", number(value)),
-        range,
-      );
+      const figure = having(element("b", "", number(value)), { title: String(value) });
+      return element("div", "card tile", element("span", "", name), figure, range);
     }),
   );
 }
 
-export function remarks(evaluation, details) {
-  const keysByNote = new Map();
-  for (const [key, note] of Object.entries(details?.notes ?? {}))
-    keysByNote.set(note, [...(keysByNote.get(note) ?? []), key]);
+function remarks(evaluation, details) {
+  const notes = Map.groupBy(Object.entries(details?.notes ?? {}), ([, note]) => note);
   return [
-    evaluation.error &&
-      element("p", `remark ${evaluation.state}`, badge(evaluation.state), " ", evaluation.error),
-    ...(details?.health.findings ?? []).map((text) => element("p", "remark", text)),
-    ...[...keysByNote].map(([note, keys]) => element("p", "soft", `${keys.join(", ")}: ${note}`)),
+    evaluation.more_metrics > 0 &&
+      remark("note", `${count(evaluation.more_metrics, "more metric")} did not fit here. \`aggregator run --json\` prints them all.`),
+    ...(details?.health.findings ?? []).map((text) => remark("", text)),
+    ...[...notes].map(([note, entries]) =>
+      remark("note", element("b", "", entries.map(([key]) => key).join(", ")), `: ${note}`),
+    ),
   ];
+}
+
+export function summary(view, details, pair) {
+  const { open, fallback } = view;
+  if (!open)
+    return section(
+      "evaluation",
+      "Not found",
+      remark("", `This link names ${chosen("key")}, which is not here. It may have been removed. `, button("link", () => view.show(fallback), `Open ${labelOf(fallback)}`)),
+    );
+  const compare = pair.sides.includes(open)
+    ? button("compare", () => pair.remove([open]), "Remove from comparison")
+    : button("compare", () => pair.add(open), "Add to comparison");
+  const title = [element("span", "", labelOf(open)), open.state === "complete" && pair.isPossible && compare];
+  return section(
+    "evaluation",
+    title,
+    stepPicker(view),
+    details?.damage && having(remark("failed", badge("damaged"), " ", details.damage), { role: "alert" }),
+    open.state !== "complete" && element("div", "card", progressOf(open, Infinity)),
+    tiles(open, details),
+    remarks(open, details),
+  );
 }

@@ -7,15 +7,17 @@ export const chosen = (name) => current().get(name);
 export const chosenUnder = (prefix) => [...current()].filter(([name]) => name.startsWith(prefix));
 
 // A null removes a choice. With `replace`, Back skips this change, as suits typing.
+// Returns whether anything changed.
 export function choose(changes, { replace = false } = {}) {
   const view = current();
   for (const [name, value] of Object.entries(changes)) {
     if (value === null) view.delete(name);
     else view.set(name, value);
   }
-  if (String(view) === String(current())) return;
+  if (String(view) === String(current())) return false;
   history[replace ? "replaceState" : "pushState"](null, "", `#${view}`);
   for (const listener of listeners) listener();
+  return true;
 }
 
 export function onChoice(listener) {

@@ -1,0 +1,124 @@
+// One metric over the steps, as plain SVG: a hundred runs redraw at each update with no flicker.
+// Positions are percentages, so it follows its box and the theme with no script.
+
+import { element, having } from "../elements.js";
+import { number } from "../format.js";
+import { scoreOf } from "./standings.js";
+
+const MOST_DOTS = 60;
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  node.append(...children.flat());
+  return having(node, attributes);
+}
+
+function scale(low, high, range) {
+  const margin = low === high ? Math.abs(low) / 10 || 1 : 0;
+  return vega.scale("linear")().domain([low - margin, high + margin]).range(range).clamp(true);
+}
+
+// Leaves out values far on the worse side, since one run that diverged would flatten all others.
+function valueRange(values, higher) {
+  const inOrder = Float64Array.from(values).sort();
+  const cut = Math.floor(inOrder.length / 10);
+  const [low, high] = [inOrder[cut], inOrder.at(-1 - cut)];
+  const reach = 10 * (high - low) || Infinity;
+  const near = inOrder.filter(
+    (one) => (higher !== true || one >= low - reach) && (higher !== false || one <= high + reach),
+  );
+  return { low: near[0], high: near.at(-1), beyond: inOrder.length - near.length };
+}
+
+function axes(x, y, ticks) {
+  const format = y.tickFormat(ticks, ",~r");
+  const label = (value) => (Math.abs(value) >= 1e6 || Math.abs(value) < 1e-4 ? y.tickFormat(ticks, "~g") : format)(value);
+  return [
+    ...y.ticks(ticks).flatMap((value) => [
+      shape("line", { class: "rule", x1: 0, x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
+      shape("text", { class: "value", x: -6, y: `${y(value)}%` }, label(value)),
+    ]),
+    ...x
+      .ticks(4)
+      .filter(Number.isInteger)
+      .map((step) => shape("text", { class: "step", x: `${x(step)}%`, y: "100%", dy: 16 }, number(step))),
+  ];
+}
+
+function pointerHandlers(points, view, metric) {
+  const nearest = ({ currentTarget, clientX, clientY }) => {
+    const box = currentTarget.getBoundingClientRect();
+    const distance = (point) =>
+      Math.hypot(
+        box.left + (point.x * box.width) / 100 - clientX,
+        box.top + (point.y * box.height) / 100 - clientY,
+      );
+    return points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+  };
+  const clear = ({ currentTarget }) => {
+    for (const node of currentTarget.querySelectorAll(".pointed")) node.remove();
+  };
+  const point = (event) => {
+    const { one, x, y, path } = nearest(event);
+    const text = `step ${one.step}: ${number(scoreOf(one, metric))}`;
+    const name = view.runs.length > 1 && element("b", "", view.short.get(one.run));
+    const tip = element("div", "pointed tip", name, text);
+    tip.style.cssText = `left: ${x}%; top: ${y}%; translate: -${x}% calc(-100% - 10px)`;
+    clear(event);
+    const plot = event.currentTarget;
+    plot.querySelector(".lines").append(shape("path", { class: "pointed", d: path.d }));
+    plot.firstChild.append(shape("circle", { class: "pointed", cx: `${x}%`, cy: `${y}%`, r: 4 }));
+    plot.append(tip);
+  };
+  return {
+    onpointermove: point,
+    onpointerleave: clear,
+    onclick: (event) => view.show(nearest(event).one),
+  };
+}
+
+// Returns the plot, and how many values lie beyond its edge. It is null with nothing to draw.
+export function curves(view, metric, ticks) {
+  const has = (one) => scoreOf(one, metric) !== null;
+  const scored = view.rows.flatMap((run) => run.steps.filter(has));
+  if (scored.length < 2) return null;
+  const values = scored.map((one) => scoreOf(one, metric));
+  const { low, high, beyond } = valueRange(values, view.directions.higherIsBetter(metric));
+  const x = scale(...vega.extent(scored.map((one) => one.step)), [0, 100]);
+  const y = scale(low, high, [100, 0]).nice(ticks);
+  const weight = (run) => 2 * (run === view.open?.run) + view.colours.has(run);
+  const paths = [...Map.groupBy(scored, (one) => one.run)]
+    .sort(([a], [b]) => weight(a) - weight(b))
+    .map(([run, steps]) => {
+      const path = { run, style: `${view.colours.get(run) ?? ""} ${run === view.open?.run ? "open" : ""}` };
+      path.points = steps.map((one) => ({ one, path, x: x(one.step), y: y(scoreOf(one, metric)) }));
+      path.d = `M${path.points.map((at) => `${at.x.toFixed(2)},${at.y.toFixed(2)}`).join("L")}`;
+      return path;
+    });
+  const points = paths.flatMap((path) => path.points);
+  const hasDot = ({ one, path }) =>
+    one === view.open ||
+    path.points.length === 1 ||
+    points.length <= MOST_DOTS ||
+    (one.run === view.open?.run && path.points.length <= MOST_DOTS / 2);
+  const drawing = shape(
+    "svg",
+    { role: "img", "aria-label": `${metric} over the steps` },
+    shape("g", { class: "axes" }, axes(x, y, ticks)),
+    shape(
+      "svg",
+      { class: "lines", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+      paths.map(({ run, style, d }) => shape("path", { class: `curve ${style}`, "data-key": run, d })),
+    ),
+    points.filter(hasDot).map((at) =>
+      shape("circle", {
+        class: `dot ${at.path.style} ${at.one === view.open ? "here" : ""}`,
+        cx: `${at.x}%`,
+        cy: `${at.y}%`,
+        r: at.one === view.open ? 5 : 2.5,
+      }),
+    ),
+  );
+  const plot = having(element("div", "plot", drawing), pointerHandlers(points, view, metric));
+  return { plot, beyond };
+}

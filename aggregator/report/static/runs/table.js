@@ -1,0 +1,167 @@
+// The table of runs, and its controls.
+
+import { badge, button, dropdown, element, having, remark, section } from "../elements.js";
+import { count, naturalOrder, number, numberAmong, shortNames } from "../format.js";
+import { choose, chosen } from "../view.js";
+import { bestOf, scoreOf, stateOf } from "./standings.js";
+
+const MOST_COLUMNS = 12;
+const MOST_DIGITS = 7;
+
+function controls(view, names) {
+  const { metric, metrics, higher, runs } = view;
+  const options = (texts) => {
+    const short = shortNames(texts, 44);
+    return texts.map((one) => [one, short.get(one)]);
+  };
+  const direction = (value, text) =>
+    having(
+      button("", () => view.directions.prefer(metric, value), text),
+      { "aria-pressed": String(higher === value) },
+    );
+  const filter = having(element("input"), {
+    type: "search",
+    placeholder: "Filter runs",
+    "aria-label": "Filter runs",
+    value: chosen("filter") ?? "",
+    oninput: ({ target }) => choose({ filter: target.value || null }, { replace: true }),
+  });
+  return element(
+    "div",
+    "controls",
+    names.length > 1 && dropdown("Evaluation", options(names), view.name, view.showName),
+    metric !== null && [
+      dropdown("Metric", options(metrics), metric, (one) => choose({ metric: one })),
+      element("span", "switch", direction(true, "Higher is better"), direction(false, "Lower is better")),
+    ],
+    (runs.length > 1 || chosen("filter")) && filter,
+  );
+}
+
+function heading({ order }, column, text, startsDown, className = "") {
+  const isSorted = order.column === column;
+  const down = isSorted ? !order.descending : startsDown;
+  const sort = () => choose({ sort: column, order: down ? "down" : "up" });
+  return having(element("th", className, button("plain", sort, text)), {
+    "aria-sort": isSorted && (order.descending ? "descending" : "ascending"),
+  });
+}
+
+function grid(view, pair, others) {
+  const { rows, metric, higher, open, show } = view;
+  const formatOf = (pick, key) =>
+    numberAmong(rows.map((one) => scoreOf(one[pick], key)), MOST_DIGITS);
+  const formats = { best: formatOf("best", metric), latest: formatOf("latest", metric) };
+  const otherFormats = others.map((key) => formatOf("shown", key));
+  const stepCell = (run, pick) => {
+    const one = run[pick];
+    if (!one || !Object.hasOwn(one.metrics, metric)) return element("td", `figure ${pick}`, "–");
+    const opens = (event) => {
+      event.stopPropagation();
+      show(one);
+    };
+    const value = element("b", "", formats[pick](scoreOf(one, metric)));
+    const step = element("small", "", `step ${one.step}`);
+    return element("td", `figure ${pick}`, button("plain", opens, value, " ", step));
+  };
+  const line = (run) => {
+    const compared = pair.sides.filter((one) => run.steps.includes(one));
+    const tick = having(element("input"), {
+      type: "checkbox",
+      title: "Compare",
+      "aria-label": `Compare ${run.run}`,
+      checked: compared.length > 0,
+      disabled: run.shown.state !== "complete",
+      onclick: (event) => event.stopPropagation(),
+      onchange: () => (compared.length ? pair.remove(compared) : pair.add(run.shown)),
+    });
+    const swatch = element("i", `swatch ${view.colours.get(run.run) ?? ""}`);
+    const name = having(element("button", "plain", swatch, view.short.get(run.run)), {
+      title: run.run,
+    });
+    const cells = [
+      element("td", "tick", tick),
+      element("td", "run", name),
+      stepCell(run, "best"),
+      stepCell(run, "latest"),
+      element("td", "", badge(stateOf(run.last))),
+      ...others.map((key, at) => {
+        const has = run.shown.state === "complete" && Object.hasOwn(run.shown.metrics, key);
+        return element("td", "figure", has ? otherFormats[at](scoreOf(run.shown, key)) : "–");
+      }),
+    ];
+    return having(element("tr", "", cells), {
+      "data-key": run.run,
+      "aria-current": run.run === open?.run,
+      onclick: () => show(run.shown),
+    });
+  };
+  const short = shortNames(others, 22);
+  const head = element(
+    "tr",
+    "",
+    having(element("th", "tick"), { "aria-label": "Compare" }),
+    heading(view, "run", "Run", false),
+    heading(view, "best", "Best", higher !== false, "figure"),
+    heading(view, "latest", "Latest", higher !== false, "figure"),
+    heading(view, "state", "State", false),
+    others.map((key) => {
+      const down = view.directions.higherIsBetter(key) !== false;
+      return having(heading(view, `at.${key}`, short.get(key), down, "figure"), { title: key });
+    }),
+  );
+  const body = element("tbody", "", rows.map(line));
+  return element("div", "scroll", element("table", "", element("thead", "", head), body));
+}
+
+function verdict({ runs, metric, higher, show }) {
+  if (metric === null) return null;
+  if (higher === null)
+    return remark("", `To see the best step, say whether higher or lower is better for ${metric}.`);
+  const best = bestOf(runs.map((one) => one.best), metric, higher);
+  if (!best) return null;
+  const value = scoreOf(best, metric);
+  const ties = runs.filter((one) => scoreOf(one.best, metric) === value).length - 1;
+  const where = runs.length > 1 ? `${best.run}, step ${best.step}` : `step ${best.step}`;
+  return element(
+    "p",
+    "verdict",
+    `Best ${metric}: `,
+    element("b", "", number(value)),
+    " at ",
+    button("link", () => show(best), where),
+    ties > 0 && `, tied with ${count(ties, "other run")}`,
+  );
+}
+
+export function runsTable(view, evaluations, pair) {
+  const { runs, rows, matching, metric, metrics } = view;
+  const names = [...new Set(evaluations.map((one) => one.name))].sort(naturalOrder);
+  const others = metrics.filter((one) => one !== metric);
+  const wanted = chosen("metric");
+  const notes = [
+    matching < runs.length && `${number(matching)} of ${count(runs.length, "run")} match.`,
+    others.length > 0 &&
+      `The other metrics are those of each run's ${view.higher === null ? "latest" : "best"} step.`,
+    runs.length > 1 && "Tick two runs to compare them.",
+  ];
+  return section(
+    "runs",
+    "Runs",
+    element(
+      "div",
+      "card",
+      controls(view, names),
+      metric !== null &&
+        wanted !== metric &&
+        remark("", `This link names the metric ${wanted}, which no run has here.`),
+      verdict(view),
+      grid(view, pair, others.slice(0, MOST_COLUMNS)),
+      element("p", "soft", notes.filter(Boolean).join(" ")),
+      rows.length < matching &&
+        remark("note", `The table and the curves have ${rows.length} of ${count(matching, "run")}. Sort or filter to see the others.`),
+      others.length > MOST_COLUMNS &&
+        remark("note", `The table has ${MOST_COLUMNS + 1} of ${count(metrics.length, "metric")}. Choose any other under Metric.`),
+    ),
+  );
+}

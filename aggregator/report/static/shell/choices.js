@@ -1,0 +1,80 @@
+// Reads the URL's choices against the evaluations that there are.
+
+import { directionsOf } from "../directions.js";
+import { shortNames } from "../format.js";
+import { bestOf, filtered, metricsOf, runsOf, sorted } from "../runs/standings.js";
+import { choose, chosen } from "../view.js";
+
+const MOST_RUNS = 200;
+const COLOURS = 8;
+
+function firstMetric(metrics, declared = {}) {
+  return metrics.find((one) => typeof declared[one] === "boolean") ?? metrics[0] ?? null;
+}
+
+// The best step of several runs, or the latest of one. In a report, one that has its samples.
+function firstShown(data, among) {
+  const detailed = among.filter((one) => (data.live ? one.samples !== null : data.details[one.key]));
+  const last = detailed.at(-1) ?? among.findLast((one) => one.samples !== null) ?? among.at(-1);
+  const peers = detailed.filter((one) => one.name === last.name);
+  if (peers.every((one) => one.run === last.run)) return last;
+  const declared = data.directions[last.name];
+  const metric = chosen("metric") ?? firstMetric(metricsOf(peers), declared);
+  return bestOf(peers, metric, directionsOf(declared).higherIsBetter(metric)) ?? last;
+}
+
+function orderOf(higher) {
+  const column = chosen("sort");
+  if (column) return { column, descending: chosen("order") === "down" };
+  return { column: higher === null ? "run" : "best", descending: higher === true };
+}
+
+// Gives the runs to list and to draw. The open run is always among them, unless filtered out.
+function listed(runs, order, metric, open) {
+  const matching = sorted(filtered(runs, chosen("filter") ?? ""), order, metric);
+  const rows = matching.filter((one, at) => at < MOST_RUNS || one.run === open?.run);
+  const coloured = runs.length <= COLOURS ? runs : rows.slice(0, COLOURS - 2);
+  const colours = new Map(coloured.map((one, at) => [one.run, `colour-${at}`]));
+  const short = shortNames(rows.map((one) => one.run), 36);
+  return { rows, matching: matching.length, colours, short };
+}
+
+// `defaults` are the choices that the URL lacks. Once there, no update can move them.
+export function readChoices(data, catalogue) {
+  const link = chosen("key");
+  const fallback = link === null || !catalogue.find(link) ? firstShown(data, catalogue.all) : null;
+  const open = link === null ? fallback : catalogue.find(link);
+  const { name } = open ?? fallback;
+  const peers = catalogue.all.filter((one) => one.name === name);
+  const metrics = metricsOf(peers);
+  const usual = firstMetric(metrics, data.directions[name]);
+  const metric = metrics.includes(chosen("metric")) ? chosen("metric") : usual;
+  const directions = directionsOf(data.directions[name]);
+  const higher = directions.higherIsBetter(metric);
+  const [runs, order] = [runsOf(peers, metric, higher), orderOf(higher)];
+  const show = (one) =>
+    choose({
+      key: catalogue.linkTo(one),
+      samples: null,
+      ...(one.name !== name && { metric: null, sort: null, order: null }),
+    });
+  return {
+    open,
+    fallback,
+    name,
+    metrics,
+    metric,
+    higher,
+    directions,
+    runs,
+    order,
+    ...listed(runs, order, metric, open),
+    show,
+    showName(other) {
+      const named = catalogue.all.filter((one) => one.name === other);
+      const sameRun = named.filter((one) => one.run === open?.run);
+      show(firstShown(data, sameRun.length ? sameRun : named));
+    },
+    defaults: { key: link ?? catalogue.linkTo(open), metric: chosen("metric") ?? metric },
+  };
+}
