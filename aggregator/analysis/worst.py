@@ -2,42 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.analysis.rescore import Rescorer
+from aggregator.analysis.sample_errors import has_only_false
 from aggregator.metrics.classification.class_counts import number_names
 from aggregator.metrics.classification.ignoring import ignored_among
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
+from aggregator.planning.directions import higher_is_better
+from aggregator.planning.plan import Planned
 from writer.format import arrays
 from writer.format.arrays import Array, sum_by_row
-from writer.format.columns import join_name
+from writer.format.columns import DRAW, join_name
 
-_LOWER_IS_BETTER = ("log_loss", "mae", "perplexity", "mean:")
+_AS_ZERO = "With predictions but nothing to find, a sample counts as 0. There are {:,} such."
+_OWN_CLASSES = "It is averaged over the classes that a frame has."
+# The statistics whose ratio is a sample's value.
+_FRACTIONS = {
+    "log_loss": ("value", "items", "known"),
+    "mae": ("absolute", "count", "known"),
+    "mean": ("total", "count"),
+    "nanmean": ("total", "count"),
+    "sum": ("total",),
+    "perplexity": ("nll", "tokens"),
+}
 
 
 @dataclass(frozen=True)
 class SampleScores:
-    """One value for each position, NaN where it is undefined or was not computed.
+    """One value for each of `positions`, NaN where it is undefined or was not computed.
 
-    An id's draws, or a query's documents, are scored together, at the first of them.
+    If `is_grouped`, an id's draws or a query's documents were scored together, at the first.
     """
 
-    measure: str
+    planned: Planned
+    positions: Array
     values: Array
     scored: int
     out_of: int
+    undefined: int
+    is_grouped: bool = False
+    remarks: Sequence[str] = ()
 
     @property
-    def badness(self) -> Array:
-        lower_is_better = any(name in self.measure for name in _LOWER_IS_BETTER)
-        return self.values if lower_is_better else -self.values
+    def measure(self) -> str:
+        return self.planned.key
 
 
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
@@ -65,36 +81,64 @@ def score_classes(
     return planned.key, found
 
 
-def score_singly(rescorer: Rescorer, positions: Array) -> SampleScores | None:
-    """Scores each sample alone, by the first head's measure or else by the first metric."""
-    candidates = [
-        (planned, profile_of(task).max_singly)
-        for head, task in list(rescorer.layout.tasks.items())[:1]
-        for planned in (rescorer.extra(head, name) for name in profile_of(task).by_sample)
-        if planned
-    ]
-    for planned, most in (
-        candidates
-        or [(one, profile_of(None).max_singly) for one in rescorer.metrics if not one.pooling][:1]
-    ):
+def score_singly(
+    rescorer: Rescorer, positions: Array, head: str | None = None
+) -> SampleScores | None:
+    """Scores each sample alone, by the measure of `head` or of the first head.
+
+    With no task, it takes the first metric, preferring those whose direction is known.
+    """
+    tasks = rescorer.layout.tasks
+    head = next(iter(tasks), "") if head is None else head
+    profile = profile_of(tasks.get(head))
+    own = [one for one in rescorer.metrics if not (one.pooling or one.metric.is_table)]
+    candidates = [planned for name in profile.by_sample if (planned := rescorer.extra(head, name))]
+    for planned in candidates or sorted(own, key=lambda one: higher_is_better(one) is None)[:1]:
         samples = rescorer.samples(planned)
         if isinstance(samples, Undefined):
             continue
-        if (values := _at_once(planned.metric.name, samples)) is not None:
-            if (ignored := ignored_among(samples)) is not None:
-                values = np.where(ignored, np.nan, values)
-            return SampleScores(planned.key, values[positions], len(positions), len(positions))
-        values = np.full(len(positions), np.nan)
-        firsts, starts, ends = _groups_holding(rescorer, positions)
-        chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
-        for at in chosen:
-            value = rescorer.score([planned], np.arange(starts[at], ends[at])).metrics.get(
-                planned.key
-            )
-            values[firsts[at]] = np.nan if value is None else value
-        if not np.isnan(values).all():
-            return SampleScores(planned.key, values, len(chosen), len(firsts))
+        if (values := _at_once(planned, samples, is_grouped=DRAW in rescorer.keys)) is not None:
+            values = np.where(_counted(samples), values, np.nan)[positions]
+            count, undefined = len(positions), np.count_nonzero(np.isnan(values))
+            scores = SampleScores(planned, positions, values, count, count, int(undefined))
+        else:
+            scores = _one_by_one(rescorer, planned, samples, positions, profile.max_singly)
+        if not np.isnan(scores.values).all():
+            return scores
     return None
+
+
+def _counted(samples: Samples) -> Array:
+    """Flags the samples that have a target and some weight."""
+    counted = np.ones(len(samples), bool) if samples.weight is None else samples.weight > 0
+    return counted if (ignored := ignored_among(samples)) is None else counted & ~ignored
+
+
+def _one_by_one(
+    rescorer: Rescorer, planned: Planned, samples: Samples, positions: Array, most: int
+) -> SampleScores:
+    """Scores a seeded `most` samples. Those with only false predictions are 0, drawn or not."""
+    values = np.full(len(positions), np.nan)
+    firsts, starts, ends = _groups_holding(rescorer, positions)
+    chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
+    is_built_in, is_grouped = not planned.metric.is_users, bool((ends - starts > 1).any())
+    is_3d = is_built_in and planned.metric.name == "nuscenes_map"
+    for at in chosen:
+        rows = np.arange(starts[at], ends[at])
+        value = rescorer.score([planned], rows).metrics.get(planned.key)
+        if is_3d and value is not None:
+            # mAP counts an absent class as 0, so a frame with few classes would always look bad.
+            present = samples["targets"][rows].any(axis=0)
+            value = value * len(present) / present.sum() if present.any() else None
+        values[firsts[at]] = np.nan if value is None else value
+    remarks = [_OWN_CLASSES] * is_3d
+    if is_built_in and not is_grouped and samples.weight is None:
+        only_false = firsts[has_only_false(planned, samples)[starts]]
+        values[only_false] = 0
+        remarks += [_AS_ZERO.format(len(only_false))] * bool(len(only_false))
+    undefined = int(np.count_nonzero(np.isnan(values[firsts[chosen]])))
+    counts = len(chosen), len(firsts), undefined
+    return SampleScores(planned, positions, values, *counts, is_grouped, remarks)
 
 
 def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
@@ -106,18 +150,20 @@ def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array,
     return firsts, groups.starts[found], groups.ends[found]
 
 
-def _at_once(metric: str, samples: Samples) -> Array | None:
+def _at_once(planned: Planned, samples: Samples, *, is_grouped: bool) -> Array | None:
     """Reads each sample's value straight from the statistics, for the metrics that allow it."""
-    fractions = {"log_loss": ("value", "items"), "mae": ("absolute", "count")}
-    fractions |= {"mean": ("total", "count"), "perplexity": ("nll", "tokens")}
+    metric = None if planned.metric.is_users else planned.metric.name
     with np.errstate(all="ignore"):
-        if metric in fractions:
-            total, count = fractions[metric]
+        if metric in _FRACTIONS:
+            total, *divisors = _FRACTIONS[metric]
             mean = samples[total]
-            for divisor in (count, "known"):
-                if divisor in samples:
-                    mean = mean / samples[divisor]
+            for divisor in (one for one in divisors if one in samples):
+                mean = mean / samples[divisor]
             return np.asarray(np.exp(mean) if metric == "perplexity" else mean)
+        options = planned.metric.options.items()
+        is_usual = all(planned.context.options[k] == o.default for k, o in options if o.reduce_only)
+        if metric in _BY_ROW and is_usual and not is_grouped:
+            return _BY_ROW[metric](samples)
         if metric != "accuracy":
             return None
         target = samples["target"]
@@ -131,3 +177,25 @@ def _at_once(metric: str, samples: Samples) -> Array | None:
         right = samples.items("pred")[0] == samples.items("target")[0]
         lengths = arrays.lengths_of(samples["target"])
         return np.asarray(sum_by_row(right, lengths) / lengths)
+
+
+def _entity_f1(samples: Samples) -> Array:
+    actual, predicted, hits = (
+        arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits")
+    )
+    are_tags = samples["has_entity_tags"] | (arrays.lengths_of(samples["foreign"]) == 0)
+    return np.where(are_tags, 2 * hits / (actual + predicted), np.nan)
+
+
+def _miou(samples: Samples) -> Array:
+    both, actual, predicted = (samples.items(n)[0] for n in ("both", "actual", "predicted"))
+    classes = arrays.lengths_of(samples["both"])
+    return np.asarray(sum_by_row(both / (actual + predicted - both), classes) / classes)
+
+
+# Tasks' measures, at their default options, where a row is a whole sample.
+_BY_ROW: dict[str, Callable[[Samples], Array]] = {
+    "rouge1": lambda samples: np.asarray(samples["f"]),
+    "entity_f1": _entity_f1,
+    "miou": _miou,
+}

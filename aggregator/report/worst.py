@@ -1,4 +1,4 @@
-"""Chooses the worst samples."""
+"""Chooses the worst samples, and says in words how."""
 
 from __future__ import annotations
 
@@ -7,28 +7,80 @@ from typing import Any
 import numpy as np
 
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.worst import score_singly
+from aggregator.analysis.sample_order import Order, first_of
+from aggregator.analysis.worst import SampleScores, score_singly
+from aggregator.planning.directions import higher_is_better
 from aggregator.report.samples.cards import render_samples
 from aggregator.settings import Settings
+from writer.format.arrays import Array
+from writer.format.columns import DRAW
 
 SHOWN = 20
+UNRANKED = "No metric ranks them, so these are the first."
 
 
 def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
+    """Builds the worst samples. If the reader may flip the measure, `other` is its other end."""
     scores = score_singly(rescorer, rescorer.everything)
-    if scores is None and len(broken := rescorer.with_nan()):
-        positions, note = broken[:SHOWN], f"Those with NaN or missing values: {len(broken):,}."
-    elif scores is None:
-        positions, note = (
-            rescorer.everything[:SHOWN],
-            "No metric ranks them, so these are the first.",
+    if scores is None:
+        broken = rescorer.with_nan()
+        note = f"Those with NaN or missing values: {len(broken):,}." if len(broken) else UNRANKED
+        positions = (broken if len(broken) else rescorer.everything)[:SHOWN]
+        return {"note": note, **render_samples(rescorer, settings, positions, None, None)}
+    metric, highest = scores.planned.metric, is_highest_worst(scores)
+    found = one_end(rescorer, settings, scores, highest=highest)
+    if metric.is_users or metric.higher_is_better is None:
+        found["other"] = one_end(rescorer, settings, scores, highest=not highest)
+    return found
+
+
+def is_highest_worst(scores: SampleScores) -> bool:
+    """Tells which end to show first. With no direction it is the highest, as for a loss."""
+    return not higher_is_better(scores.planned)
+
+
+def one_end(
+    rescorer: Rescorer,
+    settings: Settings,
+    scores: SampleScores,
+    *,
+    highest: bool,
+    fill: bool = False,
+) -> dict[str, Any]:
+    """Builds the highest or lowest samples. With `fill`, those with no value may follow."""
+    order, end = (
+        first_of(rescorer, scores, SHOWN, highest=highest),
+        "highest" if highest else "lowest",
+    )
+    places = order.places
+    if fill:
+        places = np.concatenate([places, np.flatnonzero(np.isnan(scores.values))[:SHOWN]])[:SHOWN]
+    positions, values = scores.positions[places], scores.values[places]
+    among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
+    unit = "draw" if DRAW in rescorer.keys and not scores.is_grouped else "sample"
+    sentences = [
+        f"The {end} by each {unit}'s own {scores.measure}, among {among} {scores.out_of:,}.",
+        _ties(order, scores.values[order.places], f"{unit}s"),
+        *scores.remarks,
+    ]
+    if scores.undefined:
+        fate = "which come last" if fill else "which are left out"
+        sentences.append(f"It is undefined for {scores.undefined:,}, {fate}.")
+    return {
+        "end": end,
+        "note": " ".join(filter(None, sentences)),
+        **render_samples(rescorer, settings, positions, scores.measure, values),
+    }
+
+
+def _ties(order: Order, values: Array, units: str) -> str:
+    shown = np.count_nonzero(values == values[-1]) if len(values) else 0
+    if order.tied <= shown:
+        return f"Of equal values, those with the most {order.errors} come first." * bool(
+            order.errors
         )
-    else:
-        positions = np.argsort(-scores.badness, kind="stable")[:SHOWN]  # NaN sorts last
-        positions = positions[~np.isnan(scores.values[positions])]
-        among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
-        note = f"By each sample's own {scores.measure}, among {among} {scores.out_of:,}."
-        if undefined := scores.scored - np.count_nonzero(~np.isnan(scores.values)):
-            note += f" It is undefined for {undefined:,}, which are left out."
-    measure, values = (scores.measure, scores.values[positions]) if scores else (None, None)
-    return {"note": note, **render_samples(rescorer, settings, positions, measure, values)}
+    which = f"with the most {order.errors}" if order.errors else "first by id"
+    return (
+        f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {shown} {which} "
+        f"{'is' if shown == 1 else 'are'} shown."
+    )

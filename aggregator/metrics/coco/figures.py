@@ -14,7 +14,7 @@ from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Curves, Obje
 from aggregator.metrics.coco.statistics import objects_in, sides
 from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
 from aggregator.metrics.samples import Samples
-from writer.format.arrays import Array, ids_at, owner_of
+from writer.format.arrays import Array, ids_at, lengths_of, owner_of
 from writer.format.messages import some_of
 
 _THRESHOLDS = {None: slice(None), 0.5: slice(0, 1), 0.75: slice(5, 6)}
@@ -29,6 +29,7 @@ _OBJECTS = {
 @dataclass(frozen=True)
 class _Scored:
     curves: Curves
+    truth: Objects
     class_names: Mapping[int, str]
     note: str | None = None
 
@@ -66,6 +67,28 @@ def ap_per_class(samples: Samples, context: Context) -> Outcome:
     return Outcome(parts=parts, note=scored.note)
 
 
+def count_objects(samples: Samples, context: Context) -> tuple[Array, Array]:
+    """Counts each image's detections, and its true objects with the crowds."""
+    found = lengths_of(samples["pred"])
+    if not context.ground_truth:
+        return found, lengths_of(samples["target"])
+    file = read_annotations(context.ground_truth)
+    ids = file.own_ids(ids_at(samples["image"], np.arange(len(samples))))
+    return found, np.array([len(file.by_image[one]) for one in ids], np.int64)
+
+
+def count_unmatched(samples: Samples, context: Context) -> Array:
+    """Counts each image's detections and objects that are in no pair at IoU 0.5."""
+    found, truth = count_objects(samples, context)
+    unmatched = found + truth
+    for at in np.flatnonzero((found > 0) & (truth > 0)):
+        scored = _scored(samples.take(np.array([at])), context)
+        labels = scored.truth.labels[np.logical_not(scored.truth.crowd)]
+        objects = (scored.curves.classes[:, None] == labels).sum(axis=1)
+        unmatched[at] -= 2 * round(float((scored.curves.recall[0, :, 0, -1] * objects).sum()))
+    return unmatched
+
+
 def _mean(values: Array, what: str) -> float | Undefined:
     defined = values[values > -1]
     if not defined.size:
@@ -88,7 +111,7 @@ def _against_targets(samples: Samples, context: Context) -> _Scored:
         _require_mask_sizes(samples, objects, sizes, "another of its masks")
     classes = np.union1d(truth.labels, found.labels)
     note = _joined(*_notes(samples, context, found, truth, classes))
-    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), {}, note)
+    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), truth, {}, note)
 
 
 def _against_file(samples: Samples, context: Context) -> _Scored:
@@ -114,7 +137,7 @@ def _against_file(samples: Samples, context: Context) -> _Scored:
     if samples.is_whole and found.boxes is not None:
         outside = other_forms.note_on_sizes(found, file.known_sizes(ids))
     note = _joined(*notes, *_notes(samples, context, found, truth, classes), outside)
-    return _Scored(_match(found, truth, classes, places, sizes), file.class_names, note)
+    return _Scored(_match(found, truth, classes, places, sizes), truth, file.class_names, note)
 
 
 def _notes(

@@ -1,9 +1,28 @@
-// The worst samples.
+// The worst samples. Where the reader may choose, the data has both ends of the measure.
 
-import { card, section } from "./elements.js";
+import { element, section } from "./elements.js";
 import { sampleCards } from "./samples.js";
 
-export function worst({ worst: found }) {
+export function worst({ worst: found }, page) {
   if (!found?.rows.length) return null;
-  return section("worst", "Worst samples", card("", found.note, sampleCards(found)));
+  if (!found.other) return shown("Worst samples", found);
+  const better = page.higherIsBetter(found.measure);
+  const end = [found, found.other].find((one) => one.end === (better ? "lowest" : "highest"));
+  const flip = element("button", "", `Show the ${better ? "highest" : "lowest"}`);
+  flip.type = "button";
+  flip.id = "worst-flip";
+  flip.onclick = () => {
+    page.flip(found.measure);
+    document.getElementById(flip.id)?.focus({ preventScroll: true }); // it has been drawn anew
+  };
+  const said =
+    better === null
+      ? `Nothing says whether a higher ${found.measure} is better.`
+      : `A ${better ? "higher" : "lower"} ${found.measure} is taken as better.`;
+  const title = better === null ? "Highest samples" : "Worst samples";
+  return shown(title, end, element("p", "worst-direction", element("span", "", said), flip));
+}
+
+function shown(title, found, control) {
+  return section("worst", title, control, element("p", "soft", found.note), sampleCards(found));
 }
