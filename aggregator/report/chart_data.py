@@ -16,6 +16,7 @@ from aggregator.metrics.classification.ranking import Curve, curves_of
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
+from aggregator.report.selection import cell_query
 from writer.format.columns import join_name, leaf_of
 
 _MATRIX_CLASSES = 20
@@ -43,7 +44,13 @@ def _confusion(samples: Samples, context: Context) -> Iterator[Chart]:
         strict=True,
     )
     rows = [
-        {"target": names[t], "pred": names[p], "count": n, "share": n / float(counts.actual[t])}
+        {
+            "target": names[t],
+            "pred": names[p],
+            "count": n,
+            "share": n / float(counts.actual[t]),
+            "cell": cell_query(context.head, counts.labels.item(t), counts.labels.item(p)),
+        }
         for t, p, n in cells
         if n
     ]

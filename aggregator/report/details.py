@@ -12,6 +12,7 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
+from aggregator.report.selection import slice_texts
 from aggregator.report.summaries import MAX_RANKS, summarise
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Execution, Settings
@@ -63,11 +64,14 @@ def describe(
             by: [
                 {
                     **one,
+                    "text": text,
                     "notes": {},
                     "intervals": {k: v for k, v in one.get("intervals", {}).items() if k in shown},
                     "metrics": {k: v for k, v in one["metrics"].items() if k in shown},
                 }
-                for one in found
+                for one, text in zip(
+                    found, slice_texts([one["value"] for one in found]), strict=True
+                )
             ]
             for by, found in result.slices.items()
         },

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -31,8 +32,9 @@ from aggregator.report.live_comparisons import LiveComparisons
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.scrape import prometheus_text
+from aggregator.report.selection import selected_samples
 from aggregator.settings import IN_THREADS, Settings
-from writer.errors import InputError
+from writer.errors import EvaluationFailed, InputError
 from writer.format.result import Result
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -90,10 +92,22 @@ def _application(
             raise HTTPException(503, "The directory is still being read. Try again soon.")
         raise HTTPException(404, "There is no such evaluation. /api/evaluations lists their keys.")
 
-    def details(request: Request) -> Response:
+    def scored(request: Request) -> Result:
         result = find(request.path_params["key"])
         if not result.has_numbers:
             raise HTTPException(409, result.error)
+        return result
+
+    def samples(request: Request) -> Response:
+        result, query = scored(request), dict(request.query_params)
+        work = partial(selected_samples, result, settings, IN_THREADS, query)
+        try:
+            return _json(answers.get(frozenset(query.items()), [result], work))
+        except (InputError, EvaluationFailed) as error:
+            raise HTTPException(400 if isinstance(error, InputError) else 409, str(error)) from None
+
+    def details(request: Request) -> Response:
+        result = scored(request)
         return _json(
             answers.get(
                 "details", [result], lambda: describe(result, settings, IN_THREADS, breakdown)[0]
@@ -144,6 +158,7 @@ def _application(
             lambda request: _json(find(request.path_params["key"]).to_dict()),
         ),
         Route("/api/evaluations/{key}/details", details),
+        Route("/api/evaluations/{key}/samples", samples),
         Route("/api/compare", compare),
     ]
     middleware = [

@@ -31,7 +31,7 @@ def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
     found = one_end(rescorer, settings, scores, highest=highest)
     if metric.is_users or metric.higher_is_better is None:
         found["other"] = one_end(rescorer, settings, scores, highest=not highest)
-    return found
+    return {**found, "higher_is_better": higher_is_better(scores.planned)}
 
 
 def is_highest_worst(scores: SampleScores) -> bool:

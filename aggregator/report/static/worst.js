@@ -6,13 +6,15 @@ import { sampleCards } from "./samples.js";
 export function worst({ worst: found }, page) {
   if (!found?.rows.length) return null;
   if (!found.other) return shown("Worst samples", found);
-  const better = page.higherIsBetter(found.measure);
+  // The page knows the directions of only those metrics that it lists.
+  const better = page.higherIsBetter(found.measure) ?? found.higher_is_better;
   const end = [found, found.other].find((one) => one.end === (better ? "lowest" : "highest"));
   const flip = element("button", "", `Show the ${better ? "highest" : "lowest"}`);
   flip.type = "button";
   flip.id = "worst-flip";
   flip.onclick = () => {
     page.flip(found.measure);
+    if (page.higherIsBetter(found.measure) === better) page.flip(found.measure);
     document.getElementById(flip.id)?.focus({ preventScroll: true }); // it has been drawn anew
   };
   const said =
