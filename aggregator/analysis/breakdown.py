@@ -83,9 +83,9 @@ class Breakdown:
                 continue
             slices[by] = score_slices(rescorer, metrics, groups)
             for one, (_, positions) in zip(slices[by], groups, strict=True):
-                one["intervals"], said = self._intervals(rescorer, metrics, positions, clusters)
+                one["intervals"], said = self.intervals(rescorer, metrics, positions, clusters)
                 one["notes"] = {**one["notes"], **said}
-        intervals, said = self._intervals(rescorer, metrics, rescorer.everything, clusters)
+        intervals, said = self.intervals(rescorer, metrics, rescorer.everything, clusters)
         for key, text in (*rescorer.notes.items(), *said.items()):
             notes[key] = f"{notes[key]} {text}" if key in notes else text
         if unsure := [key for key, interval in intervals.items() if interval is None]:
@@ -97,7 +97,7 @@ class Breakdown:
         )
         return Analysed(result, refused)
 
-    def _intervals(
+    def intervals(
         self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, by: str | None
     ) -> tuple[dict[str, Interval], dict[str, str]]:
         """Computes the intervals of some rows, with notes on those that are absent or in doubt."""

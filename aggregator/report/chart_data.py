@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +29,14 @@ _DOTS = 1500
 Chart = dict[str, Any]
 
 
+def _distinct_names(labels: Sequence[Any], context: Context) -> list[str]:
+    """Names the classes. Two that would have one name get their labels too."""
+    names = [context.class_name(label) for label in labels]
+    uses = Counter(names)
+    pairs = zip(names, labels, strict=True)
+    return [name if uses[name] == 1 else f"{name} (label {label})" for name, label in pairs]
+
+
 def _confusion(samples: Samples, context: Context) -> Iterator[Chart]:
     counts = confusion_of(samples, context)
     shown = np.flatnonzero(counts.actual + counts.predicted)
@@ -37,7 +46,9 @@ def _confusion(samples: Samples, context: Context) -> Iterator[Chart]:
         pairs = np.column_stack([counts.rows[worst], counts.columns[worst]]).reshape(-1)
         note += f" These {_MATRIX_CLASSES} of {len(shown):,} classes have the largest confusions."
         shown = np.array(list(dict.fromkeys(pairs[:4000].tolist()))[:_MATRIX_CLASSES])
-    names = {at: context.class_name(counts.labels.item(at)) for at in shown.tolist()}
+    names = dict(
+        zip(shown.tolist(), _distinct_names(counts.labels[shown].tolist(), context), strict=True)
+    )
     inside = np.isin(counts.rows, shown) & np.isin(counts.columns, shown)
     cells = zip(
         *(part[inside].tolist() for part in (counts.rows, counts.columns, counts.cells)),
@@ -70,9 +81,8 @@ def _curves(samples: Samples, context: Context) -> Iterator[Chart]:
         if one.negatives and len(one.thresholds)
     }
     worst = sorted(curves, key=lambda label: curves[label].average_precision())[:_CURVE_CLASSES]
-    rows = [
-        {"class": context.class_name(c), **point} for c in worst for point in _points(curves[c])
-    ]
+    named = zip(_distinct_names(worst, context), worst, strict=True)
+    rows = [{"class": name, **point} for name, c in named for point in _points(curves[c])]
     note = f"The {len(worst)} of {len(curves):,} classes with the lowest average precision."
     for kind, title in (("pr", "Precision and recall"), ("roc", "ROC")) if rows else ():
         yield {

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from aggregator.analysis.breakdown import Breakdown, numeric_metrics
+from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
-from aggregator.report.selection import slice_texts
+from aggregator.report.slice_data import slicings_of
 from aggregator.report.summaries import MAX_RANKS, summarise
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Execution, Settings
-from writer.errors import EvaluationFailed, InputError
-from writer.format.column_types import FLOATS, is_leaf
-from writer.format.columns import Role, roles_along
-from writer.format.result import Result
-
-_SUGGESTED_SLICINGS, _SUGGESTED_VALUES, _SUGGESTED_METRICS = 3, 12, 4
-_ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
+from writer.errors import EvaluationFailed, GatherlessError
+from writer.format.result import CLEANED, Result, read_published
 
 
 def describe(
@@ -30,68 +23,58 @@ def describe(
 ) -> tuple[dict[str, Any], Mapping[str, str]]:
     """Builds one evaluation's details, and says why it cannot be sliced by some columns.
 
-    If the shards are gone or damaged, they have what the published result alone can tell.
+    What cannot be built is left out, and `damage` says why.
     """
     refused: Mapping[str, str] = {}
-    details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None}
-    try:
-        rescorer = Rescorer(
-            result,
-            settings,
-            execution,
-            [*extras_for(result.tasks), *extras_for_charts(result.tasks)],
-        )
-        result, refused = breakdown.of_rescorer(rescorer)
-        if not breakdown.by:
-            result = dataclasses.replace(result, slices=_suggest_slices(rescorer))
-        details = {
-            "pictures": list(charts_of(rescorer)),
-            "worst": worst_samples(rescorer, settings),
-            "proof": _proof(rescorer),
-        }
-    except EvaluationFailed as failure:
-        result = dataclasses.replace(result, notes={**result.notes, "pictures": str(failure)})
+    details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None, "slices": []}
+    shown, problems = summarise(result)["metrics"], list[str]()
+    with _noting(problems, "samples"):
+        extras = [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
+        rescorer = Rescorer(result, settings, execution, extras)
+        details["proof"] = _proof(rescorer)
+        with _noting(problems, "slices"):
+            result, refused = breakdown.of_rescorer(rescorer)
+            details["slices"] = slicings_of(rescorer, breakdown, result.slices, shown)
+        with _noting(problems, "charts"):
+            details["pictures"] = list(charts_of(rescorer))
+        with _noting(problems, "worst samples"):
+            details["worst"] = worst_samples(rescorer, settings)
+    notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
+    if problems and _is_cleaned(result):
+        problems, notes = [], {**notes, "samples": CLEANED}
     ranks = result.health.get("ranks", [])
     slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:MAX_RANKS]
-    shown = summarise(result)["metrics"]
-    notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
     return {
         **details,
+        "damage": " ".join(dict.fromkeys(problems)) or None,
         "notes": notes,
         "meta": result.meta,
         "intervals": {key: result.intervals.get(key) for key in shown},
-        "slices": {
-            by: [
-                {
-                    **one,
-                    "text": text,
-                    "notes": {},
-                    "intervals": {k: v for k, v in one.get("intervals", {}).items() if k in shown},
-                    "metrics": {k: v for k, v in one["metrics"].items() if k in shown},
-                }
-                for one, text in zip(
-                    found, slice_texts([one["value"] for one in found]), strict=True
-                )
-            ]
-            for by, found in result.slices.items()
-        },
-        "health": {**result.health, "ranks": sorted(slowest, key=lambda rank: rank["rank"])},
+        "health": {**result.health, "ranks": slowest},
     }, refused
 
 
-def _suggest_slices(rescorer: Rescorer) -> dict[str, list[dict[str, Any]]]:
-    """Slices by the spare columns that have only a few values, such as a language or a site."""
-    metrics = numeric_metrics(rescorer)[:_SUGGESTED_METRICS]
-    found: dict[str, list[dict[str, Any]]] = {}
-    paths = [path for path in sliceable(rescorer.layout) if roles_along(path) <= _ROLES_TO_SLICE_BY]
-    for path in paths[: 4 * _SUGGESTED_SLICINGS] if metrics else ():
-        with suppress(InputError):
-            groups = group_rows(rescorer, path, _SUGGESTED_VALUES)
-            if len(groups) > 1 and not is_leaf(rescorer.layout.columns.get(path, ""), FLOATS):
-                found[path] = score_slices(rescorer, metrics, groups)
-        if len(found) == _SUGGESTED_SLICINGS:
-            break
-    return found
+@contextmanager
+def _noting(problems: list[str], part: str) -> Iterator[None]:
+    """Turns an error into a sentence, so that the rest of the page is still shown."""
+    try:
+        yield
+    except EvaluationFailed as failure:
+        problems.append(
+            f"The stored samples are damaged or missing. {failure} "
+            "The metrics shown were computed before that."
+        )
+    except Exception as error:
+        why = error if isinstance(error, GatherlessError | OSError) else repr(error)
+        problems.append(f"The {part} could not be shown: {str(why).removesuffix('.')}.")
+
+
+def _is_cleaned(result: Result) -> bool:
+    """Also reads the record again, since `clean` may have run while the shards were read."""
+    try:
+        return result.cleaned or bool((now := read_published(result.folder)) and now.cleaned)
+    except OSError:
+        return False
 
 
 def _proof(rescorer: Rescorer) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 // Two evaluations compared, from aggregator/report/comparison.py.
 
 import { card, element, section } from "./elements.js";
-import { labelOf, number, rangeOf } from "./format.js";
-import { extentOf, figures, intervalLine, sideOf, toneOf } from "./interval.js";
+import { figures, folded } from "./figures.js";
+import { labelOf, number, numberAmong, rangeOf } from "./format.js";
+import { extentOf, intervalLine, sideOf, toneOf } from "./interval.js";
 import { sampleCard } from "./samples.js";
 
 const METRICS_SHOWN = 30;
@@ -40,8 +41,7 @@ function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
     tone,
     cells: [
       [key, word],
-      number(a),
-      number(b),
+      ...[a, b].map(numberAmong([a, b], 8)),
       element("b", "", difference === null ? "none" : signed(difference)),
       element("small", "", interval ? rangeOf(interval) : "none"),
       difference !== null &&
@@ -66,13 +66,10 @@ function differences(found, higherIsBetter) {
       ["metric", "A", "B", "B − A", "95% interval", "0"],
       metrics.map((one) => differenceRow(one, higherIsBetter)),
     );
-  const rest = known.slice(METRICS_SHOWN);
   const node = card(
     "Metrics",
     methodOf(found) + (absent ? ` Null on both sides, and left out: ${number(absent)}.` : ""),
-    list(known.slice(0, METRICS_SHOWN)),
-    rest.length > 0 &&
-      element("details", "", element("summary", "", `${number(rest.length)} more`), list(rest)),
+    ...folded(known, METRICS_SHOWN, list),
   );
   node.id = "differences";
   return found.metrics.length > 0 && node;
@@ -84,8 +81,7 @@ function classes({ changed_classes: changed }) {
   const rows = changed.map(({ class: name, measure, a, b }) => ({
     cells: [
       [name, measures.length > 1 && element("small", "", measure)],
-      number(a),
-      number(b),
+      ...[a, b].map(numberAmong([a, b], 8)),
       element("b", "", signed(b - a)),
       intervalLine({ value: b - a, reference: 0, extent: [-reach, reach], tone: "" }),
     ],

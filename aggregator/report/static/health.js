@@ -1,4 +1,4 @@
-// Where each rank's time went.
+// Where each rank's time went. The slowest rank comes first.
 
 import { category, chart, quantity } from "./chart.js";
 import { card, element, section, table } from "./elements.js";
@@ -8,7 +8,7 @@ const time = ({ rows }) => ({
   height: Math.min(260, 22 * new Set(rows.map((row) => row.rank)).size),
   mark: { type: "bar", tooltip: true },
   encoding: {
-    y: { field: "rank", type: "ordinal", axis: { labelOverlap: true } },
+    y: { field: "rank", type: "ordinal", sort: null, axis: { labelOverlap: true } },
     x: quantity("seconds", { axis: { tickCount: 5 } }),
     color: category("part", {
       title: null,
@@ -37,14 +37,14 @@ export function health({ health: { ranks } }, evaluation) {
   );
   const rows = ranks.map((one) => [
     one.rank,
-    one.host,
-    number(one.samples),
     ...["wall", "data", "model", "log"].map((part) => seconds(one[`${part}_seconds`])),
+    number(one.samples),
+    one.host,
   ]);
   const note =
     ranks.length < evaluation.world_size
       ? `The slowest ${ranks.length} of ${number(evaluation.world_size)} ranks.`
-      : "";
+      : "The slowest first.";
   const grid = element(
     "div",
     "grid",
@@ -53,7 +53,7 @@ export function health({ health: { ranks } }, evaluation) {
       "",
       chart("time", () => ({ data: { values: parts }, ...time({ rows: parts }) })),
     ),
-    card("", note, table(["rank", "host", "samples", "wall", "data", "model", "log"], rows)),
+    card("", note, table(["rank", "wall", "data", "model", "log", "samples", "host"], rows)),
   );
   grid.style.setProperty("--column", "520px");
   return ranks.length > 0 && section("health", "Rank health", grid);

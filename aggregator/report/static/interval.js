@@ -38,25 +38,3 @@ export function toneOf(side, higherIsBetter) {
   if (!side || typeof higherIsBetter !== "boolean") return "";
   return side > 0 === higherIsBetter ? "better" : "worse";
 }
-
-// A table whose rows are `{cells, tone}`: a name, some figures, and a line.
-export function figures(heads, rows) {
-  const withRole = (role, node) => Object.assign(node, { role });
-  const line = (className, role, cells) =>
-    withRole(
-      "row",
-      element(
-        "div",
-        className,
-        cells.map((cell) => withRole(role, element("div", "", cell))),
-      ),
-    );
-  const node = element(
-    "div",
-    "figures",
-    line("heads", "columnheader", heads),
-    rows.map(({ cells, tone }) => line(tone, "cell", cells)),
-  );
-  node.style.setProperty("--figures", heads.length - 2);
-  return withRole("table", node);
-}

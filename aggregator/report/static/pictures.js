@@ -1,7 +1,9 @@
 // Each task's own charts, from aggregator/report/chart_data.py.
 
 import { category, chart, colour, quantity, share } from "./chart.js";
+import { confusion } from "./confusion.js";
 import { card, element, section } from "./elements.js";
+import { number, shortNames } from "./format.js";
 
 const diagonal = () => ({
   data: { values: [{ at: 0 }, { at: 1 }] },
@@ -12,70 +14,47 @@ const diagonal = () => ({
   },
 });
 const curve = (x, y) => ({
-  mark: { type: "line", tooltip: true },
-  encoding: { x: share(x), y: share(y), color: category("class"), order: quantity("recall") },
+  mark: "line",
+  encoding: {
+    x: share(x),
+    y: share(y),
+    color: category("label", { title: null, legend: { columns: 2, labelLimit: 0 } }),
+    order: quantity("recall"),
+    tooltip: [category("class"), quantity(x), quantity(y)],
+  },
 });
 
+// Gives each row a `label`, which is its class's name or enough of it to tell it from the others.
+function labelled(rows) {
+  const short = shortNames(
+    rows.flatMap((row) => row.class ?? []),
+    22,
+  );
+  return rows.map((row) => ("class" in row ? { ...row, label: short.get(row.class) } : row));
+}
+
 const CHARTS = {
-  confusion: ({ order }) => ({
-    height: 290,
+  classes: ({ rows }) => ({
+    height: Math.max(250, 14 * rows.length),
+    data: { values: rows.map((row) => ({ ...row, text: number(row.value) })) },
     encoding: {
-      x: category("pred", {
-        scale: { domain: order },
-        axis: { labelLimit: 70, labelAngle: order.some((n) => n.length > 2) ? -60 : 0 },
-      }),
-      y: category("target", { scale: { domain: order }, axis: { labelLimit: 80 } }),
-      tooltip: [
-        category("target"),
-        category("pred"),
-        quantity("count"),
-        quantity("share", { format: ".1%" }),
-      ],
+      y: category("label", { sort: null, title: null, axis: { labelLimit: 0 } }),
+      x: share("value", { title: null, axis: { tickCount: 5 } }),
+      tooltip: [category("class"), quantity("value")],
     },
     layer: [
+      { mark: "bar" },
       {
-        mark: "rect",
-        encoding: {
-          color: quantity("share", {
-            legend: null,
-            scale: {
-              type: "sqrt",
-              domain: [0, 1],
-              range: [colour("faint"), colour("accent")],
-              interpolate: "rgb",
-            },
-          }),
-        },
+        mark: { type: "text", fontSize: 10, align: "left", dx: 4, color: colour("ink") },
+        encoding: { text: category("text") },
       },
-      ...(order.length > 12
-        ? []
-        : [
-            {
-              mark: { type: "text", fontSize: 10 },
-              encoding: {
-                text: quantity("count", { format: ".3~s" }),
-                color: {
-                  condition: { test: "datum.share > 0.4", value: colour("card") },
-                  value: colour("ink"),
-                },
-              },
-            },
-          ]),
     ],
-  }),
-  classes: ({ rows }) => ({
-    height: Math.max(250, 12 * rows.length),
-    mark: { type: "bar", tooltip: true },
-    encoding: {
-      y: category("class", { sort: null, title: null, axis: { labelLimit: 110 } }),
-      x: share("value", { title: null }),
-    },
   }),
   pr: () => curve("recall", "precision"),
   roc: ({ rows }) => {
     const corners = (at) =>
-      [...new Set(rows.map((row) => row.class))].map((name) => ({
-        class: name,
+      [...new Map(rows.map((row) => [row.class, row])).values()].map((row) => ({
+        ...row,
         recall: at,
         false_positive_rate: at,
       }));
@@ -104,16 +83,18 @@ const CHARTS = {
   }),
 };
 
-export function pictures({ pictures: found }) {
-  const cards = found.map((picture) =>
-    card(
-      picture.title,
-      picture.note,
-      chart(picture.kind, () => ({
-        data: { values: picture.rows },
-        ...CHARTS[picture.kind](picture),
-      })),
-    ),
+function plain({ kind, title, note, rows: given }) {
+  const rows = labelled(given);
+  return card(
+    title,
+    note,
+    chart(kind, () => ({ data: { values: rows }, ...CHARTS[kind]({ rows }) })),
+  );
+}
+
+export function pictures({ pictures: found }, { openSamples }) {
+  const cards = found.map((one) =>
+    one.kind === "confusion" ? confusion(one, openSamples) : plain(one),
   );
   return (
     cards.length > 0 && section("pictures", "Where it goes wrong", element("div", "grid", cards))

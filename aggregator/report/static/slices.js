@@ -1,21 +1,109 @@
-// The metrics for each value of a column.
+// One metric for each value of a column, worst first. From aggregator/report/slice_data.py.
 
-import { card, section, table } from "./elements.js";
+import { card, element, section } from "./elements.js";
+import { figures, folded } from "./figures.js";
 import { number, rangeOf } from "./format.js";
+import { extentOf, intervalLine, sideOf, toneOf } from "./interval.js";
+import { choose, chosen } from "./view.js";
 
-export function slices({ slices: byColumn }) {
-  const cards = Object.entries(byColumn)
-    .filter(([, found]) => found.length)
-    .map(([column, found]) => {
-      const names = Object.keys(found[0].metrics);
-      const cell = ({ metrics, intervals }, name) =>
-        number(metrics[name]) + (intervals[name] ? ` (${rangeOf(intervals[name])})` : "");
-      const rows = found.map((one) => [
-        String(one.value),
+const SHOWN = 50;
+const SMALL = 30;
+const OTHER_METRICS = 3;
+
+const nameOf = ({ value, text }) => (value === null ? "(none)" : text || "(empty)");
+const tag = (text) => element("span", "tag", text);
+
+function worstFirst(found, key, higherIsBetter) {
+  const sign = higherIsBetter === false ? -1 : 1;
+  const known = found.filter((one) => Number.isFinite(one.metrics[key]));
+  known.sort((a, b) => sign * (a.metrics[key] - b.metrics[key]));
+  return [...known, ...found.filter((one) => !Number.isFinite(one.metrics[key]))];
+}
+
+// Each note once, with the slices that have it.
+function notes(found, key) {
+  const namesByNote = new Map();
+  for (const one of found) {
+    const undrawn = one.intervals[key] === null && "Undefined on some resamples, so no interval.";
+    for (const note of [one.notes[key], one.notes[`intervals:${key}`], undrawn].filter(Boolean))
+      namesByNote.set(note, [...(namesByNote.get(note) ?? []), nameOf(one)]);
+  }
+  const some = (names) =>
+    names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
+  const list = (entries) =>
+    element(
+      "div",
+      "notes",
+      entries.map(([note, names]) => element("p", "", element("b", "", some(names)), `: ${note}`)),
+    );
+  return folded([...namesByNote], 5, list);
+}
+
+function method({ slices: found, resamples, fewest_resampled: fewest }, key) {
+  const isBelow = (size) => found.some((one) => one.samples < size);
+  const sentences = found.some((one) => key in one.intervals)
+    ? [
+        `Intervals are from ${number(resamples)} resamples. A slice is marked where its interval excludes the overall value, as about 1 in 20 does by chance.`,
+        isBelow(fewest) && `Those with under ${fewest} samples have none.`,
+      ]
+    : [
+        fewest > 0 &&
+          "There are no intervals. To compute them, pass --ci, and --by with this column.",
+      ];
+  const small = isBelow(SMALL) && `A small slice has under ${SMALL} samples, and is never marked.`;
+  return [...sentences, small].filter(Boolean).join(" ");
+}
+
+function slicing(given, key, keys, page) {
+  const [overall, higherIsBetter] = [page.evaluation.metrics[key], page.higherIsBetter(key)];
+  const found = worstFirst(given.slices, key, higherIsBetter);
+  const others = keys.filter((other) => other !== key).slice(0, OTHER_METRICS);
+  const drawn = found.flatMap((one) => [one.metrics[key], ...(one.intervals[key] ?? [])]);
+  const extent = extentOf([overall, ...drawn]);
+  const row = (one) => {
+    const [value, interval, isSmall] = [one.metrics[key], one.intervals[key], one.samples < SMALL];
+    const tone = isSmall ? "" : toneOf(sideOf(interval, overall), higherIsBetter);
+    return {
+      tone,
+      open: page.openSamples && (() => page.openSamples({ by: given.column, value: one.text })),
+      cells: [
+        [nameOf(one), isSmall && tag("small"), tone && tag(tone)],
         number(one.samples),
-        ...names.map((name) => cell(one, name)),
-      ]);
-      return card("", "", table([column, "samples", ...names], rows));
-    });
-  return cards.length > 0 && section("slices", "Slices", cards);
+        element("b", "", number(value)),
+        element("small", "", interval ? rangeOf(interval) : "none"),
+        ...others.map((other) => number(one.metrics[other])),
+        intervalLine({ value, interval, reference: overall, extent, tone }),
+      ],
+    };
+  };
+  const line = `dashed line: overall, ${number(overall)}`;
+  const heads = [given.column, "samples", key, "95% interval", ...others, line];
+  const list = (some) => figures(heads, some.map(row), others.length);
+  return card("", method(given, key), ...folded(found, SHOWN, list), ...notes(found, key));
+}
+
+function controls(key, keys, page) {
+  const options = keys.map((one) => new Option(one, one, false, one === key));
+  const picker = Object.assign(element("select", "", options), { id: "slice-metric" });
+  picker.onchange = () => choose({ slice_metric: picker.value });
+  const higherIsBetter = page.higherIsBetter(key);
+  const order = higherIsBetter === null ? "Lowest first, by" : "Worst first, by";
+  const direction = { true: "higher is better", false: "lower is better", null: "set a direction" };
+  const flip = Object.assign(element("button", "", direction[higherIsBetter]), {
+    id: "slice-direction",
+    title: "Change which way is better",
+    onclick: () => page.flip(key),
+  });
+  return element("div", "slice-controls", element("label", "", order, picker), flip);
+}
+
+export function slices({ slices: slicings }, page) {
+  const all = slicings.flatMap((one) => one.slices);
+  const isSliced = (key) => all.some((one) => key in one.metrics);
+  const keys = Object.keys(page.evaluation.metrics).filter(isSliced);
+  if (!keys.length) return null;
+  const hasValue = (key) => all.some((one) => Number.isFinite(one.metrics[key]));
+  const key = keys.find((one) => one === chosen("slice_metric")) ?? keys.find(hasValue) ?? keys[0];
+  const cards = slicings.map((one) => slicing(one, key, keys, page));
+  return section("slices", "Slices", controls(key, keys, page), cards);
 }

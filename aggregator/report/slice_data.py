@@ -1,0 +1,139 @@
+"""The slices that a page shows: those of `--by`, or else some that the columns suggest."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from aggregator.analysis.breakdown import Breakdown, numeric_metrics
+from aggregator.analysis.intervals import Bootstrap
+from aggregator.analysis.resampled_scores import column_to_resample_by
+from aggregator.analysis.rescore import Rescorer
+from aggregator.analysis.slices import group_rows, score_slices, sliceable
+from aggregator.metrics.classification.ranking import positive_scores
+from aggregator.metrics.definition import Undefined
+from aggregator.planning.plan import Planned
+from writer.errors import InputError
+from writer.format.arrays import Array
+from writer.format.column_types import FLOATS, is_leaf
+from writer.format.columns import Role, roles_along
+
+_SUGGESTED_SLICINGS, _SUGGESTED_METRICS, _COLUMNS_TRIED = 3, 4, 12
+_ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
+# Past a few values, a column needs several rows for each, or it is more likely an id.
+_FEW_VALUES, _MOST_VALUES, _ROWS_PER_VALUE = 12, 50, 5
+
+# Without --ci, intervals get a fixed amount of work. It is counted in bytes of statistics and not
+# in seconds, so that one evaluation always gives one page.
+_QUICK = Bootstrap(resamples=200)
+_WORK_PER_RESAMPLE = 8_000_000
+_WORK_PER_SLICE, _WORK_PER_VALUE = 60_000, 1000
+_FEWEST_TO_RESAMPLE = 10
+_MATCHED_TASKS = ("detection", "detection3d")
+
+Slice = dict[str, Any]
+RowGroups = list[tuple[Any, Array]]
+
+
+def slicings_of(
+    rescorer: Rescorer,
+    breakdown: Breakdown,
+    asked_for: Mapping[str, list[Slice]],
+    shown: Container[str],
+) -> list[dict[str, Any]]:
+    """Gives each column's slices, for the metrics in `shown`. `asked_for` are those of `--by`."""
+    metrics, slices = numeric_metrics(rescorer), dict(asked_for)
+    if breakdown.by:
+        groups = {} if breakdown.bootstrap else {by: group_rows(rescorer, by) for by in slices}
+    else:
+        metrics = metrics[:_SUGGESTED_METRICS]
+        groups = _suggest_groups(rescorer) if metrics else {}
+        slices = {by: score_slices(rescorer, metrics, found) for by, found in groups.items()}
+    bootstrap = breakdown.bootstrap or _QUICK
+    for by, found in groups.items():
+        affordable = _affordable(rescorer, metrics, len(found), _WORK_PER_RESAMPLE // len(groups))
+        _add_intervals(rescorer, affordable, slices[by], found, bootstrap)
+    return [
+        {
+            "column": by,
+            "resamples": bootstrap.resamples,
+            "fewest_resampled": _FEWEST_TO_RESAMPLE if by in groups else 0,
+            "slices": [_only(one, shown) for one in found],
+        }
+        for by, found in slices.items()
+        if found
+    ]
+
+
+def _suggest_groups(rescorer: Rescorer) -> dict[str, RowGroups]:
+    """Groups the rows by spare columns that have few values, such as a language or a site."""
+    layout, found = rescorer.layout, {}
+    limit = min(_MOST_VALUES, max(_FEW_VALUES, len(rescorer.kept) // _ROWS_PER_VALUE))
+    paths = [
+        path
+        for path in sliceable(layout)
+        if roles_along(path) <= _ROLES_TO_SLICE_BY
+        and not is_leaf(layout.columns.get(path, ""), FLOATS)
+    ]
+    for path in paths[:_COLUMNS_TRIED]:
+        with suppress(InputError):
+            if len(groups := group_rows(rescorer, path, limit)) > 1:
+                found[path] = groups
+
+    def may_be_a_quantity(path: str) -> bool:
+        return len(found[path]) > _FEW_VALUES and isinstance(found[path][0][0], int)
+
+    return {
+        path: found[path] for path in sorted(found, key=may_be_a_quantity)[:_SUGGESTED_SLICINGS]
+    }
+
+
+def _affordable(
+    rescorer: Rescorer, metrics: Sequence[Planned], slices: int, work: int
+) -> list[Planned]:
+    """Chooses the metrics, first ones first, whose resamples take no more than `work` each."""
+    chosen = []
+    for planned in filter(_is_arithmetic, metrics):
+        if isinstance(samples := rescorer.samples(planned), Undefined):
+            continue
+        values = sum(key.startswith(planned.key) for key in rescorer.result.metrics)
+        needed = slices * (_WORK_PER_SLICE + values * _WORK_PER_VALUE)
+        needed += sum(one.nbytes for one in samples.source.statistics.values())
+        if needed <= work:
+            chosen.append(planned)
+            work -= needed
+    return chosen
+
+
+def _is_arithmetic(planned: Planned) -> bool:
+    """Tells whether a resample needs no user's code, no matching of boxes and no shard."""
+    context = planned.context
+    ranks_many_classes = planned.metric.statistics is positive_scores and (
+        context.task == "multilabel" or (context.classes or 2) > 2
+    )
+    return not (planned.metric.is_users or context.task in _MATCHED_TASKS or ranks_many_classes)
+
+
+def _add_intervals(
+    rescorer: Rescorer,
+    metrics: Sequence[Planned],
+    slices: Sequence[Slice],
+    groups: RowGroups,
+    bootstrap: Bootstrap,
+) -> None:
+    with suppress(InputError):  # the result's notes say what is wrong with --resample-by
+        by, breakdown = column_to_resample_by(rescorer, bootstrap.by), Breakdown((), bootstrap)
+        for one, (_, positions) in zip(slices, groups, strict=True):
+            if metrics and one["samples"] >= _FEWEST_TO_RESAMPLE:
+                one["intervals"], said = breakdown.intervals(rescorer, metrics, positions, by)
+                one["notes"] = {**one["notes"], **said}
+
+
+def _only(one: Slice, shown: Container[str]) -> Slice:
+    def of_shown(field: str) -> dict[str, Any]:
+        return {
+            k: v for k, v in one.get(field, {}).items() if k.removeprefix("intervals:") in shown
+        }
+
+    return {**one, **{field: of_shown(field) for field in ("metrics", "intervals", "notes")}}

@@ -1,0 +1,83 @@
+// The confusion matrix, and its largest confusions as a list that a keyboard can reach.
+
+import { category, chart, colour, quantity } from "./chart.js";
+import { card, element } from "./elements.js";
+import { number, shortNames } from "./format.js";
+
+const LISTED = 5;
+const MOST_CLASSES_WITH_COUNTS = 12;
+const compact = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  maximumSignificantDigits: 3,
+});
+
+function matrix(rows, order, cursor) {
+  const hasCounts = order.length <= MOST_CLASSES_WITH_COUNTS;
+  const short = shortNames(order, order.length > 6 ? 14 : 20);
+  const domain = order.map((name) => short.get(name));
+  const isLong = domain.some((name) => name.length > 2);
+  const axis = (field, title, more) =>
+    category(field, { title, scale: { domain }, axis: { labelLimit: 0, ...more } });
+  const values = rows.map((row, at) => ({
+    at,
+    row: short.get(row.target),
+    column: short.get(row.pred),
+    target: row.target,
+    pred: row.pred,
+    share: row.share,
+    count: number(row.count),
+    text: compact.format(row.count),
+  }));
+  const range = [colour("faint"), colour("accent")];
+  const shade = { type: "sqrt", domain: [0, 1], range, interpolate: "rgb" };
+  const ink = {
+    condition: { test: "datum.share > 0.4", value: colour("card") },
+    value: colour("ink"),
+  };
+  const counts = {
+    mark: { type: "text", fontSize: order.length > 8 ? 9 : 11, cursor },
+    encoding: { text: category("text"), color: ink },
+  };
+  return {
+    height: 290,
+    data: { values },
+    encoding: {
+      x: axis("column", "pred", { labelAngle: isLong ? -60 : 0 }),
+      y: axis("row", "target"),
+      tooltip: [
+        ...["target", "pred", "count"].map((field) => category(field)),
+        quantity("share", { format: ".1%" }),
+      ],
+    },
+    layer: [
+      {
+        mark: { type: "rect", cursor },
+        encoding: { color: quantity("share", { legend: null, scale: shade }) },
+      },
+      ...(hasCounts ? [counts] : []),
+    ],
+  };
+}
+
+function largest(rows, open) {
+  const wrong = rows.filter((row) => row.target !== row.pred).sort((a, b) => b.count - a.count);
+  const items = wrong.slice(0, LISTED).map((row) => {
+    const name = element(open ? "button" : "span", "", `${row.target} → ${row.pred}`);
+    if (open) name.onclick = () => open(row);
+    return element("li", "", name, element("b", "", number(row.count)));
+  });
+  const title = element("h3", "", "Largest confusions, target → pred");
+  return items.length > 0 && element("div", "confusions", title, element("ol", "", items));
+}
+
+export function confusion({ title, note, rows, order }, openSamples) {
+  const open = openSamples && ((row) => row && openSamples(row.cell));
+  const drawn = chart(
+    "confusion",
+    () => matrix(rows, order, open ? "pointer" : "default"),
+    (datum) => open?.(rows[datum.at]),
+  );
+  const node = card(title, note, element("div", "matrix", drawn, largest(rows, open)));
+  node.classList.add("confusion");
+  return node;
+}
