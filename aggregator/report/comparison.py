@@ -9,6 +9,7 @@ import numpy as np
 
 from aggregator.analysis.compare import Compared
 from aggregator.analysis.intervals import Bootstrap
+from aggregator.planning.directions import directions_of
 from aggregator.report.page import render
 from aggregator.report.samples.cards import render_samples
 from aggregator.settings import Settings
@@ -38,4 +39,9 @@ def describe_comparison(
 
 def build_comparison(compared: Compared, settings: Settings, bootstrap: Bootstrap) -> str:
     """Renders the comparison as one file."""
-    return render(describe_comparison(compared, settings, bootstrap), "comparison_page.js")
+    directions: dict[str, bool] = {}
+    for side in compared.sides:
+        said = directions_of(side.rescorer.result, settings)
+        directions |= {key: one for key, one in said.items() if one is not None}
+    found = describe_comparison(compared, settings, bootstrap)
+    return render({**found, "directions": directions}, "comparison_page.js")

@@ -6,6 +6,8 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from aggregator.analysis.breakdown import Breakdown, numeric_metrics
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.analysis.resampled_scores import column_to_resample_by
@@ -20,6 +22,7 @@ from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
 
 _SUGGESTED_SLICINGS, _SUGGESTED_METRICS, _COLUMNS_TRIED = 3, 4, 12
+_MOST_METRICS = 12  # past the first few, only the quick ones
 _ROLES_TO_SLICE_BY = {Role.SPARE, Role.RANKING}
 # Past a few values, a column needs several rows for each, or it is more likely an id.
 _FEW_VALUES, _MOST_VALUES, _ROWS_PER_VALUE = 12, 50, 5
@@ -27,7 +30,7 @@ _FEW_VALUES, _MOST_VALUES, _ROWS_PER_VALUE = 12, 50, 5
 # Without --ci, intervals get a fixed amount of work. It is counted in bytes of statistics and not
 # in seconds, so that one evaluation always gives one page.
 _QUICK = Bootstrap(resamples=200)
-_WORK_PER_RESAMPLE = 8_000_000
+_WORK_PER_RESAMPLE = 4_500_000
 _WORK_PER_SLICE, _WORK_PER_VALUE = 60_000, 1000
 _FEWEST_TO_RESAMPLE = 10
 _MATCHED_TASKS = ("detection", "detection3d")
@@ -47,13 +50,13 @@ def slicings_of(
     if breakdown.by:
         groups = {} if breakdown.bootstrap else {by: group_rows(rescorer, by) for by in slices}
     else:
-        metrics = metrics[:_SUGGESTED_METRICS]
+        first, later = metrics[:_SUGGESTED_METRICS], metrics[_SUGGESTED_METRICS:_MOST_METRICS]
+        metrics = [*first, *filter(_is_arithmetic, later)]
         groups = _suggest_groups(rescorer) if metrics else {}
         slices = {by: score_slices(rescorer, metrics, found) for by, found in groups.items()}
     bootstrap = breakdown.bootstrap or _QUICK
-    for by, found in groups.items():
-        affordable = _affordable(rescorer, metrics, len(found), _WORK_PER_RESAMPLE // len(groups))
-        _add_intervals(rescorer, affordable, slices[by], found, bootstrap)
+    for by, affordable in _affordable(rescorer, metrics, groups).items():
+        _add_intervals(rescorer, affordable, slices[by], groups[by], bootstrap)
     return [
         {
             "column": by,
@@ -90,19 +93,22 @@ def _suggest_groups(rescorer: Rescorer) -> dict[str, RowGroups]:
 
 
 def _affordable(
-    rescorer: Rescorer, metrics: Sequence[Planned], slices: int, work: int
-) -> list[Planned]:
-    """Chooses the metrics, first ones first, whose resamples take no more than `work` each."""
-    chosen = []
+    rescorer: Rescorer, metrics: Sequence[Planned], groups: Mapping[str, RowGroups]
+) -> dict[str, list[Planned]]:
+    """Chooses the metrics to resample for each column, first ones first, within the work."""
+    chosen: dict[str, list[Planned]] = {}
+    work = _WORK_PER_RESAMPLE
     for planned in filter(_is_arithmetic, metrics):
         if isinstance(samples := rescorer.samples(planned), Undefined):
             continue
+        statistics = samples.source.statistics.values()
+        is_ragged = not all(isinstance(one, np.ndarray) for one in statistics)
         values = sum(key.startswith(planned.key) for key in rescorer.result.metrics)
-        needed = slices * (_WORK_PER_SLICE + values * _WORK_PER_VALUE)
-        needed += sum(one.nbytes for one in samples.source.statistics.values())
-        if needed <= work:
-            chosen.append(planned)
-            work -= needed
+        per_slice = _WORK_PER_SLICE * (2 if is_ragged else 1) + values * _WORK_PER_VALUE
+        for by, found in groups.items():
+            if (needed := len(found) * per_slice + sum(one.nbytes for one in statistics)) <= work:
+                chosen.setdefault(by, []).append(planned)
+                work -= needed
     return chosen
 
 
@@ -125,7 +131,7 @@ def _add_intervals(
     with suppress(InputError):  # the result's notes say what is wrong with --resample-by
         by, breakdown = column_to_resample_by(rescorer, bootstrap.by), Breakdown((), bootstrap)
         for one, (_, positions) in zip(slices, groups, strict=True):
-            if metrics and one["samples"] >= _FEWEST_TO_RESAMPLE:
+            if one["samples"] >= _FEWEST_TO_RESAMPLE:
                 one["intervals"], said = breakdown.intervals(rescorer, metrics, positions, by)
                 one["notes"] = {**one["notes"], **said}
 
@@ -136,4 +142,5 @@ def _only(one: Slice, shown: Container[str]) -> Slice:
             k: v for k, v in one.get(field, {}).items() if k.removeprefix("intervals:") in shown
         }
 
-    return {**one, **{field: of_shown(field) for field in ("metrics", "intervals", "notes")}}
+    fields = {field: of_shown(field) for field in ("metrics", "intervals", "notes")}
+    return {"text": str(one["value"]), **one, **fields}
