@@ -16,6 +16,7 @@ from aggregator.analysis.slices import group_rows, score_slices, sliceable
 from aggregator.metrics.classification.ranking import positive_scores
 from aggregator.metrics.definition import Undefined
 from aggregator.planning.plan import Planned
+from aggregator.report.selection import slice_texts
 from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.column_types import FLOATS, is_leaf
@@ -62,7 +63,7 @@ def slicings_of(
             "column": by,
             "resamples": bootstrap.resamples,
             "fewest_resampled": _FEWEST_TO_RESAMPLE if by in groups else 0,
-            "slices": [_only(one, shown) for one in found],
+            "slices": _for_page(found, shown),
         }
         for by, found in slices.items()
         if found
@@ -136,11 +137,15 @@ def _add_intervals(
                 one["notes"] = {**one["notes"], **said}
 
 
-def _only(one: Slice, shown: Container[str]) -> Slice:
-    def of_shown(field: str) -> dict[str, Any]:
-        return {
-            k: v for k, v in one.get(field, {}).items() if k.removeprefix("intervals:") in shown
-        }
+def _for_page(slices: Sequence[Slice], shown: Container[str]) -> list[Slice]:
+    def of_shown(by_key: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in by_key.items() if k.removeprefix("intervals:") in shown}
 
-    fields = {field: of_shown(field) for field in ("metrics", "intervals", "notes")}
-    return {"text": str(one["value"]), **one, **fields}
+    return [
+        {
+            **one,
+            "text": text,
+            **{name: of_shown(one.get(name, {})) for name in ("metrics", "intervals", "notes")},
+        }
+        for one, text in zip(slices, slice_texts([one["value"] for one in slices]), strict=True)
+    ]
