@@ -22,7 +22,7 @@ from writer.format import arrays
 from writer.format.arrays import Array, sum_by_row
 from writer.format.columns import DRAW, join_name
 
-_AS_ZERO = "With predictions but nothing to find, a sample counts as 0. There are {:,} such."
+_AS_ZERO = "A sample with predictions but nothing to find counts as 0, and there {} {:,}."
 _OWN_CLASSES = "It is averaged over the classes that a frame has."
 # The statistics whose ratio is a sample's value.
 _FRACTIONS = {
@@ -135,7 +135,9 @@ def _one_by_one(
     if is_built_in and not is_grouped and samples.weight is None:
         only_false = firsts[has_only_false(planned, samples)[starts]]
         values[only_false] = 0
-        remarks += [_AS_ZERO.format(len(only_false))] * bool(len(only_false))
+        remarks += [
+            _AS_ZERO.format("is" if len(only_false) == 1 else "are", len(only_false))
+        ] * bool(len(only_false))
     undefined = int(np.count_nonzero(np.isnan(values[firsts[chosen]])))
     counts = len(chosen), len(firsts), undefined
     return SampleScores(planned, positions, values, *counts, is_grouped, remarks)
