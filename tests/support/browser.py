@@ -1,7 +1,10 @@
 import shutil
 from contextlib import contextmanager
+from urllib.parse import quote, urlencode
 
 import pytest
+
+URI_MARKS = "!*'()"  # what JavaScript's encodeURIComponent leaves, and Python's quote does not
 
 
 @contextmanager
@@ -37,6 +40,13 @@ def visiting(browser, address, **options):
     assert not complaints, complaints
     outside = [url for url in requests if not url.startswith((address, "data:"))]
     assert not outside, outside
+
+
+def open_evaluation(page, run, name="eval", step=0):
+    """Follows a link to an evaluation, with no other choice made."""
+    link = urlencode({"key": f"{run}/{quote(name, safe=URI_MARKS)}/{step}"})
+    page.evaluate("link => { location.hash = link }", link)
+    page.locator("#evaluation > h2", has_text=f"{run} / {name}, step {step}").wait_for()
 
 
 def drawn_charts(page):

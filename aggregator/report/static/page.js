@@ -36,6 +36,7 @@ const slots = Object.fromEntries(
 const data = { directions: {}, ...JSON.parse(document.getElementById("data").textContent) };
 const connection = { problem: null, updatedAt: null };
 const catalogue = new Catalogue();
+const pending = [];
 const ask = replyCache(draw);
 
 const waiting = ({ error }, text) => (error ? remark("failed", error) : element("p", "", text));
@@ -46,12 +47,15 @@ function detailsOf(one) {
   return { found: data.details[one.key] };
 }
 
-function leftOut({ shell }) {
+function leftOut({ quoted }) {
   const kept = count(Object.keys(data.details).length, "evaluation");
-  const results = shell.results ? ` --results ${shell.results}` : "";
+  const results = quoted.results ? ` --results ${quoted.results}` : "";
   return [
-    remark("", `This report has the charts and samples of ${kept}: the best and latest steps, of the best runs first. For this one, run:`),
-    element("pre", "command", `aggregator report ${shell.path}${results} -o step.html`),
+    remark(
+      "",
+      `This report has the charts and samples of ${kept}: the best and latest steps, of the best runs first. For this one, run:`,
+    ),
+    element("pre", "command", `aggregator report ${quoted.path}${results} -o step.html`),
   ];
 }
 
@@ -78,13 +82,21 @@ function drawDetails({ open, directions }, reply) {
 function drawComparison({ sides, isReady }) {
   if (!isReady) return slots.comparison.replace(null, () => []);
   const [a, b] = sides;
-  const { higherIsBetter } = directionsOf({ ...data.directions[b.name], ...data.directions[a.name] });
+  const { higherIsBetter } = directionsOf({
+    ...data.directions[b.name],
+    ...data.directions[a.name],
+  });
   const inputs = [a.key, b.key, a.version, b.version, chosenUnder("better.")];
-  if (!data.live) return slots.comparison.replace(inputs, () => [metricsSideBySide(sides, higherIsBetter)]);
+  if (!data.live)
+    return slots.comparison.replace(inputs, () => [metricsSideBySide(sides, higherIsBetter)]);
   const reply = ask(`api/compare?a=${a.key}&b=${b.key}`, [a.version, b.version]);
   slots.comparison.replace(
     [inputs, reply.error],
-    () => [reply.found ? comparison(reply.found, { higherIsBetter }) : waiting(reply, "Pairing the samples…")],
+    () => [
+      reply.found
+        ? comparison(reply.found, { higherIsBetter })
+        : waiting(reply, "Pairing the samples…"),
+    ],
     !reply.found && !reply.error,
   );
 }
@@ -129,10 +141,15 @@ function draw() {
 
 function onChanges(changes) {
   const before = JSON.stringify([catalogue.revision, data.directions]);
-  catalogue.update(changes);
-  data.directions = changes.directions;
-  connection.problem = changes.trouble;
-  if (!changes.trouble) connection.updatedAt = Date.now();
+  // A daemon that has just started knows only a part, which would pass for the whole.
+  pending.push(changes);
+  if (!changes.loading) {
+    for (const one of pending.splice(0)) catalogue.update(one);
+    data.directions = changes.directions;
+  }
+  const isBehind = changes.loading && connection.updatedAt;
+  connection.problem = changes.trouble ?? (isBehind ? "The daemon is starting again." : null);
+  if (!changes.trouble && !changes.loading) connection.updatedAt = Date.now();
   if (before === JSON.stringify([catalogue.revision, data.directions])) drawStatus();
   else draw();
 }
@@ -143,7 +160,9 @@ function onProblem(problem) {
 }
 
 document.title = `${data.title} - Gatherless`;
-document.querySelector("main").replaceChildren(...Object.values(slots).map((slot) => slot.node), samplesPanel);
+document
+  .querySelector("main")
+  .replaceChildren(...Object.values(slots).map((slot) => slot.node), samplesPanel);
 onChoice(draw);
 if (data.live) follow(onChanges, onProblem);
 else catalogue.update({ reset: true, changed: data.evaluations });

@@ -26,13 +26,16 @@ function total({ progress, state, quiet_seconds: quiet }) {
     goesOn && left > 0 && `about ${duration(left)} left`,
     silent,
   ];
-  return element("p", "total", size > 0 && bar(done, size, "Samples done"), parts.filter(Boolean).join(" · "));
+  return element(
+    "p",
+    "total",
+    size > 0 && bar(done, size, "Samples done"),
+    parts.filter(Boolean).join(" · "),
+  );
 }
 
 function ranks(one, most) {
   const who = one.resumable ? "worker" : "rank";
-  // Workers start at any time and take what is left, so only ranks have a share to reach.
-  const share = !one.resumable && one.size && one.world_size && Math.ceil(one.size / one.world_size);
   const pace = (rank) => (one.resumable ? rank.rows / (rank.elapsed_seconds || 1) : rank.rows);
   const urgency = (rank) => URGENCY[rank.state] ?? 4;
   const rows = one.ranks
@@ -40,12 +43,12 @@ function ranks(one, most) {
     .slice(0, most)
     .map((rank) => [
       rank.rank,
-      [share > 0 && bar(rank.rows, share, `Rank ${rank.rank}`), number(rank.rows)],
+      [rank.expected > 0 && bar(rank.rows, rank.expected, `Rank ${rank.rank}`), number(rank.rows)],
       badge(rank.state),
       duration(rank.elapsed_seconds),
       rank.host,
     ]);
-  const all = Math.max(one.ranks.length, one.resumable ? 0 : one.world_size);
+  const all = one.ranks.length + one.more_ranks;
   return rows.length > 0
     ? [
         table([who, one.resumable ? "samples" : "rows", "state", "elapsed", "host"], rows),
@@ -63,7 +66,11 @@ export function progressOf(one, mostRanks) {
 }
 
 function entry(one, show, ...children) {
-  const title = element("h3", "", button("link", () => show(one), labelOf(one)));
+  const title = element(
+    "h3",
+    "",
+    button("link", () => show(one), labelOf(one)),
+  );
   return having(element("div", "entry", title, ...children), { "data-key": one.key });
 }
 
@@ -75,7 +82,9 @@ function list(id, title, entries) {
 export function running(evaluations, live, show) {
   const isBusy = (one) => stateOf(one) === "running";
   const found = evaluations.filter(isRunning).sort((a, b) => isBusy(b) - isBusy(a));
-  const entries = found.map((one) => entry(one, show, progressOf(one, found.length > WITH_RANKS ? 0 : SLOWEST)));
+  const entries = found.map((one) =>
+    entry(one, show, progressOf(one, found.length > WITH_RANKS ? 0 : SLOWEST)),
+  );
   return list("running", live ? "Running" : "Unfinished when this report was made", entries);
 }
 

@@ -23,7 +23,10 @@ function remarks(evaluation, details) {
   const notes = Map.groupBy(Object.entries(details?.notes ?? {}), ([, note]) => note);
   return [
     evaluation.more_metrics > 0 &&
-      remark("note", `${count(evaluation.more_metrics, "more metric")} did not fit here. \`aggregator run --json\` prints them all.`),
+      remark(
+        "note",
+        `${count(evaluation.more_metrics, "more metric")} did not fit here. \`aggregator run --json\` prints them all.`,
+      ),
     ...(details?.health.findings ?? []).map((text) => remark("", text)),
     ...[...notes].map(([note, entries]) =>
       remark("note", element("b", "", entries.map(([key]) => key).join(", ")), `: ${note}`),
@@ -37,17 +40,25 @@ export function summary(view, details, pair) {
     return section(
       "evaluation",
       "Not found",
-      remark("", `This link names ${chosen("key")}, which is not here. It may have been removed. `, button("link", () => view.show(fallback), `Open ${labelOf(fallback)}`)),
+      remark(
+        "",
+        `This link names ${chosen("key")}, which is not here. It may have been removed. `,
+        button("link", () => view.show(fallback), `Open ${labelOf(fallback)}`),
+      ),
     );
   const compare = pair.sides.includes(open)
     ? button("compare", () => pair.remove([open]), "Remove from comparison")
     : button("compare", () => pair.add(open), "Add to comparison");
-  const title = [element("span", "", labelOf(open)), open.state === "complete" && pair.isPossible && compare];
+  const title = [
+    element("span", "", labelOf(open)),
+    open.state === "complete" && pair.isPossible && compare,
+  ];
   return section(
     "evaluation",
     title,
     stepPicker(view),
-    details?.damage && having(remark("failed", badge("damaged"), " ", details.damage), { role: "alert" }),
+    details?.damage &&
+      having(remark("failed", badge("damaged"), " ", details.damage), { role: "alert" }),
     open.state !== "complete" && element("div", "card", progressOf(open, Infinity)),
     tiles(open, details),
     remarks(open, details),

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import evaluations
-from tests.support.browser import chromium, drawn_charts, visiting
+from tests.support.browser import chromium, drawn_charts, open_evaluation, visiting
 from tests.support.jobs import only_result
 from tests.support.processes import cli, cli_process, watching
 from writer import Writer
@@ -44,17 +44,16 @@ def test_the_report_of_each_task(root, browser):
     with visiting(browser, write_report(root), viewport={"width": 390, "height": 800}) as page:
 
         def choose(name, step=0):
-            page.select_option("select", label=f"evals / {name}, step {step}")
+            open_evaluation(page, "evals", name, step)
             charts = drawn_charts(page)
             assert page.evaluate("document.documentElement.scrollWidth") <= 390
             return charts
 
-        assert choose("photos", 2) == {*CLASSIFICATION_CHARTS, "trend"}
-        steps = page.locator("#trends .card").first.locator(".role-axis-label").all_text_contents()
-        assert "012" in steps
+        assert choose("photos", 2) == CLASSIFICATION_CHARTS
+        assert page.locator("#trends .main .step").all_text_contents() == ["0", "1", "2"]
         assert "south" in page.inner_text("#slices")
         assert "402 rows were logged and 2 dropped" in page.inner_text("#coverage")
-        assert "no trace of rank 1" in page.inner_text("#unfinished")
+        assert "no trace of rank 1" in page.inner_text("#running")
         assert page.locator("#worst img").first.evaluate("image => image.naturalWidth") == 8
         logits = columns["logits"].astype(float)
         losses = np.log(np.exp(logits).sum(axis=1)) - logits[range(400), columns["target"]]
@@ -95,10 +94,11 @@ def test_the_live_page(root, browser):
         assert drawn_charts(page) == CLASSIFICATION_CHARTS
         with Writer(root, size=3, step=1) as writer:
             writer.log([0, 1, 2], logits=np.eye(3), target=[0, 1, 2])
-            page.locator("#unfinished td", has_text="running").wait_for()
-            page.locator("#unfinished td").get_by_text("3", exact=True).wait_for()
+            page.locator("#running td", has_text="running").wait_for()
+            page.locator("#running td").get_by_text("3", exact=True).wait_for()
+        page.get_by_role("button", name="Open step 1").click()
         page.locator("#coverage", has_text="3 rows were logged").wait_for()
-        assert "trend" in drawn_charts(page)
+        assert page.locator("#trends .main .dot").count() == 2
         assert page.evaluate("window.notReloaded")
 
 
@@ -151,14 +151,13 @@ def test_runs_of_different_tasks_under_one_name(root, browser):
     address = write_report(root, "--by", "language", "--ci", "--resamples", "10")
     with visiting(browser, address) as page:
 
-        def choose(run):
-            labels = page.locator("option").all_inner_texts()
-            page.select_option("select", label=[one for one in labels if run in one][-1])
-            return drawn_charts(page)
+        def choose(run, step=0):
+            open_evaluation(page, run, step=step)
+            drawn_charts(page)
 
-        assert "trend" not in choose("words")
+        choose("words")
         assert " to " in page.inner_text("#slices")
-        choose("depth")
+        choose("depth", 1)
         assert "0.25" in page.locator("#trends .card", has_text="mae").inner_text()
         choose("nan")
         assert page.locator("#worst .sample-id").first.inner_text() == "123"

@@ -3,6 +3,7 @@
 
 import { element, having } from "../elements.js";
 import { number } from "../format.js";
+import { scale } from "./scale.js";
 import { scoreOf } from "./standings.js";
 
 const MOST_DOTS = 60;
@@ -11,11 +12,6 @@ function shape(tag, attributes, ...children) {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
   node.append(...children.flat());
   return having(node, attributes);
-}
-
-function scale(low, high, range) {
-  const margin = low === high ? Math.abs(low) / 10 || 1 : 0;
-  return vega.scale("linear")().domain([low - margin, high + margin]).range(range).clamp(true);
 }
 
 // Leaves out values far on the worse side, since one run that diverged would flatten all others.
@@ -30,18 +26,15 @@ function valueRange(values, higher) {
   return { low: near[0], high: near.at(-1), beyond: inOrder.length - near.length };
 }
 
-function axes(x, y, ticks) {
-  const format = y.tickFormat(ticks, ",~r");
-  const label = (value) => (Math.abs(value) >= 1e6 || Math.abs(value) < 1e-4 ? y.tickFormat(ticks, "~g") : format)(value);
+function axes(x, y) {
   return [
-    ...y.ticks(ticks).flatMap((value) => [
-      shape("line", { class: "rule", x1: 0, x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
-      shape("text", { class: "value", x: -6, y: `${y(value)}%` }, label(value)),
+    ...y.ticks.flatMap(({ at, text }) => [
+      shape("line", { class: "rule", x1: 0, x2: "100%", y1: `${100 - at}%`, y2: `${100 - at}%` }),
+      shape("text", { class: "value", x: -6, y: `${100 - at}%` }, text),
     ]),
-    ...x
-      .ticks(4)
-      .filter(Number.isInteger)
-      .map((step) => shape("text", { class: "step", x: `${x(step)}%`, y: "100%", dy: 16 }, number(step))),
+    ...x.ticks.map(({ at, text }) =>
+      shape("text", { class: "step", x: `${at}%`, y: "100%", dy: 16 }, text),
+    ),
   ];
 }
 
@@ -61,7 +54,7 @@ function pointerHandlers(points, view, metric) {
   const point = (event) => {
     const { one, x, y, path } = nearest(event);
     const text = `step ${one.step}: ${number(scoreOf(one, metric))}`;
-    const name = view.runs.length > 1 && element("b", "", view.short.get(one.run));
+    const name = view.runs.length > 1 && element("b", "which", view.short.get(one.run));
     const tip = element("div", "pointed tip", name, text);
     tip.style.cssText = `left: ${x}%; top: ${y}%; translate: -${x}% calc(-100% - 10px)`;
     clear(event);
@@ -84,14 +77,22 @@ export function curves(view, metric, ticks) {
   if (scored.length < 2) return null;
   const values = scored.map((one) => scoreOf(one, metric));
   const { low, high, beyond } = valueRange(values, view.directions.higherIsBetter(metric));
-  const x = scale(...vega.extent(scored.map((one) => one.step)), [0, 100]);
-  const y = scale(low, high, [100, 0]).nice(ticks);
+  const allSteps = Float64Array.from(scored, (one) => one.step).sort();
+  const [x, y] = [scale(allSteps[0], allSteps.at(-1), ticks, 1), scale(low, high, ticks)];
   const weight = (run) => 2 * (run === view.open?.run) + view.colours.has(run);
   const paths = [...Map.groupBy(scored, (one) => one.run)]
     .sort(([a], [b]) => weight(a) - weight(b))
     .map(([run, steps]) => {
-      const path = { run, style: `${view.colours.get(run) ?? ""} ${run === view.open?.run ? "open" : ""}` };
-      path.points = steps.map((one) => ({ one, path, x: x(one.step), y: y(scoreOf(one, metric)) }));
+      const path = {
+        run,
+        style: `${view.colours.get(run) ?? ""} ${run === view.open?.run ? "open" : ""}`,
+      };
+      path.points = steps.map((one) => ({
+        one,
+        path,
+        x: x.at(one.step),
+        y: 100 - y.at(scoreOf(one, metric)),
+      }));
       path.d = `M${path.points.map((at) => `${at.x.toFixed(2)},${at.y.toFixed(2)}`).join("L")}`;
       return path;
     });
@@ -104,11 +105,13 @@ export function curves(view, metric, ticks) {
   const drawing = shape(
     "svg",
     { role: "img", "aria-label": `${metric} over the steps` },
-    shape("g", { class: "axes" }, axes(x, y, ticks)),
+    shape("g", { class: "axes" }, axes(x, y)),
     shape(
       "svg",
       { class: "lines", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-      paths.map(({ run, style, d }) => shape("path", { class: `curve ${style}`, "data-key": run, d })),
+      paths.map(({ run, style, d }) =>
+        shape("path", { class: `curve ${style}`, "data-key": run, d }),
+      ),
     ),
     points.filter(hasDot).map((at) =>
       shape("circle", {
@@ -120,5 +123,7 @@ export function curves(view, metric, ticks) {
     ),
   );
   const plot = having(element("div", "plot", drawing), pointerHandlers(points, view, metric));
+  const longest = Math.max(...y.ticks.map(({ text }) => text.length));
+  plot.style.marginLeft = `${6 + 6 * longest}px`;
   return { plot, beyond };
 }

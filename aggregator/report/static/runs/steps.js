@@ -12,15 +12,21 @@ export function stepPicker({ runs, open, metric, show }) {
   const at = steps.indexOf(open);
   const first = Math.max(0, Math.min(at - Math.floor(NEARBY / 2), steps.length - NEARBY));
   const nearby = steps.slice(first, first + NEARBY);
-  const format = numberAmong(nearby.map((one) => scoreOf(one, metric)), 6);
+  const format = numberAmong(
+    nearby.map((one) => scoreOf(one, metric)),
+    6,
+  );
   const chip = (one) => {
     const value = one.state === "complete" ? format(scoreOf(one, metric)) : stateOf(one);
-    const label = element("small", "", `${one.step}`, one === best && " ★");
-    return having(button("chip", () => show(one), label, value), {
-      "data-key": one.key,
-      "aria-label": `step ${one.step}: ${value}`,
-      "aria-pressed": String(one === open),
-    });
+    const label = element("small", "at", `${one.step}`, one === best && " ★");
+    return having(
+      button("chip", () => show(one), label, value),
+      {
+        "data-key": one.key,
+        "aria-label": `step ${one.step}: ${value}`,
+        "aria-pressed": String(one === open),
+      },
+    );
   };
   const slider = having(element("input"), {
     type: "range",
@@ -40,11 +46,16 @@ export function stepPicker({ runs, open, metric, show }) {
       "div",
       "controls steps",
       element("span", "chips", nearby.map(chip)),
-      steps.length > NEARBY && element("span", "slider", slider, element("output", "soft", `${steps.length} steps`)),
+      steps.length > NEARBY &&
+        element("span", "slider", slider, element("output", "soft", `${steps.length} steps`)),
       jump(best, "★ Best"),
       jump(latest, "Latest"),
     ),
     latest?.step > open.step &&
-      remark("note newer", "This run has a newer step. ", button("link", () => show(latest), `Open step ${latest.step}`)),
+      remark(
+        "note newer",
+        "This run has a newer step. ",
+        button("link", () => show(latest), `Open step ${latest.step}`),
+      ),
   ];
 }

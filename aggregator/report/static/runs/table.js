@@ -32,7 +32,12 @@ function controls(view, names) {
     names.length > 1 && dropdown("Evaluation", options(names), view.name, view.showName),
     metric !== null && [
       dropdown("Metric", options(metrics), metric, (one) => choose({ metric: one })),
-      element("span", "switch", direction(true, "Higher is better"), direction(false, "Lower is better")),
+      element(
+        "span",
+        "switch",
+        direction(true, "Higher is better"),
+        direction(false, "Lower is better"),
+      ),
     ],
     (runs.length > 1 || chosen("filter")) && filter,
   );
@@ -50,7 +55,10 @@ function heading({ order }, column, text, startsDown, className = "") {
 function grid(view, pair, others) {
   const { rows, metric, higher, open, show } = view;
   const formatOf = (pick, key) =>
-    numberAmong(rows.map((one) => scoreOf(one[pick], key)), MOST_DIGITS);
+    numberAmong(
+      rows.map((one) => scoreOf(one[pick], key)),
+      MOST_DIGITS,
+    );
   const formats = { best: formatOf("best", metric), latest: formatOf("latest", metric) };
   const otherFormats = others.map((key) => formatOf("shown", key));
   const stepCell = (run, pick) => {
@@ -118,7 +126,11 @@ function verdict({ runs, metric, higher, show }) {
   if (metric === null) return null;
   if (higher === null)
     return remark("", `To see the best step, say whether higher or lower is better for ${metric}.`);
-  const best = bestOf(runs.map((one) => one.best), metric, higher);
+  const best = bestOf(
+    runs.map((one) => one.best),
+    metric,
+    higher,
+  );
   if (!best) return null;
   const value = scoreOf(best, metric);
   const ties = runs.filter((one) => scoreOf(one.best, metric) === value).length - 1;
@@ -159,9 +171,15 @@ export function runsTable(view, evaluations, pair) {
       grid(view, pair, others.slice(0, MOST_COLUMNS)),
       element("p", "soft", notes.filter(Boolean).join(" ")),
       rows.length < matching &&
-        remark("note", `The table and the curves have ${rows.length} of ${count(matching, "run")}. Sort or filter to see the others.`),
+        remark(
+          "note",
+          `The table and the curves have ${rows.length} of ${count(matching, "run")}. Sort or filter to see the others.`,
+        ),
       others.length > MOST_COLUMNS &&
-        remark("note", `The table has ${MOST_COLUMNS + 1} of ${count(metrics.length, "metric")}. Choose any other under Metric.`),
+        remark(
+          "note",
+          `The table has ${MOST_COLUMNS + 1} of ${count(metrics.length, "metric")}. Choose any other under Metric.`,
+        ),
     ),
   );
 }

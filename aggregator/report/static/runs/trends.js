@@ -16,9 +16,14 @@ export function trends(view) {
     const card = element(
       "div",
       at === 0 ? "card main" : "card",
-      element("h3", "", button("plain", () => choose({ metric }), metric)),
+      element(
+        "h3",
+        "",
+        button("plain", () => choose({ metric }), metric),
+      ),
       drawn.plot,
-      drawn.beyond > 0 && element("p", "", `Drawn at the edge: ${count(drawn.beyond, "far worse value")}.`),
+      drawn.beyond > 0 &&
+        element("p", "", `Drawn at the edge: ${count(drawn.beyond, "far worse value")}.`),
     );
     return having(card, { "data-key": metric });
   });
@@ -29,7 +34,10 @@ export function trends(view) {
       "Over steps",
       element("div", `trends of-${cards.length}`, cards),
       metrics.length > MOST_CHARTS &&
-        remark("note", `These are ${MOST_CHARTS} of ${count(metrics.length, "metric")}. Choose any other under Metric.`),
+        remark(
+          "note",
+          `These are ${MOST_CHARTS} of ${count(metrics.length, "metric")}. Choose any other under Metric.`,
+        ),
     )
   );
 }

@@ -14,7 +14,9 @@ function firstMetric(metrics, declared = {}) {
 
 // The best step of several runs, or the latest of one. In a report, one that has its samples.
 function firstShown(data, among) {
-  const detailed = among.filter((one) => (data.live ? one.samples !== null : data.details[one.key]));
+  const detailed = among.filter((one) =>
+    data.live ? one.samples !== null : data.details[one.key],
+  );
   const last = detailed.at(-1) ?? among.findLast((one) => one.samples !== null) ?? among.at(-1);
   const peers = detailed.filter((one) => one.name === last.name);
   if (peers.every((one) => one.run === last.run)) return last;
@@ -35,7 +37,10 @@ function listed(runs, order, metric, open) {
   const rows = matching.filter((one, at) => at < MOST_RUNS || one.run === open?.run);
   const coloured = runs.length <= COLOURS ? runs : rows.slice(0, COLOURS - 2);
   const colours = new Map(coloured.map((one, at) => [one.run, `colour-${at}`]));
-  const short = shortNames(rows.map((one) => one.run), 36);
+  const short = shortNames(
+    rows.map((one) => one.run),
+    36,
+  );
   return { rows, matching: matching.length, colours, short };
 }
 

@@ -14,7 +14,11 @@ export function header({ title, live }, evaluations, isFollowing) {
     element("h1", "", title),
     element("span", "soft", `${count(runs, "run")} · ${count(evaluations.length, "evaluation")}`),
     stopped > 0 &&
-      button("link state failed", () => document.getElementById("stopped").scrollIntoView(), `${number(stopped)} failed or abandoned`),
+      button(
+        "link state failed",
+        () => document.getElementById("stopped").scrollIntoView(),
+        `${number(stopped)} failed or abandoned`,
+      ),
     element("span", `status ${status === "live" ? "on" : ""}`, `Gatherless, ${status}`),
   );
 }

@@ -28,7 +28,13 @@ export function pairChooser({ links, sides, set }, show) {
     const letter = element("b", "letter", "AB"[at]);
     if (!one) return remark("", letter, `This link names ${links[at]}, which is not here.`);
     const lacks = one.state !== "complete" && ` is ${one.state}, so it cannot be compared.`;
-    return element("p", "", letter, button("link", () => show(one), labelOf(one)), lacks);
+    return element(
+      "p",
+      "",
+      letter,
+      button("link", () => show(one), labelOf(one)),
+      lacks,
+    );
   };
   const hint = "Tick another run, or open another step and add it.";
   return section(
@@ -38,7 +44,12 @@ export function pairChooser({ links, sides, set }, show) {
       links.length === 2 && button("swap", () => set(links.toReversed()), "Swap"),
       button("clear", () => set([]), "Clear"),
     ],
-    card("", "", sides.map(side), links.length === 1 && element("p", "", element("b", "letter", "B"), hint)),
+    card(
+      "",
+      "",
+      sides.map(side),
+      links.length === 1 && element("p", "", element("b", "letter", "B"), hint),
+    ),
   );
 }
 
@@ -53,15 +64,20 @@ export function metricsSideBySide([a, b], higherIsBetter) {
     return [
       element("span", "name", key),
       ...values.map((value) => (value === undefined ? "–" : format(value))),
-      change !== null && element("span", verdict, `${change > 0 ? "+" : ""}${number(change)} ${verdict}`),
+      change !== null &&
+        element("span", verdict, `${change > 0 ? "+" : ""}${number(change)} ${verdict}`),
     ];
   });
-  const results = a.shell.results ? ` --results ${a.shell.results} ${b.shell.results}` : "";
+  const results = a.quoted.results ? ` --results ${a.quoted.results} ${b.quoted.results}` : "";
   return element(
     "div",
     "card sides",
     table(["metric", "A", "B", "B − A"], rows),
     element("p", "", "For paired intervals, and the classes and samples that changed most, run:"),
-    element("pre", "command", `aggregator compare ${a.shell.path} ${b.shell.path}${results} -o comparison.html`),
+    element(
+      "pre",
+      "command",
+      `aggregator compare ${a.quoted.path} ${b.quoted.path}${results} -o comparison.html`,
+    ),
   );
 }

@@ -9,7 +9,11 @@ const [title, body] = [element("span"), new Slot()];
 const close = () => choose({ samples: null });
 
 export const samplesPanel = having(
-  element("dialog", "", element("div", "", element("h2", "", title, button("", close, "Close")), body.node)),
+  element(
+    "dialog",
+    "",
+    element("div", "", element("h2", "", title, button("", close, "Close")), body.node),
+  ),
   {
     id: "samples-panel",
     "aria-label": "Samples",
