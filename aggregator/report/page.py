@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import re
-from functools import cache
 from typing import Any
 
 import msgspec
 
 from aggregator.report.assets import script_of, styles
+from aggregator.report.chart_library import chart_library
 
 
 def render(data: dict[str, Any], entry: str = "page.js") -> str:
     # With no "<" in the data, nothing that was logged can end its script element.
     embedded = msgspec.json.encode(data).decode().replace("<", "\\u003c")
-    scripts = _library(), script_of(entry)
+    scripts = chart_library(), script_of(entry)
     hashes = (base64.b64encode(hashlib.sha256(one.encode()).digest()).decode() for one in scripts)
     allowed = " ".join(f"'sha256-{digest}'" for digest in hashes)
     # Vega compiles its expressions, which takes 'unsafe-eval'.
@@ -35,11 +34,3 @@ def render(data: dict[str, Any], entry: str = "page.js") -> str:
         + "".join(f"<script>{script}</script>" for script in scripts)
         + "</body></html>\n"
     )
-
-
-@cache
-def _library() -> str:
-    import vl_convert
-
-    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    return re.sub(r"<(?=/script|!--)", lambda _: r"\x3c", bundle, flags=re.I)

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.answers import Answers
+from aggregator.report.chart_library import chart_library
 from aggregator.report.details import describe
 from aggregator.report.live_comparisons import LiveComparisons
 from aggregator.report.live_state import LiveState
@@ -66,11 +67,17 @@ def serving(
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
+    threading.Thread(target=_prepare_page, daemon=True).start()
     try:
         yield f"http://{shown}:{port}/"
     finally:
         server.should_exit = True
         thread.join(1)
+
+
+def _prepare_page() -> None:
+    with suppress(InputError):  # whoever asks for the page is told
+        chart_library()
 
 
 def _application(
@@ -141,7 +148,12 @@ def _application(
         return _json(await comparisons.answer(request))
 
     def page(request: Request) -> Response:
-        return HTMLResponse(render({"title": live_state.top.name, "live": True}), headers=_HEADERS)
+        try:
+            return HTMLResponse(
+                render({"title": live_state.top.name, "live": True}), headers=_HEADERS
+            )
+        except InputError as error:
+            raise HTTPException(500, str(error)) from None
 
     async def health(request: Request) -> Response:
         why = trouble()
