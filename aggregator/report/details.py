@@ -11,7 +11,7 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
 from aggregator.report.slice_data import slicings_of
-from aggregator.report.summaries import MAX_RANKS, summarise
+from aggregator.report.summaries import MAX_RANKS, leading_metrics
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, GatherlessError
@@ -27,7 +27,7 @@ def describe(
     """
     refused: Mapping[str, str] = {}
     details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None, "slices": []}
-    shown, problems = summarise(result)["metrics"], list[str]()
+    shown, problems = leading_metrics(result), list[str]()
     with _noting(problems, "samples"):
         extras = [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
         rescorer = Rescorer(result, settings, execution, extras)

@@ -62,8 +62,10 @@ function matrix(rows, order, cursor) {
 function largest(rows, open) {
   const wrong = rows.filter((row) => row.target !== row.pred).sort((a, b) => b.count - a.count);
   const items = wrong.slice(0, LISTED).map((row) => {
-    const name = element(open ? "button" : "span", "", `${row.target} → ${row.pred}`);
-    if (open) name.onclick = () => open(row);
+    const text = `${row.target} → ${row.pred}`;
+    const name = open
+      ? Object.assign(element("button", "link", text), { onclick: () => open(row) })
+      : element("span", "", text);
     return element("li", "", name, element("b", "", number(row.count)));
   });
   const title = element("h3", "", "Largest confusions, target → pred");

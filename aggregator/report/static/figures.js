@@ -9,7 +9,7 @@ export function figures(heads, rows, optional = 0) {
   const line = (role, { cells, tone, open }) => {
     const [name, ...others] = cells;
     // The button is for the keyboard. Its click reaches the row.
-    const contents = [open ? element("button", "", name) : name, ...others];
+    const contents = [open ? element("button", "link", name) : name, ...others];
     const nodes = contents.map((cell, at) =>
       Object.assign(element("div", isOptional(at) && "optional", cell), { role }),
     );

@@ -58,7 +58,7 @@ export function summary(view, details, pair) {
     title,
     stepPicker(view),
     details?.damage &&
-      having(remark("failed", badge("damaged"), " ", details.damage), { role: "alert" }),
+      having(remark("failed", details.damage), { role: "alert" }),
     open.state !== "complete" && element("div", "card", progressOf(open, Infinity)),
     tiles(open, details),
     remarks(open, details),
