@@ -66,12 +66,16 @@ class Query(NamedTuple):
         return sum(rank <= k for rank in self.ranks)
 
 
-def _rank(scores: Mapping[str, float], grades: Mapping[str, float]) -> Query:
+def ranked(scores: Mapping[str, float]) -> list[str]:
+    """Orders the documents, best first."""
     with np.errstate(over="ignore"):  # trec_eval compares scores as float32
         rounded = np.array([*scores.values()], np.float32).tolist()
-    ranking = sorted(zip(rounded, scores, strict=True), reverse=True)
+    return [doc for _, doc in sorted(zip(rounded, scores, strict=True), reverse=True)]
+
+
+def _rank(scores: Mapping[str, float], grades: Mapping[str, float]) -> Query:
     found = [
-        (rank, grades[doc]) for rank, (_, doc) in enumerate(ranking, 1) if grades.get(doc, 0) > 0
+        (rank, grades[doc]) for rank, doc in enumerate(ranked(scores), 1) if grades.get(doc, 0) > 0
     ]
     judged = sorted(grades.values(), reverse=True)
     # Only where the judgments are those of the ranked documents do the candidates matter.
@@ -92,8 +96,8 @@ def _statistics(rows: Rows, context: Context) -> Statistics:
         documents = [str(doc) for doc in ids or () if doc not in NO_DOCUMENT]
         if len(set(documents)) < len(documents):
             rows.refuse(row, "ids", "lists a document twice. Keep each document's best score.")
-        by_document = _by_document(ids or (), scores or ())
-        grades = _grades(rows, row, ids or (), relevance or ())
+        by_document = keyed_by_document(ids or (), scores or ())
+        grades = grades_in(rows, row, ids or (), relevance or ())
         numbers = [*by_document.values(), *grades.values()]
         has_nan[row] = ids is None or any(one is None or one != one for one in numbers)
         queries.append(Query([], [], []) if has_nan[row] else _rank(by_document, grades))
@@ -127,11 +131,13 @@ def _look_like_ids(grades: Sequence[float]) -> bool:
     return is_high and len({*positive}) == len(positive) and all(one % 1 == 0 for one in positive)
 
 
-def _by_document(ids: Sequence[Any], values: Sequence[Any]) -> dict[str, float]:
+def keyed_by_document(ids: Sequence[Any], values: Sequence[Any]) -> dict[str, float]:
     return {str(doc): one for doc, one in zip(ids, values, strict=True) if doc not in NO_DOCUMENT}
 
 
-def _grades(rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]) -> dict[str, float]:
+def grades_in(
+    rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]
+) -> dict[str, float]:
     if not relevance or isinstance(relevance[0], dict):
         return {str(one["id"]): one["grade"] for one in relevance}
     if len(relevance) != len(ids):
@@ -141,7 +147,7 @@ def _grades(rows: Rows, row: int, ids: Sequence[Any], relevance: Sequence[Any]) 
             "must be a dict from id to grade, or one grade for each id. For a list of relevant "
             "ids, log dict.fromkeys(relevant_ids, 1).",
         )
-    return _by_document(ids, relevance)
+    return keyed_by_document(ids, relevance)
 
 
 def _one_row_a_document(rows: Rows) -> Statistics:
@@ -162,7 +168,10 @@ def _queries(samples: Samples) -> list[Query]:
     for part in map(slice, groups.starts.tolist(), groups.ends.tolist()):
         documents = [document for _, document in ids[part]]
         queries.append(
-            _rank(_by_document(documents, scores[part]), _by_document(documents, grades[part]))
+            _rank(
+                keyed_by_document(documents, scores[part]),
+                keyed_by_document(documents, grades[part]),
+            )
         )
     return queries
 

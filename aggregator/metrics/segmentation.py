@@ -47,7 +47,7 @@ def _declared_classes(context: Context) -> int | None:
     return classes
 
 
-def _class_pixels(rows: Rows, context: Context) -> Statistics:
+def class_pixels(rows: Rows, context: Context) -> Statistics:
     """For each image, the classes that it has, and their pixel counts."""
     ignore, classes = context.options["ignore"], _declared_classes(context)
     (pred, sizes), (target, _) = rows.flat("pred"), rows.flat("target")
@@ -213,7 +213,7 @@ _REDUCTIONS: list[tuple[str, Callable[[Samples, Context], Outcome], str]] = [
 METRICS = [
     Metric(
         name,
-        _class_pixels,
+        class_pixels,
         reduce,
         ("segmentation",),
         ("pred", "target"),

@@ -52,6 +52,14 @@ def match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: 
 
     `classes` is sorted, and other labels are left out. Ties go to the image of lowest place.
     """
+    evaluation = evaluated(found, truth, classes, places, sizes)
+    evaluation.accumulate()
+    curves = evaluation.eval
+    return Curves(classes, np.asarray(curves["precision"]), np.asarray(curves["recall"]))
+
+
+def evaluated(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Any:
+    """Returns hotcoco's `COCOeval` after matching. It numbers each side's instances from 1."""
     import hotcoco
 
     images = [
@@ -83,9 +91,7 @@ def match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: 
     )
     evaluation.params.cat_ids = list(range(len(classes)))
     evaluation.evaluate()
-    evaluation.accumulate()
-    curves: Any = evaluation.eval
-    return Curves(classes, np.asarray(curves["precision"]), np.asarray(curves["recall"]))
+    return evaluation
 
 
 def _class_numbers(labels: Array, classes: Array) -> Array:

@@ -81,7 +81,7 @@ def _mask_area(instances: Instances, masks: list[Any]) -> Array:
         raise
 
 
-def objects_in(samples: Samples, side: str) -> Objects:
+def objects_in(samples: Samples | Statistics, side: str) -> Objects:
     lists = samples[side]
     structs = lists.flatten()
     fields = dict(zip(structs.type.names, structs.flatten(), strict=True))

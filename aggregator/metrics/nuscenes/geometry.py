@@ -39,7 +39,7 @@ def errors_between(pred: Boxes, target: Boxes) -> Array:
     scale = 1 - overlap / (_volume(target.size) + _volume(pred.size) - overlap)
     # A barrier looks the same from both sides.
     period = np.where(target.label == CLASSES.index("barrier"), np.pi, 2 * np.pi)
-    turn = (_yaw(target) - _yaw(pred) + period / 2) % period - period / 2
+    turn = (yaw_of(target) - yaw_of(pred) + period / 2) % period - period / 2
     attribute = np.where(target.attribute == 0, np.nan, pred.attribute != target.attribute)
     translation = ground_length(pred.translation - target.translation)
     velocity = ground_length(pred.velocity - target.velocity)
@@ -50,7 +50,7 @@ def _volume(size: Array) -> Array:
     return np.asarray(size[:, 0] * size[:, 1] * size[:, 2])
 
 
-def _yaw(boxes: Boxes) -> Array:
+def yaw_of(boxes: Boxes) -> Array:
     x, y, _ = _axes(boxes.rotation)[0]
     return np.asarray(np.arctan2(y, x))
 

@@ -34,7 +34,7 @@ _RANGES = np.array(list(RANGE_METRES.values()))
 
 
 def statistics(rows: Rows, context: Context) -> Statistics:
-    sources = _rows_by_column(rows, context)
+    sources = rows_by_column(rows, context)
     pred, target = read_predictions(rows), read_boxes(sources["target"], "target")
     racks = read_boxes(sources["bike_racks"], "bike_racks") if "bike_racks" in sources else None
 
@@ -51,12 +51,13 @@ def statistics(rows: Rows, context: Context) -> Statistics:
     if "ego_translation" in sources:
         ego = read_ego(sources["ego_translation"])
         has_nan |= np.isnan(ego).any(axis=1) & (sources["ego_translation"] is rows)
-    pred_metres, target_metres = _metres_from_ego(pred, target, ego, len(rows))
+    pred_metres, target_metres = metres_from_ego(pred, target, ego, len(rows))
     unranged = count(pred.row[np.isnan(pred_metres)]) + count(target.row[np.isnan(target_metres)])
     logged_predictions, logged_targets = count(pred.row), count(target.row)
     in_range = count(pred.row[~(pred_metres >= _RANGES[pred.label])])
     caveats = {**caveats_of(pred, "pred", len(rows)), **caveats_of(target, "target", len(rows))}
-    pred, target = _filter(pred, pred_metres, racks), _filter(target, target_metres, racks)
+    pred = pred.take(scored_among(pred, pred_metres, racks))
+    target = target.take(scored_among(target, target_metres, racks))
 
     matched = match(pred, target)
     hits = np.flatnonzero(matched[ERRORS_AT] >= 0)
@@ -88,7 +89,7 @@ def _lists(values: Array, counts: Array) -> pa.Array:
     return arrays.lists_of(arrays.from_numpy(values.ravel()), counts)
 
 
-def _rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
+def rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
     """Where to read each column that there is. A logged one comes before the file's."""
     sources = {}
     if context.ground_truth:
@@ -100,7 +101,7 @@ def _rows_by_column(rows: Rows, context: Context) -> dict[str, Rows]:
     return sources
 
 
-def _metres_from_ego(pred: Boxes, target: Boxes, ego: Array | None, samples: int) -> list[Array]:
+def metres_from_ego(pred: Boxes, target: Boxes, ego: Array | None, samples: int) -> list[Array]:
     """Each box's distance from the ego vehicle, or NaN where that is unknown."""
     if ego is not None:
         return [ground_length(boxes.translation - ego[boxes.row]) for boxes in (pred, target)]
@@ -112,15 +113,16 @@ def _metres_from_ego(pred: Boxes, target: Boxes, ego: Array | None, samples: int
         rows, first = np.unique(boxes.row[is_set], return_index=True)
         at = np.flatnonzero(is_set)[first]
         ego[rows] = boxes.translation[at] - boxes.from_ego[at]
-    implied = _metres_from_ego(pred, target, ego, samples)
+    implied = metres_from_ego(pred, target, ego, samples)
     return [np.where(np.isnan(a), b, a) for a, b in zip(own, implied, strict=True)]
 
 
-def _filter(boxes: Boxes, metres: Array, racks: Boxes | None) -> Boxes:
+def scored_among(boxes: Boxes, metres: Array, racks: Boxes | None) -> Array:
+    """The positions of the boxes that are in range, have points and are in no bike rack."""
     dropped = (metres >= _RANGES[boxes.label]) | boxes.has_no_points
     if racks is not None:
         cycles = np.flatnonzero(np.isin(boxes.label, CYCLES))
         cycle, rack = pairs_by_key(boxes.row[cycles], racks.row)
         parked = contains(racks.take(rack), boxes.translation[cycles[cycle]])
         dropped[cycles[cycle[parked]]] = True
-    return boxes.take(np.flatnonzero(~dropped))
+    return np.flatnonzero(~dropped)
