@@ -1,24 +1,25 @@
-"""Shows each logged field of some samples as short text or as a thumbnail."""
+"""Builds a card for each of some samples: a view for each head, then the other logged fields."""
 
 from __future__ import annotations
 
-import base64
-import io
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.analysis.rescore import Rescorer
-from aggregator.metrics.definition import Context
+from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.tasks import profile_of
+from aggregator.report.samples.fields import field_of
+from aggregator.report.samples.images import read_pixels
+from aggregator.report.samples.sample import Sample
+from aggregator.report.samples.views import VIEWS, context_of, undrawn, view_of
 from aggregator.settings import Settings
-from writer.format.arrays import Array, regular_array
-from writer.format.columns import CLASS_SCORES, INDEX, OUTPUTS, PRED, TARGET, head_of, leaf_of
-
-_CHARACTERS = 1200
-_ITEMS = 12
-_THUMBNAIL = (112, 112)
-_IMAGE_WORDS = ("image", "img", "thumbnail", "pixel_values")
+from aggregator.shards.shard_file import Columns
+from writer.format.arrays import Array
+from writer.format.columns import DRAW, INDEX, OUTPUTS, TARGET, Role, head_of, join_name, role_of
 
 
 def render_samples(
@@ -33,91 +34,87 @@ def render_samples(
     first = (*OUTPUTS, TARGET)
     names = sorted(rescorer.layout.columns, key=lambda n: (*first, n).index(n))
     setup = settings.config.section(rescorer.result.name).setup
-    fields = []
-    for chunk in rescorer.read(names, positions):
-        for row in range(len(chunk[INDEX])):
-            fields.append(
-                [
-                    _show(
-                        name,
-                        chunk[name].slice(row, 1),
-                        setup.context(None, head_of(name), {}),
-                    )
-                    for name in names
-                ]
-            )
+    contexts = {
+        head: context_of(rescorer, setup, head, measure)
+        for head, task in rescorer.layout.tasks.items()
+        if task in VIEWS
+    }
+    singles = (
+        {name: column.slice(row, 1) for name, column in chunk.items()}
+        for chunk in (rescorer.read(names, positions) if len(positions) else ())
+        for row in range(len(chunk[INDEX]))
+    )
+    groups = _groups(rescorer, positions)
+    queries = _queries(rescorer, groups)
     own = [None] * len(positions) if values is None else values.tolist()
     ranks = rescorer.evaluation.ranks_of(rescorer.kept[positions]).tolist()
-    rows = zip(rescorer.ids(positions), ranks, own, fields, strict=True)
+    rows = zip(rescorer.ids(positions), ranks, own, singles, groups, queries, strict=True)
     return {
         "measure": measure,
-        "columns": names,
-        "rows": [{"id": str(i), "rank": r, "value": v, "fields": f} for i, r, v, f in rows],
+        "rows": [
+            {
+                "id": str(index),
+                "rank": rank,
+                "value": value,
+                "draws": len(group) if DRAW in logged and not query else 1,
+                **_card(logged, query, contexts),
+            }
+            for index, rank, value, logged, group, query in rows
+        ],
     }
 
 
-def _show(name: str, value: pa.Array, context: Context) -> dict[str, str]:
-    array, last = regular_array(value), leaf_of(name)
-    if pa.types.is_binary(value.type) or any(word in last.lower() for word in _IMAGE_WORDS):
-        source = value[0].as_py() if array is None else array[0]
-        if image := _thumbnail(source):
-            return {"image": image}
-    if array is not None and array.ndim == 2 and last in CLASS_SCORES:
-        best = np.argsort(-array[0], kind="stable")[:3].tolist()
-        return {"text": "\n".join(f"{context.class_name(c)}: {array[0][c]:.3g}" for c in best)}
-    if (
-        array is not None
-        and array.ndim == 1
-        and array.dtype.kind in "iu"
-        and last in (PRED, TARGET)
-    ):
-        return {"text": context.class_name(int(array[0]))}
-    if array is not None and array.ndim > 2 and array.size > 4 * _ITEMS:
-        return {"text": f"{array.dtype} {list(array.shape[1:])}"}
-    text = _as_text(value[0].as_py(), top=True)
-    return {"text": text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"}
+def _groups(rescorer: Rescorer, positions: Array) -> list[Array]:
+    """For each position, those that are scored with it: its id's draws, or its query's rows."""
+    groups = rescorer.groups(rescorer.everything)
+    if groups is None:
+        return list(positions[:, None])
+    return [np.arange(groups.starts[at], groups.ends[at]) for at in groups.holding(positions)]
 
 
-def _as_text(value: Any, *, top: bool = False) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if isinstance(value, bytes):
-        return f"{len(value):,} bytes"
-    if isinstance(value, dict):
-        parts = [f"{key}: {_as_text(one)}" for key, one in value.items() if one is not None]
-        return "\n".join(parts) if top else f"{{{', '.join(parts)}}}"
-    if isinstance(value, list):
-        shown = _ITEMS if not value or isinstance(value[0], int | float | str) else _ITEMS // 3
-        more = [f"… {len(value) - shown:,} more"] if len(value) > shown else []
-        return f"[{', '.join([*map(_as_text, value[:shown]), *more])}]"
-    return "" if value is None else str(value)
+def _queries(rescorer: Rescorer, groups: list[Array]) -> Iterator[Columns]:
+    """Reads each group's ranking, where a query has a row for each document."""
+    layout = rescorer.layout
+    names = [
+        join_name(head, name)
+        for head, task in layout.tasks.items()
+        if profile_of(task).groups_by_query and join_name(head, "ids") not in layout.columns
+        for name in ("scores", "relevance")
+    ]
+    whole: Columns = {}
+    if names and groups:
+        every = np.concatenate(groups)
+        (whole,) = rescorer.read(names, every, len(every))
+    start = 0
+    for group in groups:
+        yield {name: column.slice(start, len(group)) for name, column in whole.items()}
+        start += len(group)
 
 
-def _thumbnail(source: Any) -> str | None:
-    """Makes a data URL from PNG or JPEG bytes, or from [H, W], [C, H, W] or [H, W, C] pixels."""
-    from PIL import Image
-
-    try:
-        if isinstance(source, bytes):
-            image: Image.Image = Image.open(io.BytesIO(source), formats=("PNG", "JPEG"))
-        elif isinstance(source, np.ndarray) and source.ndim in (2, 3) and source.size:
-            image = Image.fromarray(_as_pixels(source))
-        else:
-            return None
-        image.thumbnail(_THUMBNAIL)
-        encoded = io.BytesIO()
-        image.convert("RGB").save(encoded, "PNG" if max(image.size) <= 64 else "JPEG", quality=80)
-    except (OSError, ValueError, TypeError, Image.DecompressionBombError):
-        return None
-    kind = "png" if max(image.size) <= 64 else "jpeg"
-    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
-
-
-def _as_pixels(array: Array) -> Array:
-    if array.ndim == 3 and array.shape[0] in (1, 3, 4):
-        array = np.moveaxis(array, 0, -1)
-    array = array[..., 0] if array.ndim == 3 and array.shape[-1] == 1 else array
-    if array.dtype == np.uint8:
-        return array
-    values = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
-    return np.asarray(255 * (values - values.min()) / (np.ptp(values) or 1), np.uint8)
+def _card(
+    logged: Columns, query: Columns, contexts: Mapping[str, Context | Undefined]
+) -> dict[str, Any]:
+    pixels = {name: read_pixels(name, value) for name, value in logged.items() if name != INDEX}
+    words = {
+        name: [word or "" for word in value[0].as_py() or ()]
+        for name, value in logged.items()
+        if value.type == pa.list_(pa.string()) and role_of(name) is Role.SPARE
+    }
+    views, used = [], {INDEX}
+    for head, context in contexts.items():
+        if isinstance(context, Undefined):
+            views.append(undrawn(head, str(context)))
+            continue
+        # The head's own image comes before one that all heads share, and another head's never.
+        images = [
+            (name, found)
+            for owner in (head, "")
+            for name, found in pixels.items()
+            if found is not None and head_of(name) == owner
+        ]
+        rows = Rows(query if join_name(head, "scores") in query else logged, head)
+        sample = Sample(rows, context, images[0] if images else None, words)
+        views.append(view_of(sample))
+        used |= sample.used
+    fields = [field_of(n, value, pixels[n]) for n, value in logged.items() if n not in used]
+    return {"views": views, "fields": fields}

@@ -1,38 +1,73 @@
 // Draws what aggregator/report/samples/cards.py builds: one card for each sample.
 
-import { element } from "./elements.js";
-import { number } from "./format.js";
+import { button, element, having } from "./elements.js";
+import { numberAmong } from "./format.js";
+import { boxes } from "./samples/boxes.js";
+import { enlarge } from "./samples/enlarge.js";
+import { maps } from "./samples/maps.js";
+import { rows } from "./samples/rows.js";
+import { tags } from "./samples/tags.js";
+import { words } from "./samples/words.js";
+
+const VIEWS = { boxes, maps, rows, tags, words, undrawn: () => null };
 
 export function sampleCards(found) {
-  return element(
-    "div",
-    "samples",
-    found.rows.map((row) => sampleCard(found, row)),
-  );
+  const kinds = new Set(found.rows.flatMap((row) => row.views.map((view) => view.kind)));
+  const cards = found.rows.map((row) => sampleCard(found, row));
+  const grid = having(element("div", "samples", cards), { "data-kinds": [...kinds].join(" ") });
+  return element("div", "", rules(found.rows), grid);
 }
 
 export function sampleCard(found, row) {
-  const value = element(
-    "span",
-    "sample-value",
-    `${found.measure} `,
-    element("b", "", number(row.value)),
+  const open = () =>
+    enlarge(found.rows.length, found.rows.indexOf(row), (at) => [
+      drawCard(found, found.rows[at], null),
+      rules([found.rows[at]]),
+    ]);
+  return drawCard(found, row, open);
+}
+
+// How errors are marked is the same in every sample, so it is said once.
+function rules(shown) {
+  const said = new Set(shown.flatMap((row) => row.views.map((view) => view.rule)).filter(Boolean));
+  return said.size ? element("p", "soft sample-rules", [...said].join(" ")) : null;
+}
+
+// Without `open`, this is the enlarged card.
+function drawCard(found, row, open) {
+  const number = numberAmong(found.rows.map((one) => one.value));
+  const id = open
+    ? having(button("sample-id", open, row.id), { title: "Enlarge", "aria-haspopup": "dialog" })
+    : element("b", "sample-id", row.id);
+  const value =
+    found.measure &&
+    element("span", "sample-value", `${found.measure} `, element("b", "", number(row.value)));
+  const draws = row.draws > 1 ? `. This is one of its ${row.draws} draws.` : "";
+  const card = element(
+    "article",
+    "sample",
+    element("div", "sample-head", id, value),
+    row.views.map((view) => drawView(view, !open)),
+    row.fields.length > 0 && element("dl", "sample-fields", row.fields.flatMap(drawField)),
+    element("p", "soft sample-rank", `Logged by rank ${row.rank}${draws}`),
   );
-  const head = element(
-    "div",
-    "sample-head",
-    element("b", "sample-id", row.id),
-    found.measure && value,
-  );
-  const fields = row.fields.flatMap((field, at) => [
-    element("dt", "", found.columns[at]),
-    element(
-      "dd",
-      "",
-      field.image
-        ? Object.assign(element("img"), { src: field.image, alt: "thumbnail" })
-        : field.text,
-    ),
-  ]);
-  return element("article", "sample", head, element("dl", "sample-fields", fields));
+  for (const picture of card.querySelectorAll(".stage, .thumbnail")) picture.onclick = open;
+  return card;
+}
+
+function drawView(view, isLarge) {
+  let drawn;
+  try {
+    drawn = VIEWS[view.kind](view, isLarge);
+  } catch (error) {
+    drawn = element("p", "soft", `This view could not be drawn: ${error.message}`);
+  }
+  const head = view.head && element("h4", "", view.head);
+  const note = view.note && element("p", "soft", view.note);
+  return element("div", `sample-view view-${view.kind}`, head, drawn, note);
+}
+
+function drawField({ name, image, text }) {
+  const shown = image ? having(element("img", "thumbnail"), { src: image, alt: name }) : text;
+  return [element("dt", "", name), element("dd", "", shown)];
 }

@@ -1,0 +1,146 @@
+"""Marks the words in which a predicted text and its references differ."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from aggregator.metrics.definition import Undefined
+from aggregator.metrics.text.pairs import pairs_of
+from aggregator.metrics.text.tokenizers import TOKENIZERS, has_unspaced_script
+from aggregator.report.samples.abridging import abridge, left_out
+from aggregator.report.samples.sample import FALSE, MISSED, NAN_REASON, Sample, View
+
+_RULE = (
+    "Words that differ when the texts are aligned in order are marked. Differences of case or "
+    "punctuation, which some metrics pass over, are only underlined."
+)
+_SLIGHT = "slight"
+_MOST_REFERENCES = 4
+_LONGEST_WORD = 40
+# Aligning takes quadratic time, so it covers this many words from the first difference.
+_MOST_ALIGNED = 1500
+_BLANKS = re.compile(r"(\s{8})\s+")
+
+
+class _Kinds(dict[int, str]):
+    """A table for `str.translate`: a space, a letter, a mark, or a character that stands alone."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        category = unicodedata.category(character)[0]
+        is_letter = category in "LN" and not has_unspaced_script(character)
+        kind = "m" if category == "M" else "l" if is_letter else "a"
+        self[code] = " " if character.isspace() else kind
+        return self[code]
+
+
+_KINDS = _Kinds()
+_WORD = re.compile(rf" *(?:l[lm]{{0,{_LONGEST_WORD}}}|[am]m{{0,8}}) *")
+
+
+@dataclass
+class _Side:
+    """A text's words, each with the spaces after it, and which of them the reader must see."""
+
+    words: list[str]
+    marks: list[str | None]
+    matters: list[bool]
+
+    @staticmethod
+    def of(text: str) -> _Side:
+        text = _BLANKS.sub(r"\1", text)
+        words = [text[slice(*one.span())] for one in _WORD.finditer(text.translate(_KINDS))]
+        return _Side(words, [None] * len(words), [False] * len(words))
+
+    def mark(self, start: int, end: int, mark: str) -> None:
+        for at in range(start, end):
+            self.marks[at] = mark if any(map(str.isalnum, self.words[at])) else _SLIGHT
+        # Where the other side has words and this one none, the place is shown.
+        for at in range(start, end) or range(max(start - 1, 0), min(start + 1, len(self.words))):
+            self.matters[at] = True
+
+    def parts(self) -> list[tuple[str, str | None]]:
+        """Joins the words into runs of one mark."""
+        marked = np.array([bool(one) for one in self.marks])
+        pieces = [
+            (f"{left_out(marked[at])} ", "gap")
+            if isinstance(at, slice)
+            else (self.words[at], self.marks[at])
+            for at in abridge(np.array(self.matters), whole=120, around=5, most=120)
+        ]
+        runs = groupby(pieces, lambda piece: piece[1])
+        return [("".join(text for text, _ in run), mark) for mark, run in runs]
+
+
+def text_view(sample: Sample) -> View:
+    pairs = pairs_of(sample.rows)
+    if pairs.incomplete[0]:
+        raise Undefined(NAN_REASON if pairs.missing[0] else "It has no reference.")
+    pred, references = pairs.preds[0], pairs.references[0]
+    order = sorted(range(len(references)), key=lambda at: -_overlap(pred, references[at]))
+    lines: list[dict[str, Any]] = []
+    notes = []
+    for at in order[:_MOST_REFERENCES]:
+        said, meant = _Side.of(pred), _Side.of(references[at])
+        if not _align(said, meant):
+            notes.append(f"Only {_MOST_ALIGNED:,} words from the first difference were compared.")
+        if not lines:
+            lines.append({"name": "prediction", "parts": said.parts()})
+            if pred != references[at] and not any(said.marks + meant.marks):
+                notes.append("They differ only in spaces.")
+        name = f"target {at + 1}" if len(references) > 1 else "target"
+        lines.append({"name": name, "parts": meant.parts()})
+    if len(references) > 1:
+        notes.append(f"The prediction is marked against the closest of {len(references)} targets.")
+    return {"kind": "words", "rule": _RULE, "note": " ".join(dict.fromkeys(notes)), "lines": lines}
+
+
+def _overlap(pred: str, reference: str) -> float:
+    said, meant = (Counter(TOKENIZERS["unicode"](text)) for text in (pred, reference))
+    return (said & meant).total() / (said.total() + meant.total() or 1) + (pred == reference)
+
+
+def _shared_start(first: list[str], second: list[str]) -> int:
+    most = min(len(first), len(second))
+    return next((at for at in range(most) if first[at] != second[at]), most)
+
+
+def _align(said: _Side, meant: _Side) -> bool:
+    """Marks both sides, and tells whether it reached their ends."""
+    ours, theirs = (
+        [unicodedata.normalize("NFKC", word).strip().casefold() for word in side.words]
+        for side in (said, meant)
+    )
+    start = _shared_start(ours, theirs)
+    tail = _shared_start(ours[start:][::-1], theirs[start:][::-1])
+    middles = [keys[start : len(keys) - tail] for keys in (ours, theirs)]
+    first, second = (middle[:_MOST_ALIGNED] for middle in middles)
+    steps = SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
+    is_whole = max(map(len, middles)) <= _MOST_ALIGNED
+    if not is_whole and len(steps) > 1 and steps[-1][0] != "equal":
+        steps.pop()  # its words may have their match past the cut
+    equal = [(at, at) for at in range(start)]
+    equal += [(len(ours) - back, len(theirs) - back) for back in range(1, tail + 1)]
+    for step, *bounds in steps:
+        a, a_end, b, b_end = (start + int(one) for one in bounds)
+        if step == "equal":
+            equal += zip(range(a, a_end), range(b, b_end), strict=True)
+        else:
+            said.mark(a, a_end, FALSE)
+            meant.mark(b, b_end, MISSED)
+    # Slight differences may be many, and must not use up the room of the others.
+    are_only = not any(said.matters + meant.matters)
+    for a, b in equal:
+        if said.words[a].strip() != meant.words[b].strip():
+            said.marks[a] = meant.marks[b] = _SLIGHT
+            said.matters[a] |= are_only
+            meant.matters[b] |= are_only
+    return is_whole
