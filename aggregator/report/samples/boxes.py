@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 
 _KINDS: tuple[Shapes, ...] = ("boxes", "masks")
 _RULE = (
-    f"Matched as COCO matches at IoU {IOU}, the loosest threshold of its AP. Targets are dashed. "
-    "Ignored are crowds, detections inside them, labels that the ground-truth file lacks, and a "
-    "class's detections past the 100th."
+    f"Matched as COCO matches at IoU {IOU}, the loosest threshold of its AP. A target's box is "
+    "dashed, and its mask filled. Ignored are crowds, detections inside them, labels that a "
+    "ground-truth file lacks, and a class's detections past the 100th."
 )
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 # Clear, the inside of a mask, and its edge. The page gives each mark its colour.

@@ -89,10 +89,10 @@ def _differences(wrong: Array, side: int) -> Image:
 def _legend(sample: Sample, counts: dict[str, list[int]]) -> list[dict[str, Any]]:
     both, actual, predicted = (np.array(counts[name]) for name in _COUNTED)
     iou = both / (actual + predicted - both)
-    texts = rounded_apart(iou, 1)
+    texts, names = rounded_apart(iou, 1), sample.context.class_names
     return [
         {
-            "name": clipped(sample.context.class_name(label := counts["label"][at])),
+            "name": clipped(names.get(label := counts["label"][at], f"class {label}")),
             "colour": "#{:02x}{:02x}{:02x}".format(*_COLOURS[label % _CLEAR]),
             "value": texts[at],
         }

@@ -11,6 +11,7 @@ from aggregator.report.samples.planes import Plane
 from aggregator.report.samples.sample import FALSE, Sample, View
 from writer.format.arrays import Array, regular_array
 
+_NAMES = ("target", "prediction", "error")
 _MOST_ROWS = 10
 _LEAST_MAP_SIDE = 8
 _GREYS = np.array([[level, level, level, 255] for level in range(256)])
@@ -23,30 +24,25 @@ def regression_view(sample: Sample) -> View:
         raise Undefined("Its pred or its target is empty.")
     with np.errstate(all="ignore"):
         error = pred.astype(np.float64) - target
+    if target.size == 1:
+        texts = exact(target[0]), exact(pred[0]), *rounded_apart(error)
+        return {"kind": "rows", "rows": [{"cells": row} for row in zip(_NAMES, texts, strict=True)]}
     regular = regular_array(sample.rows.arrow("target"))
-    shape = (target.size,) if regular is None else regular.shape[1:] or (1,)
+    shape = (target.size,) if regular is None else regular.shape[1:]
     if sum(size >= _LEAST_MAP_SIDE for size in shape) >= 2 and np.isfinite(error).all():
         return _as_maps(*(one.reshape(shape) for one in (target, pred, abs(error))))
     worst = np.argsort(-np.where(np.isnan(error), np.inf, abs(error)), kind="stable")[:_MOST_ROWS]
-    shown, is_list = np.sort(worst).tolist(), target.size > 1
-    rows = [
-        {
-            "cells": [
-                *[", ".join(map(str, np.unravel_index(at, shape)))] * is_list,
-                exact(target[at]),
-                exact(pred[at]),
-                text,
-            ],
-            "mark": FALSE if is_list and at == worst[0] and error[at] else None,
-        }
-        for at, text in zip(shown, rounded_apart(error[shown]), strict=True)
-    ]
+    shown, rows = np.sort(worst).tolist(), []
+    for at, text in zip(shown, rounded_apart(error[shown]), strict=True):
+        place = ", ".join(map(str, np.unravel_index(at, shape)))
+        mark = FALSE if at == worst[0] and error[at] else None
+        rows.append({"cells": [place, exact(target[at]), exact(pred[at]), text], "mark": mark})
     is_cut = target.size > _MOST_ROWS
     return {
         "kind": "rows",
-        "rule": "The largest error is marked." if is_list else None,
+        "rule": "The largest error is marked.",
         "note": f"The {_MOST_ROWS} largest errors of {target.size:,}." if is_cut else None,
-        "header": [*["at"] * is_list, "target", "prediction", "error"],
+        "header": ["at", *_NAMES],
         "rows": rows,
     }
 

@@ -1,7 +1,7 @@
 // Draws what aggregator/report/samples/cards.py builds: one card for each sample.
 
 import { button, element, having } from "./elements.js";
-import { numberAmong } from "./format.js";
+import { numberAmong, shortNames } from "./format.js";
 import { boxes } from "./samples/boxes.js";
 import { enlarge } from "./samples/enlarge.js";
 import { maps } from "./samples/maps.js";
@@ -9,6 +9,7 @@ import { rows } from "./samples/rows.js";
 import { tags } from "./samples/tags.js";
 import { words } from "./samples/words.js";
 
+const ID_LETTERS = 40;
 const VIEWS = { boxes, maps, rows, tags, words, undrawn: () => null };
 
 export function sampleCards(found) {
@@ -36,8 +37,14 @@ function rules(shown) {
 // Without `open`, this is the enlarged card.
 function drawCard(found, row, open) {
   const number = numberAmong(found.rows.map((one) => one.value));
+  const short = shortNames(
+    found.rows.map((one) => one.id),
+    ID_LETTERS,
+  ).get(row.id);
+  const images = row.fields.filter((field) => field.image).map(drawImage);
+  const texts = row.fields.filter((field) => !field.image).flatMap(drawText);
   const id = open
-    ? having(button("sample-id", open, row.id), { title: "Enlarge", "aria-haspopup": "dialog" })
+    ? having(button("sample-id", open, short), { title: row.id, "aria-haspopup": "dialog" })
     : element("b", "sample-id", row.id);
   const value =
     found.measure &&
@@ -47,8 +54,9 @@ function drawCard(found, row, open) {
     "article",
     "sample",
     element("div", "sample-head", id, value),
+    images.length > 0 && element("div", "sample-images", images),
     row.views.map((view) => drawView(view, !open)),
-    row.fields.length > 0 && element("dl", "sample-fields", row.fields.flatMap(drawField)),
+    texts.length > 0 && element("dl", "sample-fields", texts),
     element("p", "soft sample-rank", `Logged by rank ${row.rank}${draws}`),
   );
   for (const picture of card.querySelectorAll(".stage, .thumbnail")) picture.onclick = open;
@@ -67,7 +75,9 @@ function drawView(view, isLarge) {
   return element("div", `sample-view view-${view.kind}`, head, drawn, note);
 }
 
-function drawField({ name, image, text }) {
-  const shown = image ? having(element("img", "thumbnail"), { src: image, alt: name }) : text;
-  return [element("dt", "", name), element("dd", "", shown)];
+function drawImage({ name, image }) {
+  const picture = having(element("img", "thumbnail"), { src: image, alt: name });
+  return element("figure", "", picture, element("figcaption", "soft", name));
 }
+
+const drawText = ({ name, text }) => [element("dt", "", name), element("dd", "", text)];

@@ -75,11 +75,13 @@ function labels(shapes, ratio, isLarge) {
     if (isOutside || (shape.mark === "matched" && shape.score === null)) continue;
     const width = (1000 * (6 * textOf(shape).length + 6)) / pixels;
     const x = Math.max(0, Math.min(...xs, 1000 - width));
-    const y = Math.max(0, Math.min(...ys) - height);
-    const overlaps = (one) =>
-      x < one.x + one.width && one.x < x + width && Math.abs(y - one.y) < height;
-    if (!placed.some(overlaps) && (isLarge || placed.length < MOST_BOLD))
-      placed.push({ x, y, width, shape });
+    const beside = placed.filter((one) => x < one.x + one.width && one.x < x + width);
+    // Above the shape, or else below it.
+    const y = [Math.min(...ys) - height, Math.max(...ys)]
+      .map((top) => Math.max(0, Math.min(top, 1000 - height)))
+      .find((top) => beside.every((one) => Math.abs(top - one.y) >= height));
+    const most = shape.mark === "missed" || shape.mark === "false" ? MOST_BOLD : MOST_LISTED;
+    if (y !== undefined && (isLarge || placed.length < most)) placed.push({ x, y, width, shape });
   }
   return placed.map(({ x, y, shape }) => {
     const label = element("span", `box-label is-${shape.mark}`, textOf(shape));

@@ -7,7 +7,7 @@ export function maps(view) {
   const panels = view.panels.map(({ title, src }) =>
     stage(view, title, having(element("img", `map ${title}`), { src, alt: title })),
   );
-  if (view.image) panels.unshift(stage(view, "image"));
+  if (view.image) panels.push(stage(view, "image"));
   const legend = view.legend.map(({ name, colour, value }) => {
     const swatch = element("i", "swatch");
     swatch.style.background = colour;
