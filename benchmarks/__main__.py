@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import aggregation, daemon, groups, loop, resume, tasks
+from benchmarks import aggregation, daemon, groups, live_page, loop, resume, tasks
 from benchmarks.measure import Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -26,6 +26,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "ranks": aggregation.many_ranks,
     "idle": daemon.idle,
     "idle-s3": daemon.idle_in_a_bucket,
+    "page": live_page.large_sweep,
+    "page-rerun": live_page.rerun,
     "uneven": resume.uneven,
     "kill": resume.lost_to_a_kill,
     "resume-loop": resume.held_time,
