@@ -102,7 +102,7 @@ function samples({ a: { changed: a }, b: { changed: b }, different_predictions: 
     element("div", "compared", element("span", "side", label), sampleCard(found, found.rows[at]));
   const node = card(
     a.measure ? "Samples that changed most" : "Samples that changed",
-    `${differ} ${a.measure ? `These changed most in their own ${a.measure}.` : "No measure ranks them, so these are the first."}`,
+    `${differ} ${a.measure ? `These changed most in their own ${a.measure}. Of equal changes, the first are shown.` : "No measure ranks them, so these are the first."}`,
     ...a.rows.map((_, at) => element("div", "pair", side("A", a, at), side("B", b, at))),
   );
   node.id = "changed-samples";

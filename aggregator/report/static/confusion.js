@@ -2,7 +2,7 @@
 
 import { category, chart, colour, quantity } from "./chart.js";
 import { card, element } from "./elements.js";
-import { number, shortNames } from "./format.js";
+import { shortNames } from "./format.js";
 
 const LISTED = 5;
 const MOST_CLASSES_WITH_COUNTS = 12;
@@ -10,6 +10,8 @@ const compact = new Intl.NumberFormat("en-US", {
   notation: "compact",
   maximumSignificantDigits: 3,
 });
+const inFull = (count) =>
+  count.toLocaleString("en-US", count < 100 ? { maximumSignificantDigits: 4 } : {});
 
 function matrix(rows, order, cursor) {
   const hasCounts = order.length <= MOST_CLASSES_WITH_COUNTS;
@@ -25,7 +27,7 @@ function matrix(rows, order, cursor) {
     target: row.target,
     pred: row.pred,
     share: row.share,
-    count: number(row.count),
+    count: inFull(row.count),
     text: compact.format(row.count),
   }));
   const range = [colour("faint"), colour("accent")];
@@ -66,7 +68,7 @@ function largest(rows, open) {
     const name = open
       ? Object.assign(element("button", "link", text), { onclick: () => open(row) })
       : element("span", "", text);
-    return element("li", "", name, element("b", "", number(row.count)));
+    return element("li", "", name, element("b", "", inFull(row.count)));
   });
   const title = element("h3", "", "Largest confusions, target → pred");
   return items.length > 0 && element("div", "confusions", title, element("ol", "", items));

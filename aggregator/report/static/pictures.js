@@ -9,8 +9,8 @@ const diagonal = () => ({
   data: { values: [{ at: 0 }, { at: 1 }] },
   mark: { type: "line", color: colour("soft"), strokeDash: [3, 4], strokeWidth: 1 },
   encoding: {
-    x: { field: "at", type: "quantitative", title: null },
-    y: { field: "at", type: "quantitative", title: null },
+    x: { field: "at", type: "quantitative" },
+    y: { field: "at", type: "quantitative" },
   },
 });
 const curve = (x, y) => ({
@@ -22,6 +22,12 @@ const curve = (x, y) => ({
     order: quantity("recall"),
     tooltip: [category("class"), quantity(x), quantity(y)],
   },
+});
+
+const barText = (filter, place) => ({
+  transform: [{ filter }],
+  mark: { type: "text", fontSize: 10, ...place },
+  encoding: { text: category("text") },
 });
 
 // Gives each row a `label`, which is its class's name or enough of it to tell it from the others.
@@ -38,16 +44,18 @@ const CHARTS = {
     height: Math.max(250, 14 * rows.length),
     data: { values: rows.map((row) => ({ ...row, text: number(row.value) })) },
     encoding: {
-      y: category("label", { sort: null, title: null, axis: { labelLimit: 0 } }),
+      y: category("label", {
+        scale: { domain: rows.map((row) => row.label) },
+        title: null,
+        axis: { labelLimit: 0 },
+      }),
       x: share("value", { title: null, axis: { tickCount: 5 } }),
       tooltip: [category("class"), quantity("value")],
     },
     layer: [
       { mark: "bar" },
-      {
-        mark: { type: "text", fontSize: 10, align: "left", dx: 4, color: colour("ink") },
-        encoding: { text: category("text") },
-      },
+      barText("datum.value <= 0.5", { align: "left", dx: 4, color: colour("ink") }),
+      barText("datum.value > 0.5", { align: "right", dx: -4, color: colour("card") }),
     ],
   }),
   pr: () => curve("recall", "precision"),

@@ -43,14 +43,16 @@ function method({ slices: found, resamples, fewest_resampled: fewest }, key) {
   const isBelow = (size) => found.some((one) => one.samples < size);
   const sentences = found.some((one) => key in one.intervals)
     ? [
-        `Intervals are from ${number(resamples)} resamples. A slice is marked where its interval excludes the overall value, as about 1 in 20 does by chance.`,
+        `Intervals are from ${number(resamples)} resamples. A slice is called better or worse where its interval excludes the overall value, as about 1 in 20 does by chance.`,
         isBelow(fewest) && `Those with under ${fewest} samples have none.`,
       ]
     : [
         fewest > 0 &&
           "There are no intervals. To compute them, pass --ci, and --by with this column.",
       ];
-  const small = isBelow(SMALL) && `A small slice has under ${SMALL} samples, and is never marked.`;
+  const small =
+    isBelow(SMALL) &&
+    `A small slice has under ${SMALL} samples, and is never called better or worse.`;
   return [...sentences, small].filter(Boolean).join(" ");
 }
 
@@ -62,7 +64,10 @@ function slicing(given, key, keys, page) {
   const extent = extentOf([overall, ...drawn]);
   const row = (one) => {
     const [value, interval, isSmall] = [one.metrics[key], one.intervals[key], one.samples < SMALL];
-    const tone = isSmall ? "" : toneOf(sideOf(interval, overall), higherIsBetter);
+    // Equal samples give an interval of no width. A share of n could still be off by 3 / n.
+    const isFlat = interval && interval[0] === interval[1];
+    const likely = isFlat ? [value - 3 / one.samples, value + 3 / one.samples] : interval;
+    const tone = isSmall ? "" : toneOf(sideOf(likely, overall), higherIsBetter);
     return {
       tone,
       open: page.openSamples && (() => page.openSamples({ by: given.column, value: one.text })),
@@ -70,7 +75,7 @@ function slicing(given, key, keys, page) {
         [nameOf(one), isSmall && tag("small"), tone && tag(tone)],
         number(one.samples),
         element("b", "", number(value)),
-        element("small", "", interval ? rangeOf(interval) : "none"),
+        element("small", "", isFlat ? "no spread" : interval ? rangeOf(interval) : "none"),
         ...others.map((other) => number(one.metrics[other])),
         intervalLine({ value, interval, reference: overall, extent, tone }),
       ],

@@ -57,8 +57,7 @@ export function summary(view, details, pair) {
     "evaluation",
     title,
     stepPicker(view),
-    details?.damage &&
-      having(remark("failed", details.damage), { role: "alert" }),
+    details?.damage && having(remark("failed", details.damage), { role: "alert" }),
     open.state !== "complete" && element("div", "card", progressOf(open, Infinity)),
     tiles(open, details),
     remarks(open, details),
