@@ -1,6 +1,6 @@
 // The open evaluation's numbers, with what was said of them.
 
-import { badge, button, element, having, remark, section } from "./elements.js";
+import { button, element, having, remark, section } from "./elements.js";
 import { count, labelOf, number, rangeOf } from "./format.js";
 import { progressOf } from "./progress.js";
 import { stepPicker } from "./runs/steps.js";
