@@ -119,7 +119,11 @@ function draw() {
   if (all.length === 0) {
     for (const name of Object.keys(slots).slice(ABOVE.indexOf("running")))
       slots[name].replace(null, () => []);
-    const text = revision ? "No evaluations yet." : "Loading…";
+    const read = pending.reduce((sum, one) => sum + one.changed.length, 0);
+    const loading = read
+      ? `Reading the directory: ${count(read, "evaluation")} so far…`
+      : "Loading…";
+    const text = revision ? "No evaluations yet." : loading;
     slots.absent.replace(text, () => [element("p", "", text)]);
     return drawSamples(null);
   }
@@ -150,7 +154,8 @@ function onChanges(changes) {
   const isBehind = changes.loading && connection.updatedAt;
   connection.problem = changes.trouble ?? (isBehind ? "The daemon is starting again." : null);
   if (!changes.trouble && !changes.loading) connection.updatedAt = Date.now();
-  if (before === JSON.stringify([catalogue.revision, data.directions])) drawStatus();
+  const isSame = before === JSON.stringify([catalogue.revision, data.directions]);
+  if (isSame && catalogue.revision) drawStatus();
   else draw();
 }
 
