@@ -23,8 +23,11 @@ def chromium():
 
 
 @contextmanager
-def visiting(browser, address, **options):
-    """A page that must log no error or warning, and ask for nothing from anywhere else."""
+def visiting(browser, address, expected=None, **options):
+    """A page that must log no error or warning, and ask for nothing from anywhere else.
+
+    A complaint that holds the text `expected` is allowed.
+    """
     page, complaints, requests = browser.new_page(**options), [], []
     page.set_default_timeout(90_000)
     page.on(
@@ -37,6 +40,7 @@ def visiting(browser, address, **options):
         yield page
     finally:
         page.close()
+    complaints = [one for one in complaints if not (expected and expected in one)]
     assert not complaints, complaints
     outside = [url for url in requests if not url.startswith((address, "data:"))]
     assert not outside, outside

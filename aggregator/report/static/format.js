@@ -24,8 +24,9 @@ export const number = (value) => withDigits(value, DIGITS);
 export function numberAmong(values, most = MOST_DIGITS) {
   const distinct = [...new Set(values.filter(Number.isFinite))];
   const read = (digits) => distinct.map((one) => +withDigits(one, digits).replaceAll(",", ""));
+  const apart = new Set(read(most)).size;
   let digits = DIGITS;
-  while (digits < most && new Set(read(digits)).size < distinct.length) digits += 1;
+  while (digits < most && new Set(read(digits)).size < apart) digits += 1;
   return (value) => withDigits(value, digits);
 }
 

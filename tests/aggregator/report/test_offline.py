@@ -1,0 +1,44 @@
+"""Which evaluations a report has details of."""
+
+from types import SimpleNamespace
+
+from aggregator.report.offline import MAX_DETAILED, choose_detailed
+
+
+def steps(run, losses, name="eval", state="complete"):
+    return [
+        SimpleNamespace(
+            run=run,
+            name=name,
+            path=f"{run}/{name}/{step}",
+            state=state,
+            has_numbers=True,
+            metrics={"length": step, "loss": loss},
+        )
+        for step, loss in enumerate(losses)
+    ]
+
+
+def chosen(results, higher=False):
+    directions = {one.name: {"length": None, "loss": higher} for one in results}
+    return [one.path for one in choose_detailed(results, directions)]
+
+
+def test_one_run_has_its_latest_and_best_steps():
+    results = steps("a", [3, 1, None, 1, 2])
+    assert chosen(results) == ["a/eval/4", "a/eval/1"]
+    assert chosen(results, higher=True) == ["a/eval/4", "a/eval/0"]
+    assert chosen(results, higher=None) == ["a/eval/4"]
+
+
+def test_every_latest_step_comes_first_if_there_is_room():
+    results = [one for run in range(MAX_DETAILED) for one in steps(run, [0, 1])]
+    assert chosen(results) == [f"{run}/eval/1" for run in range(MAX_DETAILED)]
+
+
+def test_of_many_runs_the_best_are_kept_and_no_name_is_left_out():
+    results = [one for run in range(20) for one in steps(run, [50, 30 - run, 40])]
+    results += steps("old", [0], state="superseded") + steps("z", [99], name="test")
+    found = chosen(results)
+    assert found[:5] == ["19/eval/1", "19/eval/2", "z/test/0", "18/eval/1", "18/eval/2"]
+    assert len(found) == MAX_DETAILED

@@ -1,0 +1,216 @@
+"""The page around the sections, in a real browser: runs, steps, links, progress and updates."""
+
+import json
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aggregator.report.page import render
+from tests.support import evaluations
+from tests.support.browser import chromium, open_evaluation, visiting
+from tests.support.processes import cli, watching
+from tests.support.proxy import proxying
+from writer import Writer
+
+pytestmark = pytest.mark.slow
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=90_000)
+PHONE, DESKTOP = {"width": 390, "height": 800}, {"width": 1280, "height": 900}
+LONG = "a-sweep-of-resnet50-on-imagenet-with-warmup-and-cosine-decay/trial-"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as found:
+        yield found
+
+
+def log_errors(root, error, **options):
+    """Logs an evaluation whose `mae` is `error`."""
+    columns = {"pred": np.full(4, error), "target": np.zeros(4)}
+    evaluations.log(root, columns, 4, world_size=1, **options)
+
+
+def data_of(report):
+    return json.loads(re.search(r'id="data">(.*?)</script>', report.read_text())[1])
+
+
+def sweep_like(real):
+    """100 runs of 100 steps. Trial n is best at step 10 * n, and trial 42 is the best of all."""
+
+    def summary(trial, step, **changes):
+        mae = 1 + abs(trial - 42) / 100 + abs(step - 10 * trial) / 1000
+        metrics = {"mae": mae, "odd": 1000 + trial / 10}
+        fields = {"run": f"{LONG}{trial}", "step": step, "key": f"{trial}-{step}"}
+        return {**real, **fields, "metrics": metrics, **changes}
+
+    def rank(number, rows):
+        fields = {"state": "running", "host": "h", "elapsed_seconds": 9, "expected": 1000}
+        return {"rank": number, "rows": rows, **fields}
+
+    nothing = {"metrics": {}, "samples": None, "error": "No marker."}
+    progress = {"done": 320, "size": 4000, "samples_per_second": 35, "seconds_left": 600}
+    ranks = [rank(number, rows) for number, rows in enumerate([90, 100, 50, 80])]
+    return [
+        *(summary(trial, step) for trial in range(100) for step in range(0, 1000, 10)),
+        *(summary(trial, 1000, state="failed", **nothing) for trial in range(21)),
+        summary(21, 1000, state="abandoned", quiet_seconds=86_400, **nothing),
+        summary(22, 1000, state="waiting", progress=progress, ranks=ranks, **nothing),
+        summary(23, 1000, state="partial", metrics={"mae": 0}, more_metrics=7),
+        summary(24, 1000, state="superseded", metrics={"mae": 0}),
+    ]
+
+
+def test_a_sweep_in_a_report(root, browser):
+    log_errors(root, 1.0)
+    report = root / "report.html"
+    assert cli("report", root, "-o", report).returncode == 0
+    data = data_of(report)
+    data["evaluations"] = sweep_like(data["evaluations"][0])
+    report.write_text(render(data))
+    with visiting(browser, report.as_uri(), viewport=DESKTOP) as page:
+        rows, title = page.locator("#runs tbody tr"), page.locator("#evaluation > h2")
+
+        def trials():
+            keys = rows.evaluate_all("rows => rows.map(row => row.dataset.key)")
+            return [int(key.removeprefix(LONG)) for key in keys]
+
+        assert page.inner_text(".verdict") == f"Best mae: 1 at {LONG}42, step 420"
+        assert (trials()[0], rows.count()) == (42, 100)
+        cells = rows.first.locator("td").all_inner_texts()
+        assert cells[2:] == ["1 step 420", "1.570 step 990", "complete", "1,004.2"]
+        assert len(set(page.locator("#runs .run").all_inner_texts())) == 100
+        assert page.locator("#trends .main .curve").count() == 100
+        assert page.locator("main *").count() < 3000
+
+        page.locator("#runs th").get_by_text("Run").click()
+        assert trials() == [*range(100)]
+        page.get_by_label("Filter runs").fill("TRIAL-7")
+        assert trials() == [7, *range(70, 80)]
+        rows.nth(1).locator(".run button").press("Enter")
+        expect(title).to_contain_text("trial-70 / eval, step 700")
+        assert page.get_attribute("#trends .main .curve.open", "data-key") == f"{LONG}70"
+        assert page.get_attribute("#runs [aria-current]", "data-key") == f"{LONG}70"
+        page.get_by_label("step 710: 1.290").click()
+        page.get_by_label("Step", exact=True).press("Home")
+        expect(title).to_contain_text("step 0")
+        page.go_back()
+        expect(title).to_contain_text("step 710")
+        page.reload()
+        expect(title).to_contain_text("trial-70 / eval, step 710")
+        assert trials() == [7, *range(70, 80)]
+        assert "aggregator report " in page.inner_text(".command")
+
+        plot = page.locator("#trends .main .plot")
+        plot.click(position={"x": plot.bounding_box()["width"] - 1, "y": 1})
+        expect(title).to_contain_text("trial-7 / eval, step 990")
+        page.get_by_label("Filter runs").fill("")
+        page.get_by_text("Higher is better").click()
+        assert page.inner_text(".verdict").endswith("trial-99, step 0")
+        page.get_by_label("Metric", exact=True).select_option("odd")
+        assert "say whether higher or lower is better for odd" in page.inner_text("#runs")
+
+        running = page.inner_text("#running")
+        assert "320 of 4,000 samples (8%) · 35 a second · about 10 min left" in running
+        assert page.locator("#running td:first-child").all_inner_texts() == [*"2301"]
+        assert page.locator("#running td progress").first.evaluate("bar => bar.position") == 0.05
+        assert page.locator("#stopped .entry").count() == 22
+        assert "silent for 24 h 0 min" in page.inner_text("#stopped")
+
+        page.set_viewport_size(PHONE)
+        open_evaluation(page, f"{LONG}23", step=1000)
+        assert "7 more metrics" in page.inner_text("#evaluation")
+        latest = rows.first.locator(".latest").bounding_box()
+        assert latest["x"] + latest["width"] <= 390 - 16
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.evaluate("location.hash = 'key=gone/eval/5&metric=lost&a=nowhere'")
+        for stale in ("names gone/eval/5", "the metric lost", "names nowhere"):
+            expect(page.locator("main")).to_contain_text(stale)
+
+
+def test_a_report_gives_the_command_that_compares(root, tmp_path, browser):
+    runs = ["it's $(here)", "two words"]
+    for run, error in zip(runs, (1000.25, 1000.5), strict=True):
+        log_errors(root / run, error)
+    report = tmp_path / "report.html"
+    assert cli("run", root, "--output", tmp_path / "out put").returncode == 0
+    assert cli("report", root, "--results", tmp_path / "out put", "-o", report).returncode == 0
+    with visiting(browser, report.as_uri(), viewport=PHONE) as page:
+        for run in runs:
+            page.get_by_label(f"Compare {run}").check()
+        cells = page.locator(".sides tr", has_text="mae").locator("td").all_inner_texts()
+        assert cells == ["mae", "1,000.25", "1,000.5", "+0.2500 worse"]
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        command = shlex.split(page.inner_text(".sides .command"))
+    assert [Path(path).parents[2].name for path in command[2:4]] == runs
+    assert cli(*command[1:], cwd=tmp_path).returncode == 1
+    assert (tmp_path / "comparison.html").exists()
+    assert not [*root.rglob("metrics.json")]
+
+
+def test_updates_move_nothing_and_an_outage_is_said(root, browser):
+    for trial in range(14):
+        log_errors(root / f"trial-{trial}", 2.0 + trial)
+    with (
+        watching(root, "--port", "0") as daemon,
+        proxying(daemon.address, "/behind/a/proxy") as proxy,
+        visiting(browser, proxy.address, expected="502", viewport=DESKTOP) as page,
+    ):
+        title, box = page.locator("#evaluation > h2"), page.locator("#runs .scroll")
+        expect(page.locator("#runs .state.complete")).to_have_count(14)
+        open_evaluation(page, "trial-0")
+        page.evaluate("location.hash = ''")
+        page.wait_for_url(re.compile("key=trial-0"))
+        page.wait_for_selector("#coverage")
+        page.get_by_label("Filter runs").press_sequentially("tri")
+        box.evaluate("box => { box.scrollTop = 60; scrollTo(0, 120) }")
+        top = box.bounding_box()["y"]
+
+        log_errors(root / "trial-0", 0.5, step=1)
+        with Writer(root / "trial-1", size=8, step=1) as writer:
+            writer.log(range(4), pred=np.ones(4), target=np.zeros(4))
+            expect(page.locator("#running")).to_contain_text("4 of 8 samples (50%)")
+            expect(page.locator(".newer")).to_contain_text("Open step 1")
+            page.keyboard.type("al")
+            assert page.get_by_label("Filter runs").input_value() == "trial"
+            assert box.evaluate("box => box.scrollTop") == 60
+            assert box.bounding_box()["y"] == pytest.approx(top, abs=1)
+            expect(title).to_contain_text("trial-0 / eval, step 0")
+            writer.log(range(4, 8), pred=np.ones(4), target=np.zeros(4))
+
+        rerun = evaluations.classification(40)
+        evaluations.log(root / "trial-0", rerun, 40, world_size=1)
+        expect(page.locator("#coverage")).to_contain_text("40 rows were logged")
+        page.evaluate("location.hash += '&samples=by%3Dsite%26value%3Dsouth'")
+        panel = page.locator("#samples-panel")
+        expect(panel.locator(".sample")).to_have_count((rerun["site"] == "south").sum())
+        page.keyboard.press("Escape")
+        expect(panel).to_be_hidden()
+        page.go_back()
+        expect(panel).to_be_visible()
+        panel.get_by_role("button", name="Close", exact=True).click()
+
+        page.set_viewport_size(PHONE)
+        for trial in (2, 3):
+            page.get_by_label(f"Compare trial-{trial}").check()
+        expect(page.locator("#comparison")).to_contain_text("mae")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+        warning = page.locator("#warning")
+        proxy.is_down = True
+        expect(warning).to_contain_text(
+            re.compile(r"status 502\. The last update was at .*\d:\d\d")
+        )
+        assert "not updating" in page.inner_text("header")
+        proxy.is_down = False
+        expect(warning).to_be_hidden()
+        daemon.send_signal(signal.SIGSTOP)
+        try:
+            expect(warning).to_contain_text("does not answer")
+        finally:
+            daemon.send_signal(signal.SIGCONT)
+        expect(warning).to_be_hidden()
