@@ -183,7 +183,7 @@ def test_updates_move_nothing_and_an_outage_is_said(root, browser):
             writer.log(range(4, 8), pred=np.ones(4), target=np.zeros(4))
 
         rerun = evaluations.classification(40)
-        evaluations.log(root / "trial-0", rerun, 40, world_size=1)
+        evaluations.log(root / "trial-0", rerun, 40, world_size=1, attempt="b")
         expect(page.locator("#coverage")).to_contain_text("40 rows were logged")
         page.evaluate("location.hash += '&samples=by%3Dsite%26value%3Dsouth'")
         panel = page.locator("#samples-panel")
