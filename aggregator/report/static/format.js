@@ -73,12 +73,14 @@ function shorten(letters, forks, limit) {
   for (let reach = limit; reach > 1 && [...text].length > limit; reach -= 1) {
     const kept = letters.map(() => false);
     for (const fork of forks) {
-      let start = Math.min(fork, letters.length - 1);
-      while (start > 0 && start > fork - reach && /[\p{L}\p{N}.]/u.test(letters[start - 1]))
-        start -= 1;
+      // It starts at a word, if one begins within reach.
+      const earliest = Math.max(0, fork - reach);
+      const gap = letters.slice(earliest, fork).findIndex((one) => /[^\p{L}\p{N}.]/u.test(one));
+      const start = earliest && earliest + gap + 1;
       kept.fill(true, start, fork + reach);
     }
-    text = letters.map((letter, at) => (kept[at] ? letter : kept[at - 1] ? "…" : "")).join("");
+    const stays = (at) => kept[at] || (kept[at - 1] && (kept[at + 1] ?? true));
+    text = letters.map((letter, at) => (stays(at) ? letter : kept[at - 1] ? "…" : "")).join("");
   }
   return text;
 }

@@ -29,7 +29,7 @@ const SECTIONS = {
   health: [(details, page) => health(details, page.evaluation)],
   coverage: [(details, page) => coverage(details, page.evaluation)],
 };
-const ABOVE = ["warning", "header", "running", "runs", "trends", "summary", "pair", "comparison"];
+const ABOVE = ["warning", "header", "running", "runs", "trends", "pair", "comparison", "summary"];
 const slots = Object.fromEntries(
   [...ABOVE, "absent", ...Object.keys(SECTIONS), "stopped"].map((name) => [name, new Slot()]),
 );
@@ -74,7 +74,7 @@ function drawDetails({ open, directions }, reply) {
     openSamples: data.live ? openSamples : null,
   };
   for (const [name, [build, ...prefixes]] of Object.entries(SECTIONS)) {
-    const choices = prefixes.length > 0 && [prefixes.map(chosenUnder), data.directions];
+    const choices = prefixes.length > 0 && [prefixes.map(chosenUnder), data.directions[open?.name]];
     slots[name].replace([inputs, choices], () => [found && build(found, page)], loading);
   }
 }

@@ -58,19 +58,22 @@ function ranks(one, most) {
 }
 
 export function progressOf(one, mostRanks) {
+  // While every rank goes on or is done, the text would only repeat the table.
+  const isWell = (rank) => rank.state === "running" || rank.state === "committed";
+  const isPlain = stateOf(one) === "running" && one.ranks.every(isWell);
   return [
     total(one),
-    element("p", "why", badge(stateOf(one)), " ", one.error),
+    !isPlain && element("p", "why", badge(stateOf(one)), " ", one.error),
     ...ranks(one, mostRanks),
   ];
 }
 
 function entry(one, show, ...children) {
-  const title = element(
-    "h3",
-    "",
-    button("link", () => show(one), labelOf(one)),
-  );
+  const open = () => {
+    show(one);
+    document.getElementById("evaluation").scrollIntoView();
+  };
+  const title = element("h3", "", button("link", open, labelOf(one)));
   return having(element("div", "entry", title, ...children), { "data-key": one.key });
 }
 

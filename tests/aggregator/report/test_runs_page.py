@@ -71,6 +71,9 @@ def test_a_sweep_in_a_report(root, browser):
     assert cli("report", root, "-o", report).returncode == 0
     data = data_of(report)
     data["evaluations"] = sweep_like(data["evaluations"][0])
+    (details,) = data["details"].values()
+    said = {"damage": "A shard is cut short.", "notes": {"mae": "Of four samples."}}
+    data["details"] = {"42-420": {**details, **said}}
     report.write_text(render(data))
     with visiting(browser, report.as_uri(), viewport=DESKTOP) as page:
         rows, title = page.locator("#runs tbody tr"), page.locator("#evaluation > h2")
@@ -80,10 +83,14 @@ def test_a_sweep_in_a_report(root, browser):
             return [int(key.removeprefix(LONG)) for key in keys]
 
         assert page.inner_text(".verdict") == f"Best mae: 1 at {LONG}42, step 420"
+        assert page.inner_text("#evaluation [role=alert]") == "damaged A shard is cut short."
+        assert "mae: Of four samples." in page.locator("#evaluation .remark").all_inner_texts()
         assert (trials()[0], rows.count()) == (42, 100)
         cells = rows.first.locator("td").all_inner_texts()
         assert cells[2:] == ["1 step 420", "1.570 step 990", "complete", "1,004.2"]
-        assert len(set(page.locator("#runs .run").all_inner_texts())) == 100
+        names = page.locator("#runs .run").all_inner_texts()
+        assert (len(set(names)), max(map(len, names)) <= 30) == (100, True)
+        assert names[0].endswith("trial-42")
         assert page.locator("#trends .main .curve").count() == 100
         assert page.locator("main *").count() < 3000
 
@@ -152,7 +159,7 @@ def test_a_report_gives_the_command_that_compares(root, tmp_path, browser):
     assert not [*root.rglob("metrics.json")]
 
 
-def test_updates_move_nothing_and_an_outage_is_said(root, browser):
+def test_updates_move_nothing_and_an_outage_is_said(root, tmp_path, browser):
     for trial in range(14):
         log_errors(root / f"trial-{trial}", 2.0 + trial)
     with (
@@ -162,8 +169,7 @@ def test_updates_move_nothing_and_an_outage_is_said(root, browser):
     ):
         title, box = page.locator("#evaluation > h2"), page.locator("#runs .scroll")
         expect(page.locator("#runs .state.complete")).to_have_count(14)
-        open_evaluation(page, "trial-0")
-        page.evaluate("location.hash = ''")
+        page.evaluate("location.hash = ''")  # the default, now that every run is scored
         page.wait_for_url(re.compile("key=trial-0"))
         page.wait_for_selector("#coverage")
         page.get_by_label("Filter runs").press_sequentially("tri")
@@ -182,12 +188,13 @@ def test_updates_move_nothing_and_an_outage_is_said(root, browser):
             expect(title).to_contain_text("trial-0 / eval, step 0")
             writer.log(range(4, 8), pred=np.ones(4), target=np.zeros(4))
 
+        (root / "trial-0/eval/0").rename(tmp_path / "wiped")
         rerun = evaluations.classification(40)
-        evaluations.log(root / "trial-0", rerun, 40, world_size=1, attempt="b")
+        evaluations.log(root / "trial-0", rerun, 40, world_size=1)
         expect(page.locator("#coverage")).to_contain_text("40 rows were logged")
         page.evaluate("location.hash += '&samples=by%3Dsite%26value%3Dsouth'")
         panel = page.locator("#samples-panel")
-        expect(panel.locator(".sample")).to_have_count((rerun["site"] == "south").sum())
+        expect(panel.locator(".sample")).to_have_count([*rerun["site"]].count("south"))
         page.keyboard.press("Escape")
         expect(panel).to_be_hidden()
         page.go_back()

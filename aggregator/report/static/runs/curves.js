@@ -78,7 +78,7 @@ export function curves(view, metric, ticks) {
   const values = scored.map((one) => scoreOf(one, metric));
   const { low, high, beyond } = valueRange(values, view.directions.higherIsBetter(metric));
   const allSteps = Float64Array.from(scored, (one) => one.step).sort();
-  const [x, y] = [scale(allSteps[0], allSteps.at(-1), ticks, 1), scale(low, high, ticks)];
+  const [x, y] = [scale(allSteps[0], allSteps.at(-1), ticks - 1, 1), scale(low, high, ticks)];
   const weight = (run) => 2 * (run === view.open?.run) + view.colours.has(run);
   const paths = [...Map.groupBy(scored, (one) => one.run)]
     .sort(([a], [b]) => weight(a) - weight(b))

@@ -159,7 +159,7 @@ export function runsTable(view, evaluations, pair) {
   ];
   return section(
     "runs",
-    "Runs",
+    `Runs (${number(runs.length)})`,
     element(
       "div",
       "card",

@@ -39,7 +39,7 @@ function listed(runs, order, metric, open) {
   const colours = new Map(coloured.map((one, at) => [one.run, `colour-${at}`]));
   const short = shortNames(
     rows.map((one) => one.run),
-    36,
+    30,
   );
   return { rows, matching: matching.length, colours, short };
 }

@@ -15,7 +15,7 @@ async function get(path, signal) {
     if (response.ok) return { found: await response.json() };
     const isOurs = response.headers.get("Content-Type")?.startsWith("text/plain");
     const status = `The server answered with status ${response.status}.`;
-    const mayPass = response.status >= 500;
+    const mayPass = response.status >= 502;
     return { error: (isOurs && (await response.text())) || status, mayPass };
   } catch {
     return { error: "The daemon cannot be reached.", mayPass: true };
