@@ -26,7 +26,7 @@ class Errors(NamedTuple):
     """A way to count errors, and what they are called."""
 
     noun: str
-    count: Callable[[Samples, Context], Array]
+    in_each: Callable[[Samples, Context], Array]
 
 
 def errors_of(planned: Planned, samples: Samples) -> Errors | None:

@@ -42,6 +42,6 @@ def first_of(rescorer: Rescorer, scores: SampleScores, count: int, *, highest: b
         and isinstance(samples, Samples)
         and (errors := errors_of(scores.planned, samples))
     ):
-        counts[is_tied] = errors.count(samples.take(rows), scores.planned.context)
+        counts[is_tied] = errors.in_each(samples.take(rows), scores.planned.context)
     order = np.lexsort((-counts, keys))[:count]
     return Order(places[order], int(sharing[-1]), errors.noun if errors else None)

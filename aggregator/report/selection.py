@@ -140,5 +140,5 @@ def _hits(samples: Samples, target: Any, pred: Any, *, are_names: bool) -> Array
         return np.asarray((names == target)[targets] & (names == pred)[preds], np.int64)
     hits = (samples.items("target")[0] == target) & (samples.items("pred")[0] == pred)
     if isinstance(samples["target"], np.ndarray):
-        return hits.astype(np.int64)
+        return np.asarray(hits, np.int64)
     return sum_by_row(hits, lengths_of(samples["target"]))

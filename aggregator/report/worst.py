@@ -79,8 +79,9 @@ def _ties(order: Order, values: Array, units: str) -> str:
         return f"Of equal values, those with the most {order.errors} come first." * bool(
             order.errors
         )
-    which = f"with the most {order.errors}" if order.errors else "first by id"
+    some = "one" if shown == 1 else shown
+    which = f"{some} with the most {order.errors}" if order.errors else f"first {some} by id"
     return (
-        f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {shown} {which} "
+        f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {which} "
         f"{'is' if shown == 1 else 'are'} shown."
     )

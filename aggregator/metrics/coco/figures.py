@@ -83,7 +83,7 @@ def count_unmatched(samples: Samples, context: Context) -> Array:
     unmatched = found + truth
     for at in np.flatnonzero((found > 0) & (truth > 0)):
         scored = _scored(samples.take(np.array([at])), context)
-        labels = scored.truth.labels[np.logical_not(scored.truth.crowd)]
+        labels = scored.truth.labels[~np.asarray(scored.truth.crowd, bool)]
         objects = (scored.curves.classes[:, None] == labels).sum(axis=1)
         unmatched[at] -= 2 * round(float((scored.curves.recall[0, :, 0, -1] * objects).sum()))
     return unmatched

@@ -26,5 +26,5 @@ export function worst({ worst: found }, page) {
 }
 
 function shown(title, found, control) {
-  return section("worst", title, control, element("p", "soft", found.note), sampleCards(found));
+  return section("worst", title, control, element("p", "", found.note), sampleCards(found));
 }

@@ -83,7 +83,7 @@ def test_every_slice_has_a_text_that_finds_it(root):
     slices = details_of(result, "user", "site", "night", "dose", "loss:2.5")["slices"]
     assert {
         by: {one["text"]: ids(ask(result, by=by, value=one["text"])) for one in found}
-        for by, found in slices.items()
+        for by, found in ((column["column"], column["slices"]) for column in slices)
     } == {
         "user": {"9000000000000000000": [2, 0], "9000000000000000001": [3, 1]},
         "site": {"": [2], "null": [0], "(null)": [3, 1]},

@@ -59,7 +59,7 @@ def test_ties_at_the_cut_and_undefined_samples_are_said(root):
     assert ids(shown) == list(range(5, 45, 2))
     assert shown["note"] == (
         "The lowest by each sample's own mean:correct, among all 60. 28 samples share the value 0, "
-        "and only the 20 first by id are shown. It is undefined for 4, which are left out."
+        "and only the first 20 by id are shown. It is undefined for 4, which are left out."
     )
 
 
