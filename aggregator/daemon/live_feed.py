@@ -107,8 +107,14 @@ class LiveFeed:
     def _read_attempt(self, attempt: Attempt) -> None:
         began, known = self._clock(), self._unfinished.get(attempt.folder)
         timer = known.timer if known else self._new_timer()
-        status = self._with_setback(_read_or_fail(attempt, timer))
-        result, progress, now = status.result(), progress_of(status), self._clock()
+        try:
+            status = self._with_setback(_read_or_fail(attempt, timer))
+            progress = progress_of(status)
+        except OSError as error:
+            self._retry_at[attempt.folder.parent] = self._clock() + _RETRY_SECONDS
+            self._show_unreadable(attempt, error)
+            return
+        result, now = status.result(), self._clock()
         self._state.put(result, progress)
         if status.phase in _PAUSE_SECONDS:
             pause = max(_PAUSE_SECONDS[status.phase], _PAUSE_PER_SECOND_READ * (now - began))
@@ -117,6 +123,13 @@ class LiveFeed:
             )
         else:
             self._unfinished.pop(attempt.folder, None)
+
+    def _show_unreadable(self, attempt: Attempt, error: OSError) -> None:
+        """Lists it with the reason. What we knew of it stands, unless scoring has since failed."""
+        unread = status_without_numbers(attempt, Phase.WRITING, f"Cannot read it just now: {error}")
+        result = self._setbacks.get(attempt.folder, unread).result()
+        if attempt.folder in self._setbacks or not self._state.entry(key_of(result)):
+            self._state.put(result, EvaluationProgress())
 
     def _new_timer(self) -> SilenceTimer:
         return SilenceTimer(self._stale_after, use_stamps=self._state.is_loading, clock=self._clock)

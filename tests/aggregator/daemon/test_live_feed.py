@@ -208,3 +208,14 @@ def test_serving_an_idle_bucket_costs_no_request(monkeypatch):
         served.run(400)
     first, second = (one.summary["quiet_seconds"] for one in served.state.entries()[-2:])
     assert (first > 2000, second > DAY + 2000) == (True, True)
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.ETIMEDOUT])
+def test_an_evaluation_that_cannot_be_read_is_listed_until_it_can(root, code):
+    write(root)
+    served = Served(root)
+    served.store.cut = lambda name, path: name == "read" and code
+    summary = served.only(3)
+    assert (summary["metrics"], "the request was cut" in summary["error"]) == ({}, True)
+    served.store.cut = lambda name, path: None
+    assert served.only(15)["state"] == "complete"
