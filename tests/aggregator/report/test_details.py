@@ -38,6 +38,7 @@ def test_slices_have_the_intervals_of_ci_where_they_are_quick(root):
     ]
 
 
+@pytest.mark.slow
 def test_many_slices_are_not_resampled_without_ci(root):
     rows = np.arange(1000)
     result = evaluate(root, {"pred": rows % 2, "target": rows % 3, "doc": rows // 10}, "accuracy")
@@ -64,6 +65,7 @@ def test_a_harmed_shard_is_damage(root, harm):
     assert shard.name in details["damage"]
 
 
+@pytest.mark.slow
 def test_cleaned_samples_are_not_damage(root):
     before = small_result(root)
     assert cli("clean", root, "--keep-last", "0").returncode == 0
