@@ -15,17 +15,18 @@ from tests.support import evaluations
 from tests.support.jobs import count_rows, only_result
 
 
-def cards_of(root, columns, config="", ids=None, **options):
-    """Returns the result, and a card for each row in the order of the ids."""
+def cards_of(root, columns, config="", ids=None, most=None, **options):
+    """Returns the result, and a card for each of the first `most` rows in the order of the ids."""
     evaluations.log(root, columns, count_rows(columns), ids, world_size=1, **options)
     (path := root.parent / "config.toml").write_text(config)
     result = only_result(root, config=path)
-    return result, cards_in(result, Settings(config=load_config(path)))
+    assert result.state == "complete", result.error
+    return result, cards_in(result, Settings(config=load_config(path)), most)
 
 
-def cards_in(result, settings):
+def cards_in(result, settings, most=None):
     rescorer = Rescorer(result, settings, IN_THREADS, extras_for(result.tasks))
-    return render_samples(rescorer, settings, rescorer.everything)["rows"]
+    return render_samples(rescorer, settings, rescorer.everything[:most])["rows"]
 
 
 def views_of(root, columns, config="", ids=None, **options):

@@ -120,7 +120,7 @@ def subsampled(plane: Array, side: int) -> Array:
         ((np.arange(new) + 0.5) * old / new).astype(np.int64)
         for new, old in zip(size_within(width, height, side), (width, height), strict=True)
     )
-    return plane[np.ix_(rows, columns)]
+    return np.asarray(plane[rows][:, columns])
 
 
 def pooled(plane: Array, side: int, combine: np.ufunc, dtype: type) -> Array:

@@ -49,7 +49,7 @@ def segmentation_view(sample: Sample) -> View:
         flat = plane.of(np.where(shown, labels % _CLEAR, _CLEAR), _CLEAR)
         return {"title": title, "src": data_url(lambda n: paletted(subsampled(flat, n), _COLOURS))}
 
-    errors, total = plane.of(wrong), np.count_nonzero(scored)
+    errors, total = plane.of(wrong), int(scored.sum())
     height, width = errors.shape
     legend = _legend(sample, {n: counts[n][0].as_py() for n in ("label", *_COUNTED)})
     notes = [

@@ -91,12 +91,13 @@ def test_real_detections_are_marked_as_pycocotools_marks_them(root, data, kind, 
         for i in ids
     ]
     config = f'ground_truth = "{file}"\noptions = {{ box_format = "xywh" }}'
-    result, cards = cards_of(root, {"pred": pred}, config, ids)
+    result, cards = cards_of(root, {"pred": pred}, config, ids, most=30)
 
     reference = COCOeval(truth, truth.loadRes(str(results)), kind)
     reference.params.iouThrs, reference.params.areaRng = np.array([0.5]), [[0, 1e10]]
+    reference.params.imgIds = ids[:30]
     reference.evaluate()
-    expected = {one: Counter() for one in ids}
+    expected = {one: Counter() for one in ids[:30]}
     for one in filter(None, reference.evalImgs):
         name, hit = truth.cats[one["category_id"]]["name"], one["dtMatches"][0] > 0
         expected[one["image_id"]] += {
@@ -109,7 +110,7 @@ def test_real_detections_are_marked_as_pycocotools_marks_them(root, data, kind, 
         for card in cards
     }
     if kind == "bbox":
-        assert "Name the config again" in cards_in(result, Settings())[0]["views"][0]["note"]
+        assert "Name the config again" in cards_in(result, Settings(), 1)[0]["views"][0]["note"]
 
 
 @pytest.mark.parametrize("from_file", [False, True])

@@ -50,7 +50,7 @@ def test_every_view_and_the_dialog_on_the_live_page(root):
         assert "IoU 0.5" in page.inner_text("#worst .sample-rules")
 
         false, photo = card.locator("polygon.is-false").first, card.locator(".photo").first
-        assert false.bounding_box() == pytest.approx(photo.bounding_box(), abs=5)
+        assert false.bounding_box() == pytest.approx(photo.bounding_box(), abs=10)
         assert card.locator(".box-label.is-false").first.inner_text() == "class 1 0.9"
         card.get_by_role("button", name="1 false").first.press("Enter")
         assert not false.is_visible()

@@ -35,7 +35,7 @@ def test_multilabel_takes_the_metrics_threshold(root):
     probs[0, [7, 8, 400, 499]] = 0.9, 0.9, 0.30001, 0.2
     target[0, [7, 8, 499]] = 1, -100, 1
     columns = {"probs": probs, "target": target}
-    (view,) = views_of(root, columns, task="multilabel", metrics=["f1(threshold=0.3)"])
+    (view,) = views_of(root, columns, task="multilabel", metrics=["f1_macro(threshold=0.3)"])
     assert table(view) == [
         ("400", "false", "0.30001", "false"),
         ("499", "missed", "0.2", "missed"),
@@ -96,10 +96,14 @@ def test_numbers_are_shown_at_their_own_precision(root):
     columns = {
         "one": {"pred": np.float32([1000.2]), "target": np.float32([1000.4])},
         "many": {"pred": vector, "target": vector + (np.arange(100) == 90) / 10},
-        "spare": [{"loss": np.float32(0.1), "list": np.where(np.arange(99) == 80, np.nan, 0)}],
+        "loss": np.float32([0.1]),
+        "spare": np.where(np.arange(99) == 80, np.nan, 0)[None],
     }
     _, (card,) = cards_of(root, columns)
     views = {view["head"]: table(view) for view in card["views"]}
     assert [row[1] for row in views["one"]] == ["1000.4", "1000.2", "-0.2"]
     assert views["many"][-1] == ("90", "0.1", "0", "-0.1", "false")
-    assert card["fields"][0]["text"] == "loss: 0.1\nlist: [… 79 more …, 0, nan, 0, … 17 more …]"
+    assert [one["text"] for one in card["fields"]] == [
+        "0.1",
+        "[… 79 more …, 0, nan, 0, … 17 more …]",
+    ]

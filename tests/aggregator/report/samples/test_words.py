@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.cards import views_of
 
-LONG = " ".join(f"w{number}" for number in range(5000))
+LONG = " ".join(f"w{number}" for number in range(1600))
 # A prediction and its references, then the runs that are marked in each line.
 CASES = {
     "words": ("the cat sat down", ["the dog sat"], [["cat", "down"], ["dog"]]),
@@ -26,11 +26,12 @@ def runs(view, *marks):
 @pytest.mark.slow
 def test_the_words_that_differ_are_marked(root):
     pred, target, _ = map(list, zip(*CASES.values(), strict=True))
-    views = dict(zip(CASES, views_of(root, {"pred": pred, "target": target}), strict=True))
+    found = views_of(root, {"pred": pred, "target": target}, metrics=["exact_match"])
+    views = dict(zip(CASES, found, strict=True))
     marked = {name: runs(view, "false", "missed") for name, view in views.items()}
     assert marked == {name: case[2] for name, case in CASES.items()}
     assert runs(views["case"], "slight") == [["Hello,"], ["hello"]]
     assert [one["name"] for one in views["several"]["lines"]][1:] == ["target 2", "target 1"]
-    assert runs(views["late"], "gap") == [["… 4,995 more …"] * 2] * 2
+    assert runs(views["late"], "gap") == [["… 1,595 more …"] * 2] * 2
     assert views["spaces"]["note"] == "They differ only in spaces."
     assert "Only 1,500 words" in views["far apart"]["note"]
