@@ -70,7 +70,7 @@ def test_every_view_and_the_dialog_on_the_live_page(root):
 
         card.locator(".sample-id").press("Enter")
         evaluations.log(root, evaluations.regression(3), 3, world_size=1, step=77)
-        page.locator("option", has_text="77").first.wait_for(state="attached")
+        page.get_by_text("Open step 77").wait_for()
         assert dialog.is_visible()
         open_evaluation(page, "evals", step=77)
         dialog.wait_for(state="detached")
