@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
 from aggregator.analysis.breakdown import Breakdown, numeric_metrics
 from aggregator.analysis.intervals import Bootstrap
@@ -31,7 +31,7 @@ _FEW_VALUES, _MOST_VALUES, _ROWS_PER_VALUE = 12, 50, 5
 # Without --ci, intervals get a fixed amount of work. It is counted in bytes of statistics and not
 # in seconds, so that one evaluation always gives one page.
 _QUICK = Bootstrap(resamples=200)
-_WORK_PER_RESAMPLE = 4_500_000
+_WORK_PER_RESAMPLE = 3_600_000
 _WORK_PER_SLICE, _WORK_PER_VALUE = 60_000, 1000
 _FEWEST_TO_RESAMPLE = 10
 _MATCHED_TASKS = ("detection", "detection3d")
@@ -103,9 +103,9 @@ def _affordable(
         if isinstance(samples := rescorer.samples(planned), Undefined):
             continue
         statistics = samples.source.statistics.values()
-        is_ragged = not all(isinstance(one, np.ndarray) for one in statistics)
+        lists = sum(isinstance(one, pa.ListArray) for one in statistics)  # slow to take rows of
         values = sum(key.startswith(planned.key) for key in rescorer.result.metrics)
-        per_slice = _WORK_PER_SLICE * (2 if is_ragged else 1) + values * _WORK_PER_VALUE
+        per_slice = _WORK_PER_SLICE * (1 + lists) + values * _WORK_PER_VALUE
         for by, found in groups.items():
             if (needed := len(found) * per_slice + sum(one.nbytes for one in statistics)) <= work:
                 chosen.setdefault(by, []).append(planned)
