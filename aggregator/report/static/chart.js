@@ -42,7 +42,8 @@ class VegaChart extends HTMLElement {
 
   connectedCallback() {
     dark.addEventListener("change", this.draw);
-    this.draw();
+    // After the next paint, so that the rest of the page does not wait for its charts.
+    requestAnimationFrame(() => setTimeout(() => this.isConnected && this.draw()));
   }
 
   disconnectedCallback() {

@@ -131,10 +131,12 @@ function draw() {
   // Setting a default draws the page.
   if (choose(view.defaults, { replace: true })) return;
   const [pair, reply] = [readPair(catalogue), detailsOf(view.open)];
-  const inputs = [revision, location.hash, data.directions];
+  const choices = [location.hash, data.directions];
+  const inputs = [revision, choices];
   slots.running.patch([revision, view.name], () => [running(all, data.live, view.show)]);
   slots.runs.patch(inputs, () => [runsTable(view, all, pair)]);
-  slots.trends.patch(inputs, () => [trends(view)]);
+  const drawn = [catalogue.scoresRevision, view.rows.map((one) => one.run), view.runs.length];
+  slots.trends.patch([drawn, view.open?.key, choices], () => [trends(view)]);
   slots.summary.patch([inputs, Boolean(reply?.found)], () => [summary(view, reply?.found, pair)]);
   slots.pair.patch(inputs, () => [pairChooser(pair, view.show)]);
   slots.stopped.patch([revision, view.name], () => [stopped(all, view.show)]);

@@ -83,7 +83,7 @@ def test_a_sweep_in_a_report(root, browser):
             return [int(key.removeprefix(LONG)) for key in keys]
 
         assert page.inner_text(".verdict") == f"Best mae: 1 at {LONG}42, step 420"
-        assert page.inner_text("#evaluation [role=alert]") == "damaged A shard is cut short."
+        assert page.inner_text("#evaluation [role=alert]") == "A shard is cut short."
         assert "mae: Of four samples." in page.locator("#evaluation .remark").all_inner_texts()
         assert (trials()[0], rows.count()) == (42, 100)
         cells = rows.first.locator("td").all_inner_texts()

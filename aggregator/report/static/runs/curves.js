@@ -16,7 +16,7 @@ function shape(tag, attributes, ...children) {
 
 // Leaves out values far on the worse side, since one run that diverged would flatten all others.
 function valueRange(values, higher) {
-  const inOrder = Float64Array.from(values).sort();
+  const inOrder = new Float64Array(values).sort();
   const cut = Math.floor(inOrder.length / 10);
   const [low, high] = [inOrder[cut], inOrder.at(-1 - cut)];
   const reach = 10 * (high - low) || Infinity;
@@ -77,8 +77,8 @@ export function curves(view, metric, ticks) {
   if (scored.length < 2) return null;
   const values = scored.map((one) => scoreOf(one, metric));
   const { low, high, beyond } = valueRange(values, view.directions.higherIsBetter(metric));
-  const allSteps = Float64Array.from(scored, (one) => one.step).sort();
-  const [x, y] = [scale(allSteps[0], allSteps.at(-1), ticks - 1, 1), scale(low, high, ticks)];
+  const allSteps = new Float64Array(scored.map((one) => one.step)).sort();
+  const [x, y] = [scale(allSteps[0], allSteps.at(-1), ticks - 2, 1), scale(low, high, ticks)];
   const weight = (run) => 2 * (run === view.open?.run) + view.colours.has(run);
   const paths = [...Map.groupBy(scored, (one) => one.run)]
     .sort(([a], [b]) => weight(a) - weight(b))
@@ -93,7 +93,7 @@ export function curves(view, metric, ticks) {
         x: x.at(one.step),
         y: 100 - y.at(scoreOf(one, metric)),
       }));
-      path.d = `M${path.points.map((at) => `${at.x.toFixed(2)},${at.y.toFixed(2)}`).join("L")}`;
+      path.d = `M${path.points.map((at) => `${Math.round(at.x * 100)},${Math.round(at.y * 100)}`).join("L")}`;
       return path;
     });
   const points = paths.flatMap((path) => path.points);
@@ -108,7 +108,7 @@ export function curves(view, metric, ticks) {
     shape("g", { class: "axes" }, axes(x, y)),
     shape(
       "svg",
-      { class: "lines", viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+      { class: "lines", viewBox: "0 0 10000 10000", preserveAspectRatio: "none" },
       paths.map(({ run, style, d }) =>
         shape("path", { class: `curve ${style}`, "data-key": run, d }),
       ),

@@ -11,7 +11,7 @@ export function trends(view) {
   if (!view.rows.some((run) => run.steps.length > 1) || view.metric === null) return null;
   const metrics = [view.metric, ...view.metrics.filter((one) => one !== view.metric)];
   const cards = metrics.slice(0, MOST_CHARTS).flatMap((metric, at) => {
-    const drawn = curves(view, metric, at === 0 ? 5 : 3);
+    const drawn = curves(view, metric, at === 0 ? 6 : 4);
     if (!drawn) return [];
     const card = element(
       "div",

@@ -7,12 +7,17 @@ const stepOf = (one) => `${one.run}/${encodeURIComponent(one.name)}/${one.step}`
 export class Catalogue {
   // Counts the changes, so that a part of the page can tell cheaply whether to redraw.
   revision = 0;
+  // The same, without the changes to progress, which come every second.
+  scoresRevision = 0;
   all = [];
   #byKey = new Map();
   #byStep = new Map();
 
   update({ reset, changed, removed = [] }) {
     if (!reset && !changed.length && !removed.length) return;
+    const touched = [...changed, ...changed.map((one) => this.#byKey.get(one.key))];
+    if (reset || removed.length || touched.some((one) => one?.state === "complete"))
+      this.scoresRevision += 1;
     if (reset) this.#byKey.clear();
     for (const key of removed) this.#byKey.delete(key);
     for (const one of changed) this.#byKey.set(one.key, one);
