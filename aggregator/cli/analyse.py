@@ -19,6 +19,7 @@ from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, ex
 from aggregator.directory.discovery import find_attempts
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.plan import Plan
+from aggregator.planning.unused_config import unused_config
 from aggregator.results.partial import describe_partial, evaluate_partial
 from aggregator.results.predictions import write_merged
 from aggregator.results.process import process_attempt
@@ -149,6 +150,8 @@ def report(
             options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by),
             progress,
         )
+    for warning in unused_config(settings.config, results):
+        display.tell(f"warning: {warning}")
     _write_page(target, page)
     display.show_line(target.path)
 

@@ -17,6 +17,7 @@ from aggregator.cli.exit_status import FELL_SHORT, exit_for
 from aggregator.cli.requirements import Requirement, unmet
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
+from aggregator.planning.unused_config import unused_config
 from writer.errors import InputError
 from writer.format.buckets.limits import stop_waiting
 from writer.format.records import FORMAT_VERSION
@@ -95,7 +96,7 @@ def run(
         results = options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by).of_all(
             results, settings, execution
         )
-    for warning in settings.config.unused_sections(result.name for result in found):
+    for warning in unused_config(settings.config, found):
         display.tell(f"warning: {warning}")
     for result in results:
         display.show_result(result, as_json=as_json)

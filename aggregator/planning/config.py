@@ -13,7 +13,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -56,15 +56,6 @@ class Config:
 
     def section(self, name: str) -> Section:
         return self.by_name.get(name, self.for_all)
-
-    def unused_sections(self, names: Iterable[str]) -> list[str]:
-        """A warning for each section whose evaluation is not among `names`."""
-        found = set(names)
-        return [
-            f"The config's [evaluations.{name}] matches no evaluation.{suggest(name, found)}"
-            for name in self.by_name
-            if name not in found
-        ]
 
 
 def load_config(location: PathLike | None, importer: Importer = import_metric) -> Config:

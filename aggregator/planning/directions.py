@@ -65,15 +65,32 @@ def as_published(planned: Planned, recipe: Recipe | None) -> Planned:
     return with_directions(planned, recipe.higher_is_better)
 
 
+def names_for_directions(result: Result) -> set[str]:
+    """Lists the names by which a config can give a direction to one of a result's values."""
+    names = set[str]()
+    for key in result.metrics:
+        owner, _, column = _origin(key, result)
+        names.update([owner, without_options(owner)[0], column or key])
+        while not column and len(key := key.rpartition("/")[0]) > len(owner):
+            names.add(key)
+    return names
+
+
 def _of_published(key: str, result: Result, setup: Setup) -> bool | None:
+    owner, declared, column = _origin(key, result)
+    said = {**declared, **setup.directions_for(owner, column)}
+    return _direction(said, owner, column, key[len(owner) + 1 :])
+
+
+def _origin(key: str, result: Result) -> tuple[str, Directions, str | None]:
+    """Finds a value's metric, the directions that it was published with, and its column."""
     owner = owner_of(key, result.recipes) or key
     recipe = result.recipes.get(owner) or Recipe(task=None)
     declared, column = ({}, None) if recipe.code else _built_in(recipe.metric or owner)
     if column and owner != key:  # `mean:loss/box` is of another column, and no part of `mean:loss`
         owner, recipe = key, Recipe(task=None)
         declared, column = _built_in(key)
-    said = {**declared, **recipe.higher_is_better, **setup.directions_for(owner, column)}
-    return _direction(said, owner, column, key[len(owner) + 1 :])
+    return owner, {**declared, **recipe.higher_is_better}, column
 
 
 @lru_cache(maxsize=4096)

@@ -19,7 +19,7 @@ from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.spelling import suggest
 from aggregator.report.samples.cards import render_samples
-from aggregator.report.worst import SHOWN, UNRANKED, is_highest_worst, one_end
+from aggregator.report.worst import SHOWN, UNRANKED, worst_of
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array, lengths_of, sum_by_row
@@ -69,7 +69,7 @@ def selected_samples(
         selected = _cell(rescorer, query.get("head", ""), query["target"], query["pred"])
     positions = selected.positions
     if len(positions) and (scores := score_singly(rescorer, positions, selected.head)):
-        found = one_end(rescorer, settings, scores, highest=is_highest_worst(scores), fill=True)
+        found = worst_of(rescorer, settings, scores, fill=True)
     else:
         found = render_samples(rescorer, settings, positions[:SHOWN], None, None)
         found["note"] = UNRANKED * (len(positions) > SHOWN)
@@ -80,8 +80,9 @@ def selected_samples(
             f", in {_count(len(positions), 'draw')}",
         )
     counted = f"{_count(matching, 'sample')} match{'es' * (matching == 1)}{counted}."
-    note = " ".join(filter(None, [counted, selected.remark, found["note"]]))
-    return {**found, "title": selected.title, "note": note, "matching": matching}
+    for end in filter(None, [found, found.get("other")]):
+        end["note"] = " ".join(filter(None, [counted, selected.remark, end["note"]]))
+    return {**found, "title": selected.title, "matching": matching}
 
 
 def _count(number: int, noun: str) -> str:

@@ -20,34 +20,34 @@ UNRANKED = "No metric ranks them, so these are the first."
 
 
 def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
-    """Builds the worst samples. If the reader may flip the measure, `other` is its other end."""
+    """Builds the worst of all samples or, if no metric ranks them, those with NaN."""
     scores = score_singly(rescorer, rescorer.everything)
     if scores is None:
         broken = rescorer.with_nan()
         note = f"Those with NaN or missing values: {len(broken):,}." if len(broken) else UNRANKED
         positions = (broken if len(broken) else rescorer.everything)[:SHOWN]
         return {"note": note, **render_samples(rescorer, settings, positions, None, None)}
-    metric, highest = scores.planned.metric, is_highest_worst(scores)
-    found = one_end(rescorer, settings, scores, highest=highest)
-    if metric.is_users or metric.higher_is_better is None:
-        found["other"] = one_end(rescorer, settings, scores, highest=not highest)
-    return {**found, "higher_is_better": higher_is_better(scores.planned)}
+    return worst_of(rescorer, settings, scores)
 
 
-def is_highest_worst(scores: SampleScores) -> bool:
-    """Tells which end to show first. With no direction it is the highest, as for a loss."""
-    return not higher_is_better(scores.planned)
-
-
-def one_end(
-    rescorer: Rescorer,
-    settings: Settings,
-    scores: SampleScores,
-    *,
-    highest: bool,
-    fill: bool = False,
+def worst_of(
+    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, fill: bool = False
 ) -> dict[str, Any]:
-    """Builds the highest or lowest samples. With `fill`, those with no value may follow."""
+    """Builds the worst of those scored, which with no direction are the highest, as for a loss.
+
+    If the reader may flip the measure, `other` is its other end. With `fill`, those with no value
+    may follow.
+    """
+    metric, higher = scores.planned.metric, higher_is_better(scores.planned)
+    found = _one_end(rescorer, settings, scores, highest=not higher, fill=fill)
+    if metric.is_users or metric.higher_is_better is None:
+        found["other"] = _one_end(rescorer, settings, scores, highest=bool(higher), fill=fill)
+    return {**found, "higher_is_better": higher}
+
+
+def _one_end(
+    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, highest: bool, fill: bool
+) -> dict[str, Any]:
     order, end = (
         first_of(rescorer, scores, SHOWN, highest=highest),
         "highest" if highest else "lowest",

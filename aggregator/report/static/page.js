@@ -101,10 +101,10 @@ function drawComparison({ sides, isReady }) {
   );
 }
 
-function drawSamples(open) {
+function drawSamples({ open, directions } = {}) {
   const query = data.live && open ? chosen("samples") : null;
   const path = query && `api/evaluations/${open.key}/samples?${new URLSearchParams(query)}`;
-  showSamples([path, open?.version], path && ask(path, open.version));
+  showSamples([path, open?.version], path && ask(path, open.version), directions);
 }
 
 function drawStatus() {
@@ -125,7 +125,7 @@ function draw() {
       : "Loading…";
     const text = revision ? "No evaluations yet." : loading;
     slots.absent.replace(text, () => [element("p", "", text)]);
-    return drawSamples(null);
+    return drawSamples();
   }
   const view = readChoices(data, catalogue);
   // Setting a default draws the page.
@@ -142,7 +142,7 @@ function draw() {
   slots.stopped.patch([revision, view.name], () => [stopped(all, view.show)]);
   drawComparison(pair);
   drawDetails(view, reply);
-  drawSamples(view.open);
+  drawSamples(view);
 }
 
 function onChanges(changes) {

@@ -3,12 +3,19 @@
 import { element, section } from "./elements.js";
 import { sampleCards } from "./samples.js";
 
+// The page knows the directions of only those metrics that it lists.
+const isHigherBetter = (found, page) =>
+  page.higherIsBetter(found.measure) ?? found.higher_is_better;
+
+export function worstEnd(found, page) {
+  const end = isHigherBetter(found, page) ? "lowest" : "highest";
+  return found.other?.end === end ? found.other : found;
+}
+
 export function worst({ worst: found }, page) {
   if (!found?.rows.length) return null;
   if (!found.other) return shown("Worst samples", found);
-  // The page knows the directions of only those metrics that it lists.
-  const better = page.higherIsBetter(found.measure) ?? found.higher_is_better;
-  const end = [found, found.other].find((one) => one.end === (better ? "lowest" : "highest"));
+  const [better, end] = [isHigherBetter(found, page), worstEnd(found, page)];
   const flip = element("button", "", `Show the ${better ? "highest" : "lowest"}`);
   flip.type = "button";
   flip.id = "worst-flip";

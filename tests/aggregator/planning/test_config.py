@@ -93,6 +93,32 @@ def test_the_command_line_reports_a_missing_file_and_an_unused_section(root, con
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("stars", ""),
+        ("mean:stars", ""),
+        ("f1_per_class", ""),
+        ("f1_per_class/1", ""),
+        ("ece", ""),
+        ("strs", "names 'strs', which no metric matches. Did you mean 'stars'?"),
+        ("f1_per_class/7", "names 'f1_per_class/7', which no metric matches."),
+    ],
+)
+def test_a_direction_for_no_metric_is_reported(root, tmp_path, name, warning):
+    columns = {"stars": [1.0, 2.0], "probs": np.eye(2), "target": [0, 1]}
+    write_ranks(root, [[([0, 1], columns)]], size=2)
+    write_ranks(root, [[([0], {"loss": [1.0]})]], size=1, name="other")
+    config = tmp_path / "gatherless.toml"
+    config.write_text(
+        f'higher_is_better = {{ "{name}" = true }}\n'
+        'evaluations.eval.metrics = ["mean:stars", "f1_per_class", "ece(bins=5)"]'
+    )
+    done = cli("run", root, "--config", config)
+    assert (done.returncode, warning in done.stderr) == (0, True)
+    assert ("higher_is_better" in done.stderr) == bool(warning)
+
+
 def test_a_run_without_the_config_keeps_what_was_computed_with_it(root, tmp_path):
     columns = {"target": np.array([[0, 2, 1, 2]]), "pred": np.array([[1, 2, 1, 1]])}
     write_ranks(root, [[([0], columns)]], size=1, task="segmentation", metrics="iou_per_class")

@@ -144,6 +144,10 @@ def test_the_live_page_serves_a_slice_and_flips_the_worst(root):
             page.press("#worst-flip", "Enter")
             page.wait_for_selector("#worst-flip:text('Show the highest')")
             assert shown() == ("Worst samples", "0")
+            page.evaluate("location.hash += '&samples=by%3Dsite%26value%3Db'")
+            assert page.inner_text("#samples-panel .sample-id") == "1"
+            page.go_back()
+            page.wait_for_selector("#samples-panel", state="hidden")
             page.set_viewport_size({"width": 390, "height": 800})
             eventually(lambda: page.evaluate("document.documentElement.scrollWidth") <= 390)
             page.keyboard.press("Enter")  # the focus has stayed on the button

@@ -3,6 +3,7 @@
 import { button, element, having, remark } from "../elements.js";
 import { sampleCards } from "../samples.js";
 import { choose } from "../view.js";
+import { worstEnd } from "../worst.js";
 import { Slot } from "./slots.js";
 
 const [title, body] = [element("span"), new Slot()];
@@ -25,13 +26,14 @@ export const samplesPanel = having(
 export const openSamples = (query) => choose({ samples: String(new URLSearchParams(query)) });
 
 // `reply` is null when no samples are chosen.
-export function showSamples(inputs, reply) {
+export function showSamples(inputs, reply, directions) {
   if (!reply) return samplesPanel.close();
   const { found, error } = reply;
   if (!samplesPanel.open) samplesPanel.showModal();
   title.textContent = found?.title ?? "Samples";
-  body.replace([inputs, Boolean(found), error], () => {
-    if (found) return [found.note && element("p", "", found.note), sampleCards(found)];
+  const shown = found && worstEnd(found, directions);
+  body.replace([inputs, Boolean(found), shown?.end, error], () => {
+    if (shown) return [shown.note && element("p", "", shown.note), sampleCards(shown)];
     return [error ? remark("failed", error) : element("p", "", "Reading the samples…")];
   });
 }
