@@ -53,7 +53,12 @@ def commit(
                 stream.write(data)
         sequence = next_sequence(attempt)
         start = Start(
-            rank=0, world_size=1, sequence=sequence, host=socket.gethostname(), nonce=nonce
+            rank=0,
+            world_size=1,
+            sequence=sequence,
+            host=socket.gethostname(),
+            nonce=nonce,
+            size=size,
         )
         name, number, _ = identity_of(attempt)
         marker = Marker(
@@ -61,7 +66,6 @@ def commit(
             name=name,
             step=number,
             attempt=attempt.name,
-            size=size,
             layout=layout,
             shards=shards,
         )

@@ -54,9 +54,9 @@ def segmentation_view(sample: Sample) -> View:
     legend = _legend(sample, {n: counts[n][0].as_py() for n in ("label", *_COUNTED)})
     notes = [
         f"{np.count_nonzero(wrong):,} of {total:,} pixels differ.",
-        total < scored.size and f"{scored.size - total:,} are ignored, and left clear.",
+        f"{scored.size - total:,} are ignored, and left clear." * (total < scored.size),
         plane.note,
-        len(legend) > _MOST_CLASSES and f"Of {len(legend):,} classes, the lowest are listed.",
+        f"Of {len(legend):,} classes, the lowest are listed." * (len(legend) > _MOST_CLASSES),
     ]
     return {
         "kind": "maps",

@@ -228,7 +228,7 @@ def test_the_report_and_compare(root, first, second, task, classes):
     assert changed.isdisjoint(ignored)
     cli("report", root / "a", "--output", root / "page.html")
     page = (root / "page.html").read_text().replace(": ", ":")
-    assert "By each sample's own" in page
+    assert "by each sample's own" in page
     assert ("It is undefined for 10" in page) == bool(ignored)
     assert ('"order":["ham"' in page) == ("pred" in first)
 
