@@ -24,6 +24,7 @@ _IMAGE_WORDS = ("image", "img", "thumbnail", "pixel_values")
 _CHANNELS = (1, 3, 4)
 # 8-bit pixels that all lie below this look black, and are more likely labels than a photograph.
 _DARK = 32
+_FLATTENED = 256 // _DARK
 
 
 def read_pixels(name: str, value: pa.Array) -> Array | None:
@@ -73,9 +74,16 @@ def as_image(pixels: Array) -> Image | None:
 def _as_bytes(values: Array) -> Array:
     if values.dtype == np.uint8 and values.max() >= _DARK:
         return values
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    low, high = _range_of(values[np.isfinite(values)].astype(np.float64))
     return stretched(values, low if low < high else 0, high)
+
+
+def _range_of(values: Array) -> tuple[float, float]:
+    """Leaves out a few extreme pixels, such as hot ones, if they would flatten all the others."""
+    if not values.size:
+        return 0, 0
+    least, low, high, most = np.quantile(values, [0, 0.005, 0.995, 1], method="nearest").tolist()
+    return (low, high) if 0 < (high - low) * _FLATTENED < most - least else (least, most)
 
 
 def stretched(values: Array, low: float, high: float) -> Array:

@@ -36,6 +36,11 @@ _COLOURS = np.array([*([*_colour(label), 255] for label in range(_CLEAR)), [0, 0
 _REDS = np.array([[255, 45, 60, alpha] for alpha in (0, 140, 180, 220, 255)])
 
 
+def _place_of(labels: Array | int) -> Array:
+    """Finds labels in `_COLOURS`. Each round is shifted, since a mask is often 0 and 255."""
+    return np.asarray((labels + labels // _CLEAR * 101) % _CLEAR)
+
+
 def segmentation_view(sample: Sample) -> View:
     counts = class_pixels(sample.rows, sample.context)
     target, pred = (_label_map(sample, name) for name in ("target", "pred"))
@@ -46,7 +51,7 @@ def segmentation_view(sample: Sample) -> View:
 
     def panel(title: str, labels: Array) -> dict[str, str]:
         shown = scored if ignore is None else scored & (labels != ignore)
-        flat = plane.of(np.where(shown, labels % _CLEAR, _CLEAR), _CLEAR)
+        flat = plane.of(np.where(shown, _place_of(labels), _CLEAR), _CLEAR)
         return {"title": title, "src": data_url(lambda n: paletted(subsampled(flat, n), _COLOURS))}
 
     errors, total = plane.of(wrong), int(scored.sum())
@@ -61,7 +66,7 @@ def segmentation_view(sample: Sample) -> View:
     return {
         "kind": "maps",
         "rule": "Pixels that differ are red. Beside each class is its IoU in the whole sample.",
-        "note": " ".join(filter(None, notes)),
+        "note": " ".join(one for one in notes if one),
         "image": plane.backdrop(sample, height, width),
         "ratio": width / height,
         "panels": [
@@ -93,7 +98,7 @@ def _legend(sample: Sample, counts: dict[str, list[int]]) -> list[dict[str, Any]
     return [
         {
             "name": clipped(names.get(label := counts["label"][at], f"class {label}")),
-            "colour": "#{:02x}{:02x}{:02x}".format(*_COLOURS[label % _CLEAR]),
+            "colour": "#{:02x}{:02x}{:02x}".format(*_COLOURS[_place_of(label)]),
             "value": texts[at],
         }
         for at in np.lexsort((-actual - predicted, iou)).tolist()

@@ -11,7 +11,7 @@ export function maps(view) {
   const legend = view.legend.map(({ name, colour, value }) => {
     const swatch = element("i", "swatch");
     swatch.style.background = colour;
-    return element("li", "", swatch, `${name} `, element("span", "soft", value));
+    return element("li", "", swatch, `${name} `, element("span", "soft", `IoU ${value}`));
   });
   return [
     element("div", `map-panels of-${panels.length}`, panels),

@@ -7,7 +7,10 @@ def test_every_kind_of_image_is_visible(root):
     half = np.tile(np.arange(16) >= 8, (16, 1))
     black, white = np.zeros((16, 16, 4), np.uint8), np.full((16, 16, 4), 255, np.uint8)
     black[..., 3] = white[..., 3] = 255 * half
+    hot = (1000 + 400 * half).astype(np.uint16)
+    hot[0, 15] = 65535
     images = {
+        "hot_pixel": png(hot),
         "sixteen_bits": png((1000 + 3000 * half).astype(np.uint16)),
         "one_bit": png(half),
         "zero_and_one": png(half.astype(np.uint8)),

@@ -80,3 +80,12 @@ def test_depth_maps_share_one_scale(root):
     assert [pixels_of(one["src"])[2, 3, 0] for one in view["panels"][:2]] == [0, 255]
     assert np.argwhere(opaque(view)["difference"]).tolist() == [[2, 3]]
     assert view["note"] == "Black is 1 and white 5. Full red is an error of 4."
+
+
+def test_a_mask_of_0_and_255_has_two_colours(root):
+    columns = {"pred": np.array([[[0, 0]]]), "target": np.array([[[0, 255]]])}
+    (view,) = views_of(root, columns, task="segmentation", metrics=["miou(classes=256)"])
+    drawn = pixels_of(view["panels"][0]["src"])[0].astype(int)
+    assert abs(drawn[0] - drawn[1]).max() > 100
+    colours = {one["name"]: one["colour"] for one in view["legend"]}
+    assert colours["class 255"] == "#{:02x}{:02x}{:02x}".format(*drawn[1])
