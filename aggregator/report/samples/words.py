@@ -62,10 +62,18 @@ class _Side:
 
     def mark(self, start: int, end: int, mark: str) -> None:
         for at in range(start, end):
-            self.marks[at] = mark if any(map(str.isalnum, self.words[at])) else _SLIGHT
+            self.marks[at] = _SLIGHT if self._is_punctuation(at) else mark
         # Where the other side has words and this one none, the place is shown.
         for at in range(start, end) or range(max(start - 1, 0), min(start + 1, len(self.words))):
             self.matters[at] = True
+
+    def _is_punctuation(self, at: int) -> bool:
+        """A symbol, such as + or an emoji, is not, and nor is a number's minus sign."""
+        word, before = self.words[at], self.words[at - 1][-1] if at else ""
+        after = "".join(self.words[at + 1 : at + 2])[:1]
+        if word.lstrip() == "-" and after.isdigit() and not before.isalnum():
+            return False
+        return not any(unicodedata.category(one)[0] in "LNS" for one in word)
 
     def parts(self) -> list[tuple[str, str | None]]:
         """Joins the words into runs of one mark."""

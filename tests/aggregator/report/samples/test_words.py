@@ -14,6 +14,8 @@ CASES = {
     "far apart": (f"a {LONG} b", [f"c {LONG} d"], [["a"], ["c"]]),
     "one long word": ("x" * 4100 + "a", ["x" * 4100 + "b"], [["a"], ["b"]]),
     "case": ("Hello, you", ["hello you"], [[], []]),
+    "symbols": ("a < b 👍", ["a > b 👎"], [["<", "👍"], [">", "👎"]]),
+    "sign": ("-8 in covid-19", ["8 in covid 19"], [["-"], []]),
     "spaces": ("a  b", ["a b"], [[], []]),
     "empty": ("", ["a"], [[], ["a"]]),
 }
