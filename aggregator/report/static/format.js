@@ -9,6 +9,10 @@ function withDigits(value, digits) {
   if (value === null || value === undefined) return "null";
   if (Number.isSafeInteger(value)) return grouped.format(value);
   const size = Math.abs(value);
+  if (size < 1e-5) return value.toExponential(digits - 1);
+  // A score that falls short must not read as a perfect 1, unless only by rounding error.
+  const falls = size < 1 - 1e-12 && Number(size.toPrecision(digits)) === 1;
+  if (falls) return withDigits(value, digits + 1);
   if (size < 100 || size >= 1e15) return value.toPrecision(digits);
   const decimals = Math.max(2, digits - Math.floor(Math.log10(size)) - 1);
   return value.toLocaleString("en-US", {
@@ -40,8 +44,12 @@ export function duration(seconds) {
   return `${Math.round(minutes / (24 * 60))} days`;
 }
 
-// Puts trial-2 before trial-10.
-export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
+const { compare } = new Intl.Collator("en", { numeric: true });
+// The collator reads a fraction's digits as a whole number, so they get one length.
+const padded = (name) => name.replace(/(?<![\d.])0\.\d+(?!\.?\d)/g, (one) => one.padEnd(20, "0"));
+
+// Puts trial-2 before trial-10, and lr-0.003 before lr-0.01.
+export const naturalOrder = (a, b) => compare(padded(a), padded(b));
 
 // Maps each name to about `limit` characters: its start, and where it parts from the others.
 export function shortNames(names, limit = 24) {

@@ -221,3 +221,18 @@ def test_updates_move_nothing_and_an_outage_is_said(root, tmp_path, browser):
         finally:
             daemon.send_signal(signal.SIGCONT)
         expect(warning).to_be_hidden()
+
+
+def test_fractions_in_names_and_values_read_right(root, browser):
+    errors = {"lr-0.003": 0.99996, "lr-0.01": 2e-6, "lr-0.1": 3e-7, "lr-0.25": 0.5, "lr-0.3": 1.0}
+    for run, error in errors.items():
+        log_errors(root / run, error, metrics="mae")
+    assert cli("report", root, "-o", root / "report.html").returncode == 0
+    with visiting(browser, (root / "report.html").as_uri()) as page:
+        page.locator("#runs th").get_by_text("Run").click()
+        page.locator("#runs th[aria-sort]", has_text="Run").wait_for()
+        assert page.locator("#runs .run").all_inner_texts() == [*errors]
+        best = page.locator("#runs .best b").all_inner_texts()
+        assert best == ["0.99996", "2.000e-6", "3.000e-7", "0.5000", "1"]
+        open_evaluation(page, "lr-0.003")
+        assert page.inner_text(".tile b") == "0.99996"
