@@ -338,10 +338,17 @@ def _changed_samples(
         return np.array(firsts), rows
     with np.errstate(invalid="ignore"):
         changes = np.abs(b.values - a.values)
+    # A value on one side only, as when an empty image gets false boxes, ties with the largest.
+    is_finite = np.isfinite(a.values), np.isfinite(b.values)
+    changes[is_finite[0] != is_finite[1]] = changes[np.logical_and(*is_finite)].max(initial=0) or 1
     known = np.flatnonzero(np.isfinite(changes) & (changes > 0))
     most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
+
+    def finite(value: float) -> float | None:
+        return float(value) if np.isfinite(value) else None
+
     return most, [
-        {"id": one, "measure": a.measure, "a": float(a.values[at]), "b": float(b.values[at])}
+        {"id": one, "measure": a.measure, "a": finite(a.values[at]), "b": finite(b.values[at])}
         for one, at in zip(first.ids(in_a[most]), most, strict=True)
     ]
 

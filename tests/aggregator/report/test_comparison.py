@@ -128,3 +128,18 @@ def test_an_endless_comparison_holds_nothing_up(root):
             assert len(get(daemon, "api/evaluations")) == 2
             daemon.terminate()
             assert daemon.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_sample_with_a_value_on_one_side_is_among_the_changed(root, tmp_path):
+    target = [["O", "O"], ["B-PER", "B-LOC"], ["B-PER", "O"]]
+    for run, pred in (("a", target), ("b", [["B-LOC", "O"], ["B-PER", "O"], target[2]])):
+        evaluations.log(root / run, {"pred": pred, "target": target}, 3, world_size=1)
+    file = tmp_path / "both.html"
+    done = cli("compare", root / "a", root / "b", "--resamples", "50", "--json", "-o", file)
+    changed = [
+        (one["id"], one["a"], one["b"]) for one in json.loads(done.stdout)["changed_samples"]
+    ]
+    assert changed == [(0, None, 0), (1, 1, pytest.approx(2 / 3))]
+    with chromium() as browser, visiting(browser, file.as_uri()) as page:
+        assert page.locator(".sample-value b").all_inner_texts() == ["null", "0", "1", "0.6667"]
