@@ -63,6 +63,7 @@ def slicings_of(
             "column": by,
             "resamples": bootstrap.resamples,
             "fewest_resampled": _FEWEST_TO_RESAMPLE if by in groups else 0,
+            "totals": [one.key for one in metrics if _grows_with_size(one)],
             "slices": _for_page(found, shown),
         }
         for by, found in slices.items()
@@ -120,6 +121,10 @@ def _is_arithmetic(planned: Planned) -> bool:
         context.task == "multilabel" or (context.classes or 2) > 2
     )
     return not (planned.metric.is_users or context.task in _MATCHED_TASKS or ranks_many_classes)
+
+
+def _grows_with_size(planned: Planned) -> bool:
+    return not planned.metric.is_users and planned.metric.name == "sum"
 
 
 def _add_intervals(

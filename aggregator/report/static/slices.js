@@ -39,11 +39,25 @@ function notes(found, key) {
   return folded([...namesByNote], 5, list);
 }
 
-function method({ slices: found, resamples, fewest_resampled: fewest }, key) {
+// Says why the overall value is no yardstick for these slices, if it is not.
+function whyIncomparable({ slices: found, totals }, key, overall) {
+  if (totals.includes(key)) return "A total depends on a slice's size";
+  const values = found.map((one) => one.metrics[key]).filter(Number.isFinite);
+  const [low, high] = extentOf(values);
+  // A mean lies among its slices. A count does not, nor a macro average of slices that lack classes.
+  const rounding = 1e-9 * Math.abs(overall);
+  const isOutside = values.length > 1 && sideOf([low - rounding, high + rounding], overall) !== 0;
+  return isOutside && "All lie on one side of the overall value, which is then no average of them";
+}
+
+function method({ slices: found, resamples, fewest_resampled: fewest }, key, incomparable) {
   const isBelow = (size) => found.some((one) => one.samples < size);
   const sentences = found.some((one) => key in one.intervals)
     ? [
-        `Intervals are from ${number(resamples)} resamples. A slice is called better or worse where its interval excludes the overall value, as about 1 in 20 does by chance.`,
+        `Intervals are from ${number(resamples)} resamples.`,
+        incomparable
+          ? `${incomparable}, so no slice is called better or worse.`
+          : "A slice is called better or worse where its interval excludes the overall value, as about 1 in 20 does by chance.",
         isBelow(fewest) && `Those with under ${fewest} samples have none.`,
       ]
     : [
@@ -61,13 +75,15 @@ function slicing(given, key, keys, page) {
   const found = worstFirst(given.slices, key, higherIsBetter);
   const others = keys.filter((other) => other !== key).slice(0, OTHER_METRICS);
   const drawn = found.flatMap((one) => [one.metrics[key], ...(one.intervals[key] ?? [])]);
-  const extent = extentOf([overall, ...drawn]);
+  const incomparable = whyIncomparable(given, key, overall);
+  const reference = given.totals.includes(key) ? null : overall;
+  const extent = extentOf([reference, ...drawn]);
   const row = (one) => {
     const [value, interval, isSmall] = [one.metrics[key], one.intervals[key], one.samples < SMALL];
     // Equal samples give an interval of no width. A share of n could still be off by 3 / n.
     const isFlat = interval && interval[0] === interval[1];
     const likely = isFlat ? [value - 3 / one.samples, value + 3 / one.samples] : interval;
-    const tone = isSmall ? "" : toneOf(sideOf(likely, overall), higherIsBetter);
+    const tone = isSmall || incomparable ? "" : toneOf(sideOf(likely, overall), higherIsBetter);
     return {
       tone,
       open: page.openSamples && (() => page.openSamples({ by: given.column, value: one.text })),
@@ -77,14 +93,19 @@ function slicing(given, key, keys, page) {
         element("b", "", number(value)),
         element("small", "", isFlat ? "no spread" : interval ? rangeOf(interval) : "none"),
         ...others.map((other) => number(one.metrics[other])),
-        intervalLine({ value, interval, reference: overall, extent, tone }),
+        intervalLine({ value, interval, reference, extent, tone }),
       ],
     };
   };
-  const line = `dashed line: overall, ${number(overall)}`;
+  const line = `${reference === null ? "" : "dashed line: "}overall, ${number(overall)}`;
   const heads = [given.column, "samples", key, "95% interval", ...others, line];
   const list = (some) => figures(heads, some.map(row), others.length);
-  return card("", method(given, key), ...folded(found, SHOWN, list), ...notes(found, key));
+  return card(
+    "",
+    method(given, key, incomparable),
+    ...folded(found, SHOWN, list),
+    ...notes(found, key),
+  );
 }
 
 function controls(key, keys, page) {

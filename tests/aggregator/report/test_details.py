@@ -142,3 +142,21 @@ def test_slices_and_charts_in_a_browser(root):
         largest = page.locator(".confusions button").first
         target = NAMES.tolist().index(largest.inner_text().split(" → ")[0])
         assert {one % 3 for one in opened(lambda: largest.press("Enter"))} == {target}
+
+
+@pytest.mark.slow
+def test_slices_are_judged_only_against_a_value_that_is_their_average(root):
+    rows = np.arange(300)
+    target, is_right = rows // 100, rows % 10 < np.where(rows < 100, 3, 8)
+    columns = {"pred": (target + ~is_right) % 3, "target": target, "kind": NAMES[target]}
+    metrics = "accuracy,f1_macro,sum:correct"
+    evaluations.log(root, {**columns, "correct": 1.0 * is_right}, 300, metrics=metrics)
+    assert cli("report", root, "-o", root / "report.html").returncode == 0
+    with chromium() as browser, visiting(browser, (root / "report.html").as_uri()) as page:
+        tags = page.locator("#slices .tag")
+        drawn_charts(page)
+        assert tags.all_text_contents() == ["worse", "better", "better"]
+        for metric, why, lines in (("f1_macro", "on one side", 3), ("sum:correct", "A total", 0)):
+            page.select_option("#slice-metric", metric)
+            page.locator("#slices", has_text=why).wait_for()
+            assert (tags.count(), page.locator("#slices .reference").count()) == (0, lines)
