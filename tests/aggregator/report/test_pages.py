@@ -72,7 +72,7 @@ def test_a_thousand_classes_stay_readable(root, browser):
     evaluations.log(root, columns, 4000)
     with visiting(browser, write_report(root), color_scheme="dark") as page:
         assert drawn_charts(page) == CLASSIFICATION_CHARTS
-        assert page.locator("[data-kind=classes] .role-mark > *").count() == 25
+        assert page.locator("[data-kind=classes] .mark-rect.role-mark > *").count() == 25
         present = len(np.union1d(columns["target"], columns["logits"].argmax(axis=1)))
         assert f"20 of {present:,} classes" in page.inner_text("#pictures")
 
