@@ -341,6 +341,7 @@ def _changed_samples(
     # A value on one side only, as when an empty image gets false boxes, ties with the largest.
     is_finite = np.isfinite(a.values), np.isfinite(b.values)
     changes[is_finite[0] != is_finite[1]] = changes[np.logical_and(*is_finite)].max(initial=0) or 1
+    changes[[*a.passed_over, *b.passed_over]] = np.nan
     known = np.flatnonzero(np.isfinite(changes) & (changes > 0))
     most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
 

@@ -50,6 +50,8 @@ class SampleScores:
     undefined: int
     is_grouped: bool = False
     remarks: Sequence[str] = ()
+    # The places that were not among those drawn to be scored.
+    passed_over: Array | tuple[()] = ()
 
     @property
     def measure(self) -> str:
@@ -140,7 +142,9 @@ def _one_by_one(
         ] * bool(len(only_false))
     undefined = int(np.count_nonzero(np.isnan(values[firsts[chosen]])))
     counts = len(chosen), len(firsts), undefined
-    return SampleScores(planned, positions, values, *counts, is_grouped, remarks)
+    others = np.delete(firsts, chosen)
+    passed_over = others[np.isnan(values[others])]
+    return SampleScores(planned, positions, values, *counts, is_grouped, remarks, passed_over)
 
 
 def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:

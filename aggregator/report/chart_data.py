@@ -136,8 +136,8 @@ def _residuals(samples: Samples, context: Context) -> Iterator[Chart]:
     shown = np.random.default_rng(0).permutation(finite)[:_DOTS]
     pairs = zip(pred[shown].tolist(), target[shown].tolist(), strict=True)
     note = f"A random {len(shown):,} of {len(pred):,} values." * (len(shown) < len(pred))
-    rows = [{"pred": p, "residual": t - p} for p, t in pairs]
-    yield {"kind": "residuals", "title": "Residuals (target - pred)", "note": note, "rows": rows}
+    rows = [{"pred": p, "residual": p - t} for p, t in pairs]
+    yield {"kind": "residuals", "title": "Residuals (pred - target)", "note": note, "rows": rows}
 
 
 # Each kind of chart, and the metric whose statistics it is drawn from.

@@ -78,11 +78,14 @@ function slicing(given, key, keys, page) {
   const incomparable = whyIncomparable(given, key, overall);
   const reference = given.totals.includes(key) ? null : overall;
   const extent = extentOf([reference, ...drawn]);
+  const scale = Math.max(...extent.map(Math.abs));
   const row = (one) => {
     const [value, interval, isSmall] = [one.metrics[key], one.intervals[key], one.samples < SMALL];
-    // Equal samples give an interval of no width. A share of n could still be off by 3 / n.
+    // Equal samples give an interval of no width. Up to 3 in n others could still be off by
+    // the metric's scale.
     const isFlat = interval && interval[0] === interval[1];
-    const likely = isFlat ? [value - 3 / one.samples, value + 3 / one.samples] : interval;
+    const margin = (3 * scale) / one.samples;
+    const likely = isFlat ? [value - margin, value + margin] : interval;
     const tone = isSmall || incomparable ? "" : toneOf(sideOf(likely, overall), higherIsBetter);
     return {
       tone,

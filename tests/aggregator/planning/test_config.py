@@ -100,7 +100,7 @@ def test_the_command_line_reports_a_missing_file_and_an_unused_section(root, con
         ("mean:stars", ""),
         ("f1_per_class", ""),
         ("f1_per_class/1", ""),
-        ("ece", ""),
+        ("ece(bins=5)", ""),
         ("strs", "names 'strs', which no metric matches. Did you mean 'stars'?"),
         ("f1_per_class/7", "names 'f1_per_class/7', which no metric matches."),
     ],

@@ -31,7 +31,7 @@ def test_bad_urls_and_a_missing_extra(monkeypatch):
             Folder.at(url)
     monkeypatch.delitem(sys.modules, object_store.__name__)
     monkeypatch.setitem(sys.modules, "obstore", None)
-    with pytest.raises(InputError, match="pip install 'obstore"):
+    with pytest.raises(InputError, match=r"pip install .*'obstore"):
         Folder.at("s3://bucket")
 
 
