@@ -117,7 +117,7 @@ def large_sweep(bench: Bench) -> Iterator[Row]:
             with importlib.import_module("tests.support.browser").chromium() as browser:
                 _seconds_until_usable(browser, address, runs)  # the browser itself has to start
                 seconds = [_seconds_until_usable(browser, address, runs) for _ in range(bench.runs)]
-            yield Row(f"{what}: usable", spread(seconds, " s"), "the target: 2 s", "")
+            yield Row(f"{what}: usable", spread(seconds, " s"), "", "")
         else:
             yield Row(f"{what}: usable", "not run", "", "it needs Chromium")
         _write(bench.folder, 0, steps)
@@ -143,4 +143,4 @@ def rerun(bench: Bench) -> Iterator[Row]:
             token = _until_complete(address, 1, token)
             seconds.append(time.perf_counter() - began)
     what = f"a rerun of an old step to the API, {runs} runs x {steps} steps"
-    yield Row(what, spread(seconds, " s"), "the target: 2 s", "")
+    yield Row(what, spread(seconds, " s"), "", "")
