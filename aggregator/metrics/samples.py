@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.groups import Groups, Keys
 from aggregator.metrics.rows import Rows, Sharing
+from aggregator.parallel import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import INDEX
@@ -26,7 +29,14 @@ Statistics: TypeAlias = Mapping[str, Any]
 # A boolean statistic. If it is set for any kept sample, the metric is null and names the ids.
 HAS_NAN = "has_nan"
 
-_BLOCK_ROWS = 1 << 16
+# Sums are grouped by ranges of this many samples, so changing it changes their last bits.
+RANGE_ROWS = 1 << 16
+_ROWS_PER_TASK = 1 << 19
+
+Part = TypeVar("Part")
+Piece = TypeVar("Piece")
+Gathered = TypeVar("Gathered")
+Gathering = TypeVar("Gathering", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -40,11 +50,33 @@ class LoggedStatistics:
     dropped: Array
 
 
+class Flagged(NamedTuple):
+    """How many samples have a flag, how many could have had it, and the first few ids."""
+
+    found: int
+    judged: int
+    ids: list[Any]
+
+
+class Gather(Protocol[Gathering]):
+    """The second half of `Samples.exchange`."""
+
+    def __call__(self, work: Callable[[int, Sequence[Gathering]], Gathered]) -> Iterator[Gathered]:
+        """Calls `work` with each piece's number, and that piece of every range in order."""
+
+
 class Samples(Sharing):
     """Some samples' statistics, without repeats and in index order, or a resample of them.
 
-    With `rows` None, they are all the kept rows in the order of the shards.
+    With `rows` None, they are all the kept rows in the order of the shards. `by_range`, `exchange`
+    and what is built on them work at any size. `source` and whole statistics have to fit in memory.
     """
+
+    # Of a resample: the samples that it was drawn from, and its positions among them.
+    population: Samples | None = None
+    drawn: Array | None = None
+    # After `without`: where these lay before, and among how many. The ranges stay as they were.
+    _places: tuple[Array, int] | None = None
 
     def __init__(
         self,
@@ -76,7 +108,24 @@ class Samples(Sharing):
         """Selects some of these samples, perhaps repeatedly. `parts` replaces theirs."""
         parts = parts or (self.parts and self.parts.take(positions))
         rows = self._rows.take(positions)
-        return Samples(self.source, rows, is_whole=False, resampled=resampled, parts=parts)
+        taken = Samples(self.source, rows, is_whole=False, resampled=resampled, parts=parts)
+        if self.drawn is not None:
+            taken.population, taken.drawn = self.population, self.drawn.take(positions)
+        elif resampled is not None:
+            taken.population, taken.drawn = self, positions
+        return taken
+
+    def once(self, key: Hashable, compute: Callable[[], Part]) -> Part:
+        """Like `shared`, for what the threads that score resamples would all compute at once."""
+        with self._shared.setdefault((key, "lock"), threading.Lock()):
+            return self.shared(key, compute)
+
+    def without(self, flag: str) -> Samples:
+        """Leaves out the samples that have a boolean statistic set."""
+        positions = np.flatnonzero(~_as_numpy(self[flag]))
+        left = self.take(positions)
+        left._places = positions, len(self)
+        return left
 
     def undivided(self) -> Samples:
         """The same samples, without their `parts`."""
@@ -105,7 +154,81 @@ class Samples(Sharing):
         )
 
     def __len__(self) -> int:
+        if self._chosen_rows is None:
+            return len(self.source.index) - len(self.source.dropped)
         return len(self._rows)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.source.statistics.keys()
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """The shape of one sample's value of a statistic."""
+        return getattr(self.source.statistics[name], "shape", ())[1:]
+
+    def may_have(self, flag: str) -> bool:
+        """Tells quickly whether any logged row has a statistic set, even one that is not here."""
+        return flag in self and is_set_anywhere(self.source.statistics[flag])
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.source.weight is not None
+
+    def by_range(self, work: Callable[[Samples], Part], rows: int = RANGE_ROWS) -> Iterator[Part]:
+        """Calls `work` on each range of so many samples that has any, and yields what it gives.
+
+        The ranges depend on the ids alone, so what is merged from them in order has the same bits
+        wherever they are held. `work` may be pickled, so it must not refer to these samples.
+        """
+        if self._range_count(rows) <= 1:
+            return map(work, [self] if len(self) else [])
+        ranges, step = self._ranges(rows), max(1, _ROWS_PER_TASK // rows)
+
+        def run(some: list[Samples]) -> list[Part]:
+            with np.errstate(all="ignore"):
+                return [work(some.pop(0)) for _ in range(len(some))]  # each frees what it has read
+
+        tasks = iter(lambda: list(islice(ranges, step)), [])
+        return chain.from_iterable(map_in_threads(run, tasks))
+
+    def exchange(
+        self,
+        split: Callable[[Samples], tuple[Part, Sequence[Piece]]],
+        rows: int,
+        count: int,
+    ) -> tuple[list[Part], Gather[Piece]]:
+        """Splits each range into `count` pieces. Returns a summary of each range, and a `Gather`."""
+        found = list(self.by_range(split, rows))
+
+        def gather(work: Callable[[int, Sequence[Piece]], Gathered]) -> Iterator[Gathered]:
+            return map_in_threads(
+                lambda at: work(at, [pieces[at] for _, pieces in found]), range(count)
+            )
+
+        return [summary for summary, _ in found], gather
+
+    def _range_count(self, rows: int) -> int:
+        return -(-(self._places[1] if self._places else len(self)) // rows)
+
+    def _ranges(self, rows: int) -> Iterator[Samples]:
+        source = self.source
+        if self._chosen_rows is None:
+            dropped = np.sort(source.dropped)
+            for start in range(0, len(source.index), rows):
+                span = slice(start, start + rows)
+                gone = dropped[slice(*dropped.searchsorted([start, start + rows]))] - start
+                statistics = {name: values[span] for name, values in source.statistics.items()}
+                some = replace(
+                    source, statistics=statistics, index=source.index[span], dropped=gone
+                )
+                if len(gone) < len(some.index):
+                    yield Samples(some, None, is_whole=False)
+            return
+        edges = np.arange(self._range_count(rows) + 1) * rows
+        edges = self._places[0].searchsorted(edges) if self._places else edges
+        for start, stop in pairwise(edges.tolist()):
+            if start < stop:
+                yield Samples(source, self._rows[start:stop], is_whole=False)
 
     def for_counting(self) -> Samples:
         """The same samples, in whichever order is quickest to read.
@@ -116,13 +239,14 @@ class Samples(Sharing):
         return Samples(self.source, None) if in_any_order else self
 
     def __contains__(self, name: str) -> bool:
-        return name in self.source.statistics
+        return name in self.names
 
     def __getitem__(self, name: str) -> Any:
         """One statistic for every sample, as the kind of array that `statistics` returned."""
         values = self.source.statistics[name]
         if isinstance(values, np.ndarray) and self._chosen_rows is None:
-            return np.delete(values, self.source.dropped, axis=0)  # quicker than taking rows
+            dropped = self.source.dropped  # deleting these is quicker than taking the others
+            return np.delete(values, dropped, axis=0) if len(dropped) else values
         if isinstance(values, np.ndarray):
             return self.shared(name, lambda: values.take(self._rows, axis=0))
         return self.shared(name, lambda: take_rows(values, self._rows))
@@ -142,37 +266,57 @@ class Samples(Sharing):
     def weight(self) -> Array | None:
         return None if self.source.weight is None else self.source.weight[self._rows]
 
+    def flagged(self, name: str) -> Flagged:
+        """Finds the samples whose statistic is above 0."""
+
+        def find(some: Samples) -> Flagged:
+            flags = _as_numpy(some[name])
+            found = np.flatnonzero(flags > 0)
+            ids = ids_at(some.source.index, some._rows[found[:8]]) if len(found) else []
+            return Flagged(len(found), int(np.count_nonzero(flags >= 0)), ids)
+
+        found = list(self.by_range(find, _ROWS_PER_TASK)) if self.may_have(name) else []
+        return Flagged(
+            sum(one.found for one in found),
+            sum(one.judged for one in found),
+            [each for one in found for each in one.ids][:8],
+        )
+
     def caveats(self) -> list[str]:
         """Words each `Caveat` among the statistics that enough of these samples have."""
         said = []
-        for caveat, flags in self.source.statistics.items():
-            if isinstance(caveat, Caveat) and (flags > 0).any():
-                kept = flags[self._rows]
-                rows = self._rows[kept > 0]
-                if len(rows) >= max(1, caveat.min_share * np.count_nonzero(kept >= 0)):
-                    ids = some_of(ids_at(self.source.index, rows[:3]), len(rows))
-                    said.append(
-                        f"{caveat} This applies to {len(rows):,} of {len(self):,} rows: ids {ids}."
-                    )
+        for caveat in (name for name in self.names if isinstance(name, Caveat)):
+            count, judged, ids = self.flagged(caveat)
+            if count >= max(1, caveat.min_share * judged):
+                named = some_of(ids[:3], count)
+                said.append(
+                    f"{caveat} This applies to {count:,} of {len(self):,} rows: ids {named}."
+                )
         return said
 
     def total(self, name: str) -> float:
         """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""
-        logged, sums = self.source.statistics[name], []
-        for start in range(0, len(self), _BLOCK_ROWS):  # spares a copy of the whole statistic
-            block = slice(start, start + _BLOCK_ROWS)
-            values = logged.take(self._rows[block], axis=0)
-            weighted = values if self.weight is None else (values.T * self.weight[block]).T
-            sums.append(weighted.sum(dtype=np.float64))
-        return float(np.sum(sums))
+
+        def add_up(some: Samples) -> Any:
+            values = some[name]
+            weighted = values if some.weight is None else (values.T * some.weight).T
+            return weighted.sum(dtype=np.float64)
+
+        return float(np.sum(list(self.by_range(add_up))))
+
+    @cached_property
+    def total_weight(self) -> float:
+        """The sum of the weights, which with none is the number of samples."""
+        if not self.is_weighted:
+            return len(self)
+        return float(np.sum(list(self.by_range(lambda some: np.asarray(some.weight).sum()))))
 
     def mean(self, name: str, per: str | None = None) -> float:
         """The weighted mean of every number, or over the items that the statistic `per` counts."""
         if per is not None and per in self:
             count = self.total(per)
         else:
-            count = len(self) if self.weight is None else float(self.weight.sum())
-            count *= math.prod(self.source.statistics[name].shape[1:])
+            count = self.total_weight * math.prod(self.shape_of(name))
         if not count:
             raise Undefined("There is nothing to average: every value is empty or ignored.")
         return self.total(name) / count
@@ -203,6 +347,23 @@ class Samples(Sharing):
             start = number * rows_per_chunk
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
 
+    def by_chunk(
+        self, work: Callable[[Rows, Array | None], Part], rows_per_chunk: int
+    ) -> Iterator[Part]:
+        """Calls `work` on each chunk that `reread` would give, as `by_range` does on ranges."""
+        return map_in_threads(lambda chunk: work(*chunk), self.reread(rows_per_chunk))
+
+
+def _as_numpy(values: Any) -> Array:
+    return values if isinstance(values, np.ndarray) else arrays.to_numpy(values)
+
+
+def is_set_anywhere(values: Any) -> bool:
+    """Tells whether a statistic of booleans or numbers is above 0 for any row."""
+    if isinstance(values, np.ndarray):
+        return bool(values.any() if values.dtype == bool else values.max(initial=0) > 0)
+    return bool(values.true_count)
+
 
 def no_statistics(rows: Rows, context: Context) -> Statistics:
     """The `statistics` of a metric that only reads the rows again."""
@@ -232,10 +393,10 @@ def concatenate_statistics(shards: Sequence[Statistics | Undefined]) -> Statisti
             raise Undefined.from_error(shard)
         parts.append(shard)
     try:
-        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: concatenate([part[name] for part in parts]) for name in parts[0]}
     except (KeyError, ValueError, TypeError) as error:
         raise Undefined(f"Shards gave statistics of different names or shapes: {error}") from None
 
 
-def _concatenate(parts: list[Any]) -> Any:
+def concatenate(parts: list[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)

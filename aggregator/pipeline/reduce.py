@@ -92,7 +92,7 @@ def reduce_all(
 
 def _reduce(planned: Planned, samples: Samples) -> Value:
     """Computes one metric. If it raises it fails alone, but bad data fails the evaluation."""
-    if samples.weight is not None and not planned.metric.weighted:
+    if samples.is_weighted and not planned.metric.weighted:
         return Undefined("This metric has no weighted form. Rename the `weight` column.")
     if planned.per is None:
         return _reduce_together(planned, samples)
@@ -104,7 +104,7 @@ def _reduce(planned: Planned, samples: Samples) -> Value:
 
 def _reduce_together(planned: Planned, samples: Samples) -> Value:
     try:
-        if samples.weight is not None and not samples.weight.any():
+        if samples.is_weighted and not samples.total_weight:
             raise Undefined("Every sample has weight 0.")
         with np.errstate(all="ignore"):
             value = planned.metric.reduce(samples, planned.context)

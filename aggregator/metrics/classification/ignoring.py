@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format import arrays
@@ -29,7 +27,7 @@ def note_unmeasured(labels: list[int]) -> str | None:
 
 def ignored_among(samples: Samples) -> Array | None:
     """Flags the samples that have no target, or gives None if all have one."""
-    if IGNORED in samples and samples.source.statistics[IGNORED].true_count:
+    if samples.may_have(IGNORED):
         return arrays.to_numpy(samples[IGNORED])
     return None
 
@@ -38,13 +36,12 @@ def with_targets(samples: Samples) -> Samples:
     """The samples that have a target. Raises `Undefined` if none has."""
 
     def select() -> Samples | None:
-        ignored = ignored_among(samples)
-        return None if ignored is None else samples.take(np.flatnonzero(~ignored))
+        return samples.without(IGNORED) if samples.may_have(IGNORED) else None
 
     kept = samples.shared(with_targets, select)
     if kept is None:
         return samples
-    if not len(kept) or (kept.weight is not None and not kept.weight.any()):
+    if not kept.total_weight:
         raise Undefined(ALL_IGNORED)
     return kept
 
