@@ -19,6 +19,8 @@ from writer.format.result import PredictionsFile
 from writer.format.shards import leaf_types
 
 _ROW_GROUP_BYTES = 32 << 20
+# Parquet spends 8 bytes or more on each pixel of a row group while it encodes.
+_ROW_GROUP_BYTES_WITH_MAPS = 4 << 20
 
 
 class _Checksummed(io.RawIOBase):
@@ -52,10 +54,18 @@ def write_merged(
     codecs = {
         path: "none" if pa.types.is_floating(leaf) else "zstd" for path, leaf in leaves.items()
     }
-    rows_per_chunk, done = rows_within(evaluation, _ROW_GROUP_BYTES), 0
+    maps = [
+        path
+        for path, leaf in leaves.items()
+        if path.endswith(2 * ".list.element") and pa.types.is_integer(leaf)
+    ]
+    # zstd alone is slow and poor on runs of 8-byte values.
+    by_dictionary = [path for path in maps if leaves[path].byte_width == 8]
+    group_bytes = _ROW_GROUP_BYTES_WITH_MAPS if maps else _ROW_GROUP_BYTES
+    rows_per_chunk, done = rows_within(evaluation, group_bytes), 0
     sink = _Checksummed(stream)
     with pq.ParquetWriter(
-        sink, schema, compression=codecs, use_dictionary=False, write_statistics=[INDEX]
+        sink, schema, compression=codecs, use_dictionary=by_dictionary, write_statistics=[INDEX]
     ) as parquet:
         for chunk in read_rows_at(evaluation, kept, list(types), rows_per_chunk):
             parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
