@@ -14,9 +14,12 @@ from benchmarks.measure import (
     Run,
     in_child,
     race,
+    require_agreement,
     run_aggregator,
     run_module,
     run_process,
+    spread,
+    summary,
 )
 
 _DEVKIT_SCRIPT = Path(__file__).parents[1] / "tests/support/nuscenes_devkit.py"
@@ -29,6 +32,20 @@ def coco(bench: Bench) -> Iterator[Row]:
     peer = partial(run_module, "peers.references", "coco", bench.folder)
     what = f"COCO boxes, {images:,} x 100"
     yield race(what, ours, "pycocotools", peer, runs=bench.runs, peer_runs=1)
+
+
+def coco_intervals(bench: Bench) -> Iterator[Row]:
+    images, resamples = bench.scaled(5000, 20), bench.scaled(1000, 20)
+    in_child(task_data.write_coco, bench.folder, images)
+    run = partial(run_aggregator, bench.folder, "coco")
+    turns = [(run("--ci", f"--resamples={resamples}"), run()) for _ in range(bench.runs)]
+    resampled, plain = zip(*turns, strict=True)
+    require_agreement(resampled[-1].output, plain[-1].output, 0)
+    ratios = [one.seconds / other.seconds for one, other in turns]
+    what = f"{resamples:,} resamples of COCO's 12 figures, {images:,} x 100"
+    yield Row(
+        what, summary(resampled), f"a plain run: {summary(plain)}", spread(ratios, "x the time")
+    )
 
 
 def nuscenes(bench: Bench) -> Iterator[Row]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from aggregator.metrics.coco import other_forms
 from aggregator.metrics.coco.annotations import read_annotations
-from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Curves, Objects, match
+from aggregator.metrics.coco.matching import Curves, Objects, match
+from aggregator.metrics.coco.resampling import Matched, ResampledCurves
 from aggregator.metrics.coco.statistics import objects_in, sides
 from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
 from aggregator.metrics.samples import Samples
@@ -27,11 +28,22 @@ _OBJECTS = {
 
 
 @dataclass(frozen=True)
-class _Scored:
-    curves: Curves
+class _Images:
+    """What there is to match. A tie goes to the image of lowest `precedence`, then to the first."""
+
+    found: Objects
     truth: Objects
+    classes: Array
+    sizes: Array
+    precedence: Array
     class_names: Mapping[int, str]
-    note: str | None = None
+    note: str | None
+
+
+@dataclass(frozen=True)
+class _Scored:
+    curves: Curves | ResampledCurves
+    images: _Images
 
 
 @dataclass(frozen=True)
@@ -45,26 +57,28 @@ class Figure:
 
     def __call__(self, samples: Samples, context: Context) -> Outcome:
         scored = _scored(samples, context)
-        curve = scored.curves.recall if self.recall else scored.curves.precision
-        values = curve[..., AREAS.index(self.area), MAX_DETECTIONS.index(self.detections)]
+        if self.recall:
+            values = scored.curves.recall(self.area, self.detections)
+        else:
+            values = scored.curves.precision(self.area)
         mean = _mean(values[_THRESHOLDS[self.iou]], _OBJECTS[self.area])
         if isinstance(mean, Undefined):
             raise mean
-        return Outcome(mean, note=scored.note)
+        return Outcome(mean, note=scored.images.note)
 
 
 def ap_per_class(samples: Samples, context: Context) -> Outcome:
     scored = _scored(samples, context)
-    known = {**scored.class_names, **context.class_names}
+    known = {**scored.images.class_names, **context.class_names}
     names = {label: known.get(label, str(label)) for label in scored.curves.classes.tolist()}
     uses = Counter(names.values())
     parts = {
         name if uses[name] == 1 else f"{name} ({label})": _mean(
-            scored.curves.precision[:, :, at, 0, -1], "object of this class"
+            scored.curves.precision("all")[:, :, at], "object of this class"
         )
         for at, (label, name) in enumerate(names.items())
     }
-    return Outcome(parts=parts, note=scored.note)
+    return Outcome(parts=parts, note=scored.images.note)
 
 
 def count_objects(samples: Samples, context: Context) -> tuple[Array, Array]:
@@ -83,9 +97,9 @@ def count_unmatched(samples: Samples, context: Context) -> Array:
     unmatched = found + truth
     for at in np.flatnonzero((found > 0) & (truth > 0)):
         scored = _scored(samples.take(np.array([at])), context)
-        labels = scored.truth.labels[~np.asarray(scored.truth.crowd, bool)]
+        labels = scored.images.truth.labels[~np.asarray(scored.images.truth.crowd, bool)]
         objects = (scored.curves.classes[:, None] == labels).sum(axis=1)
-        unmatched[at] -= 2 * round(float((scored.curves.recall[0, :, 0, -1] * objects).sum()))
+        unmatched[at] -= 2 * round(float((scored.curves.recall("all", 100)[0] * objects).sum()))
     return unmatched
 
 
@@ -97,24 +111,48 @@ def _mean(values: Array, what: str) -> float | Undefined:
 
 
 def _scored(samples: Samples, context: Context) -> _Scored:
-    score = _against_file if context.ground_truth else _against_targets
-    return samples.shared("coco", lambda: score(samples, context))
+    return samples.shared("coco", lambda: _score(samples, context))
 
 
-def _against_targets(samples: Samples, context: Context) -> _Scored:
+def _score(samples: Samples, context: Context) -> _Scored:
+    population, drawn = samples.population, samples.drawn
+    if population is None or drawn is None:
+        images = _images(samples, context)
+        places = np.argsort(np.argsort(images.precedence, kind="stable")) + 1
+        return _Scored(
+            match(images.found, images.truth, images.classes, places, images.sizes), images
+        )
+    images, matched = population.once("coco matched", lambda: _matched(population, context))
+    drawn = drawn[np.argsort(images.precedence[drawn], kind="stable")]
+    return _Scored(ResampledCurves(matched, drawn), images)
+
+
+def _matched(samples: Samples, context: Context) -> tuple[_Images, Matched]:
+    images = _images(samples, context)
+    return images, Matched(images.found, images.truth, images.classes)
+
+
+def _images(samples: Samples, context: Context) -> _Images:
+    images = (_against_file if context.ground_truth else _against_targets)(samples, context)
+    if not len(images.truth.labels):
+        raise Undefined("The ground truth has no object.")
+    return images
+
+
+def _against_targets(samples: Samples, context: Context) -> _Images:
     found, truth = objects_in(samples, "pred"), objects_in(samples, "target")
     sizes = np.zeros((len(samples), 2), np.int64)
     for objects in (found, truth):
         if objects.masks:
-            sizes[np.repeat(np.arange(len(samples)), objects.counts)] = _mask_sizes(objects)
+            sizes[objects.images] = _mask_sizes(objects)
     for objects in (found, truth):
         _require_mask_sizes(samples, objects, sizes, "another of its masks")
     classes = np.union1d(truth.labels, found.labels)
     note = _joined(*_notes(samples, context, found, truth, classes))
-    return _Scored(_match(found, truth, classes, np.arange(len(samples)), sizes), truth, {}, note)
+    return _Images(found, truth, classes, sizes, np.zeros(len(samples), np.int64), {}, note)
 
 
-def _against_file(samples: Samples, context: Context) -> _Scored:
+def _against_file(samples: Samples, context: Context) -> _Images:
     assert context.ground_truth
     file, found = read_annotations(context.ground_truth), objects_in(samples, "pred")
     ids = ids_at(samples["image"], np.arange(len(samples)))
@@ -126,7 +164,7 @@ def _against_file(samples: Samples, context: Context) -> _Scored:
     truth = file.objects(ids, "boxes" if found.masks is None else "masks")
     # pycocotools breaks ties by image id, which an `image_id` may order otherwise than the index.
     in_file = {one: at for at, one in enumerate(file.images)}
-    places = np.argsort(np.argsort([in_file[one] for one in ids], kind="stable"))
+    precedence = np.array([in_file[one] for one in ids], np.int64)
     classes, notes = np.array(sorted(file.class_names), np.int64), [*file.notes(truth)]
     if unknown := np.setdiff1d(found.labels, classes).tolist():
         notes.append(
@@ -137,7 +175,7 @@ def _against_file(samples: Samples, context: Context) -> _Scored:
     if samples.is_whole and found.boxes is not None:
         outside = other_forms.note_on_sizes(found, file.known_sizes(ids))
     note = _joined(*notes, *_notes(samples, context, found, truth, classes), outside)
-    return _Scored(_match(found, truth, classes, places, sizes), truth, file.class_names, note)
+    return _Images(found, truth, classes, sizes, precedence, file.class_names, note)
 
 
 def _notes(
@@ -156,12 +194,6 @@ def _notes(
 
 def _joined(*notes: str | None) -> str | None:
     return " ".join(filter(None, notes)) or None
-
-
-def _match(found: Objects, truth: Objects, classes: Array, places: Array, sizes: Array) -> Curves:
-    if not len(truth.labels):
-        raise Undefined("The ground truth has no object.")
-    return match(found, truth, classes, places + 1, sizes)
 
 
 def _mask_sizes(objects: Objects) -> Array:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from writer.format.arrays import Array
 
-AREAS = ("all", "small", "medium", "large")
+_BOUNDS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+AREAS = tuple(_BOUNDS)
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
 MAX_DETECTIONS = (1, 10, 100)
 
 
@@ -25,17 +28,33 @@ class Objects:
     scores: Array | None = None
     crowd: Array | None = None
 
+    @cached_property
+    def images(self) -> Array:
+        """The position of each instance's image."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
 
 @dataclass(frozen=True)
 class Curves:
-    """Precision and recall, by IoU threshold, (recall,) class, area and most detections.
-
-    They are -1 where there is no object.
-    """
+    """Precision and recall, which are -1 where there is no object."""
 
     classes: Array
-    precision: Array
-    recall: Array
+    _precision: Array
+    _recall: Array
+
+    def precision(self, area: str) -> Array:
+        """By IoU threshold, recall and class."""
+        return self._precision[..., AREAS.index(area), -1]
+
+    def recall(self, area: str, detections: int) -> Array:
+        """By IoU threshold and class, with at most so many detections of a class in an image."""
+        return self._recall[..., AREAS.index(area), MAX_DETECTIONS.index(detections)]
+
+
+def is_within(areas: Array, name: str) -> Array:
+    """Tells which areas are of that size. As in pycocotools, NaN is of every size."""
+    low, high = _BOUNDS[name]
+    return np.asarray(~((areas < low) | (areas > high)))
 
 
 def own_area(boxes: Array | None, masks: list[Any] | None) -> Array:
@@ -72,7 +91,7 @@ def evaluated(found: Objects, truth: Objects, classes: Array, places: Array, siz
         images,
         categories,
         np.repeat(places, truth.counts),
-        _class_numbers(truth.labels, classes),
+        class_numbers(truth.labels, classes),
         np.zeros((len(truth.area), 4)) if truth.boxes is None else truth.boxes,
         area=truth.area,
         iscrowd=truth.crowd,
@@ -82,7 +101,7 @@ def evaluated(found: Objects, truth: Objects, classes: Array, places: Array, siz
     table[:, 0] = np.repeat(places, found.counts)
     table[:, 1:5] = 0 if found.boxes is None else found.boxes
     table[:, 5] = found.scores
-    table[:, 6] = _class_numbers(found.labels, classes)
+    table[:, 6] = class_numbers(found.labels, classes)
     detections = ground_truth.load_res(table, segmentation=found.masks)
     if found.masks:
         detections.update_anns(ids=np.arange(len(table)) + 1, area=found.area)
@@ -94,5 +113,6 @@ def evaluated(found: Objects, truth: Objects, classes: Array, places: Array, siz
     return evaluation
 
 
-def _class_numbers(labels: Array, classes: Array) -> Array:
+def class_numbers(labels: Array, classes: Array) -> Array:
+    """Each label's position in `classes`, or one past the last."""
     return np.where(np.isin(labels, classes), np.searchsorted(classes, labels), len(classes))

@@ -9,6 +9,8 @@ from pycocotools import mask as mask_api
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from aggregator.metrics.coco.matching import AREAS, MAX_DETECTIONS, Objects, match
+from aggregator.metrics.coco.resampling import Matched, ResampledCurves
 from tests.support.boxes import G, found
 from tests.support.jobs import evaluate, only_result, write_ranks
 from tests.support.metric_harness import check_metrics
@@ -477,3 +479,88 @@ def test_other_forms_of_detections_are_said(root, tmp_path, key, change, words):
         assert words in result.notes[name]
     else:
         assert (result.metrics, result.notes) == ({name: pytest.approx(1)}, {})
+
+
+def drawn_case(dataset, results, drawn):
+    """The files of a resample, in which each draw is an image of its own."""
+
+    def copies(instances):
+        return [
+            one | {"image_id": place}
+            for place, image in enumerate(drawn)
+            for one in instances
+            if one["image_id"] == image
+        ]
+
+    images = [dataset["images"][image] | {"id": place} for place, image in enumerate(drawn)]
+    objects = [one | {"id": n} for n, one in enumerate(copies(dataset["annotations"]), 1)]
+    return dataset | {"images": images, "annotations": objects}, copies(results)
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "by_file", "ties"),
+    [
+        (0, "bbox", False, True),
+        (1, "segm", False, True),
+        (2, "bbox", True, True),
+        (3, "bbox", False, False),
+    ],
+)
+def test_resamples_equal_pycocotools_on_the_drawn_images(root, tmp_path, seed, kind, by_file, ties):
+    dataset, results = random_case(seed)
+    if not ties:
+        results = [one | {"score": n * 0.618 % 1} for n, one in enumerate(results)]
+    size, group = len(dataset["images"]), GROUPS[kind]
+    columns = {"pred": as_logged(dataset, results, pixels=False)}
+    names, flags = {label: label for label in (0, 1, 7)}, []
+    if by_file:
+        names = {one["id"]: one["name"] for one in dataset["categories"]}
+        flags = ["--config", config_for(tmp_path, dataset)]
+    else:
+        columns["target"] = as_logged(dataset, dataset["annotations"], pixels=False)
+        names[9] = 9
+    write_ranks(root, [[(list(range(size)), columns)]], size=size)
+    flags += ["--metrics", f"{group},{group}_ap_per_class", "--ci", "--resamples", 2, "--json"]
+    intervals = json.loads(cli("run", root, *flags).stdout)["intervals"]
+
+    # Both ends of the interval of two resamples depend on both. A file's images go by their ids.
+    first, second = (
+        reference(*drawn_case(dataset, results, sorted(drawn) if by_file else drawn), kind, names)
+        for drawn in np.random.default_rng(0).integers(size, size=(2, size)).tolist()
+    )
+    assert intervals[f"{group}_ap"]
+    for key, pair in ((key, [first[key], second[key]]) for key in first):
+        expected = None if None in pair else pytest.approx(np.quantile(pair, [0.025, 0.975]), 1e-12)
+        assert intervals.get(key) == expected, key
+
+
+def crowded_images(rng, count, most, **fields):
+    """Boxes on a coarse grid, so that IoUs tie and fall on thresholds, and areas on the bounds."""
+    images = []
+    for size in rng.integers(most + 1, size=count):
+        boxes = np.hstack([rng.integers(3, size=(size, 2)), rng.integers(-1, 8, (size, 2))]) * 16.0
+        own = {name: rng.choice(values, size) for name, values in fields.items()}
+        images.append({"boxes": boxes, "area": boxes[:, 2] * boxes[:, 3], **own})
+    return images
+
+
+def end_to_end(images):
+    joined = {name: np.concatenate([one[name] for one in images]) for name in images[0]}
+    return Objects(np.array([len(one["labels"]) for one in images]), **joined)
+
+
+@pytest.mark.parametrize("most", [0, 1, 12, 60, 400])
+def test_reweighted_curves_equal_a_new_matching(most):
+    rng, classes, count = np.random.default_rng(most), np.array([-1, 2, 5]), 9
+    pred = crowded_images(rng, count, most, labels=[-1, 2, 2, 8], scores=np.arange(most + 1) / 4)
+    areas = [100, 32**2, 2000, 96**2, 10**4, np.nan, -1]
+    target = crowded_images(rng, count, 25, labels=[-1, 2], area=areas, crowd=np.arange(9) == 0)
+    matched = Matched(end_to_end(pred), end_to_end(target), classes)
+    for drawn in rng.integers(count, size=(4, count)):
+        sides = (end_to_end([side[at] for at in drawn]) for side in (pred, target))
+        expected = match(*sides, classes, np.arange(count) + 1, np.zeros((count, 2), int))
+        curves = ResampledCurves(matched, drawn)
+        for area in AREAS:
+            np.testing.assert_allclose(curves.precision(area), expected.precision(area), 1e-15)
+            for top in MAX_DETECTIONS:
+                np.testing.assert_array_equal(curves.recall(area, top), expected.recall(area, top))
