@@ -19,6 +19,7 @@ from writer.format.messages import some_of
 
 _MAX_CLASSES = 1 << 16
 _USUAL_VOID = 255
+_BLOCK_PIXELS = 1 << 18
 _COUNTS = ("both", "actual", "predicted")
 
 _CHANNELS = Caveat(
@@ -55,27 +56,32 @@ def class_pixels(rows: Rows, context: Context) -> Statistics:
     found: dict[str, list[Array]] = {name: [] for name in ("label", *_COUNTS)}
     channels, colours, hides_errors, is_background = np.zeros((4, len(rows)), bool)
     for row, end in enumerate(np.cumsum(sizes)):
-        predicted, actual = (
-            side[end - sizes[row] : end].astype(np.int64) for side in (pred, target)
-        )
+        image = slice(end - sizes[row], end)
+        predicted, actual, pixels = _label_pairs(pred[image], target[image])
         shape = _shape_of(rows.arrow("target").slice(row, 1))
-        if actual.size and actual.size == math.prod(shape):
-            channels[row] = _has_channels(actual.reshape(shape), classes)
-            colours[row] = len(shape) == 3 and 3 in shape[::2] and actual.max() >= 128
+        if actual.size and sizes[row] == math.prod(shape):
+            highest = actual.max()
+            channels[row] = highest == 1 and _has_channels(target[image].reshape(shape), classes)
+            colours[row] = len(shape) == 3 and 3 in shape[::2] and highest >= 128
         if ignore == 0:
             hides_errors[row] = predicted[actual == 0].any()
             # Pixels that are merely unlabelled are few, and no model predicts them.
-            is_background[row] = 2 * np.count_nonzero(actual) <= actual.size or not predicted.all()
-        if ignore is not None:
-            predicted, actual = predicted[actual != ignore], actual[actual != ignore]
-        both = actual[predicted == actual]
-        if ignore is not None:
-            predicted = predicted[predicted != ignore]  # a miss, and no class of its own
+            is_background[row] = 2 * pixels[actual != 0].sum() <= sizes[row] or not predicted.all()
+        # A prediction of `ignore` is a miss, and no class of its own.
+        is_scored = _is_not(ignore, actual)
+        is_class = is_scored & _is_not(ignore, predicted)
         size = max(
-            _check_labels(rows, row, "target", actual, classes),
-            _check_labels(rows, row, "pred", predicted, classes),
+            _check_labels(rows, row, "target", actual[is_scored], classes),
+            _check_labels(rows, row, "pred", predicted[is_class], classes),
         )
-        counts = [np.bincount(labels, minlength=size) for labels in (both, actual, predicted)]
+        counts = [
+            np.bincount(labels[chosen], pixels[chosen], size).astype(np.int64)
+            for labels, chosen in (
+                (actual, is_scored & (predicted == actual)),
+                (actual, is_scored),
+                (predicted, is_class),
+            )
+        ]
         present = np.flatnonzero(counts[1] + counts[2])
         for name, values in zip(found, (present, *(one[present] for one in counts)), strict=True):
             found[name].append(values)
@@ -86,6 +92,38 @@ def class_pixels(rows: Rows, context: Context) -> Statistics:
     }
     background = among(hides_errors, is_background)
     return {**lists, _CHANNELS: channels, _COLOURS: colours, _BACKGROUND: background}
+
+
+def _is_not(ignore: int | None, labels: Array) -> Array:
+    return np.ones(len(labels), bool) if ignore is None else np.asarray(labels != ignore)
+
+
+def _label_pairs(pred: Array, target: Array) -> list[Array]:
+    """Reduces an image to pairs of a predicted and an actual label, and the pixels of each.
+
+    A pair may come more than once. Working in blocks keeps a volume's temporaries small.
+    """
+    blocks = [slice(at, at + _BLOCK_PIXELS) for at in range(0, len(pred), _BLOCK_PIXELS)]
+    found = [_pairs_of_block(pred[block], target[block]) for block in blocks]
+    return [np.concatenate(parts) for parts in zip(*found, strict=True)] or 3 * [np.zeros(0, int)]
+
+
+def _pairs_of_block(pred: Array, target: Array) -> tuple[Array, Array, Array]:
+    ends_run = np.ones(len(pred), bool)
+    np.not_equal(pred[1:], pred[:-1], out=ends_run[:-1])
+    ends_run[:-1] |= target[1:] != target[:-1]
+    pixels = None
+    if 4 * np.count_nonzero(ends_run) < len(pred):  # as in real maps, where neighbours agree
+        ends = np.flatnonzero(ends_run)
+        pred, target, pixels = pred[ends], target[ends], np.diff(ends, prepend=-1)
+    pred, target = pred.astype(np.int64), target.astype(np.int64)
+    lowest = int(min(pred.min(), target.min()))
+    span = int(max(pred.max(), target.max())) - lowest + 1
+    if span * span > len(pred):
+        return pred, target, np.ones(len(pred), np.int64) if pixels is None else pixels
+    table = np.bincount((pred - lowest) * span + (target - lowest), pixels)
+    pairs = np.flatnonzero(table)
+    return pairs // span + lowest, pairs % span + lowest, table[pairs].astype(np.int64)
 
 
 def _shape_of(sample: pa.Array) -> list[int]:
@@ -99,7 +137,7 @@ def _shape_of(sample: pa.Array) -> list[int]:
 
 def _has_channels(mask: Array, classes: int | None) -> bool:
     """Whether a mask of 0 and 1 has a first or last axis that seems to stand for the classes."""
-    if mask.ndim < 2 or mask.max() != 1:
+    if mask.ndim < 2:
         return False
     ones = np.count_nonzero(mask)
     for axis in (0, -1):

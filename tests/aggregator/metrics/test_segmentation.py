@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
+from aggregator.metrics import segmentation
 from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 
@@ -35,6 +36,21 @@ def test_maps_of_differing_sizes(root, ignore, weighted):
     expected = {f"{name}(ignore={ignore})": value for name, value in expected.items()}
     columns = {"pred": preds, "target": targets, **({"weight": weight} if weighted else {})}
     check_metrics(root, columns, expected | parts, metrics=[*expected, *names], task="segmentation")
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [0, 7, 900]])
+@pytest.mark.parametrize("run_length", [1, 50])
+@pytest.mark.parametrize("ignore", [-100, 255, 2**40])
+def test_volumes_of_several_blocks(root, monkeypatch, ignore, run_length, labels):
+    monkeypatch.setattr(segmentation, "_BLOCK_PIXELS", 1024)
+    runs = np.random.default_rng(0).choice([*labels, ignore], (2, 6000 // run_length))
+    pred, target = runs.repeat(run_length, axis=1).reshape(2, 2, 5, 20, 30)
+    pred = np.roll(pred, 7)
+    kept = target != ignore
+    expected = sk.jaccard_score(target[kept], pred[kept], labels=labels, average="macro")
+    name = f"miou(ignore={ignore},classes=901)"
+    found = evaluate(root, {"pred": pred, "target": target}, name, task="segmentation")
+    assert found.metrics[name] == pytest.approx(expected, rel=1e-12)
 
 
 def test_void_pixels(root):
