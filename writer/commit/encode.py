@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from writer.capture.batch import Batch, BatchValue
 from writer.format import arrays
-from writer.format.column_types import ColumnType
+from writer.format.column_types import INTEGERS, ColumnType
 from writer.format.columns import INDEX
 from writer.format.records import Layout
 from writer.format.rows.pieces import Piece, join, stack
@@ -48,8 +48,24 @@ def _column(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array | RawC
     if stacked is None:
         return join(pieces, column_type)
     if len(stacked.shape) > 1 and all(stacked.shape):
-        return RawColumn(stacked.values(), stacked.dtype)
+        return _narrowed(RawColumn(stacked.values(), stacked.dtype))
     return join([stacked], column_type)
+
+
+def _narrowed(column: RawColumn) -> RawColumn:
+    """Stores integers in the narrowest type that holds them. Readers widen them to the layout's.
+
+    Label maps from `argmax` are int64, on which zstd is slow and poor.
+    """
+    values = column.values
+    if column.dtype not in INTEGERS or values.itemsize == 1:
+        return column
+    lowest, highest = int(values.min()), int(values.max())
+    for dtype in ("uint8", "int8", "uint16", "int16", "int32"):
+        limits = np.iinfo(dtype)
+        if limits.min <= lowest and highest <= limits.max and limits.bits < 8 * values.itemsize:
+            return RawColumn(values.astype(dtype), dtype)
+    return column
 
 
 def _on_every_row(values: Sequence[BatchValue], batch_rows: Sequence[int]) -> pa.Array:

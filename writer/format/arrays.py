@@ -83,12 +83,19 @@ def conform(array: pa.Array, wanted: pa.DataType) -> pa.Array:
     if pa.types.is_list(wanted) and pa.types.is_string(array.type):
         return lists_of(array, np.ones(len(array), np.int32))
     if pa.types.is_list(wanted):
-        return lists_of(conform(array.flatten(), wanted.value_type), lengths_of(array), missing)
+        if not pa.types.is_list(array.type):
+            raise TypeError(f"{array.type} is not {wanted}")
+        items, lengths = unwrap(array)
+        return lists_of(conform(items, wanted.value_type), lengths, missing)
     if pa.types.is_struct(wanted):
         have = dict(zip(array.type.names, array.flatten(), strict=True))
         absent = pa.nulls(len(array))
         fields = [conform(have.get(field.name, absent), field.type) for field in wanted]
         return pa.StructArray.from_arrays(fields, fields=list(wanted), mask=missing)
+    if missing is None and pa.types.is_integer(array.type) and pa.types.is_integer(wanted):
+        values = to_numpy(array)
+        if np.can_cast(values.dtype, str(wanted)):  # `cast` would import pyarrow.compute
+            return from_numpy(values.astype(str(wanted)))
     return array.cast(wanted, safe=not pa.types.is_floating(wanted))
 
 
