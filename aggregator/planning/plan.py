@@ -192,8 +192,7 @@ def plan_metrics(
     `refused` names are reported as null. `earlier` requests are not planned, but what they say of
     the data still holds.
     """
-    heads = dict.fromkeys(["", *layout.tasks, *map(head_of, layout.columns)])
-    contexts = {head: _context(layout, head, setup, [*earlier, *requests]) for head in heads}
+    contexts, numeric = _contexts(layout, setup, [*earlier, *requests]), numeric_columns(layout)
     if not requests and not refused:
         requests = [
             dataclasses.replace(request, head=head)
@@ -204,12 +203,13 @@ def plan_metrics(
     planned: dict[str, Planned] = {}
     inapplicable = {name: Undefined(why) for name, why in refused.items()}
     aliases = {}
-    for request in (_as_column_name(one, layout) for one in requests):
+    for request in (_as_column_name(one, layout, numeric) for one in requests):
         written = join_name(request.head or "", request.label)
         try:
-            found = [
-                *(_plan_total(request, layout) if request.column else _plan(request, contexts))
-            ]
+            if request.column:
+                found = list(_plan_total(request, layout, numeric))
+            else:
+                found = _plan(request, contexts)
             if not found and request.name:
                 aliases[request.name] = written
             found = [_grouped(one, request, layout, setup) for one in found]
@@ -227,12 +227,12 @@ def _directed(planned: Planned, setup: Setup) -> Planned:
     return dataclasses.replace(planned, directions=directions)
 
 
-def _as_column_name(request: Request, layout: Layout) -> Request:
+def _as_column_name(request: Request, layout: Layout, numeric: Mapping[str, str]) -> Request:
     """Reads `mean:loss(per=x)` as a column's whole name, if there is such a column."""
     whole = request.label.partition(":")[2]
     if not (request.column and request.grouping):
         return request
-    if whole in layout.batch_values or whole in numeric_columns(layout):
+    if whole in layout.batch_values or whole in numeric:
         return dataclasses.replace(request, column=whole, grouping={})
     return request
 
@@ -275,7 +275,7 @@ def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
     found = [
         _bind(request, metric, context)
         for metric in request.candidates
-        for context in contexts.values()
+        for context in _meant(request, contexts)
         if _applies(metric, context, request.head)
     ]
     if usable := [one for one in found if _has_its_columns(one)]:
@@ -290,9 +290,14 @@ def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
     raise Undefined(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
 
 
+def _meant(request: Request, contexts: Mapping[str, Context]) -> list[Context]:
+    """Finds the head that a request names, or all of them if it names none."""
+    if request.head is None:
+        return list(contexts.values())
+    return [contexts[request.head]] if request.head in contexts else []
+
+
 def _applies(metric: Metric, context: Context, named_head: str | None) -> bool:
-    if named_head not in (None, context.head):
-        return False
     if metric.tasks:
         return context.task in metric.tasks
     return bool(metric.needs_one_of) or context.head == (named_head or "")
@@ -323,7 +328,7 @@ def _bind(request: Request, metric: Metric, context: Context) -> Planned:
     )
 
 
-def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
+def _plan_total(request: Request, layout: Layout, numeric: Mapping[str, str]) -> Iterator[Planned]:
     (metric,), column = request.candidates, str(request.column)
     if column in layout.batch_values:
         if (kind := layout.batch_values[column]) != metric.name:
@@ -331,7 +336,6 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
         if any(request.grouping.values()):
             raise Undefined("It was logged for whole batches. Log one value for each sample.")
         return  # those are always reported
-    numeric = numeric_columns(layout)
     if column not in numeric:
         raise Undefined(f"There is no numeric column {column!r}.{suggest(column, numeric)}")
     head, name = split_name(column)
@@ -342,25 +346,40 @@ def _plan_total(request: Request, layout: Layout) -> Iterator[Planned]:
     yield Planned(request.label, metric, context, [numeric[column]])
 
 
-def _context(layout: Layout, head: str, setup: Setup, requests: Sequence[Request]) -> Context:
-    prefix = join_name(head, "")
-    columns = {n.removeprefix(prefix): t for n, t in layout.columns.items() if n.startswith(prefix)}
-    scores = f"{prefix}logits" if f"{prefix}logits" in layout.classes else f"{prefix}probs"
-    context = setup.context(layout.tasks.get(head), head, columns)
-    said_of_data = {
-        key: value
-        for request in requests
-        for metric in request.candidates
-        if _applies(metric, context, request.head)
-        for key, value in request.options.items()
-        if value is not None and key in metric.options and metric.options[key].describes_data
+def _contexts(layout: Layout, setup: Setup, requests: Sequence[Request]) -> dict[str, Context]:
+    """Describes each head, with what the requests say of its data."""
+    contexts, varying = {}, set(varying_columns(layout.classes))
+    for head, columns in _columns_by_head(layout).items():
+        logits = join_name(head, "logits")
+        scores = logits if logits in layout.classes else join_name(head, "probs")
+        contexts[head] = dataclasses.replace(
+            setup.context(layout.tasks.get(head), head, columns),
+            classes=layout.classes.get(scores),
+            choices_vary=scores in varying,
+        )
+    said_of_data: dict[str, dict[str, Any]] = {head: {} for head in contexts}
+    for request in requests:
+        for metric in request.candidates:
+            of_data = {key for key, option in metric.options.items() if option.describes_data}
+            said = {k: v for k, v in request.options.items() if v is not None and k in of_data}
+            for context in _meant(request, contexts) if said else ():
+                if _applies(metric, context, request.head):
+                    said_of_data[context.head] |= said
+    return {
+        head: dataclasses.replace(context, options={**said_of_data[head], **setup.options})
+        for head, context in contexts.items()
     }
-    return dataclasses.replace(
-        context,
-        classes=layout.classes.get(scores),
-        choices_vary=scores in varying_columns(layout.classes),
-        options={**said_of_data, **setup.options},
-    )
+
+
+def _columns_by_head(layout: Layout) -> dict[str, dict[str, ColumnType]]:
+    """Lists each column under every head above it, by its name from there."""
+    heads = ["", *layout.tasks, *map(head_of, layout.columns)]
+    found: dict[str, dict[str, ColumnType]] = {head: {} for head in heads}
+    for name, column_type in layout.columns.items():
+        parts = name.split("/")
+        for head in {"/".join(parts[:depth]) for depth in range(len(parts))} & found.keys():
+            found[head][name.removeprefix(join_name(head, ""))] = column_type
+    return found
 
 
 def _as_json(option: Any) -> Any:
