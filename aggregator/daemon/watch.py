@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -19,7 +20,7 @@ from aggregator.daemon.precompute import Precomputer
 from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, attempts_of, step_order
 from aggregator.directory.liveness import STALE_AFTER_SECONDS, Clock, SilenceTimer
-from aggregator.results.clean import plan_removals
+from aggregator.results.clean import may_go_later, plan_removals
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
@@ -116,6 +117,8 @@ class Watcher:
         self._scoring: dict[Folder, _Job] = {}
         # The steps that wait for room among the jobs, and whether each is large.
         self._queued: dict[Folder, bool] = {}
+        # By name, the steps that `keep_last` must still look at, so that it skips the others.
+        self._to_clean: dict[Folder, set[Folder]] = defaultdict(set)
         self._has_scanned = False
         self._scanned_at = self._had_room_at = clock()
 
@@ -190,6 +193,8 @@ class Watcher:
     def _visit_step(self, step: Folder) -> Iterator[Result]:
         self._due.pop(step, None)
         self._queued.pop(step, None)
+        to_clean = set() if self._keep_last is None else self._to_clean[step.parent]
+        to_clean.add(step)
         try:
             attempts = attempts_of(step, self._top)
             self._steps[step] = {one.folder.name: self._followed(one.folder) for one in attempts}
@@ -198,6 +203,8 @@ class Watcher:
                     del self._scoring[folder]  # it was deleted, and its job will publish nothing
             for attempt in attempts:
                 yield from self._visit(attempt, self._followed(attempt.folder))
+            if all(one.cleaned for one in self._steps[step].values()):
+                to_clean.discard(step)
             if not attempts:
                 del self._steps[step]
         except OSError:  # it could not be listed just now
@@ -387,24 +394,20 @@ class Watcher:
         if not f"{name.path}/".startswith(self._top.path_of("")):
             return  # the other steps lie outside what we were given
         busy = {attempt.parent for attempt in self._scoring} | self._queued.keys()
-        steps = (name / step for step in name.list().folders if paths.is_step(step))
-        earlier = [
-            s
-            for s in steps
-            if step_order(s) < step_order(latest) and not (s in busy or self._is_clean(s))
-        ]
+        to_clean = self._to_clean[name]
+        earlier = [step for step in to_clean - busy if step_order(step) < step_order(latest)]
         statuses = [
             read_status(attempt, self._followed(attempt.folder).timer)
             for step in sorted(earlier, key=step_order)
             for attempt in attempts_of(step, self._top)
         ]
+        to_look_at_again = {one.attempt.folder.parent for one in statuses if may_go_later(one)}
         for removal in list(plan_removals(statuses, keep)):
             removal.carry_out()
             self._followed(removal.folder).cleaned = True
-
-    def _is_clean(self, step: Folder) -> bool:
-        known = self._steps.get(step)
-        return bool(known and all(one.cleaned for one in known.values()))
+            if removal.reason == "old":
+                to_look_at_again.discard(removal.folder.parent)
+        to_clean -= set(earlier) - to_look_at_again
 
 
 def _files_published_by(status: Status) -> set[str]:

@@ -128,6 +128,12 @@ def plan_removals(
                 yield Removal(status.attempt.folder, "old", files)
 
 
+def may_go_later(status: Status) -> bool:
+    """Tells whether more could be removed at an attempt's step, with no change to its files."""
+    has_samples = status.phase is Phase.COMPLETE and not status.record.cleaned
+    return _is_in_use(status) or (has_samples and not status.attempt.superseded)
+
+
 def why_kept(status: Status, step: Sequence[Status]) -> str | None:
     """Says what a superseded attempt is of, if no newer one in `step` is the same evaluation."""
     subject = status.attempt.subject

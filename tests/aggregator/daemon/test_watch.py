@@ -128,3 +128,25 @@ def test_a_rerun_in_a_large_sweep_is_seen_within_three_looks_with_no_events(root
         write_ranks(root / f"run-{run}", HALF_RIGHT, size=2, step=7, attempt="b")
         found = set().union(*(tracker.changed_steps() for _ in range(3)))
         assert Folder.at(root / f"run-{run}/eval/7") in found
+
+
+def test_keep_last_cleans_a_step_that_ends_late_and_reads_a_failed_one_once(
+    root, clock, monkeypatch
+):
+    watcher = watch.Watcher(Folder.at(root), Settings(), keep_last=2, clock=clock)
+
+    def steps_with_shards_after(step, size=2):
+        write_ranks(root, HALF_RIGHT, size=size, step=step)
+        clock.now += watch.RETRY_SECONDS
+        list(watcher.scan({f"{root}/eval/{step}"}))
+        return sorted({int(one.parent.parent.name) for one in root.rglob("rank-*.parquet")})
+
+    assert steps_with_shards_after(0, size=3) == [0]
+    assert [steps_with_shards_after(step) for step in (2, 3, 4)][-1] == [0, 3, 4]
+    read, read_status = [], watch.read_status
+    monkeypatch.setattr(
+        watch, "read_status", lambda one, *more: read.append(one) or read_status(one, *more)
+    )
+    assert steps_with_shards_after(1) == [0, 1, 3, 4]
+    assert steps_with_shards_after(5) == [0, 4, 5]
+    assert {one.folder.parent.name for one in read} == {"1", "3", "4"}
