@@ -22,6 +22,12 @@ demo: $(VENV)/.demo ## Train on 3 ranks with the aggregator beside them, and che
 demo-resume: $(VENV)/.demo-resume ## Kill 3 generating workers, finish on 2, and check the outputs
 	@$(BIN)/python -m examples.demo_resume
 
+# Without bytecode, every worker and every program that a test starts compiles the source again.
+test test-quick test-oldest test-slurm torture: export PYTHONDONTWRITEBYTECODE =
+# Each core already has a worker, so the libraries' idle threads must not spin.
+test test-quick: export OPENBLAS_NUM_THREADS = 1
+test test-quick: export OMP_WAIT_POLICY = PASSIVE
+
 test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 	$(PYTEST_IN_PARALLEL) $(ARGS)
 

@@ -30,6 +30,14 @@ def _no_launcher(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting_for_the_disk():
+    """Only a power cut shows an fsync. The programs that tests start still make theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which also refuses a closed descriptor
+        yield
+
+
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "evals"

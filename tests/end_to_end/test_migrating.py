@@ -109,6 +109,7 @@ def theirs(task, expression):
     ("task", "expression", "name"),
     [[cell.strip("`") for cell in row[:3]] for row in table_under("Names")],
 )
+@pytest.mark.sweep
 def test_each_pair_of_names_gives_one_number(root, task, expression, name):
     expected = theirs(task, expression)
     assert expected != 0
@@ -125,5 +126,6 @@ def test_each_pair_of_names_gives_one_number(root, task, expression, name):
         ("segmentation", "MeanIoU(C, input_format='index')", "miou"),
     ],
 )
+@pytest.mark.sweep
 def test_the_names_that_the_page_warns_of_do_differ(root, task, expression, name):
     assert ours(root, task, name) != pytest.approx(theirs(task, expression), rel=1e-3)

@@ -6,10 +6,14 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
+from typer.main import get_command
+
 _INSTALLED = (sys.prefix, sys.base_prefix, Path(__file__).parents[2])
+_built_once = cache(get_command)  # building the commands takes longer than most calls do
 
 
 def call_main(arguments, cwd=None):
@@ -27,6 +31,7 @@ def call_main(arguments, cwd=None):
         stack.enter_context(
             mock.patch.multiple(sys, argv=command, path=_path(), excepthook=sys.excepthook)
         )
+        stack.enter_context(mock.patch("typer.main.get_command", _built_once))
         stack.enter_context(_forgetting_users_modules())
         stack.enter_context(redirect_stdout(stdout))
         stack.enter_context(redirect_stderr(stderr))

@@ -1,4 +1,4 @@
-"""A pytest plugin that fails a test which starts a program and lacks the `slow` mark.
+"""A pytest plugin that gives the `slow` mark to sweeps, and requires it where a program starts.
 
 It counts what the tests and the product start with `subprocess`. Forks are cheap, and what a
 library starts for itself is not the test's choice.
@@ -24,6 +24,16 @@ def _refuse_programs(event, arguments):
 
 def pytest_configure():
     sys.addaudithook(_refuse_programs)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    swept = set()
+    for item in items:
+        if item.get_closest_marker("sweep") and not item.get_closest_marker("slow"):
+            if item.function in swept:
+                item.add_marker(pytest.mark.slow)
+            swept.add(item.function)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -86,6 +86,7 @@ def test_the_command_line(root, metrics):
         assert low < one["metrics"]["accuracy"] < high
 
 
+@pytest.mark.slow
 def test_intervals_equal_scipys(root):
     columns = evaluations.classification(size=151, classes=3)
     evaluations.log(root, columns, 151)
@@ -104,6 +105,7 @@ def test_intervals_equal_scipys(root):
     }
 
 
+@pytest.mark.slow
 def test_an_ids_draws_and_a_querys_documents_are_resampled_together(root):
     correct = np.random.default_rng(0).random((7, 3)) < 0.4
     columns = {"draw": np.tile(range(3), 7), "correct": correct.ravel()}

@@ -64,6 +64,7 @@ def test_different_weights(compare, root):
 
 
 @pytest.mark.parametrize(("flags", "expected"), [([], 1), (["--tolerance", "1e-3"], 0)])
+@pytest.mark.sweep
 def test_a_tolerance_lets_rounding_pass(compare, flags, expected):
     status, found = compare({**COLUMNS, "logits": COLUMNS["logits"] * np.float32(1 + 1e-6)}, *flags)
     assert (status, found["verdict"]) == (expected, "same data, different predictions")

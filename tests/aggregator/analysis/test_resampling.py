@@ -52,6 +52,7 @@ def test_group_resamples_whole_groups_and_leaves_other_metrics_alone(root):
     }
 
 
+@pytest.mark.slow
 def test_resample_by_applies_to_every_metric(root):
     def by_patient(rows):
         return rows.groupby("patient")["loss"].mean().mean()
@@ -89,6 +90,7 @@ def test_per_resamples_within_each_value_or_the_values_that_are_single_samples(r
     assert found["mean:loss(per=index)"] == scipy_interval(np.mean, FRAME.loss, resamples=RESAMPLES)
 
 
+@pytest.mark.slow
 def test_a_metric_that_needs_the_values_of_the_column_keeps_them(root):
     def of_first_patients(rows):
         return rows["loss"][rows["patient"] < 10].mean()

@@ -60,6 +60,7 @@ def weights(size, weighted):
 @weighted_or_not
 @pytest.mark.parametrize("column", ["logits", "probs"])
 @pytest.mark.parametrize("tied", [False, True], ids=["distinct", "tied"])
+@pytest.mark.sweep
 def test_multiclass(root, column, tied, weighted, monkeypatch):
     monkeypatch.setattr(ranking, "_SCORES_PER_CHUNK", 300)  # so the second pass takes several
     logits, target = random_logits()
@@ -71,6 +72,7 @@ def test_multiclass(root, column, tied, weighted, monkeypatch):
 
 @weighted_or_not
 @pytest.mark.parametrize("form", ["logit", "prob", "logit-column", "two-logits", "two-probs"])
+@pytest.mark.sweep
 def test_binary(root, form, weighted, monkeypatch):
     monkeypatch.setattr(ranking, "_THRESHOLDS_PER_BLOCK", 7)
     logits, target = random_logits(classes=2)
@@ -97,6 +99,7 @@ def test_binary(root, form, weighted, monkeypatch):
 
 @weighted_or_not
 @pytest.mark.parametrize("labels", [[0, 1, 2, 5], [-7, 3, 10**12, 4], [0, 1, 2, 5000]])
+@pytest.mark.sweep
 def test_predicted_labels(root, labels, weighted):
     rng = np.random.default_rng(0)
     target, pred = rng.choice(labels, 150), rng.choice(labels[:3], 150)
@@ -107,6 +110,7 @@ def test_predicted_labels(root, labels, weighted):
 
 
 @pytest.mark.parametrize("bins", [15, 4])
+@pytest.mark.sweep
 def test_calibration_error(root, bins):
     logits, target = random_logits(size=500)
     logits[:20] *= 100  # confidences of exactly 1
@@ -158,6 +162,7 @@ def test_log_loss_from_probs_clips_by_dtype(root, dtype):
 
 @weighted_or_not
 @pytest.mark.parametrize("column", ["logits", "probs"])
+@pytest.mark.sweep
 def test_multilabel(root, column, weighted):
     rng = np.random.default_rng(0)
     target = (rng.random((120, 4)) < [0.1, 0.3, 0.5, 0.8]).astype(np.float32)
@@ -179,6 +184,7 @@ def test_multilabel(root, column, weighted):
 
 @weighted_or_not
 @pytest.mark.parametrize("column", ["logits", "pred"])
+@pytest.mark.sweep
 def test_tokens(root, column, weighted):
     logits, target = random_logits(size=400)
     target[np.random.default_rng(2).random(400) < 0.2] = -100

@@ -125,6 +125,7 @@ EVERYTHING = ["coco", "coco_mask", "coco_ap_per_class", "coco_mask_ap_per_class"
 @pytest.mark.parametrize(
     ("seed", "name"), [(0, int), (1, lambda n: f"{n:03}.jpg"), (2, lambda n: (f"clip{n // 5}", n))]
 )
+@pytest.mark.sweep
 def test_logged_targets(root, seed, name):
     dataset, results = random_case(seed)
     names = {label: label for label in (0, 1, 7, 9)}
@@ -138,6 +139,7 @@ def test_logged_targets(root, seed, name):
 
 
 @pytest.mark.parametrize("box_format", ["xywh", "cxcywh"])
+@pytest.mark.sweep
 def test_box_formats_and_default_areas(root, box_format):
     dataset, results = random_case(3)
     pred, target = (
@@ -156,6 +158,7 @@ def test_box_formats_and_default_areas(root, box_format):
     check_metrics(root, {"pred": pred, "target": target}, expected)
 
 
+@pytest.mark.slow
 def test_a_file_by_image_id_and_its_export(root, tmp_path):
     dataset, results = random_case(4)
     names = {one["id"]: one["name"] for one in dataset["categories"]}
@@ -227,6 +230,7 @@ def test_ranks_with_different_numbers_of_calls(root):
         ([found(G), found(G)], [truth(G, iscrowd=[True]), truth()], None),
     ],
 )
+@pytest.mark.sweep
 def test_empty_images_and_ties(root, pred, target, ap):
     check_metrics(root, {"pred": pred, "target": target}, {"coco_ap": ap})
 
@@ -352,6 +356,7 @@ def test_the_box_format_holds_for_metrics_asked_for_later(root):
 @pytest.mark.parametrize("task", [None, "detection"])
 @pytest.mark.parametrize("nothing", [{}, {"image_id": 0}])
 @pytest.mark.parametrize("side", ["pred", "target"])
+@pytest.mark.sweep
 def test_an_image_with_no_keys_counts_alike_alone_or_in_company(root, side, nothing, task):
     target = {"boxes": [[0, 0, 10, 10]], "labels": [1]}
     columns = {"pred": [{**target, "scores": [0.9]}] * 2, "target": [target] * 2}
@@ -506,6 +511,7 @@ def drawn_case(dataset, results, drawn):
         (3, "bbox", False, False),
     ],
 )
+@pytest.mark.sweep
 def test_resamples_equal_pycocotools_on_the_drawn_images(root, tmp_path, seed, kind, by_file, ties):
     dataset, results = random_case(seed)
     if not ties:

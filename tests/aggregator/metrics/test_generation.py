@@ -22,6 +22,7 @@ def language():
 
 
 @pytest.mark.parametrize("form", ["helper", "sums", "ragged", "masked-by-target"])
+@pytest.mark.sweep
 def test_perplexity(root, language, form):
     logits, labels = language
     shrunk, counted = token_nll(logits, labels, shift=True), labels[:, 1:] != -100

@@ -21,6 +21,7 @@ def noisy(shape, offset=0.0):
 
 @pytest.mark.parametrize("offset", [0, 1e6], ids=["centred", "far-from-zero"])
 @pytest.mark.parametrize("pred_shape", [(101,), (101, 1)])
+@pytest.mark.sweep
 def test_one_output(root, pred_shape, offset):
     pred, target = noisy(101, offset)
     expected = {name: score(target, pred) for name, score in ERRORS.items()}

@@ -43,6 +43,7 @@ def random_queries(name):
 
 
 @pytest.mark.parametrize("name", [int, "dé{}".format], ids=["integers", "strings"])
+@pytest.mark.sweep
 def test_one_row_a_query(root, name):
     runs, judgments = random_queries(name)
     assert not all(runs)
@@ -50,6 +51,7 @@ def test_one_row_a_query(root, name):
     assert "no judgments" in result.notes["map"]
 
 
+@pytest.mark.slow
 def test_grades_beside_the_ids_and_one_row_a_document(root):
     runs, judgments = random_queries(int)
     runs = [run for run in runs if run]

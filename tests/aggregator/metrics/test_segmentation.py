@@ -9,6 +9,7 @@ from tests.support.metric_harness import check_metrics
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("ignore", [255, -1, 0])
+@pytest.mark.sweep
 def test_maps_of_differing_sizes(root, ignore, weighted):
     rng = np.random.default_rng(0)
     shapes = [tuple(rng.integers(1, 9, 2)) for _ in range(30)]

@@ -61,6 +61,7 @@ def check_against_seqeval(root, columns, strict, logged=None):
 
 
 @pytest.mark.parametrize("strict", PREFIXES)
+@pytest.mark.sweep
 def test_random_tags_equal_seqeval(root, strict):
     check_against_seqeval(root, random_columns(strict), strict)
 
@@ -144,6 +145,7 @@ def test_none_is_null_and_named(root, pred):
 @pytest.mark.parametrize(
     ("tag", "strict"), [("", "false"), ("U-X", "IOB2"), ("ORG", "IOB2"), ("", "IOB2")]
 )
+@pytest.mark.sweep
 def test_a_tag_outside_the_scheme_is_null_and_named(root, tag, strict):
     name, columns = f"entity_f1(strict={strict})", {"pred": [["O"], [tag]], "target": [["B-X"]] * 2}
     assert f"{tag!r}, first at id 1" in check_metrics(root, columns, {name: None}).notes[name]

@@ -45,6 +45,7 @@ def random_columns(seed, most_references=None, size=60):
 
 
 @pytest.mark.parametrize("most_references", [None, 3])
+@pytest.mark.sweep
 def test_rouge_equals_rouge_score(root, most_references):
     columns = random_columns(1, most_references)
     expected = {**rouge_score(columns), **rouge_score(columns, "(stem=true)", use_stemmer=True)}
@@ -144,6 +145,7 @@ SACREBLEU_OPTIONS = [
 
 
 @pytest.mark.parametrize("most_references", [None, 3])
+@pytest.mark.sweep
 def test_bleu_and_chrf_equal_sacrebleu(root, most_references):
     columns, expected, notes = random_columns(4, most_references, size=30), {}, {}
     streams = list(itertools.zip_longest(*references_of(columns)))

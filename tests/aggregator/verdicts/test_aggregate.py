@@ -139,6 +139,7 @@ def lambda_reading_a_global(limit):
     ],
     ids=["inner code", "set", "default", "closure", "global"],
 )
+@pytest.mark.sweep
 def test_lambdas_that_differ_in_a_constant_have_verdicts_of_their_own(attempt, root, make):
     for limit in (2, 4, 2):
         result = only_result(root, Scorer(make(limit)))

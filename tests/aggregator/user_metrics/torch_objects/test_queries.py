@@ -65,6 +65,7 @@ def test_judgments_are_looked_up_and_padding_is_dropped(root):
     assert "were not retrieved" in result.notes["m"]
 
 
+@pytest.mark.slow
 def test_resample_by_draws_the_queries_of_an_indexes_column(root, monkeypatch):
     monkeypatch.setattr(api, "Bootstrap", functools.partial(Bootstrap, RESAMPLES))
     evaluate(root, {"scores": SCORES.ravel(), "target": GRADES.ravel(), "indexes": QUERY_OF})
