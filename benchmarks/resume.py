@@ -67,13 +67,15 @@ def _race(bench: Bench, what: str, costs: Sequence[float], slowdown: float, idea
 
 
 def lost_to_a_kill(bench: Bench) -> Iterator[Row]:
-    size, commit_seconds, lost = 20_000, 2, []
+    size, commit_seconds, lost = 20_000, max(0.2, 2 * bench.scale), []
     for run in range(bench.runs):
         root = bench.folder / str(run)
         journals = [bench.folder / f"{run}-{worker}.txt" for worker in range(WORKERS)]
         work = partial(_log_and_tell, root, size, commit_seconds, journals)
         running = workers.start(WORKERS, work)
-        time.sleep(3)
+        while not all(map(Path.exists, journals)) and all(one.is_alive() for one in running):
+            time.sleep(0.05)
+        time.sleep(max(0.1, 3 * bench.scale))
         killed_at = []
         for process in running:  # at moments spread over a whole interval between commits
             time.sleep(commit_seconds / WORKERS + 0.02 * run)
@@ -88,7 +90,7 @@ def lost_to_a_kill(bench: Bench) -> Iterator[Row]:
     yield Row(
         "logged work that a worker loses to SIGKILL",
         spread(lost, " s"),
-        f"`commit_seconds`: {commit_seconds} s",
+        f"`commit_seconds`: {commit_seconds:g} s",
         f"at most {max(lost) / commit_seconds:.2f} of it, in {len(lost)} kills",
     )
 
