@@ -18,6 +18,7 @@ from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.status import Phase, is_plainly_writing
 from aggregator.settings import IN_THREADS, Execution, RepeatPolicy, Settings
+from aggregator.spilling.memory import Memory
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result
@@ -39,11 +40,13 @@ def aggregate(
     ci: bool = False,
     resample_by: str | None = None,
     recompute: bool = False,
+    memory: int | str | None = None,
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
 
     `metrics` is a name or a metric of your own, a list of those, or a mapping from the name to
-    report to each. Your own metrics are always computed, on the calling thread.
+    report to each. Your own metrics are always computed, on the calling thread. Past `memory`,
+    in bytes or as in "2GiB", the work spills to the temporary folder.
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
     Raises `ValueError` for an unknown metric or column, or a bad config file.
     """
@@ -58,7 +61,8 @@ def aggregate(
     )
     bootstrap = Bootstrap(by=resample_by) if ci or resample_by else None
     breakdown = Breakdown([by] if isinstance(by, str) else list(by), bootstrap)
-    return breakdown.of_all(shown(run_once(top, settings), top), settings, IN_THREADS)
+    execution = Execution(memory=Memory.parse(memory))
+    return breakdown.of_all(shown(run_once(top, settings, execution), top), settings, execution)
 
 
 def history(root: PathLike) -> pd.DataFrame:

@@ -1,20 +1,16 @@
-"""Where the work on each shard runs: in this process's threads, or on a Ray cluster.
+"""Runs work in this process's threads.
 
 Threads suffice because NumPy, Arrow and zlib release the GIL.
 """
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Protocol, TypeVar
-
-from writer.errors import InputError
-from writer.format.extras import install_command
+from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -24,8 +20,6 @@ _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 THREADS = min(_CORES, 8)
 _THREAD_NAME = "gatherless-pool"
 _START_SECONDS = 0.01  # time enough for an idle thread to begin
-_TASKS_AHEAD_PER_CPU = 4
-_RETRIES_AFTER_A_LOST_WORKER = 5
 
 
 class Cancelled(BaseException):
@@ -72,7 +66,9 @@ _pool = _SharedPool()
 os.register_at_fork(after_in_child=lambda: _SharedPool.__init__(_pool))
 
 
-def map_in_threads(work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+def map_in_threads(
+    work: Callable[[Item], Output], items: Iterable[Item], at_once: int = THREADS
+) -> Iterator[Output]:
     """Maps in threads, in order. It runs only a little ahead, so that outputs do not pile up.
 
     Work that no thread has begun when it is needed is done by the caller. So maps can nest without
@@ -80,6 +76,8 @@ def map_in_threads(work: Callable[[Item], Output], items: Iterable[Item]) -> Ite
     """
     running: deque[tuple[Item, Future[Output]]] = deque()
     is_nested = threading.current_thread().name.startswith(_THREAD_NAME)
+
+    ahead = at_once if at_once < THREADS else THREADS + 1  # so that no thread waits for an item
 
     def run_here(at: int) -> None:
         item, future = running[at]
@@ -103,61 +101,10 @@ def map_in_threads(work: Callable[[Item], Output], items: Iterable[Item]) -> Ite
         try:
             for item in items:
                 running.append((item, pool.submit(work, item)))
-                if len(running) > THREADS:
+                if len(running) >= ahead:
                     yield next_output()
             while running:
                 yield next_output()
         finally:
             for _, future in running:
                 future.cancel()
-
-
-def connect_to_ray(seconds_a_task: float | None = None) -> Engine:
-    """Joins the cluster at RAY_ADDRESS, or else one that runs here. Raises `InputError`."""
-    try:
-        import ray
-    except ImportError:
-        raise InputError(f"--engine ray needs Ray. Run `{install_command('ray')}`.") from None
-    try:
-        if not ray.is_initialized():
-            address = os.environ.get("RAY_ADDRESS") or "auto"
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot join a Ray cluster ({str(error).splitlines()[0]}). "
-            "Start one with `ray start --head`, or set RAY_ADDRESS."
-        ) from None
-    remote = ray.remote(max_retries=_RETRIES_AFTER_A_LOST_WORKER, scheduling_strategy="SPREAD")(
-        _run
-    )
-
-    def unwrap(task: Any) -> Any:
-        try:
-            return ray.get(task, timeout=seconds_a_task)
-        except ray.exceptions.GetTimeoutError:
-            ray.cancel(task, force=True)
-            raise TaskLost(f"A task on Ray did not finish in {seconds_a_task:g} s") from None
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None  # the same message as with threads
-        except ray.exceptions.RayError as error:
-            raise TaskLost(f"Ray lost a task for good: {str(error).splitlines()[0]}") from None
-
-    def map_on_ray(work: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-        shared, running = ray.put(work), deque[Any]()
-        ahead = _TASKS_AHEAD_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
-        try:
-            for item in items:
-                running.append(remote.remote(shared, item))
-                if len(running) > ahead:
-                    yield unwrap(running.popleft())
-            while running:
-                yield unwrap(running.popleft())
-        finally:
-            for task in running:
-                ray.cancel(task)
-
-    return map_on_ray
-
-
-def _run(work: Callable[[Any], Any], item: Any) -> Any:
-    return work(item)

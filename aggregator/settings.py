@@ -9,6 +9,8 @@ from typing import Literal, Protocol
 from aggregator.parallel import Engine, map_in_threads
 from aggregator.planning.config import Config
 from aggregator.planning.requests import Request
+from aggregator.spilling.memory import Memory
+from aggregator.spilling.workspace import Workspace
 
 # Called with what is being done, how much is finished, and how much there is.
 OnProgress = Callable[[str, int, int], None]
@@ -45,10 +47,16 @@ class Settings:
 class Execution:
     """How this process runs the work. Nothing here changes a number."""
 
-    engine: Engine = map_in_threads
+    memory: Memory = field(default_factory=Memory)
+    # Where the work runs. With None it is in threads, and spills only past `memory`.
+    cluster: Workspace | None = None
     # Where users' `statistics` run. With None, they are called from the calling thread.
     user_engine: Engine | None = None
     on_progress: OnProgress = ignore_progress
+
+    @property
+    def engine(self) -> Engine:
+        return self.cluster.map if self.cluster else map_in_threads
 
 
 IN_THREADS = Execution()

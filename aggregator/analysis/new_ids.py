@@ -64,6 +64,6 @@ def _is_same(one: float | None, other: float | None) -> bool:
 def _like(values: pa.Array, numbers: Array) -> pa.Array:
     if not pa.types.is_struct(values.type):
         renamed = arrays.from_numpy(numbers)
-        return renamed.cast(values.type) if pa.types.is_string(values.type) else renamed
+        return renamed if pa.types.is_primitive(values.type) else renamed.cast(values.type)
     first, *rest = values.flatten()
     return pa.StructArray.from_arrays([_like(first, numbers), *rest], values.type.names)

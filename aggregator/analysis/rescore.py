@@ -17,7 +17,7 @@ from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.reduce import Scores, reduce_all
-from aggregator.pipeline.run import evaluate
+from aggregator.pipeline.run import evaluate_in_memory
 from aggregator.pipeline.selecting import SamplesOf
 from aggregator.planning.directions import as_published
 from aggregator.planning.plan import Plan, Planned, plan_metrics
@@ -33,6 +33,7 @@ from writer.format.columns import DRAW, INDEX, join_name, leaf_of
 from writer.format.result import CLEANED, Result
 
 _CHUNK_BYTES = 16 << 20
+_HOLDS_ALL = "Slices, intervals, charts and comparisons hold every row at once."
 _NEEDS_CONFIG = "It was computed with a ground_truth file. Name the config again."
 # The extras also count entities as the result did, so `strict` goes with what describes the data.
 _MEANINGS = {"strict", *(n for one in METRICS for n, o in one.options.items() if o.describes_data)}
@@ -43,7 +44,7 @@ class Rescorer:
 
     `metrics` are the result's own, and `peer`'s. `extras` are further built-in ones, with `<head>/`
     before each name, which are computed with the options that the result's were. Raises
-    `EvaluationFailed` as `evaluate` does.
+    as `evaluate_in_memory` does.
     """
 
     def __init__(
@@ -88,7 +89,9 @@ class Rescorer:
         plan = Plan(
             [one for one in (*self.metrics, *self._extras) if one.key not in self._unavailable]
         )
-        self._evaluated = evaluate(self.evaluation, plan, execution, repeats="first")
+        self._evaluated = evaluate_in_memory(
+            self.evaluation, plan, execution, repeats="first", why=_HOLDS_ALL
+        )
         self.kept = self._evaluated.selection.kept
         self._whole = self._evaluated.selector.samples_of(plan.metrics)
         self._samples: dict[Hashable, Samples | Undefined] = {}

@@ -24,7 +24,7 @@ from aggregator.results.partial import describe_partial, evaluate_partial
 from aggregator.results.predictions import write_merged
 from aggregator.results.process import process_attempt
 from aggregator.results.progress import with_progress
-from aggregator.settings import Execution, Settings
+from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import identity_of
 from writer.format.storage import Folder
@@ -55,6 +55,7 @@ def export(
     allow_partial: Annotated[
         bool, Option("--allow-partial", help="Write what is committed, and exit with 3.")
     ] = False,
+    memory: options.MemoryLimit = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
     from aggregator.export import export as write
@@ -66,11 +67,11 @@ def export(
     settings = Settings(config=loaded, add_metrics=False)
     setup = loaded.section(identity_of(attempt.folder)[0]).setup
     with display.progress_bar() as bar, tempfile.TemporaryFile() as merged:
-        execution = Execution(on_progress=bar)
+        execution = options.execution(memory, bar)
         status = process_attempt(attempt, settings, execution)
         result = status.result()
         if allow_partial and (part := evaluate_partial(status, settings, execution, Plan())):
-            write_merged(part.evaluation, part.selection.kept, merged, bar)
+            write_merged(part.evaluation, part.rows, merged, bar)
             result = dataclasses.replace(result, tasks=part.evaluation.layout.tasks)
             said = write(result, output, column or [], order_by, setup, pq.ParquetFile(merged))
             display.tell(f"{said} {describe_partial(part)}")
@@ -128,6 +129,7 @@ def report(
     seed: options.Seed = 0,
     metric_timeout: options.MetricTimeout = 0,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
+    memory: options.MemoryLimit = None,
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
     from aggregator.report.offline import build_report
@@ -136,7 +138,7 @@ def report(
     with display.progress_bar() as bar:
         settings, execution = (
             _to_look(options.settings(context, metrics, config, metric_timeout)),
-            Execution(on_progress=bar),
+            options.execution(memory, bar),
         )
         results = api.shown(api.run_once(top, settings, execution), top)
         if not results:
@@ -178,6 +180,7 @@ def compare(
     resample_by: options.ResampleBy = None,
     seed: options.Seed = 0,
     metric_timeout: options.MetricTimeout = 0,
+    memory: options.MemoryLimit = None,
 ) -> None:
     """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
     from aggregator.analysis.compare import compare as pair
@@ -189,7 +192,7 @@ def compare(
     with display.progress_bar() as bar:
         settings, execution = (
             _to_look(options.settings(context, metrics, config, metric_timeout)),
-            Execution(on_progress=bar),
+            options.execution(memory, bar),
         )
         tops = map(options.folder_at, (first, second), results_in or (None, None))
         a, b = (process_attempt(choose(top), settings, execution).result() for top in tops)

@@ -42,6 +42,7 @@ def _settings_of_watch(context: typer.Context, flags: list[str]) -> Settings:
         if not hasattr(error, "format_message"):  # Typer does not export its usage error
             raise
         raise InputError(error.format_message()) from None
+    options.execution(given["memory"])
     return options.settings(context, given["metrics"], given["config"], given["metric_timeout"])
 
 

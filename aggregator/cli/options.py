@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from aggregator import parallel
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.overlay import with_output
@@ -20,6 +20,8 @@ from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.settings import Execution, OnProgress, Settings, ignore_progress
 from aggregator.sinks import SINKS
+from aggregator.spilling.memory import Memory
+from aggregator.spilling.on_ray import RayWorkspace
 from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
 from writer.format.storage import Folder
@@ -71,6 +73,14 @@ MetricTimeout = Annotated[
     float,
     Option(min=0, metavar="SECONDS", help="The limit on one call of your own metric. 0 is none."),
 ]
+MemoryLimit = Annotated[
+    str | None,
+    Option(
+        "--memory",
+        metavar="SIZE",
+        help="Such as 2GiB. Past it, work spills to TMPDIR. The default is half of what there is.",
+    ),
+]
 Recompute = Annotated[bool, Option("--recompute", help="Compute the published metrics again.")]
 AllowPartial = Annotated[
     bool, Option("--allow-partial", help="Score an incomplete evaluation, marked as partial.")
@@ -99,6 +109,10 @@ def settings(
         metrics=parse_requests(metrics, importer=processes.import_metric),
         config=load_config(config, processes.import_metric),
     )
+
+
+def execution(memory: str | None, bar: OnProgress = ignore_progress) -> Execution:
+    return Execution(memory=Memory.parse(memory, "--memory"), on_progress=bar)
 
 
 def breakdown(
@@ -137,17 +151,19 @@ class EngineChoice(str, Enum):
     threads = "threads"
     ray = "ray"
 
-    def connect(self, bar: OnProgress, metric_timeout: float | None) -> Execution:
+    def connect(
+        self, bar: OnProgress, metric_timeout: float | None, memory: str | None
+    ) -> Execution:
         if self is EngineChoice.threads:
-            return Execution(on_progress=bar)
-        return Execution(
-            engine=parallel.connect_to_ray(),
-            user_engine=parallel.connect_to_ray(metric_timeout or None),
-            on_progress=bar,
+            return execution(memory, bar)
+        return dataclasses.replace(
+            execution(memory, bar),
+            cluster=RayWorkspace(),
+            user_engine=RayWorkspace(metric_timeout or None).map,
         )
 
 
-Engine = Annotated[EngineChoice, Option(help="Where the work on each shard runs.")]
+Engine = Annotated[EngineChoice, Option(help="Where the work runs.")]
 
 
 def folder_at(directory: str, output: str | None = None) -> Folder:

@@ -65,6 +65,7 @@ def run(
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
     engine: options.Engine = options.EngineChoice.threads,
+    memory: options.MemoryLimit = None,
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
@@ -90,7 +91,7 @@ def run(
             allow_partial=allow_partial,
             recompute=recompute,
         )
-        execution = engine.connect(bar, metric_timeout)
+        execution = engine.connect(bar, metric_timeout, memory)
         found = api.run_when_finished(top, settings, execution, wait)
         results = api.shown(found, top, everything=everything)
         results = options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by).of_all(
@@ -118,6 +119,7 @@ def watch(
     no_predictions: options.NoPredictions = False,
     repeats: options.Repeats = options.RepeatChoice.check,
     engine: options.Engine = options.EngineChoice.threads,
+    memory: options.MemoryLimit = None,
     by: options.By = None,
     ci: options.Ci = False,
     resamples: options.Resamples = 1000,
@@ -157,7 +159,7 @@ def watch(
             context,
             top,
             settings,
-            engine.connect(bar, metric_timeout),
+            engine.connect(bar, metric_timeout, memory),
             options.breakdown(by, ci, resamples, seed, resample_by=resample_by),
             job=ParentJob(sys.stdin, metric_timeout=metric_timeout) if until_input_ends else None,
             address=None if port is None else (host, port),

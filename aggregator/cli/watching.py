@@ -79,7 +79,9 @@ def watch_until_stopped(
                 require_extra()
                 from aggregator.report.server import serving
 
-                server = serving(live_state, *address, settings, breakdown, watcher.trouble)
+                server = serving(
+                    live_state, *address, settings, breakdown, watcher.trouble, execution.memory
+                )
                 served_at = f" at {stack.enter_context(server)}"
             send = stack.enter_context(sending(sinks, top, display.tell))
             display.tell(f"Watching {top.path}{served_at}")

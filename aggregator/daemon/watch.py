@@ -356,8 +356,9 @@ class Watcher:
             followed.precomputer = None
         if (precomputer := followed.precomputer) is None:
             return
+        most = min(_MAX_PRECOMPUTED_BYTES, self._execution.memory.budget // 8)
         for file in precomputer.new_shards(attempt):
-            if precomputer.nbytes + self._precomputed_bytes(but=followed) > _MAX_PRECOMPUTED_BYTES:
+            if precomputer.nbytes + self._precomputed_bytes(but=followed) > most:
                 return
             if self._clock() - began > _PRECOMPUTE_SECONDS:
                 self._visit_at(attempt.folder.parent, began)

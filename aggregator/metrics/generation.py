@@ -124,8 +124,9 @@ def _could_be_means(nll: Array, tokens: Array) -> bool:
 def _perplexity(samples: Samples, context: Context) -> Outcome:
     note = None
     if samples.is_whole and not _is_per_token(context):
-        note = _MEANS if _could_be_means(samples["nll"], samples["tokens"]) else None
-    if padded := np.count_nonzero(samples["maybe_padded"]):
+        by_range = samples.by_range(lambda some: _could_be_means(some["nll"], some["tokens"]))
+        note = _MEANS if next(by_range) else None  # the first range is plenty to judge by
+    if padded := samples.flagged("maybe_padded").found:
         note = (
             f"{padded:,} rows of `nll` begin or end with a loss of exactly 0, which was counted as "
             "a token. If that is padding, this is too low: log the count `tokens` too."

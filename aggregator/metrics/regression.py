@@ -7,8 +7,10 @@ more dimensions, such as depth maps, are one pool of numbers for `mse`, `rmse` a
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from writer.format.columns import IGNORED_LABEL
 
 _TASKS, _READS = ("regression",), ("pred", "target")
 _CLOSE_CORRELATION = 0.9
+_NEEDS_OUTPUTS = "It needs pred and target as [B], or as [B, D] with one D throughout."
 
 _CLASS_LABELS = Caveat(
     "Every target is 0 or 1, and is scored as a quantity. If they are classes, log the scores as "
@@ -84,36 +87,92 @@ def _outputs(samples: Samples) -> tuple[Array, Array]:
         pred, target = regular_array(samples["pred"]), regular_array(samples["target"])
         if pred is not None and target is not None:
             return pred, target
-    raise Undefined("It needs pred and target as [B], or as [B, D] with one D throughout.")
+    raise Undefined(_NEEDS_OUTPUTS)
+
+
+def _require_outputs(samples: Samples) -> None:
+    if len(set(samples.by_range(lambda some: _outputs(some)[0].shape[1]))) > 1:
+        raise Undefined(_NEEDS_OUTPUTS)
+
+
+def _averages(samples: Samples, terms: Callable[[Array, Array], Iterable[Array]]) -> Array:
+    """The weighted mean, for each output, of each of the `terms` of prediction and target."""
+
+    def add_up(some: Samples) -> Array:
+        weight = 1.0 if some.weight is None else some.weight[:, None]
+        return np.array([(term * weight).sum(axis=0) for term in terms(*_outputs(some))])
+
+    return np.asarray(reduce(np.add, samples.by_range(add_up)) / samples.total_weight)
 
 
 def _rmse(samples: Samples, context: Context) -> float:
     if "squared" in samples:
         return math.sqrt(samples.mean("squared", per="count"))
-    if regular_array(samples["pred"]) is None:
-        (pred, weight), (target, _) = samples.items("pred"), samples.items("target")
-        return math.sqrt(np.average(np.square(pred - target), weights=weight))
-    pred, target = _outputs(samples)
-    return float(np.sqrt(np.average(np.square(pred - target), 0, samples.weight)).mean())
+    try:
+        _require_outputs(samples)
+    except Undefined:
+        squares, count = reduce(np.add, samples.by_range(_pooled_squares))
+        return math.sqrt(float(squares) / float(count))
+    return float(
+        np.sqrt(_averages(samples, lambda pred, target: [np.square(pred - target)])).mean()
+    )
 
 
-def _centred(values: Array, weight: Array | None, what: str) -> Array:
-    counted = values if weight is None else values[weight > 0]
-    if (counted == counted[0]).all(axis=0).any():
-        raise Undefined(f"The {what} are constant.")
-    return np.asarray(values - np.average(values, 0, weight))
+def _pooled_squares(samples: Samples) -> Array:
+    (pred, weight), (target, _) = samples.items("pred"), samples.items("target")
+    weight = np.ones(len(pred)) if weight is None else weight
+    return np.array([(np.square(pred - target) * weight).sum(), weight.sum()])
+
+
+class _Moments(NamedTuple):
+    """For each output, the variances and the covariance, and the mean squared error."""
+
+    pred: Array
+    target: Array
+    both: Array
+    error: Array
+    constant: Mapping[str, bool]
+
+    def require_varying(self, *sides: str) -> None:
+        for side in filter(self.constant.get, sides):
+            raise Undefined(f"The {side} are constant.")
+
+    def correlation(self) -> float:
+        self.require_varying("predictions", "targets")
+        return float(np.clip(self.both / (np.sqrt(self.pred) * np.sqrt(self.target)), -1, 1).mean())
+
+
+def _moments(samples: Samples) -> _Moments:
+    def extremes(some: Samples) -> Array:
+        """The highest of each side and of its negation."""
+        counted = True if some.weight is None else (some.weight > 0)[:, None]
+        sides = (sign * side for side in _outputs(some) for sign in (1, -1))
+        return np.array([side.max(axis=0, where=counted, initial=-np.inf) for side in sides])
+
+    def compute() -> _Moments:
+        _require_outputs(samples)
+        highest = reduce(np.maximum, samples.by_range(extremes))
+        constant = (highest[::2] == -highest[1::2]).any(axis=1).tolist()
+        means = _averages(samples, lambda pred, target: (pred, target))
+
+        def products(pred: Array, target: Array) -> Iterable[Array]:
+            x, y = pred - means[0], target - means[1]
+            return x * x, y * y, x * y, np.square(pred - target)
+
+        xx, yy, xy, error = _averages(samples, products)
+        return _Moments(
+            xx, yy, xy, error, dict(zip(("predictions", "targets"), constant, strict=True))
+        )
+
+    return samples.shared(_moments, compute)
 
 
 def _r2(samples: Samples, context: Context) -> float | Outcome:
-    (pred, target), weight = _outputs(samples), samples.weight
-    variance = np.average(np.square(_centred(target, weight, "targets")), 0, weight)
-    value = float(np.mean(1 - np.average(np.square(pred - target), 0, weight) / variance))
+    moments = _moments(samples)
+    moments.require_varying("targets")
+    value = float(np.mean(1 - moments.error / moments.target))
     with suppress(Undefined):
-        if (
-            value < 0
-            and samples.is_whole
-            and _correlation(pred, target, weight) > _CLOSE_CORRELATION
-        ):
+        if value < 0 and samples.is_whole and moments.correlation() > _CLOSE_CORRELATION:
             return Outcome(
                 value,
                 note="The predictions follow the targets closely, but on another scale. If one "
@@ -122,14 +181,8 @@ def _r2(samples: Samples, context: Context) -> float | Outcome:
     return value
 
 
-def _correlation(pred: Array, target: Array, weight: Array | None) -> float:
-    x, y = _centred(pred, weight, "predictions"), _centred(target, weight, "targets")
-    xy, xx, yy = (np.average(product, 0, weight) for product in (x * y, x * x, y * y))
-    return float(np.clip(xy / (np.sqrt(xx) * np.sqrt(yy)), -1, 1).mean())
-
-
 def _pearson(samples: Samples, context: Context) -> float:
-    return _correlation(*_outputs(samples), samples.weight)
+    return _moments(samples).correlation()
 
 
 def _ranks(values: Array) -> Array:
@@ -140,7 +193,10 @@ def _ranks(values: Array) -> Array:
 
 def _spearman(samples: Samples, context: Context) -> float:
     pred, target = (np.apply_along_axis(_ranks, 0, values) for values in _outputs(samples))
-    return _correlation(pred, target, None)
+    x, y = pred - pred.mean(axis=0), target - target.mean(axis=0)
+    xx, yy, xy = ((a * b).mean(axis=0) for a, b in ((x, x), (y, y), (x, y)))
+    constant = {"predictions": not xx.all(), "targets": not yy.all()}
+    return _Moments(xx, yy, xy, xx + yy - 2 * xy, constant).correlation()
 
 
 def _mse(samples: Samples, context: Context) -> float:

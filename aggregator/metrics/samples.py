@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -18,6 +18,7 @@ from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.groups import Groups, Keys
 from aggregator.metrics.rows import Rows, Sharing
 from aggregator.parallel import map_in_threads
+from aggregator.spilling.memory import Memory
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import INDEX
@@ -48,6 +49,7 @@ class LoggedStatistics:
     weight: Array | None
     reread: Callable[[Array, int], Iterator[Rows]]
     dropped: Array
+    memory: Memory = field(default_factory=Memory)
 
 
 class Flagged(NamedTuple):
@@ -197,7 +199,7 @@ class Samples(Sharing):
         rows: int,
         count: int,
     ) -> tuple[list[Part], Gather[Piece]]:
-        """Splits each range into `count` pieces. Returns a summary of each range, and a `Gather`."""
+        """Splits each range into `count` pieces. Returns each range's summary, and a `Gather`."""
         found = list(self.by_range(split, rows))
 
         def gather(work: Callable[[int, Sequence[Piece]], Gathered]) -> Iterator[Gathered]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from aggregator.metrics.definition import Outcome, Undefined
+from aggregator.metrics.definition import Outcome, Undefined, Value
+from aggregator.pipeline.kept_rows import KeptRows
+from aggregator.shards.shard_file import Columns
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.records import BatchValueKind
+from writer.format.columns import WEIGHT
+from writer.format.records import BatchValueKind, Layout
 
 _NOT_WEIGHTED = (
     "The column `weight` cannot be applied inside a batch's value, so this is not weighted by it. "
@@ -18,49 +22,87 @@ _NOT_WEIGHTED = (
 )
 
 
-def total_batch_value(
-    kind: BatchValueKind,
-    column: pa.Array,
-    batch_rows: Array,
-    dropped: Array,
-    sample_weights: pa.Array | None,
-) -> Outcome | Undefined:
-    """Totals one `Mean` or `Sum` column.
+@dataclass(frozen=True)
+class Batches:
+    """For each logged batch: its rows, and each `Mean` or `Sum` as its value and its weight.
 
-    A batch counts for the share of its rows that were kept, which is exact for all or none.
+    `sample_weights` has the sum, the lowest and the highest of its samples' weights.
     """
-    ends = np.cumsum(batch_rows)
-    values, weights = (arrays.to_numpy(field)[ends - 1] for field in column.flatten())
-    repeats = np.bincount(np.searchsorted(ends, dropped, "right"), minlength=len(ends))
+
+    rows: Array
+    values: Mapping[str, Array]
+    sample_weights: Array | None = None
+
+    @staticmethod
+    def of(columns: Columns, rows: Array, layout: Layout) -> Batches:
+        starts, sample_weights = np.cumsum(rows) - rows, None
+        values = {
+            name: np.column_stack(
+                [arrays.to_numpy(one)[starts + rows - 1] for one in columns[name].flatten()]
+            )
+            for name in layout.batch_values
+        }
+        if values and WEIGHT in columns:
+            weights = arrays.to_numpy(columns[WEIGHT]).astype(np.float64)
+            ways = np.add, np.minimum, np.maximum
+            sample_weights = np.column_stack([way.reduceat(weights, starts) for way in ways])
+        return Batches(rows, values, sample_weights)
+
+    @staticmethod
+    def joined(parts: Sequence[Batches]) -> Batches:
+        if not parts:
+            return Batches(np.zeros(0, np.int64), {})
+        weights = [one.sample_weights for one in parts if one.sample_weights is not None]
+        return Batches(
+            np.concatenate([one.rows for one in parts]),
+            {name: np.concatenate([one.values[name] for one in parts]) for name in parts[0].values},
+            np.concatenate(weights) if weights else None,
+        )
+
+
+def total_batch_values(layout: Layout, batches: Batches, rows: KeptRows) -> dict[str, Value]:
+    """Totals each `Mean` and `Sum` column."""
+    if not layout.batch_values:
+        return {}
+    ends, repeats = np.cumsum(batches.rows), np.zeros(len(batches.rows), np.int64)
+    for dropped in rows.each(lambda one: one.selection.dropped) if rows.counts.dropped else ():
+        np.add.at(repeats, np.searchsorted(ends, dropped, "right"), 1)
+    return {
+        f"{kind}:{name}": _total(kind, batches, name, repeats)
+        for name, kind in layout.batch_values.items()
+    }
+
+
+def _total(kind: BatchValueKind, batches: Batches, name: str, repeats: Array) -> Value:
+    """A batch counts for the share of its rows that were kept, which is exact for all or none."""
+    (values, weights), batch_rows = batches.values[name].T, batches.rows
     shares = (batch_rows - repeats) / batch_rows
     if not (np.isfinite(weights) & (weights >= 0)).all():
         return Undefined("A batch's weight is negative, infinite or NaN.")
-    is_unweighted = sample_weights is not None and _ignores(
-        arrays.to_numpy(sample_weights), kind, weights, batch_rows
-    )
+    sample_weights = batches.sample_weights
+    is_unweighted = sample_weights is not None and _ignores(sample_weights, kind, weights)
     weights = shares * weights if kind == "mean" else shares
     # A mean over no tokens is NaN, and rightly has no say.
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return Undefined("Every batch has weight 0.")
     if broken := np.count_nonzero(~np.isfinite(values)):
-        return Undefined(f"NaN or infinite in {broken:,} of {len(ends):,} batches.")
+        return Undefined(f"NaN or infinite in {broken:,} of {len(shares):,} batches.")
     total = math.fsum((values * weights).tolist())
     notes = [_NOT_WEIGHTED] * is_unweighted
     if mixed := np.count_nonzero((shares > 0) & (shares < 1)):
         notes.append(
-            f"Approximate: {mixed:,} of {len(ends):,} batches held a repeated sample, which cannot "
-            "be taken out of a batch's value. Log one value for each sample to make it exact."
+            f"Approximate: {mixed:,} of {len(shares):,} batches held a repeated sample, which "
+            "cannot be taken out of a batch's value. Log one value for each sample to make it "
+            "exact."
         )
     note = " ".join(notes) or None
     return Outcome(total / math.fsum(weights.tolist()) if kind == "mean" else total, note=note)
 
 
-def _ignores(
-    sample_weights: Array, kind: BatchValueKind, weights: Array, batch_rows: Array
-) -> bool:
+def _ignores(sample_weights: Array, kind: BatchValueKind, weights: Array) -> bool:
     """Tells whether weighing each sample could change the total of a batch value."""
+    sums, extremes = sample_weights[:, 0], sample_weights[:, 1:]
     if kind == "sum":
-        return bool((sample_weights != 1).any())
-    accounted_for = np.allclose(arrays.sum_by_row(sample_weights, batch_rows), weights, 1e-4, 0)
-    return not (accounted_for or (sample_weights == sample_weights[0]).all())
+        return bool((extremes != 1).any())
+    return not (np.allclose(sums, weights, 1e-4, 0) or (extremes == extremes[0, 0]).all())

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.parallel import map_in_threads
+from aggregator.shards.evaluation import Evaluation
 from writer.format import arrays
 from writer.format.arrays import Array
 
@@ -24,10 +25,24 @@ class Selection:
     samples: int
 
 
-def select_rows(index: pa.Array, draw: pa.Array | None, rank_starts: Array) -> Selection:
+def select(
+    evaluation: Evaluation, index: pa.Array, draw: pa.Array | None, numbers: Array | None = None
+) -> Selection:
+    """Selects among an evaluation's rows, or among those with these ascending `numbers`."""
+    starts = evaluation.rank_starts
+    if not evaluation.seal:
+        return select_rows(index, draw, starts, numbers)
+    starts = starts if numbers is None else np.searchsorted(numbers, starts)
+    return select_by_worker(index, draw, evaluation.draws or 1, starts)
+
+
+def select_rows(
+    index: pa.Array, draw: pa.Array | None, rank_starts: Array, numbers: Array | None = None
+) -> Selection:
     """Of rows with one id, keep the earliest within its rank, then the lowest rank.
 
-    Samplers pad at the end of a rank's share, so that is the copy that is not padding.
+    Samplers pad at the end of a rank's share, so that is the copy that is not padding. If these
+    are only some of the rows that `rank_starts` counts, `numbers` says which.
     """
     if not len(index):
         nothing = np.zeros(0, np.int64)
@@ -53,8 +68,9 @@ def select_rows(index: pa.Array, draw: pa.Array | None, rank_starts: Array) -> S
     losers = np.concatenate(list(map_in_threads(find_losers, starts)))
 
     copies = np.union1d(losers, winners[codes[losers]]).astype(np.int64)
-    ranks = np.searchsorted(rank_starts, copies, "right") - 1
-    copies = copies[np.lexsort((ranks, copies - rank_starts[ranks], codes[copies]))]
+    places = copies if numbers is None else numbers[copies].astype(np.int64)
+    ranks = np.searchsorted(rank_starts, places, "right") - 1
+    copies = copies[np.lexsort((ranks, places - rank_starts[ranks], codes[copies]))]
     is_first = np.diff(codes[copies], prepend=-1) != 0
     winners[codes[copies[is_first]]] = copies[is_first]
     dropped = copies[~is_first]
@@ -79,8 +95,11 @@ def order_codes(ids: pa.Array) -> Array:
 
 
 def _compact(numbers: Array) -> Array:
-    if numbers.min() >= 0 and numbers.max() < 2 * len(numbers):
+    lowest, highest = int(numbers.min()), int(numbers.max())
+    if lowest >= 0 and highest < 2 * len(numbers):
         return numbers
+    if highest - lowest < 2 * len(numbers):
+        return numbers - lowest
     return np.unique(numbers, return_inverse=True)[1]
 
 
@@ -108,5 +127,6 @@ def select_by_worker(
     kept_at = np.full(int(keys.max()) + 1, -1)
     kept_at[keys[kept]] = kept
     dropped = np.delete(np.arange(len(index)), kept)
+    dropped = dropped[np.argsort(keys[dropped], kind="stable")]
     originals = np.where(kept_at[keys[dropped]] < 0, dropped, kept_at[keys[dropped]])
     return Selection(kept, dropped, originals, int(np.count_nonzero(winners < count)))

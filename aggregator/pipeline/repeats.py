@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
-from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.equality import any_output, differing, one_value_repeated
-from aggregator.pipeline.summarise import Summaries
+from aggregator.pipeline.kept_rows import IdRange, KeptRows, SomeIds
 from aggregator.settings import RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import read_rows_at, rows_within
+from aggregator.shards.shard_file import Columns
+from aggregator.shards.take import rows_within
 from writer.errors import EvaluationFailed
 from writer.format import column_types
-from writer.format.arrays import Array, ids_at, take_rows, to_numpy
-from writer.format.columns import DRAW, is_target
+from writer.format.arrays import Array, take_rows, to_numpy
+from writer.format.columns import DRAW, INDEX, is_target
 from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20
@@ -24,106 +28,129 @@ _HALF_PRECISION_ROUNDING = 3e-2
 _TARGET_ROUNDING = 1e-6
 
 
+@dataclass
+class _Differences:
+    """The repeats that differ from their kept copies, in any column and in each."""
+
+    rows: SomeIds = field(default_factory=lambda: SomeIds(0, []))
+    by_column: dict[str, SomeIds] = field(default_factory=dict)
+    # For each column, the ranks that logged the first two copies to differ.
+    ranks: dict[str, list[int]] = field(default_factory=dict)
+    # For each draw, how many of them only padding could explain.
+    unexplained: Counter[int] = field(default_factory=Counter)
+
+    def add(self, later: _Differences) -> None:
+        self.rows = SomeIds.joined([self.rows, later.rows])
+        for name, ids in later.by_column.items():
+            self.by_column[name] = SomeIds.joined([self.by_column.get(name, SomeIds(0, [])), ids])
+        self.ranks = later.ranks | self.ranks
+        self.unexplained += later.unexplained
+
+
 def check_repeats(
-    evaluation: Evaluation,
-    selection: Selection,
-    summaries: Summaries,
-    policy: RepeatPolicy,
+    evaluation: Evaluation, rows: KeptRows, largest_batch: int, policy: RepeatPolicy
 ) -> str | None:
     """Compares each repeat with its kept copy, and returns a warning if some differ.
 
     Raises `EvaluationFailed` if data would be lost.
     """
-    if not len(selection.dropped) or not evaluation.layout.columns:
+    names, found = list(evaluation.layout.columns), _Differences()
+    if not rows.counts.dropped or not names:
         return None
-    index, by_column = summaries.index, _compare(evaluation, selection)
-    for name, differs in by_column.items():
-        if is_target(name) and differs.any():
-            at = np.flatnonzero(differs)
-            ranks = evaluation.ranks_of(
-                np.array([selection.originals[at[0]], selection.dropped[at[0]]])
-            )
-            ids = ids_at(index, selection.dropped[at[:8]])
-            raise EvaluationFailed(
-                f"Index {ids[0]!r} was logged with two different targets in column {name!r}, by "
-                f"rank {ranks[0]} and rank {ranks[1]}"
-                f"{f' (all such ids: {some_of(ids, len(at))})' if len(at) > 1 else ''}. The index "
-                "must identify a sample in the whole dataset: take it from indexed(loader), not "
-                "from a per-rank counter or a per-rank Subset."
-            )
-    rows = selection.dropped[np.any(list(by_column.values()), axis=0)]
-    if not len(rows):
+    rows_per_chunk = 2 * rows_within(evaluation, _CHUNK_BYTES)
+    for one in rows.read("repeats", [INDEX, *names], rows_per_chunk, partial(_compare, evaluation)):
+        found.add(one)
+    columns = [name for name in names if name in found.by_column]
+    for name in filter(is_target, columns):
+        ids, ranks = found.by_column[name], found.ranks[name]
+        raise EvaluationFailed(
+            f"Index {ids.ids[0]!r} was logged with two different targets in column {name!r}, by "
+            f"rank {ranks[0]} and rank {ranks[1]}"
+            f"{f' (all such ids: {ids})' if ids.total > 1 else ''}. The index "
+            "must identify a sample in the whole dataset: take it from indexed(loader), not "
+            "from a per-rank counter or a per-rank Subset."
+        )
+    if not (count := found.rows.total):
         return None
-    columns = [name for name, differs in by_column.items() if differs.any()]
-    found = (
-        f"{len(rows):,} repeated {'row differs' if len(rows) == 1 else 'rows differ'} from the "
-        f"first copy in {some_of(columns)} (ids {some_of(ids_at(index, rows[:8]), len(rows))})"
+    said = (
+        f"{count:,} repeated {'row differs' if count == 1 else 'rows differ'} from the "
+        f"first copy in {some_of(columns)} (ids {found.rows})"
     )
-    if evaluation.seal:  # a sample that is redone may come out differently, as sampled text does
-        rows = _within_one_worker(rows, evaluation, selection)
-    if policy == "first" or not len(rows) or _is_padding(rows, evaluation, selection, summaries):
-        return f"{found}. The first copy of each was kept."
+    if policy == "first" or _is_padding(found.unexplained, evaluation, rows, largest_batch):
+        return f"{said}. The first copy of each was kept."
     raise EvaluationFailed(
-        f"{found}, which a sampler's padding does not explain. If the index is a per-rank counter "
+        f"{said}, which a sampler's padding does not explain. If the index is a per-rank counter "
         "or a position in a Subset, log the sample's own id. If these are several generations for "
         "one id, number them in a `draw` column. To keep the first copy anyway, pass "
         "--repeats first."
     )
 
 
-def _within_one_worker(rows: Array, evaluation: Evaluation, selection: Selection) -> Array:
-    """Leaves out the repeats that are of another worker than their kept copy, or are draws."""
-    if (evaluation.draws or 1) > 1:  # a worker does all of an id's again, if it lost some
-        return rows[:0]
-    originals = selection.originals[np.searchsorted(selection.dropped, rows)]
-    return np.compress(evaluation.ranks_of(rows) == evaluation.ranks_of(originals), rows)
+def _compare(evaluation: Evaluation, pairs: Array, chunk: Columns) -> _Differences:
+    found, differs = _Differences(), np.zeros(len(pairs) // 2, bool)
+    ranks = evaluation.ranks_of(pairs).reshape(-1, 2)
+    for name, column_type in evaluation.layout.columns.items():
+        half = column_types.unnest(column_type)[0] in ("bfloat16", "float16")
+        rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING
+        tolerance = _TARGET_ROUNDING if is_target(name) else rounding
+        first, second = _every_other(chunk[name], 0), _every_other(chunk[name], 1)
+        is_padding = one_value_repeated if is_target(name) else any_output
+        if len(at := np.flatnonzero(differing(first, second, tolerance, is_padding))):
+            differs[at] = True
+            found.by_column[name] = SomeIds.at(chunk[INDEX], 2 * at)
+            found.ranks[name] = ranks[at[0]].tolist()
+    found.rows = SomeIds.at(chunk[INDEX], 2 * np.flatnonzero(differs))
+    if evaluation.seal:
+        # A sample that another worker does again may come out differently, as sampled text does.
+        # A worker also does all of an id's draws again, if it lost some.
+        differs &= (ranks[:, 0] == ranks[:, 1]) & ((evaluation.draws or 1) == 1)
+    draws = to_numpy(chunk[DRAW])[1::2] if DRAW in chunk else np.zeros(len(differs), int)
+    found.unexplained.update(draws[differs].tolist())
+    return found
+
+
+def _every_other(values: pa.Array, start: int) -> pa.Array:
+    return take_rows(values, np.arange(start, len(values), 2))
 
 
 def _is_padding(
-    differing_rows: Array, evaluation: Evaluation, selection: Selection, summaries: Summaries
+    differing_by_draw: Counter[int], evaluation: Evaluation, rows: KeptRows, largest_batch: int
 ) -> bool:
     """Tells whether a sampler's padding explains the differing repeats.
 
     A padded sample is repeated in every draw, so each draw's rows are judged on their own.
     """
-    is_dropped, differs = np.zeros((2, len(summaries.index)), bool)
-    is_dropped[selection.dropped] = differs[differing_rows] = True
-    most = evaluation.world_size * int(summaries.batch_rows.max())
-
-    def explains(rows: Array | slice, rank_starts: Array) -> bool:
-        if np.count_nonzero(differs[rows]) < evaluation.world_size:
-            return True  # DistributedSampler pads with under one row a rank
-        dropped = np.flatnonzero(is_dropped[rows])
-        if len(dropped) >= min(most, rank_starts[-1] - len(dropped)):
-            return False
-        # Accelerate fills the last batches, so no kept row follows a repeat within its rank.
-        ends = rank_starts[np.searchsorted(rank_starts, dropped, "right")]
-        dropped_until_end = np.searchsorted(dropped, ends) - np.arange(len(dropped))
-        return bool((dropped_until_end == ends - dropped).all())
-
-    if DRAW not in summaries.bookkeeping:
-        return explains(slice(None), evaluation.rank_starts)
-    draws = to_numpy(summaries.bookkeeping[DRAW])
-    order = np.argsort(draws, kind="stable")
-    by_draw = np.split(order, np.flatnonzero(np.diff(draws[order])) + 1)
-    return all(explains(rows, np.searchsorted(rows, evaluation.rank_starts)) for rows in by_draw)
+    ranks = evaluation.world_size
+    # DistributedSampler pads with under one row a rank.
+    draws = np.array(sorted(draw for draw, count in differing_by_draw.items() if count >= ranks))
+    if not len(draws):
+        return True
+    counts, last_kept, first_dropped = _positions(evaluation, draws, None)
+    for more, last, first in rows.each(partial(_positions, evaluation, draws)):
+        counts += more
+        last_kept, first_dropped = np.maximum(last_kept, last), np.minimum(first_dropped, first)
+    kept, dropped = counts
+    are_few = dropped < np.minimum(ranks * largest_batch, kept)
+    # Accelerate fills the last batches, so no kept row follows a repeat within its rank.
+    return bool(are_few.all() and (last_kept < first_dropped).all())
 
 
-def _compare(evaluation: Evaluation, selection: Selection) -> dict[str, Array]:
-    types = evaluation.layout.columns
-    pairs = np.column_stack([selection.originals, selection.dropped]).reshape(-1)
-    found: dict[str, list[Array]] = {name: [] for name in types}
-    rows_per_chunk = 2 * rows_within(evaluation, _CHUNK_BYTES)
-    for chunk in read_rows_at(evaluation, pairs, list(types), rows_per_chunk):
-        for name, values in chunk.items():
-            half = column_types.unnest(types[name])[0] in ("bfloat16", "float16")
-            rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING
-            tolerance = _TARGET_ROUNDING if is_target(name) else rounding
-            first, second = _every_other(values, 0), _every_other(values, 1)
-            is_padding = one_value_repeated if is_target(name) else any_output
-            found[name].append(differing(first, second, tolerance, is_padding))
-    return {name: np.concatenate(parts) for name, parts in found.items()}
-
-
-def _every_other(values: pa.Array, start: int) -> pa.Array:
-    return take_rows(values, np.arange(start, len(values), 2))
+def _positions(
+    evaluation: Evaluation, draws: Array, id_range: IdRange | None
+) -> tuple[Array, Array, Array]:
+    """Counts each draw's kept and dropped rows, and finds each rank's last and first of those."""
+    counts, shape = np.zeros((2, len(draws)), np.int64), (len(draws), evaluation.world_size)
+    last_kept, first_dropped = np.full(shape, -1), np.full(shape, evaluation.rows)
+    if id_range is None:
+        return counts, last_kept, first_dropped
+    kept, dropped = id_range.selection.kept, id_range.selection.dropped
+    numbers: list[Array] = [np.zeros(len(kept), int), np.zeros(len(dropped), int)]
+    if DRAW in evaluation.layout.columns:
+        numbers = [to_numpy(id_range.of_kept(DRAW)), id_range.dropped_draws()]
+    sides = (kept, np.maximum, last_kept), (dropped, np.minimum, first_dropped)
+    for side, (rows, extreme, found) in enumerate(sides):
+        chosen = np.isin(numbers[side], draws)
+        places, rows = draws.searchsorted(numbers[side][chosen]), rows[chosen]
+        counts[side] = np.bincount(places, minlength=len(draws))
+        extreme.at(found, (places, evaluation.ranks_of(rows)), rows)
+    return counts, last_kept, first_dropped

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.metrics.groups import Keys
@@ -14,10 +15,12 @@ from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, conca
 from aggregator.pipeline.dedup import Selection
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.grouping.pooled import PooledRows
+from aggregator.pipeline.kept_rows import SomeIds
 from aggregator.pipeline.summarise import Summaries
 from aggregator.planning.plan import Planned
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at
+from aggregator.spilling.memory import Memory
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at
@@ -26,13 +29,17 @@ from writer.format.messages import name_ranks, some_of
 
 SamplesOf = Callable[[Planned], Samples | Undefined]
 
+NO_SAMPLES = "There are no samples."
 _HAS_NAN = "NaN, infinite or missing values"
 
 
 class Selector:
     """Selects from one evaluation's statistics. Positions count the kept rows, in index order."""
 
-    def __init__(self, evaluation: Evaluation, summaries: Summaries, selection: Selection) -> None:
+    def __init__(
+        self, evaluation: Evaluation, summaries: Summaries, selection: Selection, memory: Memory
+    ) -> None:
+        self._memory = memory
         self._evaluation, self._summaries, self._selection = evaluation, summaries, selection
 
     @cached_property
@@ -114,35 +121,52 @@ class Selector:
         weight, dropped = self._weights(head), self._selection.dropped
         has_nan = HAS_NAN in statistics and statistics[HAS_NAN].any()
         if has_nan and len(bad := kept[statistics[HAS_NAN][kept]]):
-            ranks = np.unique(evaluation.ranks_of(bad)).tolist()
-            ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
-            return Undefined(
-                f"{_HAS_NAN} at id{'s' if len(bad) > 1 else ''} {ids}, "
-                f"logged by {name_ranks(ranks)}."
-            )
-        source = LoggedStatistics(statistics, summaries.index, weight, reread, dropped)
+            return explain_nan(SomeIds.at(summaries.index, bad), evaluation.ranks_of(bad))
+        source = LoggedStatistics(
+            statistics, summaries.index, weight, reread, dropped, self._memory
+        )
         return Samples(source, kept, parts=parts)
 
     def _require_rows(self) -> Array:
         if not len(self._selection.kept):
-            raise Undefined("There are no samples.")
+            raise Undefined(NO_SAMPLES)
         return self._selection.kept
 
     def _weights(self, head: str) -> Array | None:
-        """A head's own `weight` column, or else the shared one."""
         summaries, kept = self._summaries, self._selection.kept
-        for name in (join_name(head, WEIGHT), WEIGHT):
-            if name in summaries.bookkeeping:
-                weights = arrays.to_numpy(summaries.bookkeeping[name]).astype(np.float64)
-                bad = kept[~(np.isfinite(weights) & (weights >= 0))[kept]]
-                if len(bad):
-                    ids = some_of(ids_at(summaries.index, bad[:8]), len(bad))
-                    raise EvaluationFailed(
-                        f"Column {name!r} is negative, infinite or NaN at ids {ids}. It is "
-                        "reserved for sample weights: rename it if it means something else."
-                    )
-                return weights
-        return None
+        if (name := weight_column(head, summaries.bookkeeping)) is None:
+            return None
+        weights = as_weights(summaries.bookkeeping[name])
+        refuse_weights(name, SomeIds.at(summaries.index, kept[are_unusable(weights)[kept]]))
+        return weights
+
+
+def weight_column(head: str, columns: Container[str]) -> str | None:
+    """Names a head's own `weight` column, or else the shared one."""
+    return next((name for name in (join_name(head, WEIGHT), WEIGHT) if name in columns), None)
+
+
+def as_weights(column: pa.Array) -> Array:
+    return arrays.to_numpy(column).astype(np.float64)
+
+
+def are_unusable(weights: Array) -> Array:
+    return np.asarray(~(np.isfinite(weights) & (weights >= 0)))
+
+
+def refuse_weights(name: str, unusable: SomeIds) -> None:
+    if unusable.total:
+        raise EvaluationFailed(
+            f"Column {name!r} is negative, infinite or NaN at ids {unusable}. It is "
+            "reserved for sample weights: rename it if it means something else."
+        )
+
+
+def explain_nan(ids: SomeIds, ranks: Array) -> Undefined:
+    return Undefined(
+        f"{_HAS_NAN} at id{'s' if ids.total > 1 else ''} {ids}, "
+        f"logged by {name_ranks(np.unique(ranks).tolist())}."
+    )
 
 
 def _unless_fatal(planned: Planned, why: Undefined | BadGrouping) -> Undefined:

@@ -13,15 +13,21 @@ from aggregator.metrics.definition import BadData, Stopped, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics, check_statistics, no_statistics
 from aggregator.parallel import TaskLost, map_in_threads
+from aggregator.pipeline.batch_totals import Batches
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns, ShardFile
+from aggregator.spilling.memory import TooLarge
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types
-from writer.format.arrays import Array
 from writer.format.columns import DRAW, INDEX, Role, role_of
 from writer.format.records import Layout, Shard
+
+# A reduction holds a statistic by shard, joined and in order, and then works on it.
+COPIES_OF_STATISTICS = 5
+NEEDS_EVERY_ROW = "It cannot be computed by ranges, so it holds every row at once."
+_MOST_TEXT_BYTES = 2**31 - 2  # in one of Arrow's ordinary arrays
 
 # A shard's name, checksum, bytes and rows, and the method that it was summarised by.
 SummaryKey = tuple[str, str, int, int, str]
@@ -32,7 +38,7 @@ class ShardSummary:
     """One shard's ids, and its statistics for each `statistics_key` in the plan's order."""
 
     bookkeeping: Columns
-    batch_rows: Array
+    batches: Batches
     statistics: Sequence[Statistics | Undefined]
 
     @property
@@ -46,7 +52,7 @@ class Summaries:
     """The ids and statistics of all shards, by row number and with the repeats."""
 
     bookkeeping: Columns
-    batch_rows: Array
+    batches: Batches
     statistics: dict[Hashable, list[Statistics | Undefined]]
 
     @property
@@ -55,8 +61,8 @@ class Summaries:
 
 
 def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -> ShardSummary:
-    kept = _bookkeeping_columns(layout)
-    wanted = {*kept, *(name for planned in plan for name in planned.columns)}
+    kept = bookkeeping_columns(layout)
+    wanted = {*kept, *layout.batch_values, *(name for planned in plan for name in planned.columns)}
     columns, batch_rows = shard.read(layout, sorted(wanted))
     rows_by_head = {planned.context.head: Rows(columns, planned.context.head) for planned in plan}
     statistics: dict[Hashable, Statistics | Undefined] = {}
@@ -64,9 +70,11 @@ def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -
         if planned.statistics_key not in statistics:
             rows = rows_by_head[planned.context.head]
             statistics[planned.statistics_key] = _compute(planned, rows, shard.rank)
-    return ShardSummary(
-        {name: columns[name] for name in kept}, batch_rows, list(statistics.values())
+    bookkeeping, batches = (
+        {name: columns[name] for name in kept},
+        Batches.of(columns, batch_rows, layout),
     )
+    return ShardSummary(bookkeeping, batches, list(statistics.values()))
 
 
 def method_of(layout: Layout, plan: Sequence[Planned]) -> str:
@@ -98,13 +106,13 @@ def summarise_all(
     keys = dict.fromkeys(planned.statistics_key for planned in plan)
     if not summaries:
         no_ids = pa.nulls(0, column_types.to_arrow(layout.index))
-        return Summaries({INDEX: no_ids}, np.zeros(0, np.int64), {})
+        return Summaries({INDEX: no_ids}, Batches.joined([]), {})
     return Summaries(
         {
-            name: _concatenate([summary.bookkeeping[name] for summary in summaries])
-            for name in _bookkeeping_columns(layout)
+            name: join_bookkeeping([summary.bookkeeping[name] for summary in summaries])
+            for name in bookkeeping_columns(layout)
         },
-        np.concatenate([summary.batch_rows for summary in summaries]),
+        Batches.joined([summary.batches for summary in summaries]),
         {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)}
         | {key: _users_statistics(evaluation, one, execution) for key, one in users.items()},
     )
@@ -131,27 +139,42 @@ def _users_statistics(
         computed = execution.user_engine(lambda shard: _compute(planned, *read(shard)), shards)
     else:
         computed = (_compute(planned, *rows) for rows in map_in_threads(read, shards))
+    nbytes = 0
     try:
         for statistics in computed:
             if isinstance(statistics, Undefined):
                 return [statistics]
             found.append(statistics)
+            nbytes += sum(values.nbytes for values in statistics.values())
+            execution.memory.require_room(nbytes * COPIES_OF_STATISTICS, NEEDS_EVERY_ROW)
             execution.on_progress(f"Computing {planned.key}", len(found), len(shards))
     except TaskLost as lost:
         return [Stopped(f"{lost}.")]
+    except TooLarge as error:
+        return [Undefined.from_error(error)]
     return found
 
 
-def _bookkeeping_columns(layout: Layout) -> list[str]:
+def bookkeeping_columns(layout: Layout) -> list[str]:
     reserved = [n for n in layout.columns if n == DRAW or role_of(n) is Role.WEIGHT]
-    return [INDEX, *reserved, *layout.batch_values]
+    return [INDEX, *reserved]
 
 
-def _concatenate(parts: list[pa.Array]) -> pa.Array:
+def join_bookkeeping(parts: list[pa.Array]) -> pa.Array:
+    """Joins ids, draws or weights, however much text they come to."""
     if pa.types.is_integer(parts[0].type) and not any(part.null_count for part in parts):
         # NumPy asks for huge pages, so it faults far less often than Arrow.
         return arrays.from_numpy(np.concatenate([arrays.to_numpy(part) for part in parts]))
+    is_long = any(part.type != parts[0].type for part in parts)  # some have been joined before
+    if is_long or sum(part.nbytes for part in parts) > _MOST_TEXT_BYTES:
+        parts = [part.cast(_with_long_offsets(part.type)) for part in parts]
     return arrays.single(pa.chunked_array(parts))
+
+
+def _with_long_offsets(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_long_offsets(field.type)) for field in kind])
+    return pa.large_string() if pa.types.is_string(kind) else kind
 
 
 def _compute(planned: Planned, rows: Rows, rank: int) -> Statistics | Undefined:

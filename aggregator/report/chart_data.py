@@ -12,8 +12,9 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import score_classes
 from aggregator.metrics.classification.class_counts import confusion_of
+from aggregator.metrics.classification.curve import Curve
 from aggregator.metrics.classification.ignoring import with_targets
-from aggregator.metrics.classification.ranking import Curve, curves_of
+from aggregator.metrics.classification.ranking import curves_of
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of

@@ -19,6 +19,7 @@ from aggregator.parallel import Cancelled
 from aggregator.report.comparison import describe_comparison
 from aggregator.report.summaries import version_of
 from aggregator.settings import Execution, Settings
+from aggregator.spilling.memory import Memory
 from writer.errors import GatherlessError
 from writer.format.result import Result
 
@@ -41,8 +42,13 @@ class LiveComparisons:
     """
 
     def __init__(
-        self, find: Callable[[str], Result], settings: Settings, bootstrap: Bootstrap | None
+        self,
+        find: Callable[[str], Result],
+        settings: Settings,
+        bootstrap: Bootstrap | None,
+        memory: Memory,
     ) -> None:
+        self._memory = memory
         self._find, self._settings, self._bootstrap = find, settings, bootstrap or Bootstrap()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="gatherless-compare")
         self._jobs: dict[Hashable, _Job] = {}
@@ -92,7 +98,8 @@ class LiveComparisons:
 
         bootstrap = dataclasses.replace(self._bootstrap, on_progress=give_way)
         try:
-            compared = compare(a, b, self._settings, Execution(on_progress=give_way), bootstrap, 0)
+            execution = Execution(memory=self._memory, on_progress=give_way)
+            compared = compare(a, b, self._settings, execution, bootstrap, 0)
             return describe_comparison(compared, self._settings, bootstrap)
         except Cancelled:
             return None

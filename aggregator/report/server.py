@@ -34,7 +34,8 @@ from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.scrape import prometheus_text
 from aggregator.report.selection import selected_samples
-from aggregator.settings import IN_THREADS, Settings
+from aggregator.settings import Execution, Settings
+from aggregator.spilling.memory import Memory
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import Result
 
@@ -50,6 +51,7 @@ def serving(
     settings: Settings,
     breakdown: Breakdown,
     trouble: Callable[[], str | None],
+    memory: Memory,
 ) -> Iterator[str]:
     """Serves from a thread until the block ends. Yields the page's address."""
     try:
@@ -63,7 +65,7 @@ def serving(
     shown = f"[{address}]" if ":" in address else address
     # On loopback, another name in Host means a web page that has rebound its own name to us.
     hosts = ["localhost", shown] if ipaddress.ip_address(address).is_loopback else ["*"]
-    app = _application(live_state, settings, breakdown, hosts, trouble)
+    app = _application(live_state, settings, breakdown, hosts, trouble, memory)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off"))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -86,8 +88,9 @@ def _application(
     breakdown: Breakdown,
     hosts: list[str],
     trouble: Callable[[], str | None],
+    memory: Memory,
 ) -> Starlette:
-    answers = Answers()
+    answers, execution = Answers(), Execution(memory=memory)
 
     def find(key: str) -> Result:
         try:
@@ -107,7 +110,7 @@ def _application(
 
     def samples(request: Request) -> Response:
         result, query = scored(request), dict(request.query_params)
-        work = partial(selected_samples, result, settings, IN_THREADS, query)
+        work = partial(selected_samples, result, settings, execution, query)
         try:
             return _json(answers.get(frozenset(query.items()), [result], work))
         except (InputError, EvaluationFailed) as error:
@@ -117,7 +120,7 @@ def _application(
         result = scored(request)
         return _json(
             answers.get(
-                "details", [result], lambda: describe(result, settings, IN_THREADS, breakdown)[0]
+                "details", [result], lambda: describe(result, settings, execution, breakdown)[0]
             )
         )
 
@@ -142,7 +145,7 @@ def _application(
         text = await asyncio.to_thread(prometheus_text, live_state)
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
-    comparisons = LiveComparisons(find, settings, breakdown.bootstrap)
+    comparisons = LiveComparisons(find, settings, breakdown.bootstrap, memory)
 
     async def compare(request: Request) -> Response:
         return _json(await comparisons.answer(request))

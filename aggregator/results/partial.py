@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import partial
 
 from msgspec.structs import replace
 
 from aggregator.directory.liveness import WHAT_TO_DO
+from aggregator.pipeline.kept_rows import Counts
 from aggregator.pipeline.run import Evaluated, evaluate
 from aggregator.planning.plan import Plan
+from aggregator.results.scoring import rows_to_score
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Execution, Settings
+from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.opening import open_evaluation
+from aggregator.spilling.files import SpillFailed
+from aggregator.spilling.memory import TooLarge
 from aggregator.verdicts.named import Refused, scorers_of
 from aggregator.verdicts.reporting import plan_with_verdicts
 from aggregator.verdicts.update import make_tables, tables_due
+
+# These are said beside the attempt's own error.
+_OF_THE_SETUP = Refused, SpillFailed, TooLarge
 
 
 def evaluate_partial(
@@ -23,38 +30,39 @@ def evaluate_partial(
 ) -> Evaluated | None:
     """Evaluates what is committed. Returns None unless all that the attempt lacks is samples.
 
-    With a `plan` of the caller's, no scorer is called. Otherwise it may raise `Refused`.
+    With a `plan` of the caller's, no scorer is called. Raises `Refused`, `SpillFailed` or
+    `TooLarge`.
     """
     if status.phase is Phase.COMPLETE:
         return None
-    run = partial(evaluate, execution=execution, repeats=settings.repeats, require_coverage=False)
+    repeats = settings.repeats
     try:
         evaluation = open_evaluation(
             status.attempt.folder, status.attempt.files, allow_missing=True
         )
         scorers = [] if plan else scorers_of(evaluation, settings, is_new=False)
         if due := tables_due(evaluation, scorers):
-            logged = run(evaluation.with_scored(()), Plan())
-            if not _lacks_only_samples(status, logged):
+            logged = rows_to_score(evaluation, execution, repeats, require_coverage=False)
+            if not _lacks_only_samples(status, evaluation, logged.rows.counts):
                 return None
             report = execution.on_progress
             evaluation = make_tables(evaluation, due, scorers, logged.selection, report)
-        evaluated = run(evaluation, plan or plan_with_verdicts(evaluation, settings, lenient=False))
-    except Refused:
+        plan = plan or plan_with_verdicts(evaluation, settings, lenient=False)
+        evaluated = evaluate(evaluation, plan, execution, repeats=repeats, require_coverage=False)
+    except _OF_THE_SETUP:
         raise
     except Exception:  # it is wrong in some other way too, and its own error stands
         return None
-    return evaluated if _lacks_only_samples(status, evaluated) else None
+    return evaluated if _lacks_only_samples(status, evaluation, evaluated.rows.counts) else None
 
 
-def _lacks_only_samples(status: Status, evaluated: Evaluated) -> bool:
-    evaluation = evaluated.evaluation
-    samples, size = evaluated.selection.samples, evaluation.size
+def _lacks_only_samples(status: Status, evaluation: Evaluation, counts: Counts) -> bool:
+    samples, size = counts.samples, evaluation.size
     lacks_something = (
         len(evaluation.segments) < evaluation.world_size
         or status.attempt.can_be_resumed
         or samples < (size or 0)
-        or len(evaluated.selection.kept) < samples * (evaluation.draws or 1)
+        or counts.kept < samples * (evaluation.draws or 1)
     )
     return lacks_something and 0 < samples <= (size or samples)
 
@@ -67,12 +75,12 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         if (evaluated := evaluate_partial(status, settings, execution)) is None:
             return status
         scores = evaluated.scores()
-    except Refused as refusal:
+    except _OF_THE_SETUP as refusal:
         error = " ".join(dict.fromkeys([status.record.error or "", str(refusal)]))
         return dataclasses.replace(status, record=replace(status.record, error=error))
     except Exception:
         return status
-    evaluation, selection = evaluated.evaluation, evaluated.selection
+    evaluation, counts = evaluated.evaluation, evaluated.rows.counts
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
     record = replace(
         status.record,
@@ -80,8 +88,8 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         world_size=evaluation.world_size,
         workers=evaluation.seal.took_part if evaluation.seal else None,
         redone=evaluation.seal.redone if evaluation.seal else None,
-        samples=selection.samples,
-        duplicates=len(selection.dropped),
+        samples=counts.samples,
+        duplicates=counts.dropped,
         coverage="unverified",
         metrics=scores.metrics,
         tables=scores.tables,
@@ -94,10 +102,10 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
 def describe_partial(evaluated: Evaluated) -> str:
     evaluation, samples, size = (
         evaluated.evaluation,
-        evaluated.selection.samples,
+        evaluated.rows.counts.samples,
         evaluated.evaluation.size,
     )
-    rows, due = len(evaluated.selection.kept), samples * (evaluation.draws or 1)
+    rows, due = evaluated.rows.counts.kept, samples * (evaluation.draws or 1)
     share = (
         f"{samples:,} of {size:,} samples ({samples / size:.1%})"
         if size

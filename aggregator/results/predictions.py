@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aggregator.pipeline.kept_rows import KeptRows
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import read_rows_at, rows_within
+from aggregator.shards.take import rows_within
 from writer.format import column_types, paths
-from writer.format.arrays import Array
 from writer.format.columns import INDEX
 from writer.format.result import PredictionsFile
 from writer.format.shards import leaf_types
@@ -38,13 +38,15 @@ class _Checksummed(io.RawIOBase):
         return len(data)
 
 
-def write_predictions(evaluation: Evaluation, kept: Array, report: OnProgress) -> PredictionsFile:
+def write_predictions(
+    evaluation: Evaluation, kept: KeptRows, report: OnProgress
+) -> PredictionsFile:
     with evaluation.folder.replace(paths.PREDICTIONS) as stream:
         return write_merged(evaluation, kept, stream, report)
 
 
 def write_merged(
-    evaluation: Evaluation, kept: Array, stream: BinaryIO, report: OnProgress
+    evaluation: Evaluation, kept: KeptRows, stream: BinaryIO, report: OnProgress
 ) -> PredictionsFile:
     """Writes the `kept` rows as one Parquet file."""
     types = {INDEX: evaluation.layout.index, **evaluation.layout.columns}
@@ -67,8 +69,8 @@ def write_merged(
     with pq.ParquetWriter(
         sink, schema, compression=codecs, use_dictionary=by_dictionary, write_statistics=[INDEX]
     ) as parquet:
-        for chunk in read_rows_at(evaluation, kept, list(types), rows_per_chunk):
+        for chunk in kept.read("kept", list(types), rows_per_chunk, lambda _, columns: columns):
             parquet.write_table(pa.Table.from_arrays(list(chunk.values()), schema=schema))
             done += len(chunk[INDEX])
-            report("Writing predictions", done, len(kept))
+            report("Writing predictions", done, kept.counts.kept)
     return PredictionsFile(sink.size, f"{sink.crc32:08x}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock
@@ -113,12 +113,16 @@ def _update(
             if settings.metrics and (key not in before.recipes or not settings.recompute)
         ]
         return dataclasses.replace(status, record=with_removed_samples(before, too_late))
-    with announced(evaluation):
-        evaluated = evaluate(evaluation, work.plan, execution, repeats=work.repeats, ready=ready)
-        record = score_as_record(evaluated)
-    kept = evaluated.selection.kept if work.predictions else None
-    del evaluated  # the statistics are no longer needed, and can be large
-    record = publish(evaluation, record, kept, execution.on_progress)
+    with ExitStack() as stack:
+        with announced(evaluation):
+            evaluated = evaluate(
+                evaluation, work.plan, execution, repeats=work.repeats, ready=ready
+            )
+            stack.callback(evaluated.rows.close)
+            record = score_as_record(evaluated)
+        kept = evaluated.rows if work.predictions else None
+        del evaluated  # the statistics are no longer needed, and can be large
+        record = publish(evaluation, record, kept, execution.on_progress)
     files = evaluation.folder.list().files
     if paths.ranks_with("conflict", files):  # it was withdrawn while it was being scored
         return read_status(dataclasses.replace(status.attempt, files=files))

@@ -13,13 +13,14 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from aggregator.directory.discovery import Attempt
+from aggregator.pipeline.kept_rows import KeptRows
 from aggregator.results.predictions import write_predictions
 from aggregator.results.record import add_to
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
+from aggregator.spilling.files import SpillFailed
 from aggregator.verdicts.reporting import without_outdated
 from writer.format import paths
-from writer.format.arrays import Array
 from writer.format.progress import read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid, replace_record
 from writer.format.result import Published, read_published
@@ -46,7 +47,7 @@ def announced(evaluation: Evaluation) -> Iterator[None]:
 
 
 def publish(
-    evaluation: Evaluation, record: Published, kept: Array | None, report: OnProgress
+    evaluation: Evaluation, record: Published, kept: KeptRows | None, report: OnProgress
 ) -> Published:
     """Publishes the metrics, and then the `kept` rows if they are given. Raises `OSError`."""
     record = _with_stored(evaluation, record)
@@ -55,7 +56,7 @@ def publish(
     record = _store(evaluation, replace(record, predictions_file="pending"))
     try:
         listed = write_predictions(evaluation, kept, report)
-    except OSError:
+    except (OSError, SpillFailed):
         with suppress(OSError):  # left pending, it would keep `clean` from freeing a full disk
             _store(evaluation, replace(record, predictions_file=None))
         raise

@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 def score_as_record(evaluated: Evaluated) -> Published:
     """Computes the plan's metrics, and describes them as a complete result."""
-    evaluation, selection, scores = evaluated.evaluation, evaluated.selection, evaluated.scores()
+    evaluation, counts, scores = evaluated.evaluation, evaluated.rows.counts, evaluated.scores()
     name, step, attempt = identity_of(evaluation.folder)
     recipes = {**evaluated.plan.recipes(), **dict.fromkeys(scores.raised)}
     for planned in evaluated.plan.metrics:
@@ -33,8 +33,8 @@ def score_as_record(evaluated: Evaluated) -> Published:
         attempt=attempt,
         state="complete",
         world_size=evaluation.world_size,
-        samples=selection.samples,
-        duplicates=len(selection.dropped),
+        samples=counts.samples,
+        duplicates=counts.dropped,
         coverage="unverified" if evaluation.size is None else "verified",
         metrics=scores.metrics,
         notes=scores.notes,
@@ -45,9 +45,9 @@ def score_as_record(evaluated: Evaluated) -> Published:
         tables=scores.tables,
         health=rank_health(
             evaluation.segments,
-            selection.samples,
-            len(selection.kept),
-            len(selection.dropped),
+            counts.samples,
+            counts.kept,
+            counts.dropped,
             are_ranks=not evaluation.seal,
         ),
         markers_digest=evaluation.digest,

@@ -6,12 +6,13 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from aggregator.pipeline.run import evaluate
+from aggregator.pipeline.run import InMemory, evaluate_in_memory
 from aggregator.planning.plan import Plan
 from aggregator.results.publish import announced, withdraw_outdated
 from aggregator.results.record import with_removed_samples
 from aggregator.results.status import Phase, Status, read_status
-from aggregator.settings import Execution, Settings
+from aggregator.settings import Execution, RepeatPolicy, Settings
+from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.named import NamedScorer, scorers_of
 from aggregator.verdicts.reporting import without_outdated
 from aggregator.verdicts.update import make_tables, tables_due
@@ -42,10 +43,28 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
     with announced(evaluation):
         # No call is made for an evaluation that then fails its checks.
         repeats = "first" if is_published else settings.repeats
-        rows = evaluate(evaluation.with_scored(()), Plan(), execution, repeats=repeats).selection
+        rows = rows_to_score(evaluation, execution, repeats).selection
         make_tables(evaluation, due, scorers, rows, execution.on_progress, withdraw_outdated)
     listed = dataclasses.replace(attempt, files=attempt.folder.list().files)
     return read_status(listed)
+
+
+def rows_to_score(
+    evaluation: Evaluation,
+    execution: Execution,
+    repeats: RepeatPolicy,
+    *,
+    require_coverage: bool = True,
+) -> InMemory:
+    """Checks the logged rows, and selects those that the scorers are called on."""
+    return evaluate_in_memory(
+        evaluation.with_scored(()),
+        Plan(),
+        execution,
+        repeats=repeats,
+        require_coverage=require_coverage,
+        why="A scorer holds every row's verdict at once.",
+    )
 
 
 def _without_other_versions(status: Status, scorers: list[NamedScorer]) -> Status:

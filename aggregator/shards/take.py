@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +10,8 @@ import pyarrow as pa
 from aggregator.parallel import map_in_threads
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
+from aggregator.spilling.files import SpillFile
+from aggregator.spilling.workspace import Piece
 from writer.format.arrays import Array, take_rows
 
 WINDOW_BYTES = 96 << 20
@@ -46,19 +45,19 @@ def read_rows_at(
         # A few rows, as a view, would keep the whole shard in memory.
         return pa.concat_batches([taken]) if 2 * len(taken) < len(batch) else taken
 
-    with ExitStack() as stack:
-        spill = None
-        if len(windows) > _MAX_READS_PER_SHARD and _rereads_too_much(evaluation, windows):
-            spill = _Spill(stack.enter_context(tempfile.TemporaryFile()))
-            spill.fill(read, [_plan(evaluation, window)[0] for window in windows])
-        for number, window in enumerate(windows):
-            takes, order = _plan(evaluation, window)
-            pieces = spill.pieces(number) if spill else map_in_threads(read_rows, takes)
-            joined = pa.concat_batches(list(pieces))
-            for start in range(0, len(window), rows_per_chunk):
-                chunk = _take(joined, order[start : start + rows_per_chunk])
-                yield dict(zip(names, chunk.columns, strict=True))
-            del joined
+    spilled = None
+    if len(windows) > _MAX_READS_PER_SHARD and _rereads_too_much(evaluation, windows):
+        spilled = _spill(read, [_plan(evaluation, window)[0] for window in windows])
+    for number, window in enumerate(windows):
+        takes, order = _plan(evaluation, window)
+        pieces = (
+            (one.load() for one in spilled[number]) if spilled else map_in_threads(read_rows, takes)
+        )
+        joined = pa.concat_batches(list(pieces))
+        for start in range(0, len(window), rows_per_chunk):
+            chunk = _take(joined, order[start : start + rows_per_chunk])
+            yield dict(zip(names, chunk.columns, strict=True))
+        del joined
 
 
 def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
@@ -86,28 +85,14 @@ def _rereads_too_much(evaluation: Evaluation, windows: Sequence[Array]) -> bool:
     return bool(reads > _MAX_READS_PER_SHARD * len(evaluation.shards))
 
 
-class _Spill:
-    """Each shard's rows, cut up by window, in a temporary file."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._schema: pa.Schema = None
-        self._extents: dict[int, list[tuple[int, int]]] = {}
-
-    def fill(self, read: Callable[[int], pa.RecordBatch], windows: Sequence[_Takes]) -> None:
-        wanted: dict[int, list[tuple[int, Array]]] = {}
-        for window, takes in enumerate(windows):
-            for shard, rows in takes:
-                wanted.setdefault(shard, []).append((window, rows))
-        shards = sorted(wanted)
-        for shard, batch in zip(shards, map_in_threads(read, shards), strict=True):
-            self._schema = batch.schema
-            for window, rows in wanted[shard]:
-                data = _take(batch, rows).serialize()
-                self._extents.setdefault(window, []).append((self._file.tell(), data.size))
-                self._file.write(data)
-
-    def pieces(self, window: int) -> Iterator[pa.RecordBatch]:
-        for offset, size in self._extents[window]:
-            self._file.seek(offset)
-            yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(size)), self._schema)
+def _spill(read: Callable[[int], pa.RecordBatch], windows: Sequence[_Takes]) -> list[list[Piece]]:
+    """Reads each shard once, and puts its rows aside by window."""
+    wanted: dict[int, list[tuple[int, Array]]] = {}
+    for window, takes in enumerate(windows):
+        for shard, rows in takes:
+            wanted.setdefault(shard, []).append((window, rows))
+    file, shards, pieces = SpillFile(), sorted(wanted), [list[Piece]() for _ in windows]
+    for shard, batch in zip(shards, map_in_threads(read, shards), strict=True):
+        for window, rows in wanted[shard]:
+            pieces[window].append(file.put(pa.concat_batches([_take(batch, rows)])))
+    return pieces

@@ -1,5 +1,7 @@
 """The one check that every metric passes. A metric brings its columns and the expected answer."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,8 @@ def check_metrics(root, columns, expected, *, tolerance=1e-9, ids=None, config=N
     """`expected` maps names to the reference's values, or to None for a null with a reason.
 
     One process must give those values. Then splitting, shuffling, padding with repeats, tiny
-    shards and an empty rank must all give the same bits as one process. A per-class value is
+    shards, an empty rank and spilling must all give the same bits as one process.
+    A per-class value is
     named `<metric>/<class>`; `metrics=` names what to compute where that is not the keys.
     """
     metrics = options.pop("metrics", list(expected))
@@ -26,10 +29,14 @@ def check_metrics(root, columns, expected, *, tolerance=1e-9, ids=None, config=N
     results = {}
     for name, (ranks, layout_options) in layouts.items():
         write_ranks(root / name, ranks, size=samples, **options, **layout_options)
+        if name == "shuffled":
+            shutil.copytree(root / name, root / "spilled")
         results[name] = only_result(root / name, metrics, **({"config": config} if config else {}))
         assert (results[name].state, results[name].error) == ("complete", None), name
         assert results[name].samples == samples
 
+    results["spilled"] = only_result(root / "spilled", metrics, config=config, memory="1KiB")
+    assert results["spilled"].notes == results["shuffled"].notes
     alone = results["alone"]
     for name, value in expected.items():
         if value is None:

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +19,7 @@ from aggregator.metrics.classification.labelled import (
     flags_of,
     has_named_classes,
     read_items,
+    rows_per_range,
 )
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.rows import Rows
@@ -25,6 +30,7 @@ from writer.format.arrays import Array
 # Up to here, labels with no scores are taken to count from 0, so that a gap shows as a class.
 _MAX_COUNTED_LABEL = 1 << 16
 _MAX_DENSE_CELLS = 1 << 22
+_RANGES_PER_MERGE = 8
 _NO_THRESHOLD = "A threshold needs binary or multilabel scores, and no `pred` column."
 
 
@@ -91,19 +97,21 @@ def _logit(probability: float) -> float:
 
 def class_counts(samples: Samples, context: Context) -> ClassCounts:
     if context.task == "multilabel":
-        return samples.shared(class_counts, lambda: _count_multilabel(samples))
+        return samples.shared(class_counts, lambda: _count_multilabel(samples, context))
     return confusion_of(samples, context)
 
 
 def confusion_of(samples: Samples, context: Context) -> Confusion:
     def count() -> Confusion:
-        if has_named_classes(context):
-            return _count_named(samples)
-        counted = samples.for_counting()
-        (target, weight), (pred, _) = counted.items("target"), counted.items("pred")
-        return count_confusion(
-            target, pred, weight, classes_among(samples, context) or len(context.class_names)
-        )
+        classes = classes_among(samples, context) or len(context.class_names)
+        work = _count_named if has_named_classes(context) else partial(_count_labels, classes)
+        found = filter(None, samples.for_counting().by_range(work, rows_per_range(context)))
+        merged = next(found, None)
+        while merged and (more := list(islice(found, _RANGES_PER_MERGE))):
+            merged = _merged([merged, *more], classes)
+        if not merged:
+            raise Undefined(ALL_IGNORED)
+        return merged
 
     return samples.shared(confusion_of, count)
 
@@ -116,9 +124,34 @@ def number_names(samples: Samples) -> tuple[Array, Array, Array]:
     return names, target, pred
 
 
+def _count_labels(classes: int, samples: Samples) -> Confusion | None:
+    (target, weight), (pred, _) = samples.items("target"), samples.items("pred")
+    if not len(target) or (weight is not None and not weight.any()):
+        return None
+    return count_confusion(target, pred, weight, classes)
+
+
 def _count_named(samples: Samples) -> Confusion:
     names, target, pred = number_names(samples)
     return replace(count_confusion(target, pred, samples.weight, len(names)), labels=names)
+
+
+def _merged(parts: Sequence[Confusion], classes: int) -> Confusion:
+    """Counts the parts' cells, as items with those weights."""
+    target = np.concatenate([one.labels[one.rows] for one in parts])
+    pred = np.concatenate([one.labels[one.columns] for one in parts])
+    cells = np.concatenate([one.cells for one in parts])
+    # A label that has only weight 0 is in no cell, and is still a class.
+    labels = np.unique(np.concatenate([one.labels for one in parts]))
+    is_counted = labels.dtype != object and labels[0] >= 0
+    if is_counted and labels[-1] < max(classes, _MAX_COUNTED_LABEL):
+        labels = np.arange(labels[-1] + 1)
+    elif labels.dtype != object:
+        labels = np.union1d(target, pred)
+    found = count_confusion(
+        labels.searchsorted(target), labels.searchsorted(pred), cells, len(labels)
+    )
+    return replace(found, labels=labels, cells=found.cells.astype(cells.dtype))
 
 
 def count_confusion(target: Array, pred: Array, weight: Array | None, classes: int) -> Confusion:
@@ -126,8 +159,6 @@ def count_confusion(target: Array, pred: Array, weight: Array | None, classes: i
 
     There are at least `classes` classes, and more if the labels say so.
     """
-    if not len(target) or (weight is not None and not weight.any()):
-        raise Undefined(ALL_IGNORED)
     lowest, highest = min(target.min(), pred.min()), int(max(target.max(), pred.max()))
     if lowest >= 0 and highest < max(classes, _MAX_COUNTED_LABEL):
         labels = np.arange(max(classes, highest + 1))
@@ -161,21 +192,27 @@ def count_confusion(target: Array, pred: Array, weight: Array | None, classes: i
 def unmeasured_labels(samples: Samples, context: Context) -> list[int]:
     """The labels of a multilabel task that no sample of any weight has a known target for."""
 
+    def are_unknown(some: Samples) -> Any:
+        counted = some["target"] if some.weight is None else some["target"][some.weight > 0]
+        return (counted == UNKNOWN).all(axis=0)
+
     def find() -> list[int]:
-        target = samples["target"]
-        counted = target if samples.weight is None else target[samples.weight > 0]
-        return np.flatnonzero((counted == UNKNOWN).all(axis=0)).tolist()
+        found = samples.by_range(are_unknown, rows_per_range(context))
+        return np.flatnonzero(reduce(np.logical_and, found)).tolist()
 
     return samples.shared(unmeasured_labels, find) if context.task == "multilabel" else []
 
 
-def _count_multilabel(samples: Samples) -> ClassCounts:
-    target, weight = samples["target"] == 1, samples.weight
-    pred = (samples["pred"] != 0) & (samples["target"] != UNKNOWN)
+def _count_multilabel(samples: Samples, context: Context) -> ClassCounts:
+    def count(some: Samples) -> Array:
+        target, weight = some["target"] == 1, some.weight
+        pred = (some["pred"] != 0) & (some["target"] != UNKNOWN)
 
-    def total(flags: Array) -> Array:
-        rows, labels = np.nonzero(flags)
-        counts = np.bincount(labels, None if weight is None else weight[rows], flags.shape[1])
-        return counts.astype(np.float64)
+        def total(flags: Array) -> Array:
+            rows, labels = np.nonzero(flags)
+            return np.bincount(labels, None if weight is None else weight[rows], flags.shape[1])
 
-    return ClassCounts(np.arange(target.shape[1]), total(target & pred), total(target), total(pred))
+        return np.array([total(target & pred), total(target), total(pred)], np.float64)
+
+    counts = reduce(np.add, samples.by_range(count, rows_per_range(context)))
+    return ClassCounts(np.arange(counts.shape[1]), *counts)

@@ -33,6 +33,7 @@ from aggregator.metrics.classification.labelled import (
     class_count,
     has_named_classes,
     require_same_choices,
+    rows_per_range,
 )
 from aggregator.metrics.classification.lookalikes import explain_mismatch
 from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
@@ -52,12 +53,15 @@ _RATIOS: dict[str, tuple[Callable[[ClassCounts], tuple[Array, Array]], str]] = {
 
 def _accuracy(samples: Samples, context: Context) -> float:
     if context.task == "multilabel":
-        all_right = ((samples["target"] == samples["pred"]) | (samples["target"] == UNKNOWN)).all(
-            axis=1
-        )
-        return float(np.average(all_right, weights=samples.weight))
+        return sum(samples.by_range(_all_right, rows_per_range(context))) / samples.total_weight
     counts = class_counts(samples, context)
     return float(counts.hits.sum() / counts.actual.sum())
+
+
+def _all_right(samples: Samples) -> float:
+    """The weight of the samples that are right on every known label."""
+    right = ((samples["target"] == samples["pred"]) | (samples["target"] == UNKNOWN)).all(axis=1)
+    return float((right if samples.weight is None else right * samples.weight).sum())
 
 
 def _balanced_accuracy(samples: Samples, context: Context) -> float:
@@ -121,7 +125,7 @@ def _per_class_table(samples: Samples, context: Context) -> Outcome:
     counts = class_counts(samples, context)
     labels = counts.labels.tolist()
     names = {"name": [context.class_name(label) for label in labels]} if context.class_names else {}
-    support = counts.actual.astype(np.int64) if samples.weight is None else counts.actual
+    support = counts.actual if samples.is_weighted else counts.actual.astype(np.int64)
     ratios = {ratio: _by_class(ratio, counts) for ratio in _RATIOS}
     return Outcome(table={"class": labels, **names, "support": support.tolist(), **ratios})
 

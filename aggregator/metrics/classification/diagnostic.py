@@ -9,10 +9,11 @@ import numpy as np
 
 from aggregator.metrics.classification.class_counts import class_counts, predicted_labels
 from aggregator.metrics.classification.confusion import label_metric
+from aggregator.metrics.classification.curve import Curve
 from aggregator.metrics.classification.ignoring import with_targets
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import class_count, has_named_classes, has_scores
-from aggregator.metrics.classification.ranking import Curve, curves_of, positive_scores
+from aggregator.metrics.classification.ranking import curves_of, positive_scores
 from aggregator.metrics.definition import Context, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics

@@ -35,12 +35,28 @@ def class_count(context: Context) -> int | None:
 
 def classes_among(samples: Samples, context: Context) -> int | None:
     """The number of classes that these samples would have in an evaluation of their own."""
-    return max(int(samples[_CHOICES].max()), 2) if _CHOICES in samples else class_count(context)
+    return max(*_choices(samples), 2) if _CHOICES in samples else class_count(context)
+
+
+def _choices(samples: Samples) -> list[int]:
+    """The fewest and the most choices of each range."""
+
+    def extremes(some: Samples) -> list[int]:
+        return [int(some[_CHOICES].min()), int(some[_CHOICES].max())]
+
+    return samples.shared(_choices, lambda: [n for two in samples.by_range(extremes) for n in two])
+
+
+def rows_per_range(context: Context) -> int:
+    """How many samples have about half a million items, whatever the sharding."""
+    if context.task == "tokens":
+        return 1 << 9
+    return max(1, (1 << 19) // ((context.task == "multilabel" and context.classes) or 1))
 
 
 def require_same_choices(samples: Samples, context: Context) -> None:
     """Raises `Undefined` for a metric that takes every class to be open to every sample."""
-    if _CHOICES in samples and samples[_CHOICES].min() != classes_among(samples, context):
+    if _CHOICES in samples and min(_choices(samples)) != classes_among(samples, context):
         raise Undefined(
             "It needs the same number of choices, two or more, for every sample: otherwise even "
             "a guess seems better than chance. Log that number as a column, and use --by on it."

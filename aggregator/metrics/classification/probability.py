@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
 from aggregator.metrics.classification import by_part
@@ -17,6 +19,7 @@ from aggregator.metrics.classification.labelled import (
     flags_of,
     has_scores,
     read_items,
+    rows_per_range,
 )
 from aggregator.metrics.definition import Context, Metric, Option, Undefined
 from aggregator.metrics.rows import Rows
@@ -35,7 +38,7 @@ def _as_statistics(rows: Rows, context: Context, values: Array) -> Statistics:
 
 
 def _mean_value(samples: Samples, context: Context) -> float:
-    some_unknown = "known" in samples and (samples["known"] < 1).any()
+    some_unknown = "known" in samples and any(samples.by_range(lambda s: (s["known"] < 1).any()))
     return samples.mean("value", per="known" if some_unknown else "items")
 
 
@@ -140,8 +143,6 @@ def _binned_gaps(samples: Samples, context: Context) -> tuple[Array, Array, floa
     """Returns each item's bin and weighted gap, and the weight of all."""
     (confidence, weight), (happened, _) = samples.items("confidence"), samples.items("happened")
     total = len(confidence) if weight is None else weight.sum()
-    if not total:
-        raise Undefined(ALL_IGNORED)
     # torchmetrics bins in float32, and gives a confidence of exactly 1 a bin of its own.
     edges = np.linspace(0, 1, context.options["bins"] + 1).astype(np.float32)
     bins = np.searchsorted(edges, confidence.astype(np.float32), "right")
@@ -150,8 +151,14 @@ def _binned_gaps(samples: Samples, context: Context) -> tuple[Array, Array, floa
 
 
 def _calibration_error(samples: Samples, context: Context) -> float:
-    bins, gaps, total = _binned_gaps(samples, context)
-    return float(np.abs(np.bincount(bins, gaps)).sum() / total)
+    def add_up(some: Samples) -> Array:
+        bins, gaps, total = _binned_gaps(some, context)
+        return np.append(np.bincount(bins, gaps, context.options["bins"] + 2), total)
+
+    sums = reduce(np.add, samples.by_range(add_up, rows_per_range(context)))
+    if not sums[-1]:
+        raise Undefined(ALL_IGNORED)
+    return float(np.abs(np.trim_zeros(sums[:-1], "b")).sum() / sums[-1])
 
 
 def _calibration_by_part(samples: Samples, context: Context) -> Array | None:

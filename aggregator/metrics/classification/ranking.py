@@ -2,20 +2,19 @@
 
 Both depend only on how many negatives fall below, on and above each positive's score. So the first
 pass keeps the positives' scores, and a second counts the negatives against them. Two classes need
-one score a sample, which is simply kept.
+one score a sample, which is kept and counted by ranges of scores.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from functools import cache, partial
 
 import numpy as np
 
 from aggregator.metrics.classification import by_part
+from aggregator.metrics.classification.curve import Counted, Curve, with_absent_classes
 from aggregator.metrics.classification.ignoring import UNMEASURED, ignoring, note_unmeasured
-from aggregator.metrics.classification.items import Items
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
@@ -27,108 +26,15 @@ from aggregator.metrics.classification.labelled import (
     read_items,
     require_same_choices,
 )
+from aggregator.metrics.classification.negatives import negative_scores, rows_per_chunk
+from aggregator.metrics.classification.reweighting import rank_once
+from aggregator.metrics.classification.score_ranges import Areas, areas_by_ranges
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
-from aggregator.parallel import map_in_threads
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.messages import some_of
-
-_SCORES_PER_CHUNK = 1 << 22
-_THRESHOLDS_PER_BLOCK = 1 << 16
-_TOKEN_ROWS_PER_CHUNK = 16
-
-
-class Curve:
-    """One class's distinct positive scores, ascending, and the weight at and below each.
-
-    May reorder `scores`.
-    """
-
-    def __init__(self, scores: Array, weight: Array | None) -> None:
-        if weight is None:
-            scores.sort()
-        else:
-            order = np.flatnonzero(weight)[np.argsort(scores[weight > 0], kind="stable")]
-            scores, weight = scores[order], weight[order]
-        starts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))[: len(scores)]
-        self.thresholds = scores[starts]
-        if weight is None:
-            self.positives = np.diff(starts, append=len(scores)).astype(np.float64)
-        else:
-            self.positives = np.add.reduceat(weight, starts)
-        self.negatives = 0.0
-        self.negatives_below = np.zeros(len(starts))
-        self.negatives_up_to = np.zeros(len(starts))
-
-    def count(self, scores: Array, weight: Array | None) -> tuple[float, Array, Array]:
-        """The weight of these negatives: in all, below each threshold, and at or below it.
-
-        NaN marks a place that holds none. May reorder `scores`.
-        """
-        if weight is None:
-            scores.sort()
-            total = float(scores.searchsorted(scores.dtype.type(np.nan)))
-            below = scores.searchsorted(self.thresholds)
-            return total, below, scores.searchsorted(self.thresholds, "right")
-        present = ~np.isnan(scores)
-        scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
-        below, up_to = (
-            np.cumsum(np.bincount(self.thresholds.searchsorted(scores, side), weight, size))[:-1]
-            for side in ("right", "left")
-        )
-        return float(weight.sum()), below, up_to
-
-    def count_sorted(self, scores: Array) -> None:
-        """Counts all the negatives at once, in blocks that fit the cache, on several threads."""
-
-        def count_block(start: int) -> None:
-            block = slice(start, start + _THRESHOLDS_PER_BLOCK)
-            thresholds = self.thresholds[block]
-            first = scores.searchsorted(thresholds[0])
-            near = scores[first : scores.searchsorted(thresholds[-1], "right")]
-            below = near.searchsorted(thresholds)
-            self.negatives_below[block] = first + below
-            if len(near):  # only a tie needs the second search
-                tied = np.flatnonzero(near.take(below, mode="clip") == thresholds)
-                below[tied] = near.searchsorted(thresholds[tied], "right")
-            self.negatives_up_to[block] = first + below
-
-        list(map_in_threads(count_block, range(0, len(self.thresholds), _THRESHOLDS_PER_BLOCK)))
-        self.negatives = float(len(scores))
-
-    def add(self, total: float, below: Array, up_to: Array) -> None:
-        self.negatives += total
-        self.negatives_below += below
-        self.negatives_up_to += up_to
-
-    def auroc(self) -> float:
-        self._require("positive", len(self.thresholds))
-        self._require("negative", self.negatives)
-        beaten = self.negatives_below + self.negatives_up_to
-        beaten *= self.positives
-        return float(beaten.sum() / 2 / (self.positives.sum() * self.negatives))
-
-    def average_precision(self) -> float:
-        self._require("positive", len(self.thresholds))
-        found = np.cumsum(self.positives[::-1])[::-1]
-        precision = found / (found + (self.negatives - self.negatives_below))
-        return float((self.positives * precision).sum() / found[0])
-
-    @staticmethod
-    def _require(kind: str, count: float) -> None:
-        if not count:
-            raise Undefined(f"There are no {kind} samples.")
-
-
-def _ranked_scores(items: Items) -> Array:
-    """The scores to rank by, in a new array that has a class at a time in memory.
-
-    A sigmoid keeps the order, and would only round distinct logits together.
-    """
-    as_logged = items.yes_or_no or not items.are_logits
-    return items.given_scores.copy("F") if as_logged else items.probabilities("F")
 
 
 def positive_scores(rows: Rows, context: Context) -> Statistics:
@@ -158,79 +64,83 @@ def curves_of(samples: Samples, context: Context) -> dict[int, Curve]:
     return samples.shared(curves_of, lambda: _curves(samples, context))
 
 
-def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
+def _is_binary(samples: Samples, context: Context) -> bool:
     require_same_choices(samples, context)
-    classes = classes_among(samples, context) or 0
-    is_binary = context.task != "multilabel" and classes == 2
-    samples = samples.for_counting()
-    (target, weight), (scores, _) = samples.items("target"), samples.items("score")
+    return context.task != "multilabel" and classes_among(samples, context) == 2
+
+
+def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
+    is_binary, classes = _is_binary(samples, context), classes_among(samples, context) or 0
+    population, drawn = samples.population, samples.drawn
+    if population is not None and drawn is not None and not (is_binary or context.choices_vary):
+        ranking = population.once(rank_once, lambda: rank_once(population, context, classes))
+        if ranking:
+            return ranking.curves(drawn)
+    counted = samples.for_counting()
+    (target, weight), (scores, _) = counted.items("target"), counted.items("score")
 
     def among(chosen: Array) -> tuple[Array, Array | None]:
         return scores.take(chosen), None if weight is None else weight.take(chosen)
 
-    if is_binary and weight is None:
-
-        def side(label: int) -> Any:
-            chosen = np.compress(target == label, scores)
-            return Curve(chosen, None) if label else np.sort(chosen)
-
-        negatives, curve = map_in_threads(side, (0, 1))
-        curve.count_sorted(negatives)
-        return {1: curve}
     if is_binary:
-        curve = Curve(*among(np.flatnonzero(target == 1)))
+        curve = Curve.of(*among(np.flatnonzero(target == 1)))
         curve.add(*curve.count(*among(np.flatnonzero(target == 0))))
         return {1: curve}
-    by_class = np.argsort(target, kind="stable")
-    groups = np.split(by_class, np.cumsum(np.bincount(target, minlength=classes))[:-1])
-    curves = [Curve(*among(group)) for group in groups]
+    by_class, sizes = np.argsort(target, kind="stable"), np.bincount(target, minlength=classes)
+    labels = np.flatnonzero(sizes).tolist()
+    groups = np.split(by_class, np.cumsum(sizes[labels])[:-1])
+    curves = [Curve.of(*among(group)) for group in groups[: len(labels)]]
 
-    def count_chunk(chunk: tuple[Rows, Array | None]) -> list[tuple[float, Array, Array]]:
-        rows, row_weight = chunk
-        with np.errstate(all="ignore"):
-            items = read_items(rows, context)
-            negatives = _ranked_scores(items)
-        others = (  # the positives, and a multilabel target's unknowns
-            items.target != 0 if items.yes_or_no else (np.arange(len(negatives)), items.target)
-        )
-        negatives[others] = np.nan
+    def count_chunk(rows: Rows, row_weight: Array | None) -> tuple[list[Counted], Array]:
+        negatives, items = negative_scores(rows, context)
         if row_weight is not None and items.counts is not None:
             row_weight = np.repeat(row_weight, items.counts)
-        columns = negatives.T[:classes]  # the rest is padding
-        return [curve.count(one, row_weight) for curve, one in zip(curves, columns, strict=True)]
+        columns, is_negative = negatives.T[:classes], np.ones(classes, bool)  # the rest is padding
+        if len(labels) < classes:
+            are_counted = True if row_weight is None else row_weight > 0
+            is_negative = np.asarray((~np.isnan(columns) & are_counted).any(axis=1))
+        pairs = zip(curves, labels, strict=True)
+        return [curve.count(columns[label], row_weight) for curve, label in pairs], is_negative
 
-    # The chunks depend on the classes alone, so weighted sums are grouped alike for any sharding.
-    rows_per_chunk = (
-        _TOKEN_ROWS_PER_CHUNK if context.task == "tokens" else _SCORES_PER_CHUNK // classes
-    )
-    for counted in map_in_threads(count_chunk, samples.reread(max(1, rows_per_chunk))):
-        for curve, counts in zip(curves, counted, strict=True):
+    has_negatives = np.zeros(classes, bool)
+    for found, is_negative in counted.by_chunk(count_chunk, rows_per_chunk(context, classes)):
+        has_negatives |= is_negative
+        for curve, counts in zip(curves, found, strict=True):
             curve.add(*counts)
-    return dict(enumerate(curves))
+    return with_absent_classes(dict(zip(labels, curves, strict=True)), has_negatives)
 
 
-def _by_class(
-    measure: Callable[[Curve], float], samples: Samples, context: Context
-) -> dict[int, float | Undefined]:
-    values: dict[int, float | Undefined] = {}
-    for label, curve in curves_of(samples, context).items():
-        try:
-            values[label] = measure(curve)
-        except Undefined as undefined:
-            values[label] = undefined
-    return values
+def _areas_of(samples: Samples, context: Context) -> Mapping[int, Curve | Areas]:
+    def find() -> Mapping[int, Curve | Areas]:
+        if _is_binary(samples, context) and (areas := areas_by_ranges(samples, context)):
+            return {1: areas}
+        return curves_of(samples, context)
+
+    return samples.shared(_areas_of, find)
+
+
+def _measured(measure: str, curve: Curve | Areas) -> float | Undefined:
+    try:
+        return float(getattr(curve, measure)())
+    except Undefined as undefined:
+        return Undefined.from_error(undefined)
+
+
+def _by_class(measure: str, samples: Samples, context: Context) -> dict[int, float | Undefined]:
+    curves, of_curve = _areas_of(samples, context), cache(partial(_measured, measure))
+    return dict(zip(curves, map(of_curve, curves.values()), strict=True))
 
 
 def _unmeasured(samples: Samples, context: Context) -> list[int]:
     """The labels with no known target, and so neither positives nor negatives."""
-    curves = curves_of(samples, context).items()
-    empty = [label for label, curve in curves if not (len(curve.thresholds) or curve.negatives)]
-    return empty if context.task == "multilabel" else []
+    curves = curves_of(samples, context).items() if context.task == "multilabel" else ()
+    return [label for label, curve in curves if not (len(curve.thresholds) or curve.negatives)]
 
 
-def _macro(measure: Callable[[Curve], float], samples: Samples, context: Context) -> Outcome:
+def _macro(measure: str, samples: Samples, context: Context) -> Outcome:
     values, unmeasured = _by_class(measure, samples, context), _unmeasured(samples, context)
-    values = {label: value for label, value in values.items() if label not in unmeasured}
+    for label in unmeasured:
+        del values[label]
     undefined = {label: why for label, why in values.items() if isinstance(why, Undefined)}
     if undefined:
         why = next(iter(undefined.values()))
@@ -244,7 +154,7 @@ def _macro(measure: Callable[[Curve], float], samples: Samples, context: Context
     return Outcome(float(mean), note=note_unmeasured(unmeasured))
 
 
-def _per_class(measure: Callable[[Curve], float], samples: Samples, context: Context) -> Outcome:
+def _per_class(measure: str, samples: Samples, context: Context) -> Outcome:
     values = _by_class(measure, samples, context)
     values |= dict.fromkeys(_unmeasured(samples, context), Undefined(UNMEASURED))
     return Outcome(parts={context.class_name(label): value for label, value in values.items()})
@@ -254,7 +164,7 @@ METRICS = [
     Metric(
         f"{name}{suffix}",
         positive_scores,
-        ignoring(partial(reduce, measure)),
+        ignoring(partial(reduce, name)),
         LABELLED,
         READS,
         SCORES,
@@ -262,11 +172,10 @@ METRICS = [
         higher_is_better=True,
         reduce_parts=None if suffix else ignoring(quick),
     )
-    for name, measure, quick, summary in (
-        ("auroc", Curve.auroc, by_part.auroc, "Area under the ROC curve"),
+    for name, quick, summary in (
+        ("auroc", by_part.auroc, "Area under the ROC curve"),
         (
             "average_precision",
-            Curve.average_precision,
             by_part.average_precision,
             "Average precision",
         ),

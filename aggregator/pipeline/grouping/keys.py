@@ -68,7 +68,7 @@ class KeyColumns:
 
 def keys_of(values: pa.Array) -> Keys:
     """Numbers some values, of which none is null."""
-    if pa.types.is_string(values.type):  # ranking the distinct ones alone is far quicker
+    if values.type in (pa.string(), pa.large_string()):  # ranking only the distinct is quicker
         encoded = values.dictionary_encode()
         codes = order_codes(encoded.dictionary).take(arrays.to_numpy(encoded.indices))
     elif pa.types.is_struct(values.type) or pa.types.is_signed_integer(values.type):

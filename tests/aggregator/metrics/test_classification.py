@@ -6,7 +6,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics as sk
 from torchmetrics.functional import calibration_error
 
-from aggregator.metrics.classification import ranking
+from aggregator.metrics.classification import negatives, score_ranges
 from tests.support.jobs import evaluate
 from tests.support.metric_harness import check_metrics
 
@@ -62,7 +62,7 @@ def weights(size, weighted):
 @pytest.mark.parametrize("tied", [False, True], ids=["distinct", "tied"])
 @pytest.mark.sweep
 def test_multiclass(root, column, tied, weighted, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCORES_PER_CHUNK", 300)  # so the second pass takes several
+    monkeypatch.setattr(negatives, "_SCORES_PER_CHUNK", 300)  # so the second pass takes several
     logits, target = random_logits()
     logits = logits.round() if tied else logits
     probs, (weight, extra) = softmax(logits, axis=1), weights(len(target), weighted)
@@ -74,7 +74,8 @@ def test_multiclass(root, column, tied, weighted, monkeypatch):
 @pytest.mark.parametrize("form", ["logit", "prob", "logit-column", "two-logits", "two-probs"])
 @pytest.mark.sweep
 def test_binary(root, form, weighted, monkeypatch):
-    monkeypatch.setattr(ranking, "_THRESHOLDS_PER_BLOCK", 7)
+    monkeypatch.setattr(score_ranges, "LEAST_SCORES_PER_RANGE", 40)
+    monkeypatch.setattr(score_ranges, "_SAMPLE_STRIDE", 3)
     logits, target = random_logits(classes=2)
     logit = (logits[:, 1] - logits[:, 0]).round(1)
     prob, (weight, extra) = expit(logit), weights(len(target), weighted)

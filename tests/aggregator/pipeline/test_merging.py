@@ -167,8 +167,8 @@ def test_selection_equals_the_rule_spelled_out(ranks):
 def test_predictions_larger_than_the_window_come_out_in_order(root, monkeypatch, shuffled):
     monkeypatch.setattr(take, "WINDOW_BYTES", 40_000)
     monkeypatch.setattr(predictions, "_ROW_GROUP_BYTES", 15_000)
-    spills, fill = [], take._Spill.fill
-    monkeypatch.setattr(take._Spill, "fill", lambda *a: spills.append(fill(*a)))
+    spills, fill = [], take._spill
+    monkeypatch.setattr(take, "_spill", lambda *a: spills.append(1) or fill(*a))
     rng = np.random.default_rng(0)
     columns = {"x": rng.random((1001, 50)), "text": [str(n) for n in range(1001)]}
     order = rng.permutation(1001) if shuffled else np.arange(1001)

@@ -48,7 +48,7 @@ def test_the_same_scores_in_any_order_have_one_mean():
 
 def test_groups_that_span_the_chunks_that_are_read_with_a_second_pass(root, monkeypatch):
     monkeypatch.setattr("aggregator.pipeline.grouping.pooled._CHUNK_BYTES", 300)
-    monkeypatch.setattr("aggregator.metrics.classification.ranking._SCORES_PER_CHUNK", 28)
+    monkeypatch.setattr("aggregator.metrics.classification.negatives._SCORES_PER_CHUNK", 28)
     rng = np.random.default_rng(0)
     video = rng.permutation(np.append(np.zeros(60, int), rng.integers(30, size=140)))
     logits, weight = rng.normal(size=(200, 4)), 1.0 + video % 3

@@ -1,0 +1,1 @@
+"""The limit on memory, and the places where what exceeds it is kept."""
