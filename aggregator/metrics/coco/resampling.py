@@ -49,7 +49,10 @@ class Matched:
 
 
 class _Ranking:
-    """The detections that count at one size of object. Those that tie share one of `levels`."""
+    """The detections that count at one size of object. Those that tie share one of `levels`.
+
+    The listed ones are laid out for each resample. The rest are wrong at every IoU threshold.
+    """
 
     def __init__(
         self,
@@ -80,15 +83,12 @@ class _Ranking:
         """Ranks the images `drawn`, which has each of them so many `times`."""
         copies = self._by_image.take(drawn)[0]
         # As a stable sort by level, but several times quicker.
-        copies = copies.take(
-            np.sort(self._levels.take(copies) << 32 | np.arange(len(copies))) & 0xFFFFFFFF
-        )
+        keys = np.sort(self._levels.take(copies) << 32 | np.arange(len(copies)))
+        copies = copies.take(keys & 0xFFFFFFFF)
         classes = self._classes.take(copies)
         edges = np.searchsorted(classes, np.arange(len(self._rest_starts) + 1))
-        rest = _running(times.take(self._rest_images))
-        rest = rest.take(self._rest_before.take(copies)) - rest.take(self._rest_starts).take(
-            classes
-        )
+        sums = _running(times.take(self._rest_images))
+        rest = sums.take(self._rest_before.take(copies)) - sums[self._rest_starts].take(classes)
         counts, precisions, ranks = [], [], []
         for hits, counted in zip(self._hits, self._counted, strict=True):
             at, seen = np.flatnonzero(hits.take(copies)), _running(counted.take(copies))
