@@ -31,7 +31,7 @@ _RANKS = 8
 
 
 @contextmanager
-def _watching(root: Path | str, *flags: str) -> Iterator[tuple[int, Callable[[], Any]]]:
+def watching(root: Path | str, *flags: str) -> Iterator[tuple[int, Callable[[], Any]]]:
     """The daemon's pid, and a function that waits for its next result."""
     command = [
         str(PROGRAMS / "aggregator"),
@@ -71,7 +71,7 @@ def latency(bench: Bench) -> Iterator[Row]:
     for label, metrics in (("", WIDE_METRICS), (", with AUROC", f"{WIDE_METRICS},auroc")):
         root = bench.folder / str(len(label))
         root.mkdir()
-        with _watching(root, "--metrics", metrics) as (_, next_result):
+        with watching(root, "--metrics", metrics) as (_, next_result):
             in_child(log_slowly, root, size, 30 * bench.scale)
             watched = next_result()["metrics"]
         last_marker = max(file.stat().st_mtime for file in root.rglob("*.marker.json"))
@@ -87,14 +87,14 @@ def latency(bench: Bench) -> Iterator[Row]:
         )
 
 
-def _write_one(root: Path | str, step: int) -> None:
+def write_one(root: Path | str, step: int) -> None:
     with Writer(root, size=1, step=step, rank=0, world_size=1) as writer:
         writer.log([0], loss=[float(step)])
 
 
 def write_finished(root: Path, count: int) -> None:
     for number in range(count):
-        _write_one(root / f"run-{number // 100}", number % 100)
+        write_one(root / f"run-{number // 100}", number % 100)
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -105,7 +105,7 @@ def _cpu_seconds(pid: int) -> float:
 def idle(bench: Bench) -> Iterator[Row]:
     count, seconds = bench.scaled(10_000), max(1, 20 * bench.scale)
     in_child(write_finished, bench.folder, count)
-    with _watching(bench.folder) as (pid, next_result):
+    with watching(bench.folder) as (pid, next_result):
         for _ in range(count):
             next_result()
         time.sleep(seconds / 2)  # it sets up its file events, and notices its own writes
@@ -114,7 +114,7 @@ def idle(bench: Bench) -> Iterator[Row]:
         percent = 100 * (_cpu_seconds(pid) - before) / seconds
         delays = []
         for step in range(100, 100 + bench.runs):
-            _write_one(bench.folder / "run-0", step)
+            write_one(bench.folder / "run-0", step)
             began = time.perf_counter()
             require_agreement(next_result()["metrics"], {"mean:loss": step}, 0)
             delays.append(time.perf_counter() - began)
@@ -130,16 +130,16 @@ def idle_in_a_bucket(bench: Bench) -> Iterator[Row]:
         return
     with s3_root(bench.folder) as top, ExitStack() as stack:
         for number in range(count):
-            _write_one(f"{top}/run-{number // 25}", number % 25)
+            write_one(f"{top}/run-{number // 25}", number % 25)
         times = stack.enter_context(counting_requests())
-        _, next_result = stack.enter_context(_watching(top))
+        _, next_result = stack.enter_context(watching(top))
         for _ in range(count):
             next_result()
         time.sleep(minute)  # it asks more often for a while after any news
         before = len(times)
         time.sleep(2 * minute)
         rate = (len(times) - before) / (2 * bench.scale)
-        _write_one(f"{top}/run-0", 0)
+        write_one(f"{top}/run-0", 0)
         began = time.perf_counter()
         require_agreement(next_result()["metrics"], {"mean:loss": 0}, 0)
         delay = time.perf_counter() - began
