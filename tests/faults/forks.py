@@ -42,3 +42,11 @@ def write_rank(root, value, rank, world_size=2, step=0, pause=lambda: None):
 
 def exact(attempt):
     return {"mean:x": int(attempt) + 5.5}
+
+
+def write_share(root, value, step=0, after_batch=lambda: None, **options):
+    """Does what is left of the resumable form of attempt `value`, with a commit for each batch."""
+    with Writer(root, size=SIZE, resume=value, step=step, buffer_bytes=1) as writer:
+        for ids in writer.remaining(range(SIZE), batch_size=3, **options):
+            writer.log(ids, x=[value + one for one in ids])
+            after_batch()

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from aggregator import aggregate
 from tests.faults.forks import fork, must
+from tests.faults.spilling import SPILLING
 from writer import Writer
 from writer.format import paths
 from writer.format.resumable import workers
@@ -30,6 +31,8 @@ def prepare_for_forks(folder):
         (job := Job(folder / "warm", 2, 2)).work(0, 1)
         aggregate(job.root)
         job.published()
+        (job.folder / paths.METRICS).unlink()
+        aggregate(job.root, memory=SPILLING)
         (folder / "imports").write_text(" ".join(sys.modules))
 
     must(list_imports)
@@ -41,7 +44,7 @@ def prepare_for_forks(folder):
     gc.freeze()
 
 
-def run_several(function, cases):
+def run_several(function, cases, at_once=AT_ONCE):
     """Runs each case in a fork, a few at once since they mostly sleep, and adds up their counts."""
     total, failed, running = Counter(), [], {}
 
@@ -58,7 +61,7 @@ def run_several(function, cases):
         os.write(pipe, json.dumps(function(case)).encode())
 
     for case in cases:
-        if len(running) >= AT_ONCE:
+        if len(running) >= at_once:
             collect()
         reading, writing = os.pipe()
         running[fork(report, case, writing)] = case, reading

@@ -26,6 +26,7 @@ from tests.faults.resumable_job import (
     run_several,
     score_afresh,
 )
+from tests.faults.spilling import SPILLING, execution_with
 from writer.format.storage import Folder
 
 DEADLINE_SECONDS = 180
@@ -41,6 +42,7 @@ class Schedule:
             for key in range(chance.choice([1, 1, 1, 2]))
         ]
         self.has_late_files = chance.random() < 0.4
+        self.memory = SPILLING if seed % 2 else None
         self.counts = Counter(
             schedules=1, with_two_keys=len(self.jobs) - 1, with_late_files=int(self.has_late_files)
         )
@@ -159,7 +161,7 @@ class Schedule:
     def daemon(self):
         self.delay_files("daemon")
         watch.SCAN_SECONDS = watch.RETRY_SECONDS = watch._PROGRESS_SECONDS = 0.1
-        watcher = watch.Watcher(Folder.at(self.root), Settings())
+        watcher = watch.Watcher(Folder.at(self.root), Settings(), execution_with(self.memory))
         while True:
             for result in watcher.scan({str(job.folder) for job in self.jobs}):
                 self.note(result)

@@ -26,9 +26,11 @@ def test_a_crash_at_every_step(tmp_path, part, stride):
 
 
 def test_real_kills(tmp_path):
-    kills = script("random_kills", tmp_path, 200 if IN_FULL else 16)
+    rounds, each = (40, 25) if IN_FULL else (3, 6)
+    kills = script("random_kills", tmp_path, rounds, each)
     print(f"SIGKILLs: {kills}")
-    assert min(kills.values()) > 0
+    assert sum(kills.values()) >= rounds * each
+    assert min(kills[kind] for kind in ("rank", "worker", "daemon", "spilling daemon")) > 0
 
 
 def test_an_elastic_restart_with_another_world_size(tmp_path, root):

@@ -7,6 +7,7 @@ import shutil
 import zlib
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +19,8 @@ from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
 from aggregator.results.status import read_status
 from tests.faults import IN_FULL
-from tests.faults.forks import exact, write_rank
+from tests.faults.forks import exact, write_rank, write_share
+from tests.faults.spilling import SPILLING, on_each_spill
 from tests.support.jobs import failure_of, only_result, write_ranks
 from tests.support.processes import REPOSITORY, cli
 from writer import EvaluationFailed, InputError
@@ -81,12 +83,33 @@ def damage(files, chance):
         file.unlink()
 
 
-def test_random_damage(sound, scored, tmp_path):
-    expected, chance, outcomes = only_result(scored).to_pandas(), random.Random(0), Counter()
-    for _ in range(1000 if IN_FULL else 120):
+def write_resumable(root):
+    """Two workers' commits, as the first stops early."""
+
+    def stop():
+        raise InterruptedError
+
+    with suppress(InterruptedError):
+        write_share(root, 100, after_batch=stop)
+    write_share(root, 100)
+    return root
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("memory", [None, SPILLING])
+@pytest.mark.parametrize("kind", ["ranks", "resumable"])
+def test_random_damage(sound, tmp_path, monkeypatch, kind, memory):
+    sound = write_resumable(tmp_path / "sound") if kind == "resumable" else sound
+    scored = shutil.copytree(sound, tmp_path / "scored")
+    expected, chance = only_result(scored).to_pandas(), random.Random(f"{kind} {memory}")
+    outcomes, spills = Counter(), Counter()
+    on_each_spill(lambda: spills.update(["pieces"]), monkeypatch.setattr)
+    for _ in range(2500 if IN_FULL else 120):
         root = shutil.copytree(chance.choice([sound, scored]), tmp_path / "damaged")
-        damage(sorted(root.rglob("*.*")), chance)
-        result, outcome = only_result(root), "caught"
+        # Claims and heartbeats lie deeper. They are many, and only hints.
+        files = root.glob("eval/0/*/*" if chance.random() < 0.8 else "**/*")
+        damage(sorted(filter(Path.is_file, files)), chance)
+        result, outcome = only_result(root, memory=memory), "caught"
         assert result.metrics == (exact(100) if result.state == "complete" else {})
         assert "Unexpected" not in str(result.error)
         with suppress(EvaluationFailed):
@@ -94,8 +117,11 @@ def test_random_damage(sound, scored, tmp_path):
             outcome = "harmless"
         outcomes[outcome] += 1
         shutil.rmtree(root)
-    print(f"damage: {dict(outcomes)}")
-    assert min(outcomes["caught"], outcomes["harmless"]) > 20
+    print(f"damage, {kind}{', spilling' if memory else ''}: {dict(outcomes)}")
+    # Most of a resumable evaluation's records are not needed once it is sealed.
+    assert outcomes["caught"] > (20 if kind == "ranks" else 5)
+    assert outcomes["harmless"] > 20
+    assert bool(spills) == bool(memory)
 
 
 WORDS = st.sampled_from(
