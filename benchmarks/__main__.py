@@ -7,7 +7,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import aggregation, daemon, groups, live_page, loop, resume, tasks
+from benchmarks import (
+    aggregation,
+    daemon,
+    groups,
+    growth,
+    label_maps,
+    large,
+    live_page,
+    loop,
+    resume,
+    tasks,
+)
 from benchmarks.measure import Bench, Row
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
@@ -16,13 +27,22 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "writer-memory": loop.writer_memory,
     "wide": aggregation.wide,
     "tall": aggregation.tall,
+    "capped": large.capped,
+    "ray": large.on_ray,
+    "billion": large.billion,
     "latency": daemon.latency,
     "memory": aggregation.memory,
     "intervals": aggregation.intervals,
     "groups": groups.group_and_per,
     "coco": tasks.coco,
+    "coco-intervals": tasks.coco_intervals,
     "nuscenes": tasks.nuscenes,
     "rouge": tasks.rouge,
+    "maps": label_maps.scoring,
+    "maps-stored": label_maps.storing,
+    "classes": aggregation.many_classes,
+    "columns": growth.columns,
+    "keep-last": growth.keep_last,
     "ranks": aggregation.many_ranks,
     "idle": daemon.idle,
     "idle-s3": daemon.idle_in_a_bucket,
@@ -40,7 +60,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="below 1, the figures mean nothing")
-    parser.add_argument("--folder", type=Path, default=Path("build"), help="it needs 5 GB")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path("build"),
+        help="for the data: 5 GB, and 50 for a billion rows",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")

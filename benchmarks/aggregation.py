@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.measure import (
     Bench,
     Row,
     in_child,
     race,
+    require_agreement,
+    resampling,
     run_aggregator,
     run_module,
     spread,
@@ -61,17 +66,25 @@ def memory(bench: Bench) -> Iterator[Row]:
 
 
 def intervals(bench: Bench) -> Iterator[Row]:
-    size, metrics = bench.scaled(50_000, WIDE_CLASSES) + 1, "accuracy,f1_macro"
+    size, resamples = bench.scaled(50_000, WIDE_CLASSES) + 1, bench.scaled(1000, 20)
     in_child(write_scores, bench.folder, "wide", size)
-    turns = [
-        (run_aggregator(bench.folder, metrics, "--ci"), run_aggregator(bench.folder, metrics))
-        for _ in range(bench.runs)
-    ]
-    resampled, plain = zip(*turns, strict=True)
-    ratios = [one.seconds / other.seconds for one, other in turns]
-    what = "1,000 resamples of accuracy and F1, wide"
-    against = f"a plain run: {summary(plain)}"
-    yield Row(what, summary(resampled), against, spread(ratios, "x the time"))
+    for label, metrics in (("accuracy and F1", "accuracy,f1_macro"), ("AUROC", "auroc")):
+        run = partial(run_aggregator, bench.folder, metrics)
+        yield resampling(f"{label}, wide", run, resamples, bench.runs)
+
+
+def many_classes(bench: Bench) -> Iterator[Row]:
+    classes = bench.scaled(2**20)
+    in_child(write_two_rows, bench.folder, classes)
+    runs = [run_aggregator(bench.folder, None, predictions=True) for _ in range(bench.runs)]
+    loss = math.log(classes - 1 + math.e) - 0.5
+    require_agreement(runs[-1].output, {"accuracy": 0.5, "log_loss": loss}, 1e-6)
+    yield Row(f"2 rows of {classes:,} classes, the usual metrics", summary(runs), "", "")
+
+
+def write_two_rows(root: Path, classes: int) -> None:
+    with Writer(root, size=2) as writer:
+        writer.log([0, 1], logits=np.eye(2, classes, dtype=np.float32), target=[0, classes - 1])
 
 
 def write_many_ranks(root: Path, ranks: int) -> None:

@@ -72,10 +72,17 @@ def forget_results(root: Path) -> None:
             file.unlink()
 
 
-def run_aggregator(root: Path, metrics: str, *more: str, predictions: bool = False) -> Run:
+def run_aggregator(
+    root: Path,
+    metrics: str | None,
+    *more: str,
+    predictions: bool = False,
+    env: Mapping[str, str] | None = None,
+) -> Run:
     forget_results(root)
-    flags = ["--json", "--metrics", metrics, *([] if predictions else ["--no-predictions"])]
-    run = run_process([PROGRAMS / "aggregator", "run", root, *flags, *more])
+    flags = ["--json", *(["--metrics", metrics] if metrics else [])]
+    flags += [] if predictions else ["--no-predictions"]
+    run = run_process([PROGRAMS / "aggregator", "run", root, *flags, *more], env)
     return Run(run.seconds, run.peak_mib, run.output["metrics"])
 
 
@@ -135,3 +142,13 @@ def race(
         their_runs[n % len(their_runs)].seconds / run.seconds for n, run in enumerate(our_runs)
     ]
     return Row(what, summary(our_runs), f"{peer_name}: {summary(their_runs)}", spread(ratios, "x"))
+
+
+def resampling(what: str, run: Callable[..., Run], resamples: int, runs: int) -> Row:
+    """Times `--ci` against a plain run. `run` takes further flags."""
+    turns = [(run("--ci", f"--resamples={resamples}"), run()) for _ in range(runs)]
+    resampled, plain = zip(*turns, strict=True)
+    require_agreement(resampled[-1].output, plain[-1].output, 0)
+    ratios = spread([one.seconds / other.seconds for one, other in turns], "x the time")
+    against = f"a plain run: {summary(plain)}"
+    return Row(f"{resamples:,} resamples of {what}", summary(resampled), against, ratios)

@@ -14,12 +14,10 @@ from benchmarks.measure import (
     Run,
     in_child,
     race,
-    require_agreement,
+    resampling,
     run_aggregator,
     run_module,
     run_process,
-    spread,
-    summary,
 )
 
 _DEVKIT_SCRIPT = Path(__file__).parents[1] / "tests/support/nuscenes_devkit.py"
@@ -38,14 +36,7 @@ def coco_intervals(bench: Bench) -> Iterator[Row]:
     images, resamples = bench.scaled(5000, 20), bench.scaled(1000, 20)
     in_child(task_data.write_coco, bench.folder, images)
     run = partial(run_aggregator, bench.folder, "coco")
-    turns = [(run("--ci", f"--resamples={resamples}"), run()) for _ in range(bench.runs)]
-    resampled, plain = zip(*turns, strict=True)
-    require_agreement(resampled[-1].output, plain[-1].output, 0)
-    ratios = [one.seconds / other.seconds for one, other in turns]
-    what = f"{resamples:,} resamples of COCO's 12 figures, {images:,} x 100"
-    yield Row(
-        what, summary(resampled), f"a plain run: {summary(plain)}", spread(ratios, "x the time")
-    )
+    yield resampling(f"COCO's 12 figures, {images:,} x 100", run, resamples, bench.runs)
 
 
 def nuscenes(bench: Bench) -> Iterator[Row]:

@@ -72,9 +72,13 @@ def pandas_groups(files: list[str]) -> dict[str, Any]:
     }
 
 
-def duckdb_tall(files: list[str]) -> dict[str, Any]:
+def duckdb_tall(files: list[str], limit: str | None = None) -> dict[str, Any]:
     import duckdb
 
+    if limit:
+        duckdb.execute("set memory_limit = ?", [limit])
+        duckdb.execute("set temp_directory = ?", [str(Path(files[0]).parent / "duckdb")])
+        duckdb.execute("set preserve_insertion_order = false")
     query = """
         with samples as (
             select any_value(probs) as p, any_value(target) as y
@@ -118,6 +122,6 @@ def polars_tall(files: list[str]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     peers = {"pandas-wide": pandas_wide, "pandas-groups": pandas_groups, "pandas": pandas_tall}
-    peer = {**peers, "duckdb": duckdb_tall, "polars": polars_tall}[sys.argv[1]]
-    answers = peer(sorted(map(str, Path(sys.argv[2]).rglob("rank-*.parquet"))))
+    peers |= {"duckdb": lambda files: duckdb_tall(files, *sys.argv[3:]), "polars": polars_tall}
+    answers = peers[sys.argv[1]](sorted(map(str, Path(sys.argv[2]).rglob("rank-*.parquet"))))
     print(json.dumps({name: float(value) for name, value in answers.items()}))

@@ -1,10 +1,11 @@
-"""Runs a Ray cluster of two nodes on loopback, until standard input ends."""
+"""[STORE_MIB]: runs a Ray cluster of two nodes on loopback, until standard input ends."""
 
 import sys
 
 from ray.cluster_utils import Cluster
 
-node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
+store_mib = int(sys.argv[1]) if sys.argv[1:] else 100
+node = {"num_cpus": 1, "object_store_memory": store_mib << 20, "node_ip_address": "127.0.0.1"}
 cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
 try:
     cluster.add_node(**node)
