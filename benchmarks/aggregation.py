@@ -83,7 +83,7 @@ def many_classes(bench: Bench) -> Iterator[Row]:
 
 
 def write_two_rows(root: Path, classes: int) -> None:
-    with Writer(root, size=2) as writer:
+    with Writer(root, size=2, rank=0, world_size=1) as writer:
         writer.log([0, 1], logits=np.eye(2, classes, dtype=np.float32), target=[0, classes - 1])
 
 

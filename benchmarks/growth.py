@@ -22,7 +22,7 @@ _ROWS, _KEPT = 64, 3
 
 
 def write_columns(root: Path, count: int) -> None:
-    with Writer(root, size=_ROWS) as writer:
+    with Writer(root, size=_ROWS, rank=0, world_size=1) as writer:
         writer.log(range(_ROWS), **{f"c{n}": [float(n)] * _ROWS for n in range(count)})
 
 

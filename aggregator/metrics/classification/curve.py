@@ -32,17 +32,7 @@ class Curve:
     def count(self, scores: Array, weight: Array | None) -> Counted:
         """Counts negatives, among which NaN marks a place that holds none. May reorder them."""
         if weight is None:
-            scores.sort()
-            total = float(scores.searchsorted(scores.dtype.type(np.nan)))
-            below = scores.searchsorted(self.thresholds)
-            up_to = below
-            if (
-                len(scores)
-                and (is_tied := scores.take(below, mode="clip") == self.thresholds).any()
-            ):
-                up_to, tied = below.copy(), np.flatnonzero(is_tied)
-                up_to[tied] = scores.searchsorted(self.thresholds[tied], "right")
-            return total, below, up_to
+            return self._count_each_once(scores)
         present = ~np.isnan(scores)
         scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
         below, up_to = (
@@ -50,6 +40,21 @@ class Curve:
             for side in ("right", "left")
         )
         return float(weight.sum()), below, up_to
+
+    def _count_each_once(self, scores: Array) -> Counted:
+        # A good model scores most negatives below every positive, and those need no sorting.
+        are_low = scores < (self.thresholds[0] if len(self.thresholds) else np.inf)
+        if (low := np.count_nonzero(are_low)) > len(scores) // 4:
+            scores = scores.compress(~are_low)
+        else:
+            low = 0
+        scores.sort()
+        total = float(low + scores.searchsorted(scores.dtype.type(np.nan)))
+        up_to = below = scores.searchsorted(self.thresholds)
+        if len(scores) and (is_tied := scores.take(below, mode="clip") == self.thresholds).any():
+            up_to, tied = below.copy(), np.flatnonzero(is_tied)
+            up_to[tied] = scores.searchsorted(self.thresholds[tied], "right")
+        return (total, below + low, up_to + low) if low else (total, below, up_to)
 
     def add(self, total: float, below: Array, up_to: Array) -> None:
         self.negatives += total
