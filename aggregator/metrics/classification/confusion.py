@@ -109,8 +109,10 @@ def _binary(ratio: str, samples: Samples, context: Context) -> float:
 
 
 def _by_class(ratio: str, counts: ClassCounts) -> list[float | None]:
-    numerators, denominators = (part.tolist() for part in _RATIOS[ratio][0](counts))
-    return [n / d if d else None for n, d in zip(numerators, denominators, strict=True)]
+    numerators, denominators = _RATIOS[ratio][0](counts)
+    values, defined = np.full(len(numerators), None), np.flatnonzero(denominators)
+    values[defined] = numerators[defined] / denominators[defined]
+    return list(values.tolist())
 
 
 def _per_class(ratio: str, samples: Samples, context: Context) -> Outcome:

@@ -44,7 +44,7 @@ class Curve:
     def _count_each_once(self, scores: Array) -> Counted:
         # A good model scores most negatives below every positive, and those need no sorting.
         are_low = scores < (self.thresholds[0] if len(self.thresholds) else np.inf)
-        if (low := np.count_nonzero(are_low)) > len(scores) // 4:
+        if (low := int(np.count_nonzero(are_low))) > len(scores) // 4:
             scores = scores.compress(~are_low)
         else:
             low = 0
@@ -93,7 +93,9 @@ def with_absent_classes(curves: dict[int, Curve], has_negatives: Array) -> dict[
     """Adds the classes with no positives, which share two curves, as there may be a million."""
     empty = [Curve.of(np.zeros(0), None) for _ in range(2)]
     empty[1].negatives = 1.0
-    return dict(enumerate(map(empty.__getitem__, has_negatives.tolist()))) | curves
+    every = dict(enumerate(map(empty.__getitem__, has_negatives.tolist())))
+    every.update(curves)
+    return every
 
 
 def tally(scores: Array, weight: Array | None) -> tuple[Array, Array]:

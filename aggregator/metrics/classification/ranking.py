@@ -138,19 +138,20 @@ def _unmeasured(samples: Samples, context: Context) -> list[int]:
 
 
 def _macro(measure: str, samples: Samples, context: Context) -> Outcome:
-    values, unmeasured = _by_class(measure, samples, context), _unmeasured(samples, context)
-    for label in unmeasured:
-        del values[label]
-    undefined = {label: why for label, why in values.items() if isinstance(why, Undefined)}
-    if undefined:
-        why = next(iter(undefined.values()))
-        if len(values) == 1 and not unmeasured:
+    curves, unmeasured = _areas_of(samples, context), _unmeasured(samples, context)
+    if left_out := set(unmeasured):
+        curves = {label: curve for label, curve in curves.items() if label not in left_out}
+    values = {curve: _measured(measure, curve) for curve in set(curves.values())}
+    failing = {curve for curve, value in values.items() if isinstance(value, Undefined)}
+    if undefined := [label for label, curve in curves.items() if curve in failing]:
+        why = values[curves[undefined[0]]]
+        if isinstance(why, Undefined) and len(curves) == 1 and not unmeasured:
             raise why
         raise Undefined(
-            f"It is undefined for class {some_of(list(undefined))}. {why} "
+            f"It is undefined for class {some_of(undefined)}. {why} "
             "The _per_class form gives the other classes."
         )
-    mean = np.mean([value for value in values.values() if isinstance(value, float)])
+    mean = np.array([values[curve] for curve in curves.values()], np.float64).mean()
     return Outcome(float(mean), note=note_unmeasured(unmeasured))
 
 
