@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
@@ -27,8 +28,19 @@ def output_kept_for_results() -> Iterator[None]:
     """Sends what Ray or a user's metric prints to standard error, or it would break `--json`."""
     global _results
     _results = sys.stdout
-    with redirect_stdout(sys.stderr):
-        yield
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        # Ray also prints as the process exits. What is registered last runs first.
+        atexit.unregister(_give_up_output)
+        atexit.register(_give_up_output)
+
+
+def _give_up_output() -> None:
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    sys.stdout = sys.stderr
 
 
 def printable(text: object) -> str:
