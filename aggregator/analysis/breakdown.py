@@ -114,7 +114,7 @@ class Breakdown:
                 continue
             if scores.caveat:
                 notes |= {f"intervals:{one.key}": scores.caveat for one in alike}
-            in_threads = not any(one.metric.is_users for one in alike)
+            in_threads = rescorer.can_resample_in_threads(alike)
             found |= self.bootstrap.intervals(
                 scores.score, scores.resampling, in_threads=in_threads
             )

@@ -308,7 +308,7 @@ def _paired_intervals(
                 found |= bootstrap.intervals(
                     partial(_difference, a, b),
                     a.resampling,
-                    in_threads=not any(one.metric.is_users for one in [*ours, *others]),
+                    in_threads=all(one.can_resample_in_threads([*ours, *others]) for one in sides),
                 )
                 remarks += [f"For {names}: {a.caveat}"] if a.caveat else []
             except (Undefined, BadGrouping) as why:

@@ -14,7 +14,9 @@ from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import METRICS
 from aggregator.metrics.samples import HAS_NAN, Samples
 from aggregator.metrics.tasks import profile_of
+from aggregator.parallel import THREADS
 from aggregator.pipeline.choose_metrics import choose_metrics
+from aggregator.pipeline.footprint import WORKING_BYTES_PER_ROW
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.run import evaluate_in_memory
@@ -89,12 +91,24 @@ class Rescorer:
         plan = Plan(
             [one for one in (*self.metrics, *self._extras) if one.key not in self._unavailable]
         )
+
+        def require_room(held: float) -> None:
+            sides, resample = 2 if peer else 1, WORKING_BYTES_PER_ROW * self.evaluation.rows
+            execution.memory.require_room(sides * (held + resample), _HOLDS_ALL)
+            # With room for one resample only, they take turns.
+            self._has_room_for_threads = execution.memory.has_room(
+                sides * (held + (1 + THREADS) * resample)
+            )
+
         self._evaluated = evaluate_in_memory(
-            self.evaluation, plan, execution, repeats="first", why=_HOLDS_ALL
+            self.evaluation, plan, execution, repeats="first", require_room=require_room
         )
         self.kept = self._evaluated.selection.kept
         self._whole = self._evaluated.selector.samples_of(plan.metrics)
         self._samples: dict[Hashable, Samples | Undefined] = {}
+
+    def can_resample_in_threads(self, metrics: Sequence[Planned]) -> bool:
+        return self._has_room_for_threads and not any(one.metric.is_users for one in metrics)
 
     def extra(self, head: str, name: str) -> Planned | None:
         key = join_name(head, name)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -78,22 +79,28 @@ def _numbers(rows: Rows, context: Context) -> Statistics:
     return {"numbers": numbers, HAS_NAN: _totals(rows, context)[HAS_NAN]}
 
 
-def _at_least(count: int, samples: Samples) -> Array:
-    if len(numbers := samples.items("numbers")[0]) < count:
-        raise Undefined(f"It needs {count} or more numbers, and there are {len(numbers)}.")
-    return numbers
+def _count(samples: Samples, least: int) -> int:
+    if (count := sum(samples.by_range(lambda some: len(some.items("numbers")[0])))) < least:
+        raise Undefined(f"It needs {least} or more numbers, and there are {count}.")
+    return count
 
 
 def _median(samples: Samples, context: Context) -> float:
-    return float(np.median(_at_least(1, samples)))
+    _count(samples, 1)
+    return float(np.median(samples.items("numbers")[0]))
 
 
 def _std(samples: Samples, context: Context) -> float:
-    return float(np.std(_at_least(2, samples), ddof=1))
+    def total(term: Callable[[Array], Array]) -> Any:
+        return np.sum(list(samples.by_range(lambda some: term(some.items("numbers")[0]).sum())))
+
+    count = _count(samples, 2)
+    mean = total(lambda numbers: numbers) / count
+    return float(np.sqrt(total(lambda numbers: np.square(numbers - mean)) / (count - 1)))
 
 
 def _stderr(samples: Samples, context: Context) -> Outcome:
-    count = len(_at_least(2, samples))
+    count = _count(samples, 2)
     ids = len(samples.groups_of(samples.index)) if DRAW in context.columns else len(samples)
     note = _NOT_INDEPENDENT if count > ids else None
     return Outcome(_std(samples, context) / math.sqrt(count), note=note)

@@ -7,17 +7,17 @@ more dimensions, such as depth maps, are one pool of numbers for `mse`, `rmse` a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array, regular_array, sum_by_row
 from writer.format.column_types import unnest
@@ -25,6 +25,7 @@ from writer.format.columns import IGNORED_LABEL
 
 _TASKS, _READS = ("regression",), ("pred", "target")
 _CLOSE_CORRELATION = 0.9
+_VALUES_PER_RANGE = 1 << 18
 _NEEDS_OUTPUTS = "It needs pred and target as [B], or as [B, D] with one D throughout."
 
 _CLASS_LABELS = Caveat(
@@ -90,8 +91,14 @@ def _outputs(samples: Samples) -> tuple[Array, Array]:
     raise Undefined(_NEEDS_OUTPUTS)
 
 
+def _by_range(samples: Samples, work: Callable[[Samples], Any]) -> Iterator[Any]:
+    """Takes fewer samples at a time the more outputs they have."""
+    outputs = samples.length_of_first("pred") if "pred" in samples else 1
+    return samples.by_range(work, max(1, min(RANGE_ROWS, _VALUES_PER_RANGE // max(1, outputs))))
+
+
 def _require_outputs(samples: Samples) -> None:
-    if len(set(samples.by_range(lambda some: _outputs(some)[0].shape[1]))) > 1:
+    if len(set(_by_range(samples, lambda some: _outputs(some)[0].shape[1]))) > 1:
         raise Undefined(_NEEDS_OUTPUTS)
 
 
@@ -102,7 +109,7 @@ def _averages(samples: Samples, terms: Callable[[Array, Array], Iterable[Array]]
         weight = 1.0 if some.weight is None else some.weight[:, None]
         return np.array([(term * weight).sum(axis=0) for term in terms(*_outputs(some))])
 
-    return np.asarray(reduce(np.add, samples.by_range(add_up)) / samples.total_weight)
+    return np.asarray(reduce(np.add, _by_range(samples, add_up)) / samples.total_weight)
 
 
 def _rmse(samples: Samples, context: Context) -> float:
@@ -111,7 +118,7 @@ def _rmse(samples: Samples, context: Context) -> float:
     try:
         _require_outputs(samples)
     except Undefined:
-        squares, count = reduce(np.add, samples.by_range(_pooled_squares))
+        squares, count = reduce(np.add, _by_range(samples, _pooled_squares))
         return math.sqrt(float(squares) / float(count))
     return float(
         np.sqrt(_averages(samples, lambda pred, target: [np.square(pred - target)])).mean()
@@ -151,7 +158,7 @@ def _moments(samples: Samples) -> _Moments:
 
     def compute() -> _Moments:
         _require_outputs(samples)
-        highest = reduce(np.maximum, samples.by_range(extremes))
+        highest = reduce(np.maximum, _by_range(samples, extremes))
         constant = (highest[::2] == -highest[1::2]).any(axis=1).tolist()
         means = _averages(samples, lambda pred, target: (pred, target))
 

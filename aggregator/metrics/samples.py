@@ -168,6 +168,14 @@ class Samples(Sharing):
         """The shape of one sample's value of a statistic."""
         return getattr(self.source.statistics[name], "shape", ())[1:]
 
+    def length_of_first(self, name: str) -> int:
+        """How long the first sample's list is, for a statistic that has a list for each."""
+        return len(self.source.statistics[name][int(self._rows[0])])
+
+    @property
+    def memory(self) -> Memory:
+        return self.source.memory
+
     def may_have(self, flag: str) -> bool:
         """Tells quickly whether any logged row has a statistic set, even one that is not here."""
         return flag in self and is_set_anywhere(self.source.statistics[flag])

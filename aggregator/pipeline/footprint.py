@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import no_statistics
+from aggregator.metrics.tasks import profile_of
 from aggregator.parallel import THREADS
 from aggregator.pipeline.summarise import (
     COPIES_OF_STATISTICS,
@@ -16,10 +17,13 @@ from aggregator.pipeline.summarise import (
 from aggregator.planning.plan import Planned
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import WINDOW_BYTES
+from writer.format.columns import DRAW
 
 # Sorting ids takes their copies, and several numbers for each row.
 _COPIES_OF_IDS, _DEDUP_BYTES_PER_ROW = 3, 16
-_GROUPING_BYTES_PER_ROW = 64
+_GROUPING_BYTES_PER_ROW = 192
+# What a reduction that holds every row, or one resample, takes beside its statistics.
+WORKING_BYTES_PER_ROW = 160
 COPIES_OF_A_SHARD = 8
 _COPIES_OF_A_WINDOW = 4
 # Bounds for any built-in: a byte widens to eight, and chrF keeps the most for a short row.
@@ -61,8 +65,7 @@ class Footprint:
         """The bytes that these metrics need with every row held at once."""
         rows, keys = self.evaluation.rows, {planned.statistics_key for planned in plan}
         statistics = sum(self.statistics.get(key, 0) for key in keys)
-        is_grouped = any(planned.pooling or planned.per for planned in plan)
-        per_row = _DEDUP_BYTES_PER_ROW + _GROUPING_BYTES_PER_ROW * is_grouped
+        per_row = _DEDUP_BYTES_PER_ROW + grouping_bytes_per_row(self.evaluation, plan)
         # A function is given the logged columns whole.
         is_given_all = any(one.metric.statistics is no_statistics for one in plan)
         return (
@@ -78,6 +81,14 @@ class Footprint:
         sizes = sorted(shard.memory_bytes for shard in self.evaluation.shards)
         window = min(sum(sizes), WINDOW_BYTES)
         return max(COPIES_OF_A_SHARD * sum(sizes[-THREADS:]), _COPIES_OF_A_WINDOW * window)
+
+
+def grouping_bytes_per_row(evaluation: Evaluation, plan: Sequence[Planned]) -> int:
+    """What it takes to group the rows: by a column, by query, or by id where there are draws."""
+    is_grouped = DRAW in evaluation.layout.columns or any(
+        one.pooling or one.per or profile_of(one.context.task).groups_by_query for one in plan
+    )
+    return _GROUPING_BYTES_PER_ROW * is_grouped
 
 
 def logged_bytes(evaluation: Evaluation) -> int:

@@ -108,7 +108,7 @@ def evaluate(
     `ready` has summaries that were made as the shards landed. Raises `EvaluationFailed` unless the
     shards hold each expected sample, consistently. The caller closes the `rows`.
     """
-    budget, metrics = execution.memory.budget, plan.metrics
+    budget, metrics = execution.memory.spills_past, plan.metrics
     footprint = Footprint.of(evaluation, metrics, 0 if execution.cluster else budget)
     fits = footprint.in_memory(metrics) + footprint.for_reading <= budget
     rows: KeptRows
@@ -134,11 +134,11 @@ def evaluate_in_memory(
     *,
     repeats: RepeatPolicy,
     require_coverage: bool = True,
-    why: str,
+    require_room: Callable[[float], None],
 ) -> InMemory:
-    """Reads and checks as `evaluate` does. Raises `TooLarge`, with `why`, if it does not fit."""
-    footprint = Footprint.of(evaluation, plan.metrics, execution.memory.budget)
-    execution.memory.require_room(footprint.in_memory(plan.metrics), why)
+    """Reads and checks as `evaluate` does, once `require_room` has accepted the bytes it needs."""
+    footprint = Footprint.of(evaluation, plan.metrics, execution.memory.spills_past // 4)
+    require_room(footprint.in_memory(plan.metrics))
     held = InMemory.read(evaluation, plan.metrics, execution, {})
     _check(evaluation, plan, held.rows, held.summaries.batches, repeats, require_coverage)
     return held

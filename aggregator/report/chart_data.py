@@ -96,7 +96,7 @@ def _curves(samples: Samples, context: Context) -> Iterator[Chart]:
 
 def _points(curve: Curve) -> list[dict[str, float]]:
     found = np.cumsum(curve.positives[::-1])
-    wrong = (curve.negatives - curve.negatives_below)[::-1]
+    wrong = curve.false_positives()[::-1]
     shown = np.unique(np.linspace(0, len(found) - 1, _CURVE_POINTS).round().astype(int))
     columns = found / found[-1], found / (found + wrong), wrong / curve.negatives
     points = zip(*(column[shown].round(5).tolist() for column in columns), strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows
 from aggregator.analysis.worst import extras_for, score_singly
-from aggregator.metrics.classification.class_counts import confusion_of, number_names
+from aggregator.metrics.classification.class_counts import class_counts, number_names
 from aggregator.metrics.classification.ignoring import ignored_among, with_targets
 from aggregator.metrics.classification.labelled import has_named_classes
 from aggregator.metrics.definition import Undefined
@@ -109,7 +109,7 @@ def _cell(rescorer: Rescorer, head: str, *texts: str) -> _Selected:
     try:
         if isinstance(samples := rescorer.samples(planned), Undefined):
             raise samples
-        labels = confusion_of(with_targets(samples), context).labels.tolist()
+        labels = class_counts(with_targets(samples), context).labels.tolist()
     except Undefined as why:
         raise InputError(f"There is no confusion matrix. {why}") from None
     by_text = {str(label): label for label in labels}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -63,7 +64,9 @@ def rows_to_score(
         execution,
         repeats=repeats,
         require_coverage=require_coverage,
-        why="A scorer holds every row's verdict at once.",
+        require_room=partial(
+            execution.memory.require_room, why="A scorer holds every row's verdict at once."
+        ),
     )
 
 

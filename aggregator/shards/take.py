@@ -22,10 +22,16 @@ _MAX_READS_PER_SHARD = 3
 _Takes = list[tuple[int, Array]]
 
 
-def rows_within(evaluation: Evaluation, nbytes: int) -> int:
-    """About how many rows fit in `nbytes`."""
-    total = sum(shard.memory_bytes for shard in evaluation.shards)
-    return max(1, int(evaluation.shard_starts[-1]) * nbytes // max(total, 1))
+def rows_within(evaluation: Evaluation, nbytes: float) -> int:
+    """About how many rows fit in `nbytes`. The heaviest shards' rows take at most twice that."""
+    sizes = np.array([shard.memory_bytes for shard in evaluation.shards], np.float64)
+    rows = np.diff(evaluation.shard_starts)
+    usual = rows.sum() * nbytes // max(sizes.sum(), 1)
+    if sizes.sum() > 2 * nbytes:
+        order = np.argsort(rows / sizes.clip(1))
+        bytes_up_to, rows_up_to = (np.append(0, np.cumsum(one[order])) for one in (sizes, rows))
+        usual = min(usual, np.interp(2 * nbytes, bytes_up_to, rows_up_to))
+    return max(1, int(usual))
 
 
 def read_rows_at(

@@ -50,8 +50,13 @@ class Memory:
 
     @property
     def budget(self) -> int:
-        """The bytes of data past which work that can spill does. The job may need the rest."""
+        """The bytes of data that work by ranges may hold. With no limit, the job needs some too."""
         return _for_data(self.limit or available_bytes() // 2)
+
+    @property
+    def spills_past(self) -> int:
+        """The estimate past which work that can spill does. It leaves room for that to be wrong."""
+        return _for_data((self.limit or available_bytes()) // 2)
 
     def has_room(self, nbytes: float) -> bool:
         """Tells whether work that cannot spill may take this much."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +29,9 @@ from writer.format.arrays import Array
 # Up to here, labels with no scores are taken to count from 0, so that a gap shows as a class.
 _MAX_COUNTED_LABEL = 1 << 16
 _MAX_DENSE_CELLS = 1 << 22
-_RANGES_PER_MERGE = 8
+_LEAST_TO_MERGE = 1 << 18
+_BYTES_PER_CELL = 160  # while they are merged
+_MANY_CELLS = "It counts every pair of a true and a predicted label that occurs."
 _NO_THRESHOLD = "A threshold needs binary or multilabel scores, and no `pred` column."
 
 
@@ -43,6 +44,10 @@ class ClassCounts:
     actual: Array
     predicted: Array
 
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
 
 @dataclass(frozen=True)
 class Confusion(ClassCounts):
@@ -54,6 +59,13 @@ class Confusion(ClassCounts):
     rows: Array
     columns: Array
     cells: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) + len(self.cells)
+
+
+Counts = TypeVar("Counts", bound=ClassCounts)
 
 
 def predicted_labels(rows: Rows, context: Context) -> Statistics:
@@ -98,22 +110,45 @@ def _logit(probability: float) -> float:
 def class_counts(samples: Samples, context: Context) -> ClassCounts:
     if context.task == "multilabel":
         return samples.shared(class_counts, lambda: _count_multilabel(samples, context))
-    return confusion_of(samples, context)
+    return samples.shared(class_counts, lambda: _count(samples, context, _without_cells, _added))
 
 
 def confusion_of(samples: Samples, context: Context) -> Confusion:
-    def count() -> Confusion:
-        classes = classes_among(samples, context) or len(context.class_names)
-        work = _count_named if has_named_classes(context) else partial(_count_labels, classes)
-        found = filter(None, samples.for_counting().by_range(work, rows_per_range(context)))
-        merged = next(found, None)
-        while merged and (more := list(islice(found, _RANGES_PER_MERGE))):
-            merged = _merged([merged, *more], classes)
-        if not merged:
-            raise Undefined(ALL_IGNORED)
-        return merged
+    """Also counts each pair of labels, which for a vocabulary is many. Raises `TooLarge`."""
 
-    return samples.shared(confusion_of, count)
+    def merge(parts: Sequence[Confusion], classes: int) -> Confusion:
+        cells = sum(len(one.cells) for one in parts)
+        samples.memory.require_room(cells * _BYTES_PER_CELL, _MANY_CELLS)
+        return _merged(parts, classes)
+
+    return samples.shared(confusion_of, lambda: _count(samples, context, lambda one: one, merge))
+
+
+def _count(
+    samples: Samples,
+    context: Context,
+    keep: Callable[[Confusion], Counts],
+    merge: Callable[[Sequence[Counts], int], Counts],
+) -> Counts:
+    classes = classes_among(samples, context) or len(context.class_names)
+    count = _count_named if has_named_classes(context) else partial(_count_labels, classes)
+
+    def work(some: Samples) -> Counts | None:
+        return keep(found) if (found := count(some)) else None
+
+    parts, waiting = list[Counts](), 0
+    for part in filter(None, samples.for_counting().by_range(work, rows_per_range(context))):
+        waiting += part.size if parts else 0
+        parts.append(part)
+        if waiting >= max(parts[0].size, _LEAST_TO_MERGE):  # so that merging stays linear
+            parts, waiting = [merge(parts, classes)], 0
+    if not parts:
+        raise Undefined(ALL_IGNORED)
+    return parts[0] if len(parts) == 1 else merge(parts, classes)
+
+
+def _without_cells(found: Confusion) -> ClassCounts:
+    return ClassCounts(found.labels, found.hits, found.actual, found.predicted)
 
 
 def number_names(samples: Samples) -> tuple[Array, Array, Array]:
@@ -136,21 +171,33 @@ def _count_named(samples: Samples) -> Confusion:
     return replace(count_confusion(target, pred, samples.weight, len(names)), labels=names)
 
 
+def _labels_of(parts: Sequence[ClassCounts], classes: int) -> Array:
+    """The labels that `count_confusion` would give for all the parts' items."""
+    labels = np.unique(np.concatenate([one.labels for one in parts]))
+    if labels.dtype == object:
+        return labels
+    if labels[0] >= 0 and labels[-1] < max(classes, _MAX_COUNTED_LABEL):
+        return np.arange(labels[-1] + 1)
+    return np.unique(np.concatenate([one.labels[one.actual + one.predicted > 0] for one in parts]))
+
+
+def _added(parts: Sequence[ClassCounts], classes: int) -> ClassCounts:
+    labels = _labels_of(parts, classes)
+    sums = np.zeros((3, len(labels)))
+    for one in parts:
+        occurs = np.flatnonzero(one.actual + one.predicted)
+        found = np.array([one.hits, one.actual, one.predicted])
+        sums[:, labels.searchsorted(one.labels[occurs])] += found[:, occurs]
+    return ClassCounts(labels, *sums)
+
+
 def _merged(parts: Sequence[Confusion], classes: int) -> Confusion:
     """Counts the parts' cells, as items with those weights."""
-    target = np.concatenate([one.labels[one.rows] for one in parts])
-    pred = np.concatenate([one.labels[one.columns] for one in parts])
+    labels = _labels_of(parts, classes)
+    target = np.concatenate([labels.searchsorted(one.labels[one.rows]) for one in parts])
+    pred = np.concatenate([labels.searchsorted(one.labels[one.columns]) for one in parts])
     cells = np.concatenate([one.cells for one in parts])
-    # A label that has only weight 0 is in no cell, and is still a class.
-    labels = np.unique(np.concatenate([one.labels for one in parts]))
-    is_counted = labels.dtype != object and labels[0] >= 0
-    if is_counted and labels[-1] < max(classes, _MAX_COUNTED_LABEL):
-        labels = np.arange(labels[-1] + 1)
-    elif labels.dtype != object:
-        labels = np.union1d(target, pred)
-    found = count_confusion(
-        labels.searchsorted(target), labels.searchsorted(pred), cells, len(labels)
-    )
+    found = count_confusion(target, pred, cells, len(labels))
     return replace(found, labels=labels, cells=found.cells.astype(cells.dtype))
 
 

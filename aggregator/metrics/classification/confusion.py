@@ -200,8 +200,14 @@ def _reduce_labels(
     value = reduce(scored, context)
     if context.task == "multilabel" or not samples.is_whole:
         return value
-    counts = confusion_of(scored, context)
-    if not (note := explain_mismatch(counts.labels, counts.rows, counts.columns, counts.cells)):
+
+    def pairs() -> tuple[Array, Array, Array]:
+        found = confusion_of(scored, context)
+        return found.labels[found.rows], found.labels[found.columns], found.cells
+
+    counts = class_counts(scored, context)
+    target, pred = (counts.labels[side > 0] for side in (counts.actual, counts.predicted))
+    if not (note := explain_mismatch(target, pred, pairs)):
         return value
     outcome = value if isinstance(value, Outcome) else Outcome(value)
     return replace(outcome, note=" ".join(filter(None, [outcome.note, note])))

@@ -9,8 +9,9 @@ import numpy as np
 from aggregator.metrics.definition import Undefined
 from writer.format.arrays import Array
 
-# The weight of some negatives: in all, below each threshold, and at or below it.
-Counted = tuple[float, Array, Array]
+# The weight of some negatives: in all, below each threshold, at or below it, and at or above it.
+# The last is None for whole numbers, which subtract exactly.
+Counted = tuple[float, Array, Array, Array | None]
 
 
 @dataclass(eq=False, slots=True)
@@ -22,6 +23,8 @@ class Curve:
     negatives: float
     negatives_below: Array
     negatives_up_to: Array
+    # Kept apart for weights, since a large one below would swamp a difference.
+    negatives_from: Array | None = None
 
     @staticmethod
     def of(scores: Array, weight: Array | None) -> Curve:
@@ -35,11 +38,12 @@ class Curve:
             return self._count_each_once(scores)
         present = ~np.isnan(scores)
         scores, weight, size = scores[present], weight[present], len(self.thresholds) + 1
-        below, up_to = (
-            np.cumsum(np.bincount(self.thresholds.searchsorted(scores, side), weight, size))[:-1]
+        before, through = (
+            np.bincount(self.thresholds.searchsorted(scores, side), weight, size)
             for side in ("right", "left")
         )
-        return float(weight.sum()), below, up_to
+        below, up_to = np.cumsum(before)[:-1], np.cumsum(through)[:-1]
+        return float(weight.sum()), below, up_to, sums_from_each(before[1:])
 
     def _count_each_once(self, scores: Array) -> Counted:
         # A good model scores most negatives below every positive, and those need no sorting.
@@ -54,12 +58,19 @@ class Curve:
         if len(scores) and (is_tied := scores.take(below, mode="clip") == self.thresholds).any():
             up_to, tied = below.copy(), np.flatnonzero(is_tied)
             up_to[tied] = scores.searchsorted(self.thresholds[tied], "right")
-        return (total, below + low, up_to + low) if low else (total, below, up_to)
+        return (total, below + low, up_to + low, None) if low else (total, below, up_to, None)
 
-    def add(self, total: float, below: Array, up_to: Array) -> None:
+    def add(self, total: float, below: Array, up_to: Array, from_here: Array | None) -> None:
+        if from_here is not None:
+            self.negatives_from = self.false_positives() + from_here
         self.negatives += total
         self.negatives_below += below
         self.negatives_up_to += up_to
+
+    def false_positives(self) -> Array:
+        """The weight of the negatives at or above each threshold."""
+        known = self.negatives_from
+        return self.negatives - self.negatives_below if known is None else known
 
     def auroc(self) -> float:
         require("positive", len(self.thresholds))
@@ -84,9 +95,14 @@ class Curve:
 
         Also returns the weight of the positives from here up.
         """
-        found = np.cumsum(self.positives[::-1])[::-1] + positives_above
-        wrong = self.negatives + negatives_above - self.negatives_below
+        found = sums_from_each(self.positives) + positives_above
+        wrong = self.false_positives() + negatives_above
         return float((self.positives * (found / (found + wrong))).sum()), float(found[0])
+
+
+def sums_from_each(values: Array) -> Array:
+    """Adds up each value with all those after it."""
+    return np.cumsum(values[::-1])[::-1]
 
 
 def with_absent_classes(curves: dict[int, Curve], has_negatives: Array) -> dict[int, Curve]:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.classification.class_counts import class_counts, predicted_labels
+from aggregator.metrics.classification.class_counts import (
+    class_counts,
+    confusion_of,
+    predicted_labels,
+)
 from aggregator.metrics.classification.confusion import label_metric
-from aggregator.metrics.classification.curve import Curve
+from aggregator.metrics.classification.curve import Curve, sums_from_each
 from aggregator.metrics.classification.ignoring import with_targets
-from aggregator.metrics.classification.items import UNKNOWN
-from aggregator.metrics.classification.labelled import class_count, has_named_classes, has_scores
+from aggregator.metrics.classification.labelled import (
+    class_count,
+    has_named_classes,
+    has_scores,
+    rows_per_range,
+)
 from aggregator.metrics.classification.ranking import curves_of, positive_scores
 from aggregator.metrics.definition import Context, Option, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
+from writer.format.arrays import Array
 from writer.format.messages import some_of
 
 _LACKING = {"sensitivity": "positive", "specificity": "negative"}
@@ -27,18 +37,32 @@ def _by_class(rate: str, samples: Samples, context: Context) -> dict[int, float 
     counts = class_counts(samples, context)
     right, among = counts.hits, counts.actual
     if rate == "specificity":
-        if context.task == "multilabel":
-            known = samples["target"] != UNKNOWN
-            total = (known if samples.weight is None else known * samples.weight[:, None]).sum(0)
-            has_negatives = (samples["target"] == 0).any(axis=0)
-        else:
-            total = counts.actual.sum()
-            has_negatives = np.count_nonzero(counts.actual) > (counts.actual > 0)
-        among = np.where(has_negatives, total - counts.actual, 0)
-        right = among - (counts.predicted - counts.hits)
+        right, among = _negatives(samples, context)
     none = Undefined(f"There are no {_LACKING[rate]} samples.")
     rows = zip(counts.labels.tolist(), right.tolist(), among.tolist(), strict=True)
     return {label: n / d if d > 0 else none for label, n, d in rows}
+
+
+def _negatives(samples: Samples, context: Context) -> Sequence[Array]:
+    """The weight of each class's true negatives, and of all its negatives.
+
+    Nothing is subtracted from a sum that includes positives, where a large weight would swamp it.
+    """
+
+    def of_labels(some: Samples) -> Array:
+        negatives = (some["target"] == 0) * (1 if some.weight is None else some.weight[:, None])
+        return np.array([(negatives * (some["pred"] == 0)).sum(0), negatives.sum(0)])
+
+    if context.task == "multilabel":
+        return list(np.sum(list(samples.by_range(of_labels, rows_per_range(context))), axis=0))
+    counts = class_counts(samples, context)
+    among = np.append(0, np.cumsum(counts.actual)[:-1])
+    among += np.append(sums_from_each(counts.actual)[1:], 0)
+    if not samples.is_weighted:
+        return among - (counts.predicted - counts.hits), among
+    cells = confusion_of(samples, context)
+    wrong = np.bincount(cells.columns, cells.cells * (cells.rows != cells.columns), len(among))
+    return among - wrong, among
 
 
 def _logged_labels(samples: Samples, context: Context) -> set[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.classification.items import UNKNOWN, Items
 from aggregator.metrics.definition import Context
 from aggregator.metrics.samples import Statistics
+from aggregator.spilling.memory import TooLarge
 from writer.format.arrays import Array, sum_by_row
 from writer.format.messages import some_of
 
@@ -109,11 +111,16 @@ def _is_unshifted(items: Items, counts: Array, of_scores: bool) -> Array:
     return np.asarray(following > 2 * own + 1)
 
 
-def explain_mismatch(labels: Array, rows: Array, columns: Array, cells: Array) -> str | None:
-    """Says if a confusion matrix seems to have one class under two names or numbers."""
-    if labels.dtype == object:
-        return _explain_names(labels[np.unique(rows)].tolist(), labels[np.unique(columns)].tolist())
-    return _explain_numbering(labels[rows], labels[columns], cells)
+def explain_mismatch(
+    target: Array, pred: Array, pairs: Callable[[], tuple[Array, Array, Array]]
+) -> str | None:
+    """Says if one class seems to have two names or numbers, from each side's ascending labels.
+
+    `pairs` gives the confusion matrix's targets, predictions and counts, and is seldom called.
+    """
+    if target.dtype == object:
+        return _explain_names(target.tolist(), pred.tolist())
+    return _explain_numbering(target, pred, pairs)
 
 
 def _explain_names(target: list[str], pred: list[str]) -> str | None:
@@ -133,18 +140,20 @@ def _explain_names(target: list[str], pred: list[str]) -> str | None:
     return None
 
 
-def _explain_numbering(target: Array, pred: Array, cells: Array) -> str | None:
+def _explain_numbering(
+    target: Array, pred: Array, pairs: Callable[[], tuple[Array, Array, Array]]
+) -> str | None:
     (low, high), (pred_low, pred_high) = ((side.min(), side.max()) for side in (target, pred))
-    if low == pred_low:
+    is_shifted = high - pred_high == low - pred_low and high > low
+    if low == pred_low or not (is_shifted or len(target) == len(pred) == 2):
         return None
-    if high - pred_high == low - pred_low and high > low:
-        renumbered = pred + (low - pred_low)
-    elif len(np.unique(target)) == len(np.unique(pred)) == 2:
-        renumbered = np.where(pred == pred_low, low, high)
-    else:
-        return None
-    if cells[renumbered == target].sum() <= cells[pred == target].sum():
-        return None
+    with suppress(TooLarge):  # the ranges alone are worth a note
+        target, pred, cells = pairs()
+        renumbered = (
+            pred + (low - pred_low) if is_shifted else np.where(pred == pred_low, low, high)
+        )
+        if cells[renumbered == target].sum() <= cells[pred == target].sum():
+            return None
     return (
         f"The targets run from {low} to {high} and the predictions from {pred_low} to {pred_high}. "
         "If those are the same classes, number them alike."

@@ -74,8 +74,8 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
     population, drawn = samples.population, samples.drawn
     if population is not None and drawn is not None and not (is_binary or context.choices_vary):
         ranking = population.once(rank_once, lambda: rank_once(population, context, classes))
-        if ranking:
-            return ranking.curves(drawn)
+        if ranking and (reweighted := ranking.curves(drawn)):
+            return reweighted
     counted = samples.for_counting()
     (target, weight), (scores, _) = counted.items("target"), counted.items("score")
 

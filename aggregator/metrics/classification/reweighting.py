@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from aggregator.metrics.classification.curve import Curve, with_absent_classes
+from aggregator.metrics.classification.curve import Curve, sums_from_each, with_absent_classes
 from aggregator.metrics.classification.negatives import negative_scores, rows_per_chunk
 from aggregator.metrics.definition import Context
 from aggregator.metrics.groups import stable_order
@@ -20,7 +20,8 @@ from writer.format import arrays
 from writer.format.arrays import Array
 
 _ENTRIES_PER_BLOCK = 1 << 16  # their weights stay in the cache
-_BYTES_PER_ENTRY = 32  # while they are sorted
+_BYTES_PER_ENTRY = 64  # while they are sorted, and a share for all else
+_LEAST_SHARE = 1e-4  # a difference that is this share of its terms has 12 digits
 
 
 @dataclass(frozen=True)
@@ -68,26 +69,37 @@ class Ranking:
     items: Array  # in each sample
     weight: Array | None
 
-    def curves(self, drawn: Array) -> dict[int, Curve]:
+    def curves(self, drawn: Array) -> dict[int, Curve] | None:
+        """Returns None if one class has so much of the weight that rounding hides the others'."""
         counts = np.bincount(drawn, minlength=len(self.items)).astype(np.float64)
         weight = counts if self.weight is None else counts * self.weight
         totals = self._negatives_by_class(weight)
-        if self.weight is not None:  # a difference of weights may miss 0 by rounding
-            totals[self._negatives_by_class((weight > 0).astype(np.float64)) == 0] = 0
-        positives, sizes = self.positives.sums(weight), np.diff(self.class_starts)
+        if self.weight is not None:
+            has_negatives = self._negatives_by_class((weight > 0).astype(np.float64)) > 0
+            if (totals[has_negatives] < _LEAST_SHARE * (weight * self.items).sum()).any():
+                return None
+            totals[~has_negatives] = 0
+        positives = self.positives.sums(weight)
         equal, between = self.negatives.sums(weight).reshape(-1, 2).T
-        from_here = np.append(np.cumsum((equal + between)[::-1])[::-1], 0)
-        below = np.repeat(totals + from_here[self.class_starts[1:]], sizes) - from_here[:-1]
+        from_here = self._sums_from_each_in_class(equal + between)
+        below = np.repeat(totals, np.diff(self.class_starts)) - from_here
         present = np.flatnonzero(positives)
-        columns = [one[present] for one in (self.thresholds, positives, below, below + equal)]
+        columns = [
+            one[present] for one in (self.thresholds, positives, below, below + equal, from_here)
+        ]
         edges = present.searchsorted(self.class_starts)
         curves = {}
         for label in np.flatnonzero(np.diff(edges)).tolist():
-            thresholds, found, less, up_to = (
-                one[edges[label] : edges[label + 1]] for one in columns
-            )
-            curves[label] = Curve(thresholds, found, float(totals[label]), less, up_to)
+            thresholds, found, *rest = (one[edges[label] : edges[label + 1]] for one in columns)
+            curves[label] = Curve(thresholds, found, float(totals[label]), *rest)
         return with_absent_classes(curves, totals > 0)
+
+    def _sums_from_each_in_class(self, values: Array) -> Array:
+        starts = self.class_starts
+        if self.weight is not None:
+            return np.concatenate(list(map(sums_from_each, np.split(values, np.unique(starts)))))
+        summed = np.append(sums_from_each(values), 0)  # whole numbers subtract exactly
+        return np.asarray(summed[:-1] - np.repeat(summed[starts[1:]], np.diff(starts)))
 
     def _negatives_by_class(self, weight: Array) -> Array:
         return np.asarray((weight * self.items).sum() - self.not_negatives.sums(weight))
@@ -126,7 +138,7 @@ def rank_once(samples: Samples, context: Context, classes: int) -> Ranking | Non
         of_item = everyone[span].repeat(items[span])
         chunks.append((slots, of_item[places], lacking, of_item[others]))
         entries += len(slots) + len(lacking)
-        if not samples.source.memory.has_room(entries * _BYTES_PER_ENTRY):
+        if not samples.memory.has_room(entries * _BYTES_PER_ENTRY):
             return None
     slots, places, lacking, others = map(np.concatenate, zip(*chunks, strict=True))
     del chunks

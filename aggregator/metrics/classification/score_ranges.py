@@ -64,7 +64,7 @@ def areas_by_ranges(samples: Samples, context: Context) -> Areas | None:
         partial(_split, bounds), rows, len(bounds) + 1
     )
     negatives, positives = weights = np.sum(summaries, axis=0)
-    below = np.cumsum(negatives) - negatives
+    below = np.append(0, np.cumsum(negatives)[:-1])
     above = np.cumsum(np.append(weights, [[0], [0]], axis=1)[:, :0:-1], axis=1)[:, ::-1]
     pairs, precision = zip(*gather(partial(_sums, above)), strict=True)
     in_order = math.fsum([*pairs, *(below * positives).tolist()])

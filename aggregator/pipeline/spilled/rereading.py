@@ -18,6 +18,7 @@ from aggregator.pipeline.spilled.sizing import Tasks
 from aggregator.pipeline.spilled.tables import Table, divided, joined_tables, taken
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
+from aggregator.shards.take import rows_within
 from aggregator.spilling.workspace import Piece, columns_of
 from writer.format.arrays import Array
 
@@ -48,6 +49,8 @@ def reread(
     del requests
 
     chunks = math.ceil(total / rows_per_chunk / tasks.count_for(nbytes * total / evaluation.rows))
+    most = rows_within(evaluation, nbytes / tasks.count_for(nbytes))
+    chunks = min(chunks, math.ceil(most / rows_per_chunk))
     bounds = np.arange(0, total, max(1, chunks) * rows_per_chunk)[1:]
     answer = partial(_answer, evaluation, names, bounds)
     answers = tasks.scatter(_ACTIVITY, answer, by_group, len(bounds) + 1)

@@ -13,6 +13,7 @@ import numpy as np
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.rows import Rows, Sharing
 from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Gather, LoggedStatistics, Samples
+from aggregator.pipeline.footprint import WORKING_BYTES_PER_ROW, grouping_bytes_per_row
 from aggregator.pipeline.kept_rows import SomeIds
 from aggregator.pipeline.selecting import (
     NO_SAMPLES,
@@ -29,6 +30,7 @@ from aggregator.planning.plan import Planned
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at
+from aggregator.spilling.memory import Memory
 from aggregator.spilling.workspace import Piece, columns_of
 from writer.format.arrays import Array, to_numpy
 from writer.format.columns import INDEX
@@ -41,7 +43,6 @@ _ACTIVITY = "Computing by ranges"
 # What is exchanged is a few of the columns, so it takes fewer tasks. Ray would also keep small
 # pieces in the driver.
 _RANGES_PER_GATHER = 3
-_WORKING_BYTES_PER_ROW = 64
 
 
 def spilled_samples(rows: SpilledRows, planned: Planned) -> Samples | Undefined:
@@ -174,10 +175,9 @@ class _SpilledSamples(Samples):
     @cached_property
     def source(self) -> LoggedStatistics:  # type: ignore[override]
         tasks, count = self._spilled.tasks, self._spilled.counts.kept
-        nbytes = COPIES_OF_STATISTICS * self._reader.statistics.nbytes
-        tasks.execution.memory.require_room(
-            nbytes + _WORKING_BYTES_PER_ROW * count, NEEDS_EVERY_ROW
-        )
+        per_row = WORKING_BYTES_PER_ROW + grouping_bytes_per_row(tasks.evaluation, [self._planned])
+        nbytes = COPIES_OF_STATISTICS * self._reader.statistics.nbytes + per_row * count
+        self.memory.require_room(nbytes, NEEDS_EVERY_ROW)
         everything, planned = self._stretch(0, count), self._planned
 
         def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
@@ -204,6 +204,13 @@ class _SpilledSamples(Samples):
 
     def shape_of(self, name: str) -> tuple[int, ...]:
         return self._reader.statistics.shapes[name]
+
+    def length_of_first(self, name: str) -> int:
+        return len(self._stretch(0, 1).load((self._reader.statistics.number, name))[0])
+
+    @property
+    def memory(self) -> Memory:
+        return self._spilled.tasks.execution.memory
 
     def may_have(self, flag: str) -> bool:
         return flag in self and flag not in self._reader.statistics.unset

@@ -37,6 +37,8 @@ def tied_columns(task, weighted):
         target = (probs + rng.random(probs.shape)).argmax(-1)
     target[rng.random(target.shape) < 0.1] = -100
     weight = {"weight": rng.random(SIZE) * (rng.random(SIZE) > 0.1)} if weighted else {}
+    if weighted == "one huge":
+        weight["weight"][1] = 1e17
     return {"probs": probs, "target": target, **weight}
 
 
@@ -57,6 +59,7 @@ def check_intervals(root, task, weighted):
     flags = ["--json", "--metrics", ",".join(MEASURES), "--ci", "--resamples", RESAMPLES]
     (line,) = json_lines(cli("run", root, *flags))
     for name, measure in MEASURES.items():
+        assert line["metrics"][name] == pytest.approx(macro(measure, task, columns, ...), 1e-12)
         assert line["intervals"][name] == scipy_interval(
             lambda drawn, measure=measure: macro(measure, task, columns, drawn),
             np.arange(SIZE),
@@ -64,7 +67,7 @@ def check_intervals(root, task, weighted):
         )
 
 
-@pytest.mark.parametrize("weighted", [True, False])
+@pytest.mark.parametrize("weighted", ["one huge", True, False])
 @pytest.mark.parametrize("task", ["classification", "multilabel", "tokens"])
 @pytest.mark.sweep
 def test_they_equal_scikit_learn_on_each_resample(root, rankings, task, weighted):

@@ -88,3 +88,12 @@ def test_weighted_kappa_goes_by_the_distance_between_labels(root, grades):
 def test_a_score_equal_to_the_threshold_is_negative(root):
     result = evaluate(root, {"probs": [0.25], "target": [1]}, "sensitivity(threshold=0.25)")
     assert result.metrics == {"sensitivity(threshold=0.25)": 0}
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_a_huge_weight_does_not_swamp_a_specificity(root, task):
+    columns = {"pred": [1, 1, 0, 0, 0], "target": [1, 0, 0, 0, 0]}
+    if task == "multilabel":
+        columns = {name: np.tile(values, (2, 1)).T for name, values in columns.items()}
+    columns["weight"] = [1e17, 0.5, 0.25, 0.25, 1]
+    assert evaluate(root, columns, "specificity", task=task).metrics == {"specificity": 0.75}

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 from sklearn import metrics as reference
@@ -89,6 +90,7 @@ def test_regression_far_from_0(root):
 
 @pytest.mark.parametrize("labels", [np.arange(40), np.arange(40) * 10**6 - 7, [*"abcdefghij"]])
 def test_labels_that_only_some_ranges_have(root, monkeypatch, labels):
+    monkeypatch.setattr("aggregator.metrics.classification.class_counts._LEAST_TO_MERGE", 40)
     monkeypatch.setattr(
         "aggregator.metrics.classification.class_counts.rows_per_range", lambda _: 30
     )
@@ -200,3 +202,34 @@ def test_one_id_for_every_row_is_refused_before_it_is_loaded(root, monkeypatch):
     monkeypatch.setattr(memory, "_TRIFLE_BYTES", 0)
     write_ranks(root, [[([0] * 900, {"loss": np.ones(900)})]], size=900)
     assert "900 rows have one id" in only_result(root, memory="10KiB").error
+
+
+def test_a_vocabularys_accuracy_needs_no_room_for_its_confusion_matrix(root, monkeypatch):
+    monkeypatch.setattr(memory, "_TRIFLE_BYTES", 0)
+    target, pred = np.random.default_rng(0).integers(300, size=(2, 1200, 8))
+    log(root, {"pred": pred, "target": target}, 1200, task="tokens")
+    result = only_result(root, "accuracy,f1_macro,confusion_matrix", memory="100KiB")
+    f1 = reference.f1_score(target.ravel(), pred.ravel(), average="macro")
+    assert result.metrics["accuracy"] == (pred == target).mean()
+    assert result.metrics["f1_macro"] == pytest.approx(f1)
+    assert "larger --memory" in result.notes["confusion_matrix"]
+
+
+def test_many_outputs_and_a_spread_work_by_ranges(root, monkeypatch):
+    monkeypatch.setattr(memory, "_TRIFLE_BYTES", 0)
+    monkeypatch.setattr("aggregator.metrics.regression._VALUES_PER_RANGE", 5000)
+    target, pred = np.random.default_rng(0).normal(size=(2, 900, 50))
+    log(root, {"pred": pred, "target": target}, 900)
+    expected = {"r2": reference.r2_score(target, pred), "std:pred": pred.std(ddof=1)}
+    assert both_ways(root, list(expected)).metrics == pytest.approx(expected, rel=1e-12)
+
+
+def test_heavy_rows_that_lie_together_are_merged_a_few_at_a_time(root):
+    docs = ["long " * 2000 if n < 200 else "a" for n in range(40_000)]
+    batches = [range(n, n + 20) for n in range(0, 200, 20)] + [range(200, 40_000)]
+    logged = [(list(ids), {"doc": [docs[n] for n in ids], "x": list(ids)}) for ids in batches]
+    write_ranks(root, [logged], size=40_000, buffer_bytes=1)
+    both_ways(root, "mean:x")
+    (merged,) = map(pq.read_metadata, root.rglob("predictions.parquet"))
+    groups = [merged.row_group(n).total_byte_size for n in range(merged.num_row_groups)]
+    assert max(groups) < 2.1 * predictions._ROW_GROUP_BYTES
