@@ -7,6 +7,7 @@ import math
 import os
 import secrets
 import tempfile
+from functools import partial
 from typing import Annotated
 
 import pyarrow.parquet as pq
@@ -58,7 +59,7 @@ def export(
     memory: options.MemoryLimit = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
-    from aggregator.export import export as write
+    from aggregator.export import export as write_file
 
     top = options.folder_at(directory, results_in)
     if not find_attempts(top):
@@ -68,18 +69,26 @@ def export(
     setup = loaded.section(identity_of(attempt.folder)[0]).setup
     with display.progress_bar() as bar, tempfile.TemporaryFile() as merged:
         execution = options.execution(memory, bar)
+        write = partial(
+            write_file,
+            output=output,
+            columns=column or [],
+            order_by=order_by,
+            setup=setup,
+            memory=execution.memory,
+        )
         status = process_attempt(attempt, settings, execution)
         result = status.result()
         if allow_partial and (part := evaluate_partial(status, settings, execution, Plan())):
             write_merged(part.evaluation, part.rows, merged, bar)
             result = dataclasses.replace(result, tasks=part.evaluation.layout.tasks)
-            said = write(result, output, column or [], order_by, setup, pq.ParquetFile(merged))
+            said = write(result, rows=pq.ParquetFile(merged))
             display.tell(f"{said} {describe_partial(part)}")
             raise typer.Exit(UNFINISHED)
     if result.error:
         display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
         raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
-    display.tell(write(result, output, column or [], order_by, setup))
+    display.tell(write(result))
 
 
 def _to_look(settings: Settings) -> Settings:

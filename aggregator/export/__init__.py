@@ -17,6 +17,7 @@ from aggregator.metrics.definition import Context
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.plan import Setup
 from aggregator.planning.recipes import options_in
+from aggregator.spilling.memory import Memory
 from writer.errors import InputError
 from writer.format.arrays import Array, to_numpy
 from writer.format.column_arrays import ArrayColumn
@@ -24,6 +25,9 @@ from writer.format.columns import INDEX, PRED, split_name
 from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions
 from writer.format.storage import Folder
+
+_COPIES_OF_A_TABLE = 4
+_HOLDS_ALL = "--order-by and a .json file hold their columns whole."
 
 # A `.json` file is the benchmark's own submission, written from `index`, `pred` and `target`.
 SUBMISSIONS: dict[str, Callable[[pa.Table, BinaryIO, Context], str | None]] = {
@@ -38,6 +42,7 @@ def export(
     columns: Sequence[str],
     order_by: str | None,
     setup: Setup,
+    memory: Memory,
     rows: pq.ParquetFile | None = None,
 ) -> str:
     """Writes `output`, which appears whole or not at all, and returns a line for the user.
@@ -55,27 +60,54 @@ def export(
         if name not in logged:
             raise InputError(f"There is no column {name!r}. There are {some_of(logged, shown=50)}.")
     wanted = _choose_columns(suffix, columns, logged)
-    target, order = Folder.at(output), _order(predictions, order_by) if order_by else None
+    target = Folder.at(output)
+    order = _order(_read_whole(predictions, [order_by], memory)) if order_by else None
     if suffix == ".npy":
         column = ArrayColumn(predictions, wanted[0], result.folder)
         with target.parent.replace(target.name) as stream:
             write_npy(column, stream, order)
         return f"Wrote {column.rows:,} rows to {output}."
-    table = predictions.read(columns=list(dict.fromkeys(wanted))).select(wanted)
-    table = table if order is None else table.take(order)
     with target.parent.replace(target.name) as stream:
-        if suffix in FORMATS:
-            remark = FORMATS[suffix](table, stream)
+        if suffix in FORMATS and order is None:
+            remark = FORMATS[suffix](_by_row_group(predictions, wanted), stream)
         else:
-            remark = _write_submission(result, table, stream, setup)
-    return f"Wrote {len(table):,} rows to {output}.{f' {remark}' if remark else ''}"
+            table = _read_whole(predictions, wanted, memory)
+            table = table if order is None else table.take(order)
+            if suffix in FORMATS:
+                remark = FORMATS[suffix](table.to_reader(), stream)
+            else:
+                remark = _write_submission(result, table, stream, setup)
+    count = predictions.metadata.num_rows
+    return f"Wrote {count:,} rows to {output}.{f' {remark}' if remark else ''}"
 
 
-def _order(predictions: pq.ParquetFile, column: str) -> Array:
+def _by_row_group(predictions: pq.ParquetFile, names: list[str]) -> pa.RecordBatchReader:
+    numbers = range(predictions.num_row_groups)
+    tables = (predictions.read_row_group(number, names).select(names) for number in numbers)
+    schema = pa.schema(map(predictions.schema_arrow.field, names))
+    batches = (batch for table in tables for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def _read_whole(predictions: pq.ParquetFile, names: list[str], memory: Memory) -> pa.Table:
+    groups = map(predictions.metadata.row_group, range(predictions.num_row_groups))
+    parts = (group.column(at) for group in groups for at in range(group.num_columns))
+    starts = tuple(f"{name}." for name in names)
+    nbytes = sum(
+        part.total_uncompressed_size
+        for part in parts
+        if f"{part.path_in_schema}.".startswith(starts)
+    )
+    memory.require_room(_COPIES_OF_A_TABLE * nbytes, _HOLDS_ALL)
+    return predictions.read(columns=list(dict.fromkeys(names))).select(names)
+
+
+def _order(table: pa.Table) -> Array:
     import pyarrow.compute as pc
 
+    (column,) = table.column_names
     try:  # stable, so ties stay in index order
-        order = pc.sort_indices(predictions.read(columns=[column]), [(column, "ascending")])
+        order = pc.sort_indices(table, [(column, "ascending")])
     except pa.ArrowException:
         raise InputError(f"Cannot order by {column!r}: it must hold numbers or text.") from None
     return to_numpy(order)

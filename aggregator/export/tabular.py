@@ -1,4 +1,4 @@
-"""Writes a table as text, JSON Lines, CSV or Parquet."""
+"""Writes a table, a batch at a time, as text, JSON Lines, CSV or Parquet."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 
 # Writes the table, and returns what the user should know about how.
-Format = Callable[[pa.Table, BinaryIO], str | None]
+Format = Callable[[pa.RecordBatchReader, BinaryIO], str | None]
 
 
-def _rows(table: pa.Table) -> Iterator[dict[str, Any]]:
-    tuple_ids = INDEX in table.column_names and pa.types.is_struct(table[INDEX].type)
-    for batch in table.to_batches(max_chunksize=1024):
-        for row in batch.to_pylist():
+def _rows(table: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
+    tuple_ids = INDEX in table.schema.names and pa.types.is_struct(table.schema.field(INDEX).type)
+    for some in (batch[at : at + 1024] for batch in table for at in range(0, len(batch), 1024)):
+        for row in some.to_pylist():
             yield {**row, INDEX: list(row[INDEX].values())} if tuple_ids else row
 
 
@@ -35,7 +35,7 @@ def _as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _write_lines(table: pa.Table, stream: BinaryIO) -> str | None:
+def _write_lines(table: pa.RecordBatchReader, stream: BinaryIO) -> str | None:
     changed = 0
     for row in _rows(table):
         line, breaks = _LINE_BREAK.subn(r"\\n", _as_text(*row.values()))
@@ -49,7 +49,7 @@ def _write_lines(table: pa.Table, stream: BinaryIO) -> str | None:
     )
 
 
-def _write_json_lines(table: pa.Table, stream: BinaryIO) -> None:
+def _write_json_lines(table: pa.RecordBatchReader, stream: BinaryIO) -> None:
     for row in _rows(table):
         line = msgspec.json.encode(row).decode()
         stream.write(f"{_LINE_BREAK.sub(_json_escape, line)}\n".encode())
@@ -59,7 +59,7 @@ def _json_escape(match: re.Match[str]) -> str:
     return f"\\u{ord(match[0]):04x}"
 
 
-def _write_csv(table: pa.Table, stream: BinaryIO) -> str | None:
+def _write_csv(table: pa.RecordBatchReader, stream: BinaryIO) -> str | None:
     defused = 0
 
     def cell(value: Any) -> str:
@@ -71,7 +71,7 @@ def _write_csv(table: pa.Table, stream: BinaryIO) -> str | None:
 
     text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
     sheet = csv.writer(text)
-    sheet.writerow(map(cell, table.column_names))
+    sheet.writerow(map(cell, table.schema.names))
     sheet.writerows(map(cell, row.values()) for row in _rows(table))
     text.detach()
     return (
@@ -79,8 +79,10 @@ def _write_csv(table: pa.Table, stream: BinaryIO) -> str | None:
     )
 
 
-def _write_parquet(table: pa.Table, stream: BinaryIO) -> None:
-    pq.write_table(table, stream)
+def _write_parquet(table: pa.RecordBatchReader, stream: BinaryIO) -> None:
+    with pq.ParquetWriter(stream, table.schema) as parquet:
+        for batch in table:
+            parquet.write_batch(batch)
 
 
 FORMATS: dict[str, Format] = {

@@ -17,20 +17,21 @@ from writer.format.arrays import Array, take_rows
 WINDOW_BYTES = 96 << 20
 # Past this many reads of each shard, one read and a temporary file are cheaper.
 _MAX_READS_PER_SHARD = 3
+_MOST_EXCESS = 1.1
 
 # For one window: each shard that it needs, and the rows that it takes from that shard.
 _Takes = list[tuple[int, Array]]
 
 
 def rows_within(evaluation: Evaluation, nbytes: float) -> int:
-    """About how many rows fit in `nbytes`. The heaviest shards' rows take at most twice that."""
+    """About how many rows fit in `nbytes`. The heaviest shards' rows take little more."""
     sizes = np.array([shard.memory_bytes for shard in evaluation.shards], np.float64)
     rows = np.diff(evaluation.shard_starts)
     usual = rows.sum() * nbytes // max(sizes.sum(), 1)
-    if sizes.sum() > 2 * nbytes:
+    if sizes.sum() > _MOST_EXCESS * nbytes:
         order = np.argsort(rows / sizes.clip(1))
         bytes_up_to, rows_up_to = (np.append(0, np.cumsum(one[order])) for one in (sizes, rows))
-        usual = min(usual, np.interp(2 * nbytes, bytes_up_to, rows_up_to))
+        usual = min(usual, np.interp(_MOST_EXCESS * nbytes, bytes_up_to, rows_up_to))
     return max(1, int(usual))
 
 

@@ -62,3 +62,16 @@ class TestExport:
         assert (several.returncode, str(root / "eval" / "1") in several.stderr) == (2, True)
         assert cli("export", root, "--step", "1", *output).returncode == 1
         assert cli("export", root, "--step", "0", *output).returncode == 0
+
+
+def test_only_another_order_needs_room_for_every_row(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("aggregator.spilling.memory._TRIFLE_BYTES", 0)
+    monkeypatch.setattr("aggregator.results.predictions._ROW_GROUP_BYTES", 4000)
+    values = [n / 8 for n in range(3000)]
+    write_ranks(root, [[(range(3000), {"loss": values})]], size=3000)
+    for name, read in (("out.parquet", pd.read_parquet), ("out.csv", pd.read_csv)):
+        cli("export", root, "-o", tmp_path / name, "--memory", "100KiB")
+        assert read(tmp_path / name).to_dict("list") == {"index": [*range(3000)], "loss": values}
+    done = cli("export", root, "-o", tmp_path / "by.csv", "--order-by=loss", "--memory=100KiB")
+    assert (done.returncode, "larger --memory" in done.stderr) == (2, True)
+    assert not (tmp_path / "by.csv").exists()

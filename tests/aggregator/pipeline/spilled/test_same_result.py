@@ -232,4 +232,4 @@ def test_heavy_rows_that_lie_together_are_merged_a_few_at_a_time(root):
     both_ways(root, "mean:x")
     (merged,) = map(pq.read_metadata, root.rglob("predictions.parquet"))
     groups = [merged.row_group(n).total_byte_size for n in range(merged.num_row_groups)]
-    assert max(groups) < 2.1 * predictions._ROW_GROUP_BYTES
+    assert max(groups) < 1.2 * predictions._ROW_GROUP_BYTES
