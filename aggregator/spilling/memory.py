@@ -15,8 +15,8 @@ from writer.errors import InputError
 MIB = 1 << 20
 # The interpreter, its libraries, and what the allocators have not yet given back.
 _PROCESS_BYTES = 200 * MIB
-# This much is never worth refusing, however low the limit.
-_TRIFLE_BYTES = 128 * MIB
+# This much is never refused, however low the limit. An AUROC too small for ranges fits in it.
+_TRIFLE_BYTES = 200 * MIB
 _UNKNOWN_MACHINE_BYTES = 8 << 30
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
 
