@@ -101,6 +101,7 @@ SHOWS = {
 FLAGS = {
     "--by": _sliced,
     "--metrics": _scored,
+    "--memory": lambda _, output: f" accuracy={ACCURACY} " in output,
     "--ci": _has_an_interval,
     "--health": lambda _, output: output.count("\t134\t") == 3,
     "--step": lambda step, _: step == "3",

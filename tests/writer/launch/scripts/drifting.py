@@ -108,6 +108,7 @@ def main():
     dist.init_process_group("gloo")
     everyone = dist.new_group([0, 1, 2])
     evaluate("after the group", 2)
+    dist.barrier()  # a rank that is still starting adds keys to the store, as an agreement would
     rank_1_retries_alone()
     rank_1_skips("skip")
     all_agree_to_retry("agreed")
