@@ -59,10 +59,14 @@ def _seconds_to_catch_up(root: Path, count: int) -> float:
 
 def keep_last(bench: Bench) -> Iterator[Row]:
     counts = [bench.scaled(500, 2 * _KEPT) * factor for factor in (1, 4)]
-    few, many = (_seconds_to_catch_up(bench.folder / str(count), count) for count in counts)
+    turns = [
+        [_seconds_to_catch_up(bench.folder / f"{turn}-{count}", count) for count in counts]
+        for turn in range(bench.runs)
+    ]
+    few, many = zip(*turns, strict=True)
     yield Row(
         f"`watch --keep-last {_KEPT}` over {counts[1]:,} steps",
-        f"{many:.3g} s",
-        f"{counts[0]:,}: {few:.3g} s",
-        f"{many / few:.3g}x the time",
+        spread(many, " s"),
+        f"{counts[0]:,}: {spread(few, ' s')}",
+        spread([long / short for short, long in turns], "x the time"),
     )
