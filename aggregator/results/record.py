@@ -39,6 +39,8 @@ def score_as_record(evaluated: Evaluated) -> Published:
         metrics=scores.metrics,
         notes=scores.notes,
         meta=evaluation.meta,
+        launch=evaluation.launch,
+        weights=evaluation.weights,
         tasks=evaluation.layout.tasks,
         signatures={key: signature_of(recipe) for key, recipe in recipes.items()},
         recipes=recipes,

@@ -41,6 +41,8 @@ class Evaluation:
     draws: int | None
     layout: Layout
     digest: str
+    launch: str | None = None
+    weights: str | None = None
     seal: Seal | None = None  # of a resumable evaluation, whose `rank`s number its workers
     # What the records suggest may be wrong, though it proves nothing. Results carry these.
     notes: Mapping[str, str] = field(default_factory=dict)

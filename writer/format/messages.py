@@ -1,8 +1,13 @@
-"""Puts lists of ids and ranks into words, for errors and notes."""
+"""Puts ids, ranks and other programs' errors into words that can be stored and shown."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+
+_USER_IN_URL = re.compile(r"(?<=://)[^/?\s]*@")
+# HTTP libraries also quote a request by its path alone, as in "with url: /v1/chat?key=...".
+_QUERY = re.compile(r"(?<=[\w/~%.-])\?[\w%.\[\]-]+=[^\s'\"<>]*")
 
 
 def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -> str:
@@ -14,3 +19,12 @@ def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -
 
 def name_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {some_of(ranks)}"
+
+
+def without_secrets(text: str) -> str:
+    """Takes the user, the password and the query out of each URL, since they may hold a key.
+
+    >>> without_secrets("403 for https://me:pw@host/data?key=abc (twice)")
+    '403 for https://host/data (twice)'
+    """
+    return _QUERY.sub("", _USER_IN_URL.sub("", text))

@@ -60,7 +60,10 @@ class Published(Record, frozen=True, kw_only=True):
     notes: dict[str, str] = {}
     error: str | None = None
     meta: Any = None
+    launch: str | None = None
+    weights: str | None = None
     tasks: dict[str, str] = {}
+    named: list[str] = []
     signatures: dict[str, str] = {}
     recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
@@ -129,6 +132,8 @@ class Result:
     workers: int | None = field(default=None, repr=False)
     redone: int | None = field(default=None, repr=False)
     progress: dict[str, Any] | None = field(default=None, repr=False)
+    launch: str | None = field(default=None, repr=False)
+    weights: str | None = field(default=None, repr=False)
     # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
     has_numbers: bool = field(default=False, repr=False, compare=False)
     cleaned: bool = field(default=False, repr=False, compare=False)
@@ -136,6 +141,7 @@ class Result:
     markers_digest: str = field(default="", repr=False, compare=False)
     ties_for_newest: bool = field(default=False, repr=False, compare=False)
     recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
+    named: list[str] = field(default_factory=list, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as `--json` prints them."""

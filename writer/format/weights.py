@@ -1,0 +1,15 @@
+"""The fingerprint of a model, as records hold it: a short digest for each tensor, by name."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+
+
+def digest_of_weights(digests: Iterable[str]) -> str | None:
+    """Joins tensors' digests into one, which is None if there are none.
+
+    Names are left out, so that wrapping a model does not change it.
+    """
+    text = " ".join(digests)
+    return hashlib.sha256(text.encode()).hexdigest()[:16] if text else None
