@@ -44,7 +44,7 @@ def choose_metrics(
     Raises `EvaluationFailed` for a writer's typo, unless `lenient` or others are named.
     """
     section = settings.config.section(name)
-    trusted = [*section.metrics, *settings.metrics]
+    trusted, setup = [*section.metrics, *settings.metrics], section.setup
     requests: list[Request] = []
     refused = {}
     texts = split_names(dict.fromkeys(from_writers))
@@ -68,9 +68,23 @@ def choose_metrics(
     # A scorer gives columns, which are in the layout by now.
     requests += [one for one in (*trusted, *from_job) if not is_scorer(one)]
     if from_job or not objects:
-        return plan_metrics(requests, layout, section.setup, refused, earlier)
-    plan = plan_metrics(requests, layout, section.setup, refused, earlier) if requests else Plan()
-    return _leaving_to_job(plan, objects, refused, is_new=not lenient)
+        plan = plan_metrics(requests, layout, setup, refused, earlier)
+    else:
+        plan = plan_metrics(requests, layout, setup, refused, earlier) if requests else Plan()
+        plan = _leaving_to_job(plan, objects, refused, is_new=not lenient)
+    named = [name for text in texts for name in _names_for(text, trusted)]
+    named += [request.reported_as for request in trusted]
+    return dataclasses.replace(plan, named=[*dict.fromkeys(named)])
+
+
+def _names_for(text: str, trusted: Sequence[Request]) -> list[str]:
+    """Gives the names under which one of the Writer's `metrics=` is reported."""
+    if is_from_job(text):
+        return [name_of(text)]
+    try:
+        return [request.reported_as for request in parse_built_in(text)]
+    except UnknownMetric:
+        return [request.reported_as for request in trusted if request.text == text]
 
 
 def requests_from_job(

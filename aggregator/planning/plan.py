@@ -141,6 +141,8 @@ class Plan:
     inapplicable: Mapping[str, Undefined] = field(default_factory=dict)
     # Further names for the values that were logged for whole batches, such as `mean:loss`.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # What the user named, in the user's order, whether or not it is still to be computed.
+    named: Sequence[str] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -177,6 +179,7 @@ class Plan:
                 if key not in published or is_another(key)
             },
             {name: key for name, key in self.aliases.items() if written(name) != key},
+            self.named,
         )
 
 

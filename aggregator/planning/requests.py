@@ -21,6 +21,7 @@ from aggregator.metrics.registry import METRICS
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.spelling import suggest, suggest_metric
 from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
+from aggregator.user_metrics.scorers.definition import ScorerMetric
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.columns import join_name
@@ -64,6 +65,15 @@ class Request:
         """What parses to this request."""
         named = {NAME_OPTION: self.name} if self.name else {}
         return with_options(join_name(self.head or "", self.label), named)
+
+    @property
+    def reported_as(self) -> str:
+        """The name of its value, less a head that it did not name, or the name of its scorer."""
+        if self.name or not isinstance(metric := self.candidates[0], ScorerMetric):
+            return self.name or join_name(self.head or "", self.label)
+        if isinstance(self.source, Imported) and not metric.terms.is_named:
+            return self.source.path.partition(":")[2]
+        return metric.name
 
     @property
     def candidates(self) -> Sequence[Metric]:

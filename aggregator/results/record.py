@@ -42,6 +42,7 @@ def score_as_record(evaluated: Evaluated) -> Published:
         launch=evaluation.launch,
         weights=evaluation.weights,
         tasks=evaluation.layout.tasks,
+        named=[*evaluated.plan.named],
         signatures={key: signature_of(recipe) for key, recipe in recipes.items()},
         recipes=recipes,
         tables=scores.tables,
@@ -60,13 +61,17 @@ def score_as_record(evaluated: Evaluated) -> Published:
 
 
 def add_to(before: Published, new: Published) -> Published:
-    """Puts newly computed metrics beside, or in place of, an earlier result's."""
+    """Puts newly computed metrics beside, or in place of, an earlier result's.
+
+    What was named earlier stays first, so a metric that is added does not take the lead from it.
+    """
     overlay = partial(_overlay, recomputed=new.recipes, names={*before.recipes, *new.recipes})
     return replace(
         new,
         metrics=overlay(before.metrics, new.metrics),
         notes=overlay(before.notes, new.notes),
         tables=overlay(before.tables, new.tables),
+        named=[*dict.fromkeys([*before.named, *new.named])],
         signatures={**before.signatures, **new.signatures},
         recipes={**before.recipes, **new.recipes},
         predictions_file=before.predictions_file,

@@ -9,7 +9,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
-import secrets
 import signal
 import threading
 import time
@@ -28,7 +27,7 @@ from aggregator.user_metrics.importing import ImportPath, Source
 from aggregator.user_metrics.scorers.definition import ScorerMetric
 from aggregator.user_metrics.scorers.processes import ScorerProcesses
 from aggregator.user_metrics.server import Loaded, NextRows, serve
-from aggregator.user_metrics.wrapping import as_metric
+from aggregator.user_metrics.wrapping import as_metric, random_code
 from writer.errors import InputError
 
 _TRY_AGAIN = "It is tried again once its file changes, or with --recompute."
@@ -90,7 +89,7 @@ class MetricProcesses:
         return Metric(
             statistics=statistics if loaded.has_statistics else no_statistics,
             reduce=reduce,
-            code=loaded.checksum if loaded.checksum_is_all else secrets.token_hex(4),
+            code=loaded.checksum if loaded.checksum_is_all else random_code(),
             **loaded.fields,
         )
 

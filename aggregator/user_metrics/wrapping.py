@@ -20,13 +20,19 @@ from writer.format.columns import INDEX
 from writer.format.result import to_frame
 
 _ROWS_PER_CHUNK = 1 << 14
+# It begins the `code` of a metric that no checksum can tell from another.
+UNKNOWN_CODE = "unknown-"
+
+
+def random_code() -> str:
+    return UNKNOWN_CODE + secrets.token_hex(4)
 
 
 def as_metric(definition: Any) -> Metric:
     """Wraps a definition. Its `code` is random, since nothing here can tell it from another."""
     if scorer := as_scorer(definition):
         return scorer
-    code = secrets.token_hex(4)
+    code = random_code()
     if is_torchmetric(definition):
         definition = from_torchmetric(definition)
     if isinstance(definition, Metric):

@@ -1,0 +1,130 @@
+"""The leading metric, by which steps are ranked for `--keep-last` and on the pages.
+
+It is the first metric that the user named and that has a direction. If there is none, it is the
+first of the others that has a direction and is not the same at every step.
+
+    best_step([contenders_of(result, settings) for result in steps])  # (3, "accuracy")
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple, Protocol, TypeAlias
+
+from aggregator.planning.config import Config
+from aggregator.planning.directions import directions_of
+from aggregator.planning.methods import method_of
+from aggregator.planning.requests import Request
+from writer.format.metric_names import without_options
+from writer.format.recipes import SCORER_PREFIX, owner_of, stamps_in
+from writer.format.result import Result
+
+_MOST_CONTENDERS = 12
+
+
+class Contender(NamedTuple):
+    """A metric that could lead, as one step has it."""
+
+    key: str
+    is_named: bool
+    higher_is_better: bool
+    value: float | None
+    method: str
+
+
+Contenders: TypeAlias = tuple[Contender, ...]
+
+
+class _Asked(Protocol):
+    """Stands for `Settings`, which is in a layer above."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def metrics(self) -> Sequence[Request]: ...
+
+
+def contenders_of(result: Result, settings: _Asked) -> Contenders:
+    """Picks the few metrics of a result that could lead. Only a complete result has any."""
+    if result.state != "complete":
+        return ()
+    directions = directions_of(result, settings)
+    directed = [key for key in wholes_first(result) if directions[key] is not None]
+    asked = (*settings.config.section(result.name).metrics, *settings.metrics)
+    named = [
+        key
+        for name in (*result.named, *(request.reported_as for request in asked))
+        for key in islice(_keys_for(name, directed, result), 1)
+    ]
+    return tuple(
+        Contender(
+            sys.intern(key),
+            key in named,
+            bool(directions[key]),
+            result.metrics[key],
+            method_of(key, result),
+        )
+        for key in islice(dict.fromkeys([*named, *directed]), _MOST_CONTENDERS)
+    )
+
+
+def wholes_first(result: Result) -> list[str]:
+    """Lists a result's keys. A metric's parts, such as a thousand classes, come last."""
+    return sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
+
+
+def leading_metric(*runs: Sequence[Contenders]) -> str | None:
+    """Finds the leading metric of one or more runs, each of which has its steps in order.
+
+    A run's last step says what was named. Where runs disagree, the commonest choice leads.
+    """
+    values: dict[str, set[float]] = {}
+    for one in chain.from_iterable(chain(*runs)):
+        if one.value is not None:
+            values.setdefault(one.key, set()).add(one.value)
+    latest = [next((step for step in reversed(run) if step), ()) for run in runs]
+    named = Counter(
+        key
+        for step in latest
+        for key in islice((one.key for one in step if one.is_named and one.key in values), 1)
+    )
+    if named:
+        return named.most_common(1)[0][0]
+    counts = Counter(one.key for step in latest for one in step if one.key in values)
+    others = [key for key, _ in counts.most_common()] or [*values]
+    return next((key for key in others if len(values[key]) > 1), others[0] if others else None)
+
+
+def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[int, str] | None:
+    """Gives the position of a run's best step, and the metric that says so: the leading one.
+
+    The earliest wins a tie. Only values that were made as the last one was take part.
+    """
+    metric = metric or leading_metric(steps)
+    found = [
+        (at, one, one.value)
+        for at, step in enumerate(steps)
+        for one in step
+        if one.key == metric and one.value is not None
+    ]
+    if not found:
+        return None
+    last = found[-1][1]
+    sign = 1 if last.higher_is_better else -1
+    merits = {at: sign * value for at, one, value in found if one.method == last.method}
+    return max(merits, key=merits.__getitem__), last.key
+
+
+def _keys_for(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
+    """Finds what a name led to: its value or its parts, under any head, or a scorer's means."""
+    scorer = SCORER_PREFIX + without_options(name)[0]
+    for key in keys:
+        owner = owner_of(key, result.recipes) or key
+        is_under_head = owner.endswith(f"/{name}") and ":" not in owner.removesuffix(name)
+        is_verdict = key.startswith("mean:") and scorer in stamps_in(result.recipes.get(owner))
+        if name in (key, owner) or is_under_head or is_verdict:
+            yield key
