@@ -19,6 +19,7 @@ from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.named import requests_of, scorers_in
+from writer.format import paths
 from writer.format.job_metrics import is_from_job
 from writer.format.metric_names import with_options, without_options
 from writer.format.recipes import SCORER_PREFIX, owner_of, signature_of, stamps_in
@@ -84,6 +85,16 @@ def plan_with_verdicts(
         ],
         inapplicable={**plan.inapplicable, **added.inapplicable},
     )
+
+
+def is_owed_a_retry(evaluation: Evaluation) -> bool:
+    """Tells whether a scorer's calls failed or were interrupted, so a later run needs the samples.
+
+    Raises `OSError`.
+    """
+    if evaluation.scored:
+        return any(one.failure for one in evaluation.scored)
+    return any(map(paths.holds_verdicts, (evaluation.folder / paths.VERDICTS).list().files))
 
 
 def stamps_of(evaluation: Evaluation, planned: Planned) -> dict[str, str | None]:
