@@ -42,7 +42,7 @@ def aggregate(
     recompute: bool = False,
     memory: int | str | None = None,
 ) -> list[Result]:
-    """Score and publish what is under `root`. Returns each run, name and step's newest attempt.
+    """Score and publish what is under `root`. Returns each run, name and step's current attempt.
 
     `metrics` is a name or a metric of your own, a list of those, or a mapping from the name to
     report to each. Your own metrics are always computed, on the calling thread. Past `memory`,
@@ -62,11 +62,14 @@ def aggregate(
     bootstrap = Bootstrap(by=resample_by) if ci or resample_by else None
     breakdown = Breakdown([by] if isinstance(by, str) else list(by), bootstrap)
     execution = Execution(memory=Memory.parse(memory))
-    return breakdown.of_all(shown(run_once(top, settings, execution), top), settings, execution)
+    return breakdown.of_all(shown(run_once(top, settings, execution)), settings, execution)
 
 
 def history(root: PathLike) -> pd.DataFrame:
-    """Returns a row for each complete evaluation: `run`, `name`, `step`, then a column a metric."""
+    """Returns a row for each complete evaluation that is not superseded.
+
+    The columns are `run`, `name`, `step` and `launch`, and then the metrics.
+    """
     import pandas as pd
 
     results = run_once(Folder.at(root), Settings(add_metrics=False, predictions=False))
@@ -76,7 +79,8 @@ def history(root: PathLike) -> pd.DataFrame:
         (first, note), steps = doubts[0], some_of(sorted({r.step for r, _ in doubts}))
         warnings.warn(f"There are notes on steps {steps}. {first.path}: {note}", stacklevel=2)
     labels = pd.DataFrame(
-        [(r.run, r.name, r.step) for r in complete], columns=["run", "name", "step"]
+        [(r.run, r.name, r.step, r.launch) for r in complete],
+        columns=["run", "name", "step", "launch"],
     )
     return labels.join(pd.DataFrame([result.metrics for result in complete], dtype=float))
 
@@ -111,6 +115,6 @@ def run_when_finished(
     return run_once(top, settings, execution)
 
 
-def shown(results: Iterable[Result], top: Folder, *, everything: bool = False) -> list[Result]:
+def shown(results: Iterable[Result], *, everything: bool = False) -> list[Result]:
     """Leaves out superseded attempts, unless `--all` or their own path asks for them."""
-    return [r for r in results if everything or r.state != "superseded" or r.path == top.path]
+    return [r for r in results if everything or r.state != "superseded" or r.was_named]

@@ -15,20 +15,21 @@ from writer.capture.batch import Batch
 from writer.capture.fast_path import FastPath
 from writer.capture.layout import extend_layout
 from writer.capture.size_warning import ColumnSizeCheck
-from writer.commit.claim import claim_rank
+from writer.commit.claim import claim_rank, refuse_second_open
 from writer.commit.flusher import LOGGED_TOO_LATE
-from writer.commit.other_attempts import check_other_attempts
 from writer.commit.rank_files import RankFiles
 from writer.early_check import BackgroundCheck, check_in_background
 from writer.errors import EvaluationFailed, InputError, WriteError
 from writer.format.buckets.limits import OutageBudget
+from writer.format.hiding import say_what_is_hidden
 from writer.format.records import Start
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.format.tasks import check_declared
 from writer.handover.metrics import JobMetrics
-from writer.launch.opens import next_open
+from writer.launch.opens import OpenedAgain, next_open
 from writer.launch.rank import resolve_rank
+from writer.launch.weights import weights_of
 from writer.libraries.versions import warn_of_versions
 from writer.loader.timing import waited
 from writer.resume.resumable import Resumable
@@ -41,18 +42,21 @@ class Writer:
 
     It never waits for another rank, and threads may share it. Leaving the `with` block cleanly, or
     `close()`, commits this rank's samples, and an exception does not. With `resume=`, any
-    number of processes add to one evaluation, and every logged row is kept. docs/writer.md
-    describes each argument.
+    number of processes add to one evaluation, and every logged row is kept. With `model=`, ranks
+    whose weights differ get no number. docs/writer.md describes each argument.
 
     Raises `InputError` for a bad argument, `SetupError` if the rank or attempt cannot be told
     safely, and `WriteError` if `root` cannot be written.
     """
+
+    _numbers_its_calls = False
 
     def __init__(
         self,
         root: PathLike,
         *,
         size: int | None,
+        model: Any = None,
         draws: int | None = None,
         name: str = "eval",
         step: int = 0,
@@ -92,12 +96,13 @@ class Writer:
         self._pid, self._is_open = os.getpid(), True
         self._lock = threading.RLock()  # re-entrant, since a signal handler may close the Writer
         self._files: RankFiles | None = None
+        self._model: Any = None
         self._resumable: Resumable | None = None
         if resume is not None:
             self._resumable = Resumable(
                 step_folder,
                 arguments.resume_terms(
-                    resume, self._size, self._draws, attempt=attempt, ranks=ranks
+                    resume, self._size, self._draws, model, attempt=attempt, ranks=ranks
                 ),
                 task=task,
                 metrics=metrics,
@@ -117,15 +122,20 @@ class Writer:
         rank, world_size = resolve_rank(rank, world_size)
         self.rank, self.world_size = rank, world_size
         writers = arguments.writing_ranks(ranks, world_size)
-        self._open = next_open(
-            step_folder.path,
-            world_size,
-            writers,
-            self._meta,
-            attempt=attempt,
-            rank_was_given=rank_was_given,
-        )
-        self.attempt = self._open.attempt
+        self._model, has_weights = model, model is not None and bool(weights_of(model))
+        try:
+            opened = next_open(
+                step_folder.path,
+                world_size,
+                writers,
+                attempt=attempt,
+                rank_was_given=rank_was_given,
+                may_repeat=has_weights or self._numbers_its_calls,
+            )
+        except OpenedAgain as again:
+            place = writers.index(rank) if rank in writers else None
+            refuse_second_open(step_folder / again.earlier, place)
+        self.attempt = opened.attempt
         self._folder = step_folder / arguments.folder_name("attempt", self.attempt)
         named = metrics.texts_for_markers()
         self._start: Start | None = None
@@ -133,24 +143,23 @@ class Writer:
         self._sidecar: Sidecar | None = None
         self._size_check = ColumnSizeCheck(self._size, len(writers))
         if rank in writers:
-            origin = self._open.origin()
             try:
                 self._start = claim_rank(
                     self._folder,
+                    opened,
                     writers.index(rank),
                     len(writers),
                     named,
                     self._draws,
                     size=self._size,
-                    origin=origin,
-                    meta=self._meta,
                     id_was_given=attempt is not None,
+                    relies_on_weights=opened.is_repeat and not self._numbers_its_calls,
                 )
                 self._files = RankFiles(self._folder, self._start, buffer_bytes)
             except WriteError as error:
                 self._fail(error)
-            if self._files and rank == writers[0]:
-                check_other_attempts(self._folder, origin, self._size)
+        is_first = self._files is not None and rank == writers[0]
+        self._may_yet_hide = is_first and not say_what_is_hidden(self._folder)
         if sidecar_flags is not None and rank == writers[0]:
             self._sidecar = sidecar_for(top, sidecar_flags)
             self._sidecar.expect(metrics.message(self._folder.path, named))
@@ -237,20 +246,22 @@ class Writer:
         with self._lock:
             if self._resumable:
                 self._leave(self._resumable, None)
-            if not (files := self._mark_closed(finished=True)):
+            model = self._model
+            if not (files := self._mark_closed()):
                 return
             seconds = {"wall": time.perf_counter() - self._opened_at, "log": self._seconds_in_log}
             if waited.seconds > self._waited_before:
                 seconds["data"] = waited.seconds - self._waited_before
             try:
-                files.commit(self._size, self._meta, seconds, self._open.origin())
+                files.commit(self._size, self._meta, seconds, model)
             except BaseException as error:
                 self._files = None
                 files.abort(error)
-                self._open.end(finished=isinstance(error, WriteError) and self._on_error == "warn")
                 if not isinstance(error, WriteError):
                     raise
                 self._fail(error)
+            if self._files and self._may_yet_hide:  # another job may have run beside this one
+                say_what_is_hidden(self._folder, has_closed=True)
 
     def abort(self, error: BaseException) -> None:
         """Close without committing, and record `error` as the reason that there is no result.
@@ -260,7 +271,7 @@ class Writer:
         """
         if self._resumable:
             self._leave(self._resumable, error)
-        if files := self._mark_closed(finished=False):
+        if files := self._mark_closed():
             files.abort(error)
 
     def result(self, timeout: float | None = None) -> Result:
@@ -316,12 +327,11 @@ class Writer:
             self._is_open = False
             resumable.close(error)
 
-    def _mark_closed(self, *, finished: bool) -> RankFiles | None:
+    def _mark_closed(self) -> RankFiles | None:
         """Closes this Writer and returns its files: only once, and never in a forked process."""
         if not self._is_open or os.getpid() != self._pid:
             return None
-        self._is_open = False
-        self._open.end(finished=finished)
+        self._is_open, self._model = False, None
         return self._files
 
     def _fail(self, error: WriteError) -> None:
@@ -343,3 +353,9 @@ class Writer:
     def _raise_if_failed(self) -> None:
         if self._failure:  # the abort record may not have reached the disk either
             raise EvaluationFailed(f"{self._folder.path} failed. {self._failure}")
+
+
+class FrameworkWriter(Writer):
+    """A Writer that Lightning or the Trainer opens on every rank at once, so ranks stay in step."""
+
+    _numbers_its_calls = True

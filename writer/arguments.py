@@ -12,6 +12,8 @@ from writer.errors import InputError
 from writer.format import paths
 from writer.format.columns import DRAW
 from writer.format.resumable.records import Terms
+from writer.format.weights import digest_of_weights
+from writer.launch.weights import Fingerprint
 
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
@@ -79,7 +81,9 @@ def seconds(name: str, value: Any) -> float:
     return float(value)
 
 
-def resume_terms(resume: Any, size: int | None, draws: int | None, **unwanted: Any) -> Terms:
+def resume_terms(
+    resume: Any, size: int | None, draws: int | None, model: Any, **unwanted: Any
+) -> Terms:
     """Checks `resume=`, and the arguments that it needs or that cannot go with it."""
     if isinstance(resume, bool):
         raise InputError(
@@ -101,13 +105,15 @@ def resume_terms(resume: Any, size: int | None, draws: int | None, **unwanted: A
         raise InputError(
             f"resume= must be JSON: {error}. Convert it with str() or float()."
         ) from None
-    return Terms(key=json.loads(text, parse_float=_whole_as_int), size=size, draws=draws)
+    weights = None if model is None else digest_of_weights(Fingerprint(model).read().values())
+    key = json.loads(text, parse_float=_whole_as_int)
+    return Terms(key=key, size=size, draws=draws, weights=weights)
 
 
 def check_resume(resume: Any, commit_seconds: Any, **unwanted: Any) -> None:
     """Checks the arguments of a Writer that opens later, and whose size is not yet known."""
     if resume is not None:
-        resume_terms(resume, 0, None, **unwanted)
+        resume_terms(resume, 0, None, None, **unwanted)
         seconds("commit_seconds", commit_seconds)
 
 

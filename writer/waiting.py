@@ -8,7 +8,7 @@ from collections.abc import Callable
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.buckets.limits import deadline, is_outage, within
-from writer.format.job_metrics import lacks_job_metrics, with_job_metrics
+from writer.format.job_metrics import Message, lacks_job_metrics, with_job_metrics
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Marker, Scoring, Start, read_if_valid
 from writer.format.result import Published, Result, digest_of, read_published, result_of
@@ -106,7 +106,15 @@ def await_result(
             sidecar.raise_if_stopped()
         return None
 
-    return wait_for(attempt, look, lambda: _explain(attempt, attempt.list().files), timeout)
+    def explain() -> str:
+        progress = read_progress(attempt, attempt.list().files)
+        if progress.all_committed:
+            return explain_unscored(attempt, "Every rank has committed")
+        if sidecar and len(progress.starts) == 1:  # or the job's exit would wait for the others too
+            sidecar.expect(Message(attempt.path, is_given_up=True))
+        return progress.explain_wait(attempt)
+
+    return wait_for(attempt, look, explain, timeout)
 
 
 def wait_for(
@@ -139,13 +147,6 @@ def look_once(look: Callable[[], Result | None]) -> Result | None:
         if is_outage(error):
             return None
         raise
-
-
-def _explain(attempt: Folder, files: list[str]) -> str:
-    progress = read_progress(attempt, files)
-    if not progress.all_committed:
-        return progress.explain_wait(attempt)
-    return explain_unscored(attempt, "Every rank has committed")
 
 
 def explain_unscored(attempt: Folder, state: str) -> str:

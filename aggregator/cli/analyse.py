@@ -149,7 +149,7 @@ def report(
             _to_look(options.settings(context, metrics, config, metric_timeout)),
             options.execution(memory, bar),
         )
-        results = api.shown(api.run_once(top, settings, execution), top)
+        results = api.shown(api.run_once(top, settings, execution))
         if not results:
             raise exit_for(results, top)
         results, progress = with_progress(results, top, stale_after)

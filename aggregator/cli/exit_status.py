@@ -16,7 +16,7 @@ FAILED, BAD_USAGE, UNFINISHED, FELL_SHORT = 1, 2, 3, 4
 
 
 def choose(top: Folder, name: str | None = None, step: int | None = None) -> Attempt:
-    newest = [one for one in find_attempts(top) if not one.superseded or one.folder == top]
+    newest = [one for one in find_attempts(top) if one.is_shown]
     if not newest:
         raise InputError(f"There is no evaluation under {top.path}.")
     matching = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -13,7 +12,8 @@ from aggregator.cli.exit_status import exit_for
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import METRICS
-from aggregator.results.clean import plan_removals, why_kept, why_resumable_is_kept
+from aggregator.results.clean import Kept, plan_cleaning
+from aggregator.results.removal import Removal, carry_out
 from aggregator.results.status import read_all_statuses
 from aggregator.user_metrics.importing import entry_points
 
@@ -45,34 +45,30 @@ def clean(
     directory: options.Directory,
     keep_last: options.KeepLast = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    superseded: Annotated[
+        bool, Option("--superseded", help="Remove finished attempts that are superseded, too.")
+    ] = False,
     resumable: Annotated[
-        bool, Option("--resumable", help="Remove work that could be resumed, too.")
+        bool, Option("--resumable", help="Remove silent work that could be resumed, too.")
     ] = False,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
 ) -> None:
-    """Remove superseded and abandoned attempts, and with --keep-last old steps' samples."""
+    """Remove attempts that never finished, and with --keep-last old steps' samples."""
     top = options.folder_at(directory)
     if not (statuses := read_all_statuses(top, stale_after, everything=True)):
         raise exit_for([], top)
-    removals = list(plan_removals(statuses, keep_last, resumable=resumable))
+    plan = list(plan_cleaning(statuses, keep_last, superseded=superseded, resumable=resumable))
+    removals = [one for one in plan if isinstance(one, Removal)]
+    if not dry_run:
+        carry_out(removals)
     for removal in removals:
-        if not dry_run:
-            removal.carry_out()
         what = "the samples of" if removal.reason == "old" else f"the {removal.reason} attempt"
         verb = "Would remove" if dry_run else "Removed"
         display.show_line(f"{verb} {what} {removal.folder.path} ({len(removal.files):,} files)")
-    for _, of_step in groupby(statuses, lambda one: one.attempt.folder.parent):
-        for one in (step := list(of_step)):
-            if why := why_kept(one, step):
-                display.show_line(
-                    f"Kept the superseded attempt {one.attempt.folder.path}: it is of {why}. "
-                    "Delete that folder if you do not need it."
-                )
-    for found in [] if resumable else statuses:
-        if reason := why_resumable_is_kept(found):
-            display.show_line(
-                f"Kept {found.attempt.folder.path}, which {reason}. --resumable removes it."
-            )
+    touched = {removal.folder for removal in removals}
+    for kept in plan:
+        if isinstance(kept, Kept) and kept.folder not in touched:
+            display.show_line(f"Kept {kept.folder.path}: {kept.why}")
     if not removals:
         display.show_line("Nothing to remove.")
 

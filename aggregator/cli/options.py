@@ -96,7 +96,7 @@ StaleAfter = Annotated[
 ]
 KeepLast = Annotated[
     int | None,
-    Option(min=0, metavar="N", help="Keep the samples of each name's last N steps only."),
+    Option(min=0, metavar="N", help="Keep the samples of each name's last N steps and its best."),
 ]
 
 

@@ -1,4 +1,4 @@
-"""`--require`: bounds that the newest step's metrics must meet."""
+"""`--require`: bounds that the highest step, and the one written last, must meet."""
 
 from __future__ import annotations
 
@@ -67,15 +67,15 @@ def _unspaced(name: str) -> str:
 
 
 def unmet(requirements: Sequence[Requirement], results: Sequence[Result]) -> Iterator[str]:
-    """Yields a line for each requirement that the newest step of some run and name fails."""
+    """Yields a line for each requirement that a name's highest or last written step fails."""
     by_name: dict[str, list[Result]] = {}
     for result in results:
         by_name.setdefault(result.folder.parent.parent.path, []).append(result)
     for found in by_name.values():
-        step = max(result.step for result in found)
-        attempts = [result for result in found if result.step == step]
-        # A superseded attempt is judged only when `DIR` is its own folder.
-        for result in [one for one in attempts if one.state != "superseded"] or attempts:
+        # A superseded attempt is judged only when `DIR` names it.
+        current = [one for one in found if one.state != "superseded"] or found
+        steps = {max(one.step for one in current), max(current, key=lambda one: one.order).step}
+        for result in (one for one in current if one.step in steps):
             for requirement in requirements:
                 if why := requirement.shortfall(result):
                     yield f"{title_of(result)} fails the requirement {requirement}: {why}."

@@ -77,7 +77,7 @@ def run(
     metric_timeout: options.MetricTimeout = 0,
     require: Annotated[
         list[str] | None,
-        Option(metavar="BOUND", help='Exit with 4 unless the newest step meets it: "auroc>=0.95".'),
+        Option(metavar="BOUND", help='Exit with 4 unless the last step meets it: "auroc>=0.95".'),
     ] = None,
 ) -> None:
     """Aggregate what is there, and exit."""
@@ -93,7 +93,7 @@ def run(
         )
         execution = engine.connect(bar, metric_timeout, memory)
         found = api.run_when_finished(top, settings, execution, wait)
-        results = api.shown(found, top, everything=everything)
+        results = api.shown(found, everything=everything)
         results = options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by).of_all(
             results, settings, execution
         )

@@ -90,7 +90,9 @@ def watch_until_stopped(
                 send(result)
                 while analysing and analysing[0].done():
                     analysing.popleft().result()
-                if not api.shown([result], top, everything=everything):
+                if not api.shown([result], everything=everything):
+                    return None
+                if job and not job.owns(result.folder):  # it would pass for one of the job's
                     return None
                 if breakdown.by or breakdown.bootstrap:
                     analysing.append(analysis.submit(show, result, settings))

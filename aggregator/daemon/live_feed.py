@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from aggregator.directory.discovery import Attempt, attempts_of, step_order
+from aggregator.directory.discovery import Attempt, AttemptIndex, step_order
 from aggregator.directory.liveness import Clock, SilenceTimer
 from aggregator.report.live_state import LiveState
 from aggregator.report.summaries import key_of, version_of
@@ -51,6 +51,7 @@ class LiveFeed:
         self._setbacks: dict[Folder, Status] = {}
         self._retry_at: dict[Folder, float] = {}
         self._ticked_at = -math.inf
+        self.index = AttemptIndex(state.top)  # the watcher keeps it up to date
 
     def note_changes(self, steps: Iterable[Folder]) -> None:
         """Reads these steps, the latest first. The first call is given every step."""
@@ -90,8 +91,7 @@ class LiveFeed:
     def _read_step(self, step: Folder) -> None:
         self._retry_at.pop(step, None)
         try:
-            attempts = attempts_of(step, self._state.top)
-            newest = [one for one in attempts if not one.superseded or one.was_named]
+            newest = [one for one in self.index.attempts_of(step) if one.is_shown]
             before, self._shown[step] = self._shown.get(step, []), [one.folder for one in newest]
             for folder in set(before).difference(self._shown[step]):
                 self._state.remove(folder)

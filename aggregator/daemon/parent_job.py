@@ -40,6 +40,8 @@ class ParentJob:
         self._attempts: list[Folder] = []
         self._unfinished: dict[Folder, SilenceTimer] = {}
         self._told = 0
+        self._held_back: set[str] = set()
+        self._lock = threading.Lock()
         self._has_heard = threading.Event()
         self._reader = threading.Thread(target=self._read, args=(lines, clock), daemon=True)
         self._reader.start()
@@ -55,8 +57,13 @@ class ParentJob:
             self._has_heard.set()
 
     def _take(self, message: Message, clock: Clock) -> None:
-        self._attempts.append(Folder.at(message.attempt))
-        self._unfinished[self._attempts[-1]] = SilenceTimer(SILENCE_SECONDS, clock=clock)
+        attempt = Folder.at(message.attempt)
+        if message.is_given_up:
+            self._unfinished.pop(attempt, None)
+            return
+        with self._lock:
+            self._attempts.append(attempt)
+        self._unfinished[attempt] = SilenceTimer(SILENCE_SECONDS, clock=clock)
         if message.objects:
             self.objects.add(message)
 
@@ -69,6 +76,20 @@ class ParentJob:
         new = self._attempts[self._told :]
         self._told += len(new)
         return new
+
+    def owns(self, attempt: Folder) -> bool:
+        """Tells whether the job has opened an attempt. If not, it may still say so."""
+        with self._lock:
+            if not (is_ours := attempt in reversed(self._attempts)):
+                self._held_back.add(attempt.path)
+            return is_ours
+
+    def was_held_back(self, attempt: Folder) -> bool:
+        """Tells, once, that `owns` was asked about an attempt before the job had named it."""
+        with self._lock:
+            was = attempt.path in self._held_back
+            self._held_back.discard(attempt.path)
+            return was
 
     def reply(self, text: str) -> None:
         with suppress(OSError):  # the job has gone

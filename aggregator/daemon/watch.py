@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -17,10 +16,10 @@ from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.live_feed import LiveFeed
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.precompute import Precomputer
+from aggregator.daemon.retention import Retention
 from aggregator.directory.changes import ChangeTracker
-from aggregator.directory.discovery import Attempt, attempts_of, step_order
+from aggregator.directory.discovery import Attempt, AttemptIndex, is_within, step_order
 from aggregator.directory.liveness import STALE_AFTER_SECONDS, Clock, SilenceTimer
-from aggregator.results.clean import may_go_later, plan_removals
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
@@ -36,7 +35,7 @@ from aggregator.settings import IN_THREADS, Execution, Settings
 from aggregator.verdicts.early import EarlyScoring, early_scorers
 from aggregator.verdicts.named import Refused
 from writer.format import paths
-from writer.format.result import PredictionsFile, Result
+from writer.format.result import PredictionsFile, Result, read_published
 from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
@@ -68,10 +67,14 @@ class _Followed:
     reported: int | None = None
     progress_told: tuple[int, int] | None = None
     superseded: bool = False
+    is_cut_off: bool = False
     cleaned: bool = False
 
     def check_silence_soon(self, now: float) -> None:
         self.check_silence_at = min(self.check_silence_at, now + _SILENCE_CHECK_SECONDS)
+
+    def report_again(self) -> None:
+        self.files = self.reported = None
 
     def drop_early_work(self) -> None:
         if self.early:
@@ -107,7 +110,8 @@ class Watcher:
         clock: Clock = time.monotonic,
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
-        self._stale_after, self._keep_last, self._clock = stale_after, keep_last, clock
+        self._stale_after, self._clock = stale_after, clock
+        self._index = feed.index if feed else AttemptIndex(top)
         self._tracker = ChangeTracker(top, clock, may_write=True)
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
@@ -117,8 +121,9 @@ class Watcher:
         self._scoring: dict[Folder, _Job] = {}
         # The steps that wait for room among the jobs, and whether each is large.
         self._queued: dict[Folder, bool] = {}
-        # By name, the steps that `keep_last` must still look at, so that it skips the others.
-        self._to_clean: dict[Folder, set[Folder]] = defaultdict(set)
+        self._retention: Retention | None = None
+        if keep_last is not None:
+            self._retention = Retention(keep_last, settings, self._timed_statuses)
         self._has_scanned = False
         self._scanned_at = self._had_room_at = clock()
 
@@ -129,9 +134,8 @@ class Watcher:
             while (last := job.finished_attempts() if job else None) is None:
                 is_behind = min(self._due.values(), default=math.inf) <= self._clock()
                 hints = events.wait(0 if is_behind else SCAN_SECONDS)
-                hints.update(attempt.path for attempt in (job.new_attempts() if job else ()))
-                yield from self.scan(hints)
-        yield from self.scan({attempt.path for attempt in last})
+                yield from self.scan(hints | self._news_of(job))
+        yield from self.scan({attempt.path for attempt in last} | self._news_of(job))
         while (
             self._scoring or self._queued or any(self._followed(a).grace.is_running for a in last)
         ):
@@ -142,6 +146,7 @@ class Watcher:
         """Yields the outcomes that are new since the last scan."""
         now = self._clock()
         steps = self._tracker.changed_steps(hinted_paths or ())
+        steps |= self._index.update(steps)
         if self._feed:  # before any scoring, which may take long
             self._feed.note_changes(steps)
         for attempt in self._tracker.announced:  # one that had been still may be at work again
@@ -171,6 +176,15 @@ class Watcher:
             return f"Every scoring thread has been busy for {seconds:,.0f} s. Does a metric hang?"
         return None
 
+    def _news_of(self, job: ParentJob | None) -> set[str]:
+        """The paths of the job's new attempts. One that was reported too early is so again."""
+        new = job.new_attempts() if job else []
+        for attempt in new:
+            if job and job.was_held_back(attempt):
+                self._followed(attempt).report_again()
+                self._visit_at(attempt.parent, self._clock())
+        return {attempt.path for attempt in new}
+
     def _refresh_feed(self) -> None:
         if self._feed:
             self._feed.refresh(self._tracker.is_following)
@@ -193,18 +207,16 @@ class Watcher:
     def _visit_step(self, step: Folder) -> Iterator[Result]:
         self._due.pop(step, None)
         self._queued.pop(step, None)
-        to_clean = set() if self._keep_last is None else self._to_clean[step.parent]
-        to_clean.add(step)
         try:
-            attempts = attempts_of(step, self._top)
+            attempts = self._index.attempts_of(step)
             self._steps[step] = {one.folder.name: self._followed(one.folder) for one in attempts}
             for folder in [one for one in self._scoring if one.parent == step]:
                 if folder.name not in self._steps[step]:
                     del self._scoring[folder]  # it was deleted, and its job will publish nothing
+            if self._retention:
+                self._retention.note_attempts(step, attempts)
             for attempt in attempts:
                 yield from self._visit(attempt, self._followed(attempt.folder))
-            if all(one.cleaned for one in self._steps[step].values()):
-                to_clean.discard(step)
             if not attempts:
                 del self._steps[step]
         except OSError:  # it could not be listed just now
@@ -215,9 +227,11 @@ class Watcher:
         yield from self._finish_job(attempt, followed)
         if attempt.folder in self._scoring:
             return
-        if followed.superseded and not attempt.superseded:  # it was opened again, with resume=
-            followed.files = followed.reported = None
-        followed.superseded = attempt.superseded
+        if followed.superseded and not attempt.superseded:  # such as by resume= opening it again
+            followed.report_again()
+        if attempt.is_cut_off and not followed.is_cut_off and self._leaves_a_gap(attempt):
+            followed.report_again()
+        followed.superseded, followed.is_cut_off = attempt.superseded, attempt.is_cut_off
         if attempt.superseded and followed.early:
             followed.drop_early_work()
         if hash(frozenset(attempt.files)) != followed.files or followed.retry_at <= self._clock():
@@ -373,6 +387,8 @@ class Watcher:
 
     def _report(self, status: Status, shown: Status, followed: _Followed) -> Iterator[Result]:
         attempt, is_complete = status.attempt, status.phase is Phase.COMPLETE
+        if self._retention:
+            self._retention.note_outcome(status)
         has_ended = status.phase in (Phase.FAILED, Phase.ABANDONED) and not attempt.superseded
         if not (is_complete or has_ended):
             return
@@ -385,30 +401,26 @@ class Watcher:
         followed.cleaned = status.record.cleaned
         if followed.reported == before or (followed.cleaned and before is not None):
             return
-        yield shown.result()
-        if is_complete and not (followed.cleaned or attempt.superseded or self._keep_last is None):
-            self._clean_before(attempt.folder.parent, max(0, self._keep_last - 1))
+        result = shown.result()
+        yield replace(result, withdrawn=True) if self._leaves_a_gap(attempt) else result
+        step = attempt.folder.parent
+        is_news = is_complete and not (followed.cleaned or attempt.superseded)
+        if self._retention and is_news and is_within(step.parent, self._top):
+            busy = {one.parent for one in self._scoring} | self._queued.keys()
+            for removal in self._retention.clean(step, busy):
+                self._followed(removal.folder).cleaned = True
 
-    def _clean_before(self, latest: Folder, keep: int) -> None:
-        """Cleans earlier steps, but not the one just scored, whose job may be about to read it."""
-        name = latest.parent
-        if not f"{name.path}/".startswith(self._top.path_of("")):
-            return  # the other steps lie outside what we were given
-        busy = {attempt.parent for attempt in self._scoring} | self._queued.keys()
-        to_clean = self._to_clean[name]
-        earlier = [step for step in to_clean - busy if step_order(step) < step_order(latest)]
-        statuses = [
-            read_status(attempt, self._followed(attempt.folder).timer)
-            for step in sorted(earlier, key=step_order)
-            for attempt in attempts_of(step, self._top)
-        ]
-        to_look_at_again = {one.attempt.folder.parent for one in statuses if may_go_later(one)}
-        for removal in list(plan_removals(statuses, keep)):
-            removal.carry_out()
-            self._followed(removal.folder).cleaned = True
-            if removal.reason == "old":
-                to_look_at_again.discard(removal.folder.parent)
-        to_clean -= set(earlier) - to_look_at_again
+    def _leaves_a_gap(self, attempt: Attempt) -> bool:
+        """Tells whether a rerun has cut an attempt off, and has no result to put in its place."""
+        if not (attempt.is_cut_off and attempt.standings):
+            return False
+        current = attempt.standings.current(attempt.key[0])
+        results = (read_published(attempt.folder.parent / name) for name in current)
+        return not any(one and one.state == "complete" for one in results)
+
+    def _timed_statuses(self, step: Folder) -> list[Status]:
+        attempts = self._index.attempts_of(step)
+        return [read_status(one, self._followed(one.folder).timer) for one in attempts]
 
 
 def _files_published_by(status: Status) -> set[str]:

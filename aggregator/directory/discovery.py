@@ -1,31 +1,37 @@
-"""Finds the attempts under a directory, and tells the newest of each step from the superseded."""
+"""Finds the attempts under a directory, and tells the current ones from the superseded."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from aggregator.directory.subjects import Subject, read_subject
 from writer.format import paths
-from writer.format.records import read_sequence
+from writer.format.standing import Key, Place, Standings, places_in
 from writer.format.storage import Folder, Listing
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """An attempt's folder and files, and how it stands among its step's other attempts.
-
-    `subject` is read only if there are others. `replaces` has the superseded ones', in order.
-    """
+    """An attempt's folder and files, and how it stands among the other attempts of its name."""
 
     folder: Folder
     run: str
     files: Sequence[str]
     superseded: bool = False
+    is_cut_off: bool = False  # it is superseded as a part of a series
     tied_with: Sequence[str] = ()
-    subject: Subject | None = None
-    replaces: Mapping[str, Subject] = field(default_factory=dict)
-    was_named: bool = False  # the command was given this very folder
+    was_named: bool = False  # the command was given its folder, or its step's and it is the newest
+    place: Place = field(default=Place(None))
+    standings: Standings | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def key(self) -> Key:
+        return int(self.folder.parent.name), self.folder.name
+
+    @property
+    def is_shown(self) -> bool:
+        return not self.superseded or self.was_named
 
     @property
     def is_resumable(self) -> bool:
@@ -48,42 +54,89 @@ def holds_attempt(folder: Folder, listing: Listing) -> bool:
     return paths.is_step(folder.parent.name) and paths.is_attempt(listing.files)
 
 
+class AttemptIndex:
+    """Lists the attempts of the steps under `top`.
+
+    Whether an attempt is superseded depends on the other steps of its name, even those outside
+    `top`. So each name is read whole, once, and a step is read again only when it has changed.
+    """
+
+    def __init__(self, top: Folder) -> None:
+        self._top = top
+        self._names: dict[Folder, Standings] = {}
+        self._cut_off: dict[Folder, set[Key]] = {}
+        self._changed: set[Folder] = set()
+
+    def update(self, steps: Iterable[Folder]) -> set[Folder]:
+        """Reads these steps again. Returns the steps that a series has since cut off or let go."""
+        known = set(self._names)
+        for step in steps:
+            with suppress(OSError):  # `attempts_of` meets the same error
+                standings = self._standings_of(step.parent)
+                if step.parent in known:
+                    standings.put(int(step.name), places_in(step))
+                    self._changed.add(step.parent)
+        moved: set[Folder] = set()
+        while self._changed:
+            name = self._changed.pop()
+            before, self._cut_off[name] = self._cut_off[name], self._names[name].cut_off
+            moved.update(name / str(step) for step, _ in before ^ self._cut_off[name])
+        return {step for step in moved if is_within(step, self._top) or step == self._top.parent}
+
+    def attempts_of(self, step: Folder) -> list[Attempt]:
+        """The step's attempts, oldest first. If `top` is one of them, that one alone."""
+        top, number, is_new = self._top, int(step.name), step.parent not in self._names
+        listings = {name: list_or_empty(step / name) for name in list_or_empty(step).folders}
+        found = [name for name, listing in listings.items() if paths.is_attempt(listing.files)]
+        standings = self._standings_of(step.parent)
+        # Opening a resumable attempt again makes it the newest, and adds no file.
+        may_have_moved = not is_new and len(found) > 1 and any(map(paths.is_resumable, found))
+        if may_have_moved or standings.places.get(number, {}).keys() != set(found):
+            standings.put(number, places_in(step))
+            self._changed.add(step.parent)
+        places, current = standings.places.get(number, {}), standings.current(number)
+        found = [name for name in found if name in places]
+        found.sort(key=lambda name: (name in current, places[name].sequence or 0))
+        return [
+            Attempt(
+                step / name,
+                _run_name(step.parent.parent, top),
+                listings[name].files,
+                superseded=name not in current,
+                is_cut_off=(number, name) in standings.cut_off,
+                tied_with=[other for other in current if name in current and other != name],
+                was_named=top == step / name or (top == step and name == found[-1]),
+                place=places[name],
+                standings=standings,
+            )
+            for name in found
+            if top.parent != step or top.name == name
+        ]
+
+    def _standings_of(self, name: Folder) -> Standings:
+        if name not in self._names:
+            standings = Standings(name)
+            standings.read_new_steps()
+            self._names[name], self._cut_off[name] = standings, standings.cut_off
+        return self._names[name]
+
+
 def find_attempts(top: Folder) -> list[Attempt]:
     """Every attempt at or under `top`, by run, name, step and age."""
-    steps = sorted(set(_find_steps(top)), key=step_order)
-    return [attempt for step in steps for attempt in attempts_of(step, top)]
+    steps, index = sorted(set(_find_steps(top)), key=step_order), AttemptIndex(top)
+    return [attempt for step in steps for attempt in index.attempts_of(step)]
+
+
+def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
+    return AttemptIndex(top).attempts_of(step)
 
 
 def step_order(step: Folder) -> tuple[str, int]:
     return step.parent.path, int(step.name)
 
 
-def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
-    """The step's attempts, oldest first. If `top` is one of them, that one alone."""
-    listings = {step / name: list_or_empty(step / name) for name in list_or_empty(step).folders}
-    found = [folder for folder, listing in listings.items() if holds_attempt(folder, listing)]
-    sequences = {folder: read_sequence(folder) if len(found) > 1 else 0 for folder in found}
-    latest = max((number for number in sequences.values() if number is not None), default=0)
-    # An attempt whose age cannot be read may be the newest, so it is never hidden.
-    ages = {folder: latest if number is None else number for folder, number in sequences.items()}
-    newest = [folder for folder in found if ages[folder] == latest]
-    found.sort(key=ages.__getitem__)
-    subjects = {one: read_subject(one, listings[one].files) for one in found if len(found) > 1}
-    older = {f.name: subject for f, subject in subjects.items() if subject and f not in newest}
-    return [
-        Attempt(
-            folder,
-            _run_name(step.parent.parent, top),
-            listings[folder].files,
-            superseded=folder not in newest,
-            tied_with=[other.name for other in newest if folder in newest and other != folder],
-            subject=subjects.get(folder),
-            replaces=older if folder in newest else {},
-            was_named=folder == top,
-        )
-        for folder in found
-        if top not in found or folder == top
-    ]
+def is_within(folder: Folder, top: Folder) -> bool:
+    return f"{folder.path}/".startswith(top.path_of(""))
 
 
 def _find_steps(top: Folder) -> Iterator[Folder]:

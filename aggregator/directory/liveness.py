@@ -155,6 +155,8 @@ class SilenceTimer:
         if quiet and quiet >= self.stale_after and (absent or not unfinished):
             who = name_ranks(absent) if absent else "any rank"
             still = f"nothing has changed for {quiet:,.0f} s"
-            split = read_progress(attempt.folder, attempt.files).explain_split(attempt.folder)
-            return f"There is no trace of {who}, and {still}. {split or WHAT_TO_DO}"
+            progress = read_progress(attempt.folder, attempt.files)
+            split = progress.explain_split(attempt.folder)
+            fix = split or f"{progress.explain_absence()} {WHAT_TO_DO}"
+            return f"There is no trace of {who}, and {still}. {fix}"
         return None

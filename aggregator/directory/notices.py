@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 
+from aggregator.directory.discovery import is_within
 from aggregator.directory.liveness import Clock
 from writer.errors import EvaluationFailed
 from writer.format import notices, paths
@@ -42,10 +43,10 @@ class NoticeReader:
         for folder in self._next_folders():
             with suppress(OSError):  # they will still be there at the next look
                 found |= self._read(folder, known)
-        return {attempt for attempt in found if _is_within(attempt, self._top)}
+        return {attempt for attempt in found if is_within(attempt, self._top)}
 
     def _next_folders(self) -> list[Folder]:
-        if above := [root for root in self._roots if not _is_within(root, self._top)]:
+        if above := [root for root in self._roots if not is_within(root, self._top)]:
             return above[:1]
         is_due = self._clock() - self._checked_at >= _ASK_AGAIN_SECONDS
         if not self._is_wanted and is_due and list(self._roots) != [self._top]:
@@ -93,7 +94,3 @@ class NoticeReader:
             except EvaluationFailed:  # it is damaged, or of a later format
                 continue
         return found
-
-
-def _is_within(folder: Folder, top: Folder) -> bool:
-    return f"{folder.path}/".startswith(top.path_of(""))

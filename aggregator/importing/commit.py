@@ -13,8 +13,10 @@ import pyarrow as pa
 from writer.errors import WriteError
 from writer.format import paths
 from writer.format.columns import INDEX
+from writer.format.hiding import say_what_is_hidden
 from writer.format.notices import post_notices
 from writer.format.records import (
+    FORMAT_VERSION,
     AttemptRecord,
     Layout,
     Marker,
@@ -22,10 +24,10 @@ from writer.format.records import (
     Start,
     crc32,
     encode_record,
-    next_sequence,
 )
 from writer.format.result import identity_of
 from writer.format.shards import encode_shard
+from writer.format.standing import next_sequence, note_sequence
 from writer.format.storage import Folder
 
 
@@ -53,6 +55,7 @@ def commit(
                 stream.write(data)
         sequence = next_sequence(attempt)
         start = Start(
+            format=FORMAT_VERSION,
             rank=0,
             world_size=1,
             sequence=sequence,
@@ -82,7 +85,10 @@ def commit(
             f"Could not write to {attempt.path}: {error}. Check the space and permissions there."
         ) from error
     with suppress(OSError):  # the marker says all that these do
-        attempt.create(paths.ATTEMPT, encode_record(AttemptRecord(sequence=sequence)))
+        record = AttemptRecord(format=FORMAT_VERSION, sequence=sequence)
+        attempt.create(paths.ATTEMPT, encode_record(record))
         attempt.create(paths.record_file(0, "start"), encode_record(start))
+    note_sequence(attempt, sequence)
     post_notices(attempt)
+    say_what_is_hidden(attempt)
     return attempt

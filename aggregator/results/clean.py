@@ -1,204 +1,178 @@
-"""Frees disk space. It deletes only files that are ours by name, and may be cut short anywhere."""
+"""Decides what `clean` and `--keep-last` remove. Nothing finished goes unless it is asked for."""
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Literal
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from aggregator.directory.discovery import Attempt
-from aggregator.results.status import Phase, Status, status_without_numbers
+from aggregator.planning.leading import Contenders, best_step, contenders_of
+from aggregator.results.removal import Removal, our_files
+from aggregator.results.status import Phase, Status
+from aggregator.settings import Settings
+from aggregator.verdicts.reporting import is_owed_a_retry
 from writer.format import paths
-from writer.format.notices import delete_notices
-from writer.format.records import replace_record
+from writer.format.progress import explain_withdrawal, has_all_rows
 from writer.format.result import read_published
+from writer.format.standing import Key
 from writer.format.storage import Folder
 
-_HAS_OR_GETS_NUMBERS = (Phase.COMPLETE, Phase.COMMITTED)
 
-
-@dataclass(frozen=True)
-class Removal:
-    """Files to delete from one attempt. An `old` one keeps its metrics, and others go whole."""
+class Kept(NamedTuple):
+    """An attempt that a user may have expected to go, and the words that say why it stays."""
 
     folder: Folder
-    reason: Literal["superseded", "abandoned", "old"]
-    files: Sequence[str]
+    why: str
 
-    def carry_out(self) -> None:
-        if self.reason == "old":
-            self._drop_samples()
-            return
-        self._write_first(self._mark_as_removing)
-        for file in self.files:
-            if file != paths.ATTEMPT:
-                self.folder.delete(file)
-        self._drop_hints()
-        self._drop_verdicts()
-        # Last, because it is what keeps a half-removed attempt from passing for the newest.
-        self.folder.delete(paths.REMOVING)
-        self.folder.delete(paths.ATTEMPT)
-        self.folder.delete_if_empty()
-        delete_notices(self.folder)
 
-    def _mark_as_removing(self) -> None:
-        with self.folder.replace(paths.REMOVING):
-            pass
+class CompleteStep(NamedTuple):
+    """What `--keep-last` needs to know of a complete evaluation that is not superseded."""
 
-    def _drop_samples(self) -> None:
-        published = read_published(self.folder)
-        if published is None:
-            return
-        if not published.cleaned:  # first, so that the missing shards are never taken for damage
-            cleaned = replace(published, cleaned=True, predictions_file=None)
-            self._write_first(lambda: replace_record(self.folder, paths.METRICS, cleaned))
-        for file in self.files:
-            self.folder.delete(file)
-        self._drop_hints()
-        self._drop_verdicts()
+    step: int
+    order: float
+    contenders: Contenders
 
-    def _drop_verdicts(self) -> None:
-        verdicts = self.folder / paths.VERDICTS
-        if paths.VERDICTS in self.folder.store.list(self.folder.path)[0]:  # and it is no link
-            for file in filter(paths.holds_verdicts, verdicts.store.list(verdicts.path)[1]):
-                verdicts.delete(file)
-            verdicts.delete_if_empty()
-
-    def _drop_hints(self) -> None:
-        for name in paths.HINT_FOLDERS if paths.is_resumable(self.folder.name) else ():
-            hints = self.folder / name
-            for file in hints.store.list(hints.path)[1]:
-                if file.endswith((".json", ".tmp")):
-                    hints.delete(file)
-            hints.delete_if_empty()
-
-    def _write_first(self, write: Callable[[], None]) -> None:
-        """Calls `write`. On a full disk, it first deletes as few of the files as make room."""
-        # What can be made again goes before the shards, and those before the records.
-        spare = sorted(
-            (file for file in self.files if file != paths.ATTEMPT),
-            key=lambda file: (not paths.holds_samples(file), paths.is_shard(file)),
+    @staticmethod
+    def of(status: Status, settings: Settings) -> CompleteStep:
+        attempt = status.attempt
+        return CompleteStep(
+            attempt.key[0], attempt.place.order, contenders_of(status.result(), settings)
         )
-        for file in spare:
-            try:
-                return write()
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                    raise
-            self.folder.delete(file)
-        return write()
 
 
-def plan_removals(
-    statuses: Sequence[Status], keep_last: int | None, *, resumable: bool = False
-) -> Iterator[Removal]:
-    """Decides what can go. `statuses` are in order of run, name, step and age, and timed.
+def steps_to_keep(steps: Iterable[CompleteStep], keep_last: int) -> dict[int, str | None]:
+    """Chooses the steps of one name that keep their samples. The best one has its reason."""
+    by_step = sorted(steps, key=lambda one: one.step)
+    by_order = sorted(by_step, key=lambda one: one.order)
+    start = max(0, len(by_step) - keep_last)
+    kept: dict[int, str | None] = {one.step: None for one in by_step[start:] + by_order[start:]}
+    if best := best_step([one.contenders for one in by_step]):
+        kept.setdefault(by_step[best[0]].step, f"it is the best by {best[1]}")
+    return kept
 
-    Only with `resumable` does an attempt go whole that a job could open again.
-    """
-    for _, of_name in groupby(statuses, lambda status: status.attempt.folder.parent.parent):
-        complete = []
-        for _, of_step in groupby(of_name, lambda status: status.attempt.folder.parent):
-            step = [_given_up_if_half_removed(status) for status in of_step]
-            if resumable:
-                step = [_given_up_if_idle(status) for status in step]
-            scored = [one.attempt for one in step if one.phase is Phase.COMPLETE]
-            # If a rerun came to nothing, the step's only numbers are in a superseded attempt.
-            if any(map(_is_in_use, step)) or (scored and all(one.superseded for one in scored)):
+
+def plan_cleaning(
+    statuses: Sequence[Status],
+    keep_last: int | None = None,
+    *,
+    superseded: bool = False,
+    resumable: bool = False,
+) -> Iterator[Removal | Kept]:
+    """Decides what can go. `statuses` are in order of run, name, step and age, and timed."""
+    for _, group in groupby(statuses, lambda status: status.attempt.folder.parent.parent):
+        of_name = list(group)
+        whole = list(plan_attempts(of_name, superseded=superseded, resumable=resumable))
+        yield from whole
+        if keep_last is not None:
+            gone = {one.folder for one in whole if isinstance(one, Removal)}
+            complete = [one for one in of_name if one.phase is Phase.COMPLETE]
+            steps = (CompleteStep.of(s, Settings()) for s in complete if not s.attempt.superseded)
+            kept = steps_to_keep(steps, keep_last)
+            yield from plan_samples([s for s in of_name if s.attempt.folder not in gone], kept)
+            for one in complete:
+                if not one.record.cleaned and (why := kept.get(one.attempt.key[0])):
+                    yield Kept(one.attempt.folder, f"{why}.")
+
+
+def plan_attempts(
+    statuses: Sequence[Status], *, superseded: bool = False, resumable: bool = False
+) -> Iterator[Removal | Kept]:
+    """Decides which attempts of one name go whole."""
+    unsettled, going = _unsettled_steps(statuses), dict[Key, Removal]()
+    for status in statuses:
+        attempt, folder = status.attempt, status.attempt.folder
+        if paths.REMOVING in _hidden_files(folder):  # an earlier `clean` was cut short
+            going[attempt.key] = Removal(folder, "unfinished", our_files(folder))
+        elif _has_finished(status):
+            if not attempt.superseded:
                 continue
-            attempts = [status.attempt for status in step]
-            # Oldest first: the other way round, an old result could pass for the newest.
-            for attempt, status in zip(attempts, step, strict=True):
-                if why_kept(status, step) or not (resumable or _may_go_unasked(status)):
-                    continue
-                if attempt.superseded:
-                    yield Removal(attempt.folder, "superseded", _our_files(attempt.folder))
-                elif status.phase is Phase.ABANDONED and _may_go_alone(attempt, attempts):
-                    yield Removal(attempt.folder, "abandoned", _our_files(attempt.folder))
-                elif status.phase is Phase.COMPLETE:
-                    complete.append(status)
-        old = [] if keep_last is None else complete[: max(0, len(complete) - keep_last)]
-        for status in old:
-            files = list(filter(paths.holds_samples, _our_files(status.attempt.folder)))
-            if files or not status.record.cleaned or _has_verdicts(status):
-                yield Removal(status.attempt.folder, "old", files)
+            if not superseded:
+                yield Kept(folder, "it has finished, and is superseded. --superseded removes it.")
+            elif attempt.key[0] in unsettled:
+                yield Kept(folder, "what supersedes it has no result.")
+            elif why := _why_in_use(status):
+                yield Kept(folder, why)
+            else:
+                going[attempt.key] = Removal(folder, "superseded", our_files(folder))
+        elif attempt.can_be_resumed and not (resumable and status.phase is Phase.ABANDONED):
+            why = "--resumable removes it once it has been silent for --stale-after."
+            yield Kept(folder, f"it can be resumed. {why}")
+        elif _is_given_up(status):
+            going[attempt.key] = Removal(folder, "unfinished", our_files(folder))
+    safe = _that_reveal_nothing(statuses, going)
+    for key, removal in going.items():
+        why = "without it, a superseded attempt would pass for a current one."
+        yield removal if key in safe else Kept(removal.folder, why)
 
 
-def may_go_later(status: Status) -> bool:
-    """Tells whether more could be removed at an attempt's step, with no change to its files."""
-    has_samples = status.phase is Phase.COMPLETE and not status.record.cleaned
-    return _is_in_use(status) or (has_samples and not status.attempt.superseded)
+def plan_samples(statuses: Sequence[Status], kept: Container[int]) -> Iterator[Removal | Kept]:
+    """Decides which attempts of one name lose their samples: those whose steps are not `kept`."""
+    unsettled = _unsettled_steps(statuses)
+    for status in statuses:
+        folder, step = status.attempt.folder, status.attempt.key[0]
+        if status.phase is not Phase.COMPLETE or step in kept or step in unsettled:
+            continue
+        files = list(filter(paths.holds_samples, our_files(folder)))
+        if not status.record.cleaned and (why := _why_in_use(status, waits_for_retry=True)):
+            yield Kept(folder, why)
+        elif files or not status.record.cleaned:
+            yield Removal(folder, "old", files)
 
 
-def why_kept(status: Status, step: Sequence[Status]) -> str | None:
-    """Says what a superseded attempt is of, if no newer one in `step` is the same evaluation."""
-    subject = status.attempt.subject
-    if not (subject and status.attempt.superseded and status.phase in _HAS_OR_GETS_NUMBERS):
-        return None
-    newer = step[[one.attempt.folder for one in step].index(status.attempt.folder) + 1 :]
-    subjects = [one.attempt.subject for one in newer if one.phase in _HAS_OR_GETS_NUMBERS]
-    differences = [one.difference(subject) for one in subjects if one]
-    return differences[-1] if differences and all(differences) else None
+def _unsettled_steps(statuses: Sequence[Status]) -> set[int]:
+    """The steps whose current attempt is not complete, where an older one has the only numbers."""
+    complete = {status.attempt.key for status in statuses if status.phase is Phase.COMPLETE}
+    steps = {status.attempt.key[0]: status.attempt.standings for status in statuses}
+    return {
+        step
+        for step, standings in steps.items()
+        if standings and any((step, name) not in complete for name in standings.current(step))
+    }
 
 
-def why_resumable_is_kept(status: Status) -> str | None:
-    """Says why an attempt that would otherwise go is kept for its `resume=`."""
-    if _may_go_unasked(status) or status.activity.may_be_writing:
-        return None
-    return "can be resumed" if status.attempt.can_be_resumed else "has a resume= of its own"
+def _has_finished(status: Status) -> bool:
+    """Tells whether an attempt ever had all its rows, whatever has become of it since."""
+    folder, files = status.attempt.folder, status.attempt.files
+    if status.phase in (Phase.COMPLETE, Phase.COMMITTED) or explain_withdrawal(files):
+        return True
+    published = read_published(folder)
+    had_numbers = paths.METRICS in files and not (published and published.state == "failed")
+    return had_numbers or has_all_rows(folder, files)
 
 
-def _may_go_unasked(status: Status) -> bool:
-    attempt = status.attempt
-    is_reusable = attempt.can_be_resumed or (attempt.is_resumable and attempt.superseded)
-    return not is_reusable or _is_half_removed(attempt.folder)
+def _is_given_up(status: Status) -> bool:
+    """Tells whether an unfinished attempt has ended. A current one that failed keeps its error."""
+    is_replaced = status.phase is Phase.FAILED and status.attempt.superseded
+    return (status.phase is Phase.ABANDONED or is_replaced) and not status.activity.may_be_writing
 
 
-def _given_up_if_idle(status: Status) -> Status:
-    if status.attempt.can_be_resumed and not status.activity.may_be_writing:
-        return status.without_numbers(Phase.ABANDONED, "No worker is live.")
-    return status
+def _why_in_use(status: Status, *, waits_for_retry: bool = False) -> str | None:
+    if paths.SCORING in _hidden_files(status.attempt.folder):
+        return f"it is being scored. If no aggregator is running, delete its {paths.SCORING}."
+    if status.record.predictions_file == "pending":
+        return "its predictions are being written. If no aggregator is running, run one."
+    if waits_for_retry and status.evaluation and is_owed_a_retry(status.evaluation):
+        return "a scorer still owes it verdicts. Run the aggregator with that scorer again."
+    return None
 
 
-def _is_half_removed(folder: Folder) -> bool:
-    return paths.REMOVING in folder.store.list(folder.path)[1]
+def _that_reveal_nothing(statuses: Sequence[Status], going: Collection[Key]) -> Collection[Key]:
+    """Chooses among `going` so that every attempt that stays keeps its standing."""
+    if not going or (standings := statuses[0].attempt.standings) is None:
+        return going
+    current = standings.all_current()
+
+    def changes_nothing(keys: Collection[Key]) -> bool:
+        return standings.without(keys).all_current() == current.difference(keys)
+
+    if changes_nothing(going):
+        return going
+    safe: set[Key] = set()
+    for key in reversed(list(going)):  # the lowest steps are those that show what was redone
+        if changes_nothing(safe | {key}):
+            safe.add(key)
+    return safe
 
 
-def _given_up_if_half_removed(status: Status) -> Status:
-    if _is_half_removed(status.attempt.folder):
-        return status_without_numbers(status.attempt, Phase.ABANDONED, "It is being removed.")
-    return status
-
-
-def _is_in_use(status: Status) -> bool:
-    """Tells whether a rank or an aggregator may still be at work on the attempt."""
-    if status.cause and isinstance(status.cause.__cause__, OSError):
-        return True  # it could not be read just now, so it may hold the step's only numbers
-    if status.phase is Phase.COMPLETE:
-        return status.record.predictions_file == "pending"
-    if status.phase is Phase.COMMITTED:  # it is owed a score, unless a newer one has replaced it
-        return not status.attempt.superseded
-    return status.phase is Phase.WRITING or status.activity.may_be_writing
-
-
-def _may_go_alone(attempt: Attempt, step: Sequence[Attempt]) -> bool:
-    """Tells that the step has no attempt but those given, since it would become the newest."""
-    beside = attempt.folder.parent.list().folders
-    known = {one.folder.name for one in step}
-    return not any(
-        paths.is_attempt((attempt.folder.parent / n).list().files) for n in beside if n not in known
-    )
-
-
-def _has_verdicts(status: Status) -> bool:
-    if not (status.evaluation and status.evaluation.scored):
-        return False
-    return any(map(paths.holds_verdicts, (status.attempt.folder / paths.VERDICTS).list().files))
-
-
-def _our_files(folder: Folder) -> list[str]:
-    return sorted(filter(paths.is_ours, folder.store.list(folder.path)[1]))
+def _hidden_files(folder: Folder) -> list[str]:
+    return folder.store.list(folder.path)[1]

@@ -22,6 +22,7 @@ from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable, is_outage
+from writer.format.progress import explain_withdrawal
 from writer.format.records import NewerFormat
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.seal import seal_if_complete
@@ -124,7 +125,7 @@ def _update(
         del evaluated  # the statistics are no longer needed, and can be large
         record = publish(evaluation, record, kept, execution.on_progress)
     files = evaluation.folder.list().files
-    if paths.ranks_with("conflict", files):  # it was withdrawn while it was being scored
+    if explain_withdrawal(files):  # it was withdrawn while it was being scored
         return read_status(dataclasses.replace(status.attempt, files=files))
     return dataclasses.replace(status, phase=Phase.COMPLETE, record=record)
 

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from aggregator.directory import liveness
 from aggregator.directory.discovery import Attempt, find_attempts
 from aggregator.directory.liveness import Activity, SilenceTimer
-from aggregator.results.standing import explain_standing
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.markers import Unfinished, Withdrawn
 from aggregator.shards.opening import open_evaluation
 from aggregator.verdicts.reporting import without_outdated
 from writer.errors import EvaluationFailed, GatherlessError
 from writer.format import paths
-from writer.format.progress import all_ranks
+from writer.format.messages import some_of, without_secrets
+from writer.format.progress import all_ranks, explain_withdrawal
 from writer.format.records import Marker, NewerFormat, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.resumable.records import Seal
@@ -76,12 +76,22 @@ class Status:
     def result(self) -> Result:
         """Describes the attempt to users, for whom being superseded is a state too."""
         attempt = self.attempt
-        result = result_of(self.record, attempt.folder, attempt.run)
+        result = dataclasses.replace(
+            result_of(self.record, attempt.folder, attempt.run),
+            launch=attempt.place.launch,
+            order=attempt.place.order,
+            ties_for_newest=bool(attempt.tied_with),
+            was_named=attempt.was_named,
+        )
         if attempt.superseded:
             return dataclasses.replace(result, state="superseded")
-        if doubts := explain_standing(attempt):
-            result = dataclasses.replace(result, notes={**result.notes, "attempt": doubts})
-        return dataclasses.replace(result, ties_for_newest=bool(attempt.tied_with))
+        if attempt.tied_with:
+            tie = (
+                f"This attempt ties with {some_of(attempt.tied_with)} for newest, so separate "
+                "jobs are sharing this root. Give each job its own root."
+            )
+            return dataclasses.replace(result, notes={**result.notes, "attempt": tie})
+        return result
 
 
 def read_status(attempt: Attempt, timer: SilenceTimer | None = None) -> Status:
@@ -108,7 +118,7 @@ def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> l
 
     def attempts() -> list[Attempt]:
         found = find_attempts(top)
-        return [one for one in found if everything or not one.superseded or one.folder == top]
+        return [one for one in found if everything or one.is_shown]
 
     for attempt in (undecided := attempts()):
         if not attempt.is_resumable:
@@ -134,7 +144,7 @@ def is_plainly_writing(attempt: Attempt) -> bool:
     files = attempt.files
     if attempt.is_resumable:
         return attempt.can_be_resumed
-    if paths.ranks_with("abort", files) or paths.ranks_with("conflict", files):
+    if paths.ranks_with("abort", files) or explain_withdrawal(files):
         return False
     committed = paths.ranks_with("marker", files)
     if not committed:
@@ -228,5 +238,10 @@ def _record_without_numbers(
     name, step, attempt_id = identity_of(attempt.folder)
     state = _STATES[phase]
     return Published(
-        name=name, step=step, attempt=attempt_id, state=state, world_size=world_size, error=why
+        name=name,
+        step=step,
+        attempt=attempt_id,
+        state=state,
+        world_size=world_size,
+        error=without_secrets(why),
     )

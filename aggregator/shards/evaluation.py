@@ -44,7 +44,6 @@ class Evaluation:
     launch: str | None = None
     weights: str | None = None
     seal: Seal | None = None  # of a resumable evaluation, whose `rank`s number its workers
-    # What the records suggest may be wrong, though it proves nothing. Results carry these.
     notes: Mapping[str, str] = field(default_factory=dict)
     # The scorers whose columns `layout` and `shards` have, beside the logged ones.
     scored: Sequence[Scored] = ()

@@ -9,7 +9,7 @@ from typing import TypeVar
 from aggregator.parallel import map_in_threads
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.marker_limits import exceeded_limit
-from aggregator.shards.mixing import check_for_mix
+from aggregator.shards.mixing import notes_on_meta, require_one_launch, require_one_model
 from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import TransientFailure, is_transient
 from aggregator.shards.tensor_parts import find_teams
@@ -33,7 +33,7 @@ class Unfinished(Exception):
 
 
 class Withdrawn(EvaluationFailed):
-    """A second process has claimed a rank, so any result that was published no longer counts."""
+    """A rank was claimed or opened twice, so any result that was published no longer counts."""
 
 
 def open_from_markers(
@@ -54,7 +54,8 @@ def open_from_markers(
         if why := progress.explain_abort():
             raise EvaluationFailed(why)
         raise Unfinished(progress.explain_wait(folder), progress.world_size)
-    notes = check_for_mix(markers)
+    require_one_launch(markers)
+    weights = require_one_model(markers)
     require_same("size=", _by_rank(markers), lambda marker: marker.size)
     require_same("draws=", _by_rank(markers), lambda marker: marker.draws)
     segments = [Segment.of_marker(marker) for marker in markers]
@@ -70,7 +71,9 @@ def open_from_markers(
         draws=markers[0].draws,
         layout=layout,
         digest=digest_of(markers),
-        notes=notes,
+        launch=markers[0].launch_token,
+        weights=weights,
+        notes=notes_on_meta(markers),
     )
 
 

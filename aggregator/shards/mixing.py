@@ -1,104 +1,80 @@
-"""Looks in the markers for signs that their ranks were not running the same evaluation."""
+"""Refuses markers whose ranks were not running one evaluation of one model."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Mapping, Sequence
 
 from writer.errors import EvaluationFailed
-from writer.format.meta import counts_a_share, differing, identifying, without_own_ranks
-from writer.format.records import Marker, Origin
+from writer.format.messages import some_of
+from writer.format.records import Marker
+from writer.format.weights import WHY_WEIGHTS_DIFFER, digest_of_weights
 
-_FIX = (
-    "Give each evaluation a name or step of its own, or an attempt= that is the same on every rank "
-    "and new each time. For ranks to retry on their own, pass resume=."
-)
+_IN_STEP = "Give each evaluation a step= or name= of its own"
 
 
-def check_for_mix(markers: Sequence[Marker]) -> dict[str, str]:
-    """Returns the result's notes. Raises `EvaluationFailed` if a rank may have retried alone."""
-    origins = {marker.rank: marker.origin for marker in markers if marker.origin}
-    metas = without_own_ranks({one.rank: identifying(one.meta, one.host) for one in markers})
-    signs = [
-        *_retries(origins, list(metas.values())),
-        *_differences(
-            {
-                rank: {key: value for key, value in meta.items() if not counts_a_share(key, value)}
-                for rank, meta in metas.items()
-            }
-        ),
-        *_differences({r: {"the program": o.program} for r, o in origins.items() if o.program}),
-        *_differences(
-            {
-                rank: {f"the launch's {kind}": value for kind, value in one.launch.items()}
-                for rank, one in origins.items()
-            }
-        ),
-        *_collective_between(origins),
-    ]
-    if not signs:
-        return {}
-    return {"ranks": f"This may be a mix of two evaluations. {' '.join(signs[:3])} {_FIX}"}
-
-
-def _retries(origins: dict[int, Origin], metas: Sequence[dict[str, str]]) -> Iterator[str]:
-    """Finds a rank whose count of opens may have run ahead, since it alone met an exception."""
-    for rank, origin in origins.items():
-        if not origin.unexplained or any(_all_agree(key, metas) for key in origin.changed):
-            continue  # or `meta` says that it has moved on, to what the others evaluate
-        for number in reversed(origin.unexplained):
-            peer = next((r for r, one in origins.items() if number not in one.unfinished), None)
-            if peer is None:
-                continue
-            what = (
-                f"Rank {rank} left {'its last' if number == origin.number - 1 else 'an earlier'} "
-                f"Writer of this step unfinished while rank {peer} committed, and opened the next "
-                "with no collective in between."
+def require_one_launch(markers: Sequence[Marker]) -> None:
+    """Raises `EvaluationFailed` if the ranks come from different starts of a job."""
+    known = [marker for marker in markers if marker.launch is not None]
+    for marker in known:
+        if marker.launch != known[0].launch:
+            raise EvaluationFailed(
+                f"Ranks {known[0].rank} and {marker.rank} come from different launches, so this "
+                "would be a mix of two runs. Give each rerun a new attempt=. If the ranks are "
+                "meant to be started one by one, pass rank= and world_size= beside attempt=."
             )
-            if number == origin.number - 1 and origin.store_grew:
-                yield f"{what} All is well if the ranks agreed on that through their store."
-                break
-            if number == origin.number - 1:
-                raise EvaluationFailed(
-                    f"{what} If it was retrying alone, this would be a mix of two evaluations. "
-                    f"{_FIX} Or have the ranks agree what comes next, with an all_reduce."
-                )
-            if not _have_just_met(list(origins.values())):
-                yield f"{what} If it was retrying alone, it is still an evaluation behind."
-            break
+    _refuse_stored_lone_retry(markers)
 
 
-def _all_agree(key: str, metas: Sequence[dict[str, str]]) -> bool:
-    return all(key in meta and meta[key] == metas[0].get(key) for meta in metas)
-
-
-def _have_just_met(origins: Sequence[Origin]) -> bool:
-    """Tells whether this is every rank's first open since a collective that they all count."""
-    shared = set.intersection(*(set(origin.collectives) for origin in origins))
-    return bool(shared) and all(origin.has_met for origin in origins)
-
-
-def _differences(described: dict[int, dict[str, str]]) -> Iterator[str]:
-    ranks, values = list(described), list(described.values())
-    for key, one, other in differing(values):
-        yield (
-            f"On rank {ranks[one]} {key} is {values[one][key]:.80}, and on rank {ranks[other]} "
-            f"it is {values[other][key]:.80}."
+def require_one_model(markers: Sequence[Marker]) -> str | None:
+    """Returns the fingerprint of the weights that all ranks have. Raises `EvaluationFailed`."""
+    given = {marker.rank: marker.weights for marker in markers if marker.weights is not None}
+    if given and (other := next((one for one in markers if one.weights is None), None)):
+        raise EvaluationFailed(
+            f"Rank {min(given)} passed model= and rank {other.rank} did not, so they may have run "
+            f"different evaluations. Pass it on every rank. {_IN_STEP}."
         )
-
-
-def _collective_between(origins: dict[int, Origin]) -> Iterator[str]:
-    """Finds a collective that one rank ran after it had committed, and another before it opened."""
-    spans: dict[str, dict[int, tuple[int, int]]] = {}
-    for rank, origin in origins.items():
-        if origin.number:  # an id that was given already says which evaluation is meant
-            for group, span in origin.collectives.items():
-                spans.setdefault(group, {})[rank] = span
-    for of_group in spans.values():
-        closed, early = min((span[1], rank) for rank, span in of_group.items())
-        opened, late = max((span[0], rank) for rank, span in of_group.items())
-        if closed < opened:
-            yield (
-                f"Rank {early} committed before a collective, such as a barrier, and rank {late} "
-                "opened after it, so one of them may have skipped or repeated an evaluation."
+    seen: dict[str, tuple[int, str]] = {}
+    shared = False
+    for rank, weights in given.items():
+        shared |= not seen.keys().isdisjoint(weights)
+        differing = [n for n, one in weights.items() if seen.setdefault(n, (rank, one))[1] != one]
+        if differing:
+            raise EvaluationFailed(
+                f"Ranks {seen[differing[0]][0]} and {rank} evaluated different weights: they "
+                f"differ in {some_of(differing, shown=3)}. {WHY_WEIGHTS_DIFFER}"
             )
-            return
+    if shared or len(markers) == 1:
+        return digest_of_weights(digest for _, digest in seen.values())
+    if repeated := next((marker for marker in markers if marker.relies_on_weights), None):
+        raise EvaluationFailed(
+            f"Rank {repeated.rank} opened this step again, and the ranks' models share no tensor "
+            f"that would show that they are in step. {_IN_STEP}."
+        )
+    return None
+
+
+def notes_on_meta(markers: Sequence[Marker]) -> dict[str, str]:
+    """Lists the keys of `meta` that differ among the ranks, since a result has only one's."""
+    given = [marker for marker in markers if marker.meta is not None]
+    metas = [one.meta if isinstance(one.meta, Mapping) else {"meta": one.meta} for one in given]
+    keys = [
+        key
+        for key in dict.fromkeys(key for meta in metas for key in meta)
+        if len({json.dumps(meta.get(key), sort_keys=True) for meta in metas}) > 1
+    ]
+    note = f"The ranks' meta differs in {some_of(keys)}. The result has that of rank "
+    return {"meta": f"{note}{given[0].rank}."} if keys else {}
+
+
+def _refuse_stored_lone_retry(markers: Sequence[Marker]) -> None:
+    """Keeps refusing what format version 2 recorded as a rank that retried alone."""
+    origins = {marker.rank: marker.origin for marker in markers if marker.origin}
+    for rank, origin in origins.items():
+        last = origin.number - 1
+        is_retry = last in origin.unexplained and not (origin.changed or origin.store_grew)
+        if is_retry and any(last not in other.unfinished for other in origins.values()):
+            raise EvaluationFailed(
+                f"Rank {rank} retried this step alone, so this would be a mix of two evaluations. "
+                f"{_IN_STEP}."
+            )

@@ -68,5 +68,6 @@ def _evaluation_of(folder: Folder, seal: Seal) -> Evaluation:
         draws=seal.terms.draws,
         layout=merge_layouts({"the seal": layout} if layout else {}),
         digest=digest_of(seal.workers),
+        weights=seal.terms.weights,
         seal=seal,
     )

@@ -20,8 +20,8 @@ class Delivery:
     """One result, as it is sent to one sink.
 
     `numbers` are the result's metrics that this sink lacks, less the nulls. If the result has been
-    withdrawn, they are NaN for each that the sink was sent. `run_id` is for a sink that
-    `needs_run_id`.
+    withdrawn, or cut off by a rerun, they are NaN for each that the sink was sent. `run_id` is for
+    a sink that `needs_run_id`.
     """
 
     result: Result

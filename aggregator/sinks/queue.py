@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import posixpath
-import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,12 +14,12 @@ from aggregator.sinks.receipts import Receipts
 from aggregator.sinks.run_ids import RunIds
 from aggregator.sinks.worker import Worker
 from writer.errors import EvaluationFailed
+from writer.format.messages import without_secrets
 from writer.format.result import Result
 from writer.format.storage import Folder
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
 DELIVERY_SECONDS = 600.0
-_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/\s]*@")
 
 
 class SinkQueue:
@@ -38,9 +37,13 @@ class SinkQueue:
         self._thread.start()
 
     def offer(self, result: Result) -> None:
-        takes_failure = result.withdrawn or not self._sink.numbers_only
-        if result.state == "complete" or (result.state == "failed" and takes_failure):
+        is_failure = result.state == "failed" and not self._sink.numbers_only
+        if result.state == "complete" or result.withdrawn or is_failure:
             with self._changed:
+                if result.state == "complete":  # a late retraction would take its numbers away
+                    for place, one in list(self._pending.items()):
+                        if one.state == "superseded" and one.folder.parent == result.folder.parent:
+                            del self._pending[place]
                 self._pending[_place_of(result)] = result
                 self._changed.notify()
 
@@ -157,7 +160,7 @@ class SinkQueue:
         option = f"--{self._sink.name}"
         if failure is not None and not self._said_down:
             self._said_down = True
-            why = _PASSWORD_IN_URL.sub("", " ".join(failure.split()))[:400]
+            why = without_secrets(" ".join(failure.split()))[:400]
             self._say(f"warning: {option} failed, and will be tried again: {why}")
         elif failure is None and self._said_down and not (self._pending or self._given_up):
             self._said_down = False
@@ -170,4 +173,5 @@ class SinkQueue:
 
 def _place_of(result: Result) -> str:
     """Returns a result's key in the queue. A newer attempt replaces an older, unless they tie."""
-    return result.path if result.ties_for_newest else posixpath.dirname(result.path)
+    is_apart = result.ties_for_newest or result.state == "superseded"
+    return result.path if is_apart else posixpath.dirname(result.path)

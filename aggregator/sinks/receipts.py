@@ -31,11 +31,12 @@ class Receipts:
         receipt = read_if_valid(attempt, self._file, Receipt)
         sent = receipt.metrics if receipt else {}
         numbers = {k: v for k, v in result.metrics.items() if v is not None and sent.get(k) != v}
-        if result.withdrawn and self._sink.numbers_only:
+        is_of_numbers = self._sink.numbers_only or result.state == "superseded"
+        if result.withdrawn and is_of_numbers:
             # These services cannot take a number back, so NaN goes in its place.
             numbers = {key: math.nan for key, value in sent.items() if value is not None}
             result = dataclasses.replace(result, metrics=dict.fromkeys(sent))
-        if not numbers and (self._sink.numbers_only or receipt == _receipt_for(result)):
+        if not numbers and (is_of_numbers or receipt == _receipt_for(result)):
             return None
         root = attempt.parent.parent.parent.path
         return Delivery(result, numbers, root, root.startswith(self._top.path_of("")))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 
 from aggregator.sinks.base import Delivery, Sink, digest
@@ -23,6 +25,7 @@ class TensorBoard(Sink):
 
     name, metavar = "tensorboard", "DIR"
     help = "Write each result to this TensorBoard log directory."
+    batch_size = 1000  # a rerun may take that many steps back at once
 
     def __init__(self, target: str) -> None:
         super().__init__(target)
@@ -35,15 +38,14 @@ class TensorBoard(Sink):
         import_module("tensorboard.backend.event_processing.event_accumulator")
 
     def send(self, deliveries: Sequence[Delivery]) -> None:
-        (delivery,) = deliveries
-        result = delivery.result
-        folder = self._run_folder(delivery) / paths.to_folder_name(result.name)
-        # Put back only on success: nothing after a half-written event could be read.
-        log = self._logs.pop(folder, None)
-        if log is None or not log.file.exists():
-            log = _Log(folder)
-        log.add(result.step, delivery.numbers)
-        self._logs[folder] = log
+        for name, of_name in groupby(deliveries, lambda delivery: delivery.result.name):
+            folder = self._run_folder(deliveries[0]) / paths.to_folder_name(name)
+            # Put back only on success: nothing after a half-written event could be read.
+            log = self._logs.pop(folder, None)
+            if log is None or not log.file.exists():
+                log = _Log(folder)
+            log.write_from(min([log.change(delivery) for delivery in of_name]))
+            self._logs[folder] = log
 
     def _run_folder(self, delivery: Delivery) -> Path:
         """The folder for this root's events.
@@ -74,9 +76,25 @@ class _Log:
             for point in earlier.Scalars(tag):
                 self._numbers[point.step][tag] = point.value
                 self._times[point.step] = point.wall_time
+        self._highest_written = max(self._numbers, default=-math.inf)
 
-    def add(self, step: int, numbers: dict[str, float]) -> None:
-        """Appends one step's numbers.
+    def change(self, delivery: Delivery) -> int:
+        """Sets or drops one step's numbers. Returns the step from which to write again."""
+        step = delivery.result.step
+        earlier = (known for known in self._numbers if known < step)
+        # TensorBoard drops a point only when it meets one at the same step or before.
+        if (
+            delivery.result.state == "superseded"
+            and (before := max(earlier, default=None)) is not None
+        ):
+            self._numbers.pop(step, None)
+            return before
+        self._numbers[step].update(delivery.numbers)
+        self._times[step] = time.time()
+        return step
+
+    def write_from(self, step: int) -> None:
+        """Appends the numbers of this step and the later ones.
 
         TensorBoard takes an earlier step for a restart and drops the later ones, so those are
         written again.
@@ -87,12 +105,11 @@ class _Log:
 
         now = time.time()
         events = [] if self.file.exists() else [Event(wall_time=now, file_version="brain.Event:2")]
-        if any(known >= step for known in self._numbers):
+        if step <= self._highest_written:
             # Its Python loaders drop them only when told, and one of them ignores a first telling.
             restart = SessionLog(status=SessionLog.START)
             events += [Event(wall_time=now, step=step, session_log=restart)] * 2
-        self._numbers[step].update(numbers)
-        self._times[step] = now
+        self._highest_written = max(self._numbers)
         for at in sorted(known for known in self._numbers if known >= step):
             values = [Summary.Value(tag=k, simple_value=v) for k, v in self._numbers[at].items()]
             events.append(Event(wall_time=self._times[at], step=at, summary=Summary(value=values)))

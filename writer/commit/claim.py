@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import secrets
 import socket
-from typing import Any
+from contextlib import suppress
+from typing import NoReturn
 
 from writer.commit.announcer import Announcer
-from writer.commit.second_claim import record_second_claim
 from writer.errors import SetupError, WriteError
 from writer.format import paths
+from writer.format.progress import ONE_EVALUATION_A_STEP, read_progress
 from writer.format.records import (
+    FORMAT_VERSION,
     AttemptRecord,
-    Origin,
     Record,
+    Stamped,
     Start,
     encode_record,
-    next_sequence,
     read_if_valid,
-    read_sequence,
     replace_record,
 )
+from writer.format.standing import next_sequence, note_sequence, places_in, read_place
 from writer.format.storage import Folder
+from writer.launch.opens import Open
 
 
 def claim_rank(
     attempt: Folder,
+    opened: Open,
     rank: int,
     world_size: int,
     metrics: list[str],
     draws: int | None,
     *,
     size: int | None,
-    origin: Origin,
-    meta: Any,
     id_was_given: bool,
+    relies_on_weights: bool,
 ) -> Start:
     """Write the start record. Raises `SetupError` if another process holds the rank."""
     file = paths.record_file(rank, "start")
@@ -42,16 +44,17 @@ def claim_rank(
         if id_was_given:
             _refuse_if_finished_by_fewer(attempt, rank)
         start = Start(
-            format=1 if draws is None else 2,  # an older aggregator would not check the draws
+            format=FORMAT_VERSION,
             rank=rank,
             world_size=world_size,
-            sequence=_agree_on_sequence(attempt),
+            sequence=_agree_on_sequence(attempt, opened.launch or opened.attempt),
             host=socket.gethostname(),
             nonce=secrets.token_hex(6),
             metrics=metrics,
             draws=draws,
-            origin=origin,
             size=size,
+            launch=opened.launch,
+            relies_on_weights=relies_on_weights,
         )
         is_ours = _create_if_absent(attempt, file, start)
     except OSError as error:
@@ -60,14 +63,44 @@ def claim_rank(
         ) from error
     if is_ours:
         return start
-    record_second_claim(attempt, start, meta, id_was_given=id_was_given)
-    Announcer(attempt).close()  # that may have withdrawn a result
+    with suppress(OSError):
+        if _may_have_joined(attempt, start):
+            _withdraw(attempt, paths.record_file(rank, "conflict"), start)
     holder = read_if_valid(attempt, file, Start)
     fix = "a new attempt=" if id_was_given else "its own torchrun or srun"
     raise SetupError(
         f"Another process{f' on {holder.host}' if holder else ''} has already claimed rank "
         f"{rank} of {attempt.path}. Give each process its own rank, and each rerun {fix}."
     )
+
+
+def refuse_second_open(earlier: Folder, rank: int | None) -> NoReturn:
+    """Raises `SetupError`. A `rank` that wrote to the earlier attempt also withdraws that.
+
+    A peer may have skipped the first evaluation, and have put its second there.
+    """
+    with suppress(OSError):
+        if rank is not None and earlier.list().files:
+            _withdraw(earlier, paths.record_file(rank, "reopened"), Stamped())
+    raise SetupError(
+        f"This job has opened {earlier.parent.path} before, and nothing shows that all its ranks "
+        f"are at the same evaluation, so the earlier one is withdrawn. {ONE_EVALUATION_A_STEP} "
+        "A model whose weights are all sharded cannot be compared."
+    ) from None
+
+
+def _may_have_joined(attempt: Folder, refused: Start) -> bool:
+    """Tells whether the peers of a refused process may be among the attempt's ranks, unnoticed."""
+    progress = read_progress(attempt, attempt.list().files)
+    launches = {start.launch_token for start in progress.starts.values()}
+    if progress.world_size == 1:
+        return False
+    return refused.launch is None or len(launches) != 1 or bool(launches & {None, refused.launch})
+
+
+def _withdraw(attempt: Folder, file: str, record: Record) -> None:
+    attempt.create(file, encode_record(record))
+    Announcer(attempt).close()
 
 
 def _refuse_if_finished_by_fewer(attempt: Folder, rank: int) -> None:
@@ -90,24 +123,28 @@ def _create_if_absent(attempt: Folder, file: str, record: Record) -> bool:
     return True
 
 
-def _agree_on_sequence(attempt: Folder) -> int:
-    """The attempt's sequence number, which the first rank to arrive records.
-
-    It is one above the step's other attempts, as that rank saw them.
-    """
+def _agree_on_sequence(attempt: Folder, launch: str) -> int:
+    """The attempt's sequence number, which the first rank to arrive records."""
     if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
-    sequence = next_sequence(attempt)
-    if _create_if_absent(attempt, paths.ATTEMPT, AttemptRecord(sequence=sequence)):
-        return sequence
-    return read_sequence(attempt) or sequence
+    record = AttemptRecord(format=FORMAT_VERSION, sequence=next_sequence(attempt), launch=launch)
+    if _create_if_absent(attempt, paths.ATTEMPT, record):
+        note_sequence(attempt, record.sequence)
+        return record.sequence
+    place = read_place(attempt)
+    return (place and place.sequence) or record.sequence
 
 
-def become_newest(attempt: Folder) -> None:
-    """Puts a resumable attempt after its step's others, since the one opened last is the newest."""
-    record, sequence = (
-        read_if_valid(attempt, paths.ATTEMPT, AttemptRecord),
-        next_sequence(attempt),
-    )
-    if record is None or record.sequence < sequence:
-        replace_record(attempt, paths.ATTEMPT, AttemptRecord(sequence=sequence))
+def become_newest(attempt: Folder) -> bool:
+    """Puts a resumable attempt after its step's others, and tells whether this call did that."""
+    places = places_in(attempt.parent)
+    ours = place.sequence if (place := places.pop(attempt.name, None)) else None
+    if ours is not None and all(ours > (other.sequence or 0) for other in places.values()):
+        return False
+    record = AttemptRecord(format=FORMAT_VERSION, sequence=next_sequence(attempt))
+    if place:
+        replace_record(attempt, paths.ATTEMPT, record)
+    elif not _create_if_absent(attempt, paths.ATTEMPT, record):
+        return False
+    note_sequence(attempt, record.sequence)
+    return True

@@ -16,10 +16,10 @@ from writer.commit.flusher import Flusher
 from writer.errors import WriteError
 from writer.format import paths
 from writer.format.buckets.limits import deadline, is_outage
+from writer.format.messages import without_secrets
 from writer.format.records import (
     Abort,
     Marker,
-    Origin,
     Progress,
     Start,
     encode_record,
@@ -28,6 +28,7 @@ from writer.format.records import (
 )
 from writer.format.result import identity_of
 from writer.format.storage import Folder
+from writer.launch.weights import Fingerprint
 
 _open_files: weakref.WeakSet[RankFiles] = weakref.WeakSet()
 
@@ -72,13 +73,11 @@ class RankFiles:
         )
         _open_files.add(self)
 
-    def commit(
-        self, size: int | None, meta: Any, seconds: dict[str, float], origin: Origin
-    ) -> None:
+    def commit(self, size: int | None, meta: Any, seconds: dict[str, float], model: Any) -> None:
         name, step, attempt = identity_of(self._attempt)
-        start = msgspec.structs.replace(
-            self._start, written_at=time.time(), origin=origin, size=size
-        )
+        self.flusher.hurry()  # so that the last shard is written while the weights are read
+        fingerprint = None if model is None else Fingerprint(model)
+        start = msgspec.structs.replace(self._start, written_at=time.time(), size=size)
         marker = Marker(
             **msgspec.structs.asdict(start),
             name=name,
@@ -88,6 +87,7 @@ class RankFiles:
             shards=self.flusher.finish(),
             meta=meta,
             seconds=seconds,
+            weights=fingerprint.read() if fingerprint else None,
         )
         claim = read_if_valid(self._attempt, paths.record_file(marker.rank, "start"), Start)
         if claim and claim.nonce != marker.nonce:
@@ -125,7 +125,7 @@ class RankFiles:
 
 
 def _write_abort_record(attempt: Folder, start: Start, reason: str) -> None:
-    reason = reason[:2000].encode(errors="replace").decode().rstrip(". :\n")
+    reason = without_secrets(reason)[:2000].encode(errors="replace").decode().rstrip(". :\n")
     record = encode_record(Abort(host=start.host, reason=reason))
     with suppress(OSError):  # the disk may be what failed, and the first error matters more
         claim = read_if_valid(attempt, paths.record_file(start.rank, "start"), Start)

@@ -39,12 +39,14 @@ class Message(Struct, frozen=True):
     """A line from a job to its aggregator: an attempt to wait for, and its objects by their text.
 
     `path` is the job's `sys.path`. `reply` is sent back once the objects have been applied.
+    With `is_given_up`, the aggregator need not wait for the attempt after all.
     """
 
     attempt: str
     objects: dict[str, PickledMetric] = {}
     path: list[str] = []
     reply: str | None = None
+    is_given_up: bool = False
 
 
 class TrainerFunction(NamedTuple):

@@ -54,8 +54,19 @@ class LocalStore:
             _rename(temporary, path)
 
     def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+        # A link in place of a folder of ours, such as `.claims`, would lead to others' files.
+        folder, name = os.path.split(path)
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return
+            raise
+        try:
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
 
     def delete_folder(self, path: str) -> None:
         with suppress(OSError):

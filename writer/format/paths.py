@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
 ATTEMPT = "attempt.json"
+LATEST = ".latest.json"  # in a name's folder: the highest sequence number that it has given out
 SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
 ABANDONED = ".abandoned.json"
 # Says that removal has begun, after which the attempt's own files no longer tell its state.
@@ -26,7 +27,7 @@ VERSION_2_MARKER = "rank-00000.marker.json"  # it makes an older aggregator refu
 WORKERS, CLAIMS, SUSPECTS, PLANS = HINT_FOLDERS = (".workers", ".claims", ".suspects", ".plans")
 
 WorkerFileKind = Literal["shard", "commit", "void"]
-RecordKind = Literal["start", "progress", "abort", "conflict", "refused", "marker"]
+RecordKind = Literal["start", "progress", "abort", "conflict", "reopened", "refused", "marker"]
 
 SHARD_PATTERN = r"^(?:rank-(\d{5,9})\.|worker-)[0-9a-f]+\.\d+\.parquet\Z"
 _ENDINGS: dict[WorkerFileKind, str] = {
@@ -98,11 +99,6 @@ def latest_claims(files: Iterable[str]) -> dict[str, int]:
 
 def receipt_file(sink: str, address: str) -> str:
     return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
-
-
-def shared_file(process: str) -> str:
-    """The file by which a job says, in a name's folder, that another job writes there too."""
-    return f"shared.{process}.json"
 
 
 class NoticeName(NamedTuple):

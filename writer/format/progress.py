@@ -12,6 +12,11 @@ from writer.format.records import Abort, Marker, Progress, Start, crc32, read_if
 from writer.format.resumable.records import read_each
 from writer.format.storage import Folder
 
+ONE_EVALUATION_A_STEP = (
+    "Give each evaluation a step= or name= of its own, or pass model= so that the ranks' weights "
+    "are compared."
+)
+
 
 @dataclass(frozen=True)
 class RankProgress:
@@ -69,13 +74,22 @@ class AttemptProgress:
             text += f" There is no trace of {name_ranks(absent)}."
             if split := self.explain_split(attempt):
                 return f"{text} {split}"
-            if self.hosts:
-                text += (
-                    f" Only host{'s' if len(self.hosts) > 1 else ''} {some_of(self.hosts)} "
-                    "wrote here: if the job has other hosts, this directory is probably not shared "
-                    "with them."
-                )
-            text += " Every rank must open a Writer with the same root, name and step."
+            text += f" {self.explain_absence()}"
+        return text
+
+    def explain_absence(self) -> str:
+        """Says what to do about ranks that have left no trace in any attempt."""
+        text = "Every rank must open a Writer with the same root, name and step."
+        if len(self.starts) == 1:
+            text = (
+                f"If only rank {min(self.starts)} evaluates, pass rank=0, world_size=1 to its "
+                f"Writer. Otherwise e{text[1:]}"
+            )
+        if self.hosts:
+            text += (
+                f" Only host{'s' if len(self.hosts) > 1 else ''} {some_of(self.hosts)} wrote "
+                "here: if the job has other hosts, check that this directory is shared with them."
+            )
         return text
 
     def explain_split(self, attempt: Folder) -> str | None:
@@ -92,7 +106,7 @@ class AttemptProgress:
             start = read_if_valid(other, paths.record_file(min(absent & there), "start"), Start)
             if start and start.world_size == self.world_size:
                 has_gaps_for_us = not there & self.starts.keys()
-                same_launch = ours.origin and ours.origin.is_of_job(start.origin)
+                same_launch = ours.launch is not None and ours.launch == start.launch
                 if has_gaps_for_us or same_launch:
                     found.append((has_gaps_for_us, start.sequence, name, start.rank))
         if not found:
@@ -109,12 +123,27 @@ class AttemptProgress:
 
 def explain_withdrawal(files: Sequence[str]) -> str | None:
     """Says why an attempt with these files has no result, whatever was published, if it is so."""
-    if not (claimed_twice := paths.ranks_with("conflict", files)):
-        return None
-    return (
-        f"A second process claimed {name_ranks(claimed_twice)}, so two jobs may have "
-        "written here. Give each process its own rank, and each rerun a new attempt=."
-    )
+    if reopened := paths.ranks_with("reopened", files):
+        return (
+            f"This step was opened twice by {name_ranks(reopened)}, so the ranks may have been "
+            f"running different evaluations here. {ONE_EVALUATION_A_STEP}"
+        )
+    if claimed_twice := paths.ranks_with("conflict", files):
+        return (
+            f"A second process claimed {name_ranks(claimed_twice)}, so two jobs may have "
+            "written here. Give each process its own rank, and each rerun a new attempt=."
+        )
+    return None
+
+
+def has_all_rows(attempt: Folder, files: Sequence[str]) -> bool:
+    """Tells whether an attempt is sealed, or every rank has a marker. If in doubt, it says so."""
+    if paths.is_resumable(attempt.name):
+        return paths.SEAL in files
+    ranks = paths.ranks_with("marker", files)
+    markers = (read_if_valid(attempt, paths.record_file(rank, "marker"), Start) for rank in ranks)
+    first = next(filter(None, markers), None)
+    return len(ranks) >= (first.world_size if first else 1)
 
 
 def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:

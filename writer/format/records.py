@@ -14,8 +14,7 @@ from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable
 from writer.format.storage import Folder
 
-# The newest that this release reads. A record says 1 unless an older reader would misread it.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_RECORD_BYTES = 64 << 20
 MAX_WORLD_SIZE = 1 << 20
 
@@ -45,33 +44,22 @@ class Stamped(Record, frozen=True, kw_only=True):
 
 
 class AttemptRecord(Stamped, frozen=True, kw_only=True):
-    """An attempt's place in the order of its step's attempts."""
+    """An attempt's place in the order of its name's attempts, and the launch that opened it."""
 
     sequence: Count
+    launch: str | None = None
 
 
 class Origin(Struct, frozen=True, kw_only=True):
-    """Where a rank's open comes from: the evidence by which a mix of evaluations is noticed.
+    """What version 2 stored of a rank's launch and retries. It is only read."""
 
-    docs/format.md describes each field.
-    """
-
-    process: Annotated[str, Meta(pattern=r"^[0-9a-f]{1,64}\Z")]
-    program: str = ""
+    process: str
     launch: dict[str, str] = {}
     number: Count = 0
     unfinished: list[Count] = []
     unexplained: list[Count] = []
-    has_met: bool = False
     store_grew: bool = False
     changed: list[str] = []
-    collectives: dict[str, tuple[Count, Count]] = {}
-
-    def is_of_job(self, other: Origin | None) -> bool:
-        """Tells whether `other` comes from the same process or the same launch."""
-        return other is not None and (
-            self.process == other.process or bool(self.launch.items() & other.launch.items())
-        )
 
 
 class Start(Stamped, frozen=True, kw_only=True):
@@ -84,8 +72,15 @@ class Start(Stamped, frozen=True, kw_only=True):
     nonce: str
     metrics: list[str] = []
     draws: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
-    origin: Origin | None = None
     size: Count | None = None  # for showing progress: only the marker's is checked
+    launch: str | None = None
+    relies_on_weights: bool = False  # only `model=` lets this rank open the step again
+    origin: Origin | None = None
+
+    @property
+    def launch_token(self) -> str | None:
+        """The token of its launch, in whichever version it was stored."""
+        return self.origin.launch.get("token", self.origin.process) if self.origin else self.launch
 
 
 class Progress(Stamped, frozen=True, kw_only=True):
@@ -156,6 +151,7 @@ class Marker(Start, frozen=True, kw_only=True):
     shards: list[Shard]
     meta: Any = None
     seconds: dict[str, float] = {}
+    weights: dict[str, str] | None = None
 
 
 RecordT = TypeVar("RecordT", bound=Record)
@@ -217,22 +213,3 @@ def read_if_valid(folder: Folder, file: str, kind: type[RecordT]) -> RecordT | N
         raise
     except (OSError, EvaluationFailed):
         return None
-
-
-def read_sequence(attempt: Folder) -> int | None:
-    """The number that orders this attempt among those of its step, from any valid record."""
-    if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
-        return record.sequence
-    files = attempt.list().files
-    for kind in ("start", "marker"):
-        for rank in paths.ranks_with(kind, files):
-            if start := read_if_valid(attempt, paths.record_file(rank, kind), Start):
-                return start.sequence
-    return None
-
-
-def next_sequence(attempt: Folder) -> int:
-    """The number that would put this attempt after the others of its step."""
-    step = attempt.parent
-    others = (read_sequence(step / name) for name in step.list().folders if name != attempt.name)
-    return 1 + max((number for number in others if number is not None), default=0)

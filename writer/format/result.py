@@ -139,6 +139,8 @@ class Result:
     cleaned: bool = field(default=False, repr=False, compare=False)
     withdrawn: bool = field(default=False, repr=False, compare=False)
     markers_digest: str = field(default="", repr=False, compare=False)
+    order: float = field(default=0, repr=False, compare=False)
+    was_named: bool = field(default=False, repr=False, compare=False)
     ties_for_newest: bool = field(default=False, repr=False, compare=False)
     recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
     named: list[str] = field(default_factory=list, repr=False, compare=False)

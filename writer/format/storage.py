@@ -48,7 +48,7 @@ class Store(Protocol):
         """A stream whose content takes the place of `path` when the block ends cleanly."""
 
     def delete(self, path: str) -> None:
-        """Remove a file, if it is there."""
+        """Remove a file, if it is there and its folder is no link."""
 
     def delete_folder(self, path: str) -> None:
         """Remove a folder, if it is there and empty."""

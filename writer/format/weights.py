@@ -5,6 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
+WHY_WEIGHTS_DIFFER = (
+    "The usual causes are BatchNorm statistics (broadcast rank 0's buffers before evaluating), an "
+    "EMA copy that each rank keeps for itself, a checkpoint that only one rank loaded, and a rank "
+    "that skipped or repeated an evaluation. If the model is sharded by hand, leave model= out."
+)
+
 
 def digest_of_weights(digests: Iterable[str]) -> str | None:
     """Joins tensors' digests into one, which is None if there are none.

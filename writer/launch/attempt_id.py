@@ -40,20 +40,16 @@ def job_token() -> str:
     return _job_token
 
 
-def launch_ids() -> dict[str, str]:
-    """What the ranks of this launch share and no other launch has, as far as it is at hand."""
-    ids = {}
+def job_token_if_any() -> str | None:
+    """The job's token, for ranks that have an attempt's id already and can do without it."""
     with suppress(SetupError):
-        under_torchrun = "TORCHELASTIC_RESTART_COUNT" in os.environ
-        # torchrun makes a folder for each agent and restart, with one inside it for each worker.
-        logs = os.path.dirname(os.path.dirname(os.environ.get("TORCHELASTIC_ERROR_FILE", "")))
-        if "attempt_" in os.path.basename(logs) and environment_number("GROUP_WORLD_SIZE") == 1:
-            ids["agent"] = crc32(os.fsencode(logs))
-        if process_group():
-            ids["token"] = job_token()
-        elif not under_torchrun and (step := _token_from_slurm()):
-            ids["step"] = step
-    return ids
+        return job_token()
+    # torchrun makes a folder for each agent and restart, with one inside it for each worker.
+    logs = os.path.dirname(os.path.dirname(os.environ.get("TORCHELASTIC_ERROR_FILE", "")))
+    is_one_agent = (
+        "attempt_" in os.path.basename(logs) and os.environ.get("GROUP_WORLD_SIZE") == "1"
+    )
+    return crc32(os.fsencode(logs)) if is_one_agent and not process_group() else None
 
 
 def prefetch_job_token() -> None:

@@ -20,6 +20,7 @@ from writer.commit.flusher import Flusher
 from writer.errors import GatherlessError, InputError, WriteError
 from writer.format import paths
 from writer.format.columns import DRAW
+from writer.format.hiding import say_what_is_hidden
 from writer.format.job_metrics import without_token
 from writer.format.messages import some_of
 from writer.format.records import Layout, encode_record, read_if_valid
@@ -63,7 +64,8 @@ class Worker:
             self.ledger.refresh()
             self.terms = agree_on(attempt, join_terms(attempt, terms_of(self.ledger), terms))
             attempt.delete(paths.REMOVING)  # or `clean` would go on with what it was cut short in
-            become_newest(attempt)
+            if become_newest(attempt):
+                say_what_is_hidden(attempt)
             with suppress(FileExistsError):
                 if paths.VERSION_2_MARKER not in self.ledger.files:
                     attempt.create(paths.VERSION_2_MARKER, encode_record(Version2()))

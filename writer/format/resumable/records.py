@@ -41,6 +41,7 @@ class Terms(Version2, frozen=True, kw_only=True):
     ids: str | None = None  # a digest of the sorted ids
     chunk: Positive | None = None  # how many ids one claim covers
     layout: Layout | None = None
+    weights: str | None = None
 
 
 class Commit(Version2, frozen=True, kw_only=True):

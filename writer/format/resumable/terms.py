@@ -17,6 +17,7 @@ from writer.format.records import DamagedRecord, read_record
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Terms, create_or_read
 from writer.format.storage import Folder
+from writer.format.weights import WHY_WEIGHTS_DIFFER
 
 
 def read_terms(attempt: Folder, files: Sequence[str]) -> tuple[Terms | None, int]:
@@ -69,6 +70,11 @@ def join_terms(attempt: Folder, earlier: Terms | None, ours: Terms) -> Terms:
             )
     if earlier.ids and ours.ids and earlier.ids != ours.ids:
         raise InputError(f"This resume= was begun with other ids than `remaining` was given. {fix}")
+    if earlier.weights and ours.weights and earlier.weights != ours.weights:
+        raise InputError(
+            f"This resume= was begun with other weights than this worker's model= has. {fix} "
+            f"{WHY_WEIGHTS_DIFFER}"
+        )
     layout = earlier.layout or ours.layout
     if earlier.layout and ours.layout and earlier.layout != ours.layout:
         try:
@@ -77,5 +83,9 @@ def join_terms(attempt: Folder, earlier: Terms | None, ours: Terms) -> Terms:
         except EvaluationFailed as conflict:
             raise InputError(str(conflict)) from None
     return replace(
-        earlier, ids=earlier.ids or ours.ids, chunk=earlier.chunk or ours.chunk, layout=layout
+        earlier,
+        ids=earlier.ids or ours.ids,
+        chunk=earlier.chunk or ours.chunk,
+        layout=layout,
+        weights=earlier.weights or ours.weights,
     )

@@ -1,0 +1,104 @@
+"""Deletes attempts or their samples: only files that are ours by name, and safely if cut short."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from writer.format import paths
+from writer.format.notices import delete_notices
+from writer.format.records import replace_record
+from writer.format.result import read_published
+from writer.format.storage import Folder
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Files to delete from one attempt. An `old` one loses its samples, and others go whole."""
+
+    folder: Folder
+    reason: Literal["superseded", "unfinished", "old"]
+    files: Sequence[str]
+
+
+def carry_out(removals: Sequence[Removal]) -> None:
+    """Deletes the files. Raises `OSError`.
+
+    The records that say what supersedes what go only once every attempt is empty. Otherwise a
+    result that was still to be removed could pass for a current one.
+    """
+    for removal in removals:
+        (_drop_samples if removal.reason == "old" else _empty)(removal)
+    for removal in removals:
+        if removal.reason != "old":
+            for file in [*filter(_gives_place, removal.files), paths.REMOVING, paths.ATTEMPT]:
+                removal.folder.delete(file)
+            removal.folder.delete_if_empty()
+            delete_notices(removal.folder)
+
+
+def our_files(folder: Folder) -> list[str]:
+    return sorted(filter(paths.is_ours, folder.store.list(folder.path)[1]))
+
+
+def _gives_place(file: str) -> bool:
+    return bool(paths.ranks_with("start", [file]))
+
+
+def _empty(removal: Removal) -> None:
+    folder = removal.folder
+
+    def mark_as_removing() -> None:
+        with folder.replace(paths.REMOVING):
+            pass
+
+    _write_first(removal, mark_as_removing)
+    for file in removal.files:
+        if file != paths.ATTEMPT and not _gives_place(file):
+            folder.delete(file)
+    _drop_hints(folder)
+    _drop_folder(folder / paths.VERDICTS, paths.holds_verdicts)
+
+
+def _drop_samples(removal: Removal) -> None:
+    folder = removal.folder
+    if (published := read_published(folder)) is None:
+        return
+    if not published.cleaned:  # first, so that the missing shards are never taken for damage
+        cleaned = replace(published, cleaned=True, predictions_file=None)
+        _write_first(removal, lambda: replace_record(folder, paths.METRICS, cleaned))
+    for file in removal.files:
+        folder.delete(file)
+    _drop_hints(folder)
+
+
+def _drop_hints(attempt: Folder) -> None:
+    for name in paths.HINT_FOLDERS if paths.is_resumable(attempt.name) else ():
+        _drop_folder(attempt / name, lambda file: file.endswith((".json", ".tmp")))
+
+
+def _drop_folder(folder: Folder, is_ours: Callable[[str], bool]) -> None:
+    for file in filter(is_ours, folder.store.list(folder.path)[1]):
+        folder.delete(file)
+    folder.delete_if_empty()
+
+
+def _write_first(removal: Removal, write: Callable[[], None]) -> None:
+    """Calls `write`. On a full disk, it first deletes as few of the files as make room."""
+    # What can be made again goes before the shards, and those before the records.
+    spare = sorted(
+        (file for file in removal.files if file != paths.ATTEMPT),
+        key=lambda file: (not paths.holds_samples(file), paths.is_shard(file)),
+    )
+    for file in spare:
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        removal.folder.delete(file)
+    return write()
