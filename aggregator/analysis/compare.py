@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from aggregator.analysis.breakdown import numeric_metrics
 from aggregator.analysis.intervals import Bootstrap, Interval
@@ -23,6 +24,7 @@ from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.pipeline.dedup import order_codes
 from aggregator.pipeline.equality import IsPadding, differing
+from aggregator.planning.methods import method_of
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution, Settings
 from writer.format.arrays import Array
@@ -35,6 +37,10 @@ _SHOWN = 10
 _OUTPUTS_CHANGED = (
     "So the model's outputs changed. Look for different weights, eval mode, precision or "
     "preprocessing, and for anything that depends on the batch."
+)
+_VERDICTS_CHANGED = (
+    "The logged values are the same, so one version of a scorer gave different verdicts on equal "
+    "rows. It samples, some of its calls failed, or something that it depends on has changed."
 )
 
 Verdict = Literal["identical", "different data", "same data, different predictions"]
@@ -57,6 +63,7 @@ class Comparison:
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     changed_samples: list[dict[str, Any]] = field(default_factory=list)
     changed_classes: list[dict[str, Any]] = field(default_factory=list)
+    not_compared: dict[str, str] = field(default_factory=dict)
 
 
 class Side(NamedTuple):
@@ -89,32 +96,40 @@ def compare(
     for one in (first, second):
         column_to_resample_by(one, bootstrap.by)
     in_a, in_b = _pair_up(first, second)
-    by_column = _differences(first, second, in_a, in_b, 0)
+    disputed = _disputed_columns(first, second)
+    shared = [n for n in first.layout.columns if n in second.layout.columns and n not in disputed]
+    by_column = _differences(first, second, shared, in_a, in_b, 0)
     targets = _any_of({n: d for n, d in by_column.items() if describes_data(n)}, len(in_a))
     predictions = _any_of({n: d for n, d in by_column.items() if not describes_data(n)}, len(in_a))
     lone_columns = sorted(first.layout.columns.keys() ^ second.layout.columns.keys())
+    verdicts = {
+        n for side in (first, second) for one in side.evaluation.scored for n in one.columns
+    }
+    lone_logged = [name for name in lone_columns if name not in verdicts]
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
-    same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_columns)))
+    same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_logged)))
 
-    unlike = _unlike_metrics(first, second)
-    metrics, remarks = _metric_differences(
-        first, second, in_a, in_b, bootstrap if (targets | predictions).any() else None, unlike
-    )
+    again = [side.score(numeric_metrics(side)).metrics for side in (first, second)]
+    unlike = _unlike_published(a, b, again) | _unlike_metrics(first, second, disputed)
+    resampling = bootstrap if (targets | predictions).any() else None
+    metrics, remarks = _metric_differences((first, second), again, in_a, in_b, resampling, unlike)
+    names = {*a.recipes, *(planned.key for planned in first.metrics)}
+    not_compared = {k: unlike[owner] for k in metrics if (owner := owner_of(k, names)) in unlike}
     # Two nulls say nothing of how close the runs are.
-    names = {planned.key for planned in first.metrics}
     gaps = [
         _gap(m["a"], m["b"])
         for key, m in metrics.items()
-        if (m["a"], m["b"]) != (None, None) and owner_of(key, names) not in unlike
+        if (m["a"], m["b"]) != (None, None) and key not in not_compared
     ]
     verdict: Verdict = "different data"
     if same_data:
         # A Mean or Sum has no column to compare, and its rounding depends on the batches.
-        differs = predictions.any() or lone_columns or max(gaps, default=0) > 1e-6
+        differs = predictions.any() or lone_logged or max(gaps, default=0) > 1e-6
         verdict = "same data, different predictions" if differs else "identical"
     passed = verdict == "identical"
-    if same_data and not passed and tolerance:
-        loose = {} if gaps else _differences(first, second, in_a, in_b, tolerance)
+    # Nothing shows that a metric with no difference is within the tolerance.
+    if same_data and not passed and tolerance and not not_compared:
+        loose = {} if gaps else _differences(first, second, shared, in_a, in_b, tolerance)
         passed = max(gaps, default=0) <= tolerance and not _any_of(loose, len(in_a)).any()
 
     findings = [
@@ -126,19 +141,25 @@ def compare(
     if lone_columns:
         findings.append(f"Only one of them has the columns {some_of(lone_columns)}.")
     outputs = {name for planned in first.metrics for name in planned.columns} or by_column.keys()
-    if same_data and any(by_column[name].any() for name in outputs & by_column.keys()):
-        findings.append(_OUTPUTS_CHANGED)
-    findings += [*unlike.values(), *remarks]
+    changed = {name for name, differs in by_column.items() if differs.any()}
+    if same_data and not changed.isdisjoint(outputs):
+        findings.append(
+            _OUTPUTS_CHANGED if changed - verdicts or lone_logged else _VERDICTS_CHANGED
+        )
+    findings += [*dict.fromkeys([*disputed.values(), *unlike.values()]), *remarks]
     for label, result in (("A", a), ("B", b)):
         findings += [f"In {label}: {text}" for text in result.health.get("findings", [])]
 
     counts = len(in_a), only_a, only_b, int(targets.sum()), int(predictions.sum())
     comparison = Comparison(verdict, passed, a.path, b.path, *counts, findings, metrics)
+    comparison.not_compared = not_compared
     most = np.flatnonzero(predictions)
     if len(most):
-        chosen, comparison.changed_samples = _changed_samples(first, second, in_a[most], in_b[most])
+        chosen, comparison.changed_samples = _changed_samples(
+            first, second, in_a[most], in_b[most], is_measured=not disputed
+        )
         most = most[chosen]
-    if verdict != "identical":
+    if verdict != "identical" and not disputed:
         comparison.changed_classes = _changed_classes(first, second)
     return Compared(comparison, (Side(first, in_a[most]), Side(second, in_b[most])))
 
@@ -165,9 +186,13 @@ def _pair_up(first: Rescorer, second: Rescorer) -> tuple[Array, Array]:
 
 
 def _differences(
-    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, tolerance: float
+    first: Rescorer,
+    second: Rescorer,
+    names: Sequence[str],
+    in_a: Array,
+    in_b: Array,
+    tolerance: float,
 ) -> dict[str, Array]:
-    names = [name for name in first.layout.columns if name in second.layout.columns]
     rows = min(first.rows_per_chunk, second.rows_per_chunk)
     found: dict[str, list[Array]] = {name: [] for name in names}
     for left, right in zip(
@@ -214,43 +239,93 @@ def _describe_columns(
             yield f"The {what} are the same on the shared rows."
 
 
-def _unlike_metrics(first: Rescorer, second: Rescorer) -> dict[str, str]:
-    """Finds the names that stand for another metric on each side, with a sentence for each."""
+def _disputed_columns(first: Rescorer, second: Rescorer) -> dict[str, str]:
+    """Finds the shared columns that another scorer, or version, gave on each side, and says so."""
 
-    def method(one: Planned, is_named: bool) -> object:
-        settings = (one.context.head, one.context.options) if is_named else None
-        return one.metric.name, one.grouping, settings
+    def maker(side: Rescorer, column: str) -> str:
+        found = side.evaluation.scored_in([column])
+        return (
+            f"version {found[0].version} of the scorer {found[0].scorer!r}" if found else "the job"
+        )
 
-    def describe(one: Planned) -> str:
-        text = one.written or one.key
-        said = [f"{k}={v}" for k, v in one.grouping.items() if f"{k}=" not in text]
+    return {
+        name: f"A was judged by {a} and B by {b}, so those verdicts are not compared, and the "
+        "metrics that read them have no difference. Score both with one scorer, by naming it to "
+        "`aggregator run`."
+        for name in first.layout.columns
+        if name in second.layout.columns and (a := maker(first, name)) != (b := maker(second, name))
+    }
+
+
+def _unlike_published(
+    a: Result, b: Result, again: Sequence[Mapping[str, float | None]]
+) -> dict[str, str]:
+    """Finds the metrics that cannot be computed again here, and were published by two recipes."""
+    return {
+        (name := owner_of(key, a.recipes) or key): _explain_recipes(name, in_a, in_b)
+        for key, value in a.metrics.items()
+        if None not in (value, b.metrics.get(key))
+        and any(one.get(key) is None for one in again)
+        and (in_a := method_of(key, a)) != (in_b := method_of(key, b))
+    }
+
+
+def _explain_recipes(key: str, in_a: str, in_b: str) -> str:
+    return (
+        f"{key!r} is {in_a} in A and {in_b} in B, so it has no difference. "
+        "Name one metric for both with --metrics or --config."
+    )
+
+
+def _unlike_metrics(
+    first: Rescorer, second: Rescorer, disputed: Mapping[str, str]
+) -> dict[str, str]:
+    """Finds the metrics that are computed another way on each side, with a sentence for each."""
+
+    def is_alike(a: Planned, b: Planned) -> bool:
+        ours, theirs = (replace(one.recipe(), metric=None) for one in (a, b))
+        is_one = (a.metric.name, a.context.head) == (b.metric.name, b.context.head)
+        return is_one and ours.same_method_as(theirs)
+
+    def describe(one: Planned, other: Planned) -> str:
+        text, theirs = one.written or one.key, _settings_of(other)
+        said = [
+            f"{k}={v}"
+            for k, v in _settings_of(one).items()
+            if f"{k}=" not in text and (v != theirs.get(k) or k in one.grouping)
+        ]
         return f"{text} with {', '.join(said)}" if said else text
 
     in_b, found = {planned.key: planned for planned in second.metrics}, {}
     for a, b in ((one, in_b[one.key]) for one in first.metrics if one.key in in_b):
-        is_named = a.written != b.written
-        if method(a, is_named) != method(b, is_named):
-            found[a.key] = (
-                f"{a.key!r} is {describe(a)} in A and {describe(b)} in B, so it has no difference. "
-                "Name one metric for both with --metrics."
-            )
+        if judged := [disputed[n] for n in (*a.all_columns, *b.all_columns) if n in disputed]:
+            found[a.key] = judged[0]
+        elif not is_alike(a, b):
+            found[a.key] = _explain_recipes(a.key, describe(a, b), describe(b, a))
     return found
 
 
+def _settings_of(planned: Planned) -> dict[str, Any]:
+    recipe = planned.recipe()
+    files = {"class_names": recipe.class_names, "ground_truth": recipe.ground_truth}
+    options = {k: v for k, v in recipe.options.items() if k not in recipe.at_default}
+    return {k: v for k, v in {"task": recipe.task, **options, **files}.items() if v is not None}
+
+
 def _metric_differences(
-    first: Rescorer,
-    second: Rescorer,
+    sides: Sequence[Rescorer],
+    again: Sequence[Mapping[str, float | None]],
     in_a: Array,
     in_b: Array,
     bootstrap: Bootstrap | None,
     unlike: Container[str],
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """Scores each side on its own samples, and their difference on the shared ones.
+    """Gives each side's value on its own samples, and scores their difference on the shared ones.
 
     The sentences say which intervals are absent or in doubt.
     """
-    sides = first, second
-    own = [_own_metrics(side, numeric_metrics(side)) for side in sides]
+    first, second = sides
+    own = [_own_metrics(side.result, values) for side, values in zip(sides, again, strict=True)]
     plans = [[one for one in numeric_metrics(side) if one.key not in unlike] for side in sides]
     paired, remarks = {}, list[str]()
     if len(in_a):
@@ -320,18 +395,18 @@ def _difference(a: ResampledScores, b: ResampledScores, drawn: Resample) -> dict
     return _subtract(a.score(drawn), b.score(drawn))
 
 
-def _own_metrics(rescorer: Rescorer, plan: Sequence[Planned]) -> dict[str, float | None]:
-    """Scores one side, keeping the published value of what cannot be computed again here."""
-    published, again = rescorer.result.metrics, rescorer.score(plan).metrics
+def _own_metrics(result: Result, again: Mapping[str, float | None]) -> dict[str, float | None]:
+    """Keeps the published value of what cannot be computed again here."""
+    published = result.metrics
     return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}
 
 
 def _changed_samples(
-    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array
+    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, *, is_measured: bool
 ) -> tuple[Array, list[dict[str, Any]]]:
     """Chooses among the pairs of rows those that changed most, and describes each."""
     a, b = score_singly(first, in_a), score_singly(second, in_b)
-    if a is None or b is None or a.measure != b.measure:
+    if a is None or b is None or not is_measured or a.measure != b.measure:
         ids = first.ids(in_a[:_SHOWN])
         firsts = [at for at, one in enumerate(ids) if one not in ids[:at]]
         rows = [{"id": ids[at], "measure": None, "a": None, "b": None} for at in firsts]

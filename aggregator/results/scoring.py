@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,9 +15,13 @@ from aggregator.results.record import with_removed_samples
 from aggregator.results.status import Phase, Status, read_status
 from aggregator.settings import Execution, RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
+from aggregator.verdicts.adoption import version_to_adopt
 from aggregator.verdicts.named import NamedScorer, scorers_of
-from aggregator.verdicts.reporting import without_outdated
+from aggregator.verdicts.reporting import with_stamp, without_outdated
 from aggregator.verdicts.update import make_tables, tables_due
+from writer.format import paths
+from writer.format.records import replace_record
+from writer.format.result import read_published
 
 _TOO_LATE = "The samples were removed, so this version of the scorer cannot be run."
 
@@ -37,6 +42,9 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
     is_past = attempt.superseded and not attempt.was_named
     if is_published and (is_past or not settings.add_metrics):
         scorers = []
+    if _adopt(evaluation, scorers):
+        status = _read_again(status)
+        return with_verdicts(status, settings, execution) if status.evaluation else status
     if is_published and status.record.cleaned:
         return _without_other_versions(status, scorers)
     if not (due := tables_due(evaluation, scorers)):
@@ -46,8 +54,34 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
         repeats = "first" if is_published else settings.repeats
         rows = rows_to_score(evaluation, execution, repeats).selection
         make_tables(evaluation, due, scorers, rows, execution.on_progress, withdraw_outdated)
-    listed = dataclasses.replace(attempt, files=attempt.folder.list().files)
-    return read_status(listed)
+    return _read_again(status)
+
+
+def _read_again(status: Status) -> Status:
+    attempt = status.attempt
+    return read_status(dataclasses.replace(attempt, files=attempt.folder.list().files))
+
+
+def _adopt(evaluation: Evaluation, scorers: list[NamedScorer]) -> bool:
+    """Gives one table that has no digest of its code to its scorer, and keeps the metrics."""
+    folder, named = evaluation.folder, {one.name: one for one in scorers}
+    for old in evaluation.scored:
+        scorer = named.get(old.scorer) if old.origin is not None else None
+        if not (scorer and evaluation.is_still_stored()):
+            continue
+        if version_to_adopt(folder, scorer) != old.version or scorer.version == old.version:
+            continue
+        new = replace(old, version=scorer.version, origin=None)
+        # The metrics go first, so that after a kill the next run finishes the change.
+        if (published := read_published(folder)) and evaluation.is_source_of(published):
+            replace_record(folder, paths.METRICS, with_stamp(published, old, new))
+        replace_record(folder, paths.scorer_file(new.scorer), new)
+        logging.getLogger("gatherless").warning(
+            f"The stored verdicts of {new.scorer!r} in {folder.path!r} now belong to its present "
+            "code. If other code gave them, pass a new version= to score again."
+        )
+        return True
+    return False
 
 
 def rows_to_score(

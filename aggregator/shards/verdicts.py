@@ -25,7 +25,8 @@ CellType = Literal["bool", "int", "float", "string"]
 class Scored(Record, frozen=True, kw_only=True):
     """One scorer's columns, and the table that has a value of each for every row of the shards.
 
-    `failure` names the samples that have no verdict, and says why.
+    `failure` names the samples that have no verdict, and says why. Only a record whose `version`
+    says nothing of the scorer's code, and so is yet to be adopted, has an `origin`.
     """
 
     scorer: str
@@ -35,7 +36,7 @@ class Scored(Record, frozen=True, kw_only=True):
     table_bytes: Count
     table_crc32: Annotated[str, Meta(pattern=r"^[0-9a-f]{8}\Z")]
     failure: str | None = None
-    origin: str = ""
+    origin: str | None = None
 
     @property
     def table_file(self) -> str:

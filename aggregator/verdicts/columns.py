@@ -48,7 +48,7 @@ def to_columns(
         if str in kinds and len(kinds) > 1:
             raise Refused(
                 f"The scorer {scorer!r} gave both text and numbers as {name!r}. "
-                "Make it return one kind, and give it a new version."
+                "Make it return one kind. If it has a version, change that too."
             )
         types[name] = _type_of(kinds)
         if types[name] in ("int", "float"):

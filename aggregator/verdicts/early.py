@@ -128,7 +128,7 @@ class EarlyScoring:
         for scorer in list(self._scorers):
             if scorer.name not in self._stores:
                 self._stores[scorer.name] = VerdictStore(
-                    self._folder, scorer.name, scorer.version, scorer.origin
+                    self._folder, scorer.name, scorer.version, scorer
                 )
             layout = next(iter(self._unscored.values())).layout
             check = partial(check_names, scorer.name, layout, {})

@@ -10,8 +10,7 @@ from aggregator.planning.requests import Request
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
 from aggregator.user_metrics.importing import Imported
-from aggregator.user_metrics.scorers.definition import ScorerMetric
-from aggregator.user_metrics.scorers.identity import are_known_to_differ
+from aggregator.user_metrics.scorers.definition import LAMBDA, ScorerMetric
 from writer.errors import InputError
 
 
@@ -26,20 +25,7 @@ class NamedScorer(NamedTuple):
     version: str
     metric: ScorerMetric
     groupings: list[Mapping[str, str | None]]
-    origin: str  # empty if the user named it, and so answers for the name
-
-
-def check_origin(name: str, origin: str, stored: str) -> None:
-    """Raises `Refused` if the stored verdicts seem to be those of another function of this name."""
-    if are_known_to_differ(origin, stored):
-        module = stored.partition("#")[0]
-        is_elsewhere = are_known_to_differ(origin, module)
-        other = f"in the module {module}" if is_elsewhere else "made with other arguments"
-        raise Refused(
-            f"The stored verdicts of {name!r} are from a function of that name {other}. If this "
-            "is another scorer, give it another name or version. If it is the same, say so by "
-            f"naming it: metrics={{{name!r}: scorer}}, or (as={name}) after its import path."
-        )
+    bound: str  # the checksum of an unnamed partial's arguments, for `adoption`
 
 
 def requests_of(
@@ -57,7 +43,7 @@ def scorers_of(evaluation: Evaluation, settings: Settings, *, is_new: bool) -> l
 
 
 def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
-    """Lists each scorer once. Raises `Refused` if two have one name."""
+    """Lists each scorer once. Raises `Refused` if two have one name, or one can have none."""
     found: dict[str, NamedScorer] = {}
     import_paths: dict[str, str] = {}
     for request in requests:
@@ -66,13 +52,12 @@ def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
         path = request.source.path if isinstance(request.source, Imported) else ""
         own = metric.name if metric.terms.is_named or not path else path.partition(":")[2]
         name = request.name or own
-        # With no name from the user, only its arguments tell one partial from another.
-        bound = "" if request.name or path else metric.terms.bound
-        version = f"{metric.terms.version}+{bound}" if bound else metric.terms.version
-        origin = "" if request.name else metric.terms.origin
-        scorer = found.setdefault(name, NamedScorer(name, version, metric, [], origin))
+        if name == LAMBDA:
+            raise Refused("A lambda with a version needs a name, as in metrics={name: scorer}.")
+        version, bound = metric.terms.version, "" if request.name or path else metric.terms.bound
+        scorer = found.setdefault(name, NamedScorer(name, version, metric, [], bound))
         is_another = path and import_paths.setdefault(name, path) != path
-        if is_another or scorer.version != version or are_known_to_differ(scorer.origin, origin):
+        if is_another or scorer.version != version:
             raise Refused(f"Two scorers are called {name!r}. Give each a name of its own.")
         scorer.groupings.append(request.grouping)
     return list(found.values())

@@ -18,7 +18,9 @@ from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.verdicts import Scored
 from aggregator.verdicts.named import requests_of, scorers_in
+from aggregator.verdicts.store import has_unfinished_scorer
 from writer.format import paths
 from writer.format.job_metrics import is_from_job
 from writer.format.metric_names import with_options, without_options
@@ -92,8 +94,10 @@ def is_owed_a_retry(evaluation: Evaluation) -> bool:
 
     Raises `OSError`.
     """
+    if any(one.failure for one in evaluation.scored):
+        return True
     if evaluation.scored:
-        return any(one.failure for one in evaluation.scored)
+        return has_unfinished_scorer(evaluation.folder)
     return any(map(paths.holds_verdicts, (evaluation.folder / paths.VERDICTS).list().files))
 
 
@@ -103,6 +107,22 @@ def stamps_of(evaluation: Evaluation, planned: Planned) -> dict[str, str | None]
         f"{SCORER_PREFIX}{one.scorer}": one.stamp
         for one in evaluation.scored_in(planned.all_columns)
     }
+
+
+def with_stamp(published: Published, old: Scored, new: Scored) -> Published:
+    """Credits the metrics from the `old` verdicts to the `new` scorer, which adopts them."""
+    key = f"{SCORER_PREFIX}{old.scorer}"
+    recipes = {
+        name: replace(recipe, versions={**recipe.versions, key: new.stamp})
+        for name, recipe in published.recipes.items()
+        if recipe and recipe.versions.get(key) == old.stamp
+    }
+    signatures = {name: signature_of(recipe) for name, recipe in recipes.items()}
+    return replace(
+        published,
+        recipes={**published.recipes, **recipes},
+        signatures={**published.signatures, **signatures},
+    )
 
 
 def without_outdated(

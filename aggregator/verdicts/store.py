@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from aggregator.parallel import map_in_threads
 from aggregator.user_metrics.scorers.calls import Answer
-from aggregator.verdicts.named import check_origin
+from aggregator.verdicts.adoption import version_to_adopt
+from aggregator.verdicts.named import NamedScorer
 from writer.format import paths
 from writer.format.records import (
     AttemptRecord,
@@ -28,6 +29,8 @@ from writer.format.storage import Folder
 # A file with fewer verdicts is small, and this many small files are joined.
 _JOIN_AT = 256
 _FILE_BYTES = 16 << 20
+# It ends the name of the file that is there from a scorer's first verdict until it has its table.
+_UNFINISHED = f"{'f' * 16}.json"
 
 
 class Verdict(Struct, frozen=True):
@@ -40,34 +43,37 @@ class Verdict(Struct, frozen=True):
 
 
 class Verdicts(Record, frozen=True, kw_only=True):
-    """The content of one file."""
+    """The content of one file. Only verdicts that a scorer may adopt have an `origin`."""
 
     scorer: str
     version: str
     verdicts: list[Verdict]
-    origin: str = ""
+    origin: str | None = None
 
 
 class VerdictStore:
     """Reads an attempt's verdicts, and adds to them. Every failure is an `OSError`.
 
-    The step's other attempts lend theirs, since a rerun often logs the same rows. Opening raises
-    `Refused` if some verdicts have another `origin`.
+    The step's other attempts lend theirs, since a rerun often logs the same rows. A `named` scorer
+    also gets those that it adopts.
     """
 
-    def __init__(self, attempt: Folder, scorer: str, version: str, origin: str) -> None:
+    def __init__(
+        self, attempt: Folder, scorer: str, version: str, named: NamedScorer | None
+    ) -> None:
         self._attempt, self._folder = attempt, attempt / paths.VERDICTS
-        self._scorer, self._version, self._origin = scorer, version, origin
-        self._prefix = paths.verdicts_prefix(scorer, version)
-        own = self._read_all(attempt)
+        self._scorer, self._version, self._named = scorer, version, named
+        self._prefix, self._has_begun = paths.verdicts_prefix(scorer, version), False
+        own = self._read_all(attempt, version)
         self._small = {file: found for file, found in own.items() if len(found) < _JOIN_AT}
-        self._own = {one.row: one for found in own.values() for one in found}
-        self._lent: dict[str, Verdict] = {}
+        self._own = _by_row(own)
+        self._lent = self._adopted_in(attempt)
         self._borrowed: list[Verdict] = []
-        for name in attempt.parent.list().folders:
-            with suppress(OSError):
-                others = self._read_all(attempt.parent / name) if name != attempt.name else {}
-                self._lent.update({one.row: one for found in others.values() for one in found})
+        for other in (attempt.parent / name for name in attempt.parent.list().folders):
+            if other.name != attempt.name:
+                with suppress(OSError):
+                    self._lent |= _by_row(self._read_all(other, version))
+                    self._lent = self._adopted_in(other) | self._lent
 
     def find(self, row: str) -> Verdict | None:
         if row not in self._own and row in self._lent:
@@ -77,6 +83,12 @@ class VerdictStore:
 
     def add(self, verdicts: Sequence[Verdict]) -> None:
         """Returns once they are durable."""
+        if not self._has_begun:
+            require_attempt(self._attempt)
+            record = Verdicts(scorer=self._scorer, version=self._version, verdicts=[])
+            with suppress(FileExistsError):
+                self._folder.create(_unfinished_file(self._scorer), encode_record(record))
+            self._has_begun = True
         self._write(verdicts)
         self._own.update({one.row: one for one in verdicts})
         if len(self._small) >= _JOIN_AT:
@@ -94,14 +106,19 @@ class VerdictStore:
         for part in _parts_of(verdicts):
             require_attempt(self._attempt)
             file = f"{self._prefix}{secrets.token_hex(8)}.json"
-            record = Verdicts(
-                scorer=self._scorer, version=self._version, verdicts=part, origin=self._origin
-            )
+            record = Verdicts(scorer=self._scorer, version=self._version, verdicts=part)
             self._folder.create(file, encode_record(record))
             if len(part) < _JOIN_AT:
                 self._small[file] = part
 
-    def _read_all(self, attempt: Folder) -> dict[str, list[Verdict]]:
+    def _adopted_in(self, attempt: Folder) -> dict[str, Verdict]:
+        version = self._named and version_to_adopt(attempt, self._named)
+        if not version or version == self._version:
+            return {}
+        return _by_row(self._read_all(attempt, version))
+
+    def _read_all(self, attempt: Folder, version: str) -> dict[str, list[Verdict]]:
+        prefix = paths.verdicts_prefix(self._scorer, version)
         folder, found = attempt / paths.VERDICTS, dict[str, list[Verdict]]()
 
         def read(file: str) -> list[Verdict] | None:
@@ -115,18 +132,34 @@ class VerdictStore:
                 if error.errno not in (errno.EFBIG, errno.EINVAL, errno.ELOOP):
                     raise  # it may be whole, and its calls were paid for
                 return []
-            if (record.scorer, record.version) != (self._scorer, self._version):
-                return []
-            check_origin(self._scorer, self._origin, record.origin)
-            return record.verdicts
+            is_ours = (record.scorer, record.version) == (self._scorer, version)
+            can_be_had = version == self._version or record.origin is not None
+            return record.verdicts if is_ours and can_be_had else []
 
         while True:
-            files = [f for f in folder.list().files if f.startswith(self._prefix)]
+            files = [f for f in folder.list().files if f.startswith(prefix)]
             files = [file for file in files if file not in found]
             contents = list(map_in_threads(read, files))
             found.update({file: one or [] for file, one in zip(files, contents, strict=True)})
             if None not in contents:  # or another aggregator has just joined some
                 return found
+
+
+def has_unfinished_scorer(attempt: Folder) -> bool:
+    """Tells whether a scorer has stored verdicts since it last made its table."""
+    return any(file.endswith(_UNFINISHED) for file in (attempt / paths.VERDICTS).list().files)
+
+
+def mark_finished(attempt: Folder, scorer: str) -> None:
+    (attempt / paths.VERDICTS).delete(_unfinished_file(scorer))
+
+
+def _unfinished_file(scorer: str) -> str:
+    return paths.verdicts_prefix(scorer, "") + _UNFINISHED
+
+
+def _by_row(files: Mapping[str, Sequence[Verdict]]) -> dict[str, Verdict]:
+    return {one.row: one for found in files.values() for one in found}
 
 
 def require_attempt(attempt: Folder) -> None:

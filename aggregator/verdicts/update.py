@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,16 +15,15 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.take import read_rows_at, rows_within
 from aggregator.shards.verdicts import Scored, read_table
 from aggregator.user_metrics.scorers.calls import Cell
-from aggregator.user_metrics.scorers.identity import are_known_to_differ
 from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls
 from aggregator.verdicts.columns import cells_of, check_names, explain_clash, to_columns
 from aggregator.verdicts.named import NamedScorer
 from aggregator.verdicts.samples import Row, rows_of
-from aggregator.verdicts.store import VerdictStore, require_attempt
+from aggregator.verdicts.store import VerdictStore, mark_finished, require_attempt
 from writer.errors import EvaluationFailed
 from writer.format import arrays, paths
 from writer.format.columns import INDEX
-from writer.format.messages import some_of
+from writer.format.messages import some_of, without_secrets
 from writer.format.records import crc32, replace_record
 from writer.format.shards import encode_shard
 
@@ -35,7 +35,6 @@ class Due(NamedTuple):
 
     name: str
     version: str
-    origin: str
     scorer: NamedScorer | None
 
 
@@ -44,19 +43,17 @@ def tables_due(evaluation: Evaluation, scorers: Sequence[NamedScorer]) -> list[D
     visit = _visit_of(evaluation)
     stored = {one.scorer: one for one in evaluation.scored}
     due = {
-        name: Due(name, one.version, one.origin, None)
+        name: Due(name, one.version, None)
         for name, one in stored.items()
         if not _is_intact(evaluation, one)
     }
     for scorer in scorers if evaluation.rows else ():
         one = None if scorer.name in due else stored.get(scorer.name)
         is_done = one and one.version == scorer.version and not one.failure
-        if one and are_known_to_differ(one.origin, scorer.origin):
-            one, is_done = None, False  # the store refuses it, unless it has another version
         if is_done or (one and visit in scorer.metric.visited):
             scorer.metric.visited.add(visit)
         else:
-            due[scorer.name] = Due(scorer.name, scorer.version, scorer.origin, scorer)
+            due[scorer.name] = Due(scorer.name, scorer.version, scorer)
     return list(due.values())
 
 
@@ -81,13 +78,15 @@ def make_tables(
         taken = {
             c: other.scorer for other in rest if other.scorer in settled for c in other.columns
         }
-        scored = _make_table(logged, one, selection, taken, report)
+        before = next((other for other in evaluation.scored if other.scorer == one.name), None)
+        scored = _make_table(logged, one, before, selection, taken, report)
         if scored not in evaluation.scored:
             kept = [other for other in rest if other.columns.keys().isdisjoint(scored.columns)]
             outdated = [other for other in evaluation.scored if other not in kept]
             evaluation = logged.with_scored([*kept, scored])
             before_change(evaluation)
             _replace_records(evaluation, outdated, scored)
+        mark_finished(logged.folder, one.name)
         if one.scorer:
             one.scorer.metric.visited.add(_visit_of(evaluation))
             settled.add(one.name)
@@ -118,9 +117,14 @@ def _replace_records(evaluation: Evaluation, outdated: Sequence[Scored], new: Sc
 
 
 def _make_table(
-    logged: Evaluation, due: Due, selection: Selection, taken: Mapping[str, str], report: OnProgress
+    logged: Evaluation,
+    due: Due,
+    before: Scored | None,
+    selection: Selection,
+    taken: Mapping[str, str],
+    report: OnProgress,
 ) -> Scored:
-    store, kept = VerdictStore(logged.folder, due.name, due.version, due.origin), selection.kept
+    store, kept = VerdictStore(logged.folder, due.name, due.version, due.scorer), selection.kept
     check = partial(check_names, due.name, logged.layout, taken)
     calls = Calls(due.scorer.metric, store, check) if due.scorer else None
     digests: list[str] = []
@@ -131,10 +135,13 @@ def _make_table(
         report(f"Scoring with {due.name}", done, len(kept))
         return True
 
-    def rows_to_score() -> Iterator[Row]:
+    def chunks() -> Iterator[Iterator[Row]]:
         names, step = [INDEX, *logged.layout.columns], rows_within(logged, _CHUNK_BYTES)
-        for chunk in read_rows_at(logged, kept, names, step):
-            for row in rows_of(chunk):
+        return map(rows_of, read_rows_at(logged, kept, names, step))
+
+    def rows_to_score() -> Iterator[Row]:
+        for chunk in chunks():
+            for row in chunk:
                 digests.append(row.digest)
                 if verdict := store.find(row.digest):
                     check(verdict.value)
@@ -143,6 +150,14 @@ def _make_table(
                     yield row
             report_progress()
 
+    if calls and before and before.version != due.version:
+        count = sum(not store.find(row.digest) for chunk in chunks() for row in chunk)
+        if count:
+            logging.getLogger("gatherless").warning(
+                f"The scorer {due.name!r} has changed, so scoring {logged.folder.path!r} again "
+                f"takes {count:,} call{'s' * (count > 1)}. version={before.version!r} would "
+                "keep the stored verdicts."
+            )
     rows = rows_to_score()
     if calls:
         calls.make(rows, report_progress)
@@ -157,7 +172,8 @@ def _make_table(
         # Nothing says what its columns are, and some null metric has to carry the reason.
         is_free = not explain_clash(due.name, logged.layout, taken) and not any(cells)
         cells[0] = {**cells[0], due.name if is_free else f"{due.name}/verdict": None}
-    return _store_table(logged, due, selection, cells, failure)
+    origin = before.origin if before and not due.scorer else None
+    return _store_table(logged, due, selection, cells, failure, origin)
 
 
 def _store_table(
@@ -166,6 +182,7 @@ def _store_table(
     selection: Selection,
     cells: Sequence[Mapping[str, Cell]],
     failure: str | None,
+    origin: str | None,
 ) -> Scored:
     columns, types = to_columns(due.name, [*cells, {}])
     # A repeat takes the verdict of its kept copy, and a row with neither takes the empty one.
@@ -182,7 +199,7 @@ def _store_table(
         table_bytes=len(data),
         table_crc32=crc32(data),
         failure=failure,
-        origin=due.origin,
+        origin=origin,
     )
     require_attempt(logged.folder)
     with (logged.folder / paths.VERDICTS).replace(scored.table_file) as stream:
@@ -200,7 +217,7 @@ def _explain_failure(name: str, missing: Mapping[str, Any], calls: Calls | None)
         if digest in calls.failures:
             first_with.setdefault(calls.failures[digest], id_)
     for why, id_ in list(first_with.items())[:3]:
-        said += f" At id {id_!r} it {why.removesuffix('.')}."
+        said += f" At id {id_!r} it {without_secrets(why).removesuffix('.')}."
     if calls.has_given_up:
         said += f" The rest were left after {GIVE_UP_AFTER} failures in a row."
     return f"{said} The next run that names it tries only those again."

@@ -12,6 +12,8 @@ from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from writer.format.messages import without_secrets
+
 if TYPE_CHECKING:
     import asyncio
 
@@ -66,7 +68,8 @@ def _call(function: Callable[[Sample], Any], sample: Sample, timeout: float | No
 
 
 def _raised(error: BaseException) -> CallFailed:
-    return CallFailed(_storable(f"raised {type(error).__name__}: {error!s:.500}".rstrip(": ")))
+    said = without_secrets(str(error))  # before it is cut, which could leave half a password
+    return CallFailed(_storable(f"raised {type(error).__name__}: {said:.500}".rstrip(": ")))
 
 
 def _awaited(awaitable: Awaitable[Any], timeout: float | None) -> Any:
@@ -101,7 +104,7 @@ def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
 def _as_answer(value: Any) -> Answer:
     if not isinstance(value, Mapping):
         if value is None or isinstance(value, str):
-            raise BadAnswer(f"returned {value!r:.80}. {_RETURN}")
+            raise BadAnswer(f"returned {_quoted(value)}. {_RETURN}")
         return _as_cell(value, "")
     cells = dict(_cells_of(value, ""))
     if not cells:
@@ -114,7 +117,7 @@ def _as_answer(value: Any) -> Answer:
 def _cells_of(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Cell]]:
     for key, value in values.items():
         if not isinstance(key, str) or not key:
-            raise BadAnswer(f"returned the key {key!r:.80}. A column's name is a string.")
+            raise BadAnswer(f"returned the key {_quoted(key)}. A column's name is a string.")
         name = _storable(f"{prefix}{key}")
         if isinstance(value, Mapping):
             yield from _cells_of(value, f"{name}/")
@@ -133,7 +136,11 @@ def _as_cell(value: Any, where: str) -> Cell:
         return int(value)
     if isinstance(value, Real) and not math.isinf(value):
         return None if math.isnan(value) else float(value)
-    raise BadAnswer(f"returned {value!r:.80}{where}. {_RETURN}")
+    raise BadAnswer(f"returned {_quoted(value)}{where}. {_RETURN}")
+
+
+def _quoted(value: Any) -> str:
+    return without_secrets(repr(value))[:80]
 
 
 def _storable(text: str) -> str:

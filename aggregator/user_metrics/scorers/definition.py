@@ -10,34 +10,47 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from aggregator.metrics.definition import Directions, Metric, Outcome, as_directions
 from aggregator.metrics.samples import no_statistics
 from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
-from aggregator.user_metrics.scorers.identity import checksum_of_arguments, name_of, origin_of
+from aggregator.user_metrics.scorers.identity import (
+    Identity,
+    Unidentifiable,
+    checksum_of_file,
+    identity_of,
+)
 from aggregator.user_metrics.scorers.slots import Slots
 from writer.errors import InputError
+from writer.format.records import crc32
+
+LAMBDA = "<lambda>"
 
 
 class Terms(NamedTuple):
     """All of a scorer but its function. `name` was made up unless `is_named`.
 
-    `bound` identifies the arguments of a `functools.partial`, which its made-up name lacks.
+    `version` is a digest of the code unless `is_pinned`. `bound` tells which stored verdicts a
+    `functools.partial` may adopt.
     """
 
     name: str
     is_named: bool
     version: str
+    is_pinned: bool
     concurrency: int
     retries: int
     timeout: float | None
     bound: str
-    origin: str
     directions: Directions
 
 
@@ -45,50 +58,86 @@ class Scorer:
     """Calls `function` once for each sample, and stores what it returns as columns.
 
     `function` takes a dict, and may be `async`. It returns a number or a bool, for a column named
-    after it, or a dict of columns. Change `version` to score the samples again. Up to `concurrency`
-    calls run at once. One that raises, or takes over `timeout` seconds, is made `retries` more
-    times. `higher_is_better` is for all its columns, or is a dict by column. Raises `ValueError`
-    for a bad argument.
+    after it, or a dict of columns. The samples are scored again when its source changes, or a plain
+    value that it can see now, unless a `version` pins the verdicts. Up to `concurrency` calls run
+    at once. One that raises, or takes over `timeout` seconds, is made `retries` more times.
+    `higher_is_better` is for all its columns, or is a dict by column. Raises `ValueError` for a bad
+    argument, and for code that cannot be read and has no `version`.
     """
 
     def __init__(
         self,
         function: Callable[[Sample], Any],
         *,
-        version: str = "1",
+        version: str | None = None,
         concurrency: int = 1,
         retries: int = 2,
         timeout: float | None = None,
         higher_is_better: bool | Directions | None = None,
     ) -> None:
         is_seconds = isinstance(timeout, int | float) and 0 < timeout < math.inf
+        is_version = type(version) in (str, int) and version != ""
         for name, value, is_valid, wanted in (
             ("function", function, callable(function), "a function of one sample"),
-            ("version", version, type(version) in (str, int) and version != "", 'text, like "2"'),
+            ("version", version, version is None or is_version, 'None, or text like "2"'),
             ("concurrency", concurrency, _is_count(concurrency, 1), "an integer of at least 1"),
             ("retries", retries, _is_count(retries, 0), "an integer of at least 0"),
             ("timeout", timeout, timeout is None or is_seconds, "None, or seconds above 0"),
         ):
             if not is_valid:
                 raise InputError(f"A Scorer's {name} must be {wanted}, but is {value!r}.")
-        self.function, self.version = function, str(version)
+        self.function, self._pin = function, None if version is None else str(version)
         self.concurrency, self.retries, self.timeout = concurrency, retries, timeout
         self.directions = as_directions(higher_is_better)
-        self.__name__ = name_of(function)  # by which a Writer tells its scorers apart
+        self._identity: Identity | None = None
+        # What is defined further down its module, as under `@Scorer`, is read at the first use.
+        if self._pin is None and (identity := self._identify()).is_whole:
+            self._identity = identity
+
+    @property
+    def version(self) -> str:
+        """What the verdicts are stored under: the `version` given, or a digest of the code."""
+        if self._pin is not None:
+            return self._pin
+        self._identity = self._identity or self._identify()
+        return self._identity.digest
+
+    @property
+    def __name__(self) -> str:
+        """The function's name, by which a Writer tells scorers apart. A lambda's is made up."""
+        name = _name_of(self.function)
+        return f"lambda_{self.version[:8]}" if name == LAMBDA and self._pin is None else name
+
+    def _identify(self) -> Identity:
+        try:
+            return identity_of(self.function)
+        except Unidentifiable as why:
+            raise InputError(
+                f"Nothing would tell when the scorer {_name_of(self.function)!r} changes: {why}. "
+                'Pass version="1" to its Scorer, and change that whenever its answers would.'
+            ) from why.__cause__
 
     def __call__(self, sample: Sample) -> Any:
         """Calls the function, and stores nothing."""
         return self.function(sample)
 
     def __repr__(self) -> str:
-        return f"Scorer({name_of(self.function)}, version={self.version!r})"
+        return f"Scorer({_name_of(self.function)}, version={self.version!r})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        _ = self.version  # another process may not have the source
         # After `judge = Scorer(judge)`, pickle can no longer find the function by its name.
-        module, name = getattr(self.function, "__module__", ""), name_of(self.function)
+        module, name = getattr(self.function, "__module__", ""), _name_of(self.function)
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return _find, (module, name)
         return super().__reduce_ex__(protocol)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Unpickling imports a module as it is now, so an edit since then is the code that runs.
+        files = self._identity.files if self._identity else {}
+        if any(checksum_of_file(file) != checksum for file, checksum in files.items()):
+            self._identity = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +173,34 @@ def as_scorer(definition: Any) -> ScorerMetric | None:
     if not isinstance(definition, Scorer):
         return definition if isinstance(definition, ScorerMetric) else None
     function, timeout = definition.function, definition.timeout
-    name = name_of(function)
-    is_named = name == getattr(function, "__name__", None)
+    name, is_pinned = definition.__name__, definition._pin is not None
+    is_named = name != LAMBDA and name == getattr(function, "__name__", None)
     limits = definition.concurrency, definition.retries, timeout
-    identity = checksum_of_arguments(function), origin_of(function)
-    terms = Terms(name, is_named, definition.version, *limits, *identity, definition.directions)
+    bound, directions = _bound_in(function), definition.directions
+    terms = Terms(name, is_named, definition.version, is_pinned, *limits, bound, directions)
     return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _bound_in(function: Any) -> str:
+    """Checksums a partial's constant arguments, as the version of verdicts to adopt has them."""
+
+    def spell(value: Any) -> str:
+        if isinstance(value, tuple | frozenset):
+            parts = [*map(spell, value)]
+            return f"({','.join(parts if isinstance(value, tuple) else sorted(parts))})"
+        value = value.__name__ if inspect.isfunction(value) else value
+        is_constant = value is None or isinstance(value, str | bytes | Number | PurePath | Enum)
+        return ascii(value) if is_constant else "?"
+
+    if not isinstance(function, functools.partial):
+        return ""
+    return crc32(spell((function.args, tuple(sorted(function.keywords.items())))).encode())
 
 
 def _is_count(value: Any, least: int) -> bool:

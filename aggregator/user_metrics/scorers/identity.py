@@ -1,92 +1,375 @@
-"""Tells apart the functions that have no name, or one name, so that none takes another's verdicts.
+"""Digests what decides a function's answers: its source, and the plain values that it can see.
 
-Only code and constants count, since a client or a cache is not the same in the next process.
+The user's own functions, classes and modules are followed. A library's count by name, and its
+objects by class, since a client or a lock is not the same in the next process.
 """
 
 from __future__ import annotations
 
-import dis
+import ast
+import builtins
+import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+import hashlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import sysconfig
+import textwrap
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, MappingView, Set
 from contextlib import suppress
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType
-from typing import Any
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from aggregator.user_metrics.scorers.source import Source, Step, Use, source_of, text_of
 from writer.format.records import crc32
 
+_PYTHONS_FOLDER = os.path.join(sysconfig.get_path("stdlib"), "")
+_ATOMS = type(None), str, bytes, bytearray, Number, range, slice, np.generic
+_MODULES_OF_VALUES = ("datetime", "operator", "uuid")
+_RECORDS = ("SimpleNamespace", "Namespace", "Template", "BaseModel")
+_ADDERS = ("append", "appendleft", "extend", "insert", "add", "update", "clear", "move_to_end")
+_TAKERS = ("setdefault", "pop", "popleft", "popitem", "remove", "discard")
+_MISSING = object()
 
-def name_of(function: Any) -> str:
-    """Gives the function's name, or for a lambda one made from its code and what it refers to."""
-    if isinstance(function, functools.partial):
-        return name_of(function.func)
-    name = getattr(function, "__name__", type(function).__name__)
-    if name != "<lambda>":
-        return str(name)
-    defaults = (function.__defaults__, _pairs(function.__kwdefaults__ or {}))
-    used = tuple(map(function.__globals__.get, _names_in(function.__code__)))
-    return f"lambda_{_checksum((function.__code__, defaults, used, *_enclosed(function)))}"
-
-
-def checksum_of_arguments(function: Any) -> str:
-    """Identifies what a `functools.partial` binds. It is empty for any other function."""
-    if not isinstance(function, functools.partial):
-        return ""
-    return _checksum((function.args, _pairs(function.keywords)))
+# The id of an object, and one of its variables, attributes or keys. None stands for all it holds.
+_Place = tuple[int, str | None]
+# What was first read at each place that a scorer changes. Holding the object keeps its id taken.
+_first_read: dict[_Place, tuple[object, str]] = {}
 
 
-def origin_of(function: Any) -> str:
-    """Gives `module#checksum`, where the checksum is of what a factory enclosed in the function.
+class Unidentifiable(Exception):
+    """Something that decides the answers cannot be read. The message says what."""
 
-    Either part is empty where it tells nothing: a script is also imported under its own name.
+
+class Identity(NamedTuple):
+    """A digest, and the files of the modules that another process would import to get the code.
+
+    It is not `is_whole` if the code uses a variable that has no value yet.
     """
-    if isinstance(function, functools.partial):
-        return origin_of(function.func)
-    module = getattr(function, "__module__", None) or ""
-    values = _enclosed(function) if isinstance(function, FunctionType) else ()
-    enclosed = tuple(one for one in values if not callable(one))  # edited code is for `version`
-    return f"{'' if module == '__main__' else module}#{_checksum(enclosed) if enclosed else ''}"
+
+    digest: str
+    files: dict[str, str | None]
+    is_whole: bool
 
 
-def are_known_to_differ(origin: str, other: str) -> bool:
-    parts = zip(origin.split("#"), other.split("#"), strict=False)
-    return any(ours and theirs and ours != theirs for ours, theirs in parts)
+def identity_of(function: Any) -> Identity:
+    """Raises `Unidentifiable`."""
+    inner, changed = function, set[_Place]()
+    try:
+        while isinstance(inner := inspect.unwrap(inner), functools.partial):
+            inner = inner.func
+        home = (getattr(inner, "__module__", None) or "").partition(".")[0]
+        _Reader(home, changed, {}).spell(_as_called(function))  # this finds what the code changes
+        text = (reader := _Reader(home, changed, _first_read)).spell(_as_called(function))
+    except Unidentifiable:
+        raise
+    except Exception as error:
+        raise Unidentifiable(f"reading what it can see raised {type(error).__name__}") from error
+    files = {file: checksum_of_file(file) for file in reader.files}
+    return Identity(_digest(text)[:12], files, reader.is_whole)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+def checksum_of_file(file: str) -> str | None:
+    with suppress(OSError), open(file, "rb") as stream:
+        return crc32(stream.read())
+    return None
 
 
-def _enclosed(function: FunctionType) -> Iterator[Any]:
-    """Yields the values that it encloses, less those that it sets itself, such as a counter."""
-    code = function.__code__
-    assigned = {one.argval for one in dis.get_instructions(code) if one.opname == "STORE_DEREF"}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the variable has no value yet
-            if name not in assigned:
-                yield cell.cell_contents
+class _Reader:
+    """Turns values into texts that are equal in every process.
+
+    `home` is the scorer's package, which is the user's own even if it is installed. What the code
+    itself changes, such as a counter or a cache, is added to `changed` and counts as first read.
+    """
+
+    def __init__(
+        self, home: str, changed: set[_Place], first_read: dict[_Place, tuple[object, str]]
+    ) -> None:
+        self.files, self.is_whole = set[str](), True
+        self._home, self._changed, self._first_read = home, changed, first_read
+        self._seen: dict[tuple[int, ...], tuple[object, str]] = {}
+
+    def spell(self, value: Any) -> str:
+        if isinstance(value, _ATOMS) and not isinstance(value, Enum):
+            return ascii(value.item() if isinstance(value, np.generic) else value)
+        # Each look at a method makes a new object.
+        is_method = isinstance(value, MethodType)
+        key = (id(value.__func__), id(value.__self__)) if is_method else (id(value),)
+        if key not in self._seen:
+            self._seen[key] = value, "itself"
+            text = self._at(value, None, lambda: _digest(ascii([*self._parts(value)])))
+            self._seen[key] = value, text
+        return self._seen[key][1]
+
+    def _at(self, owner: object, key: str | None, read: Callable[[], str]) -> str:
+        if (place := (id(owner), key)) not in self._changed:
+            return read()
+        if place not in self._first_read:
+            self._first_read[place] = owner, read()
+        return self._first_read[place][1]
+
+    def _parts(self, value: Any) -> Iterator[str]:
+        kind = type(value)
+        if isinstance(value, FunctionType):
+            yield from self._function(value, (), {})
+        elif isinstance(value, MethodType):
+            yield from self._bound(value.__func__, (value.__self__,), {})
+        elif isinstance(value, functools.partial):
+            yield from self._bound(value.func, value.args, value.keywords)
+        elif isinstance(value, type):
+            yield from self._class(value)
+        elif isinstance(value, ModuleType):
+            is_own = self._is_own(value.__name__)
+            yield from self._members(vars(value)) if is_own else [value.__name__]
+        elif isinstance(value, property | functools.cached_property):
+            yield self.spell(value.fget if isinstance(value, property) else value.func)
+        elif (inner := inspect.getattr_static(value, "__wrapped__", None)) is not None:
+            yield self.spell(getattr(value, "__wrapped__", inner))
+        elif inspect.isroutine(value) or isinstance(value, np.ufunc):
+            yield from (getattr(value, "__name__", ""), self.spell(getattr(value, "__self__", 0)))
+        else:
+            if self._is_own(kind.__module__) and (call := _as_called(value)) is not value:
+                yield self.spell(call)
+            yield self.spell(kind)
+            yield from self._content(value)
+
+    def _content(self, value: Any) -> Iterator[str]:
+        kind = type(value)
+        if isinstance(value, Enum):
+            yield from (value.name, self.spell(value.value))
+            return
+        if isinstance(value, PurePath) or kind.__module__ in _MODULES_OF_VALUES:
+            yield str(value)
+        elif isinstance(value, re.Pattern):
+            yield ascii((value.pattern, value.flags))
+        elif isinstance(value, Mapping) and value is not os.environ:
+            for key, one in [*value.items()]:
+                read = functools.partial(self.spell, one)
+                yield self.spell(key)
+                yield self._at(value, key, read) if isinstance(key, str) else read()
+        elif isinstance(value, Set):
+            yield from sorted(map(self.spell, [*value]))
+        elif isinstance(value, list | tuple | deque | MappingView):
+            yield from map(self.spell, [*value])  # type: ignore[misc]
+        elif _is_network(value):
+            raise Unidentifiable(f"it can see a {kind.__name__}, whose weights are not read")
+        elif hasattr(kind, "__array__"):
+            yield from self._array(value)
+        is_record = any(one.__name__ in _RECORDS for one in kind.__mro__)
+        if is_record or dataclasses.is_dataclass(kind) or self._is_own(kind.__module__):
+            yield from self._members(_attributes(value), value)
+
+    def _array(self, value: Any) -> Iterator[str]:
+        try:
+            array = np.asarray(value)
+        except (TypeError, RuntimeError):  # such as a tensor on a GPU
+            array = np.asarray(value.tolist())
+        yield f"{array.shape} {array.dtype}"
+        yield self.spell(array.tolist()) if array.dtype.hasobject else _digest(array.tobytes())
+        for axis in getattr(value, "axes", ()):  # pandas' labels
+            yield self.spell(list(axis))
+
+    def _members(self, members: Mapping[str, Any], owner: object = None) -> Iterator[str]:
+        for name in sorted(name for name in members if not name.startswith("__")):
+            read = functools.partial(self.spell, members[name])
+            yield from (name, self._at(members if owner is None else owner, name, read))
+
+    def _class(self, kind: type) -> Iterator[str]:
+        if not self._is_own(kind.__module__):
+            yield kind.__name__
+            return
+        with suppress(OSError, TypeError, SyntaxError):  # a notebook keeps only its methods' source
+            yield text_of(ast.parse(textwrap.dedent(inspect.getsource(kind))))
+        yield from map(self.spell, kind.__bases__)
+        for name, member in sorted(vars(kind).items()):
+            if isinstance(member, FunctionType):
+                if not _is_generated(member):
+                    yield from (name, self.spell(member))
+            elif not (name.startswith("__") or (name.startswith("_") and name.endswith("_"))):
+                yield from (name, self._at(kind, name, functools.partial(self.spell, member)))
+
+    def _bound(
+        self, function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> Iterator[str]:
+        function = _as_called(function)
+        if isinstance(function, MethodType):
+            function, arguments = function.__func__, (function.__self__, *arguments)
+        if isinstance(function, FunctionType):
+            return self._function(function, arguments, keywords)
+        return map(self.spell, (function, arguments, keywords))
+
+    def _function(
+        self, function: FunctionType, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> Iterator[str]:
+        code, module = function.__code__, function.__globals__.get("__name__") or ""
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        if not self._is_own(module):
+            # A library's decorator or factory holds the user's function or prompt.
+            yield function.__qualname__
+            held = [*map(_content_of, cells.values()), getattr(function, "__wrapped__", None)]
+            if held[-1]:  # a decorator's mappings are its caches
+                self._changed.update((id(one), None) for one in held if isinstance(one, Mapping))
+            yield from map(self.spell, (held, arguments, keywords))
+            return
+        if not (source := source_of(function)):
+            raise Unidentifiable(
+                f"the source of {code.co_name} cannot be found, or was edited after it was loaded"
+            )
+        if module != "__main__" and "<" not in function.__qualname__:
+            self.files.add(code.co_filename)
+        yield source.text
+        bound, imported = _bind(function, arguments, keywords), self._imported(function, source)
+        for use in source.uses:
+            name = use.name
+            if name in bound or name in imported:
+                if use.steps or not use.is_assigned:
+                    yield self._follow(None, {**bound, **imported}[name], use)
+            elif name in cells:
+                yield self._follow(cells[name], _content_of(cells[name]), use)
+            elif name in source.global_names and not _is_builtin(name, function):
+                value = function.__globals__.get(name, _MISSING)
+                yield self._follow(function.__globals__, value, use)
+            elif name == "globals" and name in source.global_names:
+                raise Unidentifiable(f"{code.co_name} calls globals(), and so can see anything")
+        # These reach a parameter without naming it.
+        if not source.global_names.isdisjoint(("super", "locals", "vars")):
+            yield self.spell(bound)
+
+    def _follow(self, owner: object, value: Any, use: Use) -> str:
+        """Spells only the part that is used, so `args.prompt` does not bring in `args.seed`."""
+        key, steps, frozen = use.name, list(use.steps), None
+        while True:
+            if (id(owner), key) in self._changed:
+                frozen = frozen or (owner, key, value)
+            if not steps or (found := self._step(value, steps[0])) is _MISSING:
+                break
+            owner = vars(value) if isinstance(value, ModuleType) else value
+            key, value = steps.pop(0).key or "", found
+        last = steps[-1].key if steps and not steps[-1].is_item else None
+        if use.is_assigned:
+            part = steps[0].key if len(steps) == 1 else None
+            self._changed.add((id(value), part) if steps else (id(owner), key))
+            return ""
+        if last in (*_ADDERS, *_TAKERS) and isinstance(value, list | dict | set | deque):
+            self._changed.add((id(value), None))
+            if last in _ADDERS:
+                return ""
+        self.is_whole &= value is not _MISSING
+        owner, key, value = frozen or (owner, key, value)
+        return self._at(owner, key, lambda: self.spell(value))
+
+    def _step(self, owner: Any, step: Step) -> Any:
+        """Finds an item or an attribute, and runs no property. Gives `_MISSING` if it cannot."""
+        name, is_mapping = step.key, isinstance(owner, Mapping) and owner is not os.environ
+        if name is None or (id(owner), None) in self._changed:
+            return _MISSING
+        if step.is_item or (is_mapping and not hasattr(type(owner), name)):
+            return owner[name] if is_mapping and name in owner else _MISSING
+        if isinstance(owner, ModuleType):
+            if not self._is_own(owner.__name__):
+                return _MISSING
+            self.files.add(getattr(owner, "__file__", None) or "")
+            return vars(owner).get(name, _MISSING)
+        is_class = isinstance(owner, type)
+        if is_class and not self._is_own(owner.__module__):
+            return _MISSING
+        kind = owner if is_class else type(owner)
+        member = inspect.getattr_static(kind, name, _MISSING)
+        if not hasattr(type(member), "__get__"):
+            return inspect.getattr_static(owner, name, _MISSING)
+        if isinstance(member, MemberDescriptorType):
+            return getattr(owner, name, _MISSING)
+        if not self._is_own(kind.__module__) or _is_network(owner):
+            return _MISSING
+        if isinstance(member, property | functools.cached_property):
+            getter = member.fget if isinstance(member, property) else member.func
+            return MethodType(getter, owner) if getter else _MISSING
+        return getattr(owner, name) if inspect.isroutine(member) else _MISSING
+
+    def _imported(self, function: FunctionType, source: Source) -> dict[str, Any]:
+        """Makes those imports in a function's body that are of the user's own modules."""
+        found: dict[str, Any] = {"__package__": function.__globals__.get("__package__")}
+        for node in source.imports:
+            is_plain = isinstance(node, ast.Import)
+            for alias in node.names:
+                module = alias.name if is_plain else getattr(node, "module", None) or ""
+                if getattr(node, "level", 0) or self._is_own(module.partition(".")[0]):
+                    with suppress(ImportError):
+                        exec(ast.unparse(ast.Import([alias]) if is_plain else node), found)
+        return found
+
+    def _is_own(self, module: str) -> bool:
+        if (package := module.partition(".")[0]) in ("aggregator", "writer"):
+            return False
+        if loaded := sys.modules.get(package):
+            file = getattr(loaded, "__file__", None)
+        else:
+            spec = importlib.util.find_spec(package) if package.isidentifier() else None
+            file = spec and spec.has_location and spec.origin
+        if package in sys.stdlib_module_names and (not file or file.startswith(_PYTHONS_FOLDER)):
+            return False
+        places = [file] if file else getattr(loaded, "__path__", ())
+        is_installed = any(re.search(r"\b(site|dist)-packages\b", one) for one in places)
+        return package in (self._home, "__main__") or not is_installed
 
 
-def _pairs(keywords: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
-    return tuple((name, keywords[name]) for name in sorted(keywords))
+def _as_called(function: Any) -> Any:
+    """Gives the method that a callable object runs, so that only what it uses is read."""
+    call = inspect.getattr_static(type(function), "__call__", None)
+    return MethodType(call, function) if isinstance(call, FunctionType) else function
 
 
-def _checksum(value: Any) -> str:
-    return crc32(_spell(value).encode())
+def _bind(
+    function: FunctionType, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Gives the parameters that have a value before any call."""
+    signature = inspect.signature(function, follow_wrapped=False)
+    bound = signature.bind_partial(*arguments, **keywords)
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
-def _spell(value: Any) -> str:
-    if isinstance(value, CodeType):
-        return _spell((value.co_code, value.co_names, value.co_consts))
-    if isinstance(value, FunctionType):
-        return _spell(value.__code__ if value.__name__ == "<lambda>" else value.__name__)
-    if isinstance(value, tuple | frozenset):
-        parts = [_spell(one) for one in value]
-        return f"({','.join(parts if isinstance(value, tuple) else sorted(parts))})"
-    is_constant = value is None or isinstance(value, str | bytes | Number | PurePath | Enum)
-    return ascii(value) if is_constant else "?"
+def _is_builtin(name: str, function: FunctionType) -> bool:
+    is_special = name.startswith("__") and name.endswith("__")  # `__name__` and `__file__` vary
+    return is_special or (name not in function.__globals__ and hasattr(builtins, name))
+
+
+def _is_generated(method: FunctionType) -> bool:
+    """Tells whether it is a special method such as a dataclass writes."""
+    inner = inspect.unwrap(method)
+    is_special = method.__name__.startswith("__") and isinstance(inner, FunctionType)
+    return is_special and inner.__code__.co_filename.startswith("<") and not source_of(inner)
+
+
+def _is_network(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.nn.Module))
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    members = (pair for kind in type(value).__mro__ for pair in vars(kind).items())
+    slots = [name for name, one in members if isinstance(one, MemberDescriptorType)]
+    return {
+        **{name: getattr(value, name, None) for name in slots},
+        **getattr(value, "__dict__", {}),
+    }
+
+
+def _content_of(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+def _digest(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()

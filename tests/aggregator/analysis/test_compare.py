@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from aggregator import Scorer, aggregate
 from tests.support import evaluations
 from tests.support.jobs import count_rows, take, write_ranks
 from tests.support.processes import cli, json_lines
@@ -126,6 +127,38 @@ def test_without_the_config_the_published_numbers_are_compared(root, tmp_path):
     done = cli("compare", root / "a", root / "b", "--json", "--tolerance", "0.01")
     found = json_lines(done)[0]["metrics"]["coco_ap"]
     assert (done.returncode, found["a"], found["b"]) == (1, pytest.approx(1), 0)
+
+
+def test_other_options_from_a_config_are_not_subtracted(root, tmp_path):
+    columns = {"probs": np.array([0.1, 0.4, 0.6, 0.9]), "target": np.array([0, 1, 1, 1])}
+    (config := tmp_path / "config.toml").write_text("options = { threshold = 0.2 }")
+    for side, flags in (("a", []), ("b", ["--config", config])):
+        evaluations.log(root / side, columns, 4)
+        assert cli("run", root / side, "-m", "accuracy", *flags).returncode == 0
+    (found,) = json_lines(cli("compare", root / "a", root / "b", "--json"))
+    assert found["metrics"]["accuracy"] == {"a": 0.75, "b": 1, "difference": None, "interval": None}
+    assert "accuracy with threshold=0.2 in B" in found["not_compared"]["accuracy"]
+    assert found["verdict"] == "identical"
+
+
+@pytest.mark.slow
+def test_an_edited_metric_has_no_say_in_the_verdict(root, tmp_path):
+    for side, factor in (("a", "1"), ("b", "10")):
+        (tmp_path / "own.py").write_text(f"def top(frame): return {factor} * frame['x'].max()")
+        evaluations.log(root / side, {"x": np.ones(3)}, 3)
+        cli("run", root / side, "-m", f"{tmp_path}/own.py:top(as=top)")
+    (found,) = json_lines(cli("compare", root / "a", root / "b", "--json"))
+    assert found["metrics"]["top"] == {"a": 1, "b": 10, "difference": None, "interval": None}
+    assert (found["verdict"], "code=" in found["not_compared"]["top"]) == ("identical", True)
+
+
+def test_a_scorer_that_wavers_is_not_blamed_on_the_model(root):
+    for side, verdict in (("a", 0), ("b", 1)):
+        evaluations.log(root / side, {"pred": ["x"], "target": ["x"]}, 1, world_size=1)
+        aggregate(root / side, {"judge": Scorer(lambda _, v=verdict: v, version="1")})
+    (found,) = json_lines(cli("compare", root / "a", root / "b", "--json", "--resamples", "5"))
+    assert "different verdicts on equal rows" in str(found["findings"])
+    assert "weights" not in str(found["findings"])
 
 
 def test_a_spare_column_is_not_blamed_on_the_model(compare):

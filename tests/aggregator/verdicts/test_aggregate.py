@@ -14,10 +14,12 @@ import pytest
 from aggregator import Scorer, aggregate
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.requests import parse_requests
+from aggregator.shards.opening import open_evaluation
 from aggregator.user_metrics.scorers.slots import STUCK_SECONDS, Slots
 from aggregator.verdicts import calling, store
 from aggregator.verdicts.early import EarlyScoring
 from aggregator.verdicts.named import scorers_in
+from aggregator.verdicts.reporting import is_owed_a_retry
 from tests.support.evaluations import log
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
@@ -102,7 +104,8 @@ def test_verdicts_choose_and_group_rows(attempt, root):
 
     def scorer(sign, fails_at=(), **options):
         def answer(sample):
-            assert sample["index"] not in fails_at, "no answer"
+            if sample["index"] in fails_at:
+                raise ValueError("no answer")
             return {"score": sign * sample["x"], "half": sample["x"] < 2 - sign}
 
         return counted(answer, **options), {"per": "site"}
@@ -124,77 +127,91 @@ def test_names(attempt, root):
     assert only_result(root, Scorer(lambda sample: {"a": 3})).metrics["mean:a"] == 3
 
 
-def lambda_reading_a_global(limit):
-    return eval("lambda sample: any(x > limit for x in [sample['x']])", {"limit": limit})
-
-
 @pytest.mark.parametrize(
     "make",
     [
-        lambda limit: eval(f"lambda sample: any(x > {limit} for x in [sample['x']])"),
-        lambda limit: eval(f"lambda sample: sample['x'] not in {set(range(limit + 1))}"),
         lambda limit: lambda sample, limit=limit: sample["x"] > limit,
         lambda limit: lambda sample: sample["x"] > limit,
-        lambda_reading_a_global,
     ],
-    ids=["inner code", "set", "default", "closure", "global"],
+    ids=["default", "closure"],
 )
-@pytest.mark.sweep
-def test_lambdas_that_differ_in_a_constant_have_verdicts_of_their_own(attempt, root, make):
+def test_lambdas_that_differ_in_a_value_have_verdicts_of_their_own(attempt, root, make):
     for limit in (2, 4, 2):
         result = only_result(root, Scorer(make(limit)))
     assert sorted(result.metrics.values()) == [2 / 7, 4 / 7]
 
 
-def test_an_unnamed_partial_is_scored_again_for_other_arguments(attempt, root):
-    def above(calls, sample, limit):
-        calls.append(sample["index"])
-        return sample["x"] > limit
+def among(calls, sample, allowed):
+    calls.append(sample["index"])
+    return sample["site"] in allowed
 
+
+@pytest.mark.parametrize("name", ["among", "named"])
+def test_a_partial_is_scored_again_for_other_arguments_after_a_line(attempt, root, caplog, name):
+    calls, found, versions = [], [], []
+    for allowed in (["a"], ["a", "b"], ["a"]):
+        scorer = Scorer(functools.partial(among, calls, allowed=allowed))
+        result = only_result(root, scorer if name == "among" else {name: scorer})
+        found.append(result.metrics[f"mean:{name}"])
+        versions.append(scorer.version)
+    assert (found, len(calls)) == ([4 / 7, 1, 4 / 7], 14)
+    assert caplog.messages == [
+        f"The scorer {name!r} has changed, so scoring '{attempt}' again takes 7 calls. "
+        f"version={versions[0]!r} would keep the stored verdicts."
+    ]
+
+
+def test_a_version_pins_the_verdicts(attempt, root):
     calls = []
-    scorers = [Scorer(functools.partial(above, calls, limit=limit)) for limit in (2, 4, 2)]
-    found = [only_result(root, one).metrics["mean:above"] for one in scorers]
-    assert (found, len(calls)) == ([4 / 7, 2 / 7, 4 / 7], 14)
-    for one in scorers:  # a name leaves it to `version`
-        only_result(root, {"named": one})
-    assert len(calls) == 21
+    first = Scorer(functools.partial(among, calls, allowed=["a"]))
+    edited = Scorer(functools.partial(among, calls, allowed=["a", "b"]), version=first.version)
+    found = [only_result(root, one).metrics for one in (first, edited)]
+    assert (found, len(calls)) == ([{"mean:among": 4 / 7}] * 2, 7)
 
 
-def function_in(module, limit):
-    scope = {"__name__": module}
-    exec(f"def above(sample): return sample['x'] > {limit}", scope)
-    return scope["above"]
+def test_a_lambda_with_a_version_needs_a_name(attempt, root):
+    unnamed = Scorer(lambda sample: 1, version="1")
+    assert "A lambda with a version needs a name" in only_result(root, unnamed).error
+    assert only_result(root, {"one": unnamed}).metrics == {"mean:one": 1}
 
 
-def function_from_a_factory(limit):
-    calls = 0
+def test_a_stored_failure_has_no_key(attempt, root):
+    url = "https://me:hunter2@judge.example/v1?key=sesame"
 
-    def above(sample):
-        nonlocal calls
-        calls += 1
-        return sample["x"] > limit
+    def judge(sample):
+        if sample["index"]:
+            raise ConnectionError(f"403 for {url}")
+        return url
 
-    return above
+    note = only_result(root, Scorer(judge, retries=0)).notes["mean:judge"]
+    assert "it returned 'https://judge.example/v1'." in note
+    assert "it raised ConnectionError: 403 for https://judge.example/v1." in note
+    stored = b"".join(file.read_bytes() for file in root.rglob("*") if file.is_file())
+    assert (b"hunter2" in stored, b"sesame" in stored) == (False, False)
 
 
-@pytest.mark.parametrize(
-    ("make", "why"),
-    [
-        (lambda limit: function_in(f"judge{limit}", limit), "in the module judge2"),
-        (function_from_a_factory, "made with other arguments"),
-    ],
-    ids=["module", "factory"],
-)
-def test_another_function_of_one_name_is_refused(attempt, root, make, why):
-    first = Scorer(make(2))
-    for _ in range(2):
-        assert only_result(root, first).metrics["mean:above"] == 4 / 7
-    refused = only_result(root, Scorer(make(4)))
-    assert (refused.metrics, why in refused.error) == ({}, True)
-    assert only_result(root, {"above": Scorer(make(4))}).metrics["mean:above"] == 4 / 7
-    assert only_result(root, Scorer(make(4), version="2")).metrics["mean:above"] == 2 / 7
-    refused = only_result(root, Scorer(make(4)))
-    assert (refused.metrics, why in refused.error) == ({}, True)
+def test_a_retry_is_owed_after_a_failure_and_after_an_interruption(attempt, root):
+    def is_owed():
+        folder = Folder.at(attempt)
+        return is_owed_a_retry(open_evaluation(folder, folder.list().files))
+
+    def stopping_at_4(error, version):
+        def answer(sample):
+            if sample["index"] == 4:
+                raise error
+            return 1
+
+        return counted(answer, version=version, retries=0)
+
+    owed = [is_owed()]
+    for version in "12":
+        with pytest.raises(KeyboardInterrupt):
+            only_result(root, stopping_at_4(KeyboardInterrupt, version))
+        owed.append(is_owed())
+        for scorer in (stopping_at_4(ValueError, version), counted(version=version)):
+            only_result(root, scorer)
+            owed.append(is_owed())
+    assert owed == [False, True, True, False, True, True, False]
 
 
 def test_a_result_never_gives_another_versions_verdicts(attempt, root):
@@ -239,13 +256,15 @@ def test_no_call_is_made_for_an_evaluation_that_fails(root):
 
 
 def test_a_failing_sample_makes_nulls_and_is_tried_again_alone(attempt, root):
-    broken = counted(lambda sample: sys.exit("no") if sample["index"] == 4 else sample["x"] * 2)
+    broken = counted(
+        lambda sample: sys.exit("no") if sample["index"] == 4 else sample["x"] * 2, version="1"
+    )
     result = only_result(root, [broken, highest, "sum:judge", "mean:x"], by="site")
     assert result.metrics == {"highest": None, "sum:judge": None, "mean:x": 3, "mean:judge": None}
     assert "for id 4. At id 4 it raised SystemExit: no." in result.notes["highest"]
     assert [one["metrics"]["highest"] for one in result.slices["site"]] == [None, None]
     assert sorted(broken.calls) == [0, 1, 2, 3, 4, 4, 4, 5, 6]
-    mended = counted()
+    mended = counted(version="1")
     result = only_result(root, mended)
     assert (result.metrics["sum:judge"], result.metrics["mean:judge"]) == (42, 6)
     assert (mended.calls, result.to_pandas()["judge"][4]) == ([4], 8)
@@ -306,13 +325,14 @@ def test_the_files_are_as_specified(attempt, root, monkeypatch):
     assert table["judge"].to_pylist() == [2 * x.as_py() for x in logged]
 
 
-def test_a_rerun_pays_for_changed_rows_only_and_clean_removes_verdicts(attempt, root):
+def test_a_rerun_pays_for_changed_rows_only_and_clean_keeps_verdicts(attempt, root):
     only_result(root, counted())
     log(root, {**COLUMNS, "x": np.array([7.0, *range(1, 7)])}, 7, attempt="b")
     scorer = counted()
     assert (only_result(root, scorer).metrics, scorer.calls) == ({"mean:judge": 8}, [0])
     assert cli("clean", root, "--keep-last", "0").returncode == 0
-    assert not [*root.rglob(".verdicts"), *root.rglob("a")]
+    assert [*root.rglob("rank*.parquet")] == []
+    assert len([*root.glob("eval/0/b/.verdicts/*.json")]) == 1
     assert only_result(root, scorer).metrics == {"mean:judge": 8}
     assert only_result(root, counted(version="2")).metrics == {"mean:judge": None}
     assert (only_result(root).metrics, scorer.calls) == ({"mean:judge": 8}, [0])
@@ -328,7 +348,9 @@ def test_concurrency_is_reached_and_never_passed(root):
         room.release()
         return 1
 
-    assert only_result(root, Scorer(meet, concurrency=4, retries=0)).metrics == {"mean:meet": 1}
+    assert only_result(root, Scorer(meet, version=1, concurrency=4, retries=0)).metrics == {
+        "mean:meet": 1
+    }
 
 
 @pytest.mark.slow
@@ -400,7 +422,7 @@ def test_it_can_be_pickled():
 
 
 @pytest.mark.parametrize(
-    "options", [{"concurrency": 0}, {"retries": -1}, {"timeout": 0}, {"version": None}]
+    "options", [{"concurrency": 0}, {"retries": -1}, {"timeout": 0}, {"version": ""}]
 )
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=f"A Scorer's {next(iter(options))} must be"):

@@ -1,7 +1,9 @@
 """Scorers in the commands: in child processes, through kills, and as shards land."""
 
 import os
+import re
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -161,6 +163,76 @@ def test_watch_starts_as_shards_land_and_stops_on_sigterm(root):
         assert (daemon.wait(60), "Traceback" in daemon.stderr.read()) == (0, False)
     assert daemon.pid not in calls(1)
     assert not (root / "eval/2/a/metrics.json").exists()
+
+
+def edit_the_judge():
+    Path("judges.py").write_text(
+        MODULE.replace('return sample["value"]', 'return 2 * sample["value"]')
+    )
+
+
+def test_an_edited_scorer_of_a_config_is_run_again_after_one_line(root):
+    def scored():
+        done = run([PROGRAMS / "aggregator", "run", root, "--config", "config.toml", "--json"])
+        return json_lines(done)[0]["metrics"], len(calls()), done.stderr.splitlines()
+
+    Path("config.toml").write_text('metrics = ["judges:plain"]')
+    log(root, {"value": np.arange(5.0)}, 5)
+    assert scored() == ({"mean:judge": 2}, 5, [])
+    Path("judges.py").write_text(f"# A remark.\n{MODULE.replace('retries=0', 'retries=1')}")
+    assert scored() == ({"mean:judge": 2}, 5, [])
+    edit_the_judge()
+    metrics, count, (line,) = scored()
+    assert (metrics, count, "again takes 5 calls." in line) == ({"mean:judge": 4}, 10, True)
+
+
+JOB = """\
+import sys
+from aggregator import Scorer
+from writer import Writer
+
+LIMIT = int(sys.argv[1])
+
+def above(sample):
+    with open("calls", "a") as calls:
+        print(sample["index"], file=calls)
+    return sample["value"] > LIMIT
+
+with Writer("evals", size=4, metrics=[Scorer(above)], aggregate=True) as writer:
+    writer.log([0, 1, 2, 3], value=[0, 1, 2, 3])
+print("got", writer.result(120).metrics["mean:above"])
+"""
+
+
+def test_a_jobs_scorer_is_known_by_the_values_that_it_had_there():
+    Path("job.py").write_text(JOB)
+    for limit, mean, count in ((0, 0.75, 4), (2, 0.25, 8), (2, 0.25, 8)):
+        done = run([sys.executable, "job.py", str(limit)])
+        assert (f"got {mean}" in done.stdout, len(calls())) == (True, count)
+
+
+def test_two_versions_of_a_scorer_are_not_subtracted(root):
+    def compared(other="b", *flags):
+        done = cli("compare", root / "a", root / other, "--json", "--resamples", "5", *flags)
+        return done.returncode, *json_lines(done)
+
+    for side, last in (("a", 4.0), ("b", 4.0), ("c", 9.0)):
+        log(root / side, {"value": np.array([0, 1, 2, 3, last])}, 5)
+        result_of(root / side, "-m", "judges:plain")
+        edit_the_judge()
+    status, found = compared()
+    assert (status, found["verdict"], found["different_predictions"]) == (0, "identical", 0)
+    assert found["metrics"]["mean:judge"] == {"a": 2, "b": 4, "difference": None, "interval": None}
+    why = found["not_compared"]["mean:judge"]
+    assert re.match(r"A was judged by version \w+ of the scorer 'judge' and B by version", why)
+    text = cli("compare", root / "a", root / "b").stdout
+    assert (why in text, "weights" in text) == (True, False)
+    assert compared("c", "--tolerance", "100")[0] == 1
+
+    result_of(root / "a", "-m", "judges:plain")
+    status, found = compared("c", "--tolerance", "100")
+    assert (status, found["metrics"]["mean:judge"]["difference"]) == (0, 2)
+    assert found["not_compared"] == {}
 
 
 def test_in_a_bucket(server):
