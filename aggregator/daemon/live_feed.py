@@ -6,9 +6,10 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from aggregator.directory.discovery import Attempt, AttemptIndex, step_order
+from aggregator.directory.discovery import Attempt, AttemptIndex, step_order, unplaced_attempts
 from aggregator.directory.liveness import Clock, SilenceTimer
 from aggregator.report.live_state import LiveState
 from aggregator.report.summaries import key_of, version_of
@@ -101,8 +102,12 @@ class LiveFeed:
                 del self._shown[step]
             for attempt in newest:
                 self._read_attempt(attempt)
-        except OSError:  # what we knew stands until then
+        except OSError as error:  # what we knew stands until then
             self._retry_at[step] = self._clock() + _RETRY_SECONDS
+            with suppress(OSError):
+                for one in [] if step in self._shown else unplaced_attempts(step, self._state.top):
+                    self._shown.setdefault(step, []).append(one.folder)
+                    self._show_unreadable(one, error)
 
     def _read_attempt(self, attempt: Attempt) -> None:
         began, known = self._clock(), self._unfinished.get(attempt.folder)

@@ -131,6 +131,12 @@ def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
     return AttemptIndex(top).attempts_of(step)
 
 
+def unplaced_attempts(step: Folder, top: Folder) -> list[Attempt]:
+    """The step's attempts as listing alone shows them, for when their records cannot be read."""
+    run = _run_name(step.parent.parent, top)
+    return [Attempt(step / name, run, ()) for name in list_or_empty(step).folders]
+
+
 def step_order(step: Folder) -> tuple[str, int]:
     return step.parent.path, int(step.name)
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from aggregator import aggregate
 from aggregator.directory import liveness
 from aggregator.directory.discovery import find_attempts
-from aggregator.results.clean import plan_removals
+from aggregator.results.clean import plan_cleaning
+from aggregator.results.removal import Removal, carry_out
 from aggregator.results.status import read_all_statuses, read_status
 from tests.faults.forks import SIZE, exact, finish, fork, must, write_rank
 from writer.format import local_store
@@ -94,7 +95,8 @@ class TheAggregator:
 
 class Clean:
     def prepare(root):
-        for value, step in [(100, 0), (200, 0), (500, 2), (600, 2)]:
+        # Attempt 100 is a series, whose step 3 is superseded by the series 200 alone.
+        for value, step in [(100, 0), (100, 3), (200, 0), (200, 2), (600, 2)]:
             write_all(root, value, step)
         write_rank(root, 300, 0, step=1)
         write_rank(root, 400, 0, step=1)  # its other rank never comes
@@ -103,10 +105,9 @@ class Clean:
 
     def work(root):
         liveness.CONFIRM_SECONDS = 0
-        for removal in list(
-            plan_removals(read_all_statuses(Folder.at(root), 0, everything=True), 1)
-        ):
-            removal.carry_out()
+        statuses = read_all_statuses(Folder.at(root), 0, everything=True)
+        plan = plan_cleaning(statuses, 1, superseded=True)
+        carry_out([one for one in plan if isinstance(one, Removal)])
 
     def check(root):
         numbers = {one.step: one.metrics for one in aggregate(root) if one.state == "complete"}

@@ -9,8 +9,6 @@ from aggregator import aggregate
 from aggregator.daemon import watch
 from aggregator.directory import liveness
 from aggregator.directory.discovery import find_attempts
-from aggregator.results.clean import plan_removals
-from aggregator.results.status import read_all_statuses
 from aggregator.settings import Settings
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
@@ -113,11 +111,12 @@ def test_clean(root):
     def files():
         return {str(file.relative_to(root / "eval")) for file in root.rglob("[!.]*.*")}
 
+    flags = ["--keep-last", "1", "--superseded"]
     with Writer(root, size=None, step=4, attempt="700"):
         before = files()
-        dry = cli("clean", root, "--keep-last", "1", "--dry-run", "--stale-after", "1e9")
+        dry = cli("clean", root, *flags, "--dry-run", "--stale-after", "1e9")
         assert (dry.stdout.count("Would remove"), files() >= before) == (3, True)
-        cli("clean", root, "--keep-last", "1")
+        cli("clean", root, *flags)
     assert {name.rpartition("/")[0] for name in files()} == {
         "0/200",
         "1/300",
@@ -153,7 +152,8 @@ def test_clean_spares_a_steps_only_numbers_and_what_it_cannot_read(root, monkeyp
     die(root, 200, 0)
     die(root, 300, 0, step=1)
     (root / "eval/1/300/rank-00000.start.json").write_text("unreadable")
-    assert not list(plan_removals(read_all_statuses(Folder.at(root), 0, everything=True), 0))
+    flags = ["--stale-after", "0", "--keep-last", "0", "--superseded"]
+    assert "Nothing to remove" in cli("clean", root, *flags).stdout
 
 
 def test_watching_one_step_cleans_no_other(root):

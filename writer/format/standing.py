@@ -10,17 +10,19 @@ from __future__ import annotations
 import math
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from writer.format import paths
+from writer.format.buckets.limits import is_outage
 from writer.format.records import AttemptRecord, Start, read_if_valid, replace_record
 from writer.format.resumable.records import read_each
 from writer.format.storage import Folder
 
 # An attempt's step, and the name of its folder.
 Key = tuple[int, str]
+Found = TypeVar("Found")
 
 
 class Place(NamedTuple):
@@ -45,11 +47,15 @@ class Standings:
         self._series: tuple[dict[Key, float], set[Key]] | None = None
 
     def read_new_steps(self) -> None:
-        listed = {int(step) for step in _folders_in(self._name) if paths.is_step(step)}
+        listed = {
+            int(step) for step in _if_allowed(_folders_in, self._name) or () if paths.is_step(step)
+        }
         steps = sorted(listed - self.places.keys())
-        found = read_each(self._name, lambda step: places_in(self._name / str(step)), steps)
+        found = read_each(
+            self._name, lambda step: _if_allowed(places_in, self._name / str(step)), steps
+        )
         for step, places in zip(steps, found, strict=True):
-            self.put(step, places)
+            self.put(step, places or {})
         for step in self.places.keys() - listed:
             self.put(step, {})
 
@@ -176,6 +182,16 @@ def note_sequence(attempt: Folder, sequence: int) -> None:
     with suppress(OSError):
         record = AttemptRecord(format=3, sequence=sequence)
         replace_record(attempt.parent.parent, paths.LATEST, record)
+
+
+def _if_allowed(read: Callable[[Folder], Found], folder: Folder) -> Found | None:
+    """Reads a folder beside the one that we were given, where our credentials may not reach."""
+    try:
+        return read(folder)
+    except OSError as error:
+        if is_outage(error):
+            raise
+        return None
 
 
 def _folders_in(folder: Folder) -> list[str]:

@@ -39,7 +39,7 @@ def test_json_has_the_documented_fields(root):
 @pytest.mark.parametrize("cli", [cli, pytest.param(cli_process, marks=pytest.mark.slow)])
 def test_version(cli):
     done = cli("--version")
-    expected = f"gatherless {version('gatherless')} (format version 2)\n"
+    expected = f"gatherless {version('gatherless')} (format version 3)\n"
     assert (done.returncode, done.stdout, done.stderr) == (0, expected, "")
 
 

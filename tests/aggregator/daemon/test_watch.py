@@ -136,7 +136,8 @@ def test_keep_last_cleans_a_step_that_ends_late_and_reads_a_failed_one_once(
     watcher = watch.Watcher(Folder.at(root), Settings(), keep_last=2, clock=clock)
 
     def steps_with_shards_after(step, size=2):
-        write_ranks(root, HALF_RIGHT, size=size, step=step)
+        ranks = [[([rank], {"x": [1.0]})] for rank in range(2)]  # no direction, so no best
+        write_ranks(root, ranks, size=size, step=step)
         clock.now += watch.RETRY_SECONDS
         list(watcher.scan({f"{root}/eval/{step}"}))
         return sorted({int(one.parent.parent.name) for one in root.rglob("rank-*.parquet")})
@@ -148,5 +149,6 @@ def test_keep_last_cleans_a_step_that_ends_late_and_reads_a_failed_one_once(
         watch, "read_status", lambda one, *more: read.append(one) or read_status(one, *more)
     )
     assert steps_with_shards_after(1) == [0, 1, 3, 4]
-    assert steps_with_shards_after(5) == [0, 4, 5]
+    assert steps_with_shards_after(5) == [0, 1, 4, 5]
+    assert steps_with_shards_after(6) == [0, 5, 6]
     assert {one.folder.parent.name for one in read} == {"1", "3", "4"}

@@ -15,7 +15,7 @@ def test_a_directory_that_is_not_shared(tmp_path, monkeypatch):
         Writer(tmp_path / host, size=0, rank=rank, world_size=2, attempt="a").close()
     result = only_result(tmp_path / "host-a")
     assert (result.state, result.metrics) == ("waiting", {})
-    for part in ("marker of rank 1", "Only host 'host-a'", "not shared"):
+    for part in ("marker of rank 1", "Only host 'host-a'", "directory is shared"):
         assert part in result.error
 
 
@@ -31,7 +31,9 @@ def test_an_earlier_run_never_completes_or_stands_for_a_new_one(root):
     assert only_result(root / "eval" / "0" / "z-old").state == "superseded"
 
 
-def test_attempts_that_tie_are_both_shown(root, attempt, tmp_path):
+def test_attempts_that_tie_are_both_shown(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: 0)
+    write_ranks(root, RANKS, size=2, attempt="a")
     write_ranks(tmp_path / "other", RANKS, size=2, attempt="b")
     shutil.copytree(tmp_path / "other", root, dirs_exist_ok=True)
     results = aggregate(root)

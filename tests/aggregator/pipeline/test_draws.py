@@ -1,7 +1,5 @@
 """Several rows for one id, and what `weight` does to a result."""
 
-import json
-
 import numpy as np
 import pytest
 from torch.utils.data import DistributedSampler
@@ -35,15 +33,12 @@ def test_declared_draws_count_towards_coverage(root):
     assert "32 of their 48 draws" in line["notes"]["partial"]
 
 
-@pytest.mark.parametrize(("draws", "version"), [(None, 1), (8, 2)])
-def test_whole_draws_get_no_note_and_only_declared_ones_need_version_2(root, draws, version):
+@pytest.mark.parametrize("draws", [None, 8])
+def test_whole_draws_get_no_note(root, draws):
     ranks = [generations(range(6), range(rank, 8, 2)) for rank in range(2)]
     write_ranks(root, ranks, size=6, draws=draws)
     result = only_result(root)
     assert (result.metrics["pass@1"], result.notes) == (0.25, {})
-    assert {json.loads(file.read_text())["format"] for file in root.rglob("rank*.json")} == {
-        version
-    }
 
 
 @pytest.mark.parametrize(

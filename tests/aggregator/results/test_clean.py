@@ -1,63 +1,137 @@
-"""`clean` keeps what a newer attempt hides but does not repeat, and works on a full disk."""
+"""Nothing finished is deleted unless it is asked for, and `clean` works on a full disk."""
 
 import errno
-import warnings
 
 import pytest
 
 from aggregator import aggregate
+from aggregator.daemon.watch import Watcher
+from aggregator.directory import liveness
 from aggregator.results import publish
+from aggregator.settings import Settings
 from tests.support.jobs import only_result, write_ranks
-from tests.support.processes import cli
+from tests.support.launches import Launch, curve_of, steps_with_samples
+from tests.support.processes import cli, json_lines
+from writer import SetupError
+from writer.format.storage import Folder
+
+FIRST = [10, 60, 92, 94, 93]
 
 
-def write(root, attempt, size=4, **options):
-    write_ranks(root, [[(range(size), {"x": [1.0] * size})]], size=size, attempt=attempt, **options)
+@pytest.fixture(autouse=True)
+def _no_second_look(monkeypatch):
+    monkeypatch.setattr(liveness, "CONFIRM_SECONDS", 0)
 
 
-def left(root):
-    return {file.parent.name for file in root.rglob("*.marker.json")}
+def files(root):
+    return set(root.rglob("*"))
 
 
-def test_an_evaluation_of_another_size_is_warned_of_and_the_original_kept(root):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        write(root, "first try")
-        write(root, "validation")
-    with pytest.warns(UserWarning, match="evaluation of 4 samples, and this one of 6") as caught:
-        write(root, "test", size=6)
-    assert "jobs.py" in caught[0].filename
+@pytest.mark.parametrize("is_scored", [True, False])
+def test_nine_evaluations_with_no_step_are_said_and_kept(root, caplog, is_scored):
+    launch = Launch()
+    for right in range(9):
+        launch.evaluate(root, right)
+    assert len(caplog.messages) == 8
+    if is_scored:
+        aggregate(root)
+    before = files(root)
+    said = cli("clean", root, "--resumable", "--stale-after", "0").stdout
+    assert (said.count("--superseded removes it"), files(root)) == (8, before)
+    found = json_lines(cli("run", root, "--all", "--json"))
+    assert [one["metrics"]["accuracy"] for one in found] == [right / 100 for right in range(9)]
+    cli("clean", root, "--superseded")
+    assert [one.parent.name for one in root.rglob("metrics.json")] == [found[-1]["attempt"]]
+
+
+def test_a_withdrawn_attempt_stays(root):
+    first = Launch(2)
+    first.evaluate(root, 10, ranks=[0])
+    with pytest.raises(SetupError):
+        first.evaluate(root, 20)
+    Launch(2).evaluate(root, 30)
     aggregate(root)
-    assert "it is of 4 samples and not 6" in cli("clean", root, "--keep-last", "1").stdout
-    assert left(root) == {"validation", "test"}
+    before = files(root)
+    cli("clean", root, "--stale-after", "0")
+    assert files(root) == before
 
 
-def test_putting_a_wrong_size_right_is_not_warned_of(root):
-    write_ranks(root, [[([0], {"x": [1.0]})]], size=2)
+def test_a_finished_attempt_that_has_lost_a_marker_stays(root):
+    Launch(2).evaluate(root, 10)
     aggregate(root)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        write(root, "right", size=1)
+    next(root.rglob("rank-00001.marker.json")).unlink()
+    before = files(root)
+    cli("clean", root, "--stale-after", "0")
+    assert files(root) == before
+
+
+def test_an_attempt_that_never_finished_goes_unless_that_would_splice_two_runs(root):
+    Launch(2).train(root, FIRST).evaluate(root, 0, ranks=[0], step=5)
+    Launch(2).train(root, [30]).evaluate(root, 0, ranks=[0], step=1)
     aggregate(root)
-    cli("clean", root)
-    assert left(root) == {"right"}
+    said = cli("clean", root, "--stale-after", "0").stdout
+    assert (said.count("Removed the unfinished"), list(root.glob("eval/5/*"))) == (1, [])
+    assert "would pass for a current one" in said
+    assert curve_of(aggregate(root)) == {0: 30}
 
 
-@pytest.mark.parametrize(("key", "is_another"), [("lr", True), ("start_time", False)])
-def test_a_job_with_other_meta_is_another_job(root, monkeypatch, key, is_another):
-    for job in "12":
-        monkeypatch.setattr("writer.launch.opens._process", job)
-        write(root, job, meta={key: int(job), "epoch": 3})
-    assert ("meta.lr is 1 and not 2" in only_result(root).notes.get("attempt", "")) == is_another
-    cli("clean", root)
-    assert left(root) == ({"1", "2"} if is_another else {"2"})
+def test_removing_superseded_attempts_never_brings_one_back(root):
+    Launch().train(root, FIRST)
+    Launch().train(root, [30, 49])
+    aggregate(root)
+    (busy,) = root.glob("eval/4/*")
+    (busy / ".scoring.json").touch()
+    assert "it is being scored" in cli("clean", root, "--superseded").stdout
+    assert curve_of(aggregate(root)) == {0: 30, 1: 49}
+    (busy / ".scoring.json").unlink()
+    cli("clean", root, "--superseded")
+    assert len(list(root.glob("eval/*/*"))) == 2
+
+
+def test_keep_last_keeps_the_highest_the_last_written_and_the_best(root):
+    Launch().train(root, [10, 95, 20, 30, 40, 50, 60])
+    Launch().train(root, {3: 31})
+    before = curve_of(aggregate(root))
+    assert "it is the best by accuracy" in cli("clean", root, "--keep-last", "1").stdout
+    assert (steps_with_samples(root), curve_of(aggregate(root))) == ([1, 3, 6], before)
+
+
+def test_keep_last_goes_by_the_metric_that_the_job_named(root):
+    for step, loss in enumerate([3.0, 1.0, 2.0, 4.0]):
+        batch = ([0], {"pred": [1], "target": [int(step == 0)], "loss": [loss]})
+        write_ranks(root, [[batch]], size=1, step=step, metrics=["mean:loss", "accuracy"])
+    aggregate(root)
+    cli("clean", root, "--keep-last", "1")
+    assert steps_with_samples(root) == [1, 3]
+
+
+def test_watch_keeps_the_samples_of_a_running_rerun(root):
+    watcher = Watcher(Folder.at(root), Settings(), keep_last=2)
+    for curve in (FIRST, [30, 49, 40, 41]):
+        launch, written = Launch(), []
+        for step, right in enumerate(curve):
+            written.append(launch.evaluate(root, right, step=step))
+            list(watcher.scan({f"{root}/eval/{step}"}))
+            assert [len(one.result(0).to_pandas()) for one in written[-2:]] == [100] * min(
+                2, step + 1
+            )
+    assert len(list(root.rglob("metrics.json"))) == 9
+    assert steps_with_samples(root) == [1, 2, 3]
+
+
+def test_keep_last_spares_what_is_being_scored(root):
+    Launch().train(root, [10, 20, 30])
+    aggregate(root)
+    (next(root.glob("eval/0/*")) / ".scoring.json").touch()
+    cli("clean", root, "--keep-last", "1")
+    assert steps_with_samples(root) == [0, 2]
 
 
 def test_a_merged_file_that_did_not_fit_does_not_keep_the_samples(root, monkeypatch):
     def no_space(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    write(root, "a")
+    write_ranks(root, [[(range(4), {"x": [1.0] * 4})]], size=4)
     monkeypatch.setattr(publish, "write_predictions", no_space)
     assert "No space left" in only_result(root).error
     cli("clean", root, "--keep-last", "0")

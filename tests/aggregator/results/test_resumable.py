@@ -1,6 +1,10 @@
 """What the commands say of, and do with, an evaluation that can be resumed."""
 
 import json
+import shutil
+import signal
+import sys
+import time
 
 import pytest
 
@@ -10,7 +14,7 @@ from aggregator.report.live_state import LiveState
 from aggregator.settings import Settings
 from tests.support.clock import Clock
 from tests.support.jobs import only_result
-from tests.support.processes import cli, eventually, json_lines
+from tests.support.processes import cli, eventually, json_lines, started
 from tests.support.resuming import (
     SIZE,
     attempt_of,
@@ -103,8 +107,56 @@ def test_clean_removes_resumable_work_only_when_asked(root):
     with join(root, resume="old") as writer:
         assert len(writer.done) == 8
     run(root, resume="new")
-    cli("clean", root, "--resumable")
+    assert "silent for --stale-after" in cli("clean", root, "--resumable").stdout
+    cli("clean", root, "--resumable", "--stale-after", "0.01")
     assert attempt_of(root).name == exact_result(root).attempt
+
+
+def test_finished_evaluations_of_three_resume_values_are_kept(root):
+    for value in "abc":
+        run(root, resume=value)
+    exact_result(root)
+    before = set(root.rglob("*"))
+    cli("clean", root, "--resumable", "--stale-after", "0")
+    assert set(root.rglob("*")) == before
+    cli("clean", root, "--superseded")
+    assert attempt_of(root).name == exact_result(root).attempt
+
+
+PAUSED = """
+import os, signal, sys
+from writer import Writer
+with Writer(sys.argv[1], size=24, resume="key", metrics="mean:value", buffer_bytes=1) as writer:
+    for ids in writer.remaining(range(24), batch_size=4):
+        writer.log(ids, value=[float(one**2) for one in ids])
+        if len(os.listdir(os.path.join(sys.argv[1], "eval/0", writer.attempt, ".claims"))) == 3:
+            print(flush=True)
+            os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+@pytest.mark.slow
+def test_a_paused_workers_evaluation_is_kept(root):
+    with started([sys.executable, "-c", PAUSED, root]) as worker:
+        worker.stdout.readline()
+        assert "Nothing to remove" in cli("clean", root, "--resumable").stdout
+        while worker.poll() is None:
+            worker.send_signal(signal.SIGCONT)
+            time.sleep(0.05)
+    exact_result(root)
+
+
+@pytest.mark.parametrize("name", [".claims", ".workers", ".verdicts"])
+def test_clean_follows_no_link(root, tmp_path, name):
+    run(root, batches=1)
+    (theirs := tmp_path / "theirs").mkdir()
+    files = [theirs / "config.json", theirs / f"{'0' * 16}.{'0' * 16}.json"]
+    for file in files:
+        file.write_text("{}")
+    shutil.rmtree(link := attempt_of(root) / name, ignore_errors=True)
+    link.symlink_to(theirs)
+    assert "Removed" in cli("clean", root, "--resumable", "--stale-after", "0.01").stdout
+    assert all(file.exists() for file in files)
 
 
 def test_clean_never_removes_a_live_workers_attempt(root, half_done):

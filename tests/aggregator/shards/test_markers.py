@@ -36,9 +36,9 @@ def test_a_damaged_shard_fails_until_it_is_restored(root, attempt, damage, messa
         (b'"size": 2', b'"size": 1', "checksum does not match"),
         (b"{", b"", "is damaged"),
         (
-            b'"format": 1',
             b'"format": 3',
-            "format version 3, and this release reads up to version 2",
+            b'"format": 4',
+            "format version 4, and this release reads up to version 3",
         ),
     ],
 )

@@ -26,6 +26,7 @@ from aggregator.sinks.run_ids import RunIds
 from aggregator.sinks.wandb import WeightsAndBiases
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
+from tests.support.launches import Launch
 from tests.support.processes import PROGRAMS, cli, cli_process, eventually, run, started, watching
 from tests.support.wandb_server import wandb_server
 from writer import InputError, SetupError, Writer
@@ -60,6 +61,11 @@ def scored(root, step, metrics, name="eval"):
     write(root, step, 0, name=name)
     (result,) = (r for r in aggregate(root) if (r.name, r.step) == (name, step))
     return replace(result, metrics=metrics)
+
+
+def taken_back(result):
+    """A result as `watch` offers it once a rerun has cut it off."""
+    return replace(result, state="superseded", withdrawn=True)
 
 
 def send(top, results, **targets):
@@ -117,6 +123,9 @@ def test_tensorboard_shows_every_step_whatever_their_order(root, tmp_path, fast_
     added = replace(first[1], metrics={"accuracy@5": 10, "added": 1})
     late = scored(root / "a", 20, {"accuracy@5": 20})
     assert send(root, [first[0], added, first[2], *others, late], tensorboard="tb") == []
+    cut_off = scored(root / "a", 50, {"accuracy@5": 50})
+    assert send(root, [cut_off], tensorboard="tb") == []
+    assert send(root, [taken_back(cut_off)], tensorboard="tb") == []
     files = sorted(tmp_path.glob("tb/*/*/*"))
     send(root, [added, late, *others], tensorboard="tb")
     assert sorted(tmp_path.glob("tb/*/*/*")) == files
@@ -258,6 +267,8 @@ def test_mlflow_with_a_server_that_starts_late(root, monkeypatch):
             }
             assert mlflow_curves(client, b.info.run_id) == {"eval/x": [(20, 7)]}
             assert len(c.data.metrics) == 1001
+            assert send(root, [taken_back(results[2])], mlflow=uri) == []
+            assert math.isnan(client.get_run(a.info.run_id).data.metrics["test/accuracy_at_5"])
 
             job = client.create_run("0").info.run_id
             monkeypatch.setenv("MLFLOW_RUN_ID", job)
@@ -453,3 +464,28 @@ def test_a_sink_is_told_of_a_withdrawn_result(root, tmp_path):
     ]
     ((_, value),) = curves(tmp_path / "tb/evals/eval")["mean:x"]
     assert math.isnan(value)
+
+
+def test_the_sinks_take_back_what_a_rerun_cuts_off(root, tmp_path):
+    def has_sent(count):
+        return len(received(tmp_path / "sent.jsonl")) >= count
+
+    flags = ["--tensorboard", "tb", "--command", "cat >> sent.jsonl"]
+    Launch().train(root, [25, 50, 75, 100])
+    with watching(root, *flags):
+        eventually(lambda: has_sent(4))
+        rerun = Launch().train(root, [0])
+        eventually(lambda: has_sent(5))
+        with rerun.open(root, step=1) as writer:
+            eventually(lambda: has_sent(8))
+            writer.log(range(100), pred=[1, 0, 0, 0] * 25, target=[1] * 100)
+        eventually(lambda: has_sent(9))
+    with watching(root, *flags) as again:  # it owes nothing, and must take nothing back
+        assert [again.next()["step"] for _ in range(2)] == [0, 1]
+    lines = received(tmp_path / "sent.jsonl")[4:]
+    assert [(one["step"], one["state"], one["metrics"]["accuracy"]) for one in lines] == [
+        (0, "complete", 0),
+        *((step, "superseded", None) for step in (1, 2, 3)),
+        (1, "complete", 0.25),
+    ]
+    assert curves(tmp_path / "tb/evals/eval")["accuracy"] == [(0, 0), (1, 0.25)]

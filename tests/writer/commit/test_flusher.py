@@ -51,4 +51,4 @@ def test_a_background_error_is_raised_and_nothing_commits(root, monkeypatch, not
         writer.close()
     monkeypatch.undo()
     assert "No space left" in failure_of(root)
-    assert not list(root.rglob(".*"))
+    assert not list(root.rglob("*.tmp"))

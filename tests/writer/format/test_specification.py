@@ -29,7 +29,7 @@ def attempt(root):
     return root / "eval" / "5" / "a"
 
 
-def read_record(path, version=1):
+def read_record(path, version=3):
     data = path.read_bytes()
     record = json.loads(data)
     assert record["format"] == version
@@ -53,7 +53,7 @@ def read_shard(path, listed):
 
 
 def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
-    assert read_record(attempt / "attempt.json")["sequence"] == 1
+    assert read_record(attempt / "attempt.json")["launch"] == "a"
     world_size = read_record(attempt / "rank-00000.start.json")["world_size"]
     copies = []
     for rank in range(world_size):

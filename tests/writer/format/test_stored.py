@@ -51,3 +51,8 @@ def test_format_version_2(root):
         assert result.meta == {"note": "stored"}
         assert list(result.to_pandas()["text"]) == [f"{i}{n}" for i in sorted(ids) for n in "01"]
     assert of_ranks.metrics == {"mean:score": 0.75}
+
+
+def test_a_lone_retry_of_format_version_2_still_has_no_number(root):
+    (result,) = aggregate(shutil.copytree(REPOSITORY / "tests/stored/v2-lone-retry", root))
+    assert (result.metrics, "Rank 1 retried this step alone" in result.error) == ({}, True)

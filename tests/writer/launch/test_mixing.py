@@ -4,14 +4,12 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-import torch
 
 from aggregator import aggregate, history
 from aggregator.api import run_once
 from aggregator.settings import Settings
 from tests.support.launch import (
     GLOO,
-    attempts,
     free_port,
     newest,
     one_node,
@@ -20,17 +18,23 @@ from tests.support.launch import (
     read_report,
     script,
 )
-from tests.support.processes import PROGRAMS, REPOSITORY, cli, eventually, started
+from tests.support.launches import steps_with_samples
+from tests.support.processes import (
+    PROGRAMS,
+    REPOSITORY,
+    cli,
+    eventually,
+    json_lines,
+    run,
+    started,
+    torchrun,
+)
 from tests.support.versions import needs
 from writer.format.storage import Folder
 
 pytestmark = pytest.mark.slow
 
 SRUN = {"SLURM_JOB_ID": "71", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "WORLD_SIZE": "2"}
-RECORDER = pytest.mark.skipif(
-    not hasattr(torch._C._distributed_c10d, "_dump_fr_trace_json"),
-    reason="this torch has no flight recorder for gloo",
-)
 STALE_FILE = pytest.param({"FILE_RENDEZVOUS": "1"}, marks=needs("torch", "2.8", "lazy gloo"))
 
 
@@ -45,36 +49,34 @@ def every_attempt(folder, name):
     return run_once(Folder.at(folder / "evals" / name), Settings())
 
 
-def test_a_rank_that_retries_alone_fails_the_next_evaluation_and_marks_later_ones(job):
-    first, second, third, alone = every_attempt(job, "lone retry")
-    assert first.metrics == second.metrics == alone.metrics == {}
-    assert "Rank 1 left its last Writer of this step unfinished" in second.error
-    assert "a name or step of its own, or an attempt=" in second.error
-    assert "still an evaluation behind" in third.notes["ranks"]
-    assert f"Rank 0 did open the attempt {third.attempt!r}" in alone.error
-    assert "not shared" not in alone.error
+@pytest.mark.parametrize("name", ["no step", "skip"])
+def test_a_second_open_with_no_model_is_refused_and_withdraws_the_first(job, name):
+    (result,) = every_attempt(job, name)
+    assert (result.state, result.metrics) == ("failed", {})
+    assert "This step was opened twice" in result.error
+    assert len(list(job.glob(f"evals/{name}/0/*/*.parquet"))) == 3
+    said = read_report(job, "rank-0")[name]
+    for refusal in said[1:] if name == "no step" else [said]:
+        assert all(word in refusal for word in ("refused", "step=", "name=", "model="))
 
 
-@RECORDER
-@pytest.mark.parametrize("name", ["skip", "skip after sends", "skip in another group"])
-def test_a_rank_that_skips_an_evaluation_is_named(job, name):
-    mixed, _ = every_attempt(job, name)
-    assert "committed before a collective" in mixed.notes["ranks"]
-    assert "rank 1 opened after it" in mixed.notes["ranks"]
+def test_a_rank_that_skips_or_retries_alone_is_told_by_its_weights(job):
+    mixed, _ = every_attempt(job, "skip with a model")
+    _, *behind, alone = every_attempt(job, "lone retry")
+    for result in (mixed, *behind):
+        assert result.metrics == {}
+        assert "Ranks 0 and 1 evaluated different weights: they differ in 'weight'" in result.error
+    assert f"Rank 0 did open the attempt {behind[-1].attempt!r}" in alone.error
 
 
-def test_ranks_that_agree_through_their_store_get_their_number(job):
-    _, retried = every_attempt(job, "store")
-    assert (retried.state, retried.metrics) == ("complete", {"mean:value": 1})
-    assert "through their store" in retried.notes["ranks"]
+def test_a_model_on_one_rank_only_gets_no_number(job):
+    assert "Rank 0 passed model= and rank 1 did not" in newest(job, "model on one rank").error
 
 
-ORDINARY = ["agreed", "agreed in another group", "all fail", "meta moves on", "pipeline"]
-ORDINARY += ["by rank", "by share", "some ranks", "late open", "thread", "after the group"]
-ORDINARY += ["replaced"]
+IN_STEP = ["agreed", "raw and ema", "given ids", "some ranks", "late open", "after the group"]
 
 
-@pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.parametrize("name", [*IN_STEP, "replaced"])
 def test_ranks_that_are_in_step_get_their_number_and_no_note(job, name):
     results = every_attempt(job, name)
     assert (results[-1].state, results[-1].metrics) == ("complete", {"mean:value": 2})
@@ -82,9 +84,21 @@ def test_ranks_that_are_in_step_get_their_number_and_no_note(job, name):
     assert [result.notes for result in results] == [{}] * len(results)
 
 
-def test_a_rerun_that_fills_a_gap_withdraws_the_result_and_a_finished_run_keeps_its(tmp_path):
-    for run in (1, 2):
-        one_node(2, *script("rerun", tmp_path, run))
+def test_the_result_has_the_weights(job):
+    raw, ema = every_attempt(job, "raw and ema")
+    assert raw.weights != ema.weights == newest(job, "agreed").weights
+    assert (len(ema.weights), newest(job, "late open").weights) == (16, None)
+
+
+def test_meta_decides_nothing(job):
+    result = newest(job, "meta")
+    assert result.metrics == {"mean:value": 2}
+    assert "meta differs in 'host', 'when'. The result has that of rank 0" in result.notes["meta"]
+
+
+def test_a_rerun_that_fills_a_gap_gets_no_number_and_a_finished_run_keeps_its(tmp_path):
+    for number in (1, 2):
+        one_node(2, *script("rerun", tmp_path, number))
     assert all("claimed rank 0" in said for said in read_report(tmp_path, "run-2-rank-0").values())
     assert outcome(tmp_path, "gap") == ("failed", None, None)
     assert outcome(tmp_path, "whole") == ("complete", 2, 1)
@@ -109,73 +123,45 @@ def test_a_node_that_is_started_again_alone(tmp_path):
         node(1, 2, "whole", "gap")
         eventually((tmp_path / "model-2-rank-1.json").exists)
     assert "already claimed rank 1" in read_report(tmp_path, "model-2-rank-1")["whole"]
-    assert outcome(tmp_path, "whole") == ("complete", 2, 1)
-    said = newest(tmp_path, "gap").notes["ranks"]
-    assert 'On rank 0 meta.model is "1", and on rank 1 it is "2"' in said
+    # The node has the first job's token still, so nothing shows which ranks were its peers.
+    assert "A second process claimed rank 1" in newest(tmp_path, "whole").error
+    assert "different weights" in newest(tmp_path, "gap").error
 
 
 @pytest.mark.parametrize("env", [SRUN, STALE_FILE], ids=["srun", "stale file"])
 def test_two_programs_with_one_token(tmp_path, env):
     python(script("one_model", tmp_path, 1, "eval"), RANK="0", **env)
     python(script("one_model", tmp_path, 2, "eval"), RANK="1", **env)
-    assert "meta.model" in newest(tmp_path).notes["ranks"]
+    assert "different weights" in newest(tmp_path).error
     python(script("one_model", tmp_path, 2, "eval"), RANK="0", **env)
-    assert outcome(tmp_path) == ("failed", None, None)
+    assert "A second process claimed rank 0" in newest(tmp_path).error
 
 
-def test_two_programs_in_one_slurm_step_are_told_by_their_names(tmp_path):
-    python(script("one_model", tmp_path, 1, "eval"), RANK="0", **SRUN)
-    python(script("plain", tmp_path, 2), RANK="1", **SRUN)
-    assert "the program is one_model.py, and on rank 1" in newest(tmp_path).notes["ranks"]
+def test_five_epochs_and_then_two_into_one_root(tmp_path, root):
+    def train(*curve):
+        done = torchrun(2, *script("training", tmp_path, *curve), cwd=REPOSITORY)
+        return [line["metrics"]["accuracy"] for line in json_lines(done)], done.stderr
+
+    assert train(10, 60, 92, 94, 93)[0] == [0.1, 0.6, 0.92, 0.94, 0.93]
+    printed, said = train(30, 49)
+    assert (printed, said.count("supersedes the finished")) == ([0.3, 0.49], 2)
+    assert list(history(root)["accuracy"]) == [0.3, 0.49]
+    assert cli("run", root, "--require", "accuracy>=0.9").returncode == 4
+    assert (steps_with_samples(root), len(list(root.rglob("metrics.json")))) == ([0, 1], 7)
+    assert [len(result.to_pandas()) for result in aggregate(root)] == [100, 100]
 
 
-def take_turns(folder, turns):
-    """Each turn is a job's value and a step. Returns what the jobs wrote to standard error."""
-    with ExitStack() as stack:
-        jobs = {}
-        for value, step in turns:
-            if value not in jobs:
-                command = [sys.executable, *script("sweep", folder, value)]
-                jobs[value] = stack.enter_context(started(command, cwd=REPOSITORY, stdin=-1))
-            print(step, file=jobs[value].stdin, flush=True)
-            assert jobs[value].stdout.readline()
-        return "".join(job.communicate(timeout=60)[1] for job in jobs.values())
-
-
-TURNS = {
-    "back and forth": [(1, 0), (2, 0), (2, 1), (1, 1), (1, 2), (2, 2)],
-    "one lags": [(1, 0), (1, 1), (2, 0), (1, 2), (2, 1), (2, 2)],
-}
-
-
-@pytest.mark.parametrize("turns", TURNS.values(), ids=TURNS)
-def test_two_jobs_that_share_a_root(tmp_path, root, turns):
-    assert "Another job is writing to" in take_turns(tmp_path, turns)
-    assert all("ran at the same time" in result.notes["attempt"] for result in aggregate(root))
-    with pytest.warns(UserWarning, match="notes on steps 0, 1, 2"):
-        history(root)
-    assert cli("clean", root).stdout.count("Kept the superseded attempt") == 3
-    assert len(list(root.rglob("metrics.json"))) == 6
-
-
-def test_a_restarted_job_is_not_taken_for_another(tmp_path, root):
-    assert take_turns(tmp_path, [(1, 0), (1, 1), (2, 0), (2, 1), (2, 2)]) == ""
-    assert [result.notes for result in aggregate(root)] == [{}] * 3
-    cli("clean", root)
-    assert len(attempts(tmp_path)) == 1
-
-
-def test_jobs_that_differ_in_a_seed_are_kept_and_restarts_are_not(root):
-    program = """
-import sys, time
+ONLY_RANK_0 = """
+import sys
 from writer import Writer
-for key in ("seed", "lora_rank", "pid", "job_id"):
-    meta = {key: int(sys.argv[2]), "opened": time.time()}
-    with Writer(sys.argv[1], name=key, size=1, meta=meta) as writer:
-        writer.log([0], value=[1.0])
+with Writer(sys.argv[1], size=1, aggregate=True) as writer:
+    writer.log([0], value=[1.0])
+writer.result(timeout=1)
 """
-    for value in "12":
-        python(["-c", program, str(root), value])
-    noted = {result.name for result in aggregate(root) if "attempt" in result.notes}
-    assert noted == {"seed", "lora_rank"}
-    assert cli("clean", root).stdout.count("Kept the superseded attempt") == 2
+
+
+def test_a_rank_that_evaluates_alone_is_offered_a_world_of_one(root):
+    # The job's aggregator would wait 90 s for rank 1, which is past this limit.
+    command, env = [sys.executable, "-c", ONLY_RANK_0, root], {"RANK": "0", **SRUN}
+    done = run(command, env=env, check=False, timeout=75)
+    assert "If only rank 0 evaluates, pass rank=0, world_size=1" in done.stderr

@@ -20,6 +20,14 @@ def log_share(writer, value=1.0):
     writer.log(ids, value=[float(value)] * len(ids))
 
 
+def model_of(value):
+    import torch
+
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(model.weight, float(value))
+    return model
+
+
 def evaluate(name="eval", value=1.0, **options):
     """The attempt, or the refusal. The mean of the result is `value` unless attempts are mixed."""
     try:

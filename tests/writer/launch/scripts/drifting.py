@@ -3,15 +3,20 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 
-from tests.support.processes import eventually
-from tests.writer.launch.scripts.common import FOLDER, evaluate, log_share, open_writer
+from tests.writer.launch.scripts.common import (
+    FOLDER,
+    evaluate,
+    log_share,
+    model_of,
+    open_writer,
+    report,
+)
 
 RANK = int(os.environ["RANK"])
 
@@ -23,75 +28,40 @@ def try_model_a(name, fails, **options):
             raise MemoryError
 
 
-def rank_1_retries_alone():
-    try_model_a("lone retry", RANK == 1)
-    if RANK == 1:
-        evaluate("lone retry", 1)
-    evaluate("lone retry", 2)
-    evaluate("lone retry", 3)
+def with_model(name, value):
+    return evaluate(name, value, model=model_of(value))
 
 
-def rank_1_skips(name, group=None):
+def out_of_step():
+    said = {"no step": [evaluate("no step", value) for value in range(1, 10)]}
     if RANK != 1:
-        evaluate(name, 1)
-    dist.barrier(group)
-    evaluate(name, 2)
+        evaluate("skip", 1)
+    said["skip"] = evaluate("skip", 2)
+    if RANK != 1:
+        with_model("skip with a model", 1)
+    with_model("skip with a model", 2)
+    try_model_a("lone retry", RANK == 1, model=model_of(1))
+    for value in [1, 2, 3][RANK != 1 :]:
+        with_model("lone retry", value)
+    evaluate("model on one rank", 2, model=model_of(2) if RANK == 0 else None)
+    report(f"rank-{RANK}", said)
 
 
-def all_agree_to_retry(name, group=None):
-    try_model_a(name, RANK == 1)
-    dist.all_reduce(torch.ones(1), group=group)
-    evaluate(name, 1)
-    evaluate(name, 2)
-
-
-def all_agree_through_the_store():
-    store = dist.distributed_c10d._get_default_store()
-    try_model_a("store", RANK == 1)
-    store.set(f"outcome of {RANK}", "bad" if RANK == 1 else "good")
-    if b"bad" in [store.get(f"outcome of {rank}") for rank in range(3)]:
-        evaluate("store", 1)
-
-
-def move_on():
-    try_model_a("all fail", True)
-    evaluate("all fail", 2)
-    try_model_a("meta moves on", RANK == 1, meta={"model": "A", "pid": os.getpid()})
-    for _ in range(2):
-        evaluate("meta moves on", 2, meta={"model": "B", "pid": os.getpid()})
-
-
-def ordinary_jobs():
-    pair = dist.new_group([0, 1])
-    for _ in range(3):
-        if RANK > 0:
-            dist.recv(torch.ones(1), RANK - 1)
-        if RANK < 2:
-            dist.send(torch.ones(1), RANK + 1)
-            dist.all_reduce(torch.ones(1), group=pair)
-        evaluate("pipeline", 2)
-    evaluate("by rank", 2, meta={"host": f"node{RANK}", "when": time.time(), "localRank": RANK})
-    share = {"n_batches": 3 + RANK, "batch_size": 8 >> RANK, "log": f"logs/rank{RANK}.txt"}
-    evaluate("by share", 2, meta={**share, "model": "lora_rank1"})
+def in_step():
+    try_model_a("agreed", RANK == 1, model=model_of(1))
+    dist.all_reduce(torch.ones(1))
+    for name in ("agreed", "raw and ema"):
+        with_model(name, 1)
+        with_model(name, 2)
+    for value in (1, 2):
+        evaluate("given ids", value, attempt=f"model{value}")
+    evaluate("meta", 2, meta={"host": f"node{RANK}", "when": time.time(), "lr": 0.1})
     with open_writer("some ranks", ranks=[0, 2]) as writer:
         writer.log(range(RANK // 2, 6, 2), value=[2.0] * 3)
     writer = open_writer("late open") if RANK else None  # as if rank 0 had no batch
     dist.barrier()
     with writer or open_writer("late open") as writer:
         log_share(writer, 2)
-
-
-def beside_a_thread_that_runs_collectives():
-    group = dist.new_group([0, 1, 2])
-    dist.barrier(group)
-    thread = threading.Thread(target=dist.barrier, args=[group])
-    if RANK == 1:
-        thread.start()
-        eventually(lambda: group._get_sequence_number_for_group() == 2)
-    evaluate("thread", 2)
-    if RANK != 1:
-        thread.start()
-    thread.join()
 
 
 def in_a_new_group():
@@ -106,20 +76,9 @@ def main():
         with open_writer("before the group", ranks=[0]) as writer:
             writer.log(range(6), value=[1.0] * 6)
     dist.init_process_group("gloo")
-    everyone = dist.new_group([0, 1, 2])
     evaluate("after the group", 2)
-    dist.barrier()  # a rank that is still starting adds keys to the store, as an agreement would
-    rank_1_retries_alone()
-    rank_1_skips("skip")
-    all_agree_to_retry("agreed")
-    all_agree_to_retry("agreed in another group", everyone)
-    dist.barrier()
-    all_agree_through_the_store()
-    move_on()
-    ordinary_jobs()
-    beside_a_thread_that_runs_collectives()
-    rank_1_skips("skip after sends")
-    rank_1_skips("skip in another group", everyone)
+    out_of_step()
+    in_step()
     if RANK != 2:
         evaluate("replaced", 1)
     dist.barrier()

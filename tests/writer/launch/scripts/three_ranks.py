@@ -10,6 +10,7 @@ from tests.writer.launch.scripts.common import (
     FOLDER,
     evaluate,
     log_share,
+    model_of,
     open_writer,
     report,
     wait_for,
@@ -76,7 +77,7 @@ def main():
         attempts = {
             "alone": some_ranks_then_all("alone", rank, 1),
             "pair": some_ranks_then_all("pair", rank, 2),
-            "twice": [evaluate("twice", value=value) for value in (1, 2)],
+            "twice": [evaluate("twice", value, model=model_of(value)) for value in (1, 2)],
         }
     planted = {}
     for name, call in {
