@@ -3,7 +3,7 @@
     from writer import Writer, indexed
 
     loader = indexed(loader)
-    with Writer("evals", size=len(dataset), step=epoch) as writer:
+    with Writer("evals", size=len(dataset), step=epoch, model=model) as writer:
         for index, (x, y) in loader:
             writer.log(index, logits=model(x), target=y)
 

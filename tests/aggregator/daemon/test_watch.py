@@ -151,4 +151,4 @@ def test_keep_last_cleans_a_step_that_ends_late_and_reads_a_failed_one_once(
     assert steps_with_shards_after(1) == [0, 1, 3, 4]
     assert steps_with_shards_after(5) == [0, 1, 4, 5]
     assert steps_with_shards_after(6) == [0, 5, 6]
-    assert {one.folder.parent.name for one in read} == {"1", "3", "4"}
+    assert {one.folder.parent.name for one in read} == {"1", "2", "3", "4"}

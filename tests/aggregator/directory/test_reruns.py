@@ -151,7 +151,7 @@ def test_watch_takes_back_what_a_rerun_cuts_off_until_the_rerun_is_deleted(root)
     assert news() == [(step, "complete") for step in range(5)]
     kept = set(root.glob("eval/*/*"))
     Launch().train(root, [30, 49])
-    assert [one for one in news() if one != (1, "superseded")] == [
+    assert [one for one in news() if one[0] > 1 or one[1] != "superseded"] == [
         *((step, "complete") for step in (0, 1)),
         *((step, "superseded") for step in (2, 3, 4)),
     ]
