@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
-import secrets
 import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import pyarrow.parquet as pq
@@ -17,6 +16,7 @@ from typer import Argument, Option
 from aggregator import api
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
+from aggregator.cli.output_file import output_file
 from aggregator.directory.discovery import find_attempts
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.plan import Plan
@@ -59,14 +59,17 @@ def export(
     memory: options.MemoryLimit = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
+    from aggregator.export import ENDINGS
     from aggregator.export import export as write_file
 
-    top = options.folder_at(directory, results_in)
+    top, target = options.folder_at(directory, results_in), output_file(output, ENDINGS)
     if not find_attempts(top):
         raise exit_for([], top)
     attempt, loaded = choose(top, name, step), options.settings(context, None, config, 0).config
     settings = Settings(config=loaded, add_metrics=False)
     setup = loaded.section(identity_of(attempt.folder)[0]).setup
+    if setup.ground_truth and setup.ground_truth.resolve() == Path(target.path).resolve():
+        raise InputError(f"-o {output} is the config's ground_truth. Name another file.")
     with display.progress_bar() as bar, tempfile.TemporaryFile() as merged:
         execution = options.execution(memory, bar)
         write = partial(
@@ -102,20 +105,7 @@ def _page_file(output: str) -> Folder:
     from aggregator.report import require_extra
 
     require_extra()
-    if os.path.isdir(os.path.expanduser(output)) or output.endswith("/") or not output:
-        raise InputError(f"-o {output} is a folder. Name a file, such as report.html.")
-    target = Folder.at(output)
-    trial = f".gatherless-{secrets.token_hex(4)}.tmp"
-    try:
-        with target.parent.replace(trial):
-            pass
-        target.parent.delete(trial)
-    except OSError as error:
-        why = "a file is in its way" if isinstance(error, FileExistsError) else error.strerror
-        raise InputError(
-            f"Cannot write -o {output}: {why or error}. Name a file in a folder you can write to."
-        ) from None
-    return target
+    return output_file(output, (".html", ".htm"))
 
 
 def _write_page(target: Folder, page: str) -> None:

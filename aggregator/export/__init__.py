@@ -26,6 +26,7 @@ from writer.format.messages import some_of
 from writer.format.result import Result, open_predictions
 from writer.format.storage import Folder
 
+ENDINGS = (*FORMATS, ".npy", ".json")
 _COPIES_OF_A_TABLE = 4
 _HOLDS_ALL = "--order-by and a .json file hold their columns whole."
 
@@ -47,13 +48,9 @@ def export(
 ) -> str:
     """Writes `output`, which appears whole or not at all, and returns a line for the user.
 
-    `rows` stand in for the result's merged predictions.
+    Its name has one of the `ENDINGS`. `rows` stand in for the result's merged predictions.
     """
     suffix = os.path.splitext(output)[1].lower()
-    if suffix not in (*FORMATS, ".npy", ".json"):
-        raise InputError(
-            f"Cannot tell the format of {output!r}. End it in {', '.join(FORMATS)}, .npy or .json."
-        )
     predictions = rows or open_predictions(result, timeout=0)
     logged = predictions.schema_arrow.names
     for name in [*(columns if suffix != ".npy" else ()), *filter(None, [order_by])]:
