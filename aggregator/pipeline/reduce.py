@@ -17,6 +17,7 @@ from aggregator.pipeline.grouping.per_value import average_over_values
 from aggregator.planning.plan import Planned
 from aggregator.settings import OnProgress, ignore_progress
 from writer.errors import EvaluationFailed
+from writer.format.messages import without_secrets
 from writer.format.result import Table
 
 
@@ -35,6 +36,8 @@ class Scores:
         scores = Scores(notes=dict(notes or {}))
         for key, value in values.items():
             scores._record(key, value)
+        # Every note comes through here, and may quote an exception from a user's code.
+        scores.notes = {key: without_secrets(note) for key, note in scores.notes.items()}
         return scores
 
     def _record(self, key: str, value: Value) -> None:
