@@ -8,6 +8,7 @@ first of the others that has a direction and is not the same at every step.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,13 @@ class Contender(NamedTuple):
     higher_is_better: bool
     value: float | None
     method: str
+
+    @property
+    def merit(self) -> float:
+        """A number that is higher for a better value."""
+        if self.value is None:
+            return -math.inf
+        return self.value if self.higher_is_better else -self.value
 
 
 Contenders: TypeAlias = tuple[Contender, ...]
@@ -106,7 +114,7 @@ def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[i
     """
     metric = metric or leading_metric(steps)
     found = [
-        (at, one, one.value)
+        (at, one)
         for at, step in enumerate(steps)
         for one in step
         if one.key == metric and one.value is not None
@@ -114,8 +122,9 @@ def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[i
     if not found:
         return None
     last = found[-1][1]
-    sign = 1 if last.higher_is_better else -1
-    merits = {at: sign * value for at, one, value in found if one.method == last.method}
+    # A config may have changed the direction since an earlier step was published.
+    alike = ((at, last._replace(value=one.value)) for at, one in found if one.method == last.method)
+    merits = {at: one.merit for at, one in alike}
     return max(merits, key=merits.__getitem__), last.key
 
 

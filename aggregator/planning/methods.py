@@ -47,7 +47,7 @@ def method_of(key: str, result: Result) -> str:
             for scorer, stamp in sorted(stamps_in(recipe).items())
         },
     }
-    return sys.intern(", ".join(f"{name}={value}" for name, value in parts.items() if value))
+    return sys.intern("; ".join(f"{name}={value}" for name, value in parts.items() if value))
 
 
 def recipe_changes(results: Iterable[Result]) -> list[RecipeChange]:

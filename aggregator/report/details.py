@@ -9,12 +9,14 @@ from typing import Any
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for
+from aggregator.planning.leading import contenders_of
 from aggregator.report.chart_data import charts_of, extras_for_charts
 from aggregator.report.slice_data import slicings_of
-from aggregator.report.summaries import MAX_RANKS, leading_metrics
+from aggregator.report.summaries import MAX_RANKS, shown_metrics
 from aggregator.report.worst import worst_samples
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, GatherlessError
+from writer.format.messages import without_secrets
 from writer.format.result import CLEANED, Result, read_published
 
 
@@ -27,7 +29,7 @@ def describe(
     """
     refused: Mapping[str, str] = {}
     details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None, "slices": []}
-    shown, problems = leading_metrics(result), list[str]()
+    shown, problems = shown_metrics(result, contenders_of(result, settings)), list[str]()
     with _noting(problems, "samples"):
         extras = [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
         rescorer = Rescorer(result, settings, execution, extras)
@@ -46,9 +48,11 @@ def describe(
     slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:MAX_RANKS]
     return {
         **details,
-        "damage": " ".join(dict.fromkeys(problems)) or None,
-        "notes": notes,
+        "damage": without_secrets(" ".join(dict.fromkeys(problems))) or None,
+        "notes": {key: without_secrets(note) for key, note in notes.items()},
         "meta": result.meta,
+        "launch": result.launch,
+        "weights": result.weights,
         "intervals": {key: result.intervals.get(key) for key in shown},
         "health": {**result.health, "ranks": slowest},
     }, refused

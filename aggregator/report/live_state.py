@@ -10,7 +10,8 @@ from typing import Any
 
 from aggregator.directory.discovery import attempts_of, step_order
 from aggregator.planning.directions import directions_of
-from aggregator.report.summaries import leading_metrics, summarise
+from aggregator.planning.leading import Contenders, contenders_of, leading_metric
+from aggregator.report.summaries import shown_metrics, summarise
 from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings
@@ -30,6 +31,7 @@ class Entry:
     summary: dict[str, Any]
     scraped_metrics: dict[str, float | None]
     directions: dict[str, bool | None]
+    contenders: Contenders
     result_without_numbers: Result | None
     changed_at: int
 
@@ -44,30 +46,31 @@ class LiveState:
         self._entries: dict[str, Entry] = {}
         self._keys: dict[Folder, str] = {}
         self._removed_at: dict[str, int] = {}
-        self._directions: dict[str, dict[str, bool | None]] | None = None
+        self._by_name: dict[str, Any] | None = None
         self._count = self._oldest_answerable = 0
 
     def put(self, result: Result, progress: EvaluationProgress) -> None:
-        summary = summarise(result, progress)
+        contenders = contenders_of(result, self._settings)
+        summary = summarise(result, contenders, progress)
         key, folder = summary["key"], result.folder
         scraped = summary["metrics"]
         if summary["more_metrics"]:
-            scraped = leading_metrics(result, _MAX_SCRAPED_METRICS)
+            scraped = shown_metrics(result, contenders, _MAX_SCRAPED_METRICS)
         declared = directions_of(result, self._settings)
         directions = {metric: declared[metric] for metric in summary["metrics"]}
         kept = None if result.has_numbers else result
         with self._lock:
-            if key in self._entries and self._entries[key].summary == summary:
+            if (before := self._entries.get(key)) and before.summary == summary:
                 return
             self._count += 1
             self._keys[folder] = key
             self._removed_at.pop(key, None)
             order = step_order(folder.parent)
             self._entries[key] = Entry(
-                folder, order, summary, scraped, directions, kept, self._count
+                folder, order, summary, scraped, directions, contenders, kept, self._count
             )
-            if directions:
-                self._directions = None
+            if directions or (before and before.directions):
+                self._by_name = None
 
     def remove(self, attempt: Folder) -> None:
         with self._lock:
@@ -75,6 +78,7 @@ class LiveState:
                 return
             self._count += 1
             del self._entries[key]
+            self._by_name = None
             self._removed_at[key] = self._count
             if len(self._removed_at) > _REMEMBERED_REMOVALS:
                 self._oldest_answerable = self._removed_at.pop(next(iter(self._removed_at)))
@@ -99,7 +103,7 @@ class LiveState:
                 "loading": self.is_loading,
                 "changed": [one.summary for one in _in_order(changed)],
                 "removed": [key for key, at in removed if at > (since or 0)],
-                "directions": self._all_directions(),
+                **self._of_each_name(),
             }
 
     def result(self, key: str) -> Result | None:
@@ -112,12 +116,18 @@ class LiveState:
         found = (read_status(one).result() for one in attempts if one.folder == entry.folder)
         return next(found, None)
 
-    def _all_directions(self) -> dict[str, dict[str, bool | None]]:
-        if self._directions is None:
-            self._directions = {}
+    def _of_each_name(self) -> dict[str, Any]:
+        """Gives the `directions` and the `leading` metric of each name."""
+        if self._by_name is None:
+            directions: dict[str, dict[str, bool | None]] = {}
+            runs: dict[str, dict[str, list[Contenders]]] = {}
             for one in _in_order(self._entries.values()):
-                self._directions.setdefault(one.summary["name"], {}).update(one.directions)
-        return self._directions
+                name, run = one.summary["name"], one.summary["run"]
+                directions.setdefault(name, {}).update(one.directions)
+                runs.setdefault(name, {}).setdefault(run, []).append(one.contenders)
+            leading = {name: leading_metric(*steps.values()) for name, steps in runs.items()}
+            self._by_name = {"directions": directions, "leading": leading}
+        return self._by_name
 
     def _count_in(self, token: str) -> int | None:
         instance, _, count = token.partition("-")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import posixpath
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.planning.directions import directions_of
+from aggregator.planning.leading import Contenders, best_step, contenders_of, leading_metric
 from aggregator.report.details import describe
 from aggregator.report.page import render
-from aggregator.report.summaries import key_of, leading_metrics, summarise
+from aggregator.report.summaries import key_of, summarise
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
@@ -22,7 +22,7 @@ from writer.format.result import Result
 
 MAX_DETAILED = 12
 
-Directions = dict[str, bool | None]
+_Pair = tuple[Result, Result]
 
 
 def build_report(
@@ -34,21 +34,21 @@ def build_report(
     progress: Mapping[str, EvaluationProgress],
 ) -> str:
     """Renders every step's metrics, and the details of the best and latest steps."""
-    directions = defaultdict[str, Directions](dict)
+    contenders = {result.path: contenders_of(result, settings) for result in results}
+    evaluations, directions = [], defaultdict[str, dict[str, bool | None]](dict)
     for result in results:
+        summary = summarise(result, contenders[result.path], progress.get(result.path))
+        evaluations.append({**summary, "quoted": _quoted_folders(result)})
         declared = directions_of(result, settings)
-        directions[result.name].update({key: declared[key] for key in leading_metrics(result)})
+        directions[result.name].update({key: declared[key] for key in summary["metrics"]})
+    leading, detailed = choose_detailed(results, contenders)
     details, refusals = {}, []
-    for result in choose_detailed(results, directions):
+    for result in detailed:
         details[key_of(result)], refused = describe(result, settings, execution, breakdown)
         refusals.append(refused)
     for by in breakdown.by:
         if refusals and all(by in refused for refused in refusals):
             raise InputError(refusals[-1][by])
-    evaluations = [
-        {**summarise(result, progress.get(result.path)), "quoted": _quoted_folders(result)}
-        for result in results
-    ]
     return render(
         {
             "title": title,
@@ -56,46 +56,51 @@ def build_report(
             "evaluations": evaluations,
             "details": details,
             "directions": directions,
+            "leading": leading,
         }
     )
 
 
 def choose_detailed(
-    results: Sequence[Result], directions: Mapping[str, Directions]
-) -> list[Result]:
-    """Takes each run's latest and best step, from the best run down, and each name in turn.
+    results: Sequence[Result], contenders: Mapping[str, Contenders]
+) -> tuple[dict[str, str | None], list[Result]]:
+    """Gives each name's leading metric, and the evaluations to show in detail.
 
-    If there is room for every latest step, those come first.
+    Those are each run's latest and best step, from the best run down, and each name in turn. If
+    there is room for every latest step, those come first. `contenders` are by a result's path.
     """
     names = defaultdict[str, dict[str, list[Result]]](lambda: defaultdict(list))
     for result in results:
         if result.has_numbers:
             names[result.name][result.run].append(result)
-    ranked = (_best_and_latest([*runs.values()], directions[name]) for name, runs in names.items())
-    pairs = [pair for pair in chain.from_iterable(zip_longest(*ranked)) if pair]
+    leading, ranked = {}, []
+    for name, runs in names.items():
+        steps = [[contenders[one.path] for one in run] for run in runs.values()]
+        leading[name] = leading_metric(*steps)
+        ranked.append(_best_and_latest(zip(runs.values(), steps, strict=True), leading[name]))
+    pairs = _in_turn(ranked)
     first = [latest for _, latest in pairs] if len(pairs) <= MAX_DETAILED else []
     wanted = {result.path: result for result in chain(first, *pairs)}
-    return [*wanted.values()][:MAX_DETAILED]
+    return leading, [*wanted.values()][:MAX_DETAILED]
 
 
 def _best_and_latest(
-    runs: Sequence[Sequence[Result]], directions: Directions
-) -> list[tuple[Result, Result]]:
-    """Ranks the runs as the page first does: by the commonest metric that has a direction."""
-    metric = max(
-        (key for key, higher in directions.items() if higher is not None),
-        key=lambda key: sum(key in result.metrics for result in chain(*runs)),
-        default=None,
-    )
-    if metric is None:
-        return [(steps[-1], steps[-1]) for steps in runs]
+    runs: Iterable[tuple[Sequence[Result], Sequence[Contenders]]], metric: str | None
+) -> list[_Pair]:
+    """Puts the best runs first. Runs with different recipes are ranked apart, and take turns."""
+    by_method, unranked = defaultdict[str, list[tuple[float, _Pair]]](list), []
+    for results, steps in runs:
+        if found := best_step(steps, metric):
+            best = next(one for one in steps[found[0]] if one.key == found[1])
+            by_method[best.method].append((best.merit, (results[found[0]], results[-1])))
+        else:
+            unranked.append((results[-1], results[-1]))
+    ranked = (sorted(alike, key=lambda one: -one[0]) for alike in by_method.values())
+    return _in_turn([pair for _, pair in alike] for alike in ranked) + unranked
 
-    def merit(result: Result) -> float:
-        value = result.metrics.get(metric) if result.state == "complete" else None
-        return -math.inf if value is None else value if directions[metric] else -value
 
-    pairs = [(max(steps, key=merit), steps[-1]) for steps in runs]
-    return sorted(pairs, key=lambda pair: merit(pair[0]), reverse=True)
+def _in_turn(lists: Iterable[list[_Pair]]) -> list[_Pair]:
+    return [pair for pair in chain.from_iterable(zip_longest(*lists)) if pair]
 
 
 def _quoted_folders(result: Result) -> dict[str, str | None]:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
+from aggregator.planning.leading import Contenders, wholes_first
+from aggregator.planning.methods import method_of
 from aggregator.results.progress import EvaluationProgress
 from writer.format import paths
 from writer.format.progress import RankProgress
@@ -30,16 +34,21 @@ def version_of(result: Result) -> str:
     return _digest(repr((result.markers_digest, result.state, result.cleaned, computed)))
 
 
-def leading_metrics(result: Result, most: int = _MAX_METRICS) -> dict[str, float | None]:
-    """Returns the first metrics. A metric's parts, such as a thousand classes, come last."""
-    keys = sorted(result.metrics, key=lambda key: key not in result.recipes and ":" not in key)
-    return {sys.intern(key): result.metrics[key] for key in keys[:most]}
+def shown_metrics(
+    result: Result, contenders: Contenders, most: int = _MAX_METRICS
+) -> dict[str, float | None]:
+    """Returns the first metrics, and among them any that could lead."""
+    keys = wholes_first(result)
+    kept = {*islice(dict.fromkeys([*(one.key for one in contenders), *keys]), most)}
+    return {sys.intern(key): result.metrics[key] for key in keys if key in kept}
 
 
-def summarise(result: Result, progress: EvaluationProgress | None = None) -> dict[str, Any]:
+def summarise(
+    result: Result, contenders: Contenders, progress: EvaluationProgress | None
+) -> dict[str, Any]:
     if progress is None:
         progress = EvaluationProgress(result.samples if result.coverage == "verified" else None)
-    metrics, ranks = leading_metrics(result), _slowest(progress.ranks)
+    metrics, ranks = shown_metrics(result, contenders), _slowest(progress.ranks)
     return {
         "key": key_of(result),
         "version": version_of(result),
@@ -49,6 +58,7 @@ def summarise(result: Result, progress: EvaluationProgress | None = None) -> dic
         "progress": progress.totals or result.progress,
         "quiet_seconds": None if progress.quiet_seconds is None else round(progress.quiet_seconds),
         "metrics": metrics,
+        "methods": _methods(result, metrics),
         "more_metrics": len(result.metrics) - len(metrics),
         "ranks": [
             {
@@ -59,6 +69,13 @@ def summarise(result: Result, progress: EvaluationProgress | None = None) -> dic
         ],
         "more_ranks": len(progress.ranks) - len(ranks),
     }
+
+
+def _methods(result: Result, keys: Iterable[str]) -> dict[str, str]:
+    """Says how each value was made. To keep it short, the commonest way is given once, under ""."""
+    methods = {key: method_of(key, result) for key in keys}
+    usual = statistics.mode(methods.values()) if methods else ""
+    return {"": usual, **{key: one for key, one in methods.items() if one != usual}}
 
 
 def _slowest(ranks: Sequence[RankProgress]) -> list[RankProgress]:

@@ -3,7 +3,7 @@
 import { badge, card, element, section } from "./elements.js";
 import { number } from "./format.js";
 
-export function coverage({ proof, meta }, evaluation) {
+export function coverage({ proof, meta, launch, weights }, evaluation) {
   if (!proof) return null;
   const verdict =
     proof.size === null
@@ -12,12 +12,18 @@ export function coverage({ proof, meta }, evaluation) {
           element("span", "state complete", "verified"),
           ` That is the declared size, ${number(proof.size)}.`,
         ];
+  const identity = [
+    `Attempt ${evaluation.attempt}`,
+    launch && `launch ${launch}`,
+    weights && `weights ${weights}`,
+    meta !== null && `meta ${JSON.stringify(meta)}`,
+  ];
   return section(
     "coverage",
     "Proof of coverage",
     card(
       "",
-      `Attempt ${evaluation.attempt}${meta === null ? "" : `, meta ${JSON.stringify(meta)}`}`,
+      identity.filter(Boolean).join(", "),
       element(
         "p",
         "",

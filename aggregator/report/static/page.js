@@ -33,7 +33,8 @@ const ABOVE = ["warning", "header", "running", "runs", "trends", "pair", "compar
 const slots = Object.fromEntries(
   [...ABOVE, "absent", ...Object.keys(SECTIONS), "stopped"].map((name) => [name, new Slot()]),
 );
-const data = { directions: {}, ...JSON.parse(document.getElementById("data").textContent) };
+const given = JSON.parse(document.getElementById("data").textContent);
+const data = { directions: {}, leading: {}, ...given };
 const connection = { problem: null, updatedAt: null };
 const catalogue = new Catalogue();
 const pending = [];
@@ -152,6 +153,7 @@ function onChanges(changes) {
   if (!changes.loading) {
     for (const one of pending.splice(0)) catalogue.update(one);
     data.directions = changes.directions;
+    data.leading = changes.leading;
   }
   const isBehind = changes.loading && connection.updatedAt;
   connection.problem = changes.trouble ?? (isBehind ? "The daemon is starting again." : null);

@@ -1,8 +1,8 @@
-import json
 import shutil
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from aggregator import Scorer, aggregate
 from aggregator.planning.leading import best_step, contenders_of, leading_metric
@@ -11,6 +11,8 @@ from aggregator.planning.requests import parse_requests
 from aggregator.settings import Settings
 from tests.support.jobs import write_ranks
 from tests.support.processes import REPOSITORY
+from writer.format.records import replace_record
+from writer.format.result import read_published
 
 TARGET = np.array([0, 1, 1, 0])
 # Accuracy is best at the first, and log loss at the second.
@@ -67,11 +69,9 @@ def test_the_aggregators_metrics_are_stored_and_later_ones_only_follow(root):
 
 def test_a_result_that_was_stored_without_names_keeps_the_jobs_choice(root):
     log_steps(root, metrics=["log_loss"])
-    aggregate(root)
-    for file in root.glob("*/*/*/metrics.json"):
-        stored = json.loads(file.read_text())
-        del stored["named"]
-        file.write_text(json.dumps(stored))
+    for folder in (one.folder for one in aggregate(root)):
+        replace_record(folder, "metrics.json", replace(read_published(folder), named=[]))
+    assert aggregate(root)[0].named == []
     assert best(root) == (1, "log_loss")
     assert aggregate(root, metrics=["accuracy"])[0].named == ["log_loss", "accuracy"]
 

@@ -2,10 +2,11 @@
 
 from types import SimpleNamespace
 
+from aggregator.planning.leading import Contender
 from aggregator.report.offline import MAX_DETAILED, choose_detailed
 
 
-def steps(run, losses, name="eval", state="complete"):
+def steps(run, losses, name="eval", state="complete", method=""):
     return [
         SimpleNamespace(
             run=run,
@@ -13,15 +14,21 @@ def steps(run, losses, name="eval", state="complete"):
             path=f"{run}/{name}/{step}",
             state=state,
             has_numbers=True,
-            metrics={"length": step, "loss": loss},
+            loss=loss,
+            method=method,
         )
         for step, loss in enumerate(losses)
     ]
 
 
 def chosen(results, higher=False):
-    directions = {one.name: {"length": None, "loss": higher} for one in results}
-    return [one.path for one in choose_detailed(results, directions)]
+    contenders = {
+        one.path: (Contender("loss", False, higher, one.loss, one.method),)
+        if higher is not None and one.state == "complete"
+        else ()
+        for one in results
+    }
+    return [one.path for one in choose_detailed(results, contenders)[1]]
 
 
 def test_one_run_has_its_latest_and_best_steps():
@@ -42,3 +49,9 @@ def test_of_many_runs_the_best_are_kept_and_no_name_is_left_out():
     found = chosen(results)
     assert found[:5] == ["19/eval/1", "19/eval/2", "z/test/0", "18/eval/1", "18/eval/2"]
     assert len(found) == MAX_DETAILED
+
+
+def test_runs_of_another_recipe_are_ranked_apart():
+    results = [one for run in range(20) for one in steps(run, [run])]
+    results += steps("strict", [99], method="scorer judge=2")
+    assert chosen(results)[:3] == ["0/eval/0", "strict/eval/0", "1/eval/0"]

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,7 @@ def test_a_sweep_in_a_report(root, browser):
     assert cli("report", root, "-o", report).returncode == 0
     data = data_of(report)
     data["evaluations"] = sweep_like(data["evaluations"][0])
+    data["leading"] = {"eval": "mae"}
     (details,) = data["details"].values()
     said = {"damage": "A shard is cut short.", "notes": {"mae": "Of four samples."}}
     data["details"] = {"42-420": {**details, **said}}
@@ -236,3 +238,98 @@ def test_fractions_in_names_and_values_read_right(root, browser):
         assert best == ["0.99996", "2.000e-6", "3.000e-7", "0.5000", "1"]
         open_evaluation(page, "lr-0.003")
         assert page.inner_text(".tile b") == "0.99996"
+
+
+def log_guesses(root, *probs, first=0, **options):
+    for step, one in enumerate(probs, first):
+        columns = {"probs": np.array(one), "target": np.array([0, 1, 1, 0]), "x": np.ones(4)}
+        evaluations.log(root, columns, 4, world_size=1, step=step, **options)
+
+
+@contextmanager
+def both_pages(browser, root):
+    """Opens the report, and the live page beside it."""
+    report = root.parent / "report.html"
+    assert cli("report", root, "-o", report).returncode == 0
+    with (
+        watching(root, "--port", "0") as daemon,
+        visiting(browser, report.as_uri(), viewport=DESKTOP) as offline,
+        visiting(browser, daemon.address, viewport=DESKTOP) as live,
+    ):
+        yield offline, live
+
+
+def test_the_pages_lead_with_the_first_usual_metric_that_changes(root, browser):
+    log_guesses(root, *([doubt, 1 - doubt, 1 - doubt, doubt] for doubt in (0.4, 0.1, 0.3)))
+    with both_pages(browser, root) as pages:
+        for page in pages:
+            expect(page.locator("#runs .verdict")).to_have_text("Best log_loss: 0.1054 at step 1")
+            expect(page.locator(".chip", has_text="★")).to_have_text("1 ★0.1054")
+            open_evaluation(page, "evals", step=1)
+            page.wait_for_selector("#coverage")
+
+
+def test_a_named_metric_leads_though_many_are_listed_before_it(root):
+    spreads = {f"spread {number}": "std:x" for number in range(50)}
+    columns = {"x": np.arange(4.0), "loss": np.ones(4)}
+    evaluations.log(root, columns, 4, world_size=1, metrics=[spreads, "mean:loss"])
+    report = root / "report.html"
+    assert cli("report", root, "-o", report).returncode == 0
+    data = data_of(report)
+    (shown,) = (one["metrics"] for one in data["evaluations"])
+    assert (data["leading"], shown["mean:loss"], len(shown)) == ({"eval": "mean:loss"}, 1, 40)
+
+
+def test_values_of_different_recipes_are_not_joined_ranked_or_subtracted(root, browser):
+    probs, loose = [0.2, 0.9, 0.45, 0.6], {"hits": "accuracy(threshold=0.3)"}
+    log_guesses(root / "a", [0, 1, 1, 0], probs, metrics=[loose, {"x": "mean:x"}])
+    log_guesses(
+        root / "a", [1, 0, 1, 1], probs, first=2, metrics={"hits": "accuracy", "x": "mean:x"}
+    )
+    log_guesses(root / "b", probs, metrics=[loose, {"x": "mean:x"}])
+    with both_pages(browser, root) as pages:
+        for page in pages:
+            expect(page.locator("#runs .verdict")).to_have_text(
+                [
+                    "Best hits by recipe 2: 0.5000 at a, step 3",
+                    "Best hits by recipe 1: 0.7500 at b, step 0",
+                ]
+            )
+            said = page.inner_text("#runs .recipes")
+            assert said.startswith("hits: not computed in the same way everywhere.")
+            assert "threshold=0.3 (a, 2 steps from 0 to 1; b, step 0). Recipe 2 has" in said
+            assert page.locator("#runs .run").all_inner_texts() == ["a", "b"]
+            for metric, strokes in (("hits", "MLML"), ("x", "MLLL")):
+                curve = page.locator(f"#trends [data-key={metric}] .curve[data-key=a]")
+                assert re.sub("[^ML]", "", curve.get_attribute("d")) == strokes
+            for run in "ab":
+                page.get_by_label(f"Compare {run}").check()
+        hits, x = pages[0].locator(".sides td:last-child").all_inner_texts()
+        assert hits.startswith("Different recipes: A has metric=accuracy, and B has metric=")
+        assert x.strip() == "0"
+        expect(pages[1].locator(".findings")).to_contain_text("so it has no difference")
+        assert "hits\n0.5000\n0.7500\nnone\n" in pages[1].inner_text("#differences")
+
+
+def test_a_rerun_is_not_spliced_with_the_run_before_it(root, browser):
+    def train(launch, errors):
+        for step, error in enumerate(errors):
+            log_errors(root, error, step=step, attempt=launch, metrics="mae")
+
+    def check(page, chips, best):
+        expect(page.locator("#evaluation .chip")).to_have_text(chips)
+        expect(page.locator("#runs .verdict")).to_have_text(f"Best mae: {best}")
+        expect(page.locator("#trends .main .dot")).to_have_count(len(chips))
+
+    train("first", [5.0, 4.0, 3.0, 2.0, 1.0])
+    with watching(root, "--port", "0") as daemon, visiting(browser, daemon.address) as live:
+        expect(live.locator("#runs .verdict")).to_have_text("Best mae: 1 at step 4")
+        open_evaluation(live, "evals", step=0)
+        check(live, ["05", "14", "23", "32", "4 ★1"], "1 at step 4")
+        train("second", [9.0, 8.0])
+        check(live, ["09", "1 ★8"], "8 at step 1")
+    report = root / "report.html"
+    assert cli("report", root, "-o", report).returncode == 0
+    with visiting(browser, report.as_uri()) as page:
+        check(page, ["09", "1 ★8"], "8 at step 1")
+        assert "launch" in page.inner_text("#coverage")

@@ -3,6 +3,7 @@
 
 import { element, having } from "../elements.js";
 import { number } from "../format.js";
+import { methodOf, recipeLabel } from "./recipes.js";
 import { scale } from "./scale.js";
 import { scoreOf } from "./standings.js";
 
@@ -53,7 +54,8 @@ function pointerHandlers(points, view, metric) {
   };
   const point = (event) => {
     const { one, x, y, path } = nearest(event);
-    const text = `step ${one.step}: ${number(scoreOf(one, metric))}`;
+    const label = recipeLabel(view.mixed, one, metric);
+    const text = `step ${one.step}: ${number(scoreOf(one, metric))}${label ? `, ${label}` : ""}`;
     const name = view.runs.length > 1 && element("b", "which", view.short.get(one.run));
     const tip = element("div", "pointed tip", name, text);
     tip.style.cssText = `left: ${x}%; top: ${y}%; translate: -${x}% calc(-100% - 10px)`;
@@ -87,19 +89,28 @@ export function curves(view, metric, ticks) {
         run,
         style: `${view.colours.get(run) ?? ""} ${run === view.open?.run ? "open" : ""}`,
       };
-      path.points = steps.map((one) => ({
+      const startsAt = (at) =>
+        at === 0 ||
+        at === steps.length ||
+        methodOf(steps[at - 1], metric) !== methodOf(steps[at], metric);
+      path.points = steps.map((one, at) => ({
         one,
         path,
+        // The line is not drawn across a change of recipe.
+        starts: startsAt(at),
+        isAlone: startsAt(at) && startsAt(at + 1),
         x: x.at(one.step),
         y: 100 - y.at(scoreOf(one, metric)),
       }));
-      path.d = `M${path.points.map((at) => `${Math.round(at.x * 100)},${Math.round(at.y * 100)}`).join("L")}`;
+      path.d = path.points
+        .map((at) => `${at.starts ? "M" : "L"}${Math.round(at.x * 100)},${Math.round(at.y * 100)}`)
+        .join("");
       return path;
     });
   const points = paths.flatMap((path) => path.points);
-  const hasDot = ({ one, path }) =>
+  const hasDot = ({ one, path, isAlone }) =>
     one === view.open ||
-    path.points.length === 1 ||
+    isAlone ||
     points.length <= MOST_DOTS ||
     (one.run === view.open?.run && path.points.length <= MOST_DOTS / 2);
   const drawing = shape(

@@ -1,6 +1,7 @@
 // Each run's best and latest step by one metric, and the order of the runs.
 
 import { naturalOrder } from "../format.js";
+import { methodOf } from "./recipes.js";
 
 // Only a complete evaluation's numbers count.
 export function scoreOf(one, metric) {
@@ -18,16 +19,15 @@ export function metricsOf(evaluations) {
   return [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
 }
 
-// The earliest wins a tie. With no direction there is no best.
+// As `best_step` in aggregator/planning/leading.py, for any metric and direction that the reader
+// picks: the earliest wins a tie, and only values that were made as the last one was take part.
 export function bestOf(evaluations, metric, higher) {
   if (higher === null) return undefined;
-  let [best, most] = [undefined, -Infinity];
-  for (const one of evaluations) {
-    const value = scoreOf(one, metric);
-    if (value !== null && (higher ? value : -value) > most)
-      [best, most] = [one, higher ? value : -value];
-  }
-  return best;
+  const scored = evaluations.filter((one) => scoreOf(one, metric) !== null);
+  const merit = (one) => (higher ? 1 : -1) * scoreOf(one, metric);
+  return scored
+    .filter((one) => methodOf(one, metric) === methodOf(scored.at(-1), metric))
+    .reduce((best, one) => (best && merit(best) >= merit(one) ? best : one), undefined);
 }
 
 // `evaluations` have one name, and are in order. `shown` is the step that a run's row opens.
@@ -52,16 +52,21 @@ export function filtered(runs, text) {
 }
 
 // `column` is run, state, best, latest, or "at." and a metric. Runs with no value come last.
+// Values are sorted within each recipe.
 export function sorted(runs, { column, descending }, metric) {
+  const isOther = column !== "best" && column !== "latest";
+  const [pick, key] = isOther ? ["shown", column.slice("at.".length)] : [column, metric];
   const cellOf = (one) => {
     if (column === "run") return one.run;
     if (column === "state") return stateOf(one.last);
-    if (column === "best" || column === "latest") return scoreOf(one[column], metric);
-    return scoreOf(one.shown, column.slice("at.".length));
+    return scoreOf(one[pick], key);
   };
   return runs.toSorted((first, second) => {
     const [a, b] = [cellOf(first), cellOf(second)];
     if (a === null || b === null) return (a === null) - (b === null);
-    return (typeof a === "string" ? naturalOrder(a, b) : a - b) * (descending ? -1 : 1);
+    const sign = descending ? -1 : 1;
+    if (typeof a === "string") return sign * naturalOrder(a, b);
+    const [one, other] = [methodOf(first[pick], key), methodOf(second[pick], key)];
+    return one === other ? sign * (a - b) : naturalOrder(one, other);
   });
 }

@@ -3,6 +3,7 @@
 import { badge, button, dropdown, element, having, remark, section } from "../elements.js";
 import { count, naturalOrder, number, numberAmong, shortNames } from "../format.js";
 import { choose, chosen } from "../view.js";
+import { methodOf, recipeLabel, recipeRemarks } from "./recipes.js";
 import { bestOf, scoreOf, stateOf } from "./standings.js";
 
 const MOST_COLUMNS = 12;
@@ -61,6 +62,10 @@ function grid(view, pair, others) {
     );
   const formats = { best: formatOf("best", metric), latest: formatOf("latest", metric) };
   const otherFormats = others.map((key) => formatOf("shown", key));
+  const recipe = (one, key) => {
+    const label = scoreOf(one, key) !== null && recipeLabel(view.mixed, one, key);
+    return label && element("small", "recipe", ` ${label}`);
+  };
   const stepCell = (run, pick) => {
     const one = run[pick];
     if (!one || !Object.hasOwn(one.metrics, metric)) return element("td", `figure ${pick}`, "–");
@@ -70,7 +75,8 @@ function grid(view, pair, others) {
     };
     const value = element("b", "", formats[pick](scoreOf(one, metric)));
     const step = element("small", "", `step ${one.step}`);
-    return element("td", `figure ${pick}`, button("plain", opens, value, " ", step));
+    const opener = button("plain", opens, value, " ", step, recipe(one, metric));
+    return element("td", `figure ${pick}`, opener);
   };
   const line = (run) => {
     const compared = pair.sides.filter((one) => run.steps.includes(one));
@@ -95,7 +101,8 @@ function grid(view, pair, others) {
       element("td", "", badge(stateOf(run.last))),
       ...others.map((key, at) => {
         const has = run.shown.state === "complete" && Object.hasOwn(run.shown.metrics, key);
-        return element("td", "figure", has ? otherFormats[at](scoreOf(run.shown, key)) : "–");
+        const value = has ? otherFormats[at](scoreOf(run.shown, key)) : "–";
+        return element("td", "figure", value, recipe(run.shown, key));
       }),
     ];
     return having(element("tr", "", cells), {
@@ -122,28 +129,27 @@ function grid(view, pair, others) {
   return element("div", "scroll", element("table", "", element("thead", "", head), body));
 }
 
-function verdict({ runs, metric, higher, show }) {
+// Names the best run, of each recipe if there are several.
+function verdicts({ runs, metric, higher, mixed, show }) {
   if (metric === null) return null;
   if (higher === null)
     return remark("", `To see the best step, say whether higher or lower is better for ${metric}.`);
-  const best = bestOf(
-    runs.map((one) => one.best),
-    metric,
-    higher,
-  );
-  if (!best) return null;
-  const value = scoreOf(best, metric);
-  const ties = runs.filter((one) => scoreOf(one.best, metric) === value).length - 1;
-  const where = runs.length > 1 ? `${best.run}, step ${best.step}` : `step ${best.step}`;
-  return element(
-    "p",
-    "verdict",
-    `Best ${metric}: `,
-    element("b", "", number(value)),
-    " at ",
-    button("link", () => show(best), where),
-    ties > 0 && `, tied with ${count(ties, "other run")}`,
-  );
+  const bests = runs.map((one) => one.best).filter(Boolean);
+  return [...Map.groupBy(bests, (one) => methodOf(one, metric)).values()].map((alike) => {
+    const best = bestOf(alike, metric, higher);
+    const [value, label] = [scoreOf(best, metric), recipeLabel(mixed, best, metric)];
+    const ties = alike.filter((one) => scoreOf(one, metric) === value).length - 1;
+    const where = runs.length > 1 ? `${best.run}, step ${best.step}` : `step ${best.step}`;
+    return element(
+      "p",
+      "verdict",
+      `Best ${metric}${label ? ` by ${label}` : ""}: `,
+      element("b", "", number(value)),
+      " at ",
+      button("link", () => show(best), where),
+      ties > 0 && `, tied with ${count(ties, "other run")}`,
+    );
+  });
 }
 
 export function runsTable(view, evaluations, pair) {
@@ -167,7 +173,8 @@ export function runsTable(view, evaluations, pair) {
       metric !== null &&
         wanted !== metric &&
         remark("", `This link names the metric ${wanted}, which no run has here.`),
-      verdict(view),
+      recipeRemarks(view.mixed),
+      verdicts(view),
       grid(view, pair, others.slice(0, MOST_COLUMNS)),
       element("p", "soft", notes.filter(Boolean).join(" ")),
       rows.length < matching &&

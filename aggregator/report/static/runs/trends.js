@@ -22,6 +22,8 @@ export function trends(view) {
         button("plain", () => choose({ metric }), metric),
       ),
       drawn.plot,
+      view.mixed.has(metric) &&
+        element("p", "", "These values are by different recipes. A line breaks at each change."),
       drawn.beyond > 0 &&
         element("p", "", `Drawn at the edge: ${count(drawn.beyond, "far worse value")}.`),
     );

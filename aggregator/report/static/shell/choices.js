@@ -2,15 +2,12 @@
 
 import { directionsOf } from "../directions.js";
 import { shortNames } from "../format.js";
+import { mixedRecipes } from "../runs/recipes.js";
 import { bestOf, filtered, metricsOf, runsOf, sorted } from "../runs/standings.js";
 import { choose, chosen } from "../view.js";
 
 const MOST_RUNS = 200;
 const COLOURS = 8;
-
-function firstMetric(metrics, declared = {}) {
-  return metrics.find((one) => typeof declared[one] === "boolean") ?? metrics[0] ?? null;
-}
 
 // The best step of several runs, or the latest of one. In a report, one that has its samples.
 function firstShown(data, among) {
@@ -20,9 +17,10 @@ function firstShown(data, among) {
   const last = detailed.at(-1) ?? among.findLast((one) => one.samples !== null) ?? among.at(-1);
   const peers = detailed.filter((one) => one.name === last.name);
   if (peers.every((one) => one.run === last.run)) return last;
-  const declared = data.directions[last.name];
-  const metric = chosen("metric") ?? firstMetric(metricsOf(peers), declared);
-  return bestOf(peers, metric, directionsOf(declared).higherIsBetter(metric)) ?? last;
+  const metric = chosen("metric") ?? data.leading[last.name];
+  const higher = directionsOf(data.directions[last.name]).higherIsBetter(metric);
+  const bests = runsOf(peers, metric, higher).map((run) => run.best);
+  return bestOf(bests, metric, higher) ?? last;
 }
 
 function orderOf(higher) {
@@ -52,7 +50,7 @@ export function readChoices(data, catalogue) {
   const { name } = open ?? fallback;
   const peers = catalogue.all.filter((one) => one.name === name);
   const metrics = metricsOf(peers);
-  const usual = firstMetric(metrics, data.directions[name]);
+  const usual = data.leading[name] ?? metrics[0] ?? null;
   const metric = metrics.includes(chosen("metric")) ? chosen("metric") : usual;
   const directions = directionsOf(data.directions[name]);
   const higher = directions.higherIsBetter(metric);
@@ -68,6 +66,7 @@ export function readChoices(data, catalogue) {
     fallback,
     name,
     metrics,
+    mixed: mixedRecipes(peers, metrics),
     metric,
     higher,
     directions,

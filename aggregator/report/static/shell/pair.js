@@ -2,6 +2,7 @@
 
 import { button, card, element, remark, section, table } from "../elements.js";
 import { labelOf, number, numberAmong } from "../format.js";
+import { differencesOf, methodOf } from "../runs/recipes.js";
 import { choose, chosen } from "../view.js";
 
 export function readPair(catalogue) {
@@ -58,14 +59,18 @@ export function metricsSideBySide([a, b], higherIsBetter) {
   const rows = Object.keys({ ...a.metrics, ...b.metrics }).map((key) => {
     const values = [a.metrics[key], b.metrics[key]];
     const format = numberAmong(values, 8);
-    const change = values.every(Number.isFinite) ? values[1] - values[0] : null;
+    const methods = [methodOf(a, key), methodOf(b, key)];
+    const hasBoth = values.every(Number.isFinite);
+    const change = hasBoth && methods[0] === methods[1] ? values[1] - values[0] : null;
+    const [inA, inB] = differencesOf(methods);
     const higher = change ? higherIsBetter(key) : null;
     const verdict = higher === null ? "" : higher === change > 0 ? "better" : "worse";
     return [
       element("span", "name", key),
       ...values.map((value) => (value === undefined ? "–" : format(value))),
-      change !== null &&
-        element("span", verdict, `${change > 0 ? "+" : ""}${number(change)} ${verdict}`),
+      change === null
+        ? hasBoth && element("span", "why", `Different recipes: A has ${inA}, and B has ${inB}.`)
+        : element("span", verdict, `${change > 0 ? "+" : ""}${number(change)} ${verdict}`),
     ];
   });
   const results = a.quoted.results ? ` --results ${a.quoted.results} ${b.quoted.results}` : "";
