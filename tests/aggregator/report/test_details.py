@@ -67,7 +67,7 @@ def test_a_harmed_shard_is_damage(root, harm):
 
 @pytest.mark.slow
 def test_cleaned_samples_are_not_damage(root):
-    before = small_result(root)
+    before = small_result(root, "std:age")  # it has no direction, so no step is kept as the best
     assert cli("clean", root, "--keep-last", "0").returncode == 0
     for result in (before, only_result(root, "accuracy")):
         details = details_of(result)
