@@ -1,11 +1,17 @@
-"""Gives every rank the result that rank 0 read, so that no rank stops or saves alone."""
+"""The collectives that Lightning and Transformers share.
+
+Every rank evaluates with rank 0's buffers, and gets the result that rank 0 read, so that no rank
+stops or saves alone.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from writer.errors import EvaluationFailed, GatherlessError
+from writer.errors import EvaluationFailed, GatherlessError, InputError
+from writer.launch.weights import Fingerprint, weights_of
 
 T = TypeVar("T")
 
@@ -35,3 +41,74 @@ def from_rank_zero(
     if isinstance(received, GatherlessError):
         raise received
     return received
+
+
+def check_model_flag(model: Any) -> None:
+    if not isinstance(model, bool):
+        raise InputError(
+            f"model= is True or False here, but got a {type(model).__name__}. The trainer's own "
+            "model is compared across ranks, unless you pass model=False."
+        )
+
+
+class Replicas(NamedTuple):
+    """What is alike in the copies of `module` that the job's `ranks` hold.
+
+    FSDP and ZeRO-3 shard the parameters and leave every rank the buffers. Tensor and pipeline
+    parallelism may split both.
+    """
+
+    module: Any
+    ranks: int
+    has_same_buffers: bool
+    has_same_parameters: bool
+
+    @classmethod
+    def of(cls, module: Any, ranks: int, *, is_data_parallel: bool, is_sharded: bool) -> Replicas:
+        # This is how a module tells DDP that each rank has tensors of its own.
+        is_alike = is_data_parallel and not getattr(module, "_ddp_params_and_buffers_to_ignore", ())
+        return cls(module, ranks, is_alike, is_alike and not is_sharded)
+
+    @property
+    def compared(self) -> Any:
+        """The Writer's `model=`."""
+        return self.module if self.has_same_parameters else None
+
+    def share_buffers(self) -> Callable[[], None]:
+        """Gives this rank the saved buffers of rank 0. Returns a function that puts its own back.
+
+        Every rank must call it. Only buffers that differ are sent, since a quantised model keeps
+        most of its bytes in buffers.
+        """
+        import torch
+
+        weights = weights_of(self.module) if self.has_same_buffers and self.ranks > 1 else {}
+        buffers = {k: one for k, one in weights.items() if not isinstance(one, torch.nn.Parameter)}
+        names = self.differing(Fingerprint(self.module, buffers).read()) if buffers else []
+        own = {name: buffers[name].detach().to("cpu", copy=True) for name in names}
+        if own:
+            received = [own]
+            with torch.inference_mode(False):  # gloo's threads cannot write to inference tensors
+                torch.distributed.broadcast_object_list(received)
+            _load(buffers, received[0])
+        return partial(_load, buffers, own)
+
+    def differing(self, digests: Mapping[str, str]) -> list[str]:
+        """The names that every rank has, and not with one digest. Every rank must call it."""
+        import torch
+
+        found: list[Any] = [digests] * self.ranks
+        if self.ranks > 1:
+            with torch.inference_mode(False):
+                torch.distributed.all_gather_object(found, digests)
+        shared = [name for name in found[0] if all(name in one for one in found)]
+        return [name for name in shared if len({one[name] for one in found}) > 1]
+
+
+def _load(buffers: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+    import torch
+
+    with torch.inference_mode():  # the only mode in which every kind of tensor may be written
+        for name, value in values.items():
+            if buffers[name].shape == value.shape:  # or the fingerprints report it
+                buffers[name].copy_(value)

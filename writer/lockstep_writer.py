@@ -5,22 +5,21 @@ Their ranks always go in lockstep, since nothing tells whether a step has collec
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from writer.api import Writer
-from writer.broadcast import from_rank_zero
+from writer.broadcast import Replicas
 from writer.errors import InputError
+from writer.format.messages import some_of
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
+from writer.format.weights import digest_of_weights
 from writer.handover.metrics import JobMetrics
-from writer.libraries.private import Need
+from writer.launch.weights import Fingerprint, is_whole
 from writer.loader.chosen import keys_of
 from writer.loader.copies import with_changes
-
-_WEIGHTS = Need("torch", "A digest of the weights", "leave out resume=")
 
 
 class Sampling(NamedTuple):
@@ -87,52 +86,21 @@ class LockstepWriter(Writer):
 
 
 def key_with_weights(
-    resume: Any, model: Any, checkpoint: Any, *, is_first: bool, broadcast: Callable[[Any], Any]
+    resume: Any, replicas: Replicas, checkpoint: Any, broadcast: Callable[[Any], Any]
 ) -> Any:
-    """`resume`, with a digest of rank 0's weights or, if it has only part of them, `checkpoint`."""
+    """`resume`, with a digest of rank 0's weights or, if it has only part of them, `checkpoint`.
 
-    def read() -> Any:
-        if not is_first:
-            return None
-        if _is_whole(model):
-            return {"resume": resume, "weights": _digest(model)}
-        return {"resume": resume, "checkpoint": str(checkpoint) if checkpoint else None}
-
-    return from_rank_zero(read, broadcast)
-
-
-def _weights(model: Any) -> Iterator[Any]:
-    yield from model.parameters()
-    for module in model.modules():
-        for name, buffer in module.named_buffers(recurse=False):
-            if name not in _WEIGHTS.get(module, "_non_persistent_buffers_set"):
-                yield buffer
-
-
-def _is_whole(model: Any) -> bool:
-    """Whether every weight is here as a plain tensor, whatever the number of ranks."""
-    import torch
-
-    # FSDP may leave a module gathered after a forward pass, so its tensors alone do not tell.
-    has_fsdp = any(
-        kind.__module__.startswith("torch.distributed.fsdp")
-        for module in model.modules()
-        for kind in type(module).__mro__
-    )
-    return not has_fsdp and all(
-        type(one) in (torch.Tensor, torch.nn.Parameter)
-        and one.layout == torch.strided
-        and not (one.is_meta or one.is_quantized)
-        and not (hasattr(one, "ds_id") or hasattr(one, "_fsdp_flattened"))  # ZeRO 3, and FSDP 1
-        for one in _weights(model)
-    )
-
-
-def _digest(model: Any) -> str:
-    import torch
-
-    digest = hashlib.sha256()
-    for one in _weights(model):
-        if one.numel():
-            digest.update(one.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:16]
+    Raises `InputError` on every rank if replicas differ. A Writer would refuse only the ranks that
+    open later, and those may be the ones with the right weights.
+    """
+    has_all = is_whole(replicas.module)
+    digests = Fingerprint(replicas.module).read() if has_all or replicas.has_same_parameters else {}
+    if replicas.has_same_parameters and (names := replicas.differing(digests)):
+        raise cannot_resume(
+            f"the ranks' weights differ in {some_of(names)}",
+            "Load the same checkpoint on every rank. If the model is sharded by hand, pass "
+            "model=False.",
+        )
+    if has_all:
+        return broadcast({"resume": resume, "weights": digest_of_weights(digests.values())})
+    return broadcast({"resume": resume, "checkpoint": str(checkpoint) if checkpoint else None})

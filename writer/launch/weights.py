@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING, Any
 
 from writer.errors import InputError
@@ -55,10 +55,10 @@ def is_whole(model: Any) -> bool:
 
 
 class Fingerprint:
-    """The weights of `model` as they are now. Making one does not wait for a GPU."""
+    """The weights of `model` as they are now, or `only` those named. It waits for no GPU."""
 
-    def __init__(self, model: Any) -> None:
-        weights = weights_of(model)
+    def __init__(self, model: Any, only: Container[str] | None = None) -> None:
+        weights = {k: one for k, one in weights_of(model).items() if only is None or k in only}
         self._kinds = {name: f"{one.dtype} {list(one.shape)}" for name, one in weights.items()}
         self._sums = [
             _RowSums(device, {name: one for name, one in weights.items() if one.device == device})

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from writer import arguments
-from writer.api import Writer
-from writer.broadcast import from_rank_zero
+from writer.api import FrameworkWriter, Writer
+from writer.broadcast import check_model_flag, from_rank_zero
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
 from writer.early_check import check_metrics
@@ -27,6 +27,7 @@ from writer.lightning.loaded_step import LoadedStep
 from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
 from writer.lightning.monitors import warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
+from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
 from writer.lockstep_writer import LockstepWriter, key_with_weights
@@ -39,7 +40,8 @@ class WriterCallback(Callback):
     go in `results`, by name, and are logged as `val/accuracy` and so on, for `ModelCheckpoint` and
     `EarlyStopping` to monitor. `ResultTimeout` or `EvaluationFailed` is then raised on every rank.
     With `resume=`, `validate`, `test` and `predict` do only what earlier runs have left.
-    docs/lightning.md describes each argument.
+    Unless `model=False`, every rank evaluates with rank 0's buffers, and ranks whose parameters
+    differ get no number. docs/lightning.md describes each argument.
     """
 
     def __init__(
@@ -50,12 +52,14 @@ class WriterCallback(Callback):
         metrics: Any = None,
         aggregate: bool | Sequence[str] = False,
         sizes: Mapping[str, int | None] | None = None,
+        model: bool = True,
         wait: bool = False,
         timeout: float = 600,
         resume: Any = None,
         commit_seconds: float = 30,
     ) -> None:
         check_declared(task)
+        check_model_flag(model)
         arguments.check_resume(resume, commit_seconds)
         self._flags = arguments.sidecar_flags(aggregate)
         if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
@@ -66,6 +70,7 @@ class WriterCallback(Callback):
         self._root, self._task, self._aggregate = root, task, aggregate
         self._metrics = JobMetrics.of(metrics, has_aggregator=self._flags is not None)
         self._sizes = _checked_sizes(sizes)
+        self._compares = model
         self._wait, self._timeout = wait, timeout
         self._resume, self._commit_seconds = resume, commit_seconds
         self._resumes = False
@@ -91,6 +96,8 @@ class WriterCallback(Callback):
             loop,
             self._stage,
             on_error=partial(self._abort, trainer),
+            around_steps=partial(self._sharing_buffers, trainer),
+            after_steps=partial(self._finish, trainer),
             resume=partial(self._open_resumed, trainer) if self._resumes else None,
         )
         if trainer.state.fn != "fit":
@@ -141,10 +148,33 @@ class WriterCallback(Callback):
         writer.log(index, **columns)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        """Commits the evaluations and, with `wait`, logs their results.
+        """With `wait`, logs the results. Lightning allows no `log` in `predict`.
 
         This hook runs for every callback before `on_validation_end`, where the monitors first look.
         """
+        if self._wait and not trainer.sanity_checking:
+            held = self._patch and self._patch.partial
+            with held.letting_through() if held else nullcontext():
+                _log_results(pl_module, self.results)
+
+    on_test_start = on_predict_start = on_validation_start
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+    @contextmanager
+    def _sharing_buffers(self, trainer: Any) -> Iterator[None]:
+        """Lends this rank the buffers of rank 0, so that training goes on as it would have."""
+        compares = self._compares and not trainer.sanity_checking
+        keeps = ddp_will_share_buffers(trainer)
+        put_back = replicas_of(trainer, compares=compares).share_buffers()
+        try:
+            yield
+        finally:
+            if not keeps:
+                put_back()
+
+    def _finish(self, trainer: Any) -> None:
+        """Commits the evaluations and, with `wait`, gives every rank their results."""
         if trainer.sanity_checking:
             self._names = []
         elif not self._wait:
@@ -156,14 +186,6 @@ class WriterCallback(Callback):
                 trainer.strategy.broadcast,
                 prefer_own_error=True,
             )
-            if self._stage != "predict":  # where Lightning allows no `log`
-                held = self._patch and self._patch.partial
-                with held.letting_through() if held else nullcontext():
-                    _log_results(pl_module, self.results)
-
-    on_test_start = on_predict_start = on_validation_start
-    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
-    on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
 
     def _take_index(self, name: str, batch_idx: int, columns: dict[str, Any]) -> Any:
         assert self._patch is not None
@@ -190,7 +212,7 @@ class WriterCallback(Callback):
         if name in self._writers:
             return self._writers[name]
         assert self._patch is not None
-        self._writers[name] = Writer(
+        self._writers[name] = FrameworkWriter(
             self._root,
             **self._options(trainer, name, self._patch.proxies[name].loader),
             **self._scoring(columns),
@@ -204,12 +226,10 @@ class WriterCallback(Callback):
         """Opens each evaluation, and cuts its loader down to this rank's share of what is left."""
         require_resumable(trainer, self._stage, proxies)
         samplings = {name: proxy.sampling() for name, proxy in proxies.items()}
+        replicas = replicas_of(trainer, compares=self._compares)
+        replicas.share_buffers()
         key = key_with_weights(
-            self._resume,
-            trainer.lightning_module,
-            trainer.ckpt_path,
-            is_first=trainer.is_global_zero,
-            broadcast=trainer.strategy.broadcast,
+            self._resume, replicas, trainer.ckpt_path, trainer.strategy.broadcast
         )
         for name, proxy in proxies.items():
             self._writers[name] = writer = LockstepWriter(
@@ -236,7 +256,8 @@ class WriterCallback(Callback):
             size, meta[limit_name] = None, limit
         loaded = self._loaded.step if self._loaded else None
         step = trainer.global_step if loaded is None else loaded
-        return {"size": size, "name": name, "step": step, "meta": meta}
+        model = replicas_of(trainer, compares=self._compares).compared
+        return {"size": size, "model": model, "name": name, "step": step, "meta": meta}
 
     def _scoring(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         if self._stage == "predict" and not has_target(columns):

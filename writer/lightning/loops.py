@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,8 @@ from writer.lightning.outputs import STEP_NAMES
 from writer.lightning.partial import PartialOutputs
 from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
 from writer.lockstep_writer import Sampling, sampling_of
+
+_WRAPPED = ("run", "reset", "on_run_start", "on_run_end")
 
 
 class LoaderProxy:
@@ -70,10 +73,14 @@ class LoaderProxy:
 
 
 class LoopPatch:
-    """Wraps a loop's `run` and `reset`, to learn of its errors and of each batch's index.
+    """Wraps a loop's methods, to learn of its errors, its two ends and each batch's index.
 
     `proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`.
     `resume` is given them before the loop starts, to cut each down to what is left.
+
+    `around_steps` is entered after every hook that starts the loop, and `after_steps` is called
+    in it before any that ends the loop. So both see the weights that a callback has swapped in,
+    whatever the order of the callbacks.
     """
 
     def __init__(
@@ -81,17 +88,21 @@ class LoopPatch:
         loop: Any,
         stage: str,
         on_error: Callable[[BaseException], None],
+        around_steps: Callable[[], AbstractContextManager[Any]],
+        after_steps: Callable[[], None],
         resume: Callable[[Mapping[str, LoaderProxy]], None] | None,
     ) -> None:
         self._need = _need(loop)
-        self._need.check(loop, "run", "reset", "_combined_loader", "batch_progress.current.ready")
+        self._need.check(loop, *_WRAPPED, "_combined_loader", "batch_progress.current.ready")
         if resume:
             self._need.check(loop, "return_predictions" if stage == "predict" else "_results.log")
         self.proxies: dict[str, LoaderProxy] = {}
         self._loop, self._stage, self._on_error = loop, stage, on_error
-        self._resume = resume
+        self._around_steps, self._after_steps, self._resume = around_steps, after_steps, resume
+        self._in_steps, self._has_started = ExitStack(), False
         self.partial: PartialOutputs | None = None
-        loop.run, loop.reset = self._run, self._reset
+        for name in _WRAPPED:
+            setattr(loop, name, getattr(self, f"_{name}"))
 
     def names(self) -> list[str]:
         """The evaluations that the loop has begun. Raises `SetupError` if it went round `reset`."""
@@ -100,11 +111,16 @@ class LoopPatch:
         return list(self.proxies)
 
     def remove(self) -> None:
-        del self._loop.run, self._loop.reset
+        for name in _WRAPPED:
+            delattr(self._loop, name)
 
     def _run(self) -> Any:
+        self._has_started = False
         try:
-            outputs = type(self._loop).run(self._loop)
+            with self._in_steps:
+                outputs = type(self._loop).run(self._loop)
+                if not self._has_started:  # this rank's loaders are empty, and others' may not be
+                    self._in_steps.enter_context(self._around_steps())
             if self.partial:
                 self.partial.report()
             return outputs
@@ -115,6 +131,16 @@ class LoopPatch:
             if self.partial:
                 self.partial.restore()
                 self.partial = None
+
+    def _on_run_start(self) -> None:
+        type(self._loop).on_run_start(self._loop)
+        self._has_started = True
+        self._in_steps.enter_context(self._around_steps())
+
+    def _on_run_end(self) -> Any:
+        with self._in_steps:
+            self._after_steps()
+        return type(self._loop).on_run_end(self._loop)
 
     def _reset(self) -> None:
         loop, combined = self._loop, self._loop._combined_loader

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 from writer import arguments
-from writer.api import Writer
+from writer.api import FrameworkWriter, Writer
+from writer.broadcast import Replicas, check_model_flag
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
 from writer.format.job_metrics import TRAINER_COLUMNS
@@ -47,6 +48,7 @@ def attach_writer(
     columns: Columns | None = None,
     compute_metrics: bool = False,
     id_column: str = "id",
+    model: bool = True,
     wait: bool = True,
     timeout: float | None = 600,
     **options: Any,
@@ -57,21 +59,23 @@ def attach_writer(
     `index`. With `compute_metrics`, the job's aggregator calls the Trainer's own function.
     `id_column` names a streaming dataset's ids. With `wait`, every rank gets the same metrics or
     the same error. `options` go to each `Writer`, where `aggregate` defaults to True. With
-    `resume=`, an evaluation outside `train` does only what earlier runs have left.
+    `resume=`, an evaluation outside `train` does only what earlier runs have left. Unless
+    `model=False`, every rank evaluates with rank 0's buffers, and ranks whose parameters differ
+    get no number.
 
     Returns a mapping that fills with the latest Writer of each name, such as "eval" or "test".
     Raises `InputError` for a set-up that cannot work.
     """
     options = {"aggregate": True, **options}
+    check_model_flag(model)
     _check_setup(trainer, wait, options)
     has_aggregator = arguments.sidecar_flags(options["aggregate"]) is not None
     options["metrics"] = JobMetrics.of(options.get("metrics"), has_aggregator=has_aggregator)
     check_function(trainer, compute_metrics, has_aggregator=has_aggregator)
     check_before_training(trainer, options, wait=wait, computes_own=compute_metrics)
     prefetch_job_token()
-    loop = _Loop(
-        trainer, root, _given_ids(columns), compute_metrics, id_column, wait, timeout, options
-    )
+    columns = _given_ids(columns)
+    loop = _Loop(trainer, root, columns, compute_metrics, id_column, model, wait, timeout, options)
     trainer.evaluation_loop = loop
     if hasattr(trainer, "prediction_loop"):  # what `use_legacy_prediction_loop` calls in its place
         trainer.prediction_loop = loop
@@ -146,12 +150,35 @@ class _Loop:
     columns: Columns | None
     computes_own: bool
     id_column: str
+    compares: bool
     wait: bool
     timeout: float | None
     options: Mapping[str, Any]
     writers: dict[str, Writer] = field(default_factory=dict)
 
-    def __call__(
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        put_back = self.replicas().share_buffers()
+        try:
+            return self._evaluate(*args, **kwargs)
+        finally:
+            put_back()  # so that training goes on as it would have
+
+    def replicas(self) -> Replicas:
+        trainer, accelerator = self.trainer, self.trainer.accelerator
+        layout = getattr(accelerator, "parallelism_config", None)
+        is_split = (
+            accelerator.distributed_type in ("XLA", "MEGATRON_LM")
+            or max(_TRAINER.get(trainer, "get_tp_size")(), getattr(layout, "tp_size", 1)) > 1
+        )
+        deepspeed = getattr(accelerator.state, "deepspeed_plugin", None)
+        return Replicas.of(
+            trainer.model,
+            accelerator.num_processes,
+            is_data_parallel=self.compares and not is_split,
+            is_sharded=trainer.is_fsdp_enabled or getattr(deepspeed, "zero_stage", 0) == 3,
+        )
+
+    def _evaluate(
         self,
         dataloader: Any,
         description: str,
@@ -249,7 +276,8 @@ class _Step:
         """This evaluation's Writer. It is opened late, because the first batch tells the task."""
         if self._writer is None:
             options = self._options(resume=None, **self._scoring(task))
-            self._writer = self._loop.writers[self._name] = Writer(self._loop.root, **options)
+            self._writer = FrameworkWriter(self._loop.root, **options)
+            self._loop.writers[self._name] = self._writer
         return self._writer
 
     def open_resumed(self) -> int:
@@ -259,10 +287,9 @@ class _Step:
         is_first = trainer.accelerator.is_main_process
         key = key_with_weights(
             loop.options["resume"],
-            trainer.model,
+            loop.replicas(),
             _best_loaded(trainer) or getattr(trainer.model, "name_or_path", None),
-            is_first=is_first,
-            broadcast=broadcast,
+            broadcast,
         )
         # Unless rank 0 waits, only the last rank to finish can start the aggregator.
         aggregate = (is_first or not loop.wait) and loop.options["aggregate"]
@@ -276,7 +303,7 @@ class _Step:
     def _options(self, **changes: Any) -> dict[str, Any]:
         step = _step_of_model(self._loop.trainer)
         fixed = {"size": self.batches.size, "name": self._name, "step": step}
-        return {**fixed, **self._loop.options, **changes}
+        return {**fixed, "model": self._loop.replicas().compared, **self._loop.options, **changes}
 
     def _scoring(self, task: str | None) -> dict[str, Any]:
         if task == "none":  # there are no labels, so what was declared cannot apply

@@ -20,9 +20,12 @@ from aggregator import aggregate
 from examples.lightning_digits import HELD_OUT, Classifier
 from tests.support.jobs import only_result
 from tests.support.processes import REPOSITORY, cli, json_lines, run
+from tests.support.versions import needs
 from tests.writer.lightning import lightning_job as job
 from tests.writer.lightning.lightning_job import LOGITS, SIZE, TARGET, Model, loader, make_trainer
 from writer import InputError, SetupError, indexed
+from writer.format.weights import digest_of_weights
+from writer.launch.weights import Fingerprint
 from writer.lightning import WriterCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
@@ -249,13 +252,52 @@ def test_a_wrong_set_up_fails_before_any_training(root, model, batches, message)
 
 
 def test_bad_arguments(root):
-    for options in ({"wait": 60}, {"timeout": None}, {"sizes": 13}, {"sizes": {"valid": 13}}):
+    for options in (
+        {"wait": 60},
+        {"timeout": None},
+        {"sizes": 13},
+        {"sizes": {"valid": 13}},
+        {"model": Model()},
+    ):
         with pytest.raises(InputError, match=f"{next(iter(options))}="):
             WriterCallback(root, **options)
     with pytest.raises(InputError, match=r"'val_0'.*named \['val'\]"):
         make_trainer(WriterCallback(root, sizes={"val_0": 13})).validate(Model(), loader())
     with pytest.raises(SetupError, match="several"):
         make_trainer(WriterCallback(root), WriterCallback(root)).validate(Model(), loader())
+
+
+def test_a_second_fit_supersedes_the_first_and_clean_keeps_both(root):
+    make_trainer(WriterCallback(root), max_epochs=4, limit_train_batches=1).fit(
+        Model(job.by_epoch), loader(), loader()
+    )
+    first = aggregate(root)
+    make_trainer(WriterCallback(root), max_epochs=2, limit_train_batches=1).fit(
+        Model(), loader(), loader()
+    )
+    second = aggregate(root)
+    assert [(one.step, one.metrics["accuracy"]) for one in second] == [(1, ACCURACY), (2, ACCURACY)]
+    assert cli("clean", root).returncode == 0
+    for result, right in zip(first, job.RIGHT_BY_EPOCH[:4], strict=True):
+        (kept,) = aggregate(result.path)
+        assert kept.metrics["accuracy"] == right / SIZE
+    assert [len(one.to_pandas()) for one in first + second] == [SIZE] * 6
+
+
+@needs("lightning", "2.6", "WeightAveraging")
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_weights_are_those_that_averaging_swapped_in(root, order):
+    from lightning.pytorch.callbacks import WeightAveraging
+
+    evaluated = {}
+
+    def step(model, batch):
+        evaluated[model.global_step] = digest_of_weights(Fingerprint(model).read().values())
+        return job.scores(model, batch)
+
+    callbacks = [WeightAveraging(), WriterCallback(root)][::order]
+    make_trainer(*callbacks, num_sanity_val_steps=0).fit(Model(step), loader(), loader())
+    assert {one.step: one.weights for one in aggregate(root)} == evaluated
 
 
 def test_a_loaded_checkpoint_is_filed_under_its_own_step(root, tmp_path):

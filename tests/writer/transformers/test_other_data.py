@@ -9,15 +9,15 @@ from writer.transformers import attach_writer
 
 
 @pytest.mark.slow
-def test_it_is_warned_of_and_the_validation_figure_is_kept(root, tmp_path):
+def test_it_is_warned_of_and_the_validation_figure_is_kept(root, tmp_path, caplog):
     model, samples = make(next(iter(KINDS)))
     training = {"max_steps": 1, "eval_strategy": "steps", "eval_steps": 1}
     data = {"train_dataset": samples, "eval_dataset": samples}
     trainer = make_trainer(tmp_path / "out", model, arguments=training, **data)
     attach_writer(trainer, root, aggregate=False, wait=False)
     trainer.train()
-    with pytest.warns(UserWarning, match=f"of {SIZE} samples, and this one of 4"):
-        trainer.evaluate(samples[:4])
+    trainer.evaluate(samples[:4])
+    assert caplog.text.count("Step 1 supersedes the finished evaluation of step 1") == 1
     aggregate(root)
     cli("clean", root)
     results = json_lines(cli("run", root, "--json", "--all"))

@@ -94,6 +94,6 @@ def test_what_cannot_be_resumed_is_refused(root):
     dispatching = {"accelerator_config": {"dispatch_batches": True}}
     with pytest.raises(InputError, match=r"cannot take resume=.*dispatch_batches"):
         attached(root, model, arguments=dispatching)[0].evaluate(samples)
-    for writing in ({"resume": True}, {"ranks": [0]}, {"commit_seconds": "soon"}):
+    for writing in ({"resume": True}, {"ranks": [0]}, {"commit_seconds": "soon"}, {"model": model}):
         with pytest.raises(InputError, match=f"{next(iter(writing))}="):
             attached(root, model, writing=writing)
