@@ -24,6 +24,7 @@ from benchmarks.measure import Bench, Row
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "loop": loop.held_time,
     "resnet": loop.whole_evaluation,
+    "weights": loop.fingerprint,
     "writer-memory": loop.writer_memory,
     "wide": aggregation.wide,
     "tall": aggregation.tall,

@@ -56,6 +56,29 @@ def whole_evaluation(bench: Bench) -> Iterator[Row]:
     )
 
 
+def fingerprint(bench: Bench) -> Iterator[Row]:
+    for kind, label in (("resnet", "ResNet-50"), ("large", "bfloat16")):
+        arguments = bench.folder / kind, kind, bench.scale, 3 * bench.runs
+        found = run_module("jobs.fingerprint", *arguments).output
+        turns = found["turns"]
+        ms = {key: 1000 * statistics.median(turn[key] for turn in turns) for key in turns[0]}
+        size = f"{found['values'] / 1e6:,.0f} million weights, {found['bytes'] / 1e6:,.0f} MB"
+        added = [turn["close_with"] - turn["close_without"] for turn in turns]
+        yield Row(
+            f"`close` with `model=`, {label}, {size}, on the {found['device']}",
+            f"{ms['close_with']:,.0f} ms",
+            f"without: {ms['close_without']:,.1f} ms; SHA-256: {ms['sha256']:,.0f} ms; "
+            f"`sum`: {ms['sum']:,.1f} ms",
+            spread([1000 * seconds for seconds in added], " ms more"),
+        )
+    yield Row(
+        "one `log` call with `model=`, 64 x 10",
+        f"{1000 * ms['log_with']:.3g} µs",
+        f"without: {1000 * ms['log_without']:.3g} µs",
+        spread([turn["log_with"] / turn["log_without"] for turn in turns], "x the time"),
+    )
+
+
 def writer_memory(bench: Bench) -> Iterator[Row]:
     sizes = [1, bench.scaled(1000), bench.scaled(4000)]
     base, short, long = (

@@ -31,7 +31,7 @@ def main(root: str, steps: int, runs: int) -> None:
     model = ResNetForImageClassification(ResNetConfig(**shape, num_labels=1000)).eval().to(device)
     images, target = torch.randn(BATCH, 3, 224, 224).to(device), torch.arange(BATCH).to(device)
 
-    def evaluate_both() -> dict[str, float]:
+    def evaluate_both(run: int) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
 
         @contextmanager
@@ -43,7 +43,7 @@ def main(root: str, steps: int, runs: int) -> None:
 
         other_threads = set(threading.enumerate())
         with charged_to("logging", "writer"):
-            writer = Writer(root, size=steps * BATCH)
+            writer = Writer(root, size=steps * BATCH, step=run)
         for step in range(steps):
             for side in ("logging", "nothing")[:: 1 if step % 2 else -1]:
                 with charged_to(side):
@@ -60,8 +60,8 @@ def main(root: str, steps: int, runs: int) -> None:
             writer.close()
         return seconds
 
-    evaluate_both()  # the warm-up
-    pairs = [evaluate_both() for _ in range(runs)]
+    evaluate_both(0)  # the warm-up
+    pairs = [evaluate_both(1 + run) for run in range(runs)]
     print(json.dumps({"pairs": pairs, "device": "GPU" if device == "cuda" else "CPU"}))
 
 
