@@ -25,7 +25,7 @@ def main(root: str) -> None:
     model, dataset = make_model_and_data()
     model, loader = accelerator.prepare(model, DataLoader(dataset, batch_size=16))
 
-    with torch.no_grad(), Writer(root, size=len(dataset)) as writer:
+    with torch.no_grad(), Writer(root, size=len(dataset), model=model) as writer:
         for index, (x, y) in indexed(loader):
             writer.log(index, logits=model(x), target=y)
     accelerator.wait_for_everyone()  # rank 0 may host the store that a slower rank still needs

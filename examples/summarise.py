@@ -68,7 +68,7 @@ def main(root: str) -> None:
     dataset = Articles()
     loader = DataLoader(dataset, 2, sampler=DistributedSampler(dataset, shuffle=False))
 
-    with Writer(root, size=len(dataset), metrics=["rouge(stem=true)"]) as writer:
+    with Writer(root, size=len(dataset), model=model, metrics=["rouge(stem=true)"]) as writer:
         for index, (articles, summaries) in indexed(loader):
             inputs = tokenizer(list(articles), padding=True, return_tensors="pt")
             generated = model.generate(**inputs, max_new_tokens=32)

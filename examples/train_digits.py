@@ -48,7 +48,7 @@ def main(root: str, weights: str | None) -> None:
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(parallel(x), y))
             optimizer.step()
-        with torch.no_grad(), Writer(root, size=len(test_set), step=epoch) as writer:
+        with torch.no_grad(), Writer(root, size=len(test_set), model=model, step=epoch) as writer:
             for index, (x, y) in test_loader:
                 writer.log(index, logits=model(x), target=y, image=x.view(-1, 8, 8))
 
