@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from aggregator.planning.directions import as_published, with_directions
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.recipes import requests_for
 from aggregator.settings import RepeatPolicy, Settings
@@ -36,6 +37,8 @@ def work_due(
     plan = _plan_changes(evaluation, before, settings) if settings.add_metrics else Plan()
     if evaluation.scored and not before.cleaned:
         plan = _with_outdated(plan, evaluation, before, settings)
+    if any(stamps_of(evaluation, one) for one in plan.metrics):
+        plan = _with_scorers_directions(plan, evaluation, before, settings)
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
     # The repeats of these very rows were accepted when `before` was computed.
@@ -92,6 +95,26 @@ def _with_outdated(
     }
     metrics = {**outdated, **{one.key: one for one in plan.metrics}}
     return replace(plan, metrics=list(metrics.values()))
+
+
+def _with_scorers_directions(
+    plan: Plan, evaluation: Evaluation, before: Published, settings: Settings
+) -> Plan:
+    """Gives a metric that is computed again the direction that its scorer declares, or once did."""
+    earlier = requests_for(before.recipes)
+    asked = plan_with_verdicts(evaluation, settings, lenient=True, earlier=earlier).metrics
+    declared = {one.key: one.directions for one in asked}
+    return replace(
+        plan,
+        metrics=[
+            as_published(
+                with_directions(one, declared.get(one.key, {})), before.recipes.get(one.key)
+            )
+            if stamps_of(evaluation, one)
+            else one
+            for one in plan.metrics
+        ],
+    )
 
 
 def _used_files(recipe: Recipe | None) -> bool:

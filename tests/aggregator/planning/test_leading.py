@@ -124,3 +124,13 @@ def test_a_result_with_only_signatures_has_the_method_of_a_new_one(tmp_path, tas
     assert [method_of(key, old) for key in old.metrics] == [
         method_of(key, new) for key in old.metrics
     ]
+
+
+def test_a_scorer_still_leads_once_it_has_scored_again(root):
+    log_steps(root)
+    for version, higher, step in (("1", True, 1), ("2", True, 1), ("3", False, 0)):
+        judge = Scorer(lambda sample: sample["x"], version=version, higher_is_better=higher)
+        aggregate(root, metrics=[{"judge": judge}, "log_loss"])
+        assert best(root) == (step, "mean:judge")
+    aggregate(root, recompute=True)
+    assert best(root) == (0, "mean:judge")
