@@ -13,6 +13,7 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
+from aggregator.planning.methods import recipe_changes
 from aggregator.planning.requests import parse_requests
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
@@ -78,6 +79,13 @@ def history(root: PathLike) -> pd.DataFrame:
     if doubts:  # the table has no place for notes
         (first, note), steps = doubts[0], some_of(sorted({r.step for r, _ in doubts}))
         warnings.warn(f"There are notes on steps {steps}. {first.path}: {note}", stacklevel=2)
+    for change in recipe_changes(complete):
+        warnings.warn(
+            f"In {change.run} {change.name}, {change.metric} is made another way from the steps "
+            f"{some_of(change.steps)} on, as by another scorer or other options, so its values are "
+            "not one curve. Aggregate again with today's metrics to make them alike.",
+            stacklevel=2,
+        )
     labels = pd.DataFrame(
         [(r.run, r.name, r.step, r.launch) for r in complete],
         columns=["run", "name", "step", "launch"],

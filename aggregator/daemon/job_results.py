@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from aggregator.daemon.job_objects import Handover
 from aggregator.daemon.parent_job import ParentJob
-from aggregator.directory.discovery import attempts_of
+from aggregator.directory.discovery import AttemptIndex
 from aggregator.results.process import process_attempt
 from aggregator.settings import Execution, Settings
 from writer.format import paths
@@ -82,7 +82,8 @@ class JobResults:
                     del self._recent[path]
 
     def _score_again(self, handover: Handover, folder: Folder) -> None:
-        found = [one for one in attempts_of(folder.parent, self._top) if one.folder == folder]
+        attempts = AttemptIndex(self._top).attempts_of(folder.parent)
+        found = [one for one in attempts if one.folder == folder]
         result = found and process_attempt(found[0], self._settings, self._execution).result()
         if result and (result.has_numbers or handover.reply):
             self._finish(handover, result)

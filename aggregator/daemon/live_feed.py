@@ -29,6 +29,7 @@ _BEING_SCORED = "Every sample is in, and it is being scored."
 class _Unfinished:
     """An attempt whose progress changes although no file is added."""
 
+    attempt: Attempt
     timer: SilenceTimer
     result: Result
     progress: EvaluationProgress
@@ -84,7 +85,7 @@ class LiveFeed:
                 steps.add(folder.parent)
             elif (quiet := one.progress.quiet_seconds) is not None:
                 older = dataclasses.replace(one.progress, quiet_seconds=quiet + now - one.read_at)
-                self._state.put(one.result, older)
+                self._state.put(one.attempt, one.result, older)
         for step in steps:
             self._read_step(step)
         self._ticked_at = self._clock()
@@ -120,11 +121,11 @@ class LiveFeed:
             self._show_unreadable(attempt, error)
             return
         result, now = status.result(), self._clock()
-        self._state.put(result, progress)
+        self._state.put(attempt, result, progress)
         if status.phase in _PAUSE_SECONDS:
             pause = max(_PAUSE_SECONDS[status.phase], _PAUSE_PER_SECOND_READ * (now - began))
             self._unfinished[attempt.folder] = _Unfinished(
-                timer, result, progress, now, pause, now + pause
+                attempt, timer, result, progress, now, pause, now + pause
             )
         else:
             self._unfinished.pop(attempt.folder, None)
@@ -134,7 +135,7 @@ class LiveFeed:
         unread = status_without_numbers(attempt, Phase.WRITING, f"Cannot read it just now: {error}")
         result = self._setbacks.get(attempt.folder, unread).result()
         if attempt.folder in self._setbacks or not self._state.entry(key_of(result)):
-            self._state.put(result, EvaluationProgress())
+            self._state.put(attempt, result, EvaluationProgress())
 
     def _new_timer(self) -> SilenceTimer:
         return SilenceTimer(self._stale_after, use_stamps=self._state.is_loading, clock=self._clock)

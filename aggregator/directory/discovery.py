@@ -127,10 +127,6 @@ def find_attempts(top: Folder) -> list[Attempt]:
     return [attempt for step in steps for attempt in index.attempts_of(step)]
 
 
-def attempts_of(step: Folder, top: Folder) -> list[Attempt]:
-    return AttemptIndex(top).attempts_of(step)
-
-
 def unplaced_attempts(step: Folder, top: Folder) -> list[Attempt]:
     """The step's attempts as listing alone shows them, for when their records cannot be read."""
     run = _run_name(step.parent.parent, top)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import secrets
 import threading
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from aggregator.directory.discovery import attempts_of, step_order
+from aggregator.directory.discovery import Attempt, step_order
 from aggregator.planning.directions import directions_of
 from aggregator.planning.leading import Contenders, contenders_of, leading_metric
 from aggregator.report.summaries import shown_metrics, summarise
@@ -26,7 +26,7 @@ _REMEMBERED_REMOVALS = 10_000
 class Entry:
     """One evaluation. A result with numbers can be large, so it is read again when asked for."""
 
-    folder: Folder
+    attempt: Attempt  # less its files
     order: tuple[str, int]
     summary: dict[str, Any]
     scraped_metrics: dict[str, float | None]
@@ -49,7 +49,7 @@ class LiveState:
         self._by_name: dict[str, Any] | None = None
         self._count = self._oldest_answerable = 0
 
-    def put(self, result: Result, progress: EvaluationProgress) -> None:
+    def put(self, attempt: Attempt, result: Result, progress: EvaluationProgress) -> None:
         contenders = contenders_of(result, self._settings)
         summary = summarise(result, contenders, progress)
         key, folder = summary["key"], result.folder
@@ -67,7 +67,14 @@ class LiveState:
             self._removed_at.pop(key, None)
             order = step_order(folder.parent)
             self._entries[key] = Entry(
-                folder, order, summary, scraped, directions, contenders, kept, self._count
+                replace(attempt, files=()),
+                order,
+                summary,
+                scraped,
+                directions,
+                contenders,
+                kept,
+                self._count,
             )
             if directions or (before and before.directions):
                 self._by_name = None
@@ -112,9 +119,8 @@ class LiveState:
             return None
         if entry.result_without_numbers:
             return entry.result_without_numbers
-        attempts = attempts_of(entry.folder.parent, self.top)
-        found = (read_status(one).result() for one in attempts if one.folder == entry.folder)
-        return next(found, None)
+        files = entry.attempt.folder.list().files
+        return read_status(replace(entry.attempt, files=files)).result() if files else None
 
     def _of_each_name(self) -> dict[str, Any]:
         """Gives the `directions` and the `leading` metric of each name."""

@@ -50,8 +50,7 @@ def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
         if not isinstance(metric := request.candidates[0], ScorerMetric):
             continue
         path = request.source.path if isinstance(request.source, Imported) else ""
-        own = metric.name if metric.terms.is_named or not path else path.partition(":")[2]
-        name = request.name or own
+        name = request.reported_as
         if name == LAMBDA:
             raise Refused("A lambda with a version needs a name, as in metrics={name: scorer}.")
         version, bound = metric.terms.version, "" if request.name or path else metric.terms.bound

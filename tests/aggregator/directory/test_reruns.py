@@ -90,6 +90,13 @@ def test_a_sweep_of_tasks_over_several_launches_hides_nothing(root, caplog):
     assert (caplog.messages, cli("clean", root).stdout) == ([], "Nothing to remove.\n")
 
 
+def test_history_says_where_a_metric_is_made_another_way(root):
+    for step, metric in enumerate(["accuracy", "accuracy", "f1_macro"]):
+        Launch().evaluate(root, 50, step=step, metrics={"score": metric})
+    with pytest.warns(UserWarning, match="score is made another way from the steps 2 on"):
+        history(root)
+
+
 def import_step(root, step):
     (file := root.parent / "rows.csv").write_text("id,pred,target\n0,1,1\n1,0,1\n")
     assert cli("import", file, "--into", root, "--id", "id", "--step", step).returncode == 0

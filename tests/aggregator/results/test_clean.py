@@ -2,16 +2,18 @@
 
 import errno
 
+import numpy as np
 import pytest
 
-from aggregator import aggregate
+from aggregator import Scorer, aggregate
 from aggregator.daemon.watch import Watcher
 from aggregator.directory import liveness
+from aggregator.planning.requests import parse_requests
 from aggregator.results import publish
 from aggregator.settings import Settings
 from tests.support.jobs import only_result, write_ranks
 from tests.support.launches import Launch, curve_of, steps_with_samples
-from tests.support.processes import cli, json_lines
+from tests.support.processes import cli, cli_process, json_lines
 from writer import SetupError
 from writer.format.storage import Folder
 
@@ -119,14 +121,6 @@ def test_watch_keeps_the_samples_of_a_running_rerun(root):
     assert steps_with_samples(root) == [1, 2, 3]
 
 
-def test_keep_last_spares_what_is_being_scored(root):
-    Launch().train(root, [10, 20, 30])
-    aggregate(root)
-    (next(root.glob("eval/0/*")) / ".scoring.json").touch()
-    cli("clean", root, "--keep-last", "1")
-    assert steps_with_samples(root) == [0, 2]
-
-
 def test_a_merged_file_that_did_not_fit_does_not_keep_the_samples(root, monkeypatch):
     def no_space(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -137,3 +131,38 @@ def test_a_merged_file_that_did_not_fit_does_not_keep_the_samples(root, monkeypa
     cli("clean", root, "--keep-last", "0")
     assert not list(root.rglob("*.parquet"))
     assert only_result(root).metrics == {"mean:x": 1}
+
+
+def test_a_failed_call_of_a_judge_keeps_the_samples_until_it_is_made_again(root):
+    down = {7}
+
+    def judge(sample):
+        if sample["x"] in down:
+            raise ConnectionError("the judge is down")
+        return sample["x"] % 2
+
+    scorer = Scorer(judge, version="1", retries=0)
+    watcher = Watcher(Folder.at(root), Settings(metrics=parse_requests(scorer)), keep_last=1)
+    for step in range(3):
+        write_ranks(root, [[(range(200), {"x": np.arange(200) + 200 * step})]], size=200, step=step)
+        list(watcher.scan({f"{root}/eval/{step}"}))
+    assert "a scorer still owes it" in cli("clean", root, "--keep-last", "1").stdout
+    assert steps_with_samples(root) == [0, 2]
+    down.clear()
+    assert [one.metrics["mean:judge"] for one in aggregate(root, scorer)] == [0.5] * 3
+    verdicts = set(root.rglob(".verdicts/*"))
+    cli("clean", root, "--keep-last", "1")
+    assert (steps_with_samples(root), set(root.rglob(".verdicts/*"))) == ([2], verdicts)
+
+
+@pytest.mark.slow
+def test_clean_beside_a_judge_that_is_at_work(root):
+    for step in range(2):
+        write_ranks(root, [[([0], {"x": [step]})]], size=1, step=step)
+    aggregate(root)
+
+    def judge(sample):
+        return int("it is being scored" in cli_process("clean", root, "--keep-last", "1").stdout)
+
+    result = only_result(root / "eval/0", Scorer(judge, version="1"))
+    assert (result.metrics["mean:judge"], steps_with_samples(root)) == (1, [0, 1])
