@@ -61,7 +61,7 @@ class Scorer:
     after it, or a dict of columns. The samples are scored again when its source changes, or a plain
     value that it can see now, unless a `version` pins the verdicts. Up to `concurrency` calls run
     at once. One that raises, or takes over `timeout` seconds, is made `retries` more times.
-    `higher_is_better` is for all its columns, or is a dict by column. Raises `ValueError` for a bad
+    `higher_is_better` is for all its columns, or is a dict by column. Raises `InputError` for a bad
     argument, and for code that cannot be read and has no `version`.
     """
 

@@ -18,32 +18,27 @@ import re
 import sys
 import sysconfig
 import textwrap
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, MappingView, Set
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, MappingView, Set
 from contextlib import suppress
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
 
-from aggregator.user_metrics.scorers.source import Source, Step, Use, source_of, text_of
+from aggregator.user_metrics.scorers.source import Source, Step, source_of, text_of
 from writer.format.records import crc32
 
 _PYTHONS_FOLDER = os.path.join(sysconfig.get_path("stdlib"), "")
 _ATOMS = type(None), str, bytes, bytearray, Number, range, slice, np.generic
 _MODULES_OF_VALUES = ("datetime", "operator", "uuid")
-_RECORDS = ("SimpleNamespace", "Namespace", "Template", "BaseModel")
-_ADDERS = ("append", "appendleft", "extend", "insert", "add", "update", "clear", "move_to_end")
-_TAKERS = ("setdefault", "pop", "popleft", "popitem", "remove", "discard")
+_RECORDS = ("SimpleNamespace", "Namespace", "Template", "BaseModel", "Field", "FieldInfo")
+# Where a class keeps its fields, with the defaults and descriptions that its body gave them.
+_FIELDS = ("__annotations__", "__dataclass_fields__", "__pydantic_fields__")
 _MISSING = object()
-
-# The id of an object, and one of its variables, attributes or keys. None stands for all it holds.
-_Place = tuple[int, str | None]
-# What was first read at each place that a scorer changes. Holding the object keeps its id taken.
-_first_read: dict[_Place, tuple[object, str]] = {}
 
 
 class Unidentifiable(Exception):
@@ -63,13 +58,12 @@ class Identity(NamedTuple):
 
 def identity_of(function: Any) -> Identity:
     """Raises `Unidentifiable`."""
-    inner, changed = function, set[_Place]()
+    inner = function
     try:
         while isinstance(inner := inspect.unwrap(inner), functools.partial):
             inner = inner.func
         home = (getattr(inner, "__module__", None) or "").partition(".")[0]
-        _Reader(home, changed, {}).spell(_as_called(function))  # this finds what the code changes
-        text = (reader := _Reader(home, changed, _first_read)).spell(_as_called(function))
+        text = (reader := _Reader(home)).spell(_as_called(function))
     except Unidentifiable:
         raise
     except Exception as error:
@@ -87,15 +81,11 @@ def checksum_of_file(file: str) -> str | None:
 class _Reader:
     """Turns values into texts that are equal in every process.
 
-    `home` is the scorer's package, which is the user's own even if it is installed. What the code
-    itself changes, such as a counter or a cache, is added to `changed` and counts as first read.
+    `home` is the scorer's package, which is the user's own even if it is installed.
     """
 
-    def __init__(
-        self, home: str, changed: set[_Place], first_read: dict[_Place, tuple[object, str]]
-    ) -> None:
-        self.files, self.is_whole = set[str](), True
-        self._home, self._changed, self._first_read = home, changed, first_read
+    def __init__(self, home: str) -> None:
+        self.files, self.is_whole, self._home = set[str](), True, home
         self._seen: dict[tuple[int, ...], tuple[object, str]] = {}
 
     def spell(self, value: Any) -> str:
@@ -106,16 +96,8 @@ class _Reader:
         key = (id(value.__func__), id(value.__self__)) if is_method else (id(value),)
         if key not in self._seen:
             self._seen[key] = value, "itself"
-            text = self._at(value, None, lambda: _digest(ascii([*self._parts(value)])))
-            self._seen[key] = value, text
+            self._seen[key] = value, _digest(ascii([*self._parts(value)]))
         return self._seen[key][1]
-
-    def _at(self, owner: object, key: str | None, read: Callable[[], str]) -> str:
-        if (place := (id(owner), key)) not in self._changed:
-            return read()
-        if place not in self._first_read:
-            self._first_read[place] = owner, read()
-        return self._first_read[place][1]
 
     def _parts(self, value: Any) -> Iterator[str]:
         kind = type(value)
@@ -125,6 +107,8 @@ class _Reader:
             yield from self._bound(value.__func__, (value.__self__,), {})
         elif isinstance(value, functools.partial):
             yield from self._bound(value.func, value.args, value.keywords)
+        elif origin := get_origin(value):  # such as `list[Verdict]` or `Literal["yes"]`
+            yield from map(self.spell, (origin, *get_args(value)))
         elif isinstance(value, type):
             yield from self._class(value)
         elif isinstance(value, ModuleType):
@@ -152,10 +136,9 @@ class _Reader:
         elif isinstance(value, re.Pattern):
             yield ascii((value.pattern, value.flags))
         elif isinstance(value, Mapping) and value is not os.environ:
-            for key, one in [*value.items()]:
-                read = functools.partial(self.spell, one)
-                yield self.spell(key)
-                yield self._at(value, key, read) if isinstance(key, str) else read()
+            yield from (self.spell(one) for pair in [*value.items()] for one in pair)
+            if isinstance(value, defaultdict):
+                yield self.spell(value.default_factory)
         elif isinstance(value, Set):
             yield from sorted(map(self.spell, [*value]))
         elif isinstance(value, list | tuple | deque | MappingView):
@@ -166,7 +149,7 @@ class _Reader:
             yield from self._array(value)
         is_record = any(one.__name__ in _RECORDS for one in kind.__mro__)
         if is_record or dataclasses.is_dataclass(kind) or self._is_own(kind.__module__):
-            yield from self._members(_attributes(value), value)
+            yield from self._members(_attributes(value))
 
     def _array(self, value: Any) -> Iterator[str]:
         try:
@@ -178,10 +161,9 @@ class _Reader:
         for axis in getattr(value, "axes", ()):  # pandas' labels
             yield self.spell(list(axis))
 
-    def _members(self, members: Mapping[str, Any], owner: object = None) -> Iterator[str]:
+    def _members(self, members: Mapping[str, Any]) -> Iterator[str]:
         for name in sorted(name for name in members if not name.startswith("__")):
-            read = functools.partial(self.spell, members[name])
-            yield from (name, self._at(members if owner is None else owner, name, read))
+            yield from (name, self.spell(members[name]))
 
     def _class(self, kind: type) -> Iterator[str]:
         if not self._is_own(kind.__module__):
@@ -190,12 +172,12 @@ class _Reader:
         with suppress(OSError, TypeError, SyntaxError):  # a notebook keeps only its methods' source
             yield text_of(ast.parse(textwrap.dedent(inspect.getsource(kind))))
         yield from map(self.spell, kind.__bases__)
+        if kind.__doc__ and not kind.__doc__.startswith(f"{kind.__name__}("):  # not generated
+            yield inspect.cleandoc(kind.__doc__)
         for name, member in sorted(vars(kind).items()):
-            if isinstance(member, FunctionType):
-                if not _is_generated(member):
-                    yield from (name, self.spell(member))
-            elif not (name.startswith("__") or (name.startswith("_") and name.endswith("_"))):
-                yield from (name, self._at(kind, name, functools.partial(self.spell, member)))
+            is_method = isinstance(member, FunctionType) and not _is_generated(member)
+            if is_method or name in _FIELDS or not re.fullmatch("__.*|_.*_", name):
+                yield from (name, self.spell(member))
 
     def _bound(
         self, function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
@@ -211,13 +193,13 @@ class _Reader:
         self, function: FunctionType, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
     ) -> Iterator[str]:
         code, module = function.__code__, function.__globals__.get("__name__") or ""
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells = dict(
+            zip(code.co_freevars, map(_content_of, function.__closure__ or ()), strict=True)
+        )
         if not self._is_own(module):
             # A library's decorator or factory holds the user's function or prompt.
             yield function.__qualname__
-            held = [*map(_content_of, cells.values()), getattr(function, "__wrapped__", None)]
-            if held[-1]:  # a decorator's mappings are its caches
-                self._changed.update((id(one), None) for one in held if isinstance(one, Mapping))
+            held = [*cells.values(), getattr(function, "__wrapped__", None)]
             yield from map(self.spell, (held, arguments, keywords))
             return
         if not (source := source_of(function)):
@@ -227,50 +209,35 @@ class _Reader:
         if module != "__main__" and "<" not in function.__qualname__:
             self.files.add(code.co_filename)
         yield source.text
-        bound, imported = _bind(function, arguments, keywords), self._imported(function, source)
+        bound = _bind(function, arguments, keywords)
+        if "globals" in source.global_names and "globals" not in function.__globals__:
+            raise Unidentifiable(f"{code.co_name} calls globals(), and so can see anything")
+        names = (name for name in source.global_names if not _is_builtin(name, function))
+        visible = {name: function.__globals__.get(name, _MISSING) for name in names}
+        visible |= cells | bound | self._imported(function, source)
         for use in source.uses:
-            name = use.name
-            if name in bound or name in imported:
-                if use.steps or not use.is_assigned:
-                    yield self._follow(None, {**bound, **imported}[name], use)
-            elif name in cells:
-                yield self._follow(cells[name], _content_of(cells[name]), use)
-            elif name in source.global_names and not _is_builtin(name, function):
-                value = function.__globals__.get(name, _MISSING)
-                yield self._follow(function.__globals__, value, use)
-            elif name == "globals" and name in source.global_names:
-                raise Unidentifiable(f"{code.co_name} calls globals(), and so can see anything")
+            try:
+                if use.name in visible:
+                    yield self._follow(visible[use.name], use.steps)
+            except Unidentifiable as why:
+                raise Unidentifiable(f"{code.co_name} uses `{use.text}`, where {why}") from None
         # These reach a parameter without naming it.
         if not source.global_names.isdisjoint(("super", "locals", "vars")):
             yield self.spell(bound)
 
-    def _follow(self, owner: object, value: Any, use: Use) -> str:
+    def _follow(self, value: Any, steps: tuple[Step, ...]) -> str:
         """Spells only the part that is used, so `args.prompt` does not bring in `args.seed`."""
-        key, steps, frozen = use.name, list(use.steps), None
-        while True:
-            if (id(owner), key) in self._changed:
-                frozen = frozen or (owner, key, value)
-            if not steps or (found := self._step(value, steps[0])) is _MISSING:
-                break
-            owner = vars(value) if isinstance(value, ModuleType) else value
-            key, value = steps.pop(0).key or "", found
-        last = steps[-1].key if steps and not steps[-1].is_item else None
-        if use.is_assigned:
-            part = steps[0].key if len(steps) == 1 else None
-            self._changed.add((id(value), part) if steps else (id(owner), key))
+        while steps and (found := self._step(value, steps[0])) is not _MISSING:
+            value, steps = found, steps[1:]
+        if steps == (Step("append"),) and type(value) in (list, deque):  # this reads nothing
             return ""
-        if last in (*_ADDERS, *_TAKERS) and isinstance(value, list | dict | set | deque):
-            self._changed.add((id(value), None))
-            if last in _ADDERS:
-                return ""
         self.is_whole &= value is not _MISSING
-        owner, key, value = frozen or (owner, key, value)
-        return self._at(owner, key, lambda: self.spell(value))
+        return self.spell(value)
 
     def _step(self, owner: Any, step: Step) -> Any:
         """Finds an item or an attribute, and runs no property. Gives `_MISSING` if it cannot."""
         name, is_mapping = step.key, isinstance(owner, Mapping) and owner is not os.environ
-        if name is None or (id(owner), None) in self._changed:
+        if name is None:
             return _MISSING
         if step.is_item or (is_mapping and not hasattr(type(owner), name)):
             return owner[name] if is_mapping and name in owner else _MISSING

@@ -1,4 +1,4 @@
-"""Finds the source of a function, and the variables that it reads and changes."""
+"""Finds the source of a function, and the variables that it reads."""
 
 from __future__ import annotations
 import __future__
@@ -25,11 +25,11 @@ class Step(NamedTuple):
 
 
 class Use(NamedTuple):
-    """A variable and what follows it, as in `config.judge["prompt"]`."""
+    """A variable that is read, and what follows it. `text` is like `config.judge["prompt"]`."""
 
     name: str
     steps: tuple[Step, ...]
-    is_assigned: bool
+    text: str
 
 
 class Source(NamedTuple):
@@ -119,15 +119,16 @@ def _describe(code: CodeType, node: _Function) -> Source:
             one.argval
             for inner in _within(code)
             for one in dis.get_instructions(inner)
-            if one.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
+            if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")  # the latter in a class's body
         },
         [one for one in nodes if isinstance(one, ast.Import | ast.ImportFrom)],
     )
 
 
 def _use_at(node: ast.AST) -> Use | None:
-    is_assigned = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-    steps: list[Step] = []
+    if not isinstance(getattr(node, "ctx", None), ast.Load):
+        return None
+    whole, steps = node, list[Step]()
     while isinstance(node, ast.Attribute | ast.Subscript):
         if isinstance(node, ast.Attribute):
             steps.insert(0, Step(node.attr))
@@ -135,4 +136,4 @@ def _use_at(node: ast.AST) -> Use | None:
             key = node.slice.value if isinstance(node.slice, ast.Constant) else None
             steps.insert(0, Step(key if isinstance(key, str) else None, is_item=True))
         node = node.value
-    return Use(node.id, tuple(steps), is_assigned) if isinstance(node, ast.Name) else None
+    return Use(node.id, tuple(steps), ast.unparse(whole)) if isinstance(node, ast.Name) else None

@@ -10,7 +10,10 @@ import cloudpickle
 import pytest
 
 from aggregator import Scorer
+from tests.support.evaluations import log
+from tests.support.jobs import only_result
 from tests.support.processes import run
+from writer.errors import InputError
 
 HELPERS = """\
 SUFFIX = "helper's value"
@@ -33,7 +36,7 @@ REQUEST = {"model": "a model"}
 CONFIG = {"judge": {"style": "a style"}, "rate": "a rate"}
 ARGS = argparse.Namespace(rubric="a rubric", seed="a seed")
 LOCK, LOG = threading.Lock(), logging.getLogger()
-CACHE, COUNTS, calls = {}, collections.Counter(), 0
+CALLS, COUNTS, calls = [], collections.Counter(), 0
 
 class Grade(enum.Enum):
     GOOD = "a grade"
@@ -61,7 +64,7 @@ def parse(text):
 class Base:
     def __call__(self, sample):
         self.calls += 1
-        return self._ask(), self.calls, self.strictness
+        return self._ask(), self.strictness
 
 class Judge(Base):
     def __init__(self, role):
@@ -79,14 +82,14 @@ def judge(sample, extra="a default", *, memo={}):
     from late_helpers import late
     with LOCK:  # a comment
         calls += 1
-        COUNTS[calls] += 1
-        CACHE.setdefault(calls, len(CACHE))
-        REQUEST.update(call=calls)
-        memo[calls] = len(memo)
+        COUNTS[len(sample)] += 1
+        CALLS.append(sample)
+        REQUEST.update(model=REQUEST["model"])
+        memo["last"] = sample
     LOG.debug("%s", os.environ.get("HOME"))
     seen = (PROMPT, API_KEY, WORDS, PATTERN, TABLE, REQUEST, CONFIG["judge"], ARGS.rubric, extra)
     more = (Grade.GOOD, Answer, OPTIONS, PAIR, parse("x"), late(""), JUDGE.__call__(sample))
-    return len([seen, more, helpers_of_judges.tidy(""), calls, COUNTS[0], AFTER]) > 0
+    return len([seen, more, helpers_of_judges.tidy(""), AFTER]) > 0
 
 early = Scorer(judge, retries=2)
 AFTER = "defined later"
@@ -145,7 +148,7 @@ def test_other_edits_are_not(load, edit):
     assert load().early.version == load(*edit).early.version
 
 
-def test_its_own_counters_and_caches_do_not_count(load):
+def test_what_it_only_assigns_or_appends_to_does_not_count(load):
     module = load()
     functions = module.judge, module.JUDGE, module.JUDGE._ask
     before = [Scorer(one).version for one in functions]
@@ -215,6 +218,68 @@ def test_a_notebooks_function_has_a_version_that_travels(monkeypatch):
     data = cloudpickle.dumps(first)
     linecache.clearcache()
     assert pickle.loads(data).version == first.version
+
+
+MODEL = "class V(pydantic.BaseModel):\n    "
+FIELD = "ok: bool = pydantic.Field(description=RUBRIC)"
+SCHEMA = "\ndef judge(s): return 'lenient' in str(V.model_json_schema())"
+DEFAULT = "\ndef judge(s): return V().rubric == 'lenient'"
+RUBRICS = {
+    "description": MODEL + FIELD + SCHEMA,
+    "default": MODEL + "rubric: str = RUBRIC" + DEFAULT,
+    "docstring": MODEL + "__doc__ = RUBRIC" + SCHEMA,
+    "literal": MODEL + "grade: typing.Literal[RUBRIC]" + SCHEMA,
+    "nested": f"{MODEL}{FIELD}\n{MODEL}parts: list[V] | None{SCHEMA}",
+    "local": f"def judge(s):\n  {MODEL}{FIELD}\n  return 'lenient' in str(V.model_json_schema())",
+    "dataclass": "@dataclasses.dataclass(slots=True)\nclass V:\n    rubric: str = RUBRIC" + DEFAULT,
+    "defaultdict": "POINTS = collections.defaultdict(lambda: RUBRIC == 'lenient')\n"
+    "def judge(s): return POINTS[s['x']]",
+}
+
+
+@pytest.mark.parametrize("code", RUBRICS.values(), ids=RUBRICS)
+def test_a_rubric_in_a_class_or_a_factory_scores_again(root, monkeypatch, code):
+    monkeypatch.setattr(linecache, "cache", {})
+    log(root, {"x": [0]}, 1, world_size=1)
+    cell = "import collections, dataclasses, typing, pydantic\nRUBRIC = {!r}\n{}\n"
+    rubrics = enumerate(("strict", "lenient", "strict"))
+    scorers = [Scorer(run_cell(cell.format(one, code), f"<cell {at}>")) for at, one in rubrics]
+    assert [only_result(root, one).metrics["mean:judge"] for one in scorers] == [0, 1, 0]
+    assert scorers[0].version == scorers[2].version
+
+
+@pytest.mark.parametrize(
+    "touch",
+    [
+        lambda request: lambda sample: request.setdefault("temperature", 0),
+        lambda request: lambda sample: request.update(input=sample["x"]),
+        lambda request: lambda sample: request["messages"].append(sample["x"]),
+    ],
+    ids=["setdefault", "update", "append"],
+)
+def test_an_edit_to_settings_that_it_changes_too_scores_again(root, touch):
+    log(root, {"x": [0, 1]}, 2, world_size=1)
+    messages, found = [1, None], []
+    prepare = touch(request := {"messages": messages})
+
+    def judge(sample):
+        prepare(sample)
+        messages[1] = sample["x"]
+        return messages[1] >= request["messages"][0]
+
+    for messages[0] in (1, 0):
+        found.append(only_result(root, Scorer(judge)).metrics["mean:judge"])
+    assert found == [0.5, 1]
+
+
+def test_a_refusal_names_the_users_variable():
+    prompt = pytest.importorskip("jinja2").Template("Is {{ pred }} right?")
+
+    def judge(sample):
+        return len(prompt.render(sample))
+
+    with pytest.raises(InputError, match=r"judge uses `prompt\.render`, where the source"):
+        Scorer(judge)
 
 
 def with_a_network():
