@@ -7,7 +7,7 @@ PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist wo
 BIOME := npx --yes @biomejs/biome@2.6.11
 OLDEST := build/oldest
 OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loader transformers \
-	resume/test_frameworks.py resume/test_loaders.py)
+	resume/test_frameworks.py resume/test_loaders.py test_replicas.py)
 
 .DEFAULT_GOAL := help
 .PHONY: help demo demo-resume test test-quick test-oldest test-slurm torture bench lint format

@@ -83,7 +83,7 @@ def history(root: PathLike) -> pd.DataFrame:
         warnings.warn(
             f"In {change.run} {change.name}, {change.metric} is made another way from the steps "
             f"{some_of(change.steps)} on, as by another scorer or other options, so its values are "
-            "not one curve. Aggregate again with today's metrics to make them alike.",
+            "not one curve. To make them alike, aggregate again while the samples are there.",
             stacklevel=2,
         )
     labels = pd.DataFrame(

@@ -29,7 +29,7 @@ from writer.format.tasks import check_declared
 from writer.handover.metrics import JobMetrics
 from writer.launch.opens import OpenedAgain, next_open
 from writer.launch.rank import resolve_rank
-from writer.launch.weights import weights_of
+from writer.launch.weights import can_be_told_apart
 from writer.libraries.versions import warn_of_versions
 from writer.loader.timing import waited
 from writer.resume.resumable import Resumable
@@ -122,7 +122,7 @@ class Writer:
         rank, world_size = resolve_rank(rank, world_size)
         self.rank, self.world_size = rank, world_size
         writers = arguments.writing_ranks(ranks, world_size)
-        self._model, has_weights = model, model is not None and bool(weights_of(model))
+        self._model, has_weights = model, model is not None and can_be_told_apart(model)
         try:
             opened = next_open(
                 step_folder.path,

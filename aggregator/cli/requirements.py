@@ -12,6 +12,7 @@ from aggregator.cli.display import title_of
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result
+from writer.format.storage import Folder
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -66,16 +67,18 @@ def _unspaced(name: str) -> str:
     return re.sub(r"\s*([(),=])\s*", r"\1", name)
 
 
-def unmet(requirements: Sequence[Requirement], results: Sequence[Result]) -> Iterator[str]:
+def unmet(
+    requirements: Sequence[Requirement], results: Sequence[Result], top: Folder
+) -> Iterator[str]:
     """Yields a line for each requirement that a name's highest or last written step fails."""
     by_name: dict[str, list[Result]] = {}
     for result in results:
         by_name.setdefault(result.folder.parent.parent.path, []).append(result)
     for found in by_name.values():
-        # A superseded attempt is judged only when `DIR` names it.
         current = [one for one in found if one.state != "superseded"] or found
         steps = {max(one.step for one in current), max(current, key=lambda one: one.order).step}
         for result in (one for one in current if one.step in steps):
             for requirement in requirements:
-                if why := requirement.shortfall(result):
+                is_stale = result.state == "superseded" and result.path != top.path
+                if why := "it is superseded" if is_stale else requirement.shortfall(result):
                     yield f"{title_of(result)} fails the requirement {requirement}: {why}."

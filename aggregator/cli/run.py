@@ -101,7 +101,7 @@ def run(
         display.tell(f"warning: {warning}")
     for result in results:
         display.show_result(result, as_json=as_json)
-    shortfalls, status = list(unmet(requirements, results)), exit_for(results, top)
+    shortfalls, status = list(unmet(requirements, results, top)), exit_for(results, top)
     for line in shortfalls:
         display.tell(line)
     raise typer.Exit(status.exit_code or (FELL_SHORT if shortfalls else 0))

@@ -20,9 +20,10 @@ class Retention:
         self, keep_last: int, settings: Settings, read: Callable[[Folder], list[Status]]
     ) -> None:
         self._keep_last, self._settings, self._read = keep_last, settings, read
-        # Both are by name. A step is `_open` while more could be removed there.
+        # These are by name. A step is `_open` while more could be removed there.
         self._complete = defaultdict[Folder, dict[Folder, dict[str, CompleteStep]]](dict)
         self._open = defaultdict[Folder, set[Folder]](set)
+        self._scored_last: dict[Folder, int] = {}
 
     def note_attempts(self, step: Folder, attempts: Sequence[Attempt]) -> None:
         """Forgets the step's attempts that are gone or superseded."""
@@ -38,19 +39,22 @@ class Retention:
         known.pop(status.attempt.folder.name, None)
         if status.phase is Phase.COMPLETE and not status.attempt.superseded:
             known[status.attempt.folder.name] = CompleteStep.of(status, self._settings)
+            self._scored_last[step.parent] = int(step.name)
 
-    def clean(self, latest: Folder, busy: Collection[Folder]) -> list[Removal]:
-        """Cleans a name's steps, but not `latest`, whose job may be about to read it."""
-        complete, still_open = self._complete[latest.parent], self._open[latest.parent]
-        known = (one for of_step in complete.values() for one in of_step.values())
-        kept = {*steps_to_keep(known, self._keep_last), int(latest.name)}
-        steps = sorted(still_open.difference(busy, [latest]), key=step_order)
+    def clean(self, name: Folder, busy: Collection[Folder]) -> list[Removal]:
+        """Cleans a name's steps, but not the one scored last, whose job may be about to read it."""
+        complete, still_open = self._complete[name], self._open[name]
+        if not (known := [one for of_step in complete.values() for one in of_step.values()]):
+            return []
+        kept = {*steps_to_keep(known, self._keep_last), self._scored_last[name]}
+        latest = max(one.order for one in known)
+        steps = sorted(still_open.difference(busy), key=step_order)
         statuses = [one for step in steps if int(step.name) not in kept for one in self._read(step)]
         for status in statuses:  # one that another aggregator has only just scored may be the best
             folder = status.attempt.folder
             if not (status.attempt.superseded or folder.name in complete.get(folder.parent, {})):
                 kept.add(status.attempt.key[0])
-        plan = [*plan_attempts(statuses), *plan_samples(statuses, kept)]
+        plan = [*plan_attempts(statuses, latest), *plan_samples(statuses, latest, kept)]
         removals = [one for one in plan if isinstance(one, Removal)]
         carry_out(removals)
         done = {removal.folder for removal in removals}

@@ -403,11 +403,10 @@ class Watcher:
             return
         result = shown.result()
         yield replace(result, withdrawn=True) if self._leaves_a_gap(attempt) else result
-        step = attempt.folder.parent
-        is_news = is_complete and not (followed.cleaned or attempt.superseded)
-        if self._retention and is_news and is_within(step.parent, self._top):
+        name = attempt.folder.parent.parent
+        if self._retention and is_complete and not followed.cleaned and is_within(name, self._top):
             busy = {one.parent for one in self._scoring} | self._queued.keys()
-            for removal in self._retention.clean(step, busy):
+            for removal in self._retention.clean(name, busy):
                 self._followed(removal.folder).cleaned = True
 
     def _leaves_a_gap(self, attempt: Attempt) -> bool:

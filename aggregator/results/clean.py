@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from aggregator.settings import Settings
 from aggregator.verdicts.reporting import is_owed_a_retry
 from writer.format import paths
 from writer.format.progress import explain_withdrawal, has_all_rows
+from writer.format.records import Receipt, read_if_valid
 from writer.format.result import read_published
 from writer.format.standing import Key
 from writer.format.storage import Folder
@@ -61,24 +63,26 @@ def plan_cleaning(
     """Decides what can go. `statuses` are in order of run, name, step and age, and timed."""
     for _, group in groupby(statuses, lambda status: status.attempt.folder.parent.parent):
         of_name = list(group)
-        whole = list(plan_attempts(of_name, superseded=superseded, resumable=resumable))
+        complete = [one for one in of_name if one.phase is Phase.COMPLETE]
+        current = [one for one in complete if not one.attempt.superseded]
+        latest = max((one.attempt.place.order for one in current), default=-math.inf)
+        whole = list(plan_attempts(of_name, latest, superseded=superseded, resumable=resumable))
         yield from whole
         if keep_last is not None:
             gone = {one.folder for one in whole if isinstance(one, Removal)}
-            complete = [one for one in of_name if one.phase is Phase.COMPLETE]
-            steps = (CompleteStep.of(s, Settings()) for s in complete if not s.attempt.superseded)
-            kept = steps_to_keep(steps, keep_last)
-            yield from plan_samples([s for s in of_name if s.attempt.folder not in gone], kept)
-            for one in complete:
+            kept = steps_to_keep((CompleteStep.of(one, Settings()) for one in current), keep_last)
+            left = [one for one in of_name if one.attempt.folder not in gone]
+            yield from plan_samples(left, latest, kept)
+            for one in current:
                 if not one.record.cleaned and (why := kept.get(one.attempt.key[0])):
                     yield Kept(one.attempt.folder, f"{why}.")
 
 
 def plan_attempts(
-    statuses: Sequence[Status], *, superseded: bool = False, resumable: bool = False
+    statuses: Sequence[Status], latest: float, *, superseded: bool = False, resumable: bool = False
 ) -> Iterator[Removal | Kept]:
-    """Decides which attempts of one name go whole."""
-    unsettled, going = _unsettled_steps(statuses), dict[Key, Removal]()
+    """Decides which attempts of one name go whole. `latest` is the order of its newest result."""
+    unsettled, going = _unsettled_steps(statuses, latest), dict[Key, Removal]()
     for status in statuses:
         attempt, folder = status.attempt, status.attempt.folder
         if paths.REMOVING in _hidden_files(folder):  # an earlier `clean` was cut short
@@ -90,7 +94,7 @@ def plan_attempts(
                 yield Kept(folder, "it has finished, and is superseded. --superseded removes it.")
             elif attempt.key[0] in unsettled:
                 yield Kept(folder, "what supersedes it has no result.")
-            elif why := _why_in_use(status):
+            elif why := _why_in_use(status) or _why_a_sink_needs_it(status):
                 yield Kept(folder, why)
             else:
                 going[attempt.key] = Removal(folder, "superseded", our_files(folder))
@@ -99,15 +103,20 @@ def plan_attempts(
             yield Kept(folder, f"it can be resumed. {why}")
         elif _is_given_up(status):
             going[attempt.key] = Removal(folder, "unfinished", our_files(folder))
+        elif status.phase is Phase.FAILED and not attempt.superseded:
+            why = "it has the error that its step ended with. To clear that, delete this folder."
+            yield Kept(folder, why)
     safe = _that_reveal_nothing(statuses, going)
     for key, removal in going.items():
         why = "without it, a superseded attempt would pass for a current one."
         yield removal if key in safe else Kept(removal.folder, why)
 
 
-def plan_samples(statuses: Sequence[Status], kept: Container[int]) -> Iterator[Removal | Kept]:
+def plan_samples(
+    statuses: Sequence[Status], latest: float, kept: Container[int]
+) -> Iterator[Removal | Kept]:
     """Decides which attempts of one name lose their samples: those whose steps are not `kept`."""
-    unsettled = _unsettled_steps(statuses)
+    unsettled = _unsettled_steps(statuses, latest)
     for status in statuses:
         folder, step = status.attempt.folder, status.attempt.key[0]
         if status.phase is not Phase.COMPLETE or step in kept or step in unsettled:
@@ -119,15 +128,17 @@ def plan_samples(statuses: Sequence[Status], kept: Container[int]) -> Iterator[R
             yield Removal(folder, "old", files)
 
 
-def _unsettled_steps(statuses: Sequence[Status]) -> set[int]:
-    """The steps whose current attempt is not complete, where an older one has the only numbers."""
+def _unsettled_steps(statuses: Sequence[Status], latest: float) -> set[int]:
+    """The steps where what supersedes the older attempts has no result, so theirs are the only."""
     complete = {status.attempt.key for status in statuses if status.phase is Phase.COMPLETE}
-    steps = {status.attempt.key[0]: status.attempt.standings for status in statuses}
-    return {
-        step
-        for step, standings in steps.items()
-        if standings and any((step, name) not in complete for name in standings.current(step))
-    }
+    unsettled = set()
+    for attempt in (status.attempt for status in statuses):
+        step = attempt.key[0]
+        current = attempt.standings.current(step) if attempt.standings else []
+        is_waiting = attempt.is_cut_off and attempt.place.order > latest
+        if is_waiting or any((step, name) not in complete for name in current):
+            unsettled.add(step)
+    return unsettled
 
 
 def _has_finished(status: Status) -> bool:
@@ -153,6 +164,18 @@ def _why_in_use(status: Status, *, waits_for_retry: bool = False) -> str | None:
         return "its predictions are being written. If no aggregator is running, run one."
     if waits_for_retry and status.evaluation and is_owed_a_retry(status.evaluation):
         return "a scorer still owes it verdicts. Run the aggregator with that scorer again."
+    return None
+
+
+def _why_a_sink_needs_it(status: Status) -> str | None:
+    folder = status.attempt.folder
+    files = filter(paths.is_receipt, _hidden_files(folder)) if status.attempt.is_cut_off else ()
+    for receipt in filter(None, (read_if_valid(folder, file, Receipt) for file in files)):
+        if any(value is not None for value in receipt.metrics.values()):
+            return (
+                "a sink still shows its numbers. Run `aggregator watch` with that sink to take "
+                "them back, or delete its .sent.* files."
+            )
     return None
 
 

@@ -7,16 +7,9 @@ import math
 
 from aggregator.sinks.base import Delivery, Sink
 from writer.format import paths
-from writer.format.records import Record, read_if_valid, replace_record
+from writer.format.records import Receipt, read_if_valid, replace_record
 from writer.format.result import Result
 from writer.format.storage import Folder
-
-
-class Receipt(Record, frozen=True, kw_only=True):
-    """What a sink has received of one attempt."""
-
-    error: str | None
-    metrics: dict[str, float | None]
 
 
 class Receipts:
@@ -45,6 +38,11 @@ class Receipts:
         attempt = Folder(result.path, self._top.store)
         if attempt.list().files:  # or writing would bring a deleted folder back
             replace_record(attempt, self._file, _receipt_for(result))
+        if result.state == "complete" and not result.ties_for_newest:
+            # It has taken their place in the sink, so they are owed again if it is deleted.
+            for other in set(attempt.parent.list().folders) - {attempt.name}:
+                if read_if_valid(attempt.parent / other, self._file, Receipt):
+                    (attempt.parent / other).delete(self._file)
 
 
 def _receipt_for(result: Result) -> Receipt:

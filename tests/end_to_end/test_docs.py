@@ -52,14 +52,20 @@ def called_by_tests(file):
     }
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+
 def test_every_block_is_accounted_for_and_every_link_leads_somewhere():
     assert {block.language for block in BLOCKS} == {"python", "sh", "toml"}
     for file in {block.run_by for block in BLOCKS} - {None}:
         assert file.match("test_*.py")
         assert check_blocks_were_run.__name__ in called_by_tests(file), file
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (file := page.parent / target if target else page).exists(), (page.name, target)
+            assert not anchor or anchor in anchors_of(file), (page.name, target, anchor)
 
 
 @each("python")

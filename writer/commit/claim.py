@@ -85,7 +85,7 @@ def refuse_second_open(earlier: Folder, rank: int | None) -> NoReturn:
     raise SetupError(
         f"This job has opened {earlier.parent.path} before, and nothing shows that all its ranks "
         f"are at the same evaluation, so the earlier one is withdrawn. {ONE_EVALUATION_A_STEP} "
-        "A model whose weights are all sharded cannot be compared."
+        "A model whose parameters are all sharded cannot be compared."
     ) from None
 
 

@@ -37,9 +37,11 @@ def say_what_is_hidden(attempt: Folder, *, has_closed: bool = False) -> bool:
         hidden = standings.without({(step, attempt.name)}).all_current() - current
         if steps := sorted({at for at, one in hidden if _is_finished(name / str(at) / one)}):
             which = f"evaluation{'s of steps' if len(steps) > 1 else ' of step'} {some_of(steps)}"
-            _log.warning(
-                "Step %d supersedes the finished %s in %s. %s", step, which, name.path, _ADVICE
-            )
+            line = f"Step {step} supersedes the finished {which} in {name.path}."
+            # A launch's only step, an import and `resume=` are in no series.
+            if steps[-1] > step and (stay := sorted({at for at, _ in current if at > step})):
+                line += f" The steps {some_of(stay)} are of no series, and are still shown."
+            _log.warning("%s %s", line, _ADVICE)
             return True
         if has_closed and (step, attempt.name) not in current:
             _log.warning(

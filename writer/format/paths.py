@@ -101,6 +101,10 @@ def receipt_file(sink: str, address: str) -> str:
     return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
 
 
+def is_receipt(file: str) -> bool:
+    return _RECEIPT.fullmatch(file) is not None
+
+
 class NoticeName(NamedTuple):
     """A notice's place in the order, and a digest of its attempt's path."""
 
@@ -158,9 +162,9 @@ def is_ours(file: str) -> bool:
     """Tells whether Gatherless writes files of this name, `REMOVING` itself aside."""
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
-    named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or _RECEIPT.fullmatch(file)
-    named = named or file == SEAL or _WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file)
-    return bool(named) or holds_samples(file) or is_scorer_file(file)
+    named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or is_receipt(file)
+    named = named or file == SEAL or bool(_WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file))
+    return named or holds_samples(file) or is_scorer_file(file)
 
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:

@@ -126,7 +126,8 @@ def explain_withdrawal(files: Sequence[str]) -> str | None:
     if reopened := paths.ranks_with("reopened", files):
         return (
             f"This step was opened twice by {name_ranks(reopened)}, so the ranks may have been "
-            f"running different evaluations here. {ONE_EVALUATION_A_STEP}"
+            f"running different evaluations here. {ONE_EVALUATION_A_STEP} If you know that they "
+            "were not, delete the *.reopened.json files to get this result."
         )
     if claimed_twice := paths.ranks_with("conflict", files):
         return (

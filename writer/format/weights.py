@@ -8,7 +8,8 @@ from collections.abc import Iterable
 WHY_WEIGHTS_DIFFER = (
     "The usual causes are BatchNorm statistics (broadcast rank 0's buffers before evaluating), an "
     "EMA copy that each rank keeps for itself, a checkpoint that only one rank loaded, and a rank "
-    "that skipped or repeated an evaluation. If the model is sharded by hand, leave model= out."
+    "that skipped or repeated an evaluation. If the model is sharded by hand, leave model= out, "
+    "or pass model=False to WriterCallback or attach_writer."
 )
 
 

@@ -54,6 +54,14 @@ def is_whole(model: Any) -> bool:
     return all(is_readable for _, _, is_readable in _tensors_of(model))
 
 
+def can_be_told_apart(model: Any) -> bool:
+    """Whether a fingerprint would differ between checkpoints. A sharded model's buffers may not."""
+    if not (weights := weights_of(model)):
+        return False
+    parameter = sys.modules["torch"].nn.Parameter
+    return any(isinstance(one, parameter) for one in weights.values()) or is_whole(model)
+
+
 class Fingerprint:
     """The weights of `model` as they are now, or `only` those named. It waits for no GPU."""
 

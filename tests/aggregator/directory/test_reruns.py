@@ -44,6 +44,14 @@ def test_a_superseded_step_says_so_when_it_is_named(root):
         Launch().train(root, curve)
     (result,) = aggregate(root / "eval" / "3")
     assert (result.state, result.metrics["accuracy"]) == ("superseded", 0.94)
+    done = cli("run", root / "eval" / "3", "--require", "accuracy>=0.9")
+    assert (done.returncode, "it is superseded" in done.stderr) == (4, True)
+
+
+def test_a_lone_step_that_a_rerun_leaves_on_the_curve_is_named(root, caplog):
+    for curve in ([10, 20, 30], {3: 94}, [30, 49]):
+        Launch().train(root, curve)
+    assert "The steps 3 are of no series, and are still shown" in caplog.messages[-1]
 
 
 def test_a_restart_from_an_earlier_checkpoint_supersedes_the_abandoned_epochs(root):

@@ -90,6 +90,24 @@ def test_removing_superseded_attempts_never_brings_one_back(root):
     assert len(list(root.glob("eval/*/*"))) == 2
 
 
+def test_a_rerun_with_no_result_costs_the_earlier_run_nothing(root):
+    Launch().train(root, FIRST)
+    aggregate(root)
+    crashing = Launch()
+    for step in range(2):
+        crashing.open(root, step=step).abort(MemoryError())
+    before = files(root)
+    said = cli("clean", root, "--superseded", "--keep-last", "1").stdout
+    assert (files(root), said.count("To clear that, delete this folder")) == (before, 2)
+
+
+def test_a_new_watch_frees_the_samples_of_a_superseded_run(root):
+    for curve in (FIRST, [30, 49]):
+        Launch().train(root, curve)
+    list(Watcher(Folder.at(root), Settings(), keep_last=2).scan())
+    assert steps_with_samples(root) == [0, 1]
+
+
 def test_keep_last_keeps_the_highest_the_last_written_and_the_best(root):
     Launch().train(root, [10, 95, 20, 30, 40, 50, 60])
     Launch().train(root, {3: 31})

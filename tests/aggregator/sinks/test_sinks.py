@@ -19,6 +19,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from aggregator import aggregate, sinks
+from aggregator.daemon.watch import Watcher
+from aggregator.settings import Settings
 from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
 from aggregator.sinks.receipts import Receipts
@@ -489,3 +491,22 @@ def test_the_sinks_take_back_what_a_rerun_cuts_off(root, tmp_path):
         (1, "complete", 0.25),
     ]
     assert curves(tmp_path / "tb/evals/eval")["accuracy"] == [(0, 0), (1, 0.25)]
+
+
+def test_a_sink_follows_a_rerun_through_clean_and_its_deletion(root, tmp_path):
+    def shown():
+        watcher = Watcher(Folder.at(root), Settings())
+        assert send(root, watcher.scan(), tensorboard="tb") == []
+        return [value for _, value in curves(tmp_path / "tb/evals/eval")["accuracy"]]
+
+    Launch().train(root, [25, 50, 75, 100])
+    first = set(root.glob("eval/*/*"))
+    assert shown() == [0.25, 0.5, 0.75, 1]
+    Launch().train(root, [0, 25])
+    aggregate(root)
+    assert "a sink still shows" in cli("clean", root, "--superseded", "--dry-run").stdout
+    assert shown() == [0, 0.25]
+    assert "Kept" not in cli("clean", root, "--superseded", "--dry-run").stdout
+    for folder in set(root.glob("eval/*/*")) - first:
+        shutil.rmtree(folder)
+    assert shown() == [0.25, 0.5, 0.75, 1]

@@ -62,6 +62,14 @@ def test_a_model_with_nothing_to_compare_counts_as_not_given(root):
         launch.evaluate(root, 10, model=torch.nn.ReLU())
 
 
+def test_the_buffers_of_a_sharded_model_do_not_show_that_ranks_are_in_step(root):
+    launch, model = Launch(2), torch.nn.BatchNorm1d(2)
+    model.weight.ds_id = model.bias.ds_id = 0  # as ZeRO-3 marks what it shards
+    launch.evaluate(root, 10, model=model)
+    with pytest.raises(SetupError, match="has opened"):
+        launch.evaluate(root, 10, model=model)
+
+
 def test_the_weights_are_those_at_close(root):
     model = torch.nn.Linear(2, 2)
     for rank in range(2):
