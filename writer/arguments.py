@@ -15,6 +15,9 @@ from writer.format.resumable.records import Terms
 from writer.format.weights import digest_of_weights
 from writer.launch.weights import Fingerprint
 
+# A worker writes `resume=` and `meta=` again at each commit, and a rank `meta=` once.
+MAX_RESUMABLE_JSON_BYTES, MAX_META_BYTES = 1 << 20, 48 << 20
+
 
 def integer(name: str, value: Any, minimum: int = -(2**63)) -> int:
     try:
@@ -99,15 +102,44 @@ def resume_terms(
         raise InputError(
             f"{name}= cannot go with resume=, under which any process may add samples."
         )
+    key = resume_key("resume", resume)
+    weights = None if model is None else digest_of_weights(Fingerprint(model).read().values())
+    return Terms(key=key, size=size, draws=draws, weights=weights)
+
+
+def resume_key(name: str, value: Any) -> Any:
+    """Returns `resume=` or `reuse=` in its canonical form."""
     try:
-        text = json.dumps(resume, ensure_ascii=False, allow_nan=False).encode()
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
-            f"resume= must be JSON: {error}. Convert it with str() or float()."
+            f"{name}= must be JSON: {error}. Convert it with str() or float()."
         ) from None
-    weights = None if model is None else digest_of_weights(Fingerprint(model).read().values())
     key = json.loads(text, parse_float=_whole_as_int)
-    return Terms(key=key, size=size, draws=draws, weights=weights)
+    if key in ([], {}) or (isinstance(key, str) and not key.strip()):
+        raise InputError(
+            f"{name}={value!r} is empty, as when a variable is not set. Name the checkpoint and "
+            f"settings, as in {name}='ckpt-4000', or pass None."
+        )
+    require_small(name, key, MAX_RESUMABLE_JSON_BYTES)
+    return key
+
+
+def require_small(name: str, value: Any, most_bytes: int) -> None:
+    if (size := len(json.dumps(value))) > most_bytes:
+        raise InputError(
+            f"{name}= takes {size:,} bytes as JSON, and the limit here is {most_bytes:,}. Save it "
+            "in a file, and give that file's path."
+        )
+
+
+def recheck_columns(recheck: Any) -> bool | list[str]:
+    if isinstance(recheck, bool):
+        return recheck
+    names = [recheck] if isinstance(recheck, str) else recheck
+    if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
+        raise InputError(f"recheck= is True, False or a list of columns, but is {recheck!r}.")
+    return list(names)
 
 
 def check_resume(resume: Any, commit_seconds: Any, **unwanted: Any) -> None:

@@ -82,7 +82,8 @@ class LockstepWriter(Writer):
 
     def declare(self, task: DeclaredTask, metrics: JobMetrics) -> None:
         """Sets what only the first batch tells. Call it before logging that batch."""
-        self._require_resume("declare()").declare(task, metrics)
+        self._task, self._aggregator.metrics = task, metrics
+        self._named[:] = metrics.texts_for_markers()  # the commits are written from this very list
 
 
 def key_with_weights(

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
 from writer.format.job_metrics import Message
 from writer.format.storage import Folder
+from writer.handover.metrics import JobMetrics
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (
@@ -134,6 +135,46 @@ def sidecar_for(root: Folder, flags: Sequence[str]) -> Sidecar:
     if key not in _sidecars or not _sidecars[key].running:
         _sidecars[key] = Sidecar(root.path, flags)
     return _sidecars[key]
+
+
+class OwnAggregator:
+    """What one Writer asks of the job's aggregator. With `flags` of None, there is none."""
+
+    def __init__(self, attempt: Folder, flags: Sequence[str] | None, metrics: JobMetrics) -> None:
+        self._attempt, self._flags, self.metrics = attempt, flags, metrics
+        self._sidecar: Sidecar | None = None
+        self._reply: str | None = None
+
+    @property
+    def is_due(self) -> bool:
+        return self._flags is not None and self._sidecar is None
+
+    @property
+    def has_objects(self) -> bool:
+        return self._flags is not None and bool(self.metrics.objects)
+
+    def start(self, named: Iterable[str], *, with_reply: bool = False) -> None:
+        """Has the attempt scored, with those of the objects that its files have `named`."""
+        if self._flags is not None:
+            message = self.metrics.message(self._attempt.path, named, with_reply=with_reply)
+            self._sidecar = sidecar_for(self._attempt.parent.parent.parent, self._flags)
+            self._sidecar.expect(message)
+            self._reply = message.reply
+
+    def give_up(self) -> None:
+        """Lets the job exit without waiting for the attempt."""
+        if self._sidecar:
+            self._sidecar.expect(Message(self._attempt.path, is_given_up=True))
+
+    def has_replied(self) -> bool:
+        """Tells whether the objects that were handed over have been applied."""
+        return self._sidecar is not None and (
+            not self._reply or self._sidecar.has_replied(self._reply)
+        )
+
+    def raise_if_stopped(self) -> None:
+        if self._sidecar:
+            self._sidecar.raise_if_stopped()
 
 
 @atexit.register

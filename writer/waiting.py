@@ -4,47 +4,87 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.buckets.limits import deadline, is_outage, within
-from writer.format.job_metrics import Message, lacks_job_metrics, with_job_metrics
+from writer.format.job_metrics import lacks_job_metrics, with_job_metrics
 from writer.format.progress import explain_withdrawal, read_progress
-from writer.format.records import Abandoned, Marker, Scoring, Start, read_if_valid
-from writer.format.result import Published, Result, digest_of, read_published, result_of
+from writer.format.records import Abandoned, Scoring, Start, read_if_valid
+from writer.format.result import Published, Result, read_published, result_of
 from writer.format.storage import Folder
-from writer.sidecar import Sidecar
+from writer.sidecar import OwnAggregator
 
 
-def poll_result(attempt: Folder, own: Start | None, *, has_objects: bool = False) -> Result | None:
-    """The result that was made from the marker of `own`, which is None on a rank that logs nothing.
+class Outcome(Protocol):
+    """How a job learns of its result. There is one for each rule of completion."""
 
-    With `has_objects`, it must hold the job's own metrics. Raises `EvaluationFailed`.
+    def on_close(self) -> None: ...
+
+    def poll(self) -> Result | None:
+        """The result, or None if there is none yet. Raises `EvaluationFailed`."""
+
+    def raise_if_hopeless(self) -> None:
+        """Raises `EvaluationFailed` if waiting is of no use. It is called after each `poll`."""
+
+    def explain_wait(self) -> str: ...
+
+
+class RanksOutcome:
+    """The `Outcome` of an evaluation that is complete once every rank has committed.
+
+    `own` is None on a rank that logs nothing.
     """
-    published = read_published(attempt)
-    return _accept(attempt, published, attempt.list().files, own, has_objects)
 
+    def __init__(self, attempt: Folder, own: Start | None, aggregator: OwnAggregator) -> None:
+        self._attempt, self._own, self._aggregator = attempt, own, aggregator
+        self._files: list[str] = []
+        self._dismissed: Abandoned | None = None
 
-def _accept(
-    attempt: Folder,
-    published: Published | None,
-    files: list[str],
-    own: Start | None,
-    has_objects: bool,
-) -> Result | None:
-    """`files` is listed after `published` is read, so that it shows any earlier withdrawal."""
-    if why := explain_withdrawal(files) or (
-        own and _explain_removal(attempt, published, files, own)
-    ):
-        raise EvaluationFailed(f"{attempt.path} failed. {why}")
-    if published is None:
-        return None
-    if published.state == "failed":
-        raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
-    if not _is_made_from(attempt, published, files, own):
-        return None
-    result = result_of(published, attempt, run=attempt.parent.parent.parent.name)
-    return with_job_metrics(result) if has_objects else result
+    def on_close(self) -> None:
+        """Does nothing, since the job's own aggregator has been following it from the start."""
+
+    def poll(self) -> Result | None:
+        attempt, own, published = self._attempt, self._own, read_published(self._attempt)
+        # Second, to show any earlier withdrawal. It also makes NFS forget that a file was absent.
+        files = self._files = attempt.list().files
+        if why := explain_withdrawal(files) or (
+            own and _explain_removal(attempt, published, files, own)
+        ):
+            raise EvaluationFailed(f"{attempt.path} failed. {why}")
+        if published is None:
+            return None
+        if published.state == "failed":
+            raise EvaluationFailed(f"{attempt.path} failed. {published.error}")
+        first = own or read_if_valid(attempt, paths.record_file(0, "marker"), Start)
+        if first is None or first.nonce not in published.nonces:
+            return None
+        result = result_of(published, attempt, run=attempt.parent.parent.parent.name)
+        return with_job_metrics(result) if self._aggregator.metrics.objects else result
+
+    def raise_if_hopeless(self) -> None:
+        """Reads the ranks' records if one has aborted, or once for each record of abandonment."""
+        attempt, files = self._attempt, self._files
+        abandoned = read_if_valid(attempt, paths.ABANDONED, Abandoned)
+        committed = set(paths.ranks_with("marker", files))
+        aborted = set(paths.ranks_with("abort", files)) - committed
+        if not aborted and abandoned in (None, self._dismissed):
+            return
+        progress = read_progress(attempt, files)
+        if why := progress.explain_abort():
+            raise EvaluationFailed(f"{attempt.path} failed. {why}")
+        if abandoned and abandoned.digest == progress.digest:
+            raise EvaluationFailed(f"{attempt.path} is abandoned. {abandoned.reason}")
+        self._dismissed = abandoned
+
+    def explain_wait(self) -> str:
+        progress = read_progress(self._attempt, self._attempt.list().files)
+        if progress.all_committed:
+            return explain_unscored(self._attempt, "Every rank has committed")
+        if len(progress.starts) == 1:  # or the job's exit would wait for the others too
+            self._aggregator.give_up()
+        return progress.explain_wait(self._attempt)
 
 
 def _explain_removal(
@@ -58,79 +98,19 @@ def _explain_removal(
     return "Its files have been deleted, or replaced by a rerun's. Run the evaluation again."
 
 
-def _is_made_from(
-    attempt: Folder, published: Published, files: list[str], own: Start | None
-) -> bool:
-    if published.nonces:
-        own = own or read_if_valid(attempt, paths.record_file(0, "marker"), Start)
-        return own is not None and own.nonce in published.nonces
-    # An older aggregator gives only the digest.
-    ranks = paths.ranks_with("marker", files)
-    read = (read_if_valid(attempt, paths.record_file(rank, "marker"), Marker) for rank in ranks)
-    return digest_of(filter(None, read)) == published.markers_digest
-
-
-def _raise_if_hopeless(attempt: Folder, files: list[str], dismissed: set[Abandoned | None]) -> None:
-    """Reads the ranks' records if one has aborted, or once for each record of abandonment."""
-    abandoned = read_if_valid(attempt, paths.ABANDONED, Abandoned)
-    committed = set(paths.ranks_with("marker", files))
-    aborted = set(paths.ranks_with("abort", files)) - committed
-    if not aborted and (not abandoned or abandoned in dismissed):
-        return
-    progress = read_progress(attempt, files)
-    if why := progress.explain_abort():
-        raise EvaluationFailed(f"{attempt.path} failed. {why}")
-    if abandoned and abandoned.digest == progress.digest:
-        raise EvaluationFailed(f"{attempt.path} is abandoned. {abandoned.reason}")
-    dismissed.add(abandoned)
-
-
-def await_result(
-    attempt: Folder,
-    own: Start | None,
-    timeout: float | None,
-    sidecar: Sidecar | None,
-    *,
-    has_objects: bool = False,
-) -> Result:
-    dismissed: set[Abandoned | None] = set()
-
-    def look() -> Result | None:
-        published = read_published(attempt)
-        # Listing also makes NFS forget that the result was absent a moment ago.
-        files = attempt.list().files
-        if result := _accept(attempt, published, files, own, has_objects):
-            return result
-        _raise_if_hopeless(attempt, files, dismissed)
-        if sidecar:
-            sidecar.raise_if_stopped()
-        return None
-
-    def explain() -> str:
-        progress = read_progress(attempt, attempt.list().files)
-        if progress.all_committed:
-            return explain_unscored(attempt, "Every rank has committed")
-        if sidecar and len(progress.starts) == 1:  # or the job's exit would wait for the others too
-            sidecar.expect(Message(attempt.path, is_given_up=True))
-        return progress.explain_wait(attempt)
-
-    return wait_for(attempt, look, explain, timeout)
-
-
 def wait_for(
-    attempt: Folder,
-    look: Callable[[], Result | None],
-    explain: Callable[[], str],
-    timeout: float | None,
+    attempt: Folder, outcome: Outcome, aggregator: OwnAggregator, timeout: float | None
 ) -> Result:
-    """Calls `look` until it gives a result. Raises `ResultTimeout`, with what `explain` says."""
+    """Polls until there is a result. Raises `ResultTimeout` or `EvaluationFailed`."""
     started, pause = time.monotonic(), 0.01
     with within(timeout, attempt.path):
-        while (result := look()) is None:
+        while (result := outcome.poll()) is None:
+            outcome.raise_if_hopeless()
+            aggregator.raise_if_stopped()
             waited = time.monotonic() - started
             if timeout is not None and waited >= timeout:
                 raise ResultTimeout(
-                    f"No result for {attempt.path} after {timeout:g} s. {explain()}"
+                    f"No result for {attempt.path} after {timeout:g} s. {outcome.explain_wait()}"
                 )
             time.sleep(pause if timeout is None else min(pause, timeout - waited))
             # In a bucket each look costs money, so a long wait may grow by a fifth, up to 3 s.

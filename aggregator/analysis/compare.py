@@ -23,12 +23,12 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.pipeline.dedup import order_codes
-from aggregator.pipeline.equality import IsPadding, differing
 from aggregator.planning.methods import method_of
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution, Settings
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL, describes_data, head_of
+from writer.format.equality import IsPadding, differing
 from writer.format.messages import some_of
 from writer.format.recipes import owner_of
 from writer.format.result import Result

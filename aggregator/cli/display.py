@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
-from writer.format.messages import some_of
+from writer.format.messages import describe_value, some_of
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 
@@ -198,7 +198,8 @@ def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
 
 
 def _headline(result: Result) -> str:
-    headline = f"{title_of(result)}: {result.state}"
+    value = "" if result.resume is None else f" {describe_value('resume', result.resume)}"
+    headline = f"{title_of(result)}{value}: {result.state}"
     if not result.has_numbers:
         return headline
     writers = f"ranks {result.world_size}"

@@ -59,7 +59,13 @@ def _belongs_to_evaluation(file: Folder) -> bool:
     folder = file.parent
     if folder.name == paths.NOTICES or file.name == paths.LATEST:
         return True
-    if folder.name in (paths.VERDICTS, *paths.HINT_FOLDERS):
+    if inside := [
+        one
+        for one in (folder.parent, folder.parent.parent, folder.parent.parent.parent)
+        if paths.is_resumable(one.name)
+    ]:
+        folder = inside[0]
+    elif folder.name == paths.VERDICTS:
         folder = folder.parent
     elif not paths.is_ours(file.name.lower()):  # some file systems ignore case
         return False

@@ -18,6 +18,7 @@ _NEW_ENTRIES: list[type[events.FileSystemEvent]] = [
     events.DirCreatedEvent,
     events.DirMovedEvent,
 ]
+_NO_NEWS = {*paths.HINT_FOLDERS, paths.VERDICTS}
 
 
 class FileEvents(events.FileSystemEventHandler):
@@ -31,7 +32,8 @@ class FileEvents(events.FileSystemEventHandler):
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         folder, name = os.path.split(os.fsdecode(event.dest_path or event.src_path))
-        is_hint = os.path.basename(folder) in (*paths.HINT_FOLDERS, paths.VERDICTS)
+        is_hint = not _NO_NEWS.isdisjoint(folder.split(os.sep)[-3:])
+        is_hint |= paths.is_resumable(os.path.basename(os.path.dirname(folder)))  # a commit
         if not name.startswith(".") and not is_hint and not name.endswith(".progress.json"):
             with self._changed:
                 self._folders.add(folder)

@@ -42,6 +42,7 @@ class ChangeTracker:
             else DiskSchedule(top, self._nodes, clock)
         )
         self._failed: dict[Folder, _Failure] = {}
+        self._stirred: set[Folder] = set()
         self.announced: set[Folder] = set()  # unfinished attempts with a notice at the last look
 
     def changed_steps(self, hinted_paths: Iterable[str] = ()) -> set[Folder]:
@@ -50,7 +51,7 @@ class ChangeTracker:
         hinted = {self._nearest_known(Folder(path, self._top.store)) for path in hinted_paths}
         failed = {one for one, failure in self._failed.items() if failure.retry_at <= self._clock()}
         self._relist_all(hinted | failed | self._schedule.due(), changed)
-        announced = self._schedule.announced()
+        announced, self._stirred = self._schedule.announced() | self._stirred, set()
         self._relist_all(set(map(self._nearest_known, announced)), changed)
         nodes = {one: self._nodes[one] for one in announced if one in self._nodes}
         self.announced = {
@@ -101,6 +102,13 @@ class ChangeTracker:
             return []
         if files_hash is not None or node.files_hash is not None:  # it is an attempt, or was one
             changed.add(folder.parent)
+        # A worker that joins adds no file here, but it does change the folder's time stamp.
+        if (
+            files_hash is not None
+            and files_hash == node.files_hash
+            and paths.is_resumable(folder.name)
+        ):
+            self._stirred.add(folder)
         for name in node.children - children:
             self._forget(folder / name, changed)
         added = [folder / name for name in children - node.children]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 from aggregator.directory.discovery import Attempt
 from writer.format.progress import RankProgress
@@ -25,6 +26,7 @@ class Advance:
 
     done: int
     size: int | None
+    key: Any
     is_covered: bool
     workers: list[RankProgress]
     quiet_seconds: float
@@ -98,6 +100,7 @@ class WorkerFollower:
         return Advance(
             len(ledger.done),
             terms.size if terms else None,
+            terms.key if terms else None,
             # A stream's workers may have more ids to come, so only they can say that it has ended.
             bool(terms and terms.ids and is_covered(ledger, terms)),
             [_as_progress(number, *pair) for number, pair in enumerate(beats)],
@@ -113,7 +116,7 @@ class WorkerFollower:
             and self._use_stamps
             and worker.heartbeat
         ):
-            return time.time() - worker.heartbeat.written_at > workers.GONE_AFTER_SECONDS
+            return time.time() - worker.heartbeat.written_at > workers.gone_after(worker.heartbeat)
         return worker.state == "gone"
 
 

@@ -9,23 +9,18 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from aggregator.pipeline.equality import any_output, differing, one_value_repeated
 from aggregator.pipeline.kept_rows import IdRange, KeptRows, SomeIds
 from aggregator.settings import RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import rows_within
 from writer.errors import EvaluationFailed
-from writer.format import column_types
 from writer.format.arrays import Array, take_rows, to_numpy
 from writer.format.columns import DRAW, INDEX, is_target
+from writer.format.equality import differing_copies
 from writer.format.messages import some_of
 
 _CHUNK_BYTES = 16 << 20
-# Kernels sum in an order that depends on the batch, and TF32 keeps 10 bits of mantissa.
-_ROUNDING = 2e-3
-_HALF_PRECISION_ROUNDING = 3e-2
-_TARGET_ROUNDING = 1e-6
 
 
 @dataclass
@@ -90,12 +85,8 @@ def _compare(evaluation: Evaluation, pairs: Array, chunk: Columns) -> _Differenc
     found, differs = _Differences(), np.zeros(len(pairs) // 2, bool)
     ranks = evaluation.ranks_of(pairs).reshape(-1, 2)
     for name, column_type in evaluation.layout.columns.items():
-        half = column_types.unnest(column_type)[0] in ("bfloat16", "float16")
-        rounding = _HALF_PRECISION_ROUNDING if half else _ROUNDING
-        tolerance = _TARGET_ROUNDING if is_target(name) else rounding
         first, second = _every_other(chunk[name], 0), _every_other(chunk[name], 1)
-        is_padding = one_value_repeated if is_target(name) else any_output
-        if len(at := np.flatnonzero(differing(first, second, tolerance, is_padding))):
+        if len(at := np.flatnonzero(differing_copies(name, column_type, first, second))):
             differs[at] = True
             found.by_column[name] = SomeIds.at(chunk[INDEX], 2 * at)
             found.ranks[name] = ranks[at[0]].tolist()

@@ -25,7 +25,7 @@ from writer.format.buckets.limits import StoreUnavailable, is_outage
 from writer.format.progress import explain_withdrawal
 from writer.format.records import NewerFormat
 from writer.format.resumable.ledger import Ledger
-from writer.format.resumable.seal import seal_if_complete
+from writer.format.resumable.seal import seal
 from writer.format.resumable.terms import terms_of
 
 # NFS caches a listing, or a file's absence, for up to 60 s.
@@ -89,7 +89,7 @@ def _after_sealing(attempt: Attempt) -> Attempt:
     with suppress(OSError):  # the status then says what to do
         ledger.refresh()
         if terms := terms_of(ledger):
-            seal_if_complete(ledger, terms)
+            seal(ledger, terms)
     return dataclasses.replace(attempt, files=attempt.folder.list().files)
 
 

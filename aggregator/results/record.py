@@ -41,6 +41,7 @@ def score_as_record(evaluated: Evaluated) -> Published:
         meta=evaluation.meta,
         launch=evaluation.launch,
         weights=evaluation.weights,
+        resume=evaluation.resume,
         tasks=evaluation.layout.tasks,
         named=[*evaluated.plan.named],
         signatures={key: signature_of(recipe) for key, recipe in recipes.items()},

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -42,7 +42,11 @@ def carry_out(removals: Sequence[Removal]) -> None:
 
 
 def our_files(folder: Folder) -> list[str]:
-    return sorted(filter(paths.is_ours, folder.store.list(folder.path)[1]))
+    """An attempt's files that have our names. A worker's shards are named by their path."""
+    folders, files = folder.store.list(folder.path)
+    shards = folder.store.list(folder.path_of(paths.SHARDS))[1] if paths.SHARDS in folders else []
+    named = (f"{paths.SHARDS}/{file}" for file in filter(paths.holds_samples, shards))
+    return sorted([*filter(paths.is_ours, files), *named])
 
 
 def _gives_place(file: str) -> bool:
@@ -60,8 +64,8 @@ def _empty(removal: Removal) -> None:
     for file in removal.files:
         if file != paths.ATTEMPT and not _gives_place(file):
             folder.delete(file)
-    _drop_hints(folder)
-    _drop_folder(folder / paths.VERDICTS, paths.holds_verdicts)
+    _drop_workers_folders(folder, [*paths.HINT_FOLDERS, paths.COMMITS])
+    _drop_folders(folder, [paths.VERDICTS], paths.holds_verdicts)
 
 
 def _drop_samples(removal: Removal) -> None:
@@ -73,18 +77,25 @@ def _drop_samples(removal: Removal) -> None:
         _write_first(removal, lambda: replace_record(folder, paths.METRICS, cleaned))
     for file in removal.files:
         folder.delete(file)
-    _drop_hints(folder)
+    _drop_workers_folders(folder, paths.HINT_FOLDERS)
 
 
-def _drop_hints(attempt: Folder) -> None:
-    for name in paths.HINT_FOLDERS if paths.is_resumable(attempt.name) else ():
-        _drop_folder(attempt / name, lambda file: file.endswith((".json", ".tmp")))
+def _drop_workers_folders(attempt: Folder, names: Collection[str]) -> None:
+    if paths.is_resumable(attempt.name):
+        _drop_folders(attempt, names, lambda file: file.endswith((".json", ".tmp")))
+        (attempt / paths.SHARDS).delete_if_empty()
 
 
-def _drop_folder(folder: Folder, is_ours: Callable[[str], bool]) -> None:
-    for file in filter(is_ours, folder.store.list(folder.path)[1]):
-        folder.delete(file)
-    folder.delete_if_empty()
+def _drop_folders(
+    parent: Folder, names: Collection[str] | None, is_ours: Callable[[str], bool]
+) -> None:
+    """Empties the folders with these names, or all. A link is listed as no folder, and is left."""
+    for name in parent.store.list(parent.path)[0]:
+        if names is None or name in names:
+            _drop_folders(folder := parent / name, None, is_ours)
+            for file in filter(is_ours, folder.store.list(folder.path)[1]):
+                folder.delete(file)
+            folder.delete_if_empty()
 
 
 def _write_first(removal: Removal, write: Callable[[], None]) -> None:

@@ -71,6 +71,7 @@ class Status:
         """Returns this status in another phase, with `why` in place of any numbers."""
         world_size = self.evaluation.world_size if self.evaluation else self.record.world_size
         record = _record_without_numbers(self.attempt, phase, why, world_size)
+        record = replace(record, resume=self.record.resume)
         return dataclasses.replace(self, phase=phase, record=record, may_pass=may_pass)
 
     def result(self) -> Result:
@@ -203,7 +204,7 @@ def _read_unsealed(attempt: Attempt, timer: SilenceTimer | None) -> Status:
     status = status_without_numbers(attempt, phase, why)
     return dataclasses.replace(
         status,
-        record=replace(status.record, progress=advance.to_dict()),
+        record=replace(status.record, progress=advance.to_dict(), resume=advance.key),
         activity=Activity(
             advance.workers, may_be_writing=bool(advance.live), quiet_seconds=advance.quiet_seconds
         ),
@@ -223,13 +224,14 @@ def _read_records(attempt: Attempt) -> Status:
         return dataclasses.replace(status, record=record, cause=failure)
     published = read_published(attempt.folder)
     if published and evaluation.is_source_of(published):
-        return Status(attempt, Phase.COMPLETE, without_outdated(published, evaluation), evaluation)
+        record = replace(without_outdated(published, evaluation), resume=evaluation.resume)
+        return Status(attempt, Phase.COMPLETE, record, evaluation)
     if published and published.state == "failed" and not published.withdrawn:
         return Status(attempt, Phase.FAILED, published, evaluation)
     state = "Every sample is done" if evaluation.seal else "Every rank has committed"
     why = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
     record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)
-    return Status(attempt, Phase.COMMITTED, record, evaluation)
+    return Status(attempt, Phase.COMMITTED, replace(record, resume=evaluation.resume), evaluation)
 
 
 def _record_without_numbers(

@@ -79,6 +79,10 @@ class Evaluation:
         return [self.seal.nonce] if self.seal else [segment.nonce for segment in self.segments]
 
     @property
+    def resume(self) -> Any:
+        return self.seal.terms.key if self.seal else None
+
+    @property
     def meta(self) -> Any:
         return next((one.meta for one in self.segments if one.meta is not None), None)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from aggregator.shards.tensor_parts import join_parts, misaligned
 from writer.errors import EvaluationFailed
-from writer.format import arrays, column_types
+from writer.format import arrays, column_types, paths
 from writer.format.arrays import Array
 from writer.format.buckets.limits import StoreUnavailable
 from writer.format.columns import INDEX
@@ -115,6 +115,11 @@ class ShardFile:
     def _failure(
         self, what: str, kind: type[EvaluationFailed] = EvaluationFailed
     ) -> EvaluationFailed:
+        if paths.is_resumable(self.folder.name):
+            return kind(
+                f"Shard {self.listed.file} {what}. Restore it. Or run the job with a new resume= "
+                "and with reuse= as the old value, which does only this shard's samples again."
+            )
         return kind(
             f"Shard {self.listed.file} of rank {self.rank} {what}. "
             "Restore it, or run the evaluation again."

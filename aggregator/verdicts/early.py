@@ -29,7 +29,7 @@ from writer.format.columns import DRAW, INDEX
 from writer.format.job_metrics import is_from_job
 from writer.format.records import Layout, Shard, Start, crc32, read_if_valid, read_record
 from writer.format.result import identity_of
-from writer.format.resumable.records import Commit
+from writer.format.resumable.ledger import Ledger
 from writer.format.shards import describe_shard
 from writer.format.storage import Folder
 
@@ -50,22 +50,15 @@ def early_scorers(
 ) -> list[NamedScorer] | None:
     """Finds an unfinished attempt's scorers, or None while its job may yet hand some over."""
     named: Sequence[str] = ()
-    if settings.find_job_objects:
-        records = [
-            *(
-                (paths.record_file(rank, "start"), Start)
-                for rank in paths.ranks_with("start", files)
-            ),
-            *(
-                (paths.worker_file(*one, "commit"), Commit)
-                for one in paths.worker_files(files)["commit"]
-            ),
-        ]
-        for file, kind in sorted(records, key=lambda record: record[0])[:1]:
-            found: Any = read_if_valid(folder, file, kind)
-            named = found.metrics if found else ()
+    # A resumable evaluation's objects come only once it is complete.
+    if settings.find_job_objects and not paths.is_resumable(folder.name):
+        ranks = paths.ranks_with("start", files)
+        start = (
+            read_if_valid(folder, paths.record_file(ranks[0], "start"), Start) if ranks else None
+        )
+        named = start.metrics if start else ()
         is_absent = not requests_from_job(named, settings, is_new=False)
-        if not records or (is_absent and any(map(is_from_job, named))):
+        if not ranks or (is_absent and any(map(is_from_job, named))):
             return None
     return scorers_in(requests_of(identity_of(folder)[0], settings, named, is_new=False))
 
@@ -75,6 +68,7 @@ class EarlyScoring:
 
     def __init__(self, folder: Folder, scorers: Sequence[NamedScorer]) -> None:
         self._folder, self._scorers = folder, list(scorers)
+        self._ledger = Ledger(folder) if paths.is_resumable(folder.name) else None
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._offered: Sequence[str] = ()
@@ -90,9 +84,10 @@ class EarlyScoring:
     def offer(self, files: Sequence[str]) -> None:
         """Has the shards among the attempt's files scored, and returns at once."""
         with self._lock:
-            if files == self._offered and not self._is_stopping:
+            # Workers add no file to the attempt's own folder.
+            if files == self._offered and not (self._is_stopping or self._ledger):
                 return
-            self._offered, self._is_stopping = files, False
+            self._offered, self._is_stopping = list(files), False
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, daemon=True)
                 self._thread.start()
@@ -118,7 +113,7 @@ class EarlyScoring:
                 self._score(files)
 
     def _score(self, files: Sequence[str]) -> None:
-        for file in _shards_that_count(files):
+        for file in self._shards_that_count(files):
             if file not in self._seen and self._scorers and not self._is_stopping:
                 self._seen.add(file)
                 self._look_at(file)
@@ -142,6 +137,13 @@ class EarlyScoring:
                 self._scorers.remove(scorer)
         if not self._is_stopping:
             self._unscored = {file: self._unscored[file] for file in waiting}
+
+    def _shards_that_count(self, files: Sequence[str]) -> list[str]:
+        """Lists the ranks' shards, or those that workers have committed, each writer's in order."""
+        if self._ledger is None:
+            return sorted(file for file in files if paths.rank_of_shard(file) is not None)
+        self._ledger.refresh(files)
+        return [self._ledger.shards[key].shard.file for key in sorted(self._ledger.shards)]
 
     def _look_at(self, file: str) -> None:
         data = self._folder.read(file, _MAX_SHARD_BYTES)
@@ -197,11 +199,3 @@ class EarlyScoring:
 def _read(shard: ShardFile, layout: Layout, rows: Array) -> Columns:
     columns, _ = shard.read(layout, [INDEX, *layout.columns])
     return {name: take_rows(column, rows) for name, column in columns.items()}
-
-
-def _shards_that_count(files: Sequence[str]) -> list[str]:
-    """Lists the ranks' shards, and those that a worker has committed, each writer's in order."""
-    found = paths.worker_files(files)
-    committed = sorted((found["shard"] & found["commit"]) - found["void"])
-    of_ranks = [file for file in files if paths.rank_of_shard(file) is not None]
-    return [*sorted(of_ranks), *(paths.worker_file(*one, "shard") for one in committed)]

@@ -16,7 +16,7 @@ from tests.support.clock import Clock
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer import EvaluationFailed, Writer
-from writer.commit import flusher, rank_files
+from writer.commit import rank_files
 from writer.format.storage import Folder
 
 
@@ -46,7 +46,7 @@ def test_status_tells_slow_from_silent_even_if_a_clock_is_hours_behind(root, mon
     monkeypatch.setattr(
         rank_files, "Progress", lambda **f: real(**f, written_at=time.time() - 9000)
     )
-    monkeypatch.setattr(flusher, "PROGRESS_SECONDS", 0.2)
+    monkeypatch.setattr(rank_files, "PROGRESS_SECONDS", 0.2)
     with Writer(root, size=0, step=2):
         eventually(lambda: list(root.rglob("*.progress.json")))
         done = cli("status", root, "--json")

@@ -104,7 +104,7 @@ def test_a_dead_workers_late_heartbeat_is_no_sign_of_life(root, hide):
 def test_a_worker_leaves_a_chunk_only_to_one_that_moves_after_its_own_last_batch(root, monkeypatch):
     monkeypatch.setattr(workers, "GONE_AFTER_SECONDS", 0.5)
     doomed, _loop, _ = holding_a_chunk(root)
-    heartbeat = doomed._resumable._worker.heartbeat
+    heartbeat = doomed._member.heartbeat
     with join(root) as writer:
         for number, ids in enumerate(writer.remaining(range(SIZE), batch_size=4)):
             if number == 0:

@@ -1,13 +1,12 @@
 """Workers of a resumable evaluation in this process, with heartbeats fast enough for a test."""
 
-from itertools import islice
-
 import numpy as np
 import pytest
 
 from tests.support.jobs import only_result
 from writer import Writer
 from writer.format.resumable import workers
+from writer.resume import sigterm
 from writer.resume import worker as worker_module
 
 SIZE = 24
@@ -35,11 +34,14 @@ def log_squares(writer, ids):
 
 
 def work(writer, batches=None, size=SIZE, batch_size=4, **options):
-    """Logs the squares of what is left, or of only so many batches. Returns the ids logged."""
-    logged = []
-    for ids in islice(writer.remaining(range(size), batch_size=batch_size, **options), batches):
+    """Logs the squares of what is left, or of only so many batches. Returns the new ids."""
+    logged, count = [], 0
+    for ids in writer.remaining(range(size), batch_size=batch_size, **options):
+        is_new = not writer._member.gate.is_copy(ids[0])
         log_squares(writer, ids)
-        logged += ids
+        logged, count = logged + ids * is_new, count + is_new
+        if count == batches:
+            break
     return logged
 
 
@@ -50,16 +52,17 @@ def run(root, batches=None, size=SIZE, batch_size=4, **options):
 
 def commit(writer):
     """Does now what `commit_seconds` would."""
-    writer._resumable._worker.flusher.flush()
+    writer._member.flusher.flush()
 
 
 def kill(writer):
     """Leaves the files as SIGKILL would: nothing more is written, and nothing is released."""
-    worker = writer._resumable._worker
+    worker = writer._member
     worker_module._open_workers.discard(worker)
-    with worker.heartbeat._lock:
-        worker.heartbeat._closed.set()
-        worker.heartbeat._write = lambda: None
+    sigterm.forget(worker._save)
+    worker.heartbeat.pulse._write = lambda: None
+    worker.heartbeat.pulse.beat()  # any write that was under way has now ended
+    worker.heartbeat.pulse.stop()
     worker.flusher.discard()
     writer._is_open = False
 

@@ -4,7 +4,6 @@ import shutil
 import threading
 
 import pytest
-from msgspec.structs import replace
 
 from aggregator import aggregate
 from aggregator.daemon.watch import Watcher
@@ -69,24 +68,17 @@ def test_each_attempt_gets_its_own_result(root):
     assert old.result(0).metrics == {"mean:x": 1.0}
 
 
-@pytest.mark.parametrize("lists_nonces", [True, False])
-def test_a_result_counts_only_for_its_own_markers(root, lists_nonces):
+def test_a_result_counts_only_for_its_own_markers(root):
     (old,) = write_ranks(root, [[([0], {"x": [1.0]})]], size=1)
     folder = only_result(root).folder
-
-    def store(published):  # an older aggregator lists none
-        nonces = published.nonces if lists_nonces else []
-        replace_record(folder, "metrics.json", replace(published, nonces=nonces))
-
     stale = read_published(folder)
     shutil.rmtree(root)
     with pytest.raises(EvaluationFailed, match="have been deleted"):
         old.result()
     (new,) = write_ranks(root, [[([0], {"x": [2.0]})]], size=1)
-    store(stale)
+    replace_record(folder, "metrics.json", stale)
     assert new.poll() is None
     aggregate(root)
-    store(read_published(folder))
     assert new.result(0).metrics == {"mean:x": 2}
     with pytest.raises(EvaluationFailed, match="replaced by a rerun's"):
         old.poll()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import socket
+import time
 from contextlib import suppress
 from typing import NoReturn
 
@@ -143,6 +144,13 @@ def become_newest(attempt: Folder) -> bool:
         return False
     record = AttemptRecord(format=FORMAT_VERSION, sequence=next_sequence(attempt))
     if place:
+        # Workers that start together take a ticket, since a bucket limits the writes to one object.
+        newest = max((other.sequence or 0 for other in places.values()), default=0)
+        is_ours = _create_if_absent(attempt / paths.LEASES, f"newest.{newest}.json", Stamped())
+        for _ in range(0 if is_ours else 50):
+            if read_place(attempt) != place:
+                return False
+            time.sleep(0.1)
         replace_record(attempt, paths.ATTEMPT, record)
     elif not _create_if_absent(attempt, paths.ATTEMPT, record):
         return False

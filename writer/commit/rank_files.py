@@ -6,22 +6,30 @@ import os
 import time
 import warnings
 import weakref
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
 import msgspec
 
+from writer.capture.batch import Batch
 from writer.commit.announcer import Announcer
+from writer.commit.encode import encode_batches
 from writer.commit.flusher import Flusher
+from writer.commit.pulse import Pulse
 from writer.errors import WriteError
 from writer.format import paths
 from writer.format.buckets.limits import deadline, is_outage
+from writer.format.hiding import say_what_is_hidden
 from writer.format.messages import without_secrets
 from writer.format.records import (
     Abort,
+    Layout,
     Marker,
     Progress,
+    Shard,
     Start,
+    crc32,
     encode_record,
     read_if_valid,
     replace_record,
@@ -29,6 +37,8 @@ from writer.format.records import (
 from writer.format.result import identity_of
 from writer.format.storage import Folder
 from writer.launch.weights import Fingerprint
+
+PROGRESS_SECONDS = 2.0
 
 _open_files: weakref.WeakSet[RankFiles] = weakref.WeakSet()
 
@@ -39,53 +49,70 @@ def abort_unclosed_writers() -> None:
 
 
 class _RankShards:
-    """Names a rank's shards, which count only once its marker lists them, and reports progress."""
+    """The `ShardStore` of a rank, whose shards count only once its marker lists them."""
 
-    after_failure = (
-        "This rank will not commit. Check the space and permissions there, then evaluate again."
-    )
+    threads = 2  # one encodes while the other waits for storage to sync
 
-    def __init__(self, attempt: Folder, start: Start, announcer: Announcer) -> None:
-        self._attempt, self._start, self._announcer = attempt, start, announcer
+    def __init__(self, attempt: Folder, start: Start) -> None:
+        self._attempt, self._start = attempt, start
+        self.stored: dict[int, Shard] = {}
 
-    def shard_file(self, number: int) -> str:
-        return paths.shard_file(self._start.rank, self._start.nonce, number)
+    def store(self, number: int, batches: Sequence[Batch], layout: Layout, nbytes: int) -> None:
+        data = encode_batches(batches, layout)
+        file = paths.shard_file(self._start.rank, self._start.nonce, number)
+        with self._attempt.replace(file) as stream:
+            stream.write(data)
+        rows = sum(batch.rows for batch in batches)
+        self.stored[number] = Shard(file, rows, len(data), crc32(data), nbytes)
 
-    def on_written(self, *_: object) -> None:
-        pass
-
-    def on_progress(self, rows: int, elapsed_seconds: float) -> None:
-        progress = Progress(rows=rows, elapsed_seconds=elapsed_seconds)
-        with suppress(OSError):  # progress only informs, and must not cost the evaluation
-            replace_record(self._attempt, paths.record_file(self._start.rank, "progress"), progress)
-            self._announcer.note_activity()
+    def explain_failure(self, error: BaseException) -> str:
+        return (
+            f"Could not write a shard to {self._attempt.path}: {error}. This rank will not commit. "
+            "Check the space and permissions there, then evaluate again."
+        )
 
 
 class RankFiles:
     """One rank's shards, and the marker or abort record that ends them."""
 
-    def __init__(self, attempt: Folder, start: Start, buffer_bytes: int) -> None:
-        self._attempt, self._start = attempt, start
-        self._announcer = Announcer(attempt)
-        self.flusher = Flusher(attempt, _RankShards(attempt, start, self._announcer), buffer_bytes)
+    def __init__(
+        self, attempt: Folder, start: Start, meta: Any, buffer_bytes: int, *, is_first: bool
+    ) -> None:
+        self._attempt, self._start, self._meta = attempt, start, meta
+        self._may_yet_hide = is_first and not say_what_is_hidden(attempt)
+        announcer, opened_at = Announcer(attempt), time.monotonic()
+        self._announcer, self._shards = announcer, _RankShards(attempt, start)
+        self.flusher = flusher = Flusher(self._shards, buffer_bytes)
+        self.put = flusher.put
+
+        def report() -> None:  # it must not hold `self`, or a dropped Writer would live on
+            progress = Progress(
+                rows=flusher.rows, elapsed_seconds=round(time.monotonic() - opened_at, 3)
+            )
+            replace_record(attempt, paths.record_file(start.rank, "progress"), progress)
+            announcer.note_activity()
+
+        self._pulse = Pulse(report, PROGRESS_SECONDS)
         self._finalizer = weakref.finalize(
-            self, _abort_unclosed, os.getpid(), self.flusher, attempt, start
+            self, _abort_unclosed, os.getpid(), flusher, self._pulse, attempt, start
         )
         _open_files.add(self)
 
-    def commit(self, size: int | None, meta: Any, seconds: dict[str, float], model: Any) -> None:
+    def commit(self, seconds: dict[str, float], model: Any) -> None:
         name, step, attempt = identity_of(self._attempt)
         self.flusher.hurry()  # so that the last shard is written while the weights are read
         fingerprint = None if model is None else Fingerprint(model)
-        start = msgspec.structs.replace(self._start, written_at=time.time(), size=size)
+        self.flusher.finish()
+        self._pulse.stop()
+        start = msgspec.structs.replace(self._start, written_at=time.time())
         marker = Marker(
             **msgspec.structs.asdict(start),
             name=name,
             step=step,
             attempt=attempt,
             layout=self.flusher.layout,
-            shards=self.flusher.finish(),
-            meta=meta,
+            shards=[shard for _, shard in sorted(self._shards.stored.items())],
+            meta=self._meta,
             seconds=seconds,
             weights=fingerprint.read() if fingerprint else None,
         )
@@ -107,9 +134,13 @@ class RankFiles:
             ) from error
         self._finalizer.detach()
         self._announcer.close()
+        if self._may_yet_hide:  # another job may have run beside this one
+            say_what_is_hidden(self._attempt, has_closed=True)
 
     def abort(self, error: BaseException) -> None:
-        self._finalizer.detach()
+        if not self._finalizer.detach():
+            return
+        self._pulse.stop()
         self.flusher.discard()
         with deadline(0) if is_outage(error) else nullcontext():  # we have waited long enough
             _write_abort_record(self._attempt, self._start, f"{type(error).__name__}: {error}")
@@ -134,9 +165,12 @@ def _write_abort_record(attempt: Folder, start: Start, reason: str) -> None:
         attempt.create(paths.record_file(start.rank, "abort"), record)
 
 
-def _abort_unclosed(pid: int, flusher: Flusher, attempt: Folder, start: Start) -> None:
+def _abort_unclosed(
+    pid: int, flusher: Flusher, pulse: Pulse, attempt: Folder, start: Start
+) -> None:
     if os.getpid() != pid:
         return
+    pulse.stop()
     flusher.discard()
     _write_abort_record(
         attempt, start, "it was never closed. Use `with Writer(...)`, or call close()"

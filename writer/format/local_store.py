@@ -82,6 +82,22 @@ class LocalStore:
             return None
 
 
+def has_hard_links(folder: str) -> bool:
+    """Tells whether `create` is safe from races in this folder. Raises `OSError`."""
+    probe = os.path.join(folder, "attempt.json")  # so that a leftover is known as a draft of ours
+    with _temporary_path(probe) as first, _temporary_path(probe) as second:
+        open(first, "wb").close()
+        try:
+            os.link(first, second)
+        except FileExistsError:  # NFS has resent it
+            pass
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            return False
+    return True
+
+
 @contextmanager
 def _temporary_path(path: str) -> Iterator[str]:
     folder, name = os.path.split(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -19,6 +20,12 @@ def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -
 
 def name_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {some_of(ranks)}"
+
+
+def describe_value(name: str, value: object) -> str:
+    """Shows the start of `resume=` or `reuse=`, as in `resume="ckpt-4000"`."""
+    text = without_secrets(json.dumps(value, ensure_ascii=False))
+    return f"{name}={text:.200}{'...' * (len(text) > 200)}"
 
 
 def without_secrets(text: str) -> str:

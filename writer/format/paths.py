@@ -21,23 +21,29 @@ VERDICTS = ".verdicts"  # a folder, hidden so that `watch` does not list it
 # In a bucket, a root has this folder. One above it has it too if a watcher has asked for that.
 NOTICES, NOTICES_WANTED = ".notices", "wanted.json"
 
-# A resumable attempt has these too. Its hints lie in folders of their own, which `watch` skips.
+# A resumable attempt has these too. Workers write only in its folders, which `watch` does not list.
 SEAL = "seal.json"
-VERSION_2_MARKER = "rank-00000.marker.json"  # it makes an older aggregator refuse by the version
-WORKERS, CLAIMS, SUSPECTS, PLANS = HINT_FOLDERS = (".workers", ".claims", ".suspects", ".plans")
+SHARDS, COMMITS = "shards", "commits"
+HINT_FOLDERS = (".workers", ".claims", ".suspects", ".plans", ".leases")
+WORKERS, CLAIMS, SUSPECTS, PLANS, LEASES = HINT_FOLDERS
+# In `LEASES`. Once it is there, no worker may delete a shard that it has merged.
+SEALING = "sealing.json"
 
-WorkerFileKind = Literal["shard", "commit", "void"]
+Version2Kind = Literal["shard", "commit", "void"]
 RecordKind = Literal["start", "progress", "abort", "conflict", "reopened", "refused", "marker"]
 
-SHARD_PATTERN = r"^(?:rank-(\d{5,9})\.|worker-)[0-9a-f]+\.\d+\.parquet\Z"
-_ENDINGS: dict[WorkerFileKind, str] = {
+SHARD_PATTERN = r"^(?:rank-(\d{5,9})\.|(?:shards/)?worker-)([0-9a-f]+)\.(\d+)\.parquet\Z"
+_ENDINGS: dict[Version2Kind, str] = {
     "shard": "parquet",
     "commit": "commit.json",
     "void": "void.json",
 }
-_WORKER_FILE = re.compile(r"worker-([0-9a-f]{12})\.(\d{6,9})\.(parquet|commit\.json|void\.json)")
+_VERSION_2_FILE = re.compile(r"worker-([0-9a-f]{12})\.(\d{6,9})\.(parquet|commit\.json|void\.json)")
 _TERMS = re.compile(r"terms\.(\d{6})\.json")
-_CLAIM = re.compile(r"([0-9a-f]+-\d+-\d+)\.(\d{1,9})\.json")
+_COMMITS = re.compile(r"([0-9a-f]{12})\.\d{6,9}\.json")
+_VOID = re.compile(r"([0-9a-f]{12})\.(\d{6,9})\.void\.json")
+_REUSED = re.compile(r"reused\.[0-9a-f]{20}\.json")
+_CLAIM = re.compile(r"([\w-]+)\.(\d{1,9})\.json")
 _RESUMABLE = re.compile(r"resume-[0-9a-f]{20}")
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
 _RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
@@ -67,14 +73,48 @@ def is_resumable(attempt_name: str) -> bool:
     return _RESUMABLE.fullmatch(attempt_name) is not None
 
 
-def worker_file(worker: str, number: int, kind: WorkerFileKind) -> str:
+def worker_shard(worker: str, number: int) -> str:
+    return f"{SHARDS}/worker-{worker}.{number:06d}.parquet"
+
+
+def key_of_shard(file: str) -> tuple[str, int]:
+    """The nonce and the number in a shard's name."""
+    match = re.match(SHARD_PATTERN, file, re.ASCII)
+    return (match[2], int(match[3])) if match else ("", 0)
+
+
+def commits_file(worker: str, part: int) -> str:
+    return f"{worker}.{part:06d}.json"
+
+
+def worker_of_commits(file: str) -> str | None:
+    return match[1] if (match := _COMMITS.fullmatch(file)) else None
+
+
+def void_file(worker: str, number: int) -> str:
+    return f"{worker}.{number:06d}.void.json"
+
+
+def void_shards(files: Iterable[str]) -> set[tuple[str, int]]:
+    return {(match[1], int(match[2])) for match in map(_VOID.fullmatch, files) if match}
+
+
+def reused_file(attempt_name: str) -> str:
+    return f"reused.{attempt_name.removeprefix('resume-')}.json"
+
+
+def is_reused_file(file: str) -> bool:
+    return _REUSED.fullmatch(file) is not None
+
+
+def version_2_file(worker: str, number: int, kind: Version2Kind) -> str:
     return f"worker-{worker}.{number:06d}.{_ENDINGS[kind]}"
 
 
-def worker_files(files: Iterable[str]) -> dict[WorkerFileKind, set[tuple[str, int]]]:
-    """Finds the worker and the number of each file, by its kind."""
+def version_2_files(files: Iterable[str]) -> dict[Version2Kind, set[tuple[str, int]]]:
+    """Finds the worker and the number of each file that version 2 kept in the attempt's folder."""
     found: dict[str, set[tuple[str, int]]] = {ending: set() for ending in _ENDINGS.values()}
-    for match in filter(None, map(_WORKER_FILE.fullmatch, files)):
+    for match in filter(None, map(_VERSION_2_FILE.fullmatch, files)):
         found[match[3]].add((match[1], int(match[2])))
     return {kind: found[ending] for kind, ending in _ENDINGS.items()}
 
@@ -154,6 +194,7 @@ def _short_digest(text: str) -> str:
 
 def holds_samples(file: str) -> bool:
     """Tells whether a file is a shard or the merged predictions, or a draft of one."""
+    file = file.removeprefix(f"{SHARDS}/")
     name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
     return name == PREDICTIONS or is_shard(name)
 
@@ -163,8 +204,8 @@ def is_ours(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
     named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or is_receipt(file)
-    named = named or file == SEAL or bool(_WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file))
-    return named or holds_samples(file) or is_scorer_file(file)
+    named = named or file == SEAL or bool(_VERSION_2_FILE.fullmatch(file) or _TERMS.fullmatch(file))
+    return named or holds_samples(file) or is_scorer_file(file) or is_reused_file(file)
 
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import time
 import zlib
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -15,7 +16,6 @@ from writer.format.buckets.limits import StoreUnavailable
 from writer.format.storage import Folder
 
 FORMAT_VERSION = 3
-MAX_RECORD_BYTES = 64 << 20
 MAX_WORLD_SIZE = 1 << 20
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -34,6 +34,7 @@ class NewerFormat(EvaluationFailed):
 class Record(Struct, frozen=True, kw_only=True):
     """The base of every JSON file."""
 
+    MAX_BYTES: ClassVar[int] = 64 << 20
     format: int = 1
 
 
@@ -173,13 +174,18 @@ def _first_line(rest: bytes) -> bytes:
 
 
 def encode_record(record: Record) -> bytes:
-    """Encodes a JSON object whose first line holds the checksum of all the other lines."""
+    """Encodes a JSON object whose first line holds the checksum of all the other lines.
+
+    Raises `OSError` for a record that no reader would take.
+    """
     fields = (
         b'"%s": %s' % (name.encode(), msgspec.json.encode(getattr(record, name)))
         for name in record.__struct_fields__
     )
     rest = b",\n".join(fields) + b"}\n"
-    return _first_line(rest) + rest
+    if len(data := _first_line(rest) + rest) > record.MAX_BYTES:
+        raise OSError(errno.EFBIG, f"a record of {len(data):,} bytes passes the limit")
+    return data
 
 
 def replace_record(folder: Folder, file: str, record: Record) -> None:
@@ -189,7 +195,7 @@ def replace_record(folder: Folder, file: str, record: Record) -> None:
 
 def read_record(folder: Folder, file: str, kind: type[RecordT]) -> RecordT:
     """Reads and verifies a record. Raises `OSError`, `NewerFormat` or `DamagedRecord`."""
-    data = folder.read(file, MAX_RECORD_BYTES)
+    data = folder.read(file, kind.MAX_BYTES)
     path = folder.path_of(file)
     try:
         # The version comes first: a later format may compute its checksum another way.

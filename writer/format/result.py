@@ -62,6 +62,7 @@ class Published(Record, frozen=True, kw_only=True):
     meta: Any = None
     launch: str | None = None
     weights: str | None = None
+    resume: Any = None
     tasks: dict[str, str] = {}
     named: list[str] = []
     signatures: dict[str, str] = {}
@@ -134,6 +135,7 @@ class Result:
     progress: dict[str, Any] | None = field(default=None, repr=False)
     launch: str | None = field(default=None, repr=False)
     weights: str | None = field(default=None, repr=False)
+    resume: Any = field(default=None, repr=False)
     # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
     has_numbers: bool = field(default=False, repr=False, compare=False)
     cleaned: bool = field(default=False, repr=False, compare=False)

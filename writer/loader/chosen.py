@@ -27,11 +27,12 @@ class _Feed:
 class ChosenBatches:
     """A loader's dataset, collate function and workers. `keys` are what its sampler covers.
 
-    Raises `InputError` for a loader whose sampler does more than order or split the dataset.
+    `batches` are the caller's own, or those of a batch sampler of its own, or None. Raises
+    `InputError` for a sampler that does more than order or split the dataset.
     """
 
-    def __init__(self, loader: Any) -> None:
-        from torch.utils.data import BatchSampler, IterableDataset
+    def __init__(self, loader: Any, batches: Any = None) -> None:
+        from torch.utils.data import IterableDataset, RandomSampler
 
         if isinstance(loader.dataset, IterableDataset):
             raise InputError(
@@ -44,13 +45,19 @@ class ChosenBatches:
                 "the loader from before prepare(), and move each batch to the device yourself."
             )
         batcher, self._feed = loader.batch_sampler, _Feed()
-        if batcher is not None and type(batcher) is not BatchSampler:
-            raise InputError(
-                f"remaining() cannot follow a {type(batcher).__name__} of batches. {_FIX}"
-            )
         self._is_batched = batcher is not None
-        self.batch_size: int = 1 if batcher is None else batcher.batch_size
-        self.keys = keys_of((loader if batcher is None else batcher).sampler, loader.dataset)
+        if batches is not None and batcher is None:
+            raise InputError("batches= needs a loader that collates. Give it any batch_size.")
+        self.batches = own_batches(batcher) if batches is None else batches
+        self.keys: Sequence[Any] = range(len(loader.dataset))
+        self.batch_size, self.shuffles = 1, False
+        if self.batches is None:
+            sampler = (loader if batcher is None else batcher).sampler
+            self.batch_size = 1 if batcher is None else batcher.batch_size
+            self.keys, self.shuffles = (
+                keys_of(sampler, loader.dataset),
+                type(sampler) is RandomSampler,
+            )
         role = "batch_sampler" if self._is_batched else "sampler"
         self._loader = with_changes(indexed(loader), **{role: self._feed})
 
@@ -58,6 +65,21 @@ class ChosenBatches:
         """Yields `(index, batch)` for each list of keys."""
         self._feed.items = batches if self._is_batched else (keys[0] for keys in batches)
         return iter(self._loader)
+
+
+def own_batches(batcher: Any) -> list[list[int]] | None:
+    """The batches of a batch sampler that is not torch's own. Raises `InputError` if they vary."""
+    from torch.utils.data import BatchSampler
+
+    if batcher is None or type(batcher) is BatchSampler:
+        return None
+    first, second = (sorted(list(map(int, batch)) for batch in batcher) for _ in range(2))
+    if first != second:
+        raise InputError(
+            f"This {type(batcher).__name__} makes other batches each time, so workers could not "
+            "share them. Seed it, or make the batches once and pass them as batches=."
+        )
+    return first
 
 
 def keys_of(sampler: Any, dataset: Any) -> Sequence[Any]:

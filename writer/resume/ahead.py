@@ -6,7 +6,7 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -19,8 +19,8 @@ _NEGLIGIBLE_SHARE = 0.002
 _MEASURE_FIRST_SECONDS = 0.02
 
 
-def fetched_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Yields `items`, which a thread fetches just far enough ahead of the caller."""
+def fetched_ahead(items: Iterator[Item], may_be_early: Callable[[], bool]) -> Iterator[Item]:
+    """Yields `items`, which a thread fetches just far enough ahead, while that `may_be_early`."""
     requests = queue.SimpleQueue[bool]()
     answers = queue.SimpleQueue[tuple[list[Item] | Exception, float]]()
 
@@ -49,6 +49,7 @@ def fetched_ahead(items: Iterator[Item]) -> Iterator[Item]:
             slowest = max(seconds, 0.9 * slowest) if count else 0.0  # the first one also lists
             if (
                 working > _MEASURE_FIRST_SECONDS
+                and may_be_early()
                 and (share := slowest * count / working) > _NEGLIGIBLE_SHARE
             ):
                 for _ in range(asked, min(_MAX_AHEAD, math.ceil(3 * share))):

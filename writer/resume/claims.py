@@ -1,168 +1,273 @@
-"""Shares out chunks of ids among workers, by records that are each created once.
+"""Shares out the batches among workers, by records that are each created once.
 
 A claim is only a hint. If two workers do one chunk, time is lost and nothing else. Taking a chunk
 over creates its next generation, so only one worker does.
+
+A chunk is a few seconds' worth of batches, so that claims are rare however quick a batch is. A page
+cuts the next stretch of the order into chunks, by the pace of the worker that gets there first.
 """
 
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
 
 from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.records import encode_record, read_record
-from writer.format.resumable.records import Claim, Id, read_each
-from writer.format.resumable.workers import WorkerWatch
+from writer.format.records import DamagedRecord, encode_record, read_record
+from writer.format.resumable.ids import Id
+from writer.format.resumable.records import Claim, Page, create_or_read, read_each
+from writer.format.resumable.workers import Sighting, WorkerWatch
 from writer.format.storage import Folder
+from writer.resume.order import Order
 from writer.resume.worker import Worker
 
-# After this many deaths a chunk's ids are tried one by one, to find the sample that causes them.
-_SPLIT_AFTER_DEATHS = 2
-_MISSES_BEFORE_LISTING = 2
+_PAGE = "page.json"
+_FEWEST_A_PAGE, _MOST_A_PAGE = 16, 512  # the most still fit one listing of a bucket
+# A chunk takes this long, or this share of the time so far.
+_CHUNK_SECONDS, _CHUNK_SHARE = 2.0, 0.01
+# After so many deaths a chunk is claimed by batches, and a batch by samples, to find their cause.
+# A job that is preempted again and again loses the same batch only now and then.
+_DEATHS_TO_SPLIT_CHUNK, _DEATHS_TO_SPLIT_BATCH = 2, 4
 
 
 @dataclass(frozen=True)
-class Unit:
-    """A chunk or one id that can be claimed, at the generation that its next claim would have."""
+class Chunk:
+    """Some batches, or the one sample at `position`, at the generation of its next claim."""
 
+    folder: Folder
     name: str
-    positions: Sequence[int]
-    is_single: bool = False
+    batches: range
+    position: int | None = None
     generation: int = 0
+    earlier: Sequence[tuple[str, int]] = ()
     deaths: int = 0
 
 
 @dataclass
 class Survey:
-    """The unfinished units that we may take, and whether others are held or not yet judged."""
+    """The unfinished chunks that we may take, and the workers that hold the others."""
 
-    free: list[Unit] = field(default_factory=list)
-    some_held: bool = False
-    some_unknown: bool = False
+    free: list[Chunk] = field(default_factory=list)
+    holders: dict[str, Sighting] = field(default_factory=dict)
+    has_unclaimed: bool = False  # beyond the last page
 
 
 class Claims:
-    """One worker's view of the claims on `ids`, in the order that `order` identifies."""
+    """One worker's view of the claims on the batches of `order`."""
 
-    def __init__(self, worker: Worker, ids: Sequence[Id], order: str, chunk: int) -> None:
-        self._worker, self._ids, self._chunk = worker, ids, chunk
-        self._prefix = f"{order}-{chunk}"
-        self._chunks, self._singles = worker.attempt / paths.CLAIMS, worker.attempt / paths.SUSPECTS
+    def __init__(self, worker: Worker, order: Order) -> None:
+        self._worker, self._order = worker, order
+        self._pages = worker.attempt / paths.CLAIMS / order.name
+        self._parts = worker.attempt / paths.SUSPECTS
         self.watch = WorkerWatch(worker.attempt)
         self._read: dict[str, Claim] = {}
-        self._unfinished: Sequence[int] = ()
-        self._losses: int | None = None
+        self._bounds: dict[int, list[int]] = {}
+        self._taken: dict[Folder, dict[str, int]] = {}
         # Ours alone, since users seed the global one, and alike on every worker.
         self._random = random.Random(worker.nonce)
+        self._began, self._logged_before = time.monotonic(), worker.heartbeat.samples
+        self._first_batch: int | None = None
+        self._claimed, self._peers, self.is_near_the_end = 0, 1.0, False
+        self._note_what_is_done()
 
-    def claim_unclaimed(self) -> Iterator[tuple[int, list[int]]]:
-        """Claims chunks in a row, jumping on when one is taken. Yields the epoch and positions.
+    def claim_unclaimed(self) -> Iterator[tuple[int, list[list[int]]]]:
+        """Claims the first chunks that nobody has. Yields the epoch, and each batch's positions.
 
         It ends when the worker gives up its claims, since it runs ahead of the loop.
         """
-        epoch = self._worker.heartbeat.epoch
-        self.watch.look()  # so that earlier workers' silence is timed while we work
-        free, at, misses = self._unclaimed(self._unfinished_chunks()), 0, 0
-        while free and self._worker.is_open and epoch == self._worker.heartbeat.epoch:
-            unit = self._unit(free.pop(at % len(free)))
-            at %= len(free) + 1
-            if self._create(unit, epoch):
-                misses = 0
-                yield epoch, self.undone(unit.positions)
-                continue
-            if (misses := misses + 1) >= _MISSES_BEFORE_LISTING:
-                free, misses = self._unclaimed(free), 0
-            at = self._random.randrange(len(free) or 1)
+        worker, epoch, spread = self._worker, self._worker.heartbeat.epoch, 1
+        self.watch.look(worker.ledger.unfinished_workers)  # to time their silence while we work
+        start = max(self._page_starts(), default=0)
+        while start < self._order.count and worker.is_open and epoch == worker.heartbeat.epoch:
+            chunks = self._chunks_of(start)
+            claimed = paths.latest_claims((self._pages / str(start)).list().files) if chunks else {}
+            if not (free := [chunk for chunk in chunks if chunk.name not in claimed]):
+                start = max([self._bounds[start][-1], *self._page_starts()])
+            elif self._create(chunk := self._random.choice(free[:spread]), epoch):
+                spread = max(1, spread // 2)
+                self._note_pace(chunk)
+                yield epoch, self._undone(chunk)
+            else:  # others are at the same place, or a listing is out of date
+                self._taken.setdefault(chunk.folder, {})[chunk.name] = 0
+                spread *= 4
 
     def survey(self, in_hand: Set[Id]) -> Survey:
-        """Finds out who holds each unfinished unit. Ids `in_hand` are not offered again."""
-        claimed = self._latest(self._chunks, [self._unit(n) for n in self._unfinished_chunks()])
-        singles = [
-            Unit(f"{self._prefix}-{position}", [position], is_single=True)
-            for unit, claim in claimed
-            if claim and claim.split
-            for position in self.undone(unit.positions)
-        ]
-        claimed = [(unit, claim) for unit, claim in claimed if not (claim and claim.split)]
-        claimed += self._latest(self._singles, singles) if singles else []
-        holders = {claim.worker for _, claim in claimed if claim} - {self._worker.nonce}
-        sightings, survey = self.watch.look(holders), Survey()
-        for unit, claim in claimed:
-            wanted = [at for at in self.undone(unit.positions) if self._ids[at] not in in_hand]
-            sighting = sightings.get(claim.worker) if claim else None
-            if claim and sighting and sighting.holds(claim):
-                survey.some_held = True
-                survey.some_unknown |= sighting.state == "unknown"
-            elif wanted:
-                deaths = claim.deaths + bool(sighting and sighting.died_on(claim)) if claim else 0
-                survey.free.append(Unit(unit.name, wanted, unit.is_single, unit.generation, deaths))
+        """Finds out who holds each unfinished chunk. Ids `in_hand` are not offered again."""
+        self._note_what_is_done()
+        self._taken.clear()
+        starts, survey, ids = self._page_starts(), Survey(), self._order.ids
+        pages = np.unique(np.searchsorted(starts, self._left, "right")) - 1
+        level = [chunk for at in pages if at >= 0 for chunk in self._chunks_of(starts[at])]
+        end = self._bounds_of(starts[-1])[-1] if starts else 0
+        survey.has_unclaimed = len(self._left) > 0 and self._left[-1] >= end
+        claimed: list[tuple[Chunk, Claim | None]] = []
+        while level:
+            found = self._with_claims(level)
+            claimed += [(chunk, claim) for chunk, claim in found if not (claim and claim.split)]
+            level = [
+                part for one, claim in found if claim and claim.split for part in self._split(one)
+            ]
+        named = {name for chunk, _ in claimed for name, _ in chunk.earlier}
+        sightings = self.watch.look(named - {self._worker.nonce})
+        for chunk, claim in claimed:
+            if claim and (holder := sightings.get(claim.worker)) and holder.holds(claim):
+                survey.holders[claim.worker] = holder
+            elif any(ids[at] not in in_hand for batch in self._undone(chunk) for at in batch):
+                # A cache can make a live worker look dead, but not since before we opened.
+                deaths = sum(
+                    name in sightings and sightings[name].died_in(epoch, self._worker.opened_at)
+                    for name, epoch in chunk.earlier
+                )
+                survey.free.append(replace(chunk, deaths=deaths))
         self._random.shuffle(survey.free)
-        survey.free.sort(key=lambda unit: (unit.is_single, unit.deaths))
+        survey.free.sort(key=lambda chunk: (chunk.position is not None, chunk.deaths))
         return survey
 
-    def take(self, unit: Unit) -> list[int]:
-        """Claims a unit. Returns the positions to do, or none if it was lost or split."""
-        positions = self.undone(unit.positions)
-        split = not unit.is_single and unit.deaths >= _SPLIT_AFTER_DEATHS
-        is_ours = bool(positions) and self._create(unit, self._worker.heartbeat.epoch, split=split)
-        return positions if is_ours and not split else []
+    def take(self, chunk: Chunk, in_hand: Set[Id]) -> list[list[int]]:
+        """Claims a chunk. Returns each batch's positions, or none if it was lost or split."""
+        if self._taken.get(chunk.folder, {}).get(chunk.name, -1) >= chunk.generation:
+            return []
+        limit = _DEATHS_TO_SPLIT_CHUNK if len(chunk.batches) > 1 else _DEATHS_TO_SPLIT_BATCH
+        split = chunk.position is None and chunk.deaths >= limit
+        if not self._create(chunk, self._worker.heartbeat.epoch, split=split):
+            self._taken[chunk.folder] = paths.latest_claims(chunk.folder.list().files)
+            return []
+        ids, batches = self._order.ids, [] if split else self._undone(chunk)
+        return [[at for at in batch if ids[at] not in in_hand] for batch in batches]
 
-    def undone(self, positions: Sequence[int]) -> list[int]:
-        done = self._worker.ledger.done
-        return [at for at in positions if self._ids[at] not in done]
+    def _note_what_is_done(self) -> None:
+        self._is_undone = self._worker.ledger.done.mask(self._order.ids)
+        np.logical_not(self._is_undone, out=self._is_undone)
+        self._left = self._order.with_any(self._is_undone)
 
-    def _unit(self, number: int) -> Unit:
-        start = number * self._chunk
-        return Unit(
-            f"{self._prefix}-{number}", range(start, min(start + self._chunk, len(self._ids)))
-        )
+    def _left_in(self, batches: range) -> list[int]:
+        start, stop = np.searchsorted(self._left, [batches.start, batches.stop])
+        return list(self._left[start:stop].tolist())
 
-    def _unfinished_chunks(self) -> list[int]:
-        if self._losses != self._worker.ledger.losses:
-            self._losses = self._worker.ledger.losses
-            self._unfinished = range(-(-len(self._ids) // self._chunk))
-        done, ids, size = self._worker.ledger.done, self._ids, self._chunk
-        self._unfinished = [
-            n for n in self._unfinished if not done.issuperset(ids[n * size : (n + 1) * size])
+    def _undone(self, chunk: Chunk) -> list[list[int]]:
+        if chunk.position is not None:
+            return [[chunk.position]]
+        batches = map(self._order.positions, self._left_in(chunk.batches))
+        return [[at for at in batch if self._is_undone[at]] for batch in batches]
+
+    def _split(self, chunk: Chunk) -> list[Chunk]:
+        name = self._order.name
+        if len(chunk.batches) > 1:
+            return [
+                Chunk(
+                    self._parts,
+                    f"{name}-{number}",
+                    range(number, number + 1),
+                    earlier=chunk.earlier,
+                )
+                for number in self._left_in(chunk.batches)
+            ]
+        return [
+            Chunk(self._parts, f"{name}-{chunk.batches.start}-{at}", chunk.batches, at)
+            for batch in self._undone(chunk)
+            for at in batch
         ]
-        return list(self._unfinished)
 
-    def _unclaimed(self, numbers: Sequence[int]) -> list[int]:
-        claimed = paths.latest_claims(self._chunks.list().files)
-        return [number for number in numbers if f"{self._prefix}-{number}" not in claimed]
+    def _page_starts(self) -> list[int]:
+        return sorted(int(name) for name in self._pages.list().folders if paths.is_step(name))
 
-    def _latest(self, folder: Folder, units: Sequence[Unit]) -> list[tuple[Unit, Claim | None]]:
-        """Pairs each unit with its latest claim, or with None if that is absent or damaged."""
-        latest = paths.latest_claims(folder.list().files)
+    def _chunks_of(self, start: int) -> list[Chunk]:
+        """The chunks of a page that are unfinished, less those that we have found to be taken."""
+        bounds, folder = self._bounds_of(start), self._pages / str(start)
+        has_work, taken = (
+            np.diff(np.searchsorted(self._left, bounds)) > 0,
+            self._taken.get(folder, ()),
+        )
+        return [
+            Chunk(folder, str(first), range(first, stop))
+            for (first, stop), is_wanted in zip(pairwise(bounds), has_work, strict=True)
+            if is_wanted and str(first) not in taken
+        ]
 
-        def read(unit: Unit) -> tuple[Unit, Claim | None]:
-            if unit.name not in latest:
-                return unit, None
-            file = paths.claim_file(unit.name, latest[unit.name])
-            path, generation = folder.path_of(file), latest[unit.name] + 1
+    def _bounds_of(self, start: int) -> list[int]:
+        if start not in self._bounds:
+            folder, bounds = self._pages / str(start), []
+            with suppress(DamagedRecord):
+                try:
+                    bounds = read_record(folder, _PAGE, Page).bounds
+                except FileNotFoundError:
+                    bounds = create_or_read(
+                        folder, _PAGE, Page(bounds=self._cut_page(start))
+                    ).bounds
+            if not bounds or bounds[0] != start or min(np.diff(bounds)) < 1:
+                later = [one for one in self._page_starts() if one > start]
+                bounds = [start, min(later, default=start + 1)]
+            self._bounds[start] = bounds
+        return self._bounds[start]
+
+    def _cut_page(self, start: int) -> list[int]:
+        """Cuts chunks that shrink towards the end, so that no slow worker is left with much."""
+        end = min((one for one in self._page_starts() if one > start), default=self._order.count)
+        left = self._left[np.searchsorted(self._left, start) : np.searchsorted(self._left, end)]
+        seconds = time.monotonic() - self._began
+        logged = (self._worker.heartbeat.samples - self._logged_before) * self._order.count
+        pace = logged / len(self._order.ids) / seconds
+        # Before anyone knows its pace, each page is as long as all before it.
+        count = int(min(_MOST_A_PAGE, max(_FEWEST_A_PAGE, 4 * self._peers if pace else start)))
+        wanted = pace * max(_CHUNK_SECONDS, _CHUNK_SHARE * seconds)
+        size = max(1, int(min(wanted, len(left) / (4 * count))))
+        bounds = [start, *left[size : size * count + 1 : size].tolist()]
+        return bounds if len(bounds) > count and end == self._order.count else [*bounds, end]
+
+    def _note_pace(self, chunk: Chunk) -> None:
+        """Estimates how many workers of our pace there are, from the share that we have had."""
+        first, stop = np.searchsorted(
+            self._left, [chunk.batches.start, chunk.batches.stop]
+        ).tolist()
+        self._first_batch = first if self._first_batch is None else self._first_batch
+        if self._claimed:
+            self._peers = max(1, (first - self._first_batch) / self._claimed)
+            self._worker.heartbeat.slow_down_for(self._peers)
+        self._claimed += stop - first
+        self.is_near_the_end = len(self._left) - stop < 8 * self._peers * (stop - first)
+
+    def _with_claims(self, chunks: Sequence[Chunk]) -> list[tuple[Chunk, Claim | None]]:
+        """Pairs each chunk with its latest claim, or with None if that is absent or damaged."""
+        folders = {chunk.folder for chunk in chunks}
+        latest = {folder: paths.latest_claims(folder.list().files) for folder in folders}
+
+        def read(chunk: Chunk) -> tuple[Chunk, Claim | None]:
+            if (generation := latest[chunk.folder].get(chunk.name)) is None:
+                return chunk, None
+            path = chunk.folder.path_of(file := paths.claim_file(chunk.name, generation))
             try:
-                self._read[path] = self._read.get(path) or read_record(folder, file, Claim)
+                claim = self._read[path] = self._read.get(path) or read_record(
+                    chunk.folder, file, Claim
+                )
             except FileNotFoundError:  # if it is only late, taking its very place will fail
-                generation -= 1
+                return replace(chunk, generation=generation), None
             except (OSError, EvaluationFailed):
-                pass
-            return replace(unit, generation=generation), self._read.get(path)
+                return replace(chunk, generation=generation + 1), None
+            earlier = [*claim.earlier, *[(claim.worker, claim.epoch)] * (not claim.split)]
+            return replace(chunk, generation=generation + 1, earlier=earlier), claim
 
-        return read_each(folder, read, units)
+        return read_each(self._pages, read, chunks)
 
-    def _create(self, unit: Unit, epoch: int, *, split: bool = False) -> bool:
+    def _create(self, chunk: Chunk, epoch: int, *, split: bool = False) -> bool:
         claim = Claim(
             worker=self._worker.nonce,
             epoch=epoch,
-            deaths=unit.deaths,
+            earlier=list(chunk.earlier[-16:]),
+            deaths=chunk.deaths,
             split=split,
-            id=self._ids[unit.positions[0]] if unit.is_single else None,
+            id=None if chunk.position is None else self._order.ids[chunk.position],
         )
-        folder = self._singles if unit.is_single else self._chunks
         try:
-            folder.create(paths.claim_file(unit.name, unit.generation), encode_record(claim))
+            chunk.folder.create(
+                paths.claim_file(chunk.name, chunk.generation), encode_record(claim)
+            )
         except FileExistsError:
             return False
         return True

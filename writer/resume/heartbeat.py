@@ -1,80 +1,120 @@
-"""Keeps a worker's heartbeat record moving, from a thread that does nothing else."""
+"""A worker's heartbeat, and leases, by which one worker does a task for all."""
 
 from __future__ import annotations
 
 import math
 import socket
-import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from writer.commit.announcer import Announcer
+from writer.commit.pulse import Pulse
 from writer.format import paths
-from writer.format.records import replace_record
+from writer.format.records import encode_record, replace_record
 from writer.format.resumable import workers
+from writer.format.resumable.ids import Id
 from writer.format.resumable.records import Heartbeat
 from writer.format.storage import Folder
+
+# Past this many workers the beats slow down, so that all together write about as many a second.
+_WORKERS_AT_FULL_PACE, _MOST_SLOWNESS = 64, 16
 
 
 class HeartbeatWriter:
     """Reports that the worker is alive, how much it has logged, and whether its claims hold.
 
-    They lapse by themselves if the clock passes `stall_at`.
+    They lapse by themselves if the clock passes `stall_at`. Raises `OSError`, such as
+    `FileExistsError` if the name is taken.
     """
 
-    def __init__(self, attempt: Folder, worker: str) -> None:
-        self.host, self.team = socket.gethostname(), worker
+    def __init__(
+        self, folder: Folder, name: str, on_beat: Callable[[], None] = lambda: None
+    ) -> None:
+        self.host, self.team = socket.gethostname(), name
         self.epoch = self._beat = 0
         self.samples = self.in_hand = 0
+        self.unlogged: list[Id] = []
         self.stall_at = math.inf
+        self._slowness, self._is_closed = 1, False
         self._blamed: list[int] = []
-        self._folder, self._file = attempt / paths.WORKERS, f"{worker}.json"
+        self._folder, self._file, self._on_beat = folder, f"{name}.json", on_beat
         self._opened_at = time.monotonic()
-        self._lock, self._closed = threading.Lock(), threading.Event()
-        self.announcer = Announcer(attempt)
-        self._write()
-        threading.Thread(target=self._run, name="gatherless-heartbeat", daemon=True).start()
+        folder.create(self._file, encode_record(self._next_record()))
+        self.pulse = Pulse(self._write, workers.HEARTBEAT_SECONDS)
+
+    def slow_down_for(self, worker_count: float) -> None:
+        self._slowness = min(_MOST_SLOWNESS, math.ceil(worker_count / _WORKERS_AT_FULL_PACE))
 
     def join_team(self, team: str) -> None:
         """Names the peers that log the same ids. It is stored at once, to precede any commit."""
         self.team = team
-        self._try_to_write()
+        self.pulse.beat()
 
-    def release(self, *, blame: bool = False) -> None:
+    def release(self) -> None:
         """Gives up every claim made so far."""
-        self._blamed += [self.epoch] * blame
         self.epoch, self.stall_at = self.epoch + 1, math.inf
-        self._try_to_write()
+        self.pulse.beat()
 
-    def close(self, blamed_epoch: int | None) -> None:
+    def close(self, blamed_epoch: int | None = None) -> None:
         self._blamed += [] if blamed_epoch is None else [blamed_epoch]
-        self._closed.set()
-        self._try_to_write()
-
-    def _run(self) -> None:
-        while not self._closed.wait(workers.HEARTBEAT_SECONDS):
-            if time.monotonic() > self.stall_at:
-                self.release(blame=True)
-            else:
-                self._try_to_write()
-
-    def _try_to_write(self) -> None:
-        with suppress(OSError):  # others then take us for gone, which costs only time
-            self._write()
+        self._is_closed = True
+        self.pulse.beat()
+        self.pulse.stop()
 
     def _write(self) -> None:
-        with self._lock:  # or an earlier beat could land after the last
-            self._beat += 1
-            heartbeat = Heartbeat(
-                host=self.host,
-                team=self.team,
-                beat=self._beat,
-                state="closed" if self._closed.is_set() else "open",
-                epoch=self.epoch,
-                blamed=self._blamed,
-                samples=self.samples,
-                in_hand=self.in_hand,
-                elapsed_seconds=round(time.monotonic() - self._opened_at, 3),
-            )
-            replace_record(self._folder, self._file, heartbeat)
-            self.announcer.note_activity()
+        if time.monotonic() > self.stall_at:
+            self._blamed.append(self.epoch)
+            self.epoch, self.stall_at = self.epoch + 1, math.inf
+        replace_record(self._folder, self._file, record := self._next_record())
+        self.pulse.seconds = workers.HEARTBEAT_SECONDS * record.slowness  # once watchers can know
+        self._on_beat()
+
+    def _next_record(self) -> Heartbeat:
+        self._beat += 1
+        return Heartbeat(
+            host=self.host,
+            team=self.team,
+            beat=self._beat,
+            slowness=self._slowness,
+            state="closed" if self._is_closed else "open",
+            epoch=self.epoch,
+            blamed=self._blamed,
+            samples=self.samples,
+            in_hand=self.in_hand,
+            unlogged=self.unlogged,
+            elapsed_seconds=round(time.monotonic() - self._opened_at, 3),
+        )
+
+
+class Lease:
+    """Lets one worker at a time do a task. Like a claim, it is a hint that only saves work."""
+
+    def __init__(self, attempt: Folder, task: str) -> None:
+        self._folder, self._task = attempt / paths.LEASES, task
+        self._watch = workers.WorkerWatch(attempt, folder=paths.LEASES)
+
+    @contextmanager
+    def taken(self, is_done: Callable[[], bool]) -> Iterator[bool]:
+        """Yields whether the task is ours. It is not if it `is_done`, or a live worker has it."""
+        heartbeat = self._take(is_done)
+        try:
+            yield heartbeat is not None
+        finally:
+            if heartbeat:
+                heartbeat.close()
+
+    def _take(self, is_done: Callable[[], bool]) -> HeartbeatWriter | None:
+        pause = workers.HEARTBEAT_SECONDS / 50
+        while not is_done():
+            latest = paths.latest_claims(self._folder.list().files).get(self._task, -1)
+            holder = f"{self._task}.{latest}"
+            state = self._watch.look([holder])[holder].state if latest >= 0 else "gone"
+            if state == "live":
+                break
+            if state == "gone" and not (latest >= 0 and is_done()):
+                try:
+                    return HeartbeatWriter(self._folder, f"{self._task}.{latest + 1}")
+                except FileExistsError:
+                    pass
+            time.sleep(pause := min(2 * pause, workers.HEARTBEAT_SECONDS / 2))
+        return None

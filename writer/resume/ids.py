@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from writer.capture.batch import Batch
 from writer.errors import InputError
 from writer.format.messages import some_of
-from writer.format.resumable.records import Id
+from writer.format.resumable.ids import Id
 from writer.format.rows.pieces import Piece
 
 
@@ -20,7 +19,7 @@ def values_of(piece: Piece) -> list[Any]:
     return [tuple(one.values()) for one in values] if isinstance(piece.type, dict) else values
 
 
-def checked_ids(ids: Any, size: int) -> list[Id]:
+def checked_ids(ids: Any, size: int) -> Sequence[Id]:
     """Returns the ids given to `remaining`, as `log` would store them. Raises `InputError`."""
     if isinstance(ids, str | bytes | Set | Mapping) or not hasattr(ids, "__len__"):
         raise InputError(
@@ -33,7 +32,7 @@ def checked_ids(ids: Any, size: int) -> list[Id]:
             "the whole dataset, and pass size=len(dataset)."
         )
     if isinstance(ids, range) or not size:
-        return list(ids)
+        return ids if size else []
     listed = values_of(Batch.check(ids if hasattr(ids, "ndim") else list(ids), {}).index)
     if len(set(listed)) < len(listed):
         repeated = [one for one, count in Counter(listed).items() if count > 1]
@@ -44,14 +43,10 @@ def checked_ids(ids: Any, size: int) -> list[Id]:
 
 
 class DoneIds(Set[Id]):
-    """The ids that were durable when the Writer opened. They are looked up on first use."""
+    """The ids that were durable when the Writer opened. It takes an id in any of its forms."""
 
-    def __init__(self, find: Callable[[], Set[Id]]) -> None:
-        self._find = find
-
-    @cached_property
-    def _ids(self) -> Set[Id]:
-        return self._find()
+    def __init__(self, ids: Set[Id]) -> None:
+        self._ids = ids
 
     @classmethod
     def _from_iterable(cls, ids: Iterable[Any]) -> Any:

@@ -2,62 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+import secrets
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from writer.errors import InputError
+from writer.errors import InputError, SetupError
 from writer.format import paths
 from writer.format.records import read_record
-from writer.format.resumable.records import Id, LockstepPlan, create_or_read
+from writer.format.resumable.ids import runs_of
+from writer.format.resumable.records import LockstepPlan, create_or_read
+from writer.launch.attempt_id import job_token
+from writer.launch.rank import environment_number, process_group, resolve_rank
+from writer.resume.order import Order
+from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round
-from writer.resume.worker import Worker, storing, verify_if_small
+from writer.resume.worker import Worker, storing
+
+_loops: Counter[tuple[str, str]] = Counter()
+os.register_at_fork(after_in_child=_loops.clear)
+
+
+class Launch(NamedTuple):
+    """This process's place among ranks that go in lockstep. `id` is the same for all of them."""
+
+    id: str
+    rank: int
+    world_size: int
+
+
+def next_launch(worker: Worker) -> Launch:
+    rank, world_size = resolve_rank(*worker.place)
+    # Tensor-parallel peers of a single replica have a world size of 1, and share a plan too.
+    has_peers = world_size > 1 or process_group() or (environment_number("WORLD_SIZE") or 1) > 1
+    try:
+        token = job_token() if has_peers else secrets.token_hex(6)
+    except SetupError as error:
+        raise SetupError(
+            "With lockstep=True, the ranks must be able to tell this launch from an earlier "
+            "one. Call torch.distributed.init_process_group before remaining()."
+        ) from error
+    _loops[worker.attempt.path, token] += 1
+    return Launch(f"{token}-{world_size}-{_loops[worker.attempt.path, token]}", rank, world_size)
 
 
 def lockstep_rounds(
-    worker: Worker,
-    ids: Sequence[Id],
-    order: str,
-    batch_size: int,
-    launch: str,
-    rank: int,
-    world_size: int,
+    worker: Worker, order: Order, batch_size: int, launch: Launch
 ) -> Iterator[Round]:
     """Yields this rank's batches. Every rank gets as many, of which the last may be a filler.
 
     The plan is followed even if others finish the evaluation meanwhile, or a peer would hang.
     """
+    recheck = Recheck(worker, order, batch_size, peers=launch.world_size)
     with storing(worker.attempt):
-        plan = _agree_on_plan(worker, ids, order, batch_size, f"{launch}.json")
-    if (plan.order, plan.batch_size) != (order, batch_size):
-        raise InputError(
-            "With lockstep=True, every rank must give remaining() the same ids in the same order, "
-            f"and the same batch size. This rank has batches of {batch_size}, and the first to "
-            f"arrive had {plan.batch_size}."
-        )
-    left = [at for start, stop in plan.runs for at in range(start, stop)]
-    worker.heartbeat.join_team(f"{launch}-{rank}")
-    ours = left[rank::world_size]
-    starts = range(0, len(left[::world_size]), batch_size)
-    batches = [ours[start : start + batch_size] for start in starts]
-    if batches and not batches[-1]:
-        batches[-1], worker.fillers = left[:1], {ids[left[0]]}  # rank 0's, which never runs out
-    if batches:
-        yield iter(batches)
+        plan = _agree_on_plan(worker, order, batch_size, recheck, f"{launch.id}.json")
+        if (plan.order, plan.batch_size) != (order.name, batch_size):
+            raise InputError(
+                "With lockstep=True, every rank must give remaining() the same ids in the same "
+                f"order, and the same batch size. This rank has batches of {batch_size}, and the "
+                f"first to arrive had {plan.batch_size}."
+            )
+        recheck.follow(plan)
+    worker.heartbeat.slow_down_for(launch.world_size)
+    worker.heartbeat.join_team(f"{launch.id}-{launch.rank}")
+    is_left = np.zeros(len(order.ids), bool)
+    for first, last in plan.runs:
+        is_left[first : last + 1] = True
+    left = [
+        [at for at in order.positions(n) if is_left[at]] for n in order.with_any(is_left).tolist()
+    ]
+    size = None if order.is_callers else batch_size
+    ours = _deal(left, size, launch)
+    if ours and not ours[-1]:
+        first_ranks_last = _deal(left, size, launch._replace(rank=0))[-1]
+        ours[-1] = first_ranks_last[:1]
+        worker.expect_copies([order.ids[ours[-1][0]]])
+    if plan.again or ours:
+        yield chain(plan.again, ours)
+
+
+def _deal(batches: list[list[int]], size: int | None, launch: Launch) -> list[list[int]]:
+    """One rank's share. Whole batches go round, and then what is left over goes one by one."""
+    _, rank, ranks = launch
+    if size is None:
+        return [(batches[at + rank :] or [[]])[0] for at in range(0, len(batches), ranks)]
+    left, turn = [*chain.from_iterable(batches)], size * ranks
+    whole = len(left) - len(left) % turn
+    ours = [left[at : at + size] for at in range(rank * size, whole, turn)]
+    return [*ours, left[whole + rank :: ranks]] if whole < len(left) else ours
 
 
 def _agree_on_plan(
-    worker: Worker, ids: Sequence[Id], order: str, batch_size: int, file: str
+    worker: Worker, order: Order, batch_size: int, recheck: Recheck, file: str
 ) -> LockstepPlan:
     plans, ledger = worker.attempt / paths.PLANS, worker.ledger
     with suppress(FileNotFoundError):
         return read_record(plans, file, LockstepPlan)
     worker.flusher.flush()
-    if not worker.seal_if_complete():
-        verify_if_small(ledger)
-    is_left = [not ledger.is_sealed and one not in ledger.done for one in ids]
-    edges = np.flatnonzero(np.diff(np.array([False, *is_left, False]))).tolist()
-    runs = list(zip(edges[::2], edges[1::2], strict=True))
-    plan = LockstepPlan(order=order, batch_size=batch_size, runs=runs)
-    return create_or_read(plans, file, plan)
+    worker.seal_if_complete()  # it finds damage, if that is all that is left
+    left = np.flatnonzero(~ledger.done.mask(order.ids) & (not ledger.is_sealed))
+    plan = LockstepPlan(order=order.name, batch_size=batch_size, runs=runs_of(left).tolist())
+    return create_or_read(plans, file, recheck.added_to(plan))

@@ -5,38 +5,33 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from writer.errors import InputError, WriteError
-from writer.format.resumable.records import Id, digest_of
+from writer.format.messages import some_of
+from writer.format.resumable.ids import Id, IdSet
 from writer.format.resumable.terms import agree_on
 from writer.loader.chosen import ChosenBatches
 from writer.loader.indexing import as_index
 from writer.resume.ids import checked_ids
-from writer.resume.lockstep import lockstep_rounds
+from writer.resume.lockstep import lockstep_rounds, next_launch
+from writer.resume.order import Order, checked_batches
+from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round, shared_rounds
 from writer.resume.worker import Worker, storing
 
-# A chunk is one batch of the first worker, or several if there would be more claims than this.
-_MAX_CHUNKS = 8192
-
-
-class Launch(NamedTuple):
-    """This process's place among ranks that go in lockstep. `id` is the same for all of them."""
-
-    id: str
-    rank: int
-    world_size: int
-
 
 class _Source(NamedTuple):
-    """The ids by position, and what makes a round's items, each with its ids."""
+    """The ids by position, how to batch them, and what makes a round's items, each with its ids."""
 
     ids: Sequence[Id]
-    batch_size: int
     run: Callable[[Round], Iterator[tuple[Sequence[Id], Any]]]
+    batch_size: int = 1
+    batches: Any = None
+    shuffle: bool = False
 
 
 def remaining(
@@ -44,34 +39,43 @@ def remaining(
     source: Any,
     ids: Any,
     batch_size: int | None,
-    launch: Launch | None,
+    batches: Any,
     *,
+    lockstep: bool,
     wait: bool,
     stall_seconds: float,
 ) -> Generator[Any, None, None]:
     """Checks the arguments against the terms at once, and returns the loop's iterator."""
-    data = sys.modules.get("torch.utils.data")
-    if data and isinstance(source, data.DataLoader):
-        if batch_size is not None:
-            raise InputError("A DataLoader has its own batch size, so leave batch_size= out.")
-        found = _from_loader(source, ids, worker.terms.size)
-    elif ids is not None:
-        raise InputError("ids= names a DataLoader's samples. Without one, pass the ids first.")
-    else:
-        found = _from_ids(checked_ids(source, worker.terms.size), batch_size or 1)
-    batches = -(-len(found.ids) // found.batch_size)
-    chunk = found.batch_size * max(1, -(-batches // _MAX_CHUNKS))
+    found, terms = _read_source(source, ids, batch_size, batches, worker.terms.size), worker.terms
+    own = None if found.batches is None else checked_batches(found.batches, terms.size)
+    launch = next_launch(worker) if lockstep else None
+    allowed = IdSet.of(found.ids)
+    _require_reused_among(worker, allowed, found.ids)
     with storing(worker.attempt):
-        ours = replace(worker.terms, ids=digest_of(sorted(found.ids)), chunk=chunk)
-        worker.terms = agree_on(worker.attempt, ours)
-    worker.allowed, worker.fillers, worker.stall_seconds = (
-        frozenset(found.ids),
-        set(),
-        stall_seconds,
+        ours = replace(
+            terms, ids=allowed.digest(like=terms.ids), chunk=None if own else found.batch_size
+        )
+        worker.terms = terms = agree_on(worker.attempt, ours)
+    worker.allowed, worker.stall_seconds = allowed, stall_seconds
+    # Workers that share the batches cut them as the first did, and then again to their own size.
+    cut_to = found.batch_size if launch else terms.chunk or 1
+    order = Order(found.ids, terms.ids or "", cut_to, shuffle=found.shuffle, batches=own)
+    if launch:
+        return _loop(worker, found, lockstep_rounds(worker, order, found.batch_size, launch))
+    checks = Recheck(worker, order, found.batch_size).rounds()
+    return _loop(
+        worker, found, chain(checks, shared_rounds(worker, order, found.batch_size, wait=wait))
     )
-    shared = worker, found.ids, digest_of(found.ids), found.batch_size
-    rounds = lockstep_rounds(*shared, *launch) if launch else shared_rounds(*shared, wait=wait)
-    return _loop(worker, found, rounds)
+
+
+def _require_reused_among(worker: Worker, allowed: IdSet, ids: Sequence[Id]) -> None:
+    done = worker.ledger.done
+    if worker.ledger.unchecked and done.mask(ids).sum() < len(done):
+        strays = [one for one in done if one not in allowed]
+        raise InputError(
+            f"reuse= has the ids {some_of(strays)}, which remaining() was not given. The data may "
+            "have grown since, but it must keep every sample."
+        )
 
 
 def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator[Any, None, None]:
@@ -86,10 +90,7 @@ def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator
             unseen: set[Id] = set()
             worker.expect_progress()
             for ids, item in source.run(noted(batches, unseen)):
-                if not worker.is_open:
-                    raise InputError(
-                        "The Writer was closed before the loop over remaining() ended."
-                    )
+                worker.gate.raise_if_refused()
                 unseen.difference_update(ids)
                 worker.hand_out(ids)
                 yield item
@@ -102,17 +103,28 @@ def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator
         raise
 
 
-def _from_ids(ids: Sequence[Id], batch_size: int) -> _Source:
-    def run(batches: Round) -> Iterator[tuple[Sequence[Id], Any]]:
-        for positions in batches:
-            chosen = [ids[at] for at in positions]
-            yield chosen, chosen
+def _read_source(source: Any, ids: Any, batch_size: int | None, batches: Any, size: int) -> _Source:
+    data = sys.modules.get("torch.utils.data")
+    if batch_size is not None and batches is not None:
+        raise InputError("Give remaining() either batch_size= or batches=.")
+    if data and isinstance(source, data.DataLoader):
+        if batch_size is not None:
+            raise InputError("A DataLoader has its own batch size, so leave batch_size= out.")
+        return _from_loader(source, ids, batches, size)
+    if ids is not None:
+        raise InputError("ids= names a DataLoader's samples. Without one, pass the ids first.")
+    listed = checked_ids(source, size)
 
-    return _Source(ids, batch_size, run)
+    def run(chosen: Round) -> Iterator[tuple[Sequence[Id], Any]]:
+        for positions in chosen:
+            batch = [listed[at] for at in positions]
+            yield batch, batch
+
+    return _Source(listed, run, batch_size or 1, batches)
 
 
-def _from_loader(loader: Any, ids: Any, size: int) -> _Source:
-    chosen = ChosenBatches(loader)
+def _from_loader(loader: Any, ids: Any, batches: Any, size: int) -> _Source:
+    chosen = ChosenBatches(loader, batches)
     if ids is not None and hasattr(ids, "__len__") and len(ids) != len(loader.dataset):
         raise InputError(
             f"ids= has {len(ids):,} ids, but the dataset has {len(loader.dataset):,} samples. "
@@ -124,9 +136,9 @@ def _from_loader(loader: Any, ids: Any, size: int) -> _Source:
     def ids_of(found: Sequence[Any]) -> Sequence[Id]:
         return found if id_at is None else [id_at[key] for key in found]
 
-    def run(batches: Round) -> Iterator[tuple[Sequence[Id], Any]]:
-        for index, batch in chosen.load([keys[at] for at in positions] for positions in batches):
+    def run(wanted: Round) -> Iterator[tuple[Sequence[Id], Any]]:
+        for index, batch in chosen.load([keys[at] for at in positions] for positions in wanted):
             found = ids_of(index.tolist() if hasattr(index, "tolist") else index)
             yield found, (index if id_at is None else as_index(list(found)), batch)
 
-    return _Source(ids_of(keys), chosen.batch_size, run)
+    return _Source(ids_of(keys), run, chosen.batch_size, chosen.batches, chosen.shuffles)

@@ -1,4 +1,4 @@
-"""Decides what a worker does next, when workers share the ids by claiming them as they go."""
+"""Decides what a worker does next, when workers share the batches by claiming them as they go."""
 
 from __future__ import annotations
 
@@ -6,100 +6,132 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Set
 from itertools import chain, islice
 
 from writer.errors import WriteError
 from writer.format.resumable import workers
-from writer.format.resumable.records import Id
+from writer.format.resumable.ids import Id
 from writer.resume.ahead import fetched_ahead
-from writer.resume.claims import Claims, Unit
+from writer.resume.claims import Chunk, Claims, Survey
+from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
 
 # Batches of positions. A loader takes them ahead of the loop, so getting one never waits for
 # another worker. Any waiting is done between rounds, when nothing is in hand.
 Round = Iterator[list[int]]
 
-_MAX_TIMES_DONE = 3
+_MAX_TIMES_TAKEN_OVER = 3
+# A worker that waits reads about this many records in the time of one heartbeat.
+_READS_A_BEAT = 3
 
 
-def shared_rounds(
-    worker: Worker, ids: Sequence[Id], order: str, batch_size: int, *, wait: bool
-) -> Iterator[Round]:
+def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) -> Iterator[Round]:
     """Yields the unclaimed chunks, and then those of workers that have gone, until none is left.
 
     Without `wait`, it also ends once live workers hold the rest.
     """
     if worker.ledger.is_sealed:
         return
-    assert worker.terms.chunk is not None
-    claims, heartbeat = Claims(worker, ids, order, worker.terms.chunk), worker.heartbeat
-    times_taken, pause, has_worked = Counter[Id](), 0.0, False
+    claims, heartbeat = Claims(worker, order), worker.heartbeat
+    times_taken, pause, has_worked = Counter[int](), 0.0, False
 
-    def count(positions: list[int]) -> list[int]:
+    def as_round(batches: Iterable[list[int]], size: int = batch_size) -> Iterator[Round]:
+        """With no batches it yields no round, so that no loader starts."""
         nonlocal has_worked
-        has_worked |= bool(positions)
-        times_taken.update(ids[at] for at in positions)
-        if positions and times_taken[ids[positions[0]]] > _MAX_TIMES_DONE:
-            raise WriteError(
-                f"Id {ids[positions[0]]!r} was committed {_MAX_TIMES_DONE} times, and was damaged "
-                f"each time. Check the storage at {worker.attempt.path}, then run the job again."
-            )
-        return positions
+        rest = _cut(worker, batches, None if order.is_callers else size)
+        if first := next(rest, None):
+            has_worked = True
+            yield chain([first], rest)
 
-    def take_over(units: Iterable[Unit]) -> Iterator[list[int]]:
-        for unit in units:
+    def take_over(chunks: Iterable[Chunk], in_hand: Set[Id]) -> Round:
+        for chunk in chunks:
             worker.flusher.hurry()  # this chunk may be what killed its last holder
-            yield count(claims.take(unit))
+            for batch in filter(None, claims.take(chunk, in_hand)):
+                times_taken[batch[0]] += 1
+                if times_taken[batch[0]] > _MAX_TIMES_TAKEN_OVER:
+                    raise WriteError(
+                        f"Id {order.ids[batch[0]]!r} was committed {_MAX_TIMES_TAKEN_OVER} times, "
+                        f"and was damaged each time. Check the storage at {worker.attempt.path}, "
+                        "then run the job again."
+                    )
+                yield batch
 
-    unclaimed = fetched_ahead(claims.claim_unclaimed())
-    still_ours = (count(positions) for epoch, positions in unclaimed if epoch == heartbeat.epoch)
-    yield from _as_round(worker, still_ours, batch_size)
+    survey, owed_before = Survey(has_unclaimed=True), set(worker.unlogged)
     while worker.is_open:
+        if survey.has_unclaimed:
+            found = fetched_ahead(claims.claim_unclaimed(), lambda: not claims.is_near_the_end)
+            yield from as_round(
+                b for epoch, some in found if epoch == heartbeat.epoch for b in some
+            )
+            if not worker.is_open:
+                return
         worker.flusher.flush()
         heartbeat.stall_at = heartbeat.stall_at if worker.unlogged else math.inf
         if worker.seal_if_complete():
             return
-        in_hand = {one for one in list(worker.unlogged) if one in times_taken}
+        in_hand = worker.ids_in_hand() - owed_before
         if has_worked:  # a holder may have died meanwhile
             claims.watch.doubt()
             pause, has_worked = 0.0, False
         with storing(worker.attempt):
             survey = claims.survey(in_hand)
-            if survey.free:
-                worker.ledger.refresh()  # a holder may have committed just before it left
-        if chunks := [unit for unit in survey.free if not unit.is_single]:
-            yield from _as_round(worker, take_over(chunks), batch_size)
+            if survey.free:  # a holder may have committed just before it left
+                worker.ledger.refresh()
+                survey = claims.survey(in_hand)
+        if chunks := [chunk for chunk in survey.free if chunk.position is None]:
+            yield from as_round(take_over(chunks, in_hand))
         elif survey.free:
             # Alone, and with all else durable, so that a death names this id and loses nothing.
-            _warn_of_deaths(survey.free[0], ids)
-            yield from _as_round(worker, take_over(survey.free[:1]), 1)
-        elif not (survey.some_unknown or (wait and survey.some_held and not in_hand)):
-            return
+            _warn_of_deaths(survey.free[0], order)
+            yield from as_round(take_over(survey.free[:1], in_hand), 1)
+        elif not survey.has_unclaimed:
+            with storing(worker.attempt):
+                if not _wait_for_news(worker, claims, survey, stays=wait and not in_hand):
+                    return
+            continue
         if not has_worked:  # what seemed free may wait on a file that is late
-            longest = workers.HEARTBEAT_SECONDS / (2 if survey.some_unknown else 1)
-            time.sleep(pause := min(max(0.02, 1.5 * pause), longest))
+            time.sleep(pause := min(max(0.02, 1.5 * pause), workers.HEARTBEAT_SECONDS))
 
 
-def _as_round(worker: Worker, chunks: Iterator[list[int]], batch_size: int) -> Iterator[Round]:
-    """Cuts chunks into batches. With none it yields no round, so that no loader starts."""
+def _wait_for_news(worker: Worker, claims: Claims, survey: Survey, *, stays: bool) -> bool:
+    """Waits while others hold all that is left. Tells whether there may be more for us to do.
 
-    def batches() -> Round:
-        positions = chain.from_iterable(chunks)
-        with storing(worker.attempt):
-            while batch := list(islice(positions, batch_size)):
-                yield batch
+    A worker that `stays` looks the more rarely the more workers there are, since a look reads a
+    record of each. Any other leaves once it has seen that they are live.
+    """
+    beat, began = workers.HEARTBEAT_SECONDS, time.monotonic()
+    undecided = {name: one for name, one in survey.holders.items() if one.state == "unknown"}
+    while undecided:
+        slowness = max(one.heartbeat.slowness if one.heartbeat else 1 for one in undecided.values())
+        if worker.wait_for_seal(1.1 * beat * slowness):
+            return False
+        undecided = claims.watch.look(undecided)
+        if any(one.state == "gone" for one in undecided.values()):
+            return True
+        undecided = {name: one for name, one in undecided.items() if one.state == "unknown"}
+    if not stays:
+        return False
+    reads = len(worker.ledger.unfinished_workers) + 3 * len(survey.holders)
+    return not worker.wait_for_seal(beat * (1 + reads / _READS_A_BEAT) - (time.monotonic() - began))
 
-    rest = batches()
-    if first := next(rest, None):
-        yield chain([first], rest)
+
+def _cut(worker: Worker, batches: Iterable[list[int]], size: int | None) -> Round:
+    """Cuts batches again, to `size`. With None, they stay as they are."""
+    with storing(worker.attempt):
+        if size is None:
+            yield from filter(None, batches)
+            return
+        positions = chain.from_iterable(batches)
+        while batch := list(islice(positions, size)):
+            yield batch
 
 
-def _warn_of_deaths(unit: Unit, ids: Sequence[Id]) -> None:
-    if unit.deaths:
+def _warn_of_deaths(chunk: Chunk, order: Order) -> None:
+    if chunk.deaths and chunk.position is not None:
         warnings.warn(
-            f"Trying id {ids[unit.positions[0]]!r} again. Of the workers that took it alone, "
-            f"{unit.deaths} died, raised or stalled. If this one does too, fix or replace that "
+            f"Trying id {order.ids[chunk.position]!r} again. Of the workers that took it alone, "
+            f"{chunk.deaths} died, raised or stalled. If this one does too, fix or replace that "
             "sample, or catch its error and log a value for it.",
             stacklevel=4,
         )

@@ -3,41 +3,49 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import math
 import os
 import secrets
+import socket
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from writer.capture.batch import Batch
+from writer.commit.announcer import Announcer
 from writer.commit.claim import become_newest
 from writer.commit.flusher import Flusher
-from writer.errors import GatherlessError, InputError, WriteError
+from writer.errors import GatherlessError, InputError, SetupError, WriteError
 from writer.format import paths
 from writer.format.columns import DRAW
 from writer.format.hiding import say_what_is_hidden
 from writer.format.job_metrics import without_token
-from writer.format.messages import some_of
-from writer.format.records import Layout, encode_record, read_if_valid
+from writer.format.messages import describe_value, some_of
+from writer.format.records import Layout, Shard, read_if_valid
+from writer.format.result import identity_of
 from writer.format.resumable import workers
+from writer.format.resumable.ids import Id, IdSet
 from writer.format.resumable.ledger import Ledger
-from writer.format.resumable.records import Id, Seal, Terms, Version2
-from writer.format.resumable.seal import seal_if_complete
+from writer.format.resumable.records import Commits, Seal, Terms
+from writer.format.resumable.seal import is_covered, require_create_once, seal
 from writer.format.resumable.terms import agree_on, join_terms, terms_of
 from writer.format.storage import Folder
-from writer.resume.commits import Committer, DrawCounter
-from writer.resume.heartbeat import HeartbeatWriter
+from writer.launch.rank import resolve_rank
+from writer.resume import commits, sigterm
+from writer.resume.commits import AFTER_FAILURE, Committer, DrawCounter, draws_of
+from writer.resume.gate import Gate
+from writer.resume.heartbeat import HeartbeatWriter, Lease
 from writer.resume.ids import values_of
+from writer.resume.reuse import Reuse, shards_that_count
 
 # A shard is cut a little early, so that it is durable by the time that `commit_seconds` are up.
 _SHARE_OF_COMMIT_SECONDS = 0.8
-# Where nothing would redo a damaged shard before the job ends, this much is verified beforehand.
-_VERIFY_EARLY_BYTES = 256 << 20
+_MAX_INDEX_BYTES = 128 << 20
 
 _open_workers: set[Worker] = set()
 os.register_at_fork(after_in_child=_open_workers.clear)
@@ -46,7 +54,8 @@ os.register_at_fork(after_in_child=_open_workers.clear)
 class Worker:
     """Checks and commits what one process logs, and knows which ids it still owes.
 
-    Raises `InputError` if it disagrees with the work so far, and `WriteError`.
+    `place` is the rank and world size that the caller gave, if any. Raises `InputError` if it
+    disagrees with the work so far, and `WriteError`.
     """
 
     def __init__(
@@ -58,35 +67,241 @@ class Worker:
         meta: Any,
         buffer_bytes: int,
         commit_seconds: float,
+        place: tuple[int | None, int | None],
+        recheck: bool | Collection[str],
+        reuse: Any,
     ) -> None:
         self.attempt, self.nonce, self.ledger = attempt, secrets.token_hex(6), Ledger(attempt)
+        self.place, self.recheck, self.opened_at = place, recheck, time.time()
+        self._reuse = None if reuse is None else Reuse(attempt, reuse)
+        self._announcer, self._lease = Announcer(attempt), Lease(attempt, "seal")
+        record = Commits(
+            identity=identity_of(attempt),
+            worker=self.nonce,
+            host=socket.gethostname(),
+            terms=terms,
+            metrics=metrics,
+            meta=meta,
+            shards=[],
+        )
         with storing(attempt):
-            self.ledger.refresh()
-            self.terms = agree_on(attempt, join_terms(attempt, terms_of(self.ledger), terms))
-            attempt.delete(paths.REMOVING)  # or `clean` would go on with what it was cut short in
-            if become_newest(attempt):
-                say_what_is_hidden(attempt)
-            with suppress(FileExistsError):
-                if paths.VERSION_2_MARKER not in self.ledger.files:
-                    attempt.create(paths.VERSION_2_MARKER, encode_record(Version2()))
-            self.heartbeat = HeartbeatWriter(attempt, self.nonce)
-        self._files_at_opening = self.ledger.files
-        self._metrics, self._watch = metrics, workers.WorkerWatch(attempt)
-        after = len(paths.worker_files(self.ledger.files)["commit"])
-        committer = Committer(attempt, self.nonce, self.heartbeat.host, terms, metrics, meta, after)
+            self.terms = self._join(record)
+            self.heartbeat = HeartbeatWriter(
+                attempt / paths.WORKERS, self.nonce, self._announcer.note_activity
+            )
+        after = 1 + sum(author.commits for author in self.ledger.authors.values())
+        self._committer = Committer(attempt, replace(record, after=after))
         wait = _SHARE_OF_COMMIT_SECONDS * commit_seconds
-        self.flusher = Flusher(attempt, committer, buffer_bytes, max_wait_seconds=wait)
-        self.allowed: Set[Id] | None = None  # the ids given to `remaining`
-        self.fillers: set[Id] = set()
+        self.flusher = Flusher(self._committer, buffer_bytes, max_wait_seconds=wait)
+        shown = describe_value("resume", terms.key)
+        subject = self._reuse.shown if self._reuse and self.ledger.unchecked else shown
+        self.gate = Gate(self.flusher, terms.draws, subject, self._accept_reused)
+        self.was_sealed, self._done_at_opening = self.ledger.is_sealed, self.ledger.done
+        self._authors_at_opening = set(self.ledger.authors)
+        self.allowed: IdSet | None = None  # the ids given to `remaining`
         self.unlogged: set[Id] = set()  # yielded, and not logged with all their draws
         self.stall_seconds = math.inf
-        self._counter = DrawCounter(terms.draws)
         self.layout: Layout | None = None
+        self._counter, self._watch = DrawCounter(terms.draws), workers.WorkerWatch(attempt)
         self._epoch_in_hand: int | None = None
+        self._has_looked = False  # for whether the evaluation is complete, since the last row
         _open_workers.add(self)
+        sigterm.on_sigterm(self._save)
+        reused = f", with those of {subject}" * (subject != shown)
+        done = f"{len(self.ledger.done):,} of {terms.size:,} samples are done{reused}"
+        self.say(f"{shown}: {done}, in {attempt.parent.path}.")
+
+    def _join(self, record: Commits) -> Terms:
+        attempt, ledger = self.attempt, self.ledger
+        ours = self._reuse.joined_to(record.terms) if self._reuse else record.terms
+        if not (attempt.is_in_bucket or paths.SEAL in attempt.list().files):
+            require_create_once(attempt)
+        ledger.refresh()
+        if (
+            ledger.record_count >= commits.MAX_RECORDS
+            and not ledger.is_sealed
+            and not is_covered(ledger, ours)
+        ):
+            raise _at_the_limit(attempt)
+        terms = agree_on(attempt, join_terms(attempt, terms_of(ledger), ours))
+        if paths.REMOVING in attempt.store.list(attempt.path)[1]:
+            attempt.delete(paths.REMOVING)  # or `clean` would go on with what it was cut short in
+        if become_newest(attempt):
+            say_what_is_hidden(attempt)
+        if self._reuse and not ledger.is_sealed:
+            ledger.unchecked = self._reuse.copy(record, terms.layout)
+            ledger.refresh()
+        return terms
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is open in this process. A fork's copy has none of the threads."""
+        return self in _open_workers
+
+    def say(self, line: str) -> None:
+        """Logs a line, once for all the ranks of a launch."""
+        with suppress(SetupError):
+            if resolve_rank(*self.place)[0]:
+                return
+        logging.getLogger("gatherless").warning("%s", line)
 
     def put(self, batch: Batch, layout: Layout) -> None:
         """Checks a batch against the terms, and buffers it. Raises `InputError` or `WriteError`."""
+        ids = self._checked_ids(batch, layout)
+        if layout != self.layout:
+            with storing(self.attempt):
+                self.terms = agree_on(self.attempt, replace(self.terms, layout=layout))
+            self.layout = layout
+        self.expect_progress()
+        # What the others have logged may be of wider types, such as text where we have only None.
+        if (new := self.gate.take_copies(batch, ids, self.terms.layout or layout)) is None:
+            return
+        if not self.gate.has_begun:  # a stream has no samples to be given again
+            self._accept_reused()
+        self._has_looked = False
+        if not self.ledger.is_sealed:
+            self.gate.put(
+                new, layout if new is batch else self.terms.layout or layout, len(self.unlogged)
+            )
+        finished, _ = self._counter.add(
+            ids if new is batch else values_of(new.index), draws_of(new)
+        )
+        self.unlogged.difference_update(finished)
+        self._report_in_hand()
+        self.heartbeat.samples += len(finished)
+
+    def expect_copies(self, ids: Iterable[Id]) -> None:
+        """Notes that the loop will be given these ids, whose rows are not to be stored."""
+        self.gate.expect(ids)
+
+    def hand_out(self, ids: Iterable[Id]) -> None:
+        """Notes that the loop has been given these ids."""
+        self.unlogged.update(one for one in ids if not self.gate.is_copy(one))
+        self._epoch_in_hand = self.heartbeat.epoch
+        self._report_in_hand()
+
+    def ids_in_hand(self) -> set[Id]:
+        return set(self.unlogged) | self.gate.held_ids()
+
+    def expect_progress(self) -> None:
+        self.heartbeat.stall_at = time.monotonic() + self.stall_seconds
+
+    def shards_to_check(self) -> list[Shard]:
+        """The shards of the workers that were here before us. Unchecked reused ones come alone."""
+        reused = self.ledger.unchecked
+        return [
+            shard
+            for worker, shards in shards_that_count(self.ledger).items()
+            if (
+                worker.endswith(reused.folder[:6]) if reused else worker in self._authors_at_opening
+            )
+            for shard in shards
+        ]
+
+    def done_at_opening(self) -> Set[Id]:
+        """The ids that were durable. If those are all, it looks for damaged shards first."""
+        if len(self._done_at_opening) >= self.terms.size and not self.seal_if_complete():
+            return self.ledger.done
+        return self._done_at_opening
+
+    def seal_if_complete(self) -> bool:
+        """Reads what is new, and tells whether the evaluation is sealed by now."""
+        ledger = self.ledger
+        with storing(self.attempt):
+            ledger.refresh()
+            is_ready = self.gate.is_open and not ledger.unchecked and is_covered(ledger, self.terms)
+            if is_ready and not ledger.is_sealed and not self._stream_may_go_on():
+                with self._lease.taken(lambda: self.wait_for_seal(0)) as is_ours:
+                    if is_ours:
+                        seal(ledger, self.terms)
+        self._has_looked = True
+        return ledger.is_sealed
+
+    def wait_for_seal(self, seconds: float) -> bool:
+        began = time.monotonic()
+        while paths.SEAL not in (files := self.attempt.list().files):
+            if (waited := time.monotonic() - began) >= seconds:
+                return False
+            beat = workers.HEARTBEAT_SECONDS
+            time.sleep(min(seconds - waited, max(beat / 10, waited / 4), 2 * beat))
+        self.ledger.files = files
+        return True
+
+    def commit(self, *_: object) -> None:
+        """Commits what was logged, gives up the claims, and seals a complete evaluation."""
+        try:
+            self.gate.decide()
+            if not self.gate.has_begun:
+                self._accept_reused()
+        finally:
+            self._leave(None)
+        if self.ledger.is_sealed:
+            self._refuse_excess(len(self.ledger.done) - self.terms.size if self.layout else 0)
+            self._warn_of_new_metrics()
+        elif owed := [one for one in self.unlogged if one not in self.ledger.done]:
+            warnings.warn(
+                f"remaining() yielded the ids {some_of(sorted(owed))}, but they were not logged"
+                f"{' with all their draws' * bool(self.terms.draws)}, so the evaluation is "
+                "incomplete. Run it again to do only those. If a request fails, leave its sample "
+                "unlogged like this: a pred of None counts as done.",
+                stacklevel=4,
+            )
+
+    def abort(self, error: BaseException) -> None:
+        """Commits what was logged all the same. A failure to do so only warns."""
+        try:
+            self._leave(error)
+        except WriteError as failure:
+            if not isinstance(error, WriteError):
+                warnings.warn(str(failure), stacklevel=4)
+
+    def _leave(self, error: BaseException | None) -> None:
+        if not self.is_open:
+            return
+        _open_workers.discard(self)
+        try:
+            self.gate.decide_if_sure()
+            self.flusher.finish()
+            self._committer.close()
+        finally:
+            sigterm.forget(self._save)
+            # An interrupt or an exit says nothing against the samples in hand.
+            is_fault = isinstance(error, Exception) and not isinstance(error, GatherlessError)
+            self.heartbeat.unlogged = sorted(self.unlogged)[:8] if error is None else []
+            self.heartbeat.close(self._epoch_in_hand if is_fault else None)
+        if not self._has_looked:
+            # A signal handler may have interrupted the ledger that we had.
+            unchecked, self.ledger = self.ledger.unchecked, Ledger(self.attempt)
+            self.ledger.unchecked = unchecked
+            self.seal_if_complete()
+        self._announcer.close()
+
+    def _save(self) -> None:
+        self.gate.decide_if_sure()
+        self.flusher.flush()
+        self.heartbeat.release()
+
+    def _accept_reused(self) -> None:
+        if self._reuse and (copied := self.ledger.unchecked):
+            with storing(self.attempt):
+                self._reuse.accept(copied)
+            self.ledger.accept_unchecked()
+            self._has_looked = False
+
+    def _stream_may_go_on(self) -> bool:
+        """Tells whether a live worker may yet show that a stream has more than `size` ids."""
+        while self.terms.ids is None:
+            states = {one.state for name, one in self._watch.look().items() if name != self.nonce}
+            if "live" in states or "unknown" not in states:
+                return "live" in states
+            time.sleep(workers.HEARTBEAT_SECONDS / 4)
+        return False
+
+    def _checked_ids(self, batch: Batch, layout: Layout) -> list[Id]:
+        if self._committer.is_at_the_limit:
+            raise _at_the_limit(self.attempt)
+        if batch.index.nbytes > _MAX_INDEX_BYTES:
+            raise InputError("With resume=, a batch's ids may take 128 MiB. Log smaller batches.")
         ids = values_of(batch.index)
         if self.allowed is not None and (strays := [one for one in ids if one not in self.allowed]):
             raise InputError(
@@ -94,80 +309,9 @@ class Worker:
                 "index that it yields, or give it the samples' own ids as ids=."
             )
         if self.ledger.is_sealed and len(self.ledger.done) >= self.terms.size:
-            self._refuse_excess(len({*ids} - self.ledger.done))
+            self._refuse_excess(sum(one not in self.ledger.done for one in ids))
         self._check_draws(batch, layout)
-        if layout != self.layout:
-            with storing(self.attempt):
-                self.terms = agree_on(self.attempt, replace(self.terms, layout=layout))
-            self.layout = layout
-        is_filler = self.fillers.issuperset(ids)
-        if not (self.ledger.is_sealed or is_filler):
-            self.flusher.put(batch, layout)
-        finished, _ = self._counter.add(ids, batch)
-        self.unlogged.difference_update(finished)
-        self._report_in_hand()
-        self.heartbeat.samples += 0 if is_filler else len(finished)
-        self.expect_progress()
-
-    @property
-    def is_open(self) -> bool:
-        """Whether it is open in this process. A fork's copy has none of the threads."""
-        return self in _open_workers
-
-    def hand_out(self, ids: Iterable[Id]) -> None:
-        """Notes that the loop has been given these ids."""
-        self.unlogged.update(one for one in ids if one not in self.fillers)
-        self._epoch_in_hand = self.heartbeat.epoch
-        self._report_in_hand()
-
-    def expect_progress(self) -> None:
-        self.heartbeat.stall_at = time.monotonic() + self.stall_seconds
-
-    def done_at_opening(self) -> Set[Id]:
-        ledger = Ledger(self.attempt)
-        with storing(self.attempt):
-            ledger.refresh(self._files_at_opening)
-            verify_if_small(ledger)
-        return ledger.done
-
-    def seal_if_complete(self) -> bool:
-        with storing(self.attempt):
-            if self.terms.ids is None and self._stream_may_go_on():
-                return False
-            return seal_if_complete(self.ledger, self.terms)
-
-    def close(self, error: BaseException | None = None) -> None:
-        """Commits what was logged, gives up the claims, and seals a complete evaluation."""
-        _open_workers.discard(self)
-        try:
-            self.flusher.finish()
-        finally:
-            # An interrupt or an exit says nothing against the samples in hand.
-            is_fault = isinstance(error, Exception) and not isinstance(error, GatherlessError)
-            self.heartbeat.close(self._epoch_in_hand if is_fault else None)
-        is_sealed = self.seal_if_complete()
-        self.heartbeat.announcer.close()
-        if error is None and is_sealed:
-            self._refuse_excess(len(self.ledger.done) - self.terms.size if self.layout else 0)
-            self._warn_of_new_metrics()
-        elif error is None and (owed := self.unlogged - self.ledger.done):
-            warnings.warn(
-                f"remaining() yielded the ids {some_of(sorted(owed))}, but they were not logged"
-                f"{' with all their draws' * bool(self.terms.draws)}. The evaluation stays "
-                "incomplete until some worker logs them, so log a value even for a sample that "
-                "fails to load.",
-                stacklevel=4,
-            )
-
-    def _stream_may_go_on(self) -> bool:
-        """Tells whether a live worker may yet show that a stream has more than `size` ids."""
-        self.ledger.refresh()
-        while not self.ledger.is_sealed and len(self.ledger.done) >= self.terms.size:
-            states = {one.state for name, one in self._watch.look().items() if name != self.nonce}
-            if "live" in states or "unknown" not in states:
-                return "live" in states
-            time.sleep(workers.HEARTBEAT_SECONDS / 10)
-        return False
+        return ids
 
     def _refuse_excess(self, count: int) -> None:
         if count > 0:
@@ -178,11 +322,11 @@ class Worker:
             )
 
     def _warn_of_new_metrics(self) -> None:
-        seal = self._metrics and read_if_valid(self.attempt, paths.SEAL, Seal)
-        if not seal:
+        ours = self._committer.record.metrics
+        if not (sealed := ours and read_if_valid(self.attempt, paths.SEAL, Seal)):
             return
-        named = {*map(without_token, seal.metrics)}
-        if new := [name for name in map(without_token, self._metrics) if name not in named]:
+        named = {*map(without_token, sealed.metrics)}
+        if new := [name for name in map(without_token, ours) if name not in named]:
             warnings.warn(
                 f"{self.attempt.path} was completed without the metrics {some_of(new)}. To add "
                 "them, name them in `aggregator run --metrics`.",
@@ -213,9 +357,12 @@ class Worker:
             )
 
 
-def verify_if_small(ledger: Ledger) -> None:
-    if not ledger.is_sealed and ledger.nbytes <= _VERIFY_EARLY_BYTES:
-        ledger.verify(record_damage=True)
+def _at_the_limit(attempt: Folder) -> InputError:
+    return InputError(
+        f"{attempt.path} has {commits.MAX_RECORDS:,} records of commits, which is the limit. What "
+        "is done is kept, and `aggregator export --allow-partial` writes it. Split the data into "
+        "several evaluations, or use fewer workers that each do more."
+    )
 
 
 @contextmanager
@@ -226,13 +373,11 @@ def storing(attempt: Folder) -> Iterator[None]:
     except WriteError:
         raise
     except OSError as error:
-        raise WriteError(
-            f"Could not use {attempt.path}: {error}. {Committer.after_failure}"
-        ) from error
+        raise WriteError(f"Could not use {attempt.path}: {error}. {AFTER_FAILURE}") from error
 
 
 @atexit.register
 def _close_forgotten_workers() -> None:
     for worker in list(_open_workers):
         with suppress(GatherlessError):
-            worker.close(SystemExit())
+            worker.abort(SystemExit())

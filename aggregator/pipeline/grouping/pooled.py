@@ -19,7 +19,6 @@ from aggregator.metrics.samples import (
     check_statistics,
     concatenate_statistics,
 )
-from aggregator.pipeline.equality import differing
 from aggregator.pipeline.grouping import pools
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.planning.grouping import Pooling, Rule, typed_paths
@@ -31,6 +30,7 @@ from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import INDEX, leaf_of
+from writer.format.equality import differing
 
 _CHUNK_BYTES = 16 << 20
 _ABSTAINED = Caveat("A `pred` of None or NaN had no vote.")

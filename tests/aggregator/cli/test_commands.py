@@ -11,7 +11,7 @@ from tests.support.jobs import write_ranks
 from tests.support.processes import PROGRAMS, cli, cli_process, eventually, json_lines, started
 from tests.support.two_ranks import HALF_RIGHT
 from writer import Writer
-from writer.commit import flusher
+from writer.commit import rank_files
 
 
 def test_json_has_the_documented_fields(root):
@@ -89,7 +89,7 @@ def test_wait_outlasts_a_late_job_and_a_late_shard(root, tmp_path):
 
 
 def test_status_shows_unfinished_ranks(root, monkeypatch):
-    monkeypatch.setattr(flusher, "PROGRESS_SECONDS", 0.02)
+    monkeypatch.setattr(rank_files, "PROGRESS_SECONDS", 0.02)
     monkeypatch.setattr("socket.gethostname", lambda: "node-7")
     with Writer(root, size=9, rank=1, world_size=2, attempt="a") as writer:
         writer.log([1, 2, 3], x=[1, 2, 3])

@@ -34,7 +34,7 @@ pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 def half_done(root, lasting_heartbeats):
     """One worker has done 8 samples and left. Another has done 4, and is live."""
     run(root, batches=2)
-    with join(root) as writer:
+    with join(root, recheck=False) as writer:
         loop = writer.remaining(range(SIZE), batch_size=4)
         log_squares(writer, next(loop))
         commit(writer)
@@ -75,17 +75,19 @@ def test_watch_tells_of_progress_and_then_publishes(root):
 
 
 def test_allow_partial_gives_what_is_durable_and_publishes_nothing(root, half_done, tmp_path):
-    log_squares(half_done, [23])
+    with join(root) as reader:
+        durable = sorted(reader.done)
+    log_squares(half_done, [min(set(range(SIZE)) - set(durable))])
     done = cli("run", root, "--allow-partial", "--json")
     (result,) = json_lines(done)
     assert (done.returncode, result["state"], result["samples"]) == (3, "partial", 12)
-    assert result["metrics"] == {"mean:value": sum(n * n for n in range(12)) / 12}
+    assert result["metrics"] == {"mean:value": sum(n * n for n in durable) / 12}
     assert "12 of 24 samples" in result["notes"]["partial"]
     file = tmp_path / "rows.jsonl"
     assert (cli("export", root, "-o", file).returncode, file.exists()) == (3, False)
     assert cli("export", root, "-o", file, "--allow-partial").returncode == 3
     rows = list(map(json.loads, file.read_text().splitlines()))
-    assert rows == [{"index": n, "value": n * n} for n in range(12)]
+    assert rows == [{"index": n, "value": n * n} for n in durable]
     assert not (attempt_of(root) / "metrics.json").exists()
 
 
@@ -155,6 +157,7 @@ def test_clean_follows_no_link(root, tmp_path, name):
         file.write_text("{}")
     shutil.rmtree(link := attempt_of(root) / name, ignore_errors=True)
     link.symlink_to(theirs)
+    time.sleep(0.02)
     assert "Removed" in cli("clean", root, "--resumable", "--stale-after", "0.01").stdout
     assert all(file.exists() for file in files)
 

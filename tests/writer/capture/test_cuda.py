@@ -150,7 +150,7 @@ def test_a_graph_is_captured_while_the_background_threads_wait(root):
         writer.log([0, 1], value=values)
         with torch.cuda.graph(graph):
             values += 1
-            writer._resumable._worker.flusher.flush()  # so their wait falls inside the capture
+            writer._member.flusher.flush()  # so their wait falls inside the capture
         graph.replay()
         writer.log([2, 3], value=values)
     assert read_back(root, "value") == [0, 0, 1, 1]

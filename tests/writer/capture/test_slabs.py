@@ -55,7 +55,7 @@ def log_steadily(root, gpu, step, *, flush=False):
             index = gpu.put(torch.arange(start, start + 4))
             writer.log(index, value=index[:, None] * gpu.put(torch.ones(50)))
             if flush and start % 40 == 0:
-                writer._files.flusher.flush()
+                writer._member.flusher.flush()
     return writer
 
 

@@ -10,13 +10,13 @@ import pytest
 from tests.support.jobs import failure_of, only_result
 from tests.support.processes import eventually
 from writer import WriteError, Writer
-from writer.commit import flusher
+from writer.commit import rank_files
 
 
 def test_log_returns_while_storage_is_stuck_until_the_buffer_is_full(root, monkeypatch):
-    storage_works, logged = threading.Event(), []
-    encode = flusher.encode_batches
-    monkeypatch.setattr(flusher, "encode_batches", lambda *a: storage_works.wait() and encode(*a))
+    works, logged = threading.Event(), []
+    encode = rank_files.encode_batches
+    monkeypatch.setattr(rank_files, "encode_batches", lambda *a: works.wait() and encode(*a))
     writer = Writer(root, size=30, buffer_bytes=2_100_000)
 
     def loop():
@@ -29,7 +29,7 @@ def test_log_returns_while_storage_is_stuck_until_the_buffer_is_full(root, monke
     eventually(lambda: len(logged) >= 10)
     thread.join(0.3)
     held = len(logged)
-    storage_works.set()
+    works.set()
     thread.join()
     writer.close()
     assert held == 10

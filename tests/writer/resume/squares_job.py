@@ -32,7 +32,7 @@ def wait_until_durable(root, writer, ids):
 
 def wait_until_in_hand_is_recorded(writer, ids):
     """A kill then finds that batch in the heartbeat, so that the count of redone is fixed."""
-    worker = writer._resumable._worker
+    worker = writer._member
     watch, nonce = WorkerWatch(worker.attempt), worker.nonce
 
     def counts():

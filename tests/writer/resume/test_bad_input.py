@@ -116,12 +116,11 @@ DAMAGE = {
 @pytest.mark.parametrize(
     ("files", "redone"),
     [
-        ("*.parquet", 8),
-        ("*.commit.json", 8),
+        ("shards/*", 8),
+        ("commits/*.json", 8),
         ("terms.*", 0),
-        (".claims/*", 0),
+        (".claims/*/*/*", 0),
         (".workers/*", 0),
-        ("rank-*", 0),
     ],
 )
 def test_what_is_damaged_before_completion_is_done_again(root, files, redone, damage):
@@ -136,7 +135,7 @@ def test_what_is_damaged_before_completion_is_done_again(root, files, redone, da
 
 def test_damage_after_the_seal_gives_no_number(root):
     run(root)
-    DAMAGE["flip"](next(attempt_of(root).glob("*.parquet")))
+    DAMAGE["flip"](next(attempt_of(root).glob("shards/*")))
     assert "checksum" in failure_of(root)
 
 

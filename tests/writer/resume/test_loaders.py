@@ -16,12 +16,13 @@ DATASET = [
 ]
 
 
-def evaluate(root, loader, batches=None, size=SIZE, place=None, **options):
+def evaluate(root, loader, batches=None, size=SIZE, **options):
     seen = []
-    with join(root, size, **(place or {})) as writer:
+    with join(root, size) as writer:
         for index, batch in writer.remaining(loader, **options):
             writer.log(index, value=batch["x"] ** 2)
-            seen.append(batch["x"].int().tolist())
+            if not all(one in writer.done for one in index):
+                seen.append(batch["x"].int().tolist())
             if len(seen) == batches:
                 break
     return seen
@@ -80,7 +81,7 @@ class Stream(data.IterableDataset):
     [
         (data.DataLoader(Stream()), "writer.done"),
         (data.DataLoader(DATASET[1:]), "23 samples, but size=24"),
-        (data.DataLoader(DATASET, batch_sampler=[[0, 1]]), "cannot follow a list"),
+        (data.DataLoader(DATASET, batch_sampler=[[0, 1]]), "each position from 0 to 23 once"),
         (
             data.DataLoader(DATASET, sampler=data.WeightedRandomSampler(torch.ones(SIZE), SIZE)),
             "WeightedRandomSampler",
@@ -94,12 +95,16 @@ def test_a_loader_that_cannot_be_honoured_is_refused(root, loader, message):
 
 def test_in_lockstep_every_rank_takes_as_many_batches_and_fillers_are_not_stored(root, monkeypatch):
     evaluate(root, data.DataLoader(DATASET, batch_size=11), batches=1)
-    monkeypatch.setattr("writer.resume.resumable.job_token", lambda: "launch")
+    monkeypatch.setattr("writer.resume.lockstep.job_token", lambda: "launch")
     seen = []
     for rank in range(3):
-        monkeypatch.setattr("writer.resume.resumable._lockstep_loops", Counter())
-        place = {"rank": rank, "world_size": 3}
-        seen.append(evaluate(root, data.DataLoader(DATASET, 2), place=place, lockstep=True))
-    assert [[len(batch) for batch in batches] for batches in seen] == [[2, 2, 1]] * 3
+        monkeypatch.setattr("writer.resume.lockstep._loops", Counter())
+        with join(root, rank=rank, world_size=3) as writer:
+            seen.append([])
+            for index, batch in writer.remaining(data.DataLoader(DATASET, 2), lockstep=True):
+                writer.log(index, value=batch["x"] ** 2)
+                seen[-1].append(len(index))
+    assert seen[0] == seen[1] == seen[2]
+    assert seen[0][-3:] == [2, 2, 1]  # after the samples that are checked
     result = exact_result(root)
     assert (result.duplicates, result.redone) == (0, 0)

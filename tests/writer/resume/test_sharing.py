@@ -89,7 +89,7 @@ def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable
 def test_rows_become_durable_by_themselves_after_commit_seconds(root):
     writer = join(root, commit_seconds=0.05)
     log_squares(writer, [3, 4])
-    eventually(lambda: list(attempt_of(root).glob("*.commit.json")))
+    eventually(lambda: list(attempt_of(root).glob("commits/*.json")))
     kill(writer)
     with join(root) as again:
         assert (set(again.done), len(again.done)) == ({3, 4}, 2)
@@ -158,7 +158,7 @@ def test_a_sample_that_kills_its_worker_is_named_and_all_others_are_done(root):
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for _ in range(5):
+        for _ in range(7):
             job()
     assert "Trying id 9 again" in str(caught[-1].message)
     waiting = only_result(root)
@@ -189,7 +189,7 @@ def test_of_a_redone_sample_one_workers_row_is_kept_whichever_came_first(root):
     writers[0].log([1], pred=["a"], target=["a"])
     for writer in writers:
         writer.close()
-    first = min(writers, key=lambda writer: writer._resumable._worker.nonce)
+    first = min(writers, key=lambda writer: writer._member.nonce)
     result = only_result(root)
     assert result.metrics == {"exact_match": 1.0 if first is writers[0] else 0.5}
     assert result.redone == 1
@@ -212,7 +212,7 @@ def test_an_id_counts_only_from_a_worker_that_committed_all_its_draws(root):
             first.log(ids, draw=[0, 0], value=[1.0, 100.0])
             commit(first)
             first.log([0], draw=[1], value=[3.0])
-    with join(root, 2, draws=2) as second:
+    with join(root, 2, draws=2, recheck=False) as second:
         assert set(second.done) == {0}
         for ids in second.remaining(range(2)):
             second.log(ids * 2, draw=[0, 1], value=[5.0, 7.0])
@@ -252,7 +252,7 @@ def test_an_empty_evaluation_is_complete(root):
 def test_with_aggregate_the_worker_that_completes_it_starts_the_aggregator(root):
     with join(root, aggregate=True) as first:
         work(first, batches=1)
-    assert first._resumable._sidecar is None
+    assert first._aggregator.is_due
     with join(root, aggregate=True) as second:
         work(second)
     assert second.result(120).metrics == first.result(120).metrics == exact_result(root).metrics

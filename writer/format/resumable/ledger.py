@@ -3,34 +3,74 @@
 from __future__ import annotations
 
 import errno
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from writer.format import paths
-from writer.format.records import DamagedRecord, crc32, encode_record, read_record
+from writer.format.arrays import Array
+from writer.format.records import (
+    DamagedRecord,
+    Shard,
+    Stamped,
+    crc32,
+    read_if_valid,
+    read_record,
+    replace_record,
+)
 from writer.format.result import identity_of
-from writer.format.resumable.records import Commit, Id, Version2, read_each
+from writer.format.resumable.ids import Id, IdSet
+from writer.format.resumable.records import Commits, Reused, Terms, Version2Commit, read_each
 from writer.format.storage import Folder
 
-# A worker's nonce, and the number of one of its commits.
+# A worker's nonce, and the number of one of its shards.
 Key = tuple[str, int]
 
 
-class Ledger:
-    """The commits that count, and the ids that they finish. Each record is read only once.
+class Entry(NamedTuple):
+    """A committed shard, as `Committed` lists it but with its runs in an array."""
 
-    A damaged commit does not count, so its ids are done again.
+    shard: Shard
+    first: int
+    needs: Sequence[int]
+    runs: Array
+    ids: Sequence[Id]
+
+
+class Author(NamedTuple):
+    """What a worker's latest record says of it. `commits` counts those that it has made."""
+
+    host: str
+    terms: Terms
+    after: int
+    metrics: list[str]
+    commits: int
+
+
+class Ledger:
+    """The shards that count, and the ids that they finish. A record is read until it is the last.
+
+    A damaged record or shard does not count, so its ids are done again.
     """
 
     def __init__(self, attempt: Folder) -> None:
         self.attempt = attempt
-        self.commits: dict[Key, Commit] = {}
-        self.done: set[Id] = set()
+        self.shards: dict[Key, Entry] = {}
+        self.authors: dict[str, Author] = {}
+        self.done = IdSet()
         self.files: Sequence[str] = ()
-        self.losses = 0  # it rises whenever `done` shrinks
-        self._incomplete: set[Key] = set()
-        self._damaged: set[Key] = set()
+        self.meta: Any = None  # of the worker that opened last, among those that gave any
+        # Reused work counts for everyone once it has been checked, and for its checkers before.
+        self.unchecked: Reused | None = None
+        self._meta_after = -1
+        self._records: dict[str, dict[Key, Entry]] = {}
+        self._unfinished: dict[str, str] = {}  # the workers of the records that may yet change
+        self._reused: dict[str, Reused | None] = {}
+        self._void: set[Key] = set()
+        self._bad: set[Key] = set()
         self._verified: set[Key] = set()
 
     @property
@@ -38,83 +78,145 @@ class Ledger:
         return paths.SEAL in self.files
 
     @property
-    def nbytes(self) -> int:
-        return sum(commit.shard.bytes for commit in self.commits.values())
+    def record_count(self) -> int:
+        return len(self._records)
+
+    @property
+    def unfinished_workers(self) -> set[str]:
+        """The workers that have committed and not closed."""
+        return set(self._unfinished.values())
 
     def count_by_worker(self) -> Counter[str]:
         """Counts the ids that each worker has committed."""
         counts = Counter[str]()
-        for commit in self.commits.values():
-            counts[commit.worker] += len(commit.ids)
+        for (worker, _), entry in self.shards.items():
+            counts[worker] += len(entry.ids) + int(np.diff(entry.runs).sum()) + len(entry.runs)
         return counts
 
     def refresh(self, files: Sequence[str] | None = None) -> None:
-        """Reads the commits that are new among the attempt's files. Raises `OSError`."""
+        """Reads what is new. `files` are those of the attempt's folder. Raises `OSError`."""
         self.files = self.attempt.list().files if files is None else files
-        listed = paths.worker_files(self.files)
-        if self.is_sealed:  # `clean` may have removed the shards since
-            usable = listed["commit"]
-        else:
-            usable = (listed["commit"] & listed["shard"]) - listed["void"]
-        self._drop(self.commits.keys() - usable)
-        new = sorted(usable - self.commits.keys() - self._damaged)
-        for key, commit in zip(new, read_each(self.attempt, self._read, new), strict=True):
-            if commit:
-                self.commits[key] = commit
-                self._incomplete.add(key)
-        self._count()
+        listed, void = self._list_records()
+        wanted = [one for one in listed if one not in self._records or one in self._unfinished]
+        gone = self._records.keys() - set(listed)
+        changed, self._void = bool(gone) or void != self._void, void
+        for file in gone:
+            del self._records[file]
+        for start in range(0, len(wanted), 64):  # a few at a time, since each may be large
+            some = wanted[start : start + 64]
+            for file, record in zip(some, read_each(self.attempt, self._read, some), strict=True):
+                changed |= record is not None and self._add(file, record)
+        if changed:
+            self._count()
+
+    def accept_unchecked(self) -> None:
+        self._reused[f"checked {len(self._reused)}"], self.unchecked = self.unchecked, None
 
     def verify(self, *, record_damage: bool) -> bool:
         """Checks each shard's checksum, and tells whether all were good. Raises `OSError`.
 
         A bad one stops counting, and with `record_damage` it does so for every worker. One that
-        is not found may only be late, so it counts again after the next `refresh` that lists it.
+        is not found may only be late, so it is looked for again at the next call.
         """
-        keys = sorted(self.commits.keys() - self._verified)
-        verdicts = dict(zip(keys, read_each(self.attempt, self._check, keys), strict=True))
-        bad = {key for key in keys if verdicts[key] == "damaged"}
-        self._verified.update(key for key in keys if verdicts[key] == "intact")
-        self._damaged |= bad
-        self._drop({*keys} - self._verified)
-        for key in bad if record_damage else ():
-            with self.attempt.replace(paths.worker_file(*key, "void")) as stream:
-                stream.write(encode_record(Version2()))
-        return self._verified.issuperset(keys)
+        known = {key: one for record in self._records.values() for key, one in record.items()}
+        keys = sorted(known.keys() - self._verified - self._void)
 
-    def _read(self, key: Key) -> Commit | None:
-        try:
-            commit = read_record(self.attempt, paths.worker_file(*key, "commit"), Commit)
-        except FileNotFoundError:
-            return None
-        except DamagedRecord:
-            commit = None
-        here = identity_of(self.attempt), key[0], paths.worker_file(*key, "shard")
-        if commit and (commit.identity, commit.worker, commit.shard.file) == here:
-            return commit
-        self._damaged.add(key)
+        def check(key: Key) -> str:
+            found = read_shard(self.attempt, known[key].shard)
+            return found if isinstance(found, str) else "intact"
+
+        for key, state in zip(keys, read_each(self.attempt, check, keys), strict=True):
+            if state == "intact":
+                self._verified.add(key)
+            elif record_damage and state == "damaged":
+                replace_record(self.attempt / paths.COMMITS, paths.void_file(*key), Stamped())
+        self._bad = {*keys} - self._verified
+        self._count()
+        return not self._bad
+
+    def _list_records(self) -> tuple[list[str], set[Key]]:
+        """The records by their paths from the attempt's folder, and the void shards."""
+        for file in set(filter(paths.is_reused_file, self.files)):
+            self._reused[file] = self._reused.get(file) or read_if_valid(self.attempt, file, Reused)
+        copies = {one.folder for one in [*self._reused.values(), self.unchecked] if one}
+        listed, void = [], set[Key]()
+        for folder in (paths.COMMITS, *(f"{paths.COMMITS}/{copy}" for copy in sorted(copies))):
+            files = (self.attempt / folder).list().files
+            listed += [f"{folder}/{file}" for file in files if paths.worker_of_commits(file)]
+            void |= paths.void_shards(files)
+        old = paths.version_2_files(self.files)
+        # `clean` may have removed the shards of a sealed one.
+        usable = old["commit"] if self.is_sealed else (old["commit"] & old["shard"]) - old["void"]
+        return [*listed, *(paths.version_2_file(*key, "commit") for key in sorted(usable))], void
+
+    def _read(self, file: str) -> Commits | None:
+        with suppress(FileNotFoundError, DamagedRecord):
+            if "/" in file:
+                record = read_record(self.attempt, file, Commits)
+            else:
+                record = read_record(self.attempt, file, Version2Commit).as_commits()
+            is_own = all(
+                paths.key_of_shard(one.shard.file)[0] == record.worker for one in record.shards
+            )
+            if record.identity == identity_of(self.attempt) and record.worker in file and is_own:
+                return record
         return None
 
-    def _check(self, key: Key) -> Literal["intact", "damaged", "absent"]:
-        shard = self.commits[key].shard
-        try:
-            data = self.attempt.read(shard.file, shard.bytes)
-        except FileNotFoundError:
-            return "absent"
-        except OSError as error:
-            if error.errno in (errno.EFBIG, errno.EINVAL, errno.ELOOP):
-                return "damaged"
-            raise  # the storage's trouble is no evidence against the shard
-        return "intact" if crc32(data) == shard.crc32 else "damaged"
-
-    def _drop(self, keys: Iterable[Key]) -> None:
-        if [self.commits.pop(key) for key in list(keys)]:
-            self.losses += 1
-            self.done, self._incomplete = set(), set(self.commits)
-            self._count()
+    def _add(self, file: str, record: Commits) -> bool:
+        """Tells whether the record has anything new."""
+        self._unfinished[file] = record.worker
+        if record.is_last:
+            del self._unfinished[file]
+        by_key = {paths.key_of_shard(one.shard.file): one for one in record.shards}
+        commits = max((number + 1 for _, number in by_key), default=0)
+        # Not only equal, since a cache may serve an earlier copy after a later one.
+        if any(commits <= number + 1 for _, number in self._records.get(file, ())):
+            return False
+        self._records[file] = {
+            key: Entry(
+                one.shard,
+                one.first,
+                one.needs,
+                np.array(one.runs, np.int64).reshape(-1, 2),
+                one.ids,
+            )
+            for key, one in by_key.items()
+        }
+        if record.worker not in self.authors or self.authors[record.worker].commits <= commits:
+            author = Author(record.host, record.terms, record.after, record.metrics, commits)
+            self.authors[record.worker] = author
+        if record.meta is not None and record.after > self._meta_after:
+            self.meta, self._meta_after = record.meta, record.after
+        return True
 
     def _count(self) -> None:
-        for key in list(self._incomplete):
-            commit = self.commits[key]
-            if all((commit.worker, number) in self.commits for number in commit.needs):
-                self.done.update(commit.ids)
-                self._incomplete.remove(key)
+        self.shards = {
+            key: entry
+            for record in self._records.values()
+            for key, entry in record.items()
+            if key not in self._void and key not in self._bad
+        }
+        spans = defaultdict[str, list[list[int]]](list)
+        for (worker, last), entry in self.shards.items():
+            spans[worker].append([entry.first, last])
+        needing = {worker for (worker, _), entry in self.shards.items() if entry.needs}
+        commits = {worker: IdSet([np.array(spans[worker])]) for worker in needing}
+        whole = [
+            entry
+            for (worker, _), entry in self.shards.items()
+            if all(number in commits[worker] for number in entry.needs)
+        ]
+        self.done = IdSet((one.runs for one in whole), (id_ for one in whole for id_ in one.ids))
+
+
+def read_shard(attempt: Folder, shard: Shard) -> bytes | Literal["damaged", "absent"]:
+    """Reads a shard and checks it, or says what is wrong with it. Raises `OSError`."""
+    try:
+        data = attempt.read(shard.file, shard.bytes)
+    except FileNotFoundError:
+        return "absent"
+    except OSError as error:
+        if error.errno in (errno.EFBIG, errno.EINVAL, errno.ELOOP):
+            return "damaged"
+        raise  # the storage's trouble is no evidence against the shard
+    return data if crc32(data) == shard.crc32 else "damaged"

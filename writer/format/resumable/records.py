@@ -1,23 +1,33 @@
-"""The records of a resumable evaluation. All have format version 2."""
+"""The records of a resumable evaluation."""
 
 from __future__ import annotations
 
-import hashlib
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from queue import SimpleQueue
+from threading import Thread
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct
 
-from writer.format.records import Count, Layout, RecordT, Shard, Stamped, encode_record, read_record
+from writer.format import paths
+from writer.format.records import (
+    FORMAT_VERSION,
+    Count,
+    Layout,
+    RecordT,
+    Shard,
+    Stamped,
+    encode_record,
+    read_record,
+)
+from writer.format.resumable.ids import Id, are_integers, runs_of
 from writer.format.storage import Folder
 
-Id: TypeAlias = int | str | tuple[int | str, ...]
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
@@ -26,76 +36,136 @@ _READS_AT_ONCE = 16
 _LATE_SECONDS = 120.0
 
 
-class Version2(Stamped, frozen=True, kw_only=True):
-    """The base of these records. Alone, it is the marker that makes older readers stop."""
+class Resumable(Stamped, frozen=True, kw_only=True):
+    """The base of these records. Those that list ids or shards may be large."""
 
-    format: int = 2
+    MAX_BYTES: ClassVar[int] = 2 << 30
+    format: int = FORMAT_VERSION
 
 
-class Terms(Version2, frozen=True, kw_only=True):
+class Terms(Resumable, frozen=True, kw_only=True):
     """What all workers must agree on. A field is None until some worker has said it."""
 
     key: Any
     size: Count
     draws: Positive | None = None
-    ids: str | None = None  # a digest of the sorted ids
-    chunk: Positive | None = None  # how many ids one claim covers
+    ids: str | None = None  # a digest of the set of ids
+    chunk: Positive | None = None  # the first worker's batch size
     layout: Layout | None = None
     weights: str | None = None
 
 
-class Commit(Version2, frozen=True, kw_only=True):
-    """Makes one shard durable. Its `ids` are done if the worker's commits in `needs` count too."""
+class Committed(Struct, frozen=True, omit_defaults=True):
+    """A shard with the rows of its worker's commits from `first` up to the number in its name.
 
+    It finishes the integers in `runs` and any other `ids`, if the commits in `needs` count too.
+    """
+
+    shard: Shard
+    first: Count
+    needs: list[Count] = []
+    runs: list[tuple[Integer, Integer]] = []
+    ids: list[Id] = []
+
+    @staticmethod
+    def of(shard: Shard, first: int, needs: Iterable[int], ids: list[Id]) -> Committed:
+        last = paths.key_of_shard(shard.file)[1]
+        others = sorted({number for number in needs if not first <= number <= last})
+        if not are_integers(ids):
+            return Committed(shard, first, others, ids=ids)
+        return Committed(shard, first, others, runs_of(sorted(ids)).tolist())
+
+
+class _OfWorker(Resumable, frozen=True, kw_only=True):
     identity: tuple[str, int, str]  # name, step and attempt
     worker: str
     host: str
     terms: Terms
-    shard: Shard
-    ids: list[Id]
-    needs: list[Count] = []
-    after: Count = 0  # the commits that there were when its worker opened, which orders workers
+    after: Count = 0  # the commits that there were when the worker opened, which orders workers
     metrics: list[str] = []
     meta: Any = None
 
 
-class Heartbeat(Version2, frozen=True, kw_only=True):
+class Commits(_OfWorker, frozen=True, kw_only=True):
+    """Makes a worker's shards durable. It is replaced at each commit, until it `is_last`."""
+
+    shards: list[Committed]
+    is_last: bool = False
+
+
+class Version2Commit(_OfWorker, frozen=True, kw_only=True):
+    """What version 2 stored for each shard. It is only read."""
+
+    shard: Shard
+    ids: list[Id]
+    needs: list[Count] = []
+
+    def as_commits(self) -> Commits:
+        number = paths.key_of_shard(self.shard.file)[1]
+        shards = [Committed.of(self.shard, number, self.needs, self.ids)]
+        shared = {name: getattr(self, name) for name in _OfWorker.__struct_fields__}
+        return Commits(shards=shards, is_last=True, **shared)
+
+
+class Reused(Resumable, frozen=True, kw_only=True):
+    """Names the folder inside `commits` that has the records of what `reuse=` copied."""
+
+    folder: Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]
+
+
+class Heartbeat(Resumable, frozen=True, kw_only=True):
     """Shows that a worker is alive. It gives up all its claims by moving to the next `epoch`.
 
     `blamed` lists the epochs that ended in an exception or a stall. Workers of one `team` are
-    replicas, which log the same samples.
+    replicas, which log the same samples. `slowness` stretches the time between its beats.
     """
 
     host: str
     team: str
     beat: Count = 0
+    slowness: Annotated[int, Meta(ge=1, le=64)] = 1
     state: Literal["open", "closed"] = "open"
     epoch: Count = 0
     blamed: list[Count] = []
     samples: Count = 0
     in_hand: Count = 0  # given to the loop, and not logged yet
+    unlogged: list[Id] = []  # a few of those, once it has closed
     elapsed_seconds: float = 0.0
 
 
-class Claim(Version2, frozen=True, kw_only=True):
-    """A hint that a worker is doing some ids. `deaths` counts the holders that ended on them.
+class Page(Resumable, frozen=True, kw_only=True):
+    """Cuts a stretch of the order of batches into the chunks that workers claim."""
 
-    A `split` claim has no holder, and says that its ids are now claimed one by one, each with `id`.
+    bounds: Annotated[list[Count], Meta(min_length=2)]
+
+
+class Claim(Resumable, frozen=True, kw_only=True):
+    """A hint that a worker is doing some ids. `earlier` has those who lost them, with their epochs.
+
+    A `split` claim has no holder, and says that its parts are now claimed apart. A claim on one
+    sample has its `id`, and counts the `deaths` of those who took it alone.
     """
 
     worker: str
     epoch: Count
+    earlier: list[tuple[str, Count]] = []
     deaths: Count = 0
     split: bool = False
     id: Id | None = None
 
 
-class LockstepPlan(Version2, frozen=True, kw_only=True):
-    """What was left when a launch began, as runs of positions from a start to a stop."""
+class LockstepPlan(Resumable, frozen=True, kw_only=True):
+    """What was left when a launch began, as runs of positions from the first to the last.
+
+    Every rank first does the batches in `again`, and compares the `judged` with the `stored`.
+    """
 
     order: str
     batch_size: Positive
     runs: list[tuple[Count, Count]]
+    again: list[list[Count]] = []
+    judged: list[Count] = []
+    stored: list[Shard] = []
 
 
 class SealedWorker(Struct, frozen=True):
@@ -107,7 +177,7 @@ class SealedWorker(Struct, frozen=True):
     seconds: float = 0.0
 
 
-class Seal(Version2, frozen=True, kw_only=True):
+class Seal(Resumable, frozen=True, kw_only=True):
     """Lists the shards that count, for good. Of an id's copies, the first worker's wins."""
 
     identity: tuple[str, int, str]
@@ -118,11 +188,6 @@ class Seal(Version2, frozen=True, kw_only=True):
     workers: list[SealedWorker]
     took_part: Count
     redone: Count
-
-
-def digest_of(ids: Sequence[Id]) -> str:
-    """Identifies some ids in their order."""
-    return hashlib.sha256(msgspec.json.encode(list(ids))).hexdigest()[:16]
 
 
 def create_or_read(folder: Folder, file: str, record: RecordT) -> RecordT:
@@ -150,6 +215,30 @@ def read_each(
     items = list(items)
     if len(items) < 2 or "://" not in folder.path:
         return list(map(read, items))
-    context = copy_context()  # it holds the caller's deadline
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        return list(pool.map(lambda item: context.copy().run(read, item), items))
+    # Plain threads, since an executor takes a lock that a signal handler could find held.
+    context, pending = copy_context(), list(enumerate(items))[::-1]  # the caller's deadline
+    answers = SimpleQueue[tuple[int, Output] | BaseException]()
+
+    def serve() -> None:
+        with suppress(IndexError):
+            while True:
+                at, item = pending.pop()
+                try:
+                    answers.put((at, context.copy().run(read, item)))
+                except BaseException as error:
+                    answers.put(error)
+
+    try:
+        for _ in items[:_READS_AT_ONCE]:
+            Thread(target=serve, daemon=True).start()
+    except RuntimeError:  # no thread can start while Python exits
+        serve()
+    found: dict[int, Output] = {}
+    try:
+        while len(found) < len(items):
+            if isinstance(answer := answers.get(), BaseException):
+                raise answer
+            found[answer[0]] = answer[1]
+    finally:
+        pending.clear()
+    return [found[at] for at in range(len(items))]

@@ -1,4 +1,4 @@
-"""Names the samples that workers have ended on."""
+"""Names the samples that workers have ended on, or have left unlogged."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Mapping, Set
 from writer.format import paths
 from writer.format.messages import some_of
 from writer.format.records import read_if_valid
-from writer.format.resumable.records import Claim, Id
+from writer.format.resumable.ids import Id
+from writer.format.resumable.records import Claim
 from writer.format.resumable.workers import Sighting
 from writer.format.storage import Folder
 
@@ -16,10 +17,15 @@ def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighti
     """Finds the unfinished ids that some worker took alone, and died, raised or stalled on."""
     folder, found = attempt / paths.SUSPECTS, []
     for name, generation in paths.latest_claims(folder.list().files).items():
-        claim = read_if_valid(folder, paths.claim_file(name, generation), Claim)
+        is_of_a_sample = name.count("-") == 2  # the others are of whole batches
+        claim = (
+            read_if_valid(folder, paths.claim_file(name, generation), Claim)
+            if is_of_a_sample
+            else None
+        )
         if claim and claim.id is not None and claim.id not in done:
             holder = sightings.get(claim.worker)
-            if claim.deaths or (holder and not holder.holds(claim) and holder.died_on(claim)):
+            if claim.deaths or (holder and not holder.holds(claim) and holder.died_in(claim.epoch)):
                 found.append(claim.id)
     return sorted(found)
 
@@ -27,9 +33,13 @@ def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighti
 def explain_suspects(
     attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]
 ) -> str | None:
-    if not (suspects := find_suspects(attempt, done, sightings)):
-        return None
+    if suspects := find_suspects(attempt, done, sightings):
+        return (
+            f"Workers keep ending on the ids {some_of(suspects)}, even when they take them alone. "
+            "Fix or replace those samples, or catch their errors and log a value for each."
+        )
+    beats = (one.heartbeat for one in sightings.values() if one.heartbeat)
+    unlogged = sorted({one for beat in beats for one in beat.unlogged if one not in done})
     return (
-        f"Workers keep ending on the ids {some_of(suspects)}, even when they take them alone. Fix "
-        "or replace those samples, or catch their errors and log a value for each."
+        f"Among the ids that workers left unlogged are {some_of(unlogged)}." if unlogged else None
     )

@@ -37,8 +37,8 @@ def read_terms(attempt: Folder, files: Sequence[str]) -> tuple[Terms | None, int
 def terms_of(ledger: Ledger) -> Terms | None:
     """Returns the latest terms. If those records are all damaged, the commits still tell."""
     terms = read_terms(ledger.attempt, ledger.files)[0]
-    for commit in ledger.commits.values() if terms is None else ():
-        terms = join_terms(ledger.attempt, terms, commit.terms)
+    for author in ledger.authors.values() if terms is None else ():
+        terms = join_terms(ledger.attempt, terms, author.terms)
     return terms
 
 

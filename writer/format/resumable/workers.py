@@ -30,18 +30,30 @@ class Sighting:
         has_released = self.heartbeat is not None and self.heartbeat.epoch > claim.epoch
         return self.state != "gone" and not has_released
 
-    def died_on(self, claim: Claim) -> bool:
-        """Tells whether it lost a claim by a death, an exception or a stall, and not by choice."""
+    def died_in(self, epoch: int, before: float = math.inf) -> bool:
+        """Tells whether it lost its claims by an exception, a stall, or a death `before` then."""
         if (last := self.heartbeat) is None:
             return True
-        return claim.epoch in last.blamed or (last.state == "open" and last.epoch <= claim.epoch)
+        is_cut_short = last.state == "open" and last.epoch <= epoch and self.state != "live"
+        return epoch in last.blamed or (is_cut_short and last.written_at < before)
+
+
+def gone_after(heartbeat: Heartbeat | None) -> float:
+    """How long a heartbeat must stand still for its worker to be gone."""
+    return GONE_AFTER_SECONDS * (heartbeat.slowness if heartbeat else 1)
 
 
 class WorkerWatch:
     """Reads heartbeats, and compares each with the one that it read before."""
 
-    def __init__(self, attempt: Folder, clock: Callable[[], float] = time.monotonic) -> None:
-        self._folder, self._clock = attempt / paths.WORKERS, clock
+    def __init__(
+        self,
+        attempt: Folder,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        folder: str = paths.WORKERS,
+    ) -> None:
+        self._folder, self._clock = attempt / folder, clock
         self._seen: dict[str, Sighting] = {}
 
     def look(self, workers: Iterable[str] | None = None) -> dict[str, Sighting]:
@@ -72,7 +84,7 @@ class WorkerWatch:
             return Sighting(heartbeat, "unknown", read_at, now)
         if heartbeat and heartbeat != before.heartbeat:
             # A beat at some time since a look long ago says nothing of the present.
-            is_recent = read_at - before.looked_at < GONE_AFTER_SECONDS
+            is_recent = read_at - before.looked_at < gone_after(heartbeat)
             return Sighting(heartbeat, "live" if is_recent else "unknown", read_at, now)
-        is_gone = now - before.since >= GONE_AFTER_SECONDS
+        is_gone = now - before.since >= gone_after(before.heartbeat)
         return Sighting(before.heartbeat, "gone" if is_gone else before.state, before.since, now)

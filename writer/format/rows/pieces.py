@@ -90,9 +90,9 @@ class Arriving(Dense):
 
 
 class Scalars:
-    """Strings, bytes, or Python numbers among which some are None."""
+    """Values that are in Arrow already: strings, bytes, or numbers among which some are None."""
 
-    def __init__(self, array: pa.Array, leaf: str) -> None:
+    def __init__(self, array: pa.Array, leaf: ColumnType) -> None:
         self._array = array
         self.type: ColumnType = leaf
         self.nbytes: int = array.nbytes + _OVERHEAD_BYTES

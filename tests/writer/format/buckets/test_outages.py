@@ -81,7 +81,7 @@ def check_warnings(root, server, monkeypatch):
 
 
 def budget_of(writer):
-    folder = writer._resumable.folder if writer._resumable else writer._folder
+    folder = writer._folder
     return folder.store._budget
 
 

@@ -10,7 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from writer.format.arrays import Array, regular_array
+from writer.format.column_types import ColumnType, unnest
+from writer.format.columns import is_target
 
+# Kernels sum in an order that depends on the batch, and TF32 keeps 10 bits of mantissa.
+_ROUNDING, _HALF_PRECISION_ROUNDING, _TARGET_ROUNDING = 2e-3, 3e-2, 1e-6
 # A masked logit, such as -1e9, says nothing about the rounding of the rest of its row.
 _MASK_SIZE = 5e3
 
@@ -24,6 +28,16 @@ def one_value_repeated(excess: Array) -> bool:
 def any_output(excess: Array) -> bool:
     """Accepts any floats as padding, since a model's outputs there may be anything."""
     return excess.dtype.kind == "f" or one_value_repeated(excess)
+
+
+def differing_copies(
+    name: str, kind: ColumnType, first: pa.Array, second: pa.Array, *, may_be_half: bool = False
+) -> Array:
+    """For each pair of a column's values, whether rounding and padding leave a difference."""
+    if is_target(name):
+        return differing(first, second, _TARGET_ROUNDING, one_value_repeated)
+    is_half = may_be_half or unnest(kind)[0] in ("bfloat16", "float16")
+    return differing(first, second, _HALF_PRECISION_ROUNDING if is_half else _ROUNDING, any_output)
 
 
 def differing(first: pa.Array, second: pa.Array, tolerance: float, is_padding: IsPadding) -> Array:

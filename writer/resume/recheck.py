@@ -1,0 +1,250 @@
+"""Has a worker that joins earlier work do a few of its samples again, before it adds any."""
+
+from __future__ import annotations
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, zip_longest
+
+import numpy as np
+from msgspec.structs import replace
+
+from writer.errors import InputError
+from writer.format import arrays
+from writer.format.columns import DRAW, Role, roles_along
+from writer.format.messages import some_of
+from writer.format.records import Layout, Shard
+from writer.format.resumable.ids import Id
+from writer.format.resumable.ledger import read_shard
+from writer.format.resumable.records import LockstepPlan
+from writer.format.resumable.rows import Rows
+from writer.resume.evidence import Evidence, Stored, Tally, has_answer, is_named
+from writer.resume.order import Order
+from writer.resume.worker import Worker, storing
+
+Batches = list[list[Id]]
+
+_AT_A_TIME, _MOST_SAMPLES = 8, 64
+# The samples come from this many stored batches, since neighbours are often alike.
+_SPREAD, _SPREAD_IN_LOCKSTEP = 16, 8
+_MOST_SHARDS, _ENOUGH_BYTES = 16, 32 << 20
+_CONFIRMED_SAMPLES, _CONFIRMING_COPIES = 4, 16
+
+
+class Recheck:
+    """Chooses stored samples to do again, and tells the worker what came of it.
+
+    Where each batch is logged before the next is asked for, it goes on only while there is doubt.
+    Otherwise it hands out a fixed schedule, and the worker holds its new rows back meanwhile.
+    """
+
+    def __init__(self, worker: Worker, order: Order, batch_size: int, peers: int = 1) -> None:
+        self._worker, self._order = worker, order
+        self._size = 1 if order.is_callers else batch_size
+        self._peers = max(peers, len(worker.ledger.authors))
+        self._random = random.Random(worker.nonce)
+        self._positions: dict[Id, int] = {}
+        self._evidence = Evidence({}, None, self._peers)
+        self._shards: list[Shard] = []
+
+    def rounds(self) -> Iterator[Iterator[list[int]]]:
+        """Yields the batches to do again. Raises `InputError` if their outputs have changed."""
+        with storing(self._worker.attempt):
+            self._load(self._choose_shards(), _SPREAD)
+        evidence = self._begin()
+        for batches in self._stages(evidence) if evidence.stored else ():
+            self._worker.expect_copies([*chain.from_iterable(batches)])
+            yield ([self._positions[one] for one in batch] for batch in batches)
+        self._worker.gate.decide_when_all_are_in()
+
+    def added_to(self, plan: LockstepPlan) -> LockstepPlan:
+        """Gives the plan a fixed schedule, since ranks could not agree on when to stop."""
+        self._load(self._choose_shards(), _SPREAD_IN_LOCKSTEP)
+        judged = self._enough_for_a_schedule()
+        again = [[self._positions[one] for one in batch] for batch in self._schedule(judged, ())]
+        places = [self._positions[one] for one in judged]
+        return replace(plan, again=again, judged=places, stored=self._shards)
+
+    def follow(self, plan: LockstepPlan) -> None:
+        judged = {self._order.ids[at] for at in plan.judged}
+        if self._worker.recheck is False:
+            self._evidence = Evidence({}, None, self._peers)
+        elif plan.stored != self._shards or not judged <= self._evidence.stored.keys():
+            self._load(plan.stored, None, judged)
+        self._begin()
+        self._worker.expect_copies([self._order.ids[at] for batch in plan.again for at in batch])
+        self._worker.gate.decide_when_all_are_in()
+
+    def _begin(self) -> Evidence:
+        self._worker.gate.begin(self._evidence)
+        return self._evidence
+
+    def _stages(self, evidence: Evidence) -> Iterator[Batches]:
+        gate, samples = self._worker.gate, list(evidence.stored)
+        for start in range(0, len(samples), _AT_A_TIME):
+            group = samples[start : start + _AT_A_TIME]
+            yield _cut(group, self._size)
+            if gate.is_waiting:
+                yield self._schedule(
+                    self._enough_for_a_schedule(), samples[: start + len(group)], once=group
+                )
+                return
+            if not start and evidence.all_agree():
+                return gate.open()
+            yield self._regrouped(group)
+            if gate.is_waiting:
+                yield self._schedule(self._enough_for_a_schedule(), samples[: start + len(group)])
+                return
+            if tally := evidence.proof():
+                return (yield from self._confirm(evidence, tally, copies=1))
+            if not evidence.is_suggestive():
+                return gate.open()
+        if tally := evidence.plain_change():
+            count = min(len(tally.changed), _CONFIRMED_SAMPLES)
+            return (
+                yield from self._confirm(evidence, tally, copies=-(-_CONFIRMING_COPIES // count))
+            )
+        return gate.open()
+
+    def _confirm(self, evidence: Evidence, tally: Tally, *, copies: int) -> Iterator[Batches]:
+        """Does some changed samples again in the batches that they had, since that can matter.
+
+        With several `copies`, all must agree too, since so few samples may have agreed by chance.
+        """
+        samples, name = tally.changed[:_CONFIRMED_SAMPLES], tally.column
+        yield self._as_they_were(samples) * copies
+        later = [(one, copy) for one in samples for copy in evidence.copies[one][2:]]
+        as_stored = sum(
+            not evidence.differ(name, one, evidence.stored[one].copy, copy) for one, copy in later
+        )
+        is_noisy = any(
+            evidence.differ(name, one, evidence.copies[one][0], copy) for one, copy in later
+        )
+        if 2 * as_stored > len(later) or (copies > 1 and is_noisy):
+            self._worker.gate.open()
+        else:
+            self._worker.gate.refuse(tally)
+
+    def _enough_for_a_schedule(self) -> list[Id]:
+        return list(self._evidence.stored)[: 4 * (self._evidence.fewest_to_refuse - 1)]
+
+    def _schedule(
+        self, judged: Sequence[Id], begun: Collection[Id], once: Sequence[Id] = ()
+    ) -> Batches:
+        """Has each sample done in the batch that it had, and in another. `once` lack the first."""
+        fresh = [one for one in judged if one not in begun]
+        return [*self._as_they_were([*once, *fresh]), *self._regrouped(fresh)]
+
+    def _as_they_were(self, samples: Sequence[Id]) -> Batches:
+        stored = [self._evidence.stored[one].batch for one in samples]
+        others = [one for one, batch in zip(samples, stored, strict=True) if not batch]
+        whole = dict.fromkeys(tuple(batch) for batch in stored if batch)
+        return [*map(list, whole), *_cut(others, self._size)]
+
+    def _regrouped(self, samples: Sequence[Id]) -> Batches:
+        return _cut(samples[::-1], max(1, min(self._size, len(samples)) * 3 // 8))
+
+    def _choose_shards(self) -> list[Shard]:
+        """Orders the shards that were there at the opening at random, the longer ones first."""
+        shards = [] if self._worker.recheck is False else self._worker.shards_to_check()
+        return sorted(shards, key=lambda one: self._random.expovariate(max(1, one.rows)))[
+            :_MOST_SHARDS
+        ]
+
+    def _load(
+        self, shards: Sequence[Shard], spread: int | None, only: Collection[Id] | None = None
+    ) -> None:
+        """Reads shards until they have enough samples, in so many batches, and keeps those."""
+        worker, layout = self._worker, self._worker.terms.layout
+        wanted = max(_MOST_SAMPLES, 4 * self._evidence.fewest_to_refuse + _AT_A_TIME)
+        batches: list[dict[Id, Stored]] = []
+        self._shards = []
+
+        def has_enough(some: Sequence[dict[Id, Stored]]) -> bool:
+            return spread is not None and len(some) >= spread and sum(map(len, some)) >= wanted
+
+        for shard in shards if layout else ():
+            is_costly = spread and sum(one.bytes for one in self._shards) > _ENOUGH_BYTES
+            if has_enough(batches) or (is_costly and sum(map(len, batches)) >= wanted):
+                break
+            if layout and isinstance(data := read_shard(worker.attempt, shard), bytes):
+                self._shards.append(shard)
+                batches += self._batches_in(Rows.decode(data, layout), layout, only, wanted)
+        self._random.shuffle(batches)
+        count = next((n for n in range(len(batches)) if has_enough(batches[:n])), len(batches))
+        # One from each batch, then a second from each, and so on.
+        turns = zip_longest(*(batch.items() for batch in batches[:count]))
+        chosen = dict(
+            [pair for turn in turns for pair in turn if pair][: wanted if spread else None]
+        )
+        members = {one for stored in chosen.values() for one in stored.batch or ()}
+        self._positions = _positions_of(members, self._order.ids)
+        stored = {sample: self._if_it_fits(one) for sample, one in chosen.items()}
+        self._evidence = Evidence(stored, _named_columns(worker, layout), self._peers)
+        if shards and not stored and only is None:
+            worker.say("The samples that are done could not be read, so they are not checked.")
+
+    def _batches_in(
+        self, rows: Rows, layout: Layout, only: Collection[Id] | None, most: int
+    ) -> Iterator[dict[Id, Stored]]:
+        """Yields some samples from each of some batches. An id is known by its draw 0."""
+        ids, draws, known = rows.ids, rows.draws, self._worker.allowed or ()
+        names = [name for name in layout.columns if name != DRAW]
+        constant = {
+            name
+            for name in names
+            if roles_along(name) == {Role.SPARE}
+            and (one := rows.columns[name])[1:].equals(one[:-1])
+        }
+        by_batch = defaultdict[int, list[int]](list)
+        for at, batch in enumerate(rows.batches.tolist()):
+            by_batch[batch].append(at)
+        for places in self._random.sample([*by_batch.values()], len(by_batch))[
+            : None if only else most
+        ]:
+            batch = [one for one in dict.fromkeys(ids[at] for at in places) if one in known]
+            firsts = [
+                at for at in places if not (draws and draws[at]) and ids[at] in (only or known)
+            ]
+            copies = {
+                ids[at]: {
+                    name: arrays.take_rows(rows.columns[name], np.array([at])) for name in names
+                }
+                for at in self._random.sample(firsts, min(most, len(firsts)))
+            }
+            if found := {
+                one: Stored(copy, batch, constant)
+                for one, copy in copies.items()
+                if has_answer(copy)
+            }:
+                yield found
+
+    def _if_it_fits(self, stored: Stored) -> Stored:
+        positions = [self._positions[one] for one in stored.batch or ()]
+        return (
+            stored
+            if self._order.fits_a_batch(positions, self._size)
+            else stored._replace(batch=None)
+        )
+
+
+def _named_columns(worker: Worker, layout: Layout | None) -> Collection[str] | None:
+    if isinstance(worker.recheck, bool) or layout is None:
+        return None
+    if unknown := [n for n in worker.recheck if not any(is_named(c, [n]) for c in layout.columns)]:
+        raise InputError(
+            f"recheck= names {some_of(unknown)}, but the columns that have a value for each sample "
+            f"are {some_of(list(layout.columns), shown=20)}."
+        )
+    return worker.recheck
+
+
+def _positions_of(samples: Collection[Id], ids: Sequence[Id]) -> dict[Id, int]:
+    if isinstance(ids, range):
+        return {one: ids.index(one) for one in samples if isinstance(one, int)}
+    return {one: at for at, one in enumerate(ids) if one in samples} if samples else {}
+
+
+def _cut(samples: Sequence[Id], size: int) -> Batches:
+    return [list(samples[at : at + size]) for at in range(0, len(samples), size)]
