@@ -1,0 +1,318 @@
+"""A worker that joins earlier work does a few samples again, and is refused if they changed."""
+
+import asyncio
+import logging
+import random
+
+import numpy as np
+import pytest
+from torch.utils import data
+
+from aggregator import aggregate
+from tests.support.jobs import only_result
+from tests.support.resuming import attempt_of
+from writer import InputError, Mean, Writer
+from writer.format.resumable.ledger import Ledger
+from writer.format.storage import Folder
+
+pytestmark = pytest.mark.usefixtures("fast_heartbeats")
+SIZE = 100
+CHANGED = "The model, the prompt or the data has changed"
+
+
+def right(ids):
+    return {"pred": [f"answer {one}" for one in ids], "target": [f"answer {one}" for one in ids]}
+
+
+def wrong(ids):
+    return {**right(ids), "pred": [f"Sure! {one}" for one in ids]}
+
+
+def plain(writer, model, stop, batch_size):
+    seen = []
+    for ids in writer.remaining(range(SIZE), batch_size=batch_size):
+        writer.log(ids, **model(ids))
+        seen += ids
+        if len(seen) >= stop:
+            break
+    return seen
+
+
+def in_lockstep(writer, model, stop, batch_size):
+    batches = list(writer.remaining(range(SIZE), batch_size=batch_size, lockstep=True))
+    for ids in batches:
+        writer.log(ids, **model(ids))
+    return [one for ids in batches for one in ids]
+
+
+def from_coroutines(writer, model, stop, batch_size):
+    seen, shared, draw = [], writer.remaining(range(SIZE), batch_size=batch_size), random.Random(0)
+
+    async def ask():
+        for ids in shared:
+            for _ in range(draw.randrange(9)):
+                await asyncio.sleep(0)
+            writer.log(ids, **model(ids))
+            seen.extend(ids)
+
+    async def main():
+        await asyncio.gather(*(ask() for _ in range(12)))
+
+    asyncio.run(main())
+    return seen
+
+
+def from_a_loader(writer, model, stop, batch_size):
+    seen = []
+    for index, _ in writer.remaining(data.DataLoader(range(SIZE), batch_size)):
+        writer.log(index, **model(index.tolist()))
+        seen += index.tolist()
+    return seen
+
+
+LOOPS = [plain, in_lockstep, from_coroutines, from_a_loader]
+
+
+def evaluate(root, model, loop=plain, stop=10**9, batch_size=4, **options):
+    with Writer(root, size=SIZE, **{"resume": "v1", "metrics": "exact_match", **options}) as writer:
+        return loop(writer, model, stop, batch_size)
+
+
+def stored(root):
+    ledger = Ledger(Folder.at(attempt_of(root)))
+    ledger.refresh()
+    return sorted(ledger.done), sum(one.shard.rows for one in ledger.shards.values())
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("done", [40, SIZE])
+def test_a_fixed_prompt_is_refused_and_adds_no_row(root, loop, done):
+    evaluate(root, wrong, stop=done)
+    before = stored(root)
+    with pytest.raises(InputError, match=CHANGED) as refusal:
+        evaluate(root, right, loop)
+    assert stored(root) == before
+    message = str(refusal.value)
+    sample = message.split("For id ")[1].split()[0]
+    assert f"was 'Sure! {sample}', and is now 'answer {sample}'" in message
+    assert "give resume= a new value" in message
+    assert "recheck=False" in message
+    evaluate(root, right, loop, resume="v2")
+    assert only_result(root).metrics == {"exact_match": 1.0}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("done", [40, SIZE])
+def test_an_unchanged_model_goes_on_and_its_copies_are_not_stored(root, loop, done):
+    evaluate(root, right, stop=done)
+    evaluate(root, right, loop)
+    result = only_result(root)
+    assert stored(root) == (list(range(SIZE)), SIZE)
+    assert (result.metrics, result.duplicates, result.redone) == ({"exact_match": 1.0}, 0, 0)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, 8, 50])
+def test_a_repeatable_model_pays_for_8_samples_and_a_first_worker_for_none(root, batch_size):
+    assert len(evaluate(root, right, batch_size=batch_size)) == SIZE
+    assert len(evaluate(root, right, batch_size=batch_size)) == 8
+
+
+def test_the_same_process_is_checked_too_and_gets_no_result(root):
+    evaluate(root, wrong)
+    aggregate(root)
+    writer = Writer(root, size=SIZE, resume="v1")
+    with pytest.raises(InputError, match=CHANGED):
+        plain(writer, right, SIZE, 4)
+    for go_on in (lambda: writer.log([0], **right([0])), writer.close, lambda: writer.result(5)):
+        with pytest.raises(InputError, match=CHANGED):
+            go_on()
+
+
+def test_data_that_is_listed_in_another_order_is_refused(root):
+    evaluate(root, right, stop=40)
+    order = random.Random(0).sample(range(SIZE), SIZE)
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, lambda ids: right([order[one] for one in ids]))
+
+
+def test_another_task_of_the_same_size_is_refused_even_from_a_model_that_samples(root):
+    draw = random.Random(0)
+
+    def task(name):
+        return lambda ids: {
+            "pred": [str(draw.random()) for _ in ids],
+            "target": [f"{name} {one}" for one in ids],
+        }
+
+    evaluate(root, task("arithmetic"))
+    evaluate(root, task("arithmetic"))
+    with pytest.raises(InputError, match="another 'target'"):
+        evaluate(root, task("capitals"))
+
+
+@pytest.mark.parametrize("value", ["", "  ", {}, []])
+def test_an_empty_value_is_refused(root, value):
+    with pytest.raises(InputError, match="is empty"):
+        Writer(root, size=SIZE, resume=value)
+    assert not root.exists()
+
+
+def test_opening_says_the_value_and_what_is_done_in_one_line(root, caplog):
+    evaluate(root, right, stop=40)
+    caplog.clear()
+    with caplog.at_level(logging.WARNING):
+        evaluate(root, right)
+    (line,) = caplog.messages
+    assert line.startswith('resume="v1": 40 of 100 samples are done')
+
+
+def test_recheck_false_goes_on_regardless(root):
+    evaluate(root, wrong, stop=40)
+    assert len(evaluate(root, right, recheck=False)) == 60
+    assert only_result(root).metrics == {"exact_match": 0.6}
+
+
+def test_recheck_names_the_columns_to_compare(root):
+    evaluate(root, wrong, stop=40)
+    with pytest.raises(InputError, match="another 'pred'"):
+        evaluate(root, right, recheck=["pred"])
+    with pytest.raises(InputError, match=r"names 'perd'.*'pred', 'target'"):
+        evaluate(root, right, recheck=["perd"])
+    evaluate(root, right, recheck=["target"])
+    assert only_result(root).metrics == {"exact_match": 0.6}
+
+
+def test_a_host_a_mean_a_timing_and_padding_are_no_change(root):
+    draw = random.Random(0)
+
+    def on(host, width):
+        return lambda ids: {
+            **right(ids),
+            "host": [host] * len(ids),
+            "seconds": [draw.random() for _ in ids],
+            "tokens": np.array([[one, 7] + [0] * width for one in ids]),
+            "loss": Mean(float(width)),
+        }
+
+    evaluate(root, on("node-1", 2), stop=40)
+    evaluate(root, on("node-2", 5))
+    assert only_result(root).state == "complete"
+
+
+def test_a_spare_column_that_has_changed_is_a_change(root):
+    def asked(prompt):
+        return lambda ids: {**right(ids), "prompt": [f"{prompt} {one}" for one in ids]}
+
+    evaluate(root, asked("Q:"), stop=40)
+    with pytest.raises(InputError, match="another 'prompt'"):
+        evaluate(root, asked("Question:"))
+
+
+@pytest.mark.parametrize("done", [1, 2, 5])
+def test_a_change_is_noticed_after_very_few_samples(root, done):
+    evaluate(root, wrong, stop=done, batch_size=1)
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, right, batch_size=1)
+
+
+def test_a_model_that_samples_under_one_seed_is_unchanged(root):
+    """The generator is at another place when a sample is done again."""
+
+    def seeded():
+        draw = random.Random(0)
+        return lambda ids: {**right(ids), "pred": [draw.choice("ab") for _ in ids]}
+
+    evaluate(root, seeded(), stop=60)
+    evaluate(root, seeded())
+    assert only_result(root).state == "complete"
+
+
+def test_with_draws_a_change_is_refused_and_no_change_is_not(root):
+    def run(model, stop):
+        with Writer(root, size=SIZE, draws=3, resume="v1") as writer:
+            for count, ids in enumerate(writer.remaining(range(SIZE), batch_size=4)):
+                for draw in range(3):
+                    writer.log(ids, draw=[draw] * len(ids), **model(ids))
+                if count == stop:
+                    break
+
+    run(wrong, 9)
+    with pytest.raises(InputError, match=CHANGED):
+        run(right, None)
+    run(wrong, None)
+    assert stored(root) == (list(range(SIZE)), 3 * SIZE)
+
+
+def test_requests_that_fail_during_the_check_are_no_change(root):
+    evaluate(root, right, stop=40)
+    with Writer(root, size=SIZE, resume="v1", metrics="exact_match") as writer:
+        for number, ids in enumerate(writer.remaining(range(SIZE))):
+            if number >= 3:
+                writer.log(ids, **right(ids))
+    assert only_result(root).metrics == {"exact_match": 1.0}
+
+
+def by_token_budget():
+    lengths, batches = random.Random(0).choices(range(1, 9), k=SIZE), [[]]
+    for at in sorted(range(SIZE), key=lengths.__getitem__):
+        if lengths[at] * (len(batches[-1]) + 1) > 24:
+            batches.append([])
+        batches[-1].append(at)
+    return batches
+
+
+class Budget:
+    """A batch sampler."""
+
+    def __iter__(self):
+        return iter(by_token_budget())
+
+
+@pytest.mark.parametrize("lockstep", [False, True])
+@pytest.mark.parametrize("form", ["ids", "loader", "batch sampler"])
+def test_the_callers_own_batches_are_kept_and_never_exceeded(root, form, lockstep):
+    batches, seen = by_token_budget(), []
+    source = {
+        "ids": {"source": range(SIZE), "batches": batches},
+        "loader": {"source": data.DataLoader(range(SIZE)), "batches": batches},
+        "batch sampler": {"source": data.DataLoader(range(SIZE), batch_sampler=Budget())},
+    }[form]
+
+    def run(model, stop):
+        with Writer(root, size=SIZE, resume="v1", metrics="exact_match") as writer:
+            for item in writer.remaining(**source, lockstep=lockstep):
+                ids = item if form == "ids" else item[0].tolist()
+                writer.log(ids, **model(ids))
+                assert any(set(ids) <= set(batch) for batch in batches)
+                seen.extend([ids] * (ids[0] not in writer.done))
+                if len(seen) == stop:
+                    break
+
+    run(right, 8)
+    with pytest.raises(InputError, match=CHANGED):
+        run(wrong, None)
+    run(right, None)
+    assert sorted(seen) == sorted(batches)
+    assert only_result(root).metrics == {"exact_match": 1.0}
+
+
+class Reshuffling:
+    def __iter__(self):
+        order = random.sample(range(SIZE), SIZE)
+        return (order[at : at + 10] for at in range(0, SIZE, 10))
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (range(SIZE), {"batches": [range(SIZE - 1)]}, "each position from 0 to 99 once"),
+        (range(SIZE), {"batches": [range(SIZE), [0]]}, "each position from 0 to 99 once"),
+        (range(SIZE), {"batches": [["a"]]}, "lists of positions"),
+        (range(SIZE), {"batches": range(SIZE)}, "lists of positions"),
+        (range(SIZE), {"batches": [range(SIZE)], "batch_size": 2}, "either"),
+        (data.DataLoader(range(SIZE), batch_sampler=Reshuffling()), {}, "other batches each time"),
+    ],
+)
+def test_batches_that_cannot_be_shared_are_refused(root, source, options, message):
+    with Writer(root, size=SIZE, resume="v1") as writer, pytest.raises(InputError, match=message):
+        writer.remaining(source, **options)
