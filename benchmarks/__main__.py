@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     aggregation,
     daemon,
+    day,
     groups,
     growth,
     label_maps,
@@ -18,6 +19,7 @@ from benchmarks import (
     loop,
     resume,
     tasks,
+    traffic,
 )
 from benchmarks.measure import Bench, Row
 
@@ -52,7 +54,10 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "uneven": resume.uneven,
     "kill": resume.lost_to_a_kill,
     "resume-loop": resume.held_time,
-    "reopen": resume.reopening,
+    "operations": traffic.operations,
+    "read-back": traffic.read_back,
+    "day": day.with_integer_ids,
+    "day-text": day.with_text_ids,
 }
 
 

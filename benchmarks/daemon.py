@@ -97,7 +97,7 @@ def write_finished(root: Path, count: int) -> None:
         write_one(root / f"run-{number // 100}", number % 100)
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
@@ -109,9 +109,9 @@ def idle(bench: Bench) -> Iterator[Row]:
         for _ in range(count):
             next_result()
         time.sleep(seconds / 2)  # it sets up its file events, and notices its own writes
-        before = _cpu_seconds(pid)
+        before = cpu_seconds(pid)
         time.sleep(seconds)
-        percent = 100 * (_cpu_seconds(pid) - before) / seconds
+        percent = 100 * (cpu_seconds(pid) - before) / seconds
         delays = []
         for step in range(100, 100 + bench.runs):
             write_one(bench.folder / "run-0", step)

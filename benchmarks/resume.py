@@ -6,7 +6,6 @@ import importlib
 import os
 import random
 import shutil
-import statistics
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.jobs import sleeping_workers as workers
-from benchmarks.measure import Bench, Row, in_child, require_agreement, run_aggregator, spread
+from benchmarks.measure import Bench, Row, require_agreement, run_aggregator, spread
 from writer import Writer
 
 WORKERS, BATCH = 8, 2
@@ -138,25 +137,3 @@ def s3_root(folder: Path) -> Iterator[str]:
             yield "s3://bench/evals"
     finally:
         server.kill()
-
-
-def reopening(bench: Bench) -> Iterator[Row]:
-    medians, samples = [], bench.scaled(1_000_000, 20_000)
-    for share in (4, 1):
-        root, count, seconds = bench.folder / str(share), samples // share, []
-        in_child(workers.log_and_die, root, count, bench.scaled(256, 4) // share, 16)
-        for _ in range(bench.runs):
-            began = time.perf_counter()
-            with Writer(root, size=count + 1000, resume="bench") as writer:
-                ids = next(writer.remaining(range(count + 1000), batch_size=32))
-                seconds.append(time.perf_counter() - began)
-                writer.log(ids, value=[0.0] * len(ids))
-            if min(ids) < count:
-                raise SystemExit("A sample that was done was offered again.")
-        medians.append(statistics.median(seconds))
-    yield Row(
-        f"reopening after {samples:,} samples from 256 workers",
-        spread(seconds, " s"),
-        f"a quarter of both: {medians[0]:.2f} s",
-        f"{medians[1] / medians[0]:.1f}x the time",
-    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import multiprocessing
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.process import BaseProcess
@@ -48,17 +47,3 @@ def log_and_tell(root: Path, size: int, commit_seconds: float, journal: Path) ->
             time.sleep(0.05)
             writer.log(ids, value=[0.0] * len(ids))
             print(ids[0], time.monotonic(), file=lines)
-
-
-def log_and_die(root: Path, samples: int, workers: int, commits: int) -> None:
-    """Leaves `samples` durable, and some more to do, as so many killed workers would."""
-    writers = [
-        Writer(root, size=samples + 1000, resume="bench", commit_seconds=0) for _ in range(workers)
-    ]
-    for turn in range(commits):
-        for number, writer in enumerate(writers):
-            ids = list(range(turn * workers + number, samples, workers * commits))
-            writer.log(ids, value=[0.0] * len(ids))
-        while len(list(root.glob("*/*/*/worker-*.commit.json"))) < (turn + 1) * workers:
-            time.sleep(0.1)
-    os._exit(0)

@@ -9,6 +9,7 @@ cuts the next stretch of the order into chunks, by the pace of the worker that g
 
 from __future__ import annotations
 
+import math
 import random
 import time
 from collections.abc import Iterator, Sequence, Set
@@ -32,6 +33,8 @@ _PAGE = "page.json"
 _FEWEST_A_PAGE, _MOST_A_PAGE = 16, 512  # the most still fit one listing of a bucket
 # A chunk takes this long, or this share of the time so far.
 _CHUNK_SECONDS, _CHUNK_SHARE = 2.0, 0.01
+# A worker's share of what is left is at least this many chunks. More workers may yet show up.
+_CHUNKS_A_WORKER, _FEWEST_PEERS = 8, 8
 # After so many deaths a chunk is claimed by batches, and a batch by samples, to find their cause.
 # A job that is preempted again and again loses the same batch only now and then.
 _DEATHS_TO_SPLIT_CHUNK, _DEATHS_TO_SPLIT_BATCH = 2, 4
@@ -57,6 +60,20 @@ class Survey:
     free: list[Chunk] = field(default_factory=list)
     holders: dict[str, Sighting] = field(default_factory=dict)
     has_unclaimed: bool = False  # beyond the last page
+
+
+def plan_page(start: int, left: int, pace: float, seconds: float, peers: float) -> list[int]:
+    """Counts off a page's chunks among the `left` batches. `pace` is in batches a second.
+
+    Chunks shrink towards the end, so that no slow worker is left with much.
+    """
+    # Before anyone knows its pace, each page is as long as all before it.
+    count = min(_MOST_A_PAGE, max(_FEWEST_A_PAGE, _CHUNKS_A_WORKER * peers if pace else start))
+    size = max(1, int(pace * max(_CHUNK_SECONDS, _CHUNK_SHARE * seconds)))
+    cuts, parts = [0], _CHUNKS_A_WORKER * max(peers, _FEWEST_PEERS)
+    while len(cuts) <= count and cuts[-1] < left:
+        cuts.append(cuts[-1] + min(size, math.ceil((left - cuts[-1]) / parts)))
+    return cuts[1:]
 
 
 class Claims:
@@ -98,13 +115,18 @@ class Claims:
                 self._taken.setdefault(chunk.folder, {})[chunk.name] = 0
                 spread *= 4
 
-    def survey(self, in_hand: Set[Id]) -> Survey:
-        """Finds out who holds each unfinished chunk. Ids `in_hand` are not offered again."""
+    def survey(self, in_hand: Set[Id], most: int | None = None) -> Survey:
+        """Finds out who holds each unfinished chunk, or the `most` that it draws at random.
+
+        Ids `in_hand` are not offered again.
+        """
         self._note_what_is_done()
         self._taken.clear()
         starts, survey, ids = self._page_starts(), Survey(), self._order.ids
         pages = np.unique(np.searchsorted(starts, self._left, "right")) - 1
         level = [chunk for at in pages if at >= 0 for chunk in self._chunks_of(starts[at])]
+        self._random.shuffle(level)
+        level = level[:most]
         end = self._bounds_of(starts[-1])[-1] if starts else 0
         survey.has_unclaimed = len(self._left) > 0 and self._left[-1] >= end
         claimed: list[tuple[Chunk, Claim | None]] = []
@@ -126,7 +148,6 @@ class Claims:
                     for name, epoch in chunk.earlier
                 )
                 survey.free.append(replace(chunk, deaths=deaths))
-        self._random.shuffle(survey.free)
         survey.free.sort(key=lambda chunk: (chunk.position is not None, chunk.deaths))
         return survey
 
@@ -208,18 +229,15 @@ class Claims:
         return self._bounds[start]
 
     def _cut_page(self, start: int) -> list[int]:
-        """Cuts chunks that shrink towards the end, so that no slow worker is left with much."""
         end = min((one for one in self._page_starts() if one > start), default=self._order.count)
         left = self._left[np.searchsorted(self._left, start) : np.searchsorted(self._left, end)]
         seconds = time.monotonic() - self._began
         logged = (self._worker.heartbeat.samples - self._logged_before) * self._order.count
         pace = logged / len(self._order.ids) / seconds
-        # Before anyone knows its pace, each page is as long as all before it.
-        count = int(min(_MOST_A_PAGE, max(_FEWEST_A_PAGE, 4 * self._peers if pace else start)))
-        wanted = pace * max(_CHUNK_SECONDS, _CHUNK_SHARE * seconds)
-        size = max(1, int(min(wanted, len(left) / (4 * count))))
-        bounds = [start, *left[size : size * count + 1 : size].tolist()]
-        return bounds if len(bounds) > count and end == self._order.count else [*bounds, end]
+        cuts = plan_page(start, len(left), pace, seconds, self._peers)
+        bounds = [start, *(int(left[at]) for at in cuts if at < len(left))]
+        is_full = cuts and cuts[-1] < len(left) and end == self._order.count
+        return bounds if is_full else [*bounds, end]
 
     def _note_pace(self, chunk: Chunk) -> None:
         """Estimates how many workers of our pace there are, from the share that we have had."""

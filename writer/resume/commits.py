@@ -32,7 +32,7 @@ AFTER_FAILURE = (
 # The seal lists every shard, and must stay readable.
 MAX_RECORDS, _SHARDS_A_RECORD = 65_536, 128
 _RECORD_BYTES = 256 << 10
-_MERGED_AT_ONCE, _MERGEABLE_BYTES, _MERGEABLE_MEMORY_BYTES = 8, 256 << 10, 1 << 20
+MERGED_AT_ONCE, _MERGEABLE_BYTES, _MERGEABLE_MEMORY_BYTES = 8, 256 << 10, 1 << 20
 # Far longer than a file system caches a listing, so no reader still has a record that lists it.
 KEEP_MERGED_SECONDS = 600.0
 
@@ -84,6 +84,8 @@ class Committer:
         self._listed: list[Committed] = []
         self._small: list[_Small] = []  # the last of those
         self._merged: deque[tuple[float, str]] = deque()
+        # Only the listing counts, or a large `meta` would fill a record at every commit.
+        self._full_bytes = len(encode_record(record)) + _RECORD_BYTES
         self.is_at_the_limit = False
 
     def store(self, number: int, batches: Sequence[Batch], layout: Layout, nbytes: int) -> None:
@@ -145,14 +147,14 @@ class Committer:
 
     def _choose_merge(self) -> tuple[int, int]:
         """The new shard's level, and how many go into it. They carry, as digits do in counting."""
-        levels, level, count, step = [one.level for one in self._small], 0, 0, _MERGED_AT_ONCE - 1
+        levels, level, count, step = [one.level for one in self._small], 0, 0, MERGED_AT_ONCE - 1
         while levels[: len(levels) - count][-step:] == [level] * step:
             level, count = level + 1, count + step
         return level, count
 
     def _write_record(self) -> None:
         data = encode_record(self._as_record(is_last=False))
-        is_full = len(data) > _RECORD_BYTES or len(self._listed) >= _SHARDS_A_RECORD
+        is_full = len(data) > self._full_bytes or len(self._listed) >= _SHARDS_A_RECORD
         with self._folder.replace(self._file) as stream:
             stream.write(encode_record(self._as_record(is_last=True)) if is_full else data)
         if is_full:

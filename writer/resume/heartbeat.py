@@ -20,6 +20,10 @@ from writer.format.storage import Folder
 _WORKERS_AT_FULL_PACE, _MOST_SLOWNESS = 64, 16
 
 
+def slowness_for(worker_count: float) -> int:
+    return min(_MOST_SLOWNESS, math.ceil(worker_count / _WORKERS_AT_FULL_PACE))
+
+
 class HeartbeatWriter:
     """Reports that the worker is alive, how much it has logged, and whether its claims hold.
 
@@ -35,7 +39,8 @@ class HeartbeatWriter:
         self.samples = self.in_hand = 0
         self.unlogged: list[Id] = []
         self.stall_at = math.inf
-        self._slowness, self._is_closed = 1, False
+        self._slowness = self._stored_slowness = 1
+        self._is_closed = False
         self._blamed: list[int] = []
         self._folder, self._file, self._on_beat = folder, f"{name}.json", on_beat
         self._opened_at = time.monotonic()
@@ -43,7 +48,7 @@ class HeartbeatWriter:
         self.pulse = Pulse(self._write, workers.HEARTBEAT_SECONDS)
 
     def slow_down_for(self, worker_count: float) -> None:
-        self._slowness = min(_MOST_SLOWNESS, math.ceil(worker_count / _WORKERS_AT_FULL_PACE))
+        self._slowness = slowness_for(worker_count)
 
     def join_team(self, team: str) -> None:
         """Names the peers that log the same ids. It is stored at once, to precede any commit."""
@@ -66,7 +71,9 @@ class HeartbeatWriter:
             self._blamed.append(self.epoch)
             self.epoch, self.stall_at = self.epoch + 1, math.inf
         replace_record(self._folder, self._file, record := self._next_record())
-        self.pulse.seconds = workers.HEARTBEAT_SECONDS * record.slowness  # once watchers can know
+        if record.slowness != self._stored_slowness:  # only now can watchers know of it
+            self._stored_slowness = record.slowness
+            self.pulse.seconds = workers.HEARTBEAT_SECONDS * record.slowness
         self._on_beat()
 
     def _next_record(self) -> Heartbeat:

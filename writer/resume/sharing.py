@@ -24,6 +24,9 @@ Round = Iterator[list[int]]
 _MAX_TIMES_TAKEN_OVER = 3
 # A worker that waits reads about this many records in the time of one heartbeat.
 _READS_A_BEAT = 3
+# If live workers hold this many chunks drawn at random, the rest is left to them. Each looks in its
+# turn, so the last finds all that is free, and nobody reads the claims of a whole cluster in vain.
+_CHUNKS_DRAWN = 16
 
 
 def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) -> Iterator[Round]:
@@ -75,7 +78,8 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
             claims.watch.doubt()
             pause, has_worked = 0.0, False
         with storing(worker.attempt):
-            survey = claims.survey(in_hand)
+            # Our own ids in hand could fill a draw, and say nothing of the others.
+            survey = claims.survey(in_hand, None if in_hand else _CHUNKS_DRAWN)
             if survey.free:  # a holder may have committed just before it left
                 worker.ledger.refresh()
                 survey = claims.survey(in_hand)

@@ -22,8 +22,15 @@ from writer.format.records import (
     replace_record,
 )
 from writer.format.result import identity_of
-from writer.format.resumable.ids import Id, IdSet
-from writer.format.resumable.records import Commits, Reused, Terms, Version2Commit, read_each
+from writer.format.resumable.ids import NO_RUNS, Id, IdSet
+from writer.format.resumable.records import (
+    Commits,
+    Committed,
+    Reused,
+    Terms,
+    Version2Commit,
+    read_each,
+)
 from writer.format.storage import Folder
 
 # A worker's nonce, and the number of one of its shards.
@@ -38,6 +45,12 @@ class Entry(NamedTuple):
     needs: Sequence[int]
     runs: Array
     ids: Sequence[Id]
+
+    @staticmethod
+    def of(one: Committed) -> Entry:
+        # There may be millions, so what is empty is shared.
+        runs = np.array(one.runs, np.int64) if one.runs else NO_RUNS
+        return Entry(one.shard, one.first, one.needs or (), runs, one.ids or ())
 
 
 class Author(NamedTuple):
@@ -173,14 +186,7 @@ class Ledger:
         if any(commits <= number + 1 for _, number in self._records.get(file, ())):
             return False
         self._records[file] = {
-            key: Entry(
-                one.shard,
-                one.first,
-                one.needs,
-                np.array(one.runs, np.int64).reshape(-1, 2),
-                one.ids,
-            )
-            for key, one in by_key.items()
+            (record.worker, number): Entry.of(one) for (_, number), one in by_key.items()
         }
         if record.worker not in self.authors or self.authors[record.worker].commits <= commits:
             author = Author(record.host, record.terms, record.after, record.metrics, commits)

@@ -1,0 +1,94 @@
+"""A day of 1,024 workers: reopening it, watching it, sealing it and scoring it."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.daemon import cpu_seconds, watching
+from benchmarks.day_files import METRIC, Day, write_day
+from benchmarks.measure import (
+    Bench,
+    Row,
+    Run,
+    in_child,
+    require_agreement,
+    run_aggregator,
+    run_module,
+    spread,
+    summary,
+)
+from writer.format import paths
+from writer.format.records import read_record, replace_record
+from writer.format.resumable.records import Heartbeat
+from writer.format.storage import Folder
+
+_WORKERS, _COMMITS = 1024, 3200
+
+
+def with_integer_ids(bench: Bench) -> Iterator[Row]:
+    day = Day(bench.scaled(_WORKERS, 4), bench.scaled(_COMMITS, 72), 8)
+    in_child(write_day, root := bench.folder / "day", day)
+    in_child(write_day, early := bench.folder / "early", replace(day, commits=day.commits // 8))
+    ours, theirs = (_idle_watch(one, max(0.3, 16 * bench.scale)) for one in (root, early))
+    what = f"idle `watch` beside a day of {day.workers:,} workers"
+    yield Row(what, ours, f"an eighth of the commits: {theirs}", "")
+    yield from _finish(bench, root, day, "integer")
+
+
+def with_text_ids(bench: Bench) -> Iterator[Row]:
+    day = Day(bench.scaled(_WORKERS, 4), bench.scaled(_COMMITS, 72), 1, is_text=True)
+    in_child(write_day, root := bench.folder / "day", day)
+    yield from _finish(bench, root, day, "text")
+
+
+def _finish(bench: Bench, root: Path, day: Day, kind: str) -> Iterator[Row]:
+    def rejoin(how: str) -> Run:
+        return run_module("jobs.rejoin", root, json.dumps(astuple(day)), how)
+
+    what = f"a day of {day.workers:,} workers, {day.size:,} {kind} ids"
+    runs = [rejoin("leave") for _ in range(min(bench.runs, 3))]  # each takes an unclaimed batch
+    yield Row(
+        f"{what}: reopening",
+        f"{spread([run.output['seconds'] for run in runs], ' s')}, "
+        f"{max(run.peak_mib for run in runs):,.0f} MiB",
+        f"before it opens: {runs[0].output['mib_before']:,.0f} MiB",
+        spread([run.output["cpu_seconds"] for run in runs], " s of CPU"),
+    )
+    finished = rejoin("finish")
+    if not (seals := list(root.glob(f"*/*/*/{paths.SEAL}"))):
+        raise SystemExit("The worker that did the rest left no seal.")
+    scored = run_aggregator(root, None)
+    require_agreement(scored.output, {METRIC: (day.size - 1) / 2}, 1e-12)
+    size = f"the seal: {seals[0].stat().st_size / 1e6:.2g} MB"
+    yield Row(f"{what}: doing the rest and sealing", summary([finished]), "", size)
+    yield Row(f"{what}: scoring", summary([scored]), "", "")
+
+
+def _idle_watch(root: Path, seconds: float) -> str:
+    """Measures a `watch` while the workers' hearts beat, and nothing is committed."""
+    folder = Folder.at(next(root.glob(f"*/*/*/{paths.WORKERS}")))
+    beats = {file: read_record(folder, file, Heartbeat) for file in folder.list().files}
+
+    def beat_once() -> None:
+        began = time.monotonic()
+        for count, (file, last) in enumerate(beats.items(), 1):
+            beats[file] = msgspec.structs.replace(last, beat=last.beat + 1, written_at=time.time())
+            replace_record(folder, file, beats[file])
+            time.sleep(max(0, began + seconds * count / len(beats) - time.monotonic()))
+
+    def spent(pid: int) -> tuple[float, float, int]:
+        bytes_read = int(Path(f"/proc/{pid}/io").read_text().split()[1])
+        return time.monotonic(), cpu_seconds(pid), bytes_read
+
+    with watching(root) as (pid, _):
+        beat_once()  # its first look reads everything
+        before = spent(pid)
+        beat_once()
+        elapsed, cpu, read = (now - then for now, then in zip(spent(pid), before, strict=True))
+    return f"{100 * cpu / elapsed:.1f}% of a core, {read / elapsed / 1e3:,.0f} kB read a second"
