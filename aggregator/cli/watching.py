@@ -17,7 +17,6 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
 from aggregator.daemon.job_results import JobResults
 from aggregator.daemon.jobs import Jobs
-from aggregator.daemon.live_feed import LiveFeed
 from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.watch import Watcher
 from aggregator.report import require_extra
@@ -68,7 +67,7 @@ def watch_until_stopped(
         keep_last=keep_last,
         jobs=jobs,
         on_advance=display.tell_advance,
-        feed=LiveFeed(live_state, stale_after) if address else None,
+        page=live_state if address else None,
     )
     # Slices and intervals can take long, so they are worked out beside the scoring.
     analysis, analysing = ThreadPoolExecutor(1), deque[Future[None]]()

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from aggregator.directory.discovery import Attempt, AttemptIndex, step_order, unplaced_attempts
-from aggregator.directory.liveness import Clock, SilenceTimer
+from aggregator.directory.liveness import AttemptWatch, Clock
 from aggregator.report.live_state import LiveState
 from aggregator.report.summaries import key_of, version_of
 from aggregator.results.progress import EvaluationProgress, progress_of
@@ -30,7 +29,7 @@ class _Unfinished:
     """An attempt whose progress changes although no file is added."""
 
     attempt: Attempt
-    timer: SilenceTimer
+    use_stamps: bool
     result: Result
     progress: EvaluationProgress
     read_at: float
@@ -39,21 +38,26 @@ class _Unfinished:
 
 
 class LiveFeed:
-    """Reads the steps that the watcher names. It looks for no change of its own, and never writes.
+    """Reads the steps that the watcher names, through the watcher's own index and watches.
 
     What was there at the start is timed from its own stamps, as `status` does. That only changes
     what is shown: the watcher tells a job to give up, or cleans, by its own clock alone.
     """
 
-    def __init__(self, state: LiveState, stale_after: float, clock: Clock = time.monotonic) -> None:
-        self._state, self._stale_after, self._clock = state, stale_after, clock
+    def __init__(
+        self,
+        state: LiveState,
+        index: AttemptIndex,
+        watch_of: Callable[[Folder], AttemptWatch],
+        clock: Clock,
+    ) -> None:
+        self._state, self._index, self._watch_of, self._clock = state, index, watch_of, clock
         self._shown: dict[Folder, list[Folder]] = {}
         self._unfinished: dict[Folder, _Unfinished] = {}
         # Why scoring gave no numbers, which the folder does not say if it could not be written.
         self._setbacks: dict[Folder, Status] = {}
         self._retry_at: dict[Folder, float] = {}
         self._ticked_at = -math.inf
-        self.index = AttemptIndex(state.top)  # the watcher keeps it up to date
 
     def note_changes(self, steps: Iterable[Folder]) -> None:
         """Reads these steps, the latest first. The first call is given every step."""
@@ -93,7 +97,7 @@ class LiveFeed:
     def _read_step(self, step: Folder) -> None:
         self._retry_at.pop(step, None)
         try:
-            newest = [one for one in self.index.attempts_of(step) if one.is_shown]
+            newest = [one for one in self._index.attempts_of(step) if one.is_shown]
             before, self._shown[step] = self._shown.get(step, []), [one.folder for one in newest]
             for folder in set(before).difference(self._shown[step]):
                 self._state.remove(folder)
@@ -112,9 +116,9 @@ class LiveFeed:
 
     def _read_attempt(self, attempt: Attempt) -> None:
         began, known = self._clock(), self._unfinished.get(attempt.folder)
-        timer = known.timer if known else self._new_timer()
+        use_stamps = known.use_stamps if known else self._state.is_loading
         try:
-            status = self._with_setback(_read_or_fail(attempt, timer))
+            status = self._with_setback(self._read_or_fail(attempt, use_stamps))
             progress = progress_of(status)
         except OSError as error:
             self._retry_at[attempt.folder.parent] = self._clock() + _RETRY_SECONDS
@@ -125,7 +129,7 @@ class LiveFeed:
         if status.phase in _PAUSE_SECONDS:
             pause = max(_PAUSE_SECONDS[status.phase], _PAUSE_PER_SECOND_READ * (now - began))
             self._unfinished[attempt.folder] = _Unfinished(
-                attempt, timer, result, progress, now, pause, now + pause
+                attempt, use_stamps, result, progress, now, pause, now + pause
             )
         else:
             self._unfinished.pop(attempt.folder, None)
@@ -137,8 +141,14 @@ class LiveFeed:
         if attempt.folder in self._setbacks or not self._state.entry(key_of(result)):
             self._state.put(attempt, result, EvaluationProgress())
 
-    def _new_timer(self) -> SilenceTimer:
-        return SilenceTimer(self._stale_after, use_stamps=self._state.is_loading, clock=self._clock)
+    def _read_or_fail(self, attempt: Attempt, use_stamps: bool) -> Status:
+        try:
+            return read_status(attempt, self._watch_of(attempt.folder), use_stamps=use_stamps)
+        except OSError:
+            raise
+        except Exception as error:  # one attempt's odd records must not stop the daemon
+            why = f"Unexpected {type(error).__name__}: {error}. The shards are untouched."
+            return status_without_numbers(attempt, Phase.FAILED, why)
 
     def _with_setback(self, status: Status) -> Status:
         setback = self._setbacks.get(status.attempt.folder)
@@ -149,16 +159,6 @@ class LiveFeed:
         if status.phase is Phase.COMMITTED and status.evaluation:
             return status.without_numbers(Phase.COMMITTED, _BEING_SCORED)
         return status
-
-
-def _read_or_fail(attempt: Attempt, timer: SilenceTimer) -> Status:
-    try:
-        return read_status(attempt, timer)
-    except OSError:
-        raise
-    except Exception as error:  # one attempt's odd records must not stop the daemon
-        why = f"Unexpected {type(error).__name__}: {error}. The shards are untouched."
-        return status_without_numbers(attempt, Phase.FAILED, why)
 
 
 def _digest_of(status: Status) -> str | None:

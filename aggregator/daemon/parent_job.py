@@ -16,7 +16,7 @@ import msgspec
 
 from aggregator.daemon.job_objects import JobObjects
 from aggregator.directory.discovery import Attempt
-from aggregator.directory.liveness import Clock, SilenceTimer
+from aggregator.directory.liveness import AttemptWatch, Clock
 from aggregator.results.status import Phase, is_plainly_writing, read_status
 from writer.format import paths
 from writer.format.job_metrics import Message
@@ -38,7 +38,7 @@ class ParentJob:
     ) -> None:
         self.objects = JobObjects(metric_timeout)
         self._attempts: list[Folder] = []
-        self._unfinished: dict[Folder, SilenceTimer] = {}
+        self._unfinished: dict[Folder, AttemptWatch] = {}
         self._told = 0
         self._held_back: set[str] = set()
         self._lock = threading.Lock()
@@ -63,7 +63,7 @@ class ParentJob:
             return
         with self._lock:
             self._attempts.append(attempt)
-        self._unfinished[attempt] = SilenceTimer(SILENCE_SECONDS, clock=clock)
+        self._unfinished[attempt] = AttemptWatch(attempt, SILENCE_SECONDS, clock)
         if message.objects:
             self.objects.add(message)
 
@@ -100,20 +100,19 @@ class ParentJob:
         if self._reader.is_alive():
             return None
         self._unfinished = {
-            folder: timer
-            for folder, timer in self._unfinished.items()
-            if _may_commit(folder, timer)
+            folder: watch
+            for folder, watch in self._unfinished.items()
+            if _may_commit(folder, watch)
         }
         return None if self._unfinished else self._attempts
 
 
-def _may_commit(folder: Folder, timer: SilenceTimer) -> bool:
-    if paths.is_resumable(folder.name):  # a worker starts us only once it is sealed
-        return False
+def _may_commit(folder: Folder, watch: AttemptWatch) -> bool:
     files = folder.list().files
-    if paths.record_file(0, "marker") not in files:  # rank 0 started us, and it has gone
+    # Rank 0 started us, and it has gone. A worker starts us only once nothing is left to commit.
+    if paths.record_file(0, "marker") not in files:
         return False
     attempt = Attempt(folder, "", files)
-    if is_plainly_writing(attempt) and timer.sample(attempt):
+    if is_plainly_writing(attempt) and watch.sample(attempt):
         return True
-    return read_status(attempt, timer).phase is Phase.WRITING
+    return read_status(attempt, watch).phase is Phase.WRITING

@@ -19,18 +19,12 @@ from aggregator.daemon.precompute import Precomputer
 from aggregator.daemon.retention import Retention
 from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, AttemptIndex, is_within, step_order
-from aggregator.directory.liveness import STALE_AFTER_SECONDS, Clock, SilenceTimer
+from aggregator.directory.liveness import STALE_AFTER_SECONDS, AttemptWatch, Clock
+from aggregator.report.live_state import LiveState
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
-from aggregator.results.status import (
-    Phase,
-    Status,
-    is_large,
-    is_plainly_writing,
-    read_status,
-    was_written_lately,
-)
+from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
 from aggregator.settings import IN_THREADS, Execution, Settings
 from aggregator.verdicts.early import EarlyScoring, early_scorers
 from aggregator.verdicts.named import Refused
@@ -53,13 +47,15 @@ _DROP_PRECOMPUTED_AFTER_SECONDS = 900.0
 class _Followed:
     """All that the daemon remembers of one attempt. Files and outcomes are kept as hashes."""
 
-    timer: SilenceTimer
+    watch: AttemptWatch
     grace: GracePeriod
     files: int | None = None
     changed_at: float = 0.0
     retry_at: float = math.inf
     retry_pause: float = 0.0
     check_silence_at: float = math.inf
+    seal_at: float = 0.0
+    is_abandoned: bool = False  # and has not moved since
     stamps: int | None = None
     moved_at: float = 0.0
     precomputer: Precomputer | None = None
@@ -92,8 +88,8 @@ class _Job(NamedTuple):
 class Watcher:
     """Follows the attempts under `top`, scores them and reports each outcome once.
 
-    `on_advance` hears when an unfinished resumable attempt has come further. `feed` hears of
-    every step that changes, and of every outcome.
+    `on_advance` hears when an unfinished resumable attempt has come further. `page` is kept
+    up to date for the live page.
     """
 
     def __init__(
@@ -106,17 +102,18 @@ class Watcher:
         keep_last: int | None = None,
         jobs: Jobs | None = None,
         on_advance: Callable[[Result], None] = lambda result: None,
-        feed: LiveFeed | None = None,
+        page: LiveState | None = None,
         clock: Clock = time.monotonic,
     ) -> None:
         self._top, self._settings, self._execution = top, settings, execution
         self._stale_after, self._clock = stale_after, clock
-        self._index = feed.index if feed else AttemptIndex(top)
+        self._index = AttemptIndex(top)
         self._tracker = ChangeTracker(top, clock, may_write=True)
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
-        self._on_advance, self._feed = on_advance, feed
+        self._on_advance = on_advance
+        self._feed = page and LiveFeed(page, self._index, self._watch_of, clock)
         self._jobs = jobs or Jobs(wait_seconds=None)
         self._scoring: dict[Folder, _Job] = {}
         # The steps that wait for room among the jobs, and whether each is large.
@@ -192,9 +189,12 @@ class Watcher:
     def _followed(self, attempt: Folder) -> _Followed:
         known = self._steps.setdefault(attempt.parent, {})
         if attempt.name not in known:
-            timer = SilenceTimer(self._stale_after, clock=self._clock)
-            known[attempt.name] = _Followed(timer, GracePeriod(self._clock))
+            watch = AttemptWatch(attempt, self._stale_after, self._clock)
+            known[attempt.name] = _Followed(watch, GracePeriod(self._clock))
         return known[attempt.name]
+
+    def _watch_of(self, attempt: Folder) -> AttemptWatch:
+        return self._followed(attempt).watch
 
     def _visit_at(self, step: Folder, when: float) -> None:
         if when < self._due.get(step, math.inf):
@@ -245,7 +245,7 @@ class Watcher:
         yield from self._finish_job(attempt, followed)
         if attempt.folder not in self._scoring and attempt.folder.parent not in self._queued:
             if followed.early:
-                followed.early.offer(attempt.files)
+                followed.early.offer(attempt.files, followed.watch.tally)
             self._precompute(attempt, followed)
             self._visit_at(attempt.folder.parent, min(followed.retry_at, followed.check_silence_at))
 
@@ -305,10 +305,14 @@ class Watcher:
         # Our own files count as seen, so that only their removal is a change.
         files = frozenset(attempt.files) | (_files_published_by(status) if status else set())
         followed.files, followed.retry_at = hash(files), math.inf
+        followed.is_abandoned = status is not None and status.phase is Phase.ABANDONED
+        if not followed.is_abandoned:
+            followed.watch.tally = None  # new terms, a reused copy or damage may have changed it
         if status and status.phase not in (Phase.WRITING, Phase.COMMITTED):
             followed.drop_early_work()
-            followed.check_silence_at = math.inf
-            followed.timer.workers = None  # its ids take memory
+            # On a disk, a paused worker that goes on adds no file here and leaves no notice.
+            if not (followed.is_abandoned and attempt.can_be_resumed) or self._top.is_in_bucket:
+                followed.check_silence_at = math.inf
             return
         if followed.check_silence_at == math.inf:
             followed.check_silence_at = self._clock()
@@ -324,27 +328,31 @@ class Watcher:
             if (scorers := early_scorers(attempt.folder, attempt.files, self._settings)) is None:
                 return
             if scorers:
-                if self._has_scanned or was_written_lately(attempt, self._stale_after):
+                if self._has_scanned or followed.watch.was_written_lately(attempt):
                     followed.early = EarlyScoring(attempt.folder, scorers)
             elif self._has_scanned:
                 followed.precomputer = Precomputer(self._settings)
 
     def _check_silence(self, attempt: Attempt, followed: _Followed) -> None:
-        """Has an abandoned attempt reported. It is then left alone until its files change."""
+        """Reports an attempt's progress, or that its ranks or workers have stopped."""
         longest = _PROGRESS_SECONDS if attempt.can_be_resumed else _SILENCE_CHECK_SECONDS
         pause = max(SCAN_SECONDS, min(self._stale_after / 4, longest))
         followed.check_silence_at = self._clock() + pause
-        if not attempt.is_resumable and (stamps := followed.timer.sample(attempt)):
+        if stamps := followed.watch.sample(attempt):
             self._note_stamps(attempt, followed, stamps)
             return
-        status = read_status(attempt, followed.timer)
+        status = read_status(attempt, followed.watch)
         self._note_stamps(attempt, followed, {r.rank: r.written_at for r in status.activity.ranks})
-        if status.phase is Phase.ABANDONED:
+        if status.phase is Phase.ABANDONED and followed.is_abandoned:
+            followed.check_silence_at += (self._clock() - followed.moved_at) / 4
+        elif status.phase is Phase.ABANDONED:
             if not attempt.is_resumable:  # its workers watch each other
                 publish_abandonment(attempt, status.record.error or "")
             self._start_job(attempt, lambda: status)
         elif status.phase is Phase.COMMITTED and attempt.can_be_resumed:
-            self._start_job(attempt, partial(self._score, attempt, followed))
+            if (now := self._clock()) >= followed.seal_at:  # each try reads every shard
+                followed.seal_at = now + (now - followed.moved_at)
+                self._start_job(attempt, partial(self._score, attempt, followed))
         elif (progress := status.record.progress) and not attempt.superseded:
             if (counts := (progress["done"], progress["live"])) != followed.progress_told:
                 followed.progress_told = counts
@@ -357,7 +365,10 @@ class Watcher:
         """Follows an attempt that moves. A still one waits for a notice, or until it is stale."""
         now, digest = self._clock(), hash(frozenset(stamps.items()))
         if digest != followed.stamps:
-            followed.stamps, followed.moved_at = digest, now
+            has_none = not (followed.early or followed.precomputer or attempt.superseded)
+            if followed.stamps is not None and attempt.can_be_resumed and has_none:
+                self._begin_early_work(attempt, followed)  # its workers add no file to tell of it
+            followed.stamps, followed.moved_at, followed.is_abandoned = digest, now, False
             self._tracker.follow(attempt.folder)
         elif not self._tracker.is_following(attempt.folder):
             still = now - followed.moved_at
@@ -394,10 +405,9 @@ class Watcher:
             return
         # Shard names hold a nonce, so a folder that was emptied and reused is news again.
         shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
-        before, followed.reported = (
-            followed.reported,
-            hash((status.phase, status.evaluation.digest if status.evaluation else shards)),
-        )
+        done = status.record.progress and status.record.progress["done"]
+        rows = status.evaluation.digest if status.evaluation else (shards, done)
+        before, followed.reported = followed.reported, hash((status.phase, rows))
         followed.cleaned = status.record.cleaned
         if followed.reported == before or (followed.cleaned and before is not None):
             return
@@ -419,7 +429,7 @@ class Watcher:
 
     def _timed_statuses(self, step: Folder) -> list[Status]:
         attempts = self._index.attempts_of(step)
-        return [read_status(one, self._followed(one.folder).timer) for one in attempts]
+        return [read_status(one, self._watch_of(one.folder)) for one in attempts]
 
 
 def _files_published_by(status: Status) -> set[str]:

@@ -1,27 +1,33 @@
-"""Tells a slow rank from a silent one. A live rank rewrites its progress record every 2 s.
+"""Follows an unfinished attempt: who is at work on it, and how long the others have been silent.
 
-No two hosts' clocks are compared unchecked: a rank is silent only once we have ourselves watched
-its record stand still.
+A rank's progress record is its heartbeat. No two hosts' clocks are compared unchecked: a rank or
+worker is silent only once we have ourselves watched its heartbeat stand still.
 """
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aggregator.directory.discovery import Attempt
-from aggregator.directory.workers import Advance, WorkerFollower
+from aggregator.directory.tally import Tally, count_commits
 from writer.format import paths
 from writer.format.messages import name_ranks
 from writer.format.progress import RankProgress, all_ranks, last_heard, read_progress
 from writer.format.records import AttemptRecord, read_if_valid
+from writer.format.resumable.records import Heartbeat
+from writer.format.resumable.workers import Sighting, WorkerWatch, beat_seconds, gone_after
+from writer.format.storage import Folder
 
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0
 _SILENT_AFTER_SECONDS = 30.0
 _SAMPLED_RANKS = 4
+_RECORDS_A_SECOND = 16
+# NFS may hide a commit for a minute after the last heartbeat.
+_LATE_SECONDS = 120.0
 WHAT_TO_DO = "Run the evaluation again, or score what there is with --allow-partial."
 
 
@@ -30,7 +36,7 @@ Clock = Callable[[], float]
 
 @dataclass(frozen=True)
 class Activity:
-    """What an attempt's unfinished ranks are doing.
+    """What an attempt's workers or unfinished ranks are doing.
 
     `may_be_writing` says that one of them has started, and that something has changed of late.
     `quiet_seconds` is the longest silence of a rank, or else how long nothing has changed.
@@ -43,108 +49,149 @@ class Activity:
     quiet_seconds: float = 0.0
 
 
-@dataclass(frozen=True)
-class _Sighting:
-    stamp: float
-    at: float
-    age_then: float
+class AttemptWatch:
+    """Watches the heartbeats of one attempt. Its methods raise `OSError`.
 
-
-class SilenceTimer:
-    """Times how long each rank of one attempt has left its record unchanged.
-
-    Commands that cannot watch for long `use_stamps`, for a record's age at first sight.
+    Those who cannot watch for long `use_stamps`, which add a heartbeat's age at first sight.
     """
 
-    def __init__(
-        self, stale_after: float, *, use_stamps: bool = False, clock: Clock = time.monotonic
-    ) -> None:
-        self.stale_after, self._use_stamps, self._clock = stale_after, use_stamps, clock
+    def __init__(self, attempt: Folder, stale_after: float, clock: Clock = time.monotonic) -> None:
+        self.stale_after, self._clock, self._began = stale_after, clock, clock()
         self._silent_after = min(stale_after, _SILENT_AFTER_SECONDS)
-        self._seen: dict[int, _Sighting] = {}
-        self._still: list[int] = []
+        self._beats = WorkerWatch(attempt, clock)
+        self._leases = WorkerWatch(attempt, clock, folder=paths.LEASES)
+        self._sampled: dict[int, float] = {}
         self._sampled_up_to = -1
-        self.workers: WorkerFollower | None = None
+        self.tally: Tally | None = None
+        self._counted_at, self._were_all_gone = -math.inf, False
 
-    @property
-    def needs_confirming(self) -> bool:
-        """Whether some rank's stamp is so old that a second look could find it silent."""
-        return any(one.age_then >= self._silent_after for one in self._seen.values())
+    def seconds_to_decide(self, attempt: Attempt) -> float:
+        """Reads the heartbeats, and says when to read them again. It is 0 if nobody is in doubt."""
+        if attempt.is_resumable:
+            seen = self._see_workers(attempt).values() if attempt.can_be_resumed else ()
+            beats = [one.heartbeat for one in seen if one.state == "unknown"]
+            if not beats or self._clock() - self._began > 2 * max(map(gone_after, beats)) + 1:
+                return 0
+            return min(map(beat_seconds, beats)) / 4
+        ranks = self._see_ranks(attempt, all_ranks(attempt.folder, attempt.files)).values()
+        old = (one.since for one in ranks if one.age >= self._silent_after)
+        return max(0, max(old, default=-math.inf) + CONFIRM_SECONDS - self._clock())
 
-    def observe_workers(self, attempt: Attempt) -> Advance:
-        """Reads what is new of an unsealed resumable attempt."""
-        if self.workers is None:
-            self.workers = WorkerFollower(
-                attempt.folder, use_stamps=self._use_stamps, clock=self._clock
-            )
-        return self.workers.look(attempt)
+    def was_written_lately(self, attempt: Attempt) -> bool:
+        """Guesses from the writers' own clocks whether an unfinished attempt is still going."""
+        if attempt.is_resumable:
+            seen = self._see_workers(attempt).values()
+            stamps = [one.heartbeat.written_at for one in seen if one.heartbeat]
+        else:
+            stamps = [one.written_at for one in all_ranks(attempt.folder, attempt.files)]
+        return time.time() - max(stamps, default=0) < self.stale_after
 
     def sample(self, attempt: Attempt) -> dict[int, float] | None:
-        """Reads a few open ranks' stamps. Returns None if it takes `observe` to tell more.
+        """Reads a few open ranks' stamps. Returns None if it takes a full look to tell more.
 
         A rank that stands still stays in the sample, and one that has moved gives way.
         """
         started, committed = (paths.ranks_with(k, attempt.files) for k in ("start", "marker"))
         ranks = set(started).difference(committed)
-        still = [rank for rank in self._still if rank in ranks]
+        still = [rank for rank in self._sampled if rank in ranks]
         others = sorted(ranks.difference(still), key=lambda r: (r <= self._sampled_up_to, r))
         added = others[: _SAMPLED_RANKS - len(still)]
         self._sampled_up_to = added[-1] if added else self._sampled_up_to
         read = {rank: last_heard(attempt.folder, rank) for rank in still + added}
         stamps = {rank: stamp for rank, stamp in read.items() if stamp is not None}
-        self._still = [
-            rank
-            for rank, stamp in stamps.items()
-            if rank in added or self._seen[rank].stamp == stamp
-        ]
-        silences = [self._silence(rank, stamp) for rank, stamp in stamps.items()]
+        self._sampled = {r: at for r, at in stamps.items() if self._sampled.get(r, at) == at}
+        silences = [self._silence(self._note(rank, at), False) for rank, at in stamps.items()]
         return stamps if silences and max(silences) < self.stale_after else None
 
-    def observe(self, attempt: Attempt) -> Activity:
-        """Reads the ranks' records, and compares them with those seen before."""
+    def look_at_ranks(self, attempt: Attempt, *, use_stamps: bool) -> Activity:
         ranks = all_ranks(attempt.folder, attempt.files)
         committed = [rank for rank in ranks if rank.state == "committed"]
-        if ranks and len(committed) == len(ranks):
+        if not (seen := self._see_ranks(attempt, ranks)):
             return Activity(committed=committed)
-        stamps = {rank.rank: rank.written_at for rank in ranks if rank.state != "not started"}
-        if not stamps:
-            opened = read_if_valid(attempt.folder, paths.ATTEMPT, AttemptRecord)
-            if opened is None or paths.is_attempt(set(attempt.files) - {paths.ATTEMPT}):
-                return Activity()  # what we cannot read may well be alive
-            stamps = {-1: opened.written_at}
-        silences = {rank: self._silence(rank, at) for rank, at in stamps.items()}
+        silences = {rank: self._silence(one, use_stamps) for rank, one in seen.items()}
         quiet = min(silences.values())
         unfinished = [
-            dataclasses.replace(rank, state="silent", silent_seconds=round(silences[rank.rank], 1))
+            replace(rank, state="silent", silent_seconds=round(silences[rank.rank], 1))
             if rank.state == "running" and silences[rank.rank] >= self._silent_after
             else rank
             for rank in ranks
             if rank.state != "committed"
         ]
         some_started = any(rank.state in ("running", "silent") for rank in unfinished)
-        is_stale = quiet > 0 and quiet >= self.stale_after
         return Activity(
             unfinished,
-            some_started and not is_stale,
+            some_started and not self.is_stale(quiet),
             self._explain(attempt, unfinished, quiet),
             committed,
             max([quiet, *(rank.silent_seconds or 0 for rank in unfinished)]),
         )
 
-    def _silence(self, rank: int, stamp: float) -> float:
-        seen, now = self._seen, self._clock()
-        if rank not in seen or seen[rank].stamp != stamp:
-            first_sight = self._use_stamps and rank not in seen
-            seen[rank] = _Sighting(stamp, now, max(0, time.time() - stamp) if first_sight else 0)
-        watched = now - seen[rank].at
-        return seen[rank].age_then + watched if watched >= CONFIRM_SECONDS else 0
+    def look_at_workers(self, attempt: Attempt, *, use_stamps: bool) -> tuple[Activity, Tally]:
+        """Also raises `EvaluationFailed`."""
+        seen = self._see_workers(attempt)
+        are_all_gone = all(one.state == "gone" for one in seen.values())
+        if self.tally is None or self._is_count_due(self.tally, seen, are_all_gone):
+            began = self._clock()
+            self.tally = count_commits(attempt, seen)
+            self._counted_at, self._were_all_gone = began, are_all_gone
+        beats = [(name, one, one.heartbeat) for name, one in seen.items() if one.heartbeat]
+        beats.sort(key=lambda found: found[2].written_at - found[2].elapsed_seconds)
+        workers: list[RankProgress] = []
+        for name, one, beat in (found for found in beats if not found[0].startswith(".")):
+            seems_gone = one.state == "unknown" and use_stamps and one.age > gone_after(beat)
+            is_gone = one.state == "gone" or seems_gone
+            # A killed worker's last heartbeat may be older than its last commit.
+            rows = max(beat.samples, self.tally.by_worker[name] * is_gone)
+            live = RankProgress(len(workers), "live", beat.host, rows, beat.elapsed_seconds)
+            state = "gone" if is_gone else live.state
+            workers.append(replace(live, state=state, written_at=beat.written_at))
+        silences = (self._clock() - one.since + one.age * use_stamps for one in seen.values())
+        quiet = min(silences, default=0) * are_all_gone
+        is_live = any(one.state == "live" for one in workers)
+        return Activity(workers, is_live, quiet_seconds=quiet), self.tally
+
+    def is_stale(self, quiet_seconds: float) -> bool:
+        return quiet_seconds > 0 and quiet_seconds >= self.stale_after
+
+    def _is_count_due(self, last: Tally, seen: dict[str, Sighting], are_all_gone: bool) -> bool:
+        """Commits come only with heartbeats. The more records there are, the rarer the counts."""
+        moved_at = max((one.since for one in seen.values()), default=self._began)
+        if are_all_gone and (moved_at > self._counted_at or not self._were_all_gone):
+            return True
+        has_waited = self._clock() - self._counted_at >= last.records // _RECORDS_A_SECOND
+        return has_waited and self._counted_at < moved_at + _LATE_SECONDS
+
+    def _see_workers(self, attempt: Attempt) -> dict[str, Sighting]:
+        """Until a worker has a heartbeat, the opening and any copy for `reuse=` stand for one."""
+        if seen := self._beats.look():
+            return seen
+        early = [*self._see_opening(attempt).values(), *self._leases.look().values()]
+        return {f".{number}": one for number, one in enumerate(early)}
+
+    def _see_ranks(self, attempt: Attempt, ranks: Sequence[RankProgress]) -> dict[int, Sighting]:
+        if ranks and all(rank.state == "committed" for rank in ranks):
+            return {}
+        if started := [rank for rank in ranks if rank.state != "not started"]:
+            return {rank.rank: self._note(rank.rank, rank.written_at) for rank in started}
+        # What we cannot read may well be alive.
+        is_unreadable = paths.is_attempt(set(attempt.files) - {paths.ATTEMPT})
+        return {} if is_unreadable else self._see_opening(attempt)
+
+    def _see_opening(self, attempt: Attempt) -> dict[int, Sighting]:
+        opened = read_if_valid(attempt.folder, paths.ATTEMPT, AttemptRecord)
+        return {-1: self._note(-1, opened.written_at)} if opened else {}
+
+    def _note(self, rank: int, stamp: float) -> Sighting:
+        return self._beats.note(f"rank {rank}", Heartbeat(host="", team="", written_at=stamp))
+
+    def _silence(self, rank: Sighting, use_stamps: bool) -> float:
+        watched = self._clock() - rank.since
+        return watched + rank.age * use_stamps if watched >= CONFIRM_SECONDS else 0
 
     def _explain(
         self, attempt: Attempt, unfinished: Sequence[RankProgress], quiet: float
     ) -> str | None:
-        if dead := [
-            r for r in unfinished if r.silent_seconds and r.silent_seconds >= self.stale_after
-        ]:
+        if dead := [rank for rank in unfinished if self.is_stale(rank.silent_seconds or 0)]:
             first, others = dead[0], [rank.rank for rank in dead[1:]]
             also = f" So has {name_ranks(others)}." if others else ""
             return (
@@ -152,7 +199,7 @@ class SilenceTimer:
                 f"{first.silent_seconds:,.0f} s, after {first.rows:,} rows.{also} {WHAT_TO_DO}"
             )
         absent = [rank.rank for rank in unfinished if rank.state == "not started"]
-        if quiet and quiet >= self.stale_after and (absent or not unfinished):
+        if self.is_stale(quiet) and (absent or not unfinished):
             who = name_ranks(absent) if absent else "any rank"
             still = f"nothing has changed for {quiet:,.0f} s"
             progress = read_progress(attempt.folder, attempt.files)

@@ -17,6 +17,8 @@ _ACTIVE_FOLDERS = 64
 _IN_TURN_PER_LOOK, _STAMPS_PER_LOOK = 8, 256
 # A folder's time stamp is coarse, so it can miss a change that comes just after another.
 _STAMP_TRUSTED_AFTER_SECONDS = 2.5
+# On some mounts, such as gcsfuse, a folder's stamp never changes.
+_STAMP_TRUSTED_FOR_SECONDS = 10.0
 
 # An idle watcher of a bucket makes these two requests and no other: 11 a minute.
 _NOTICES_SECONDS, _IN_TURN_SECONDS = 10.0, 12.0
@@ -53,17 +55,22 @@ def _is_in_step(folder: Folder) -> bool:
 class DiskSchedule:
     """Checks the stamps of the folders that were active lately, and of many others in turn.
 
-    A few are listed in turn whatever their stamps say.
+    Whatever the stamps say, the active folders and those where a new step could appear are listed
+    every 10 s, and a few others at each look.
     """
 
     def __init__(self, top: Folder, nodes: Mapping[Folder, Node], clock: Clock) -> None:
         self._top, self._nodes, self._clock = top, nodes, clock
         self._all, self._above_attempts = _Turns({top: None}), _Turns()
+        self._above_steps, self._looked_at = _Turns({top: None}), clock()
         # Apart, so that a run's many steps cannot crowd out the folders where new steps appear.
         self._active_branches, self._active_steps = _Turns(), _Turns()
 
     def due(self) -> set[Folder]:
         due = set(self._all.take(_IN_TURN_PER_LOOK))
+        now, before = self._clock(), self._looked_at
+        self._looked_at, share = now, (now - before) / _STAMP_TRUSTED_FOR_SECONDS
+        due.update(self._above_steps.take(math.ceil(share * len(self._above_steps))))
         active = {self._top, *self._active_branches, *self._active_steps}
         due.update(folder for folder in active - due if self._may_have_changed(folder))
         in_turn = self._above_attempts.take(_STAMPS_PER_LOOK)
@@ -76,8 +83,10 @@ class DiskSchedule:
         return True
 
     def note_activity(self, folder: Folder) -> None:
-        if self._nodes[folder].files_hash is None:
-            self._above_attempts.setdefault(folder)
+        if self._nodes[folder].files_hash is not None:
+            self._above_steps.pop(folder.parent, None)
+        elif folder not in self._above_attempts:  # it may be a step, until an attempt shows so
+            self._above_attempts[folder] = self._above_steps[folder] = None
         while folder != self._top:
             active = self._active_steps if _is_in_step(folder) else self._active_branches
             active[folder] = None
@@ -90,13 +99,15 @@ class DiskSchedule:
         self._all[folder] = None
 
     def forget(self, folder: Folder) -> None:
-        for turns in (self._all, self._above_attempts, self._active_branches, self._active_steps):
+        above = (self._above_attempts, self._above_steps)
+        for turns in (self._all, *above, self._active_branches, self._active_steps):
             turns.pop(folder, None)
 
     def _may_have_changed(self, folder: Folder) -> bool:
         node = self._nodes[folder]
         recent = self._clock() - node.changed_at < _STAMP_TRUSTED_AFTER_SECONDS
-        return recent or node.stamp is None or folder.changed_at() != node.stamp
+        is_due = self._clock() - node.listed_at >= _STAMP_TRUSTED_FOR_SECONDS
+        return recent or is_due or node.stamp is None or folder.changed_at() != node.stamp
 
 
 class BucketSchedule:

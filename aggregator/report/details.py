@@ -85,6 +85,8 @@ def _proof(rescorer: Rescorer) -> dict[str, Any]:
     shards = [shard for segment in rescorer.evaluation.segments for shard in segment.shards]
     return {
         "markers": rescorer.evaluation.world_size,
+        "workers": rescorer.result.workers,
+        "redone": rescorer.result.redone,
         "shards": len(shards),
         "bytes": sum(shard.bytes for shard in shards),
         "rows": len(rescorer.kept) + (rescorer.result.duplicates or 0),

@@ -14,6 +14,7 @@ from aggregator.planning.leading import Contenders, wholes_first
 from aggregator.planning.methods import method_of
 from aggregator.results.progress import EvaluationProgress
 from writer.format import paths
+from writer.format.messages import describe_value
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 
@@ -55,6 +56,7 @@ def summarise(
         **{name: getattr(result, name) for name in _FIELDS},
         "size": progress.size,
         "resumable": paths.is_resumable(result.folder.name),
+        "resume": None if result.resume is None else describe_value("resume", result.resume),
         "progress": progress.totals or result.progress,
         "quiet_seconds": None if progress.quiet_seconds is None else round(progress.quiet_seconds),
         "metrics": metrics,
@@ -82,8 +84,7 @@ def _slowest(ranks: Sequence[RankProgress]) -> list[RankProgress]:
     """Keeps the ranks that hold the evaluation up the most, in the order that they had."""
 
     def pace(rank: RankProgress) -> tuple[int, float]:
-        rate = rank.rows / rank.elapsed_seconds if rank.elapsed_seconds else 0
-        return _WORST_STATE_FIRST.index(rank.state), rate
+        return _WORST_STATE_FIRST.index(rank.state), rank.rate
 
     kept = {rank.rank for rank in sorted(ranks, key=pace)[:MAX_RANKS]}
     return [rank for rank in ranks if rank.rank in kept]

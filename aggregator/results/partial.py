@@ -112,8 +112,5 @@ def describe_partial(evaluated: Evaluated) -> str:
         else f"{samples:,} samples"
     )
     share += f" with {rows:,} of their {due:,} draws" * (rows < due)
-    if evaluation.seal:
-        return f"PARTIAL: only {share}, which are not a random share."
-    return (
-        f"PARTIAL: only {share}, from {len(evaluation.segments)} of {evaluation.world_size} ranks."
-    )
+    ranks = f"{len(evaluation.segments)} of {evaluation.world_size} ranks"
+    return f"PARTIAL: only {share}, from {'the commits so far' if evaluation.seal else ranks}."

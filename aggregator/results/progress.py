@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aggregator.directory.discovery import Attempt
-from aggregator.results.status import Phase, Status, read_all_statuses
+from aggregator.results.status import Phase, Status, read_all_statuses, totals_of
 from writer.format import paths
 from writer.format.progress import RankProgress
 from writer.format.records import Start, read_if_valid
@@ -30,7 +30,7 @@ class EvaluationProgress:
 
 
 def progress_of(status: Status) -> EvaluationProgress:
-    """Adds up the ranks of a status that was read with a timer. It may read one more record."""
+    """Adds up the ranks of a status that was read with a watch. It may read one more record."""
     activity, evaluation = status.activity, status.evaluation
     ranks = [*activity.ranks, *activity.committed]
     quiet = activity.quiet_seconds if status.phase is Phase.ABANDONED else None
@@ -42,15 +42,9 @@ def progress_of(status: Status) -> EvaluationProgress:
         return EvaluationProgress(size, ranks)
     share = _even_share(ranks, size * draws) if size and ranks else None
     logged = sum(rank.rows for rank in ranks) // draws
-    running = [rank for rank in ranks if rank.state == "running"]
-    totals = {
-        "done": logged if size is None else size if evaluation else min(logged, size),
-        "size": size,
-        "samples_per_second": sum(map(_rate, running)) / draws,
-        "seconds_left": _seconds_left(ranks, share, size * draws) if size else None,
-        "live": len(running),
-        "gone": sum(rank.state == "silent" for rank in ranks),
-    }
+    done = logged if size is None else size if evaluation else min(logged, size)
+    totals = totals_of(ranks, done, size, draws)
+    totals["seconds_left"] = _seconds_left(ranks, share, size * draws) if size else None
     return EvaluationProgress(size, ranks, totals, share, quiet)
 
 
@@ -94,13 +88,9 @@ def _even_share(ranks: Sequence[RankProgress], rows: int) -> int | None:
 def _seconds_left(ranks: Sequence[RankProgress], share: int | None, rows: int) -> float | None:
     """Estimates when the last rank ends. Nobody can say while one of them stands still."""
     unfinished = [rank for rank in ranks if rank.state != "committed"]
-    if not unfinished or not all(rank.state == "running" and _rate(rank) for rank in unfinished):
+    if not unfinished or not all(rank.is_at_work and rank.rate for rank in unfinished):
         return None
     if share:
-        return max(max(0, share - rank.rows) / _rate(rank) for rank in unfinished)
+        return max(max(0, share - rank.rows) / rank.rate for rank in unfinished)
     left = rows - sum(rank.rows for rank in ranks)
-    return left / sum(map(_rate, unfinished)) if left > 0 else None
-
-
-def _rate(rank: RankProgress) -> float:
-    return rank.rows / rank.elapsed_seconds if rank.elapsed_seconds > 0 else 0.0
+    return left / sum(rank.rate for rank in unfinished) if left > 0 else None

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
-from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Enum, auto
+from typing import Any
 
 from msgspec.structs import replace
 
-from aggregator.directory import liveness
 from aggregator.directory.discovery import Attempt, find_attempts
-from aggregator.directory.liveness import Activity, SilenceTimer
+from aggregator.directory.liveness import Activity, AttemptWatch
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.markers import Unfinished, Withdrawn
 from aggregator.shards.opening import open_evaluation
@@ -21,7 +23,7 @@ from aggregator.verdicts.reporting import without_outdated
 from writer.errors import EvaluationFailed, GatherlessError
 from writer.format import paths
 from writer.format.messages import some_of, without_secrets
-from writer.format.progress import all_ranks, explain_withdrawal
+from writer.format.progress import RankProgress, explain_withdrawal
 from writer.format.records import Marker, NewerFormat, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.resumable.records import Seal
@@ -95,49 +97,62 @@ class Status:
         return result
 
 
-def read_status(attempt: Attempt, timer: SilenceTimer | None = None) -> Status:
-    """Reads an attempt's records. Only with a `timer` can it be found abandoned."""
+def read_status(
+    attempt: Attempt, watch: AttemptWatch | None = None, *, use_stamps: bool = False
+) -> Status:
+    """Reads an attempt's records. Only with a `watch` can it be found abandoned."""
     if attempt.can_be_resumed:
-        return _read_unsealed(attempt, timer)
+        glance = AttemptWatch(attempt.folder, math.inf)
+        return _read_unsealed(attempt, watch or glance, use_stamps or not watch)
     status = _read_records(attempt)
-    if timer:
-        timer.workers = None  # its ids take memory
-    if timer is None or status.phase is Phase.COMPLETE or attempt.is_resumable:
+    if watch is None or status.phase is Phase.COMPLETE or attempt.is_resumable:
         return status
-    activity = timer.observe(attempt)
+    activity = watch.look_at_ranks(attempt, use_stamps=use_stamps)
     if status.phase is Phase.WRITING and activity.abandoned_because:
         status = status.without_numbers(Phase.ABANDONED, activity.abandoned_because)
     return dataclasses.replace(status, activity=activity)
 
 
 def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> list[Status]:
-    """Reads the statuses under `top`, after watching for a few seconds if a rank seems silent.
+    """Reads the statuses under `top`, after watching for a while if anyone seems silent.
 
     Superseded attempts are left out, unless `everything` is asked for or one is `top` itself.
     """
-    timers = defaultdict[Folder, SilenceTimer](lambda: SilenceTimer(stale_after, use_stamps=True))
+    watches: dict[Folder, AttemptWatch] = {}
 
-    def attempts() -> list[Attempt]:
-        found = find_attempts(top)
-        return [one for one in found if everything or one.is_shown]
+    def watched() -> list[tuple[Attempt, AttemptWatch]]:
+        found = (one for one in find_attempts(top) if everything or one.is_shown)
+        return [
+            (one, watches.setdefault(one.folder, AttemptWatch(one.folder, stale_after)))
+            for one in found
+        ]
 
-    for attempt in (undecided := attempts()):
-        if not attempt.is_resumable:
-            timers[attempt.folder].observe(attempt)
-    began = time.monotonic()
-    # A live worker's heartbeat moves within a second, and a gone one's takes a few to be sure of.
-    undecided = [attempt for attempt in undecided if attempt.can_be_resumed]
-    while undecided and time.monotonic() - began < 2 * liveness.CONFIRM_SECONDS + 1:
-        undecided = [one for one in undecided if _has_undecided_workers(one, timers[one.folder])]
-        time.sleep(0.25 * bool(undecided))
-    if any(timer.needs_confirming for timer in timers.values()):
-        time.sleep(max(0, liveness.CONFIRM_SECONDS - (time.monotonic() - began)))
-    return [read_status(attempt, timers[attempt.folder]) for attempt in attempts()]
+    def pause_for(attempt: Attempt, watch: AttemptWatch) -> float:
+        with suppress(OSError):  # `read_status` meets the same error
+            return watch.seconds_to_decide(attempt)
+        return 0
+
+    undecided = watched()
+    while pauses := [(pause, pair) for pair in undecided if (pause := pause_for(*pair))]:
+        time.sleep(max(pause for pause, _ in pauses))
+        undecided = [pair for _, pair in pauses]
+    return [read_status(*pair, use_stamps=True) for pair in watched()]
 
 
-def _has_undecided_workers(attempt: Attempt, timer: SilenceTimer) -> bool:
-    _read_unsealed(attempt, timer)
-    return timer.workers is not None and timer.workers.has_undecided
+def totals_of(
+    ranks: Sequence[RankProgress], done: int, size: int | None, draws: int = 1
+) -> dict[str, Any]:
+    """Gives a result's `progress`, as if those at work shared what is left."""
+    at_work = [one for one in ranks if one.is_at_work]
+    rate = sum(one.rate for one in at_work) / draws
+    return {
+        "done": done,
+        "size": size,
+        "samples_per_second": rate,
+        "seconds_left": max(0, size - done) / rate if rate and size is not None else None,
+        "live": len(at_work),
+        "gone": sum(one.state in ("silent", "gone") for one in ranks),
+    }
 
 
 def is_plainly_writing(attempt: Attempt) -> bool:
@@ -153,16 +168,6 @@ def is_plainly_writing(attempt: Attempt) -> bool:
     first = read_if_valid(attempt.folder, paths.record_file(committed[0], "marker"), Start)
     some_still_open = not set(committed) >= set(paths.ranks_with("start", files))
     return first is not None and len(committed) < first.world_size and some_still_open
-
-
-def was_written_lately(attempt: Attempt, seconds: float) -> bool:
-    """Guesses from the writers' own clocks whether an unfinished attempt is still going."""
-    if attempt.is_resumable:
-        return read_status(attempt).activity.may_be_writing
-    ranks = all_ranks(attempt.folder, attempt.files)
-    return any(
-        one.state != "not started" and time.time() - one.written_at < seconds for one in ranks
-    )
 
 
 def is_large(attempt: Attempt) -> bool:
@@ -185,30 +190,36 @@ def status_without_numbers(
     return Status(attempt, phase, _record_without_numbers(attempt, phase, why, world_size))
 
 
-def _read_unsealed(attempt: Attempt, timer: SilenceTimer | None) -> Status:
+def _read_unsealed(attempt: Attempt, watch: AttemptWatch, use_stamps: bool) -> Status:
     """Reads a resumable attempt that may go on. Nothing but a newer format fails it."""
     try:
-        advance = (timer or SilenceTimer(math.inf, use_stamps=True)).observe_workers(attempt)
+        activity, tally = watch.look_at_workers(attempt, use_stamps=use_stamps)
     except NewerFormat as failure:
         status = status_without_numbers(attempt, Phase.FAILED, str(failure))
         return dataclasses.replace(status, cause=failure)
     except (OSError, GatherlessError) as error:
         status = status_without_numbers(attempt, Phase.WRITING, f"Cannot read it just now: {error}")
         return dataclasses.replace(status, activity=Activity(may_be_writing=True))
-    phase, why = Phase.WRITING, advance.describe()
-    if advance.is_covered:
+    totals = totals_of(activity.ranks, tally.done, tally.size)
+    phase = Phase.ABANDONED if watch.is_stale(activity.quiet_seconds) else Phase.WRITING
+    why = _describe(totals, tally.suspects)
+    if tally.is_covered:
         phase = Phase.COMMITTED
         why = "Every sample is done. To seal it, run the job or `aggregator run` without --output."
-    elif timer and advance.quiet_seconds and advance.quiet_seconds >= timer.stale_after:
-        phase = Phase.ABANDONED
-    status = status_without_numbers(attempt, phase, why)
-    return dataclasses.replace(
-        status,
-        record=replace(status.record, progress=advance.to_dict(), resume=advance.key),
-        activity=Activity(
-            advance.workers, may_be_writing=bool(advance.live), quiet_seconds=advance.quiet_seconds
-        ),
-    )
+    record = _record_without_numbers(attempt, phase, why, None)
+    record = replace(record, progress=totals, resume=tally.key)
+    return Status(attempt, phase, record, activity=activity)
+
+
+def _describe(totals: dict[str, Any], suspects: str | None) -> str:
+    done, size, rate, left, live, gone = totals.values()
+    share = f" of {size:,} samples ({100 * done // size}%)" if size else " samples"
+    pace = ""
+    if left is not None:
+        pace = f", at {rate:,.3g} a second, with about {timedelta(seconds=round(left))} left"
+    text = f"{done:,}{share} are done{pace}. Workers: {live} live, {gone} gone."
+    rerun = "Run the job again with the same resume= to do the rest." * bool(gone and not live)
+    return " ".join(filter(None, [text, suspects, rerun]))
 
 
 def _read_records(attempt: Attempt) -> Status:
@@ -227,7 +238,9 @@ def _read_records(attempt: Attempt) -> Status:
         record = replace(without_outdated(published, evaluation), resume=evaluation.resume)
         return Status(attempt, Phase.COMPLETE, record, evaluation)
     if published and published.state == "failed" and not published.withdrawn:
-        return Status(attempt, Phase.FAILED, published, evaluation)
+        return Status(
+            attempt, Phase.FAILED, replace(published, resume=evaluation.resume), evaluation
+        )
     state = "Every sample is done" if evaluation.seal else "Every rank has committed"
     why = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
     record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)

@@ -16,7 +16,7 @@ import numpy as np
 from aggregator.parallel import Cancelled
 from aggregator.pipeline.choose_metrics import requests_from_job
 from aggregator.settings import Settings
-from aggregator.shards.shard_file import Columns, ShardFile
+from aggregator.shards.shard_file import Columns, ShardFile, TransientFailure
 from aggregator.user_metrics.isolation import waiting_for_scorer
 from aggregator.verdicts.calling import Calls
 from aggregator.verdicts.columns import check_names
@@ -72,6 +72,7 @@ class EarlyScoring:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._offered: Sequence[str] = ()
+        self._commits: object = None
         self._is_stopping = False
         self._stores: dict[str, VerdictStore] = {}
         self._failed: set[tuple[str, str]] = set()
@@ -81,13 +82,15 @@ class EarlyScoring:
         # For each id and draw, the copy to keep: its row in its rank, the rank and the file.
         self._first: dict[Any, tuple[int, int, str]] = {}
 
-    def offer(self, files: Sequence[str]) -> None:
-        """Has the shards among the attempt's files scored, and returns at once."""
+    def offer(self, files: Sequence[str], commits: object = None) -> None:
+        """Has the attempt's shards scored, and returns at once.
+
+        Workers add nothing to the attempt's `files`, so `commits` must change when they commit.
+        """
         with self._lock:
-            # Workers add no file to the attempt's own folder.
-            if files == self._offered and not (self._is_stopping or self._ledger):
+            if (files, commits) == (self._offered, self._commits) and not self._is_stopping:
                 return
-            self._offered, self._is_stopping = list(files), False
+            self._offered, self._commits, self._is_stopping = list(files), commits, False
             if self._thread is None:
                 self._thread = threading.Thread(target=self._run, daemon=True)
                 self._thread.start()
@@ -113,7 +116,12 @@ class EarlyScoring:
                 self._score(files)
 
     def _score(self, files: Sequence[str]) -> None:
-        for file in self._shards_that_count(files):
+        shards = self._shards_that_count(files)
+        for file in self._unscored.keys() - shards:  # merged, so a new shard has its rows
+            for key in self._unscored.pop(file).keys:
+                if key in self._first and self._first[key][2] == file:
+                    del self._first[key]
+        for file in shards:
             if file not in self._seen and self._scorers and not self._is_stopping:
                 self._seen.add(file)
                 self._look_at(file)
@@ -189,7 +197,12 @@ class EarlyScoring:
                 for at, key in enumerate(keys[: padding_from if file in waiting else None])
                 if self._first[key] == (shard.first_row + at, shard.rank, file)
             ]
-            for row in rows_of(_read(shard, layout, np.array(firsts))) if firsts else ():
+            try:
+                rows = rows_of(_read(shard, layout, np.array(firsts))) if firsts else iter(())
+            except TransientFailure:  # it may have been merged and deleted while others were scored
+                waiting.add(file)
+                continue
+            for row in rows:
                 if not (
                     self._stores[scorer].find(row.digest) or (scorer, row.digest) in self._failed
                 ):

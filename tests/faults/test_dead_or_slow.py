@@ -75,11 +75,12 @@ def test_a_rank_that_never_starts(root, monkeypatch):
     monkeypatch.setattr(liveness, "CONFIRM_SECONDS", 0)
     write_rank(root, 100, 0)
     (attempt,) = find_attempts(Folder.at(root))
-    assert liveness.SilenceTimer(900, use_stamps=True).observe(attempt).abandoned_because is None
-    assert (
-        "no trace of rank 1"
-        in liveness.SilenceTimer(0, use_stamps=True).observe(attempt).abandoned_because
+    patient, hasty = (
+        liveness.AttemptWatch(attempt.folder, seconds).look_at_ranks(attempt, use_stamps=True)
+        for seconds in (900, 0)
     )
+    assert patient.abandoned_because is None
+    assert "no trace of rank 1" in hasty.abandoned_because
 
 
 def test_a_partial_result_says_so_and_is_never_published(root):

@@ -31,6 +31,14 @@ class RankProgress:
     written_at: float = 0.0
     silent_seconds: float | None = None
 
+    @property
+    def is_at_work(self) -> bool:
+        return self.state in ("running", "live")
+
+    @property
+    def rate(self) -> float:
+        return self.rows / self.elapsed_seconds if self.elapsed_seconds > 0 else 0.0
+
 
 @dataclass(frozen=True)
 class AttemptProgress:

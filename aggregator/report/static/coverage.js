@@ -13,11 +13,14 @@ export function coverage({ proof, meta, launch, weights }, evaluation) {
           ` That is the declared size, ${number(proof.size)}.`,
         ];
   const identity = [
-    `Attempt ${evaluation.attempt}`,
+    evaluation.resume ?? `Attempt ${evaluation.attempt}`,
     launch && `launch ${launch}`,
     weights && `weights ${weights}`,
     meta !== null && `meta ${JSON.stringify(meta)}`,
   ];
+  const writers = evaluation.resumable
+    ? `Workers that took part: ${number(proof.workers)}. Samples begun again: ${number(proof.redone)}.`
+    : `Ranks committed: ${number(proof.markers)} of ${number(evaluation.world_size)}.`;
   return section(
     "coverage",
     "Proof of coverage",
@@ -27,7 +30,7 @@ export function coverage({ proof, meta, launch, weights }, evaluation) {
       element(
         "p",
         "",
-        `Ranks committed: ${number(proof.markers)} of ${number(evaluation.world_size)}. Shards that match their checksums: ${number(proof.shards)}, with ${number(proof.bytes)} bytes.`,
+        `${writers} Shards that match their checksums: ${number(proof.shards)}, with ${number(proof.bytes)} bytes.`,
       ),
       element(
         "p",

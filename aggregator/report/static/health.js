@@ -4,11 +4,11 @@ import { category, chart, quantity } from "./chart.js";
 import { card, element, section, table } from "./elements.js";
 import { number } from "./format.js";
 
-const time = ({ rows }) => ({
+const time = ({ rows, who }) => ({
   height: Math.min(260, 22 * new Set(rows.map((row) => row.rank)).size),
   mark: { type: "bar", tooltip: true },
   encoding: {
-    y: { field: "rank", type: "ordinal", sort: null, axis: { labelOverlap: true } },
+    y: { field: "rank", title: who, type: "ordinal", sort: null, axis: { labelOverlap: true } },
     x: quantity("seconds", { axis: { tickCount: 5 } }),
     color: category("part", {
       title: null,
@@ -41,9 +41,10 @@ export function health({ health: { ranks } }, evaluation) {
     number(one.samples),
     one.host,
   ]);
+  const [who, title] = evaluation.resumable ? ["worker", "Workers"] : ["rank", "Rank health"];
   const note =
     ranks.length < evaluation.world_size
-      ? `The slowest ${ranks.length} of ${number(evaluation.world_size)} ranks.`
+      ? `The slowest ${ranks.length} of ${number(evaluation.world_size)} ${who}s.`
       : "The slowest first.";
   const grid = element(
     "div",
@@ -51,10 +52,10 @@ export function health({ health: { ranks } }, evaluation) {
     card(
       "",
       "",
-      chart("time", () => ({ data: { values: parts }, ...time({ rows: parts }) })),
+      chart("time", () => ({ data: { values: parts }, ...time({ rows: parts, who }) })),
     ),
-    card("", note, table(["rank", "wall", "data", "model", "log", "samples", "host"], rows)),
+    card("", note, table([who, "wall", "data", "model", "log", "samples", "host"], rows)),
   );
   grid.style.setProperty("--column", "520px");
-  return ranks.length > 0 && section("health", "Rank health", grid);
+  return ranks.length > 0 && section("health", title, grid);
 }

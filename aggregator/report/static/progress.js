@@ -73,7 +73,8 @@ function entry(one, show, ...children) {
     show(one);
     document.getElementById("evaluation").scrollIntoView();
   };
-  const title = element("h3", "", button("link", open, labelOf(one)));
+  const value = one.resume && ` ${one.resume}`;
+  const title = element("h3", "", button("link", open, labelOf(one)), value);
   return having(element("div", "entry", title, ...children), { "data-key": one.key });
 }
 

@@ -8,7 +8,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from aggregator.daemon import watch
-from aggregator.daemon.live_feed import LiveFeed
 from aggregator.report import live_state, summaries
 from aggregator.report.scrape import prometheus_text
 from aggregator.results import publish
@@ -31,8 +30,7 @@ class Served:
         top, settings = Folder.at(root), Settings(predictions=False)
         self.clock, self.store, self.token = Clock(), Counted(top.store), ""
         self.state = live_state.LiveState(Folder(top.path, self.store), settings)
-        feed = LiveFeed(self.state, 900, self.clock)
-        self.watcher = watch.Watcher(self.state.top, settings, feed=feed, clock=self.clock)
+        self.watcher = watch.Watcher(self.state.top, settings, page=self.state, clock=self.clock)
 
     def run(self, seconds=watch.SCAN_SECONDS):
         """Returns the changes of so many seconds."""

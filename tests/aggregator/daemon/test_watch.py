@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from tests.support.clock import Clock
 from tests.support.jobs import write_ranks
 from tests.support.processes import watching
 from writer import Writer
+from writer.format.local_store import LocalStore
 from writer.format.storage import Folder
 
 HALF_RIGHT = [[([rank], {"pred": [rank], "target": [1]})] for rank in range(2)]
@@ -128,6 +130,32 @@ def test_a_rerun_in_a_large_sweep_is_seen_within_three_looks_with_no_events(root
         write_ranks(root / f"run-{run}", HALF_RIGHT, size=2, step=7, attempt="b")
         found = set().union(*(tracker.changed_steps() for _ in range(3)))
         assert Folder.at(root / f"run-{run}/eval/7") in found
+
+
+@pytest.mark.parametrize(("runs", "steps"), [(1, 2000), (1000, 1)])
+def test_where_folders_keep_no_time_a_new_step_is_seen_within_15_seconds(
+    root, clock, monkeypatch, runs, steps
+):
+    monkeypatch.setattr(LocalStore, "changed_at", lambda self, path: 1)
+    for run, step in itertools.product(range(runs), range(steps)):
+        (attempt := root / f"{run}/eval/{step}/a").mkdir(parents=True)
+        (attempt / "attempt.json").touch()
+    tracker = changes.ChangeTracker(Folder.at(root), clock)
+    assert len(tracker.changed_steps()) == runs * steps
+
+    def changes_of_15_seconds():
+        found = set()
+        for _ in range(30):
+            clock.now += watch.SCAN_SECONDS
+            found |= tracker.changed_steps()
+        return found
+
+    assert changes_of_15_seconds() == set()
+    new = [root / str(run) for run in {0, runs // 2, runs - 1, runs}]
+    for rank in range(2):  # the step appears, and later its last marker
+        for run in new:
+            Writer(run, size=0, step=steps, rank=rank, world_size=2, attempt="a").close()
+        assert changes_of_15_seconds() == {Folder.at(run / f"eval/{steps}") for run in new}
 
 
 def test_keep_last_cleans_a_step_that_ends_late_and_reads_a_failed_one_once(

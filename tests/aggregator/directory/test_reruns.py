@@ -121,7 +121,8 @@ def test_imports_and_resumable_evaluations_are_in_no_series(root, caplog, write)
     for step in (0, 1):
         write(root, step)
     assert curve_of(aggregate(root)) == {**dict(enumerate(FIRST)), 0: 50, 1: 50}
-    assert [line.partition(" in ")[0] for line in caplog.messages] == [
+    said = [line for line in caplog.messages if not line.startswith("resume=")]
+    assert [line.partition(" in ")[0] for line in said] == [
         f"Step {step} supersedes the finished evaluation of step {step}" for step in (0, 1)
     ]
     cli("clean", root)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import evaluations
+from tests.support import evaluations, resuming
 from tests.support.browser import chromium, drawn_charts, open_evaluation, visiting
 from tests.support.jobs import only_result
 from tests.support.processes import cli, cli_process, watching
@@ -40,6 +40,9 @@ def test_the_report_of_each_task(root, browser):
     evaluations.log(root, evaluations.detection(), 40, name="boxes")
     evaluations.log(root, evaluations.regression(), 300, name="depth")
     Writer(root, size=1, name="late", rank=0, world_size=2, attempt="a").close()
+    resuming.run(root, batches=1, name="paused", resume="<b>first")
+    for batches in (1, None):
+        resuming.run(root, batches, name="resumed", resume="<b>second")
 
     with visiting(browser, write_report(root), viewport={"width": 390, "height": 800}) as page:
 
@@ -58,6 +61,13 @@ def test_the_report_of_each_task(root, browser):
         logits = columns["logits"].astype(float)
         losses = np.log(np.exp(logits).sum(axis=1)) - logits[range(400), columns["target"]]
         assert page.locator("#worst .sample-id").first.inner_text() == str(losses.argmax())
+
+        assert 'resume="<b>first"' in page.inner_text("#running")
+        choose("resumed")
+        proof = page.inner_text("#coverage")
+        assert 'resume="<b>second"' in proof
+        assert "Workers that took part: 2. Samples begun again: 0. Shards" in proof
+        assert ("resume-" in proof, "rank" in page.inner_text("#health").lower()) == (False, False)
 
         assert choose("boxes") == {"classes", "time"}
         assert choose("depth") == {"residuals", "time"}

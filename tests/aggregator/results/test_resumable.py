@@ -5,12 +5,16 @@ import shutil
 import signal
 import sys
 import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from aggregator.daemon import watch
-from aggregator.daemon.live_feed import LiveFeed
 from aggregator.report.live_state import LiveState
+from aggregator.results import status
 from aggregator.settings import Settings
 from tests.support.clock import Clock
 from tests.support.jobs import only_result
@@ -25,7 +29,11 @@ from tests.support.resuming import (
     log_squares,
     run,
 )
+from writer.format.records import read_record, replace_record
+from writer.format.resumable import workers
+from writer.format.resumable.records import Heartbeat
 from writer.format.storage import Folder
+from writer.resume.heartbeat import Lease
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 
@@ -55,9 +63,10 @@ def test_status_shows_what_is_done_the_rate_the_time_left_and_each_worker(root, 
 
 def test_the_api_shows_the_same(root, half_done):
     state = LiveState(Folder.at(root), Settings())
-    list(watch.Watcher(state.top, Settings(), feed=LiveFeed(state, 900)).scan())
+    list(watch.Watcher(state.top, Settings(), page=state).scan())
     (summary,) = state.changes("")["changed"]
     assert (summary["resumable"], summary["size"]) == (True, SIZE)
+    assert summary["resume"] == 'resume="key"'
     assert (summary["progress"]["done"], summary["progress"]["size"]) == (12, SIZE)
     assert [one["state"] for one in summary["ranks"]] == ["gone", "live"]
 
@@ -148,11 +157,14 @@ def test_a_paused_workers_evaluation_is_kept(root):
     exact_result(root)
 
 
-@pytest.mark.parametrize("name", [".claims", ".workers", ".verdicts"])
+@pytest.mark.parametrize(
+    "name", [".claims", ".workers", ".verdicts", "shards", "commits", "commits/0123456789ab"]
+)
 def test_clean_follows_no_link(root, tmp_path, name):
     run(root, batches=1)
     (theirs := tmp_path / "theirs").mkdir()
-    files = [theirs / "config.json", theirs / f"{'0' * 16}.{'0' * 16}.json"]
+    names = ["config.json", f"{'0' * 16}.{'0' * 16}.json", f"worker-{'0' * 12}.000000.parquet"]
+    files = [theirs / name for name in names]
     for file in files:
         file.write_text("{}")
     shutil.rmtree(link := attempt_of(root) / name, ignore_errors=True)
@@ -172,7 +184,124 @@ def test_an_evaluation_whose_samples_were_cleaned_is_not_done_again(root):
         run(root, step=step)
     cli("run", root)
     cli("clean", root, "--keep-last", "1")
-    assert not list(attempt_of(root).glob("*.parquet"))
+    assert not list(attempt_of(root).rglob("*.parquet"))
     with join(root) as writer:
         assert list(writer.remaining(range(SIZE))) == []
     assert writer.result(5).metrics == exact_result(root / "eval/1").metrics
+
+
+def commit_one_by_one(root, count, **options):
+    """Commits so often that shards are merged."""
+    with join(root, **options) as writer:
+        writer.remaining(range(SIZE))
+        for sample in range(count):
+            log_squares(writer, [sample])
+            commit(writer)
+    return root / "eval/0" / writer.attempt
+
+
+def test_every_command_reads_merged_and_reused_shards(root, tmp_path):
+    commit_one_by_one(root, 19, resume="old")
+    (some,) = json_lines(cli("run", root, "--allow-partial", "--json"))
+    assert (some["samples"], some["duplicates"], some["resume"]) == (19, 0, "old")
+    run(root, batches=1, batch_size=1, resume="new", reuse="old")
+    assert 'resume="new": waiting\n  20 of 24 samples' in cli("status", root).stdout
+    run(root, resume="new", reuse="old")
+    assert exact_result(root).resume == "new"
+    assert 'resume="new": complete' in cli("run", root).stdout
+    file = tmp_path / "rows.jsonl"
+    assert cli("export", root, "-o", file).returncode == 0
+    rows = list(map(json.loads, file.read_text().splitlines()))
+    assert rows == [{"index": n, "value": n * n} for n in range(SIZE)]
+    commit_one_by_one(tmp_path / "other", SIZE)
+    exact_result(tmp_path / "other")
+    assert "Verdict: identical" in cli("compare", root, tmp_path / "other").stdout
+
+
+def test_clean_leaves_nothing_of_merged_or_reused_shards(root):
+    first = commit_one_by_one(root, 19, resume="first")
+    (first / "shards" / f".worker-{'0' * 12}.000000.parquet.0123abcd.tmp").touch()
+    run(root, batches=1, batch_size=1, resume="second", reuse="first")
+    run(root, resume="third", reuse="second")
+    exact_result(root)
+    run(root, resume="last", reuse="third")
+    exact_result(root)
+    cli("clean", root, "--resumable", "--superseded", "--stale-after", "0.01")
+    assert attempt_of(root).name == exact_result(root).attempt
+    run(root, step=1)
+    cli("run", root)
+    cli("clean", root, "--keep-last", "1")
+    left = {file.name.partition(".")[0] for file in attempt_of(root).iterdir()}
+    assert left == {"attempt", "terms", "reused", "commits", "seal", "metrics"}
+    with join(root, resume="last", reuse="third") as writer:
+        assert list(writer.remaining(range(SIZE))) == []
+
+
+def test_clean_removes_what_a_worker_left_before_its_first_heartbeat(root, monkeypatch):
+    join(root).close()
+    shutil.rmtree(attempt_of(root) / ".workers")
+    flags = ["--resumable", "--stale-after", "0.01"]
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "GONE_AFTER_SECONDS", 1)
+        with Lease(Folder.at(attempt_of(root)), "reuse").taken(lambda: False):
+            assert "Nothing to remove" in cli("clean", root, *flags).stdout
+    cli("clean", root, *flags)
+    assert not list(root.glob("eval/0/*"))
+
+
+def test_workers_whose_heartbeats_had_slowed_down_are_found_gone(root, monkeypatch):
+    run(root, batches=1)
+    folder, clock = Folder.at(attempt_of(root) / ".workers"), Clock()
+    (file,) = folder.list().files
+    beat = read_record(folder, file, Heartbeat)
+    replace_record(folder, file, replace(beat, state="open", slowness=16, written_at=1))
+
+    def sleep(seconds):
+        clock.now += seconds
+
+    monkeypatch.setattr(workers, "GONE_AFTER_SECONDS", 5)
+    monkeypatch.setattr(workers, "HEARTBEAT_SECONDS", 1)
+    monkeypatch.setattr(status, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(status, "AttemptWatch", partial(status.AttemptWatch, clock=clock))
+    (shown,) = json_lines(cli("status", root, "--json"))
+    assert (shown["state"], shown["progress"]["gone"], clock.now) == ("abandoned", 1, 80)
+
+
+def test_status_names_the_ids_that_were_left_unlogged(root):
+    writer = join(root)
+    for ids in writer.remaining(range(SIZE), batch_size=4):
+        log_squares(writer, [one for one in ids if one not in (3, 17, 22)])
+    with pytest.warns(UserWarning, match="not logged"):
+        writer.close()
+    assert "left unlogged are 3, 17, 22." in cli("status", root).stdout
+    with join(root, recheck=False) as writer:
+        log_squares(writer, [17])
+    assert "left unlogged are 3, 22." in cli("status", root).stdout
+
+
+def test_the_error_for_a_shard_lost_after_the_seal_offers_reuse(root):
+    run(root, batches=5)
+    before = set(root.rglob("*.parquet"))
+    lost = run(root)
+    (shard,) = set(root.rglob("*.parquet")) - before
+    shard.unlink()
+    failed = only_result(root)
+    assert (failed.state, failed.resume, "reuse=" in failed.error) == ("failed", "key", True)
+    assert 'resume="key": failed' in cli("status", root).stdout
+    assert run(root, resume="again", reuse="key") == lost
+    exact_result(root)
+
+
+def test_the_commands_work_on_version_2(root):
+    shutil.copytree(Path(__file__).parents[2] / "stored/v2", root)
+    for step in root.glob("eval/*"):
+        if step.name not in ("0", "1", "2"):
+            shutil.rmtree(step)
+    told = []
+    watcher = watch.Watcher(Folder.at(root), Settings(), on_advance=told.append)
+    assert [(one.step, one.state) for one in watcher.scan()] == [(0, "complete"), (1, "complete")]
+    *_, some = json_lines(cli("run", root, "--allow-partial", "--json"))
+    assert (some["state"], some["samples"]) == ("partial", told[0].progress["done"])
+    cli("clean", root, "--resumable", "--stale-after", "0.01", "--keep-last", "1")
+    assert not list(root.glob("eval/2/*"))
+    assert {file.parts[-3] for file in root.rglob("*.parquet")} == {"1"}

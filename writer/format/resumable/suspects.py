@@ -33,13 +33,14 @@ def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighti
 def explain_suspects(
     attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]
 ) -> str | None:
-    if suspects := find_suspects(attempt, done, sightings):
-        return (
+    suspects, sentences = find_suspects(attempt, done, sightings), []
+    if suspects:
+        sentences.append(
             f"Workers keep ending on the ids {some_of(suspects)}, even when they take them alone. "
             "Fix or replace those samples, or catch their errors and log a value for each."
         )
     beats = (one.heartbeat for one in sightings.values() if one.heartbeat)
-    unlogged = sorted({one for beat in beats for one in beat.unlogged if one not in done})
-    return (
-        f"Among the ids that workers left unlogged are {some_of(unlogged)}." if unlogged else None
-    )
+    unlogged = {one for beat in beats for one in beat.unlogged if one not in done}
+    if others := sorted(unlogged.difference(suspects)):
+        sentences.append(f"Among the ids that workers left unlogged are {some_of(others)}.")
+    return " ".join(sentences) or None

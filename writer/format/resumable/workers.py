@@ -1,4 +1,4 @@
-"""Tells live workers from gone ones by watching their heartbeats, and never by their clocks."""
+"""Tells live workers and ranks from gone ones by their heartbeats, and never by their clocks."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class Sighting:
     state: Literal["live", "gone", "unknown"]
     since: float  # when we first saw this heartbeat
     looked_at: float
+    age: float = 0.0  # at first sight, by the worker's own clock. It is 0 once the beat has moved.
 
     def holds(self, claim: Claim) -> bool:
         has_released = self.heartbeat is not None and self.heartbeat.epoch > claim.epoch
@@ -36,6 +37,10 @@ class Sighting:
             return True
         is_cut_short = last.state == "open" and last.epoch <= epoch and self.state != "live"
         return epoch in last.blamed or (is_cut_short and last.written_at < before)
+
+
+def beat_seconds(heartbeat: Heartbeat | None) -> float:
+    return HEARTBEAT_SECONDS * (heartbeat.slowness if heartbeat else 1)
 
 
 def gone_after(heartbeat: Heartbeat | None) -> float:
@@ -61,9 +66,14 @@ class WorkerWatch:
         if workers is None:
             workers = (file.removesuffix(".json") for file in self._folder.list().files)
         names = sorted(workers)
-        found = dict(zip(names, read_each(self._folder, self._look_at, names), strict=True))
-        self._seen.update(found)
-        return found
+        return dict(zip(names, read_each(self._folder, self._look_at, names), strict=True))
+
+    def note(self, name: str, heartbeat: Heartbeat | None, began: float | None = None) -> Sighting:
+        """Compares a heartbeat, whose reading `began` then or now, with the one before."""
+        now = self._clock()
+        seen = _compare(self._seen.get(name), heartbeat, now if began is None else began, now)
+        self._seen[name] = seen
+        return seen
 
     def doubt(self) -> None:
         """Takes nobody for live until their heartbeat has moved between two looks from now on."""
@@ -76,15 +86,20 @@ class WorkerWatch:
         if before and before.heartbeat and before.heartbeat.state == "closed":
             return before
         # The time is taken before the read, so that a pause of ours is not taken for theirs.
-        heartbeat = read_if_valid(self._folder, f"{worker}.json", Heartbeat)
-        read_at = self._clock()
-        if heartbeat and heartbeat.state == "closed":
-            return Sighting(heartbeat, "gone", read_at, now)
-        if before is None or (heartbeat and not before.heartbeat):  # one reading shows no movement
-            return Sighting(heartbeat, "unknown", read_at, now)
-        if heartbeat and heartbeat != before.heartbeat:
-            # A beat at some time since a look long ago says nothing of the present.
-            is_recent = read_at - before.looked_at < gone_after(heartbeat)
-            return Sighting(heartbeat, "live" if is_recent else "unknown", read_at, now)
-        is_gone = now - before.since >= gone_after(before.heartbeat)
-        return Sighting(before.heartbeat, "gone" if is_gone else before.state, before.since, now)
+        return self.note(worker, read_if_valid(self._folder, f"{worker}.json", Heartbeat), now)
+
+
+def _compare(
+    before: Sighting | None, heartbeat: Heartbeat | None, began: float, read_at: float
+) -> Sighting:
+    age = max(0, time.time() - heartbeat.written_at) if heartbeat and not before else 0
+    if heartbeat and heartbeat.state == "closed":
+        return Sighting(heartbeat, "gone", read_at, began, age)
+    if before is None or (heartbeat and not before.heartbeat):  # one reading shows no movement
+        return Sighting(heartbeat, "unknown", read_at, began, age)
+    if heartbeat and heartbeat != before.heartbeat:
+        # A beat at some time since a look long ago says nothing of the present.
+        is_recent = read_at - before.looked_at < gone_after(heartbeat)
+        return Sighting(heartbeat, "live" if is_recent else "unknown", read_at, began)
+    is_gone = began - before.since >= gone_after(before.heartbeat)
+    return replace(before, state="gone" if is_gone else before.state, looked_at=began)
