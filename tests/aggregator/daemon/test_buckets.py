@@ -30,6 +30,7 @@ from writer.format.records import (
 from writer.format.resumable import workers
 from writer.format.resumable.records import Heartbeat
 from writer.format.storage import Folder
+from writer.resume import outcome
 
 pytestmark = pytest.mark.slow
 TOP = "s3://bucket/sweep"
@@ -271,8 +272,11 @@ def test_result_reads_the_ranks_once_for_an_outdated_abandonment(bucket, monkeyp
         clock.now = math.nextafter(clock.now + seconds, math.inf)
 
     monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=clock, sleep=sleep))
+    counted = Folder(attempt.path, store)
+    no_aggregator = SimpleNamespace(raise_if_stopped=lambda: None)
+    of_job = waiting.RanksOutcome(counted, None, no_aggregator)
     with pytest.raises(ResultTimeout, match="Missing the marker"):
-        waiting.await_result(Folder(attempt.path, store), None, 300, None)
+        waiting.wait_for(counted, of_job, no_aggregator, 300)
     of_ranks = sum("/rank-" in path for _, path in store.requests)
     assert of_ranks == 2 * 256  # the second time is for the message
     assert len(store.requests) - of_ranks < 400
@@ -309,6 +313,8 @@ def test_a_resumable_result_reads_one_live_heartbeat_at_each_look(bucket, monkey
 
     monkeypatch.setattr(workers, "GONE_AFTER_SECONDS", math.inf)
     monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=clock, sleep=sleep))
+    monkeypatch.setattr(outcome, "time", SimpleNamespace(monotonic=clock))
     with pytest.raises(ResultTimeout, match="Live workers: 32"):
-        writer.result(10)
-    assert set(reads[3:]) == {1}
+        writer.result(30)
+    looks = [count for count in reads if count]
+    assert (set(looks[3:]), len(looks) > 10) == ({1}, True)
