@@ -13,7 +13,7 @@ from aggregator.settings import Settings
 from tests.support.clock import Clock
 from tests.support.counted_bucket import Watching
 from tests.support.processes import eventually
-from tests.support.resuming import SIZE, attempt_of, commit, join, kill, log_squares, run
+from tests.support.resuming import SIZE, attempt_of, commit, join, log_squares, run
 from writer.format import paths
 from writer.format.records import encode_record, read_record
 from writer.format.resumable.ledger import Entry
@@ -59,20 +59,6 @@ def test_an_idle_watch_does_not_grow_with_the_commits(tmp_path):
     assert 0 < at_work[800] <= 16 * 101  # reads in those 100 s
     assert held[800] <= held[200]
     assert still == {200: 0, 800: 0}
-
-
-def test_a_seal_that_cannot_be_made_is_tried_ever_more_rarely(root):
-    writer = join(root)
-    writer.remaining(range(SIZE))
-    log_squares(writer, list(range(SIZE)))
-    commit(writer)
-    kill(writer)
-    (shard,) = attempt_of(root).glob("shards/*")
-    hidden, watching = shard.rename(root / "hidden"), Watching(root)
-    assert watching.run(600) == []
-    assert 2 < watching.requests.count(("read", str(shard))) < 12
-    hidden.rename(shard)
-    assert [one.state for one in watching.run(800)] == ["complete"]
 
 
 def test_a_worker_that_goes_on_after_a_long_pause_is_followed_again(root):

@@ -17,6 +17,7 @@ from aggregator.report.live_state import LiveState
 from aggregator.results import status
 from aggregator.settings import Settings
 from tests.support.clock import Clock
+from tests.support.counted_bucket import Watching
 from tests.support.jobs import only_result
 from tests.support.processes import cli, eventually, json_lines, started
 from tests.support.resuming import (
@@ -100,13 +101,27 @@ def test_allow_partial_gives_what_is_durable_and_publishes_nothing(root, half_do
     assert not (attempt_of(root) / "metrics.json").exists()
 
 
-def test_the_aggregator_seals_for_a_last_worker_that_was_killed(root):
+def kill_before_the_seal(root):
     writer = join(root)
     writer.remaining(range(SIZE))
     log_squares(writer, list(range(SIZE)))
     commit(writer)
     kill(writer)
+
+
+def test_the_aggregator_seals_for_a_last_worker_that_was_killed(root):
+    kill_before_the_seal(root)
     exact_result(root)
+
+
+def test_a_seal_that_cannot_be_made_is_tried_ever_more_rarely(root):
+    kill_before_the_seal(root)
+    (shard,) = attempt_of(root).glob("shards/*")
+    hidden, watching = shard.rename(root / "hidden"), Watching(root)
+    assert watching.run(600) == []
+    assert 2 < watching.requests.count(("read", str(shard))) < 12
+    hidden.rename(shard)
+    assert [one.state for one in watching.run(800)] == ["complete"]
 
 
 def test_clean_removes_resumable_work_only_when_asked(root):
