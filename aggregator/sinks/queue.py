@@ -40,10 +40,9 @@ class SinkQueue:
         is_failure = result.state == "failed" and not self._sink.numbers_only
         if result.state == "complete" or result.withdrawn or is_failure:
             with self._changed:
-                if result.state == "complete":  # a late retraction would take its numbers away
-                    for place, one in list(self._pending.items()):
-                        if one.state == "superseded" and one.folder.parent == result.folder.parent:
-                            del self._pending[place]
+                for place, one in list(self._pending.items()):
+                    if _makes_obsolete(result, one):
+                        del self._pending[place]
                 self._pending[_place_of(result)] = result
                 self._changed.notify()
 
@@ -169,6 +168,14 @@ class SinkQueue:
     def _say(self, message: str) -> None:
         with suppress(OSError):  # a closed terminal must not end the deliveries
             self._tell(message)
+
+
+def _makes_obsolete(new: Result, pending: Result) -> bool:
+    """Tells whether a result that is still queued would undo a newer one."""
+    if new.state == "superseded":  # numbers that arrived with their retraction would stay
+        return pending.path == new.path
+    is_retraction = pending.state == "superseded"
+    return new.state == "complete" and is_retraction and pending.folder.parent == new.folder.parent
 
 
 def _place_of(result: Result) -> str:

@@ -173,7 +173,8 @@ def test_a_command_that_is_down_holds_nothing_up_and_a_restart_loses_nothing(roo
     write(root, 2, 5, attempt="b")
     write(root, 3, 3, size=2)
     done = cli("watch", root, "--json", "--until-input-ends", *flags, stdin=subprocess.DEVNULL)
-    assert len(done.stdout.splitlines()) == 3  # nothing of tee's
+    assert done.stdout == ""  # no job has named a result to print, and tee's go to stderr
+    assert list(map(json.loads, done.stderr.splitlines()[1:])) == received(log)[2:]
     news = [(r["step"], r["state"], r["metrics"]) for r in received(log)[2:]]
     assert news == [(2, "complete", {"mean:x": 5}), (3, "failed", {})]
     assert curves(tmp_path / "tb/evals/eval") == {"mean:x": [(2, 5)]}
@@ -491,6 +492,13 @@ def test_the_sinks_take_back_what_a_rerun_cuts_off(root, tmp_path):
         (1, "complete", 0.25),
     ]
     assert curves(tmp_path / "tb/evals/eval")["accuracy"] == [(0, 0), (1, 0.25)]
+
+
+def test_a_result_that_is_cut_off_while_it_is_queued_does_not_stay(root, tmp_path):
+    kept, cut_off = (scored(root, step, {"x": step}) for step in (1, 2))
+    offered = [kept, cut_off, taken_back(cut_off)]  # long before the sink has started
+    assert send(root, offered, tensorboard="tb") == []
+    assert curves(tmp_path / "tb/evals/eval") == {"x": [(1, 1)]}
 
 
 def test_a_sink_follows_a_rerun_through_clean_and_its_deletion(root, tmp_path):
