@@ -121,6 +121,7 @@ def is_alive(pid):
 
 def test_sigterm_ends_the_daemon_and_a_hung_metric_and_publishes_nothing(root, tmp_path):
     write_step(root, 1)
+    written = set(root.rglob("*"))
     with watching(root, "-m", "mine:hangs", "--port", "0", cwd=tmp_path) as daemon:
         (pid,) = eventually(lambda: calls(tmp_path))
         assert int(pid) not in (daemon.pid, os.getpid())
@@ -129,7 +130,7 @@ def test_sigterm_ends_the_daemon_and_a_hung_metric_and_publishes_nothing(root, t
         daemon.send_signal(signal.SIGTERM)
         assert (daemon.wait(60), daemon.stderr.read()) == (0, "")
     eventually(lambda: not is_alive(pid))
-    assert not [*root.rglob("metrics.json"), *root.rglob(".*")]
+    assert set(root.rglob("*")) == written
 
 
 def test_signals_objects_weights_and_second_passes_work_there(root, tmp_path):

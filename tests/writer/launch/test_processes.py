@@ -54,13 +54,15 @@ def test_a_second_claim_on_a_rank_is_refused_and_spoils_the_attempt(tmp_path, ro
     assert "rank 1" in newest(tmp_path).error
 
 
-def test_a_claim_on_a_finished_attempt_is_refused_and_leaves_its_result(tmp_path, root):
+def test_a_claim_on_a_finished_attempt_is_refused_and_withdraws_its_result(tmp_path, root):
     with rank_1_held_open(tmp_path) as process:
         write_rank(root, 0)
         let_it_close(process, tmp_path)
-    with pytest.raises(SetupError, match="each rerun a new attempt="):
-        write_rank(root, 1)
     assert outcome(tmp_path) == ("complete", 2, 1)
+    with pytest.raises(SetupError, match="each rerun a new attempt="):
+        write_rank(root, 1)  # with rank= and attempt=, its peer may have been rank 0
+    assert outcome(tmp_path)[::2] == ("failed", None)
+    assert "rank 1" in newest(tmp_path).error
 
 
 def test_a_forked_child_neither_flushes_commits_nor_aborts(tmp_path):
