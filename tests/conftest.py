@@ -5,7 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.slow_mark", "tests.support.resuming", "tests.support.s3_server"]
+pytest_plugins = [
+    "tests.support.forking.plugin",
+    "tests.support.slow_mark",
+    "tests.support.resuming",
+    "tests.support.s3_server",
+]
 
 settings.register_profile(
     "seeded",

@@ -9,6 +9,7 @@ from tests.support.processes import run
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_the_aggregator_imports_no_heavy_library(root):
     evaluate(root / "warm", {"x": [1.0]})
     write_ranks(root, [[([0, 1], {"logits": [[0.0, 1, 2]] * 2, "target": [0, 1]})]] * 2, size=2)

@@ -15,7 +15,7 @@ from sklearn import metrics
 
 from tests.support.processes import REPOSITORY, json_lines, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.fresh]
 
 RANKS, SAMPLES = 3, 100
 

@@ -98,6 +98,7 @@ def words(output):
     return [float(word) if re.fullmatch(r"\d\.\d+", word) else word for word in output.split()]
 
 
+@pytest.mark.fresh
 def test_the_commands_print_what_the_page_shows(folder, environment):
     assert len(SCRIPTS) + len(COMMANDS) == PAGE.count(MARK)
     assert sum(bool(shown) for _, shown in COMMANDS) == PAGE.count("```text")

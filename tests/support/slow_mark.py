@@ -4,21 +4,17 @@ It counts what the tests and the product start with `subprocess`. Forks are chea
 library starts for itself is not the test's choice.
 """
 
-import subprocess
 import sys
 
 import pytest
+
+from tests.support.forking.client import starter
 
 _unmarked = False
 
 
 def _refuse_programs(event, arguments):
-    if event != "subprocess.Popen" or not _unmarked:
-        return
-    caller = sys._getframe(1)
-    while caller.f_globals is vars(subprocess):
-        caller = caller.f_back
-    if caller.f_globals.get("__name__", "").split(".")[0] in ("tests", "writer", "aggregator"):
+    if event == "subprocess.Popen" and _unmarked and starter() in ("tests", "writer", "aggregator"):
         pytest.fail(f"This test starts {arguments[0]}, so it needs @pytest.mark.slow.")
 
 

@@ -47,6 +47,7 @@ ray.shutdown()
 """
 
 
+@pytest.mark.fresh
 def test_the_last_result_outlives_the_worker(root, tmp_path):
     (tmp_path / "held.py").write_text(METRIC)
     log = tmp_path / "log"

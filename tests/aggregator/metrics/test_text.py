@@ -79,6 +79,7 @@ def test_the_stemmer_equals_nltk():
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_stemmed_rouge_imports_nothing_slow(root):
     batch = ([0], {"pred": ["running cats"], "target": ["cat runs"]})
     write_ranks(root, [[batch]], size=1)

@@ -56,6 +56,7 @@ def test_an_unknown_rank_or_attempt_is_refused_before_anything_is_written(tmp_pa
     assert not (tmp_path / "evals").exists()
 
 
+@pytest.mark.fresh
 def test_writing_imports_neither_torch_nor_the_aggregator(tmp_path):
     code = "import sys, tests.writer.launch.scripts.plain; print(*sys.modules)"
     modules = set(python(["-c", code, tmp_path]).split())

@@ -242,6 +242,7 @@ def test_a_null_metric_cannot_choose_the_best_model(root):
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_importing_it_imports_no_library():
     code = "import sys, writer.transformers; print({'torch', 'transformers'} & set(sys.modules))"
     assert run([sys.executable, "-c", code]).stdout.strip() == "set()"

@@ -97,6 +97,7 @@ def test_the_docs_collection_by_import_path_and_as_an_object(tmp_path, monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.fresh
 def test_the_aggregator_needs_no_torch_until_an_object_is_named(root):
     evaluate(root, BINARY)
     program = f"""
