@@ -24,6 +24,8 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 def describe_value(name: str, value: object) -> str:
     """Shows the start of `resume=` or `reuse=`, as in `resume="ckpt-4000"`."""
+    if isinstance(value, dict) and "resume" in value and value.keys() & {"weights", "checkpoint"}:
+        value = value["resume"]  # Lightning and Transformers put it in a key with the model
     text = without_secrets(json.dumps(value, ensure_ascii=False))
     return f"{name}={text:.200}{'...' * (len(text) > 200)}"
 
