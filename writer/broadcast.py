@@ -93,14 +93,19 @@ class Replicas(NamedTuple):
             _load(buffers, received[0])
         return partial(_load, buffers, own)
 
-    def differing(self, digests: Mapping[str, str]) -> list[str]:
-        """The names that every rank has, and not with one digest. Every rank must call it."""
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, or only ours if there is no process group. Every rank must call."""
         import torch
 
-        found: list[Any] = [digests] * self.ranks
-        if self.ranks > 1:
+        found = [value] * self.ranks
+        if self.ranks > 1 and torch.distributed.is_initialized():
             with torch.inference_mode(False):
-                torch.distributed.all_gather_object(found, digests)
+                torch.distributed.all_gather_object(found, value)
+        return found
+
+    def differing(self, digests: Mapping[str, str]) -> list[str]:
+        """The names that every rank has, and not with one digest. Every rank must call it."""
+        found = self.gather(digests)
         shared = [name for name in found[0] if all(name in one for one in found)]
         return [name for name in shared if len({one[name] for one in found}) > 1]
 

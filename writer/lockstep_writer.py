@@ -1,32 +1,36 @@
-"""What Lightning and Transformers share to resume an evaluation: its key, and what is left of it.
+"""What Lightning and Transformers share to resume an evaluation: a Writer, and what is left for it.
 
 Their ranks always go in lockstep, since nothing tells whether a step has collectives.
 """
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+from writer import arguments
 from writer.api import Writer
 from writer.broadcast import Replicas
 from writer.errors import InputError
-from writer.format.messages import some_of
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
-from writer.format.weights import digest_of_weights
 from writer.handover.metrics import JobMetrics
-from writer.launch.weights import Fingerprint, is_whole
-from writer.loader.chosen import keys_of
+from writer.loader.chosen import keys_of, own_batches
 from writer.loader.copies import with_changes
+from writer.lockstep_key import cannot_resume, explain_reuse
+from writer.resume.order import checked_batches
+from writer.resume.worker import Worker
 
 
 class Sampling(NamedTuple):
-    """What a loader covers, and which replica of the model this rank belongs to."""
+    """What a loader covers, how it is batched, and which replica of the model this rank is of."""
 
     keys: Any
-    batch_size: int
+    batch_size: int | None
+    batches: list[list[int]] | None
     rank: int
     world_size: int
 
@@ -34,44 +38,77 @@ class Sampling(NamedTuple):
 def sampling_of(loader: Any, batcher: Any, unwrap: Callable[[Any], Any]) -> Sampling:
     """Reads a loader whose own batch sampler is `batcher`. `unwrap` gives the user's sampler.
 
-    Raises `InputError` if the loader does more than order and split its dataset.
+    Raises `InputError` if the loader does more than order, batch and split its dataset.
     """
     from torch.utils.data import BatchSampler
 
+    sampler: Any = getattr(loader if batcher is None else batcher, "sampler", None)
+    own, is_split = unwrap(sampler), hasattr(sampler, "num_replicas")
+    place = (sampler.rank, sampler.num_replicas) if is_split else (0, 1)
     fix = "Use a loader with only a batch size, or with a list of positions as its sampler."
-    if batcher is not None and type(batcher) is not BatchSampler:
-        raise cannot_resume(f"a {type(batcher).__name__} makes the batches", fix)
-    sampler: Any = (loader if batcher is None else batcher).sampler
-    own = unwrap(sampler)
+    if batcher is None or type(batcher) is BatchSampler:
+        try:
+            keys = keys_of(own, loader.dataset)
+        except InputError:
+            raise cannot_resume(f"a {type(own).__name__} chooses the samples", fix) from None
+        return Sampling(keys, 1 if batcher is None else batcher.batch_size, None, *place)
+    keys = range(len(loader.dataset))
+    if is_split:  # what is left is split anew, so the batches must be those of all ranks
+        batcher = copy.copy(batcher)
+        batcher.sampler = keys if own is sampler else own
     try:
-        keys = keys_of(own, loader.dataset)
+        return Sampling(keys, None, checked_batches(own_batches(batcher), len(keys)), *place)
     except InputError:
-        raise cannot_resume(f"a {type(own).__name__} chooses the samples", fix) from None
-    place = (sampler.rank, sampler.num_replicas) if hasattr(sampler, "num_replicas") else (0, 1)
-    return Sampling(keys, 1 if batcher is None else batcher.batch_size, *place)
-
-
-def cannot_resume(reason: str, fix: str) -> InputError:
-    return InputError(f"This evaluation cannot take resume=, because {reason}. {fix}")
+        raise cannot_resume(
+            f"a {type(batcher).__name__} makes the batches, and they do not hold each sample once "
+            "and in the same way every time",
+            f"Seed it, and have it cover the whole dataset. {fix.replace('Use', 'Or use')}",
+        ) from None
 
 
 class LockstepWriter(Writer):
-    """A resumable Writer that opens before the first batch. `left` loads this rank's share."""
+    """A resumable Writer that opens before the first batch. `left` loads this rank's share.
 
-    def __init__(self, root: PathLike, loader: Any, sampling: Sampling, **options: Any) -> None:
-        super().__init__(
-            root, **{"rank": sampling.rank, "world_size": sampling.world_size, **options}
-        )
+    `key` names the model, and is added to `resume` and `reuse`. Every rank must open it, and log
+    each of its batches.
+    """
+
+    def __init__(
+        self,
+        root: PathLike,
+        loader: Any,
+        sampling: Sampling,
+        replicas: Replicas,
+        key: Mapping[str, Any],
+        **options: Any,
+    ) -> None:
+        for name in (name for name in ("resume", "reuse") if options.get(name) is not None):
+            options[name] = {"resume": arguments.resume_key(name, options[name]), **key}
+        place = {"rank": sampling.rank, "world_size": sampling.world_size}
+        try:
+            super().__init__(root, **{**place, **options})
+        except InputError as error:
+            reuses = options.get("reuse") and hasattr(self, "_folder")
+            raise (
+                reuses and explain_reuse(self._folder.parent, options["reuse"])
+            ) or error from None
+        assert isinstance(self._member, Worker | None)
         try:
             # It cannot stall: it holds no claims, and may be waiting for an earlier dataloader.
             batches = list(
                 self.remaining(
                     sampling.keys,
                     batch_size=sampling.batch_size,
+                    batches=sampling.batches,
                     lockstep=True,
                     stall_seconds=math.inf,
                 )
             )
+            assert self._member
+            self._gate, self._gather = self._member.gate, replicas.gather
+            self.flush = self._member.flusher.flush
+            copies = takewhile(lambda batch: self._gate.is_copy(batch[0]), batches)
+            self._batches_to_check = min(self._gather(len([*copies])))  # one may be a filler
         except BaseException as error:
             self.abort(error)
             raise
@@ -85,23 +122,22 @@ class LockstepWriter(Writer):
         self._task, self._aggregator.metrics = task, metrics
         self._named[:] = metrics.texts_for_markers()  # the commits are written from this very list
 
+    def log(self, index: Any, **columns: Any) -> None:
+        """If any rank's check finds a change, all raise `InputError` at the check's last batch.
 
-def key_with_weights(
-    resume: Any, replicas: Replicas, checkpoint: Any, broadcast: Callable[[Any], Any]
-) -> Any:
-    """`resume`, with a digest of rank 0's weights or, if it has only part of them, `checkpoint`.
-
-    Raises `InputError` on every rank if replicas differ. A Writer would refuse only the ranks that
-    open later, and those may be the ones with the right weights.
-    """
-    has_all = is_whole(replicas.module)
-    digests = Fingerprint(replicas.module).read() if has_all or replicas.has_same_parameters else {}
-    if replicas.has_same_parameters and (names := replicas.differing(digests)):
-        raise cannot_resume(
-            f"the ranks' weights differ in {some_of(names)}",
-            "Load the same checkpoint on every rank. If the model is sharded by hand, pass "
-            "model=False.",
-        )
-    if has_all:
-        return broadcast({"resume": resume, "weights": digest_of_weights(digests.values())})
-    return broadcast({"resume": resume, "checkpoint": str(checkpoint) if checkpoint else None})
+        A rank that stopped alone would leave the others adding rows, or waiting in a collective.
+        """
+        if not self._batches_to_check:
+            return super().log(index, **columns)
+        self._batches_to_check -= 1
+        try:
+            super().log(index, **columns)
+            if not self._batches_to_check:
+                self._gate.decide()
+        except InputError as error:
+            if error is not self._gate.refusal:
+                raise
+        if not self._batches_to_check:
+            self._gate.refusal = next(filter(None, self._gather(self._gate.refusal)), None)
+            self._gate.raise_if_refused()
+        return None

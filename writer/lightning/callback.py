@@ -27,10 +27,12 @@ from writer.lightning.loaded_step import LoadedStep
 from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
 from writer.lightning.monitors import warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
+from writer.lightning.preemption import saving_on_sigterm
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
-from writer.lockstep_writer import LockstepWriter, key_with_weights
+from writer.lockstep_key import check_options, generation_of, key_of_model
+from writer.lockstep_writer import LockstepWriter
 
 
 class WriterCallback(Callback):
@@ -56,11 +58,19 @@ class WriterCallback(Callback):
         wait: bool = False,
         timeout: float = 600,
         resume: Any = None,
+        reuse: Any = None,
+        recheck: bool | Sequence[str] = True,
         commit_seconds: float = 30,
     ) -> None:
         check_declared(task)
         check_model_flag(model)
-        arguments.check_resume(resume, commit_seconds)
+        self._resuming = {
+            "resume": resume,
+            "reuse": reuse,
+            "recheck": recheck,
+            "commit_seconds": commit_seconds,
+        }
+        check_options(**self._resuming)
         self._flags = arguments.sidecar_flags(aggregate)
         if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(
@@ -72,7 +82,6 @@ class WriterCallback(Callback):
         self._sizes = _checked_sizes(sizes)
         self._compares = model
         self._wait, self._timeout = wait, timeout
-        self._resume, self._commit_seconds = resume, commit_seconds
         self._resumes = False
         self._stage = ""
         self._loaded: LoadedStep | None = None
@@ -91,12 +100,12 @@ class WriterCallback(Callback):
             check_metrics(self._metrics.texts(), self._flags, wait=self._wait)
         if trainer.state.fn == "fit" and trainer.is_global_zero:
             warn_of_monitors(trainer.callbacks, self._metrics.texts(), self._flags, wait=self._wait)
-        self._resumes = self._resume is not None and trainer.state.fn != "fit"
+        self._resumes = self._resuming["resume"] is not None and trainer.state.fn != "fit"
         self._patch = LoopPatch(
             loop,
             self._stage,
             on_error=partial(self._abort, trainer),
-            around_steps=partial(self._sharing_buffers, trainer),
+            around_steps=partial(self._around_steps, trainer),
             after_steps=partial(self._finish, trainer),
             resume=partial(self._open_resumed, trainer) if self._resumes else None,
         )
@@ -162,16 +171,22 @@ class WriterCallback(Callback):
     on_test_epoch_end = on_validation_epoch_end
 
     @contextmanager
-    def _sharing_buffers(self, trainer: Any) -> Iterator[None]:
+    def _around_steps(self, trainer: Any) -> Iterator[None]:
         """Lends this rank the buffers of rank 0, so that training goes on as it would have."""
         compares = self._compares and not trainer.sanity_checking
         keeps = ddp_will_share_buffers(trainer)
         put_back = replicas_of(trainer, compares=compares).share_buffers()
         try:
-            yield
+            with saving_on_sigterm(self._flush) if self._resumes else nullcontext():
+                yield
         finally:
             if not keeps:
                 put_back()
+
+    def _flush(self) -> None:
+        for writer in list(self._writers.values()):
+            if isinstance(writer, LockstepWriter):
+                writer.flush()
 
     def _finish(self, trainer: Any) -> None:
         """Commits the evaluations and, with `wait`, gives every rank their results."""
@@ -227,20 +242,19 @@ class WriterCallback(Callback):
         require_resumable(trainer, self._stage, proxies)
         samplings = {name: proxy.sampling() for name, proxy in proxies.items()}
         replicas = replicas_of(trainer, compares=self._compares)
-        replicas.share_buffers()
-        key = key_with_weights(
-            self._resume, replicas, trainer.ckpt_path, trainer.strategy.broadcast
-        )
+        generation = generation_of(replicas.module, {})
+        key = key_of_model(replicas, trainer.ckpt_path, generation, trainer.strategy.broadcast)
         for name, proxy in proxies.items():
             self._writers[name] = writer = LockstepWriter(
                 self._root,
                 proxy.loader,
                 samplings[name],
+                replicas,
+                key,
+                **self._resuming,
                 **self._options(trainer, name, proxy.loader),
                 # A run that has nothing left gets no batch, but still has objects to hand over.
                 metrics=self._metrics if self._metrics.objects else None,
-                resume=key,
-                commit_seconds=self._commit_seconds,
                 # Unless rank 0 waits, only the last rank to finish can start the aggregator.
                 aggregate=(trainer.is_global_zero or not self._wait) and self._aggregate,
             )

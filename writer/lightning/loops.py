@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -76,11 +76,11 @@ class LoopPatch:
     """Wraps a loop's methods, to learn of its errors, its two ends and each batch's index.
 
     `proxies` maps each evaluation's name to its loader, in the order of `dataloader_idx`.
-    `resume` is given them before the loop starts, to cut each down to what is left.
+    `resume` is given them before the first batch is loaded, to cut each down to what is left.
 
-    `around_steps` is entered after every hook that starts the loop, and `after_steps` is called
-    in it before any that ends the loop. So both see the weights that a callback has swapped in,
-    whatever the order of the callbacks.
+    `around_steps` is entered after every hook that starts the loop. In it `resume` is called, and
+    `after_steps` before any hook that ends the loop. So all see the weights that a callback has
+    swapped in, whatever the order of the callbacks.
     """
 
     def __init__(
@@ -97,6 +97,7 @@ class LoopPatch:
         if resume:
             self._need.check(loop, "return_predictions" if stage == "predict" else "_results.log")
         self.proxies: dict[str, LoaderProxy] = {}
+        self._iterated: list[Any] = []
         self._loop, self._stage, self._on_error = loop, stage, on_error
         self._around_steps, self._after_steps, self._resume = around_steps, after_steps, resume
         self._in_steps, self._has_started = ExitStack(), False
@@ -136,6 +137,13 @@ class LoopPatch:
         type(self._loop).on_run_start(self._loop)
         self._has_started = True
         self._in_steps.enter_context(self._around_steps())
+        if self._resume and self.partial:
+            self._resume(self.proxies)
+            counts = [len(proxy) for proxy in self.proxies.values()]
+            self._need.get(self._loop, "max_batches")[:] = counts
+            if not any(counts):
+                self.partial.skip_epoch_end()
+            self._start()
 
     def _on_run_end(self) -> Any:
         with self._in_steps:
@@ -143,33 +151,37 @@ class LoopPatch:
         return type(self._loop).on_run_end(self._loop)
 
     def _reset(self) -> None:
-        loop, combined = self._loop, self._loop._combined_loader
+        combined = self._loop._combined_loader
         self._need.check(combined, "_mode", "flattened", "iterables")
-        loaders = combined.flattened
         if combined._mode != "sequential":
             reason = f"a CombinedLoader in {combined._mode} mode joins several datasets in a batch"
+            self._iterated = combined.flattened
             self.proxies = {self._stage: LoaderProxy(combined, reason)}
-            self._start()
         else:
-            combined.flattened = [self._proxy_for(loader) for loader in loaders]
-            try:
-                self.proxies = self._name_proxies(combined.iterables, len(loaders))
-                self._start()
-            finally:
-                combined.flattened = loaders
+            self._iterated = [self._proxy_for(loader) for loader in combined.flattened]
+            with self._proxies_in_place():
+                self.proxies = self._name_proxies(combined.iterables, len(self._iterated))
+        if self._resume:  # what is left depends on the weights, which a hook may yet swap
+            self.partial = PartialOutputs(self._loop, self._stage)
+        else:
+            self._start()
+
+    def _start(self) -> None:
+        loop = self._loop
+        with self._proxies_in_place():
+            type(loop).reset(loop)
         # On resuming, Lightning starts the loader afresh but stops short by the batches done.
         if done := loop.batch_progress.current.ready:
             loop._data_fetcher.fetched = self._need.get(loop, "_data_fetcher.fetched") - done
 
-    def _start(self) -> None:
-        loop = self._loop
-        if self._resume:
-            self._resume(self.proxies)
-            self._need.get(loop, "max_batches")[:] = [len(proxy) for proxy in self.proxies.values()]
-            self.partial = PartialOutputs(loop, self._stage)
-            if not any(loop.max_batches):
-                self.partial.skip_epoch_end()
-        type(loop).reset(loop)
+    @contextmanager
+    def _proxies_in_place(self) -> Iterator[None]:
+        combined = self._loop._combined_loader
+        loaders, combined.flattened = combined.flattened, self._iterated
+        try:
+            yield
+        finally:
+            combined.flattened = loaders
 
     def _proxy_for(self, loader: Any) -> LoaderProxy:
         for proxy in self.proxies.values():

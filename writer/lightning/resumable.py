@@ -7,7 +7,7 @@ from typing import Any
 
 from writer.lightning.loops import LoaderProxy, LoopPatch
 from writer.lightning.sizes import may_stop_short
-from writer.lockstep_writer import cannot_resume
+from writer.lockstep_key import cannot_resume
 
 _OWN_LOOP = "Use a plain DataLoader over a map-style dataset, or a Writer in a loop of your own."
 

@@ -16,7 +16,8 @@ from writer.libraries.private import Need
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import kept_copy
 from writer.loader.indexing import as_index, indexed
-from writer.lockstep_writer import Sampling, cannot_resume, sampling_of
+from writer.lockstep_key import cannot_resume
+from writer.lockstep_writer import Sampling, sampling_of
 
 _ACCELERATE = Need("accelerate", "attach_writer", "open a Writer in a loop of your own")
 
@@ -65,10 +66,15 @@ class Batches:
         )
         if is_split:
             _ACCELERATE.check(shard, "num_processes", "process_index", "split_batches")
-            batch_size = sampling.batch_size // (shard.num_processes if shard.split_batches else 1)
-            sampling = Sampling(
-                sampling.keys, max(1, batch_size), shard.process_index, shard.num_processes
-            )
+            sampling = sampling._replace(rank=shard.process_index, world_size=shard.num_processes)
+            if shard.split_batches:
+                if sampling.batch_size is None:
+                    raise cannot_resume(
+                        "the batches of its own batch sampler are split",
+                        "Leave split_batches unset.",
+                    )
+                batch_size = max(1, sampling.batch_size // shard.num_processes)
+                sampling = sampling._replace(batch_size=batch_size)
         return loader, sampling
 
     def load_only(self, left: Any) -> None:

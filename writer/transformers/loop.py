@@ -23,7 +23,8 @@ from writer.launch.attempt_id import prefetch_job_token
 from writer.libraries.private import Need
 from writer.libraries.versions import is_outside_range, warn_of_versions
 from writer.loader.fields import named_fields
-from writer.lockstep_writer import LockstepWriter, key_with_weights
+from writer.lockstep_key import check_options, generation_of, key_of_model
+from writer.lockstep_writer import LockstepWriter
 from writer.transformers.batches import Batches
 from writer.transformers.columns import (
     count_scored_tokens,
@@ -101,8 +102,11 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
         )
     check_declared(options.get("task"))
     arguments.json_copy(options.get("meta"))
-    unwanted = {name: options.get(name) for name in ("attempt", "ranks")}
-    arguments.check_resume(options.get("resume"), options.get("commit_seconds", 0), **unwanted)
+    check_options(
+        recheck=options.get("recheck", True),
+        commit_seconds=options.get("commit_seconds", 0),
+        **{name: options.get(name) for name in ("resume", "reuse", "attempt", "ranks")},
+    )
     if not wait and (best := trainer.args.metric_for_best_model):
         raise InputError(
             f"metric_for_best_model={best!r} needs each result, but wait=False. Remove one of them."
@@ -275,7 +279,7 @@ class _Step:
     def writer(self, task: str | None = None) -> Writer:
         """This evaluation's Writer. It is opened late, because the first batch tells the task."""
         if self._writer is None:
-            options = self._options(resume=None, **self._scoring(task))
+            options = self._options(resume=None, reuse=None, **self._scoring(task))
             self._writer = FrameworkWriter(self._loop.root, **options)
             self._loop.writers[self._name] = self._writer
         return self._writer
@@ -285,16 +289,16 @@ class _Step:
         loop, trainer = self._loop, self._loop.trainer
         loader, sampling = self.batches.unprepared()
         is_first = trainer.accelerator.is_main_process
-        key = key_with_weights(
-            loop.options["resume"],
-            loop.replicas(),
-            _best_loaded(trainer) or getattr(trainer.model, "name_or_path", None),
-            broadcast,
-        )
+        replicas, generation = loop.replicas(), None
+        if getattr(trainer.args, "predict_with_generate", False):
+            # It holds the call's arguments, and those of the training arguments that they leave.
+            generation = generation_of(trainer.model, getattr(trainer, "_gen_kwargs", {}))
+        checkpoint = _best_loaded(trainer) or getattr(trainer.model, "name_or_path", None)
+        key = key_of_model(replicas, checkpoint, generation, broadcast)
         # Unless rank 0 waits, only the last rank to finish can start the aggregator.
         aggregate = (is_first or not loop.wait) and loop.options["aggregate"]
-        options = self._options(resume=key, aggregate=aggregate, metrics=self.metrics)
-        writer = LockstepWriter(loop.root, loader, sampling, **options)
+        options = self._options(aggregate=aggregate, metrics=self.metrics)
+        writer = LockstepWriter(loop.root, loader, sampling, replicas, key, **options)
         self._writer = loop.writers[self._name] = writer
         self.batches.load_only(writer.left)
         trainer.accelerator.wait_for_everyone()  # or rank 0 could take a late rank for gone

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from writer import GatherlessError
 from writer.lightning import WriterCallback
@@ -39,6 +39,14 @@ class Stream(IterableDataset):
         if not torch.distributed.is_initialized():
             return iter(SAMPLES)
         return iter(SAMPLES[torch.distributed.get_rank() :: torch.distributed.get_world_size()])
+
+
+class ByParity(BatchSampler):
+    def __iter__(self):
+        return iter([at for at in self.sampler if at % 2 == odd] for odd in (0, 1))
+
+    def __len__(self):
+        return 2
 
 
 def scores(model, batch):

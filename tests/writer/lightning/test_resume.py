@@ -1,13 +1,18 @@
+import signal
+from itertools import chain
+
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import BasePredictionWriter
+from lightning.pytorch.callbacks import BasePredictionWriter, Callback
 from lightning.pytorch.utilities import CombinedLoader
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch.utils.data import DataLoader, WeightedRandomSampler
 from torchmetrics import SumMetric
 
 from aggregator import aggregate
 from tests.support.jobs import only_result
+from tests.support.processes import eventually
 from tests.writer.lightning import lightning_job as job
 from tests.writer.lightning.lightning_job import LOGITS, SIZE, TARGET, Model, loader, make_trainer
 from writer import InputError
@@ -15,6 +20,7 @@ from writer.lightning import WriterCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 ACCURACY = (LOGITS.argmax(1) == TARGET).sum().item() / SIZE
+IDS = [sample["id"] for sample in job.SAMPLES]
 
 
 class Counting(Model):
@@ -43,23 +49,141 @@ def evaluate(root, model, method="validate", batches=None, writing=None, **optio
     return getattr(trainer, method)(model, batches or loader(), **extra, **options)
 
 
-def interrupt(root, method="validate", **options):
+def interrupt(root, method="validate", steps=3, **options):
+    """Returns the ids that were logged."""
+    logged = []
+
+    def step(model, batch):
+        if len(logged) == steps:
+            raise ZeroDivisionError
+        logged.append(batch["id"])
+        return job.with_loss(model, batch) if method == "test" else job.scores(model, batch)
+
     with pytest.raises(ZeroDivisionError):
-        evaluate(root, Model(job.raises_midway), method, **options)
+        evaluate(root, Model(step), method, **options)
+    return [*chain(*logged)]
+
+
+def new_in(ids, done):
+    """The ids after the check, which must come first and do each of `done` twice."""
+    assert sorted(ids[: 2 * len(done)]) == sorted(2 * done)
+    return sorted(ids[2 * len(done) :])
+
+
+def shards_in(root):
+    return {file: file.read_bytes() for file in root.rglob("worker-*.parquet")}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["validate", "test", "predict"])
-def test_a_rerun_does_only_what_is_left(root, method):
-    interrupt(root, method)
-    for expected in ([f"s{at:02}" for at in range(6, SIZE)], []):
-        model = Counting()
-        evaluate(root, model, method, DataLoader(job.SAMPLES, 3))
-        assert model.ids == expected
-        assert "on_validation_epoch_end" not in vars(model)
+def test_a_rerun_checks_what_is_done_and_does_what_is_left(root, method):
+    first, step = interrupt(root, method), job.with_loss if method == "test" else job.scores
+    assert len(first) == 6
+    for done in (first, IDS):
+        evaluate(root, model := Counting(step), method, DataLoader(job.SAMPLES, 3))
+        assert new_in(model.ids, done) == sorted({*IDS} - {*done})
+    evaluate(root, model := Counting(step), method, writing={"recheck": False})
+    assert model.ids == []
+    assert "on_validation_epoch_end" not in vars(model)
     result = only_result(root)
     assert (result.metrics["accuracy"], result.coverage) == (ACCURACY, "verified")
+    assert (result.samples, result.duplicates) == (SIZE, 0)
     np.testing.assert_array_equal(np.stack(result.to_pandas()["logits"]), LOGITS)
+    if method == "test":
+        loss = torch.nn.functional.cross_entropy(LOGITS, TARGET).item()
+        assert result.metrics["mean:loss"] == pytest.approx(loss)
+
+
+def scaled(model, batch):
+    return {"logits": 2 * batch["logits"], "target": batch["target"]}
+
+
+@pytest.mark.parametrize("is_complete", [False, True])
+def test_other_preprocessing_or_another_order_is_refused(root, is_complete):
+    evaluate(root, Model()) if is_complete else interrupt(root)
+    before = shards_in(root)
+    for step, samples in [(scaled, job.SAMPLES), (job.scores, job.SAMPLES[::-1])]:
+        with pytest.raises(InputError, match='has changed since resume="key" was begun'):
+            evaluate(root, Model(step), batches=loader(samples))
+        assert shards_in(root) == before
+    evaluate(root, Model(scaled), writing={"recheck": ["target"]})
+    assert only_result(root).metrics["accuracy"] == ACCURACY
+
+
+def test_reuse_finds_the_evaluation_of_the_same_weights(root, caplog):
+    done, reusing = interrupt(root), {"resume": "new", "reuse": "key"}
+    with pytest.raises(InputError, match='has changed since reuse="key" was begun'):
+        evaluate(root, Model(scaled), writing=reusing)
+    with pytest.raises(InputError, match='reuse="typo" names no evaluation'):
+        evaluate(root, Model(), writing={**reusing, "reuse": "typo"})
+    (other := Model()).weight.data += 1
+    with pytest.raises(InputError, match=r'reuse="key" cannot serve .* with other weights'):
+        evaluate(root, other, writing=reusing)
+    evaluate(root, other)
+    evaluate(root, model := Counting(), writing=reusing)
+    assert new_in(model.ids, done) == sorted({*IDS} - {*done})
+    assert 'resume="new": 6 of 13 samples are done, with those of reuse="key"' in caplog.text
+    (result,) = (one for one in aggregate(root) if one.resume["resume"] == "new")
+    assert (result.samples, result.metrics["accuracy"]) == (SIZE, ACCURACY)
+
+
+def test_sigterm_ends_a_validation_with_all_that_it_logged(root):
+    def step(model, batch):
+        if len(model.targets) == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return job.scores(model, batch)
+
+    with pytest.raises(SIGTERMException):
+        evaluate(root, Counting(step))
+    assert only_result(root).progress["done"] == 6
+
+
+@pytest.mark.parametrize("cause", ["sigterm", "commit_seconds"])
+def test_what_was_logged_is_committed_though_the_loop_never_ends(root, cause):
+    def step(model, batch):
+        if cause == "sigterm" and len(model.targets) == 3:
+            signal.raise_signal(signal.SIGTERM)
+        if len(model.targets) in (3, 5):
+            eventually(lambda: only_result(root).progress["done"] == len(model.ids) - 2)
+        return job.scores(model, batch)
+
+    writing = {"commit_seconds": 3600 if cause == "sigterm" else 0.01}
+    evaluate(root, Counting(step), "predict", writing=writing)
+    assert only_result(root).metrics["accuracy"] == ACCURACY
+    assert signal.set_wakeup_fd(-1) == -1
+
+
+class Swapping(Callback):
+    """Evaluates with other weights, as an average of them does."""
+
+    def __init__(self, weight):
+        self.weight = torch.tensor([weight])
+
+    def on_validation_epoch_start(self, trainer, pl_module):
+        self.weight, pl_module.weight.data = pl_module.weight.data, self.weight
+
+    on_validation_epoch_end = on_validation_epoch_start
+
+
+def test_the_weights_are_those_that_a_callback_has_swapped_in(root):
+    def steps_with(own, swapped):
+        (model := Counting()).weight.data.fill_(own)
+        callback = WriterCallback(root, resume="key", recheck=False)
+        make_trainer(callback, Swapping(swapped)).validate(model, loader(), verbose=False)
+        assert model.weight.item() == own
+        return len(model.ids)
+
+    assert [steps_with(1.0, 2.0), steps_with(1.0, 3.0), steps_with(4.0, 2.0)] == [SIZE, SIZE, 0]
+
+
+@pytest.mark.parametrize("method", ["validate", "predict"])
+def test_a_batch_sampler_of_ones_own_keeps_its_batches(root, method):
+    batches = DataLoader(job.SAMPLES, batch_sampler=job.ByParity(range(SIZE), 1, False))
+    done = interrupt(root, method, steps=1, batches=batches)
+    evaluate(root, model := Counting(), method, batches)
+    assert sorted([done, new_in(model.ids, done)]) == [IDS[::2], IDS[1::2]]
+    assert len(model.targets[-1]) == SIZE - len(done)
+    assert only_result(root).metrics["accuracy"] == ACCURACY
 
 
 def test_what_the_module_logs_is_left_out(root):
@@ -91,15 +215,15 @@ def test_other_weights_are_another_evaluation(root, tmp_path):
     saver = make_trainer(limit_train_batches=1, limit_val_batches=0)
     saver.fit(Model(), loader())
     saver.save_checkpoint(path := tmp_path / "last.ckpt")
-    interrupt(root, ckpt_path=path)
+    done = interrupt(root, ckpt_path=path)
     moved = tmp_path / "moved.ckpt"
     moved.write_bytes(path.read_bytes())
     checkpoint = torch.load(path)
     checkpoint["state_dict"]["weight"] += 1
     torch.save(checkpoint, path)
-    for file, samples in [(path, SIZE), (moved, SIZE - 6)]:
+    for file, found, samples in [(path, [], SIZE), (moved, done, SIZE - 6)]:
         evaluate(root, model := Counting(), ckpt_path=file)
-        assert len(model.ids) == samples
+        assert len(new_in(model.ids, found)) == samples
 
 
 def test_fit_ignores_it(root):
@@ -141,6 +265,9 @@ def test_bad_set_ups(root):
         WriterCallback(root, resume=True)
     with pytest.raises(InputError, match="commit_seconds="):
         WriterCallback(root, resume="key", commit_seconds=-1)
+    for options in ({"reuse": "old"}, {"resume": "old", "reuse": "old"}, {"recheck": []}):
+        with pytest.raises(InputError, match=f"{[*options][-1]}="):
+            WriterCallback(root, **options)
     trainer = make_trainer(WriterCallback(root, resume="key"), BasePredictionWriter())
     with pytest.raises(InputError, match="BasePredictionWriter would get only"):
         trainer.predict(Model(), loader())

@@ -2,6 +2,7 @@
 
 In the first launch, both are cut short: the Trainer by an exception, and Lightning by SIGKILL.
 Every step holds a collective, so ranks that took unequal numbers of steps would fail.
+The second launch tries changed data, on every rank and on one alone, before and after it finishes.
 """
 
 import json
@@ -14,10 +15,14 @@ from pathlib import Path
 
 import torch.distributed as dist
 from torch.nn import Linear
+from torch.utils.data import DataLoader, SequentialSampler
 
 from tests.support.versions import is_before
 from tests.writer.lightning import lightning_job
 from tests.writer.transformers import trainer_job, trainer_models
+from writer import InputError
+from writer.format.resumable.ledger import Ledger
+from writer.format.storage import Folder
 from writer.lightning import WriterCallback
 from writer.transformers import attach_writer
 
@@ -29,13 +34,32 @@ if CAN_SHARD:
 
 
 class Interrupted(trainer_job.Doubled):
-    steps, stops_after = 0, None
+    stops_after = None
 
-    def compute_loss(self, *args, **kwargs):
-        if self.steps == self.stops_after:
+    def compute_loss(self, model, inputs, *args, **kwargs):
+        if len(self.sizes) == self.stops_after:
             raise ZeroDivisionError
-        self.steps += 1
-        return super().compute_loss(*args, **kwargs)
+        self.sizes.append(len(inputs["input_ids"]))
+        return super().compute_loss(model, inputs, *args, **kwargs)
+
+
+def finish(root, evaluate, samples, sizes):
+    """Evaluates twice. Before each time, tries other orders of the samples, which must fail."""
+    seen = {"metrics": [], "sizes": [], "refusals": []}
+    for _ in range(2):
+        dist.barrier()
+        shards = sorted(root.rglob("worker-*.parquet"))
+        for is_changed in (True, dist.get_rank() == 1):
+            try:
+                evaluate(samples[::-1] if is_changed else samples)
+            except InputError as error:
+                seen["refusals"].append(str(error))
+        assert sorted(root.rglob("worker-*.parquet")) == shards
+        dist.barrier()
+        sizes.clear()
+        seen["metrics"].append(evaluate(samples))
+        seen["sizes"].append([*sizes])
+    return seen
 
 
 def with_transformers(folder, is_first):
@@ -44,17 +68,18 @@ def with_transformers(folder, is_first):
     if not is_first:  # still 2 a rank
         arguments = {"per_device_eval_batch_size": 6, "accelerator_config": {"split_batches": True}}
     trainer = trainer_models.make_trainer(folder / "out", model, Interrupted, arguments)
-    trainer.stops_after = 2 if is_first else None
+    trainer.sizes, trainer.stops_after = [], 2 if is_first else None
     attach_writer(trainer, folder / "transformers", resume="key")
+    if not is_first:
+        return finish(folder / "transformers", trainer.evaluate, samples, trainer.sizes)
     with suppress(ZeroDivisionError):
-        metrics = trainer.evaluate(samples)
-        return {"metrics": metrics, "again": trainer.evaluate(samples), "steps": trainer.steps}
+        return trainer.evaluate(samples)
 
 
 class Sharded(lightning_job.Model):
     def __init__(self, folder, is_first):
         super().__init__()
-        self.folder, self.is_first, self.steps = folder, is_first, 0
+        self.folder, self.is_first, self.sizes = folder, is_first, []
         self.layer = None
 
     def configure_model(self):
@@ -70,15 +95,15 @@ class Sharded(lightning_job.Model):
             while rows_committed(self.folder) < 15:
                 time.sleep(0.02)
             os.kill(os.getpid(), signal.SIGKILL)
-        self.steps += 1
+        self.sizes.append(len(batch["id"]))
         self.layer(batch["logits"])
         self.log("own", 1.0, batch_size=1, sync_dist=True)
         return lightning_job.scores(self, batch)
 
 
 def rows_committed(folder):
-    commits = folder.glob("lightning/*/0/*/[!.]*commit*.json")
-    return sum(len(json.loads(one.read_text())["ids"]) for one in commits)
+    ledgers = [Ledger(Folder.at(one)) for one in folder.glob("lightning/*/0/resume-*")]
+    return sum(one.refresh() or len(one.done) for one in ledgers)
 
 
 def with_lightning(folder, is_first):
@@ -90,10 +115,14 @@ def with_lightning(folder, is_first):
     trainer = lightning_job.make_trainer(
         callback, strategy=strategy, devices=ranks, inference_mode=False
     )
-    loaders = [lightning_job.loader(lightning_job.SAMPLES[:7]), lightning_job.loader()]
-    metrics = trainer.validate(model, loaders, verbose=False)
-    again = trainer.validate(model, loaders, verbose=False)
-    return {"metrics": metrics[-1], "again": again[-1], "steps": model.steps}
+
+    def validate(samples):
+        loaders = [lightning_job.loader(lightning_job.SAMPLES[:7]), lightning_job.loader(samples)]
+        return trainer.validate(model, loaders, verbose=False)[-1]
+
+    if is_first:
+        return validate(lightning_job.SAMPLES)
+    return finish(folder / "lightning" / "val_1", validate, lightning_job.SAMPLES, model.sizes)
 
 
 class Noting(lightning_job.Model):
@@ -105,10 +134,10 @@ class Noting(lightning_job.Model):
         return batch["logits"]
 
 
-def predicted_ids(root, strategy):
-    callback = WriterCallback(root, resume="key", sizes={"predict": 4})
+def predicted_ids(root, strategy, batches=None, size=4):
+    callback = WriterCallback(root, resume="key", sizes={"predict": size})
     trainer = lightning_job.make_trainer(callback, strategy=strategy, devices=dist.get_world_size())
-    model, some = Noting(), lightning_job.loader(sampler=[11, 3, 5, 8])
+    model, some = Noting(), batches or lightning_job.loader(sampler=[11, 3, 5, 8])
     trainer.predict(model, some, return_predictions=False)
     return model.seen
 
@@ -118,6 +147,9 @@ if __name__ == "__main__":
     seen = {"transformers": with_transformers(folder, is_first)}
     seen["lightning"] = with_lightning(folder, is_first)
     seen["ddp"] = predicted_ids(folder / "ddp", "ddp")
+    batcher = lightning_job.ByParity(SequentialSampler(lightning_job.SAMPLES), 1, False)
+    own = DataLoader(lightning_job.SAMPLES, batch_sampler=batcher)
+    seen["own batches"] = predicted_ids(folder / "own", "ddp", own, size=lightning_job.SIZE)
     if CAN_SHARD:
         peers = ModelParallelStrategy(1, dist.get_world_size())
         seen["peers"] = predicted_ids(folder / "peers", peers)

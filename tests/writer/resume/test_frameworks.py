@@ -7,7 +7,7 @@ from sklearn.metrics import accuracy_score
 from aggregator import aggregate
 from tests.support.jobs import only_result
 from tests.support.processes import REPOSITORY, torchrun
-from tests.writer.lightning.lightning_job import LOGITS, TARGET
+from tests.writer.lightning.lightning_job import LOGITS, SAMPLES, TARGET
 from tests.writer.resume import frameworks_job
 from tests.writer.transformers.trainer_models import collate, make
 
@@ -27,21 +27,29 @@ def test_a_job_killed_on_two_ranks_is_finished_on_three(tmp_path):
         f"val_{at}/accuracy": pytest.approx(accuracy_score(TARGET[:n], LOGITS[:n].argmax(1)))
         for at, n in enumerate([7, 13])
     }
-    for rank in range(3):
-        seen = json.loads((tmp_path / f"seen-{rank}.json").read_text())
-        # Each has 5 of 13 samples left, which is one batch for each rank.
-        assert seen["lightning"] == {"metrics": accuracies, "again": accuracies, "steps": 1}
-        assert seen["transformers"]["steps"] == 1
-        metrics = seen["transformers"]["metrics"]
+    ranks = [json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in range(3)]
+    for seen, share in zip(ranks, [2, 2, 1], strict=True):
+        for name, other_loader in [("lightning", 7), ("transformers", 0)]:
+            refusals, (sizes, sizes_again) = seen[name]["refusals"], seen[name]["sizes"]
+            assert ['since resume="key" was begun' in one for one in refusals] == [True] * 4
+            # What is done is done twice more. The 5 of 13 that are left are one batch a rank.
+            assert (sum(sizes[:-1]), sizes[-1]) == (2 * (other_loader + 8), share)
+            assert sum(sizes_again) == 2 * (other_loader + 13)
+        assert seen["lightning"]["metrics"] == [accuracies] * 2
+        metrics, again = seen["transformers"]["metrics"]
         assert metrics["eval_loss"] == pytest.approx(2 * output.loss.item(), rel=1e-5)
         assert metrics["eval_accuracy"] == accuracy_score(batch["labels"], output.logits.argmax(1))
-        assert seen["transformers"]["again"]["eval_loss"] == metrics["eval_loss"]
-        assert seen["ddp"] == [["s11", "s08"], ["s03"], ["s05"]][rank]
+        assert again["eval_loss"] == metrics["eval_loss"]
+        assert len(seen["ddp"]) == (2 if seen is ranks[0] else 1)
         if frameworks_job.CAN_SHARD:
-            assert seen["peers"] == ["s11", "s03", "s05", "s08"]
+            assert seen["peers"] == ranks[0]["peers"]
+            assert sorted(seen["peers"]) == ["s03", "s05", "s08", "s11"]
+    assert sorted(one for seen in ranks for one in seen["ddp"]) == ["s03", "s05", "s08", "s11"]
+    ids, (*own, filler) = [one["id"] for one in SAMPLES], (seen["own batches"] for seen in ranks)
+    assert (sorted(own), filler) == ([ids[::2], ids[1::2]], own[0][:1])
     if frameworks_job.CAN_SHARD:
         assert list(only_result(tmp_path / "peers").to_pandas()["index"]) == [3, 5, 8, 11]
-    roots = [tmp_path / name for name in ("lightning", "transformers", "ddp")]
+    roots = [tmp_path / name for name in ("lightning", "transformers", "own", "ddp")]
     results = [one for root in roots for one in aggregate(root)]
-    assert [(one.samples, one.duplicates) for one in results] == [(7, 0), (13, 0), (13, 0), (4, 0)]
+    assert [(one.samples, one.duplicates) for one in results] == [(7, 0), *[(13, 0)] * 3, (4, 0)]
     assert list(results[-1].to_pandas()["index"]) == [3, 5, 8, 11]
