@@ -19,7 +19,8 @@ from importlib.machinery import PathFinder
 AHEAD = """
     numpy numpy.random pyarrow pyarrow.parquet msgspec cloudpickle typer rich.console pandas
     torch torch.distributed.run torch.distributed.fsdp torch._dynamo
-    scipy.signal sklearn.datasets accelerate transformers.trainer
+    scipy.signal sklearn.datasets sklearn.metrics accelerate transformers.trainer
+    starlette.applications uvicorn tensorboard.backend.event_processing.event_accumulator
 """.split()  # noqa: SIM905
 # The libraries read these too, but for nothing that a test depends on.
 _HARMLESS = {"COLUMNS", "HOME", "LINES", "PATH", "TMPDIR", "WANDB_MODE", "XDG_CACHE_HOME"}

@@ -75,14 +75,15 @@ def _accept_in_a_fork(listener):
 
 
 def _supervise(pid, caller, descriptors):
-    def report():
-        end = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # a zombie until the caller waits
+    def report_the_end():
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # a zombie until the caller waits for it
         with suppress(OSError):
-            caller.send(end.si_status << 8 if end.si_code == os.CLD_EXITED else end.si_status)
+            caller.send("ended")
 
     for descriptor in descriptors:
         os.close(descriptor)
-    threading.Thread(target=report).start()
-    caller.poll(None)
-    os.waitpid(pid, os.WNOHANG)
+    threading.Thread(target=report_the_end).start()
+    with suppress(EOFError, OSError):
+        caller.recv()
+        caller.send(os.wait4(pid, 0))
     os._exit(0)
