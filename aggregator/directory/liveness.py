@@ -67,23 +67,17 @@ class AttemptWatch:
 
     def seconds_to_decide(self, attempt: Attempt) -> float:
         """Reads the heartbeats, and says when to read them again. It is 0 if nobody is in doubt."""
-        if attempt.is_resumable:
-            seen = self._see_workers(attempt).values() if attempt.can_be_resumed else ()
-            beats = [one.heartbeat for one in seen if one.state == "unknown"]
-            if not beats or self._clock() - self._began > 2 * max(map(gone_after, beats)) + 1:
-                return 0
-            return min(map(beat_seconds, beats)) / 4
-        ranks = self._see_ranks(attempt, all_ranks(attempt.folder, attempt.files)).values()
-        old = (one.since for one in ranks if one.age >= self._silent_after)
-        return max(0, max(old, default=-math.inf) + CONFIRM_SECONDS - self._clock())
+        seen, now = self._see(attempt), self._clock()
+        if not attempt.is_resumable:  # a rank with a recent stamp needs no second look
+            old = (one.since for one in seen if one.age >= self._silent_after)
+            return max(0, max(old, default=-math.inf) + CONFIRM_SECONDS - now)
+        beats = [one.heartbeat for one in seen if one.state == "unknown"]
+        is_in_time = beats and now - self._began <= 2 * max(map(gone_after, beats)) + 1
+        return min(map(beat_seconds, beats)) / 4 if is_in_time else 0
 
     def was_written_lately(self, attempt: Attempt) -> bool:
         """Guesses from the writers' own clocks whether an unfinished attempt is still going."""
-        if attempt.is_resumable:
-            seen = self._see_workers(attempt).values()
-            stamps = [one.heartbeat.written_at for one in seen if one.heartbeat]
-        else:
-            stamps = [one.written_at for one in all_ranks(attempt.folder, attempt.files)]
+        stamps = (one.heartbeat.written_at for one in self._see(attempt) if one.heartbeat)
         return time.time() - max(stamps, default=0) < self.stale_after
 
     def sample(self, attempt: Attempt) -> dict[int, float] | None:
@@ -160,6 +154,11 @@ class AttemptWatch:
             return True
         has_waited = self._clock() - self._counted_at >= last.records // _RECORDS_A_SECOND
         return has_waited and self._counted_at < moved_at + _LATE_SECONDS
+
+    def _see(self, attempt: Attempt) -> list[Sighting]:
+        if attempt.is_resumable:
+            return [*self._see_workers(attempt).values()] if attempt.can_be_resumed else []
+        return [*self._see_ranks(attempt, all_ranks(attempt.folder, attempt.files)).values()]
 
     def _see_workers(self, attempt: Attempt) -> dict[str, Sighting]:
         """Until a worker has a heartbeat, the opening and any copy for `reuse=` stand for one."""

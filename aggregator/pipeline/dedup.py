@@ -30,7 +30,7 @@ def select(
 ) -> Selection:
     """Selects among an evaluation's rows, or among those with these ascending `numbers`."""
     starts = evaluation.rank_starts
-    if not evaluation.seal:
+    if evaluation.has_ranks:
         return select_rows(index, draw, starts, numbers)
     starts = starts if numbers is None else np.searchsorted(numbers, starts)
     return select_by_worker(index, draw, evaluation.draws or 1, starts)

@@ -91,7 +91,7 @@ def _compare(evaluation: Evaluation, pairs: Array, chunk: Columns) -> _Differenc
             found.by_column[name] = SomeIds.at(chunk[INDEX], 2 * at)
             found.ranks[name] = ranks[at[0]].tolist()
     found.rows = SomeIds.at(chunk[INDEX], 2 * np.flatnonzero(differs))
-    if evaluation.seal:
+    if not evaluation.has_ranks:
         # A sample that another worker does again may come out differently, as sampled text does.
         # A worker also does all of an id's draws again, if it lost some.
         differs &= (ranks[:, 0] == ranks[:, 1]) & ((evaluation.draws or 1) == 1)

@@ -86,8 +86,8 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         status.record,
         state="partial",
         world_size=evaluation.world_size,
-        workers=evaluation.seal.took_part if evaluation.seal else None,
-        redone=evaluation.seal.redone if evaluation.seal else None,
+        workers=evaluation.workers,
+        redone=evaluation.redone,
         samples=counts.samples,
         duplicates=counts.dropped,
         coverage="unverified",
@@ -113,4 +113,4 @@ def describe_partial(evaluated: Evaluated) -> str:
     )
     share += f" with {rows:,} of their {due:,} draws" * (rows < due)
     ranks = f"{len(evaluation.segments)} of {evaluation.world_size} ranks"
-    return f"PARTIAL: only {share}, from {'the commits so far' if evaluation.seal else ranks}."
+    return f"PARTIAL: only {share}, from {ranks if evaluation.has_ranks else 'the commits so far'}."

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+
+from msgspec.structs import replace
 
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock
@@ -22,6 +24,7 @@ from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable, is_outage
+from writer.format.messages import without_secrets
 from writer.format.progress import explain_withdrawal
 from writer.format.records import NewerFormat
 from writer.format.resumable.ledger import Ledger
@@ -67,7 +70,7 @@ def process_attempt(
     try:
         status = read_status(attempt)
         if status.phase is Phase.COMMITTED and attempt.can_be_resumed:
-            status = read_status(_after_sealing(attempt))
+            status = _seal(status)
         if status.evaluation:
             status = with_verdicts(status, settings, execution)
         if paths.PREDICTIONS in attempt.files and paths.PREDICTIONS not in status.attempt.files:
@@ -83,14 +86,20 @@ def process_attempt(
     return status
 
 
-def _after_sealing(attempt: Attempt) -> Attempt:
-    """Seals an attempt whose last worker was killed before it could. Damage leaves it unsealed."""
-    ledger = Ledger(attempt.folder)
-    with suppress(OSError):  # the status then says what to do
+def _seal(status: Status) -> Status:
+    """Seals an attempt whose last worker was killed before it could, or says why it cannot."""
+    attempt, ledger = status.attempt, Ledger(status.attempt.folder)
+    why = "Some committed shards are missing. Run the job again with the same resume= to redo them."
+    try:
         ledger.refresh()
         if terms := terms_of(ledger):
             seal(ledger, terms)
-    return dataclasses.replace(attempt, files=attempt.folder.list().files)
+    except OSError as error:
+        why = f"Sealing failed: {error}. {status.record.error}"
+    now = read_status(dataclasses.replace(attempt, files=attempt.folder.list().files))
+    if now.phase is Phase.COMMITTED and now.attempt.can_be_resumed:
+        return dataclasses.replace(now, record=replace(now.record, error=without_secrets(why)))
+    return now
 
 
 def _update(

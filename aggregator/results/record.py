@@ -52,12 +52,12 @@ def score_as_record(evaluated: Evaluated) -> Published:
             counts.samples,
             counts.kept,
             counts.dropped,
-            are_ranks=not evaluation.seal,
+            are_ranks=evaluation.has_ranks,
         ),
         markers_digest=evaluation.digest,
         nonces=evaluation.nonces,
-        workers=evaluation.seal.took_part if evaluation.seal else None,
-        redone=evaluation.seal.redone if evaluation.seal else None,
+        workers=evaluation.workers,
+        redone=evaluation.redone,
     )
 
 

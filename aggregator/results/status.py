@@ -241,7 +241,7 @@ def _read_records(attempt: Attempt) -> Status:
         return Status(
             attempt, Phase.FAILED, replace(published, resume=evaluation.resume), evaluation
         )
-    state = "Every sample is done" if evaluation.seal else "Every rank has committed"
+    state = "Every rank has committed" if evaluation.has_ranks else "Every sample is done"
     why = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
     record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)
     return Status(attempt, Phase.COMMITTED, replace(record, resume=evaluation.resume), evaluation)

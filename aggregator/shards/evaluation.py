@@ -19,12 +19,17 @@ from aggregator.shards.segment import Segment
 from aggregator.shards.shard_file import ShardFile
 from aggregator.shards.tensor_parts import find_teams
 from aggregator.shards.verdicts import Scored, read_table, tasks_completed
-from writer.format import paths
 from writer.format.arrays import Array
-from writer.format.records import Layout, Start, read_if_valid
+from writer.format.records import Layout, read_if_valid
 from writer.format.result import Published, identity_of
-from writer.format.resumable.records import Seal
+from writer.format.resumable.records import Resumable
 from writer.format.storage import Folder
+
+
+class _Signed(Resumable, frozen=True, kw_only=True):
+    """What a marker and a seal have in common."""
+
+    nonce: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +46,16 @@ class Evaluation:
     draws: int | None
     layout: Layout
     digest: str
+    nonces: list[str]  # what a job looks for in a result, to know that it is its own
+    signed_file: str  # the marker or seal with the first of those
+    named_metrics: list[str]  # those that the writers asked for
+    meta: Any
     launch: str | None = None
     weights: str | None = None
-    seal: Seal | None = None  # of a resumable evaluation, whose `rank`s number its workers
+    # These are None unless it is resumable. Its `rank`s then number its workers.
+    resume: Any = None
+    workers: int | None = None
+    redone: int | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
     # The scorers whose columns `layout` and `shards` have, beside the logged ones.
     scored: Sequence[Scored] = ()
@@ -60,31 +72,12 @@ class Evaluation:
 
     def is_still_stored(self) -> bool:
         """Tells whether the folder still holds this evaluation, and not nothing or a rerun."""
-        if self.seal:
-            seal = read_if_valid(self.folder, paths.SEAL, Seal)
-            return seal is not None and seal.nonce == self.seal.nonce
-        first = self.segments[0]
-        found = read_if_valid(self.folder, paths.record_file(first.rank, "marker"), Start)
-        return found is not None and found.nonce == first.nonce
+        found = read_if_valid(self.folder, self.signed_file, _Signed)
+        return found is not None and found.nonce == self.nonces[0]
 
     @property
-    def named_metrics(self) -> list[str]:
-        """The metrics that the writers asked for."""
-        named = [name for segment in self.segments for name in segment.metrics]
-        return self.seal.metrics if self.seal else named
-
-    @property
-    def nonces(self) -> list[str]:
-        """What a job looks for in a result, to know that it is its own."""
-        return [self.seal.nonce] if self.seal else [segment.nonce for segment in self.segments]
-
-    @property
-    def resume(self) -> Any:
-        return self.seal.terms.key if self.seal else None
-
-    @property
-    def meta(self) -> Any:
-        return next((one.meta for one in self.segments if one.meta is not None), None)
+    def has_ranks(self) -> bool:
+        return self.workers is None
 
     def with_scored(self, scored: Sequence[Scored]) -> Evaluation:
         """Returns the evaluation with these scorers' columns, in place of any that it has."""

@@ -54,8 +54,6 @@ def _evaluation_of(folder: Folder, seal: Seal) -> Evaluation:
             nonce=worker.nonce,
             shards=worker.shards,
             layout=layout,
-            metrics=(),
-            meta=seal.meta,
             seconds={"wall": worker.seconds},
         )
         for number, worker in enumerate(seal.workers)
@@ -68,6 +66,12 @@ def _evaluation_of(folder: Folder, seal: Seal) -> Evaluation:
         draws=seal.terms.draws,
         layout=merge_layouts({"the seal": layout} if layout else {}),
         digest=digest_of(seal.workers),
+        nonces=[seal.nonce],
+        signed_file=paths.SEAL,
+        named_metrics=seal.metrics,
+        meta=seal.meta,
         weights=seal.terms.weights,
-        seal=seal,
+        resume=seal.terms.key,
+        workers=seal.took_part,
+        redone=seal.redone,
     )

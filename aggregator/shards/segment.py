@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from writer.format.records import Layout, Marker, Shard
 
@@ -18,8 +17,6 @@ class Segment:
     nonce: str
     shards: Sequence[Shard]
     layout: Layout | None
-    metrics: Sequence[str]
-    meta: Any
     seconds: Mapping[str, float]
 
     @staticmethod
@@ -30,8 +27,6 @@ class Segment:
             nonce=marker.nonce,
             shards=marker.shards,
             layout=marker.layout,
-            metrics=marker.metrics,
-            meta=marker.meta,
             seconds=marker.seconds,
         )
 

@@ -114,12 +114,14 @@ def test_the_aggregator_seals_for_a_last_worker_that_was_killed(root):
     exact_result(root)
 
 
-def test_a_seal_that_cannot_be_made_is_tried_ever_more_rarely(root):
+def test_a_seal_that_cannot_be_made_is_tried_ever_more_rarely(root, tmp_path):
     kill_before_the_seal(root)
     (shard,) = attempt_of(root).glob("shards/*")
     hidden, watching = shard.rename(root / "hidden"), Watching(root)
     assert watching.run(600) == []
     assert 2 < watching.requests.count(("read", str(shard))) < 12
+    assert "shards are missing. Run the job again" in only_result(root).error
+    assert "without --output" in cli("run", root, "--output", tmp_path / "results").stdout
     hidden.rename(shard)
     assert [one.state for one in watching.run(800)] == ["complete"]
 
