@@ -3,7 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST_IN_PARALLEL := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST_IN_PARALLEL := $(BIN)/python -m pytest --maxprocesses 4 --dist worksteal
 BIOME := npx --yes @biomejs/biome@2.6.11
 OLDEST := build/oldest
 OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loader transformers \
@@ -28,11 +28,12 @@ test test-quick test-oldest test-slurm torture: export PYTHONDONTWRITEBYTECODE =
 test test-quick: export OPENBLAS_NUM_THREADS = 1
 test test-quick: export OMP_WAIT_POLICY = PASSIVE
 
+# One worker more than there are cores, since many slow tests wait for a server or a time-out.
 test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
-	$(PYTEST_IN_PARALLEL) $(ARGS)
+	$(PYTEST_IN_PARALLEL) -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) $(ARGS)
 
 test-quick: $(VENV)/.dev ## Run the tests that are not marked slow, in about a minute
-	$(PYTEST_IN_PARALLEL) -m "not slow" $(ARGS)
+	$(PYTEST_IN_PARALLEL) -n auto -m "not slow" $(ARGS)
 
 test-oldest: $(OLDEST)/.installed ## Test the oldest torch, Lightning, Transformers and Accelerate
 	$(OLDEST)/bin/python -m pytest $(OLDEST_TESTS) $(ARGS)

@@ -22,7 +22,6 @@ def test_per_sample_records(root):
     ]
 
 
-@pytest.mark.fresh
 def test_nested_losses(root):
     torchrun(3, nested_losses.__file__, root)
     whole = nested_losses.losses_of(nested_losses.make_errors())

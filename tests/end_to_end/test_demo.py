@@ -8,7 +8,6 @@ from tests.support.processes import REPOSITORY, run
 
 
 @pytest.mark.slow
-@pytest.mark.fresh
 def test_demo(tmp_path):
     command = [sys.executable, "-m", "examples.demo"]
     output = run(command, cwd=tmp_path, env={"PYTHONPATH": str(REPOSITORY)}).stdout
