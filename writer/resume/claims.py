@@ -99,7 +99,7 @@ class Claims:
 
         It ends when the worker gives up its claims, since it runs ahead of the loop.
         """
-        worker, epoch, spread = self._worker, self._worker.heartbeat.epoch, 1
+        worker, epoch, spread = self._worker, self._worker.heartbeat.epoch, 1.0
         self.watch.look(worker.ledger.unfinished_workers)  # to time their silence while we work
         start = max(self._page_starts(), default=0)
         while start < self._order.count and worker.is_open and epoch == worker.heartbeat.epoch:
@@ -107,13 +107,13 @@ class Claims:
             claimed = paths.latest_claims((self._pages / str(start)).list().files) if chunks else {}
             if not (free := [chunk for chunk in chunks if chunk.name not in claimed]):
                 start = max([self._bounds[start][-1], *self._page_starts()])
-            elif self._create(chunk := self._random.choice(free[:spread]), epoch):
-                spread = max(1, spread // 2)
+            elif self._create(chunk := self._random.choice(free[: int(spread)]), epoch):
+                spread = max(1, 0.8 * spread)  # slowly, so that about one try in seven fails
                 self._note_pace(chunk)
                 yield epoch, self._undone(chunk)
             else:  # others are at the same place, or a listing is out of date
                 self._taken.setdefault(chunk.folder, {})[chunk.name] = 0
-                spread *= 4
+                spread = min(4 * spread, _MOST_A_PAGE)
 
     def survey(self, in_hand: Set[Id], most: int | None = None) -> Survey:
         """Finds out who holds each unfinished chunk, or the `most` that it draws at random.
