@@ -92,21 +92,27 @@ class Claims:
         self._began, self._logged_before = time.monotonic(), worker.heartbeat.samples
         self._first_batch: int | None = None
         self._claimed, self._peers, self.is_near_the_end = 0, 1.0, False
+        self.standing_back_seconds = 0.0
         self._note_what_is_done()
 
     def claim_unclaimed(self) -> Iterator[tuple[int, list[list[int]]]]:
         """Claims the first chunks that nobody has. Yields the epoch, and each batch's positions.
 
-        It ends when the worker gives up its claims, since it runs ahead of the loop.
+        It ends when the worker gives up its claims, since it runs ahead of the loop. The first
+        time, it also leaves the last chunks to quicker workers, and sets `standing_back_seconds`.
         """
         worker, epoch, spread = self._worker, self._worker.heartbeat.epoch, 1.0
         self.watch.look(worker.ledger.unfinished_workers)  # to time their silence while we work
-        start = max(self._page_starts(), default=0)
+        start, self.standing_back_seconds = max(self._page_starts(), default=0), 0.0
+        may_stand_back = not self._claimed
         while start < self._order.count and worker.is_open and epoch == worker.heartbeat.epoch:
             chunks = self._chunks_of(start)
             claimed = paths.latest_claims((self._pages / str(start)).list().files) if chunks else {}
             if not (free := [chunk for chunk in chunks if chunk.name not in claimed]):
                 start = max([self._bounds[start][-1], *self._page_starts()])
+            elif may_stand_back and self._would_end_last(free[0]):
+                self.standing_back_seconds = (time.monotonic() - self._began) / self._claimed
+                return
             elif self._create(chunk := self._random.choice(free[: int(spread)]), epoch):
                 spread = max(1, 0.8 * spread)  # slowly, so that about one try in seven fails
                 self._note_pace(chunk)
@@ -250,6 +256,12 @@ class Claims:
             self._worker.heartbeat.slow_down_for(self._peers)
         self._claimed += stop - first
         self.is_near_the_end = len(self._left) - stop < 8 * self._peers * (stop - first)
+
+    def _would_end_last(self, chunk: Chunk) -> bool:
+        """Tells whether the others would do all the rest in the time that we take for a batch."""
+        left = len(self._left) - int(np.searchsorted(self._left, chunk.batches.start))
+        workers = self._worker.attempt / paths.WORKERS  # each may have a batch in hand
+        return left < self._peers and left + len(workers.list().files) < self._peers
 
     def _with_claims(self, chunks: Sequence[Chunk]) -> list[tuple[Chunk, Claim | None]]:
         """Pairs each chunk with its latest claim, or with None if that is absent or damaged."""

@@ -70,6 +70,9 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
             if not worker.is_open:
                 return
         worker.flusher.flush()
+        if survey.has_unclaimed and claims.standing_back_seconds:
+            with storing(worker.attempt):
+                worker.wait_for_seal(claims.standing_back_seconds)
         heartbeat.stall_at = heartbeat.stall_at if worker.unlogged else math.inf
         if worker.seal_if_complete():
             return

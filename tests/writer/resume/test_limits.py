@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -30,6 +31,7 @@ from writer.format.shards import MAX_DECODED_BYTES
 from writer.format.storage import Folder
 from writer.resume import ahead, claims, commits, heartbeat, sharing
 from writer.resume import worker as worker_module
+from writer.resume.order import Order
 
 
 def commit_each(writer, ids):
@@ -149,6 +151,32 @@ def test_heartbeats_slow_down_with_many_workers_and_may_begin_at_any_moment(root
         seconds.append(heart.pulse.seconds)
     heart.close()
     assert seconds == [1, 2, 16, 16, 1]
+
+
+@pytest.mark.parametrize(("times_slower", "stands_back"), [(1, False), (8, True)])
+def test_a_slow_worker_leaves_the_last_batches_to_a_quick_one_but_only_once(
+    root, times_slower, stands_back
+):
+    with join(root, 40) as first, join(root, 40) as second:
+        slow, quick = (claims.Claims(w._member, Order(range(40), "", 1)) for w in (first, second))
+        ours, theirs, count = slow.claim_unclaimed(), quick.claim_unclaimed(), 0
+        while next(ours, None):
+            count += 1 + len(list(islice(theirs, times_slower)))
+        assert (slow.standing_back_seconds > 0, count) == (stands_back, 36 if stands_back else 40)
+        assert count + len(list(slow.claim_unclaimed())) == 40
+
+
+def test_a_slow_worker_does_the_last_batches_if_the_quick_one_has_left(root, monkeypatch):
+    monkeypatch.setattr(ahead, "_MAX_AHEAD", 0)
+    with join(root, 40) as slow, join(root, 40) as quick:
+        theirs = quick.remaining(range(40))
+        for turn, ids in enumerate(slow.remaining(range(40))):
+            log_squares(slow, ids)
+            for others in islice(theirs, 8):
+                log_squares(quick, others)
+            if turn == 3:
+                theirs.close()
+    exact_result(root, 40)
 
 
 @pytest.mark.parametrize("peers", [1, 8, 1024])
