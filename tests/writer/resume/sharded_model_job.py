@@ -27,9 +27,11 @@ def make_model_and_data():
 
 
 def evaluate(root, model, *, batches=None, die_at=None, **place):
-    """Returns the ids of each batch."""
-    loader, seen = DataLoader(make_model_and_data()[1], BATCH_SIZE), []
+    """Returns the ids that were done, the check's batches, and the new batches."""
+    loader, seen, checked = DataLoader(make_model_and_data()[1], BATCH_SIZE), [], []
     with Writer(root, size=SIZE, resume="key", commit_seconds=0.05, **place) as writer:
+        done = {*writer.done}
+        dist.barrier()  # or it could hold what a quicker rank has added since
         for index, (x, y) in islice(writer.remaining(loader, lockstep=True), batches):
             logits = model(x)
             if len(seen) == die_at:
@@ -39,8 +41,8 @@ def evaluate(root, model, *, batches=None, die_at=None, **place):
                     os.kill(os.getpid(), signal.SIGKILL)
                 signal.pause()  # until torchrun ends the rest
             writer.log(index, logits=logits, target=y)
-            seen.append(index.tolist())
-    return seen
+            (checked if done.issuperset(index.tolist()) else seen).append(index.tolist())
+    return {"done": sorted(done), "checked": checked, "new": seen}
 
 
 def tensor_parallel(folder, is_first_launch):
@@ -72,7 +74,12 @@ def fully_sharded(folder, is_first_launch):
     mesh = dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),))
     for module in (model[0], model[2], model):
         fully_shard(module, mesh=mesh)  # so each forward pass gathers each layer's weights
-    return evaluate(folder / "fsdp", model, die_at=2 if is_first_launch else None)
+    if is_first_launch:
+        return evaluate(folder / "fsdp", model, die_at=2)
+    try:
+        return evaluate(folder / "fsdp", lambda x: model(x.flip(1)))
+    except InputError as error:
+        return {"refusal": str(error), **evaluate(folder / "fsdp", model)}
 
 
 if __name__ == "__main__":

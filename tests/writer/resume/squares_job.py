@@ -1,4 +1,4 @@
-"""ROOT NOTES NAME [STOP]: logs squares. At its third batch, STOP is `die`, `hold` or `finish`.
+"""ROOT NOTES NAME [STOP]: logs squares. At its third new batch, STOP is `die`, `hold` or `finish`.
 
 Under torchrun, NAME is `elastic`: rank 1 dies, and after the restart all hold until a node joins.
 """
@@ -27,7 +27,7 @@ def until(condition):
 
 def wait_until_durable(root, writer, ids):
     ledger = Ledger(Folder.at(root) / "eval" / "0" / writer.attempt)
-    until(lambda: ledger.refresh() or ledger.done.issuperset(ids))
+    until(lambda: ledger.refresh() or ledger.done >= {*ids})
 
 
 def wait_until_in_hand_is_recorded(writer, ids):
@@ -55,8 +55,9 @@ def work(root, notes, name, stop="finish"):
     logged = []
     options = {"resume": "key", "commit_seconds": 0.05, "metrics": "mean:value"}
     with Writer(root, size=SIZE, **options) as writer:
-        for number, ids in enumerate(writer.remaining(range(SIZE), batch_size=BATCH_SIZE)):
-            if number == 2 and stop != "finish":
+        for ids in writer.remaining(range(SIZE), batch_size=BATCH_SIZE):
+            is_new = not writer._member.gate.is_copy(ids[0])
+            if is_new and len(logged) == 2 * BATCH_SIZE and stop != "finish":
                 wait_until_durable(root, writer, logged)
                 wait_until_in_hand_is_recorded(writer, logged)
                 note(notes, name, logged)
@@ -65,7 +66,7 @@ def work(root, notes, name, stop="finish"):
                     os.kill(os.getpid(), signal.SIGKILL)
                 until((notes / "go-on").exists)
             writer.log(ids, value=[float(one * one) for one in ids])
-            logged += ids
+            logged += ids * is_new
     note(notes, name, logged)
 
 

@@ -88,17 +88,20 @@ def check_equals_the_unsharded_model(root, tmp_path):
 
 
 def test_fsdp_is_killed_on_four_ranks_and_finishes_on_two_with_uneven_batches(sharded, tmp_path):
-    seen = read_notes(sharded, "fsdp-*")
+    first, second = (read_notes(sharded, "fsdp-*")[f"fsdp-{rank}-of-2"] for rank in range(2))
+    assert ["has changed since" in one["refusal"] for one in (first, second)] == [True] * 2
+    assert first["checked"] == second["checked"]
+    assert sorted(chain(*first["checked"])) == sorted(2 * first["done"])
     # 17 are left, so rank 1's last forward pass is on a filler, which is never stored.
-    assert [list(map(len, seen[f"fsdp-{rank}-of-2"])) for rank in range(2)] == [[4, 4, 1]] * 2
-    assert sorted(set(chain(*chain(*seen.values())))) == list(range(32, 49))
+    assert [list(map(len, one["new"])) for one in (first, second)] == [[4, 4, 1]] * 2
+    assert sorted(chain(first["done"], *first["new"], *second["new"][:-1])) == list(range(49))
     result = check_equals_the_unsharded_model(sharded / "fsdp", tmp_path)
     assert (result.workers, result.duplicates) == (6, 0)
 
 
 def test_tensor_parallel_peers_get_the_same_batches(sharded, tmp_path):
     seen = read_notes(sharded, "tp-*")
-    first, peer, second, its_peer = (seen[f"tp-{rank}-of-4"]["whole"] for rank in range(4))
+    first, peer, second, its_peer = (seen[f"tp-{rank}-of-4"]["whole"]["new"] for rank in range(4))
     assert first == peer != second == its_peer
     assert len(first) == len(second) == 7
     check_equals_the_unsharded_model(sharded / "tp-whole", tmp_path)
@@ -107,7 +110,9 @@ def test_tensor_parallel_peers_get_the_same_batches(sharded, tmp_path):
 def test_one_tensor_parallel_replica_finishes_what_two_began(sharded, tmp_path):
     seen = read_notes(sharded, "tp-*-of-2")
     assert seen["tp-0-of-2"] == seen["tp-1-of-2"]
-    assert list(chain(*seen["tp-0-of-2"]["resumed"])) == list(range(8, 49))
+    resumed = seen["tp-0-of-2"]["resumed"]
+    assert len(resumed["done"]) == 8
+    assert sorted(chain(resumed["done"], *resumed["new"])) == list(range(49))
     check_equals_the_unsharded_model(sharded / "tp-resumed", tmp_path)
 
 
