@@ -37,6 +37,14 @@ def test_a_mount_that_cannot_rename_points_to_the_bucket(root, monkeypatch):
         Writer(root, size=1)
 
 
+def test_resuming_is_refused_without_hard_links_before_any_file_is_written(root, monkeypatch):
+    monkeypatch.setattr(os, "link", refusing(errno.ENOSYS))
+    with pytest.raises(WriteError, match=r"no hard links.*s3://bucket/path") as refusal:
+        Writer(root, size=1, resume="key")
+    assert "run the job again" not in str(refusal.value)
+    assert not [path for path in root.rglob("*") if path.is_file()]
+
+
 def test_links_refused_as_on_macos(tmp_path, monkeypatch):
     monkeypatch.setattr(errno, "ENOTSUP", 45)  # there it differs from EOPNOTSUPP
     monkeypatch.setattr(os, "link", refusing(45))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import errno
 import secrets
 from collections import Counter
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice
 
-from writer.errors import EvaluationFailed
+from writer.errors import EvaluationFailed, WriteError
 from writer.format import paths
 from writer.format.local_store import has_hard_links
 from writer.format.records import Shard, encode_record, read_record
@@ -57,11 +56,11 @@ def seal(ledger: Ledger, terms: Terms) -> bool:
 def require_create_once(attempt: Folder) -> None:
     """Raises `OSError` where two processes could both think that they had created a file."""
     if not (attempt.is_in_bucket or has_hard_links(attempt.path)):
-        raise OSError(
-            errno.ENOTSUP,
-            "this file system has no hard links, so workers could not agree on which rows count. "
-            "If it is a mounted bucket, give the root as its URL, such as s3://bucket/path, "
-            "gs://bucket/path or az://container/path. Otherwise use a local disk or NFS",
+        raise WriteError(
+            f"resume= cannot use {attempt.path}: this file system has no hard links, so workers "
+            "could not agree on which rows count. If it is a mounted bucket, give the root as its "
+            "URL, such as s3://bucket/path, gs://bucket/path or az://container/path. Otherwise "
+            "use a local disk or NFS."
         )
 
 
