@@ -100,7 +100,8 @@ class VerdictStore:
             small, self._small = self._small, {}
             self._write([*self._borrowed, *(one for found in small.values() for one in found)])
             self._borrowed = []
-            list(map_in_threads(self._folder.delete, small))
+            with suppress(OSError):  # a role that may not delete only keeps more files
+                list(map_in_threads(self._folder.delete, small))
 
     def _write(self, verdicts: Sequence[Verdict]) -> None:
         for part in _parts_of(verdicts):
@@ -151,7 +152,8 @@ def has_unfinished_scorer(attempt: Folder) -> bool:
 
 
 def mark_finished(attempt: Folder, scorer: str) -> None:
-    (attempt / paths.VERDICTS).delete(_unfinished_file(scorer))
+    with suppress(OSError):  # if it stays, `clean` only keeps the samples
+        (attempt / paths.VERDICTS).delete(_unfinished_file(scorer))
 
 
 def _unfinished_file(scorer: str) -> str:
