@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from writer.format import paths
 from writer.format.buckets.limits import RETRY_SECONDS, deadline
-from writer.format.records import Record, read_if_valid, replace_record
+from writer.format.records import Record, encode_record, read_if_valid
 from writer.format.storage import Folder
 
 KEPT = 300  # well within one page of a listing
@@ -69,7 +69,8 @@ def _post(folder: Folder, attempt: Folder) -> None:
         # The time only keeps a name from being used again after the folder has been emptied.
         number = max(earlier[-1].number + 1 if earlier else 0, int(time.time()))
         notice = Notice(attempt=attempt.path.removeprefix(folder.path_of("")))
-        replace_record(notices, paths.NoticeName(number, subject).file, notice)
+        # Ranks that start together choose one name, and a bucket limits the writes to an object.
+        notices.create(paths.NoticeName(number, subject).file, encode_record(notice))
         kept = set([one for one in earlier if one.subject != subject][1 - KEPT :])
         # Only a few, since many ranks may be doing the same.
         for old in [one for one in earlier if one not in kept][-8:]:
