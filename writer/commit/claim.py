@@ -26,6 +26,8 @@ from writer.format.standing import next_sequence, note_sequence, places_in, read
 from writer.format.storage import Folder
 from writer.launch.opens import Open
 
+TICKET_LOOKS = 50
+
 
 def claim_rank(
     attempt: Folder,
@@ -146,11 +148,13 @@ def become_newest(attempt: Folder) -> bool:
     if place:
         # Workers that start together take a ticket, since a bucket limits the writes to one object.
         newest = max((other.sequence or 0 for other in places.values()), default=0)
-        is_ours = _create_if_absent(attempt / paths.LEASES, f"newest.{newest}.json", Stamped())
-        for _ in range(0 if is_ours else 50):
-            if read_place(attempt) != place:
-                return False
-            time.sleep(0.1)
+        leases, turn = attempt / paths.LEASES, 0
+        while not _create_if_absent(leases, f"newest-{newest}.{turn}.json", Stamped()):
+            turn += 1  # in case its holder has died
+            for _ in range(TICKET_LOOKS):
+                if read_place(attempt) != place:
+                    return False
+                time.sleep(0.1)
         replace_record(attempt, paths.ATTEMPT, record)
     elif not _create_if_absent(attempt, paths.ATTEMPT, record):
         return False

@@ -9,7 +9,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from writer.errors import InputError
 from writer.format.extras import install_command
@@ -24,13 +24,14 @@ except ImportError:
 from writer.format.buckets.aws import has_boto3
 from writer.format.buckets.clients import Bucket
 from writer.format.buckets.limits import OutageBudget, StoreUnavailable
-from writer.format.buckets.requests import BadKey, Request
+from writer.format.buckets.requests import ABSENCES, CONFLICTS, BadKey, Request
 
 _IN_MEMORY_BYTES = 32 << 20
 _SHORT_UPLOAD_BYTES = 32 << 10
 _USABLE_NAME = re.compile(r"[^\x00-\x1f\x7f]+")
 
 Names = tuple[list[str], list[str]]
+Outcome = Literal["stored", "ours", "theirs"]
 
 
 class ObjectStore:
@@ -70,22 +71,17 @@ class ObjectStore:
         return request.send(get)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
-        try:
-            bucket = self._put_if_absent(path, data)
-        except FileExistsError:
-            # A put whose reply was lost is sent again, and then finds its own object in the way.
-            if self._holds(path, data):
-                return
-            raise
-        if not bucket.creates_once:
-            with suppress(FileExistsError):
-                self._put_if_absent(path, data)
+        request = Request(path, self._budget)
+        if _put_if_absent(request, data) == "theirs":
+            raise FileExistsError(errno.EEXIST, "it already exists", path)
+        if not request.bucket.creates_once:
+            if _put_if_absent(Request(path, self._budget), data) == "stored":
                 why = (
                     "the server ignores If-None-Match, so two processes could claim one rank. "
                     "Upgrade it, or use another"
                 )
                 raise StoreUnavailable(errno.ENOTSUP, why, path)
-            bucket.creates_once = True
+            request.bucket.creates_once = True
 
     @contextmanager
     def replace(self, path: str) -> Iterator[BinaryIO]:
@@ -104,7 +100,8 @@ class ObjectStore:
                     parts = iter(lambda: spool.read(_IN_MEMORY_BYTES), b"")
                     obstore.put(client, key, parts, chunk_size=_IN_MEMORY_BYTES, max_concurrency=4)
 
-            request.send(put, probing=is_long)
+            with request.bucket.writing(request.key):
+                request.send(put, probing=is_long)
 
     def delete(self, path: str) -> None:
         request = Request(path, self._budget)
@@ -120,23 +117,30 @@ class ObjectStore:
     def changed_at(self, path: str) -> None:
         return None
 
-    def _put_if_absent(self, path: str, data: bytes | memoryview) -> Bucket:
-        request, is_long = Request(path, self._budget), len(data) > _SHORT_UPLOAD_BYTES
 
-        def put(bucket: Bucket) -> None:
-            client = bucket.client(for_long_upload=is_long)
-            obstore.put(client, request.key, bytes(data), mode="create")
+def _put_if_absent(request: Request, data: bytes | memoryview) -> Outcome:
+    """Believes that an object is in the way only once it has seen that object.
 
-        request.send(put, probing=is_long)
-        return request.bucket
+    S3 answers 409 to a put that races with another, which may itself fail. obstore reports that as
+    it does an existing object, and does not retry it.
+    """
+    is_long = len(data) > _SHORT_UPLOAD_BYTES
 
-    def _holds(self, path: str, data: bytes | memoryview) -> bool:
+    def put(bucket: Bucket) -> Outcome:
+        client = bucket.client(for_long_upload=is_long)
         try:
-            return self.read(path, len(data)) == data
-        except StoreUnavailable:
+            obstore.put(client, request.key, bytes(data), mode="create")
+        except CONFLICTS:
+            with suppress(*ABSENCES):
+                found = obstore.get(bucket.client(), request.key)
+                # A put whose reply was lost is sent again, and finds its own object in the way.
+                is_ours = found.meta["size"] == len(data) and bytes(found.bytes()) == data
+                return "ours" if is_ours else "theirs"
             raise
-        except OSError:
-            return False
+        return "stored"
+
+    with request.bucket.writing(request.key):
+        return request.send(put, probing=is_long)
 
 
 def _list(bucket: Bucket, key: str) -> Names:

@@ -1,4 +1,4 @@
-"""Workers are killed and started again on a real S3 server."""
+"""Workers are killed, started again, checked and reused on a real S3 server."""
 
 import signal
 import sys
@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.processes import REPOSITORY, cli, eventually, json_lines, started
+from tests.writer.format.buckets.resumed import check_resuming
 from tests.writer.resume import squares_job
 from tests.writer.resume.squares_job import SIZE, read_notes
 from tests.writer.resume.test_launchers import check_each_id_was_done_once
@@ -58,3 +59,4 @@ def test_kill_clean_and_finish(server, tmp_path):
     check_each_id_was_done_once(KEPT, notes, killed=3)
     assert "Nothing to remove" in cli("clean", KEPT, "--resumable").stdout
     assert json_lines(cli("status", KEPT, "--json"))[0]["state"] == "complete"
+    check_resuming("s3://evals/checked")

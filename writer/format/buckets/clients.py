@@ -6,6 +6,9 @@ import ctypes
 import errno
 import os
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -29,6 +32,8 @@ class Bucket:
     def __init__(self, url: str) -> None:
         self.url, self.is_s3 = url, url.startswith("s3:")
         self.creates_once = not self.is_s3  # servers that imitate S3 have to show it
+        self.seconds_between_writes = 1.0 if url.startswith("gs:") else 0.0  # Google's limit
+        self._writable_at: dict[str, float] = {}
         self._lock = threading.Lock()
         self._clients: dict[bool, Any] = {}
 
@@ -37,6 +42,17 @@ class Bucket:
             if for_long_upload not in self._clients:
                 self._clients[for_long_upload] = self._connect(for_long_upload)
             return self._clients[for_long_upload]
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[None]:
+        """Waits until this process may write the object again."""
+        time.sleep(max(0, self._writable_at.pop(key, 0) - time.monotonic()))
+        yield
+        now = time.monotonic()
+        self._writable_at[key] = now + self.seconds_between_writes
+        for other, at in self._writable_at.copy().items():
+            if at <= now:
+                self._writable_at.pop(other, None)
 
     def forget_credentials(self) -> None:
         self._clients = {}

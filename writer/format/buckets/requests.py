@@ -22,6 +22,8 @@ from writer.format.buckets.limits import OutageBudget, Silence, StoreUnavailable
 
 Answer = TypeVar("Answer")
 
+ABSENCES = (FileNotFoundError, exceptions.NotFoundError)
+CONFLICTS = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 PROBE_SECONDS = 1.0
 _LOOK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3.0
 _TRANSIENT = re.compile(
@@ -66,7 +68,7 @@ class Request:
             self._trouble = _short_message(error)
             if known := self._about_the_file(error):
                 raise known from None
-            if _TRANSIENT.search(self._trouble):
+            if isinstance(error, CONFLICTS) or _TRANSIENT.search(self._trouble):
                 self._pause(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             elif may_renew:  # another program may have put new keys in the credentials file
@@ -76,10 +78,8 @@ class Request:
                 raise StoreUnavailable(errno.EACCES, f"{self._trouble}. {_HINT}", self.path)
 
     def _about_the_file(self, error: BaseException) -> OSError | None:
-        if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
+        if isinstance(error, ABSENCES):
             return FileNotFoundError(errno.ENOENT, self._trouble, self.path)
-        if isinstance(error, exceptions.AlreadyExistsError | exceptions.PreconditionError):
-            return FileExistsError(errno.EEXIST, "it already exists", self.path)
         if isinstance(error, OSError) and error.errno == errno.EFBIG:
             return error
         if _BAD_KEY.search(self._trouble):
@@ -101,7 +101,7 @@ class Request:
     def _keep_probing(self) -> None:
         def probe() -> None:
             time.sleep(PROBE_SECONDS)
-            with suppress(FileNotFoundError, exceptions.NotFoundError):
+            with suppress(*ABSENCES):
                 obstore.head(self.bucket.client(), self.key)
             self.silence.end()
 

@@ -1,6 +1,7 @@
 """A small S3 in memory, for the faults that a real server cannot be made to show."""
 
 import re
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -15,7 +16,8 @@ class FaultyS3(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.access_keys = {}, []
-        self.honours_conditions = True
+        self.writes, self.lock = [], threading.Lock()  # each stored put's key and time
+        self.honours_conditions = self.may_delete = True
         self.seconds_a_body = 0
         self.fault = lambda method, key: None  # or a status and S3's code for it
         self.environment = {
@@ -40,15 +42,18 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(fault[0], f"<Error><Code>{fault[1]}</Code></Error>".encode())
         if self.command == "PUT":
             is_conditional = server.honours_conditions and "If-None-Match" in self.headers
-            if is_conditional and key in server.objects:
-                return self.reply(412)
-            server.objects[key] = body
-            return self.reply(200)
+            with server.lock:
+                if is_stored := not (is_conditional and key in server.objects):
+                    server.objects[key] = body
+                    server.writes.append((key, time.monotonic()))
+            return self.reply(200 if is_stored else 412)
         if self.command == "POST":  # which is how obstore deletes
             key = re.search("<Key>(.*)</Key>", body.decode())[1]
-            server.objects.pop(key, None)
-            deleted = f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>"
-            return self.reply(200, deleted.encode())
+            said = f"<Error><Key>{key}</Key><Code>AccessDenied</Code><Message>No</Message></Error>"
+            if server.may_delete:
+                server.objects.pop(key, None)
+                said = f"<Deleted><Key>{key}</Key></Deleted>"
+            return self.reply(200, f"<DeleteResult>{said}</DeleteResult>".encode())
         if not key:
             return self.reply(200, self.listing(parse_qs(url.query).get("prefix", [""])[0]))
         return self.reply(200, server.objects[key]) if key in server.objects else self.reply(404)
@@ -77,9 +82,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[start:stop])
 
     def pieces(self, size):
-        for number in range(PIECES * bool(size)):
-            time.sleep(self.server.seconds_a_body / PIECES)
-            yield size * number // PIECES, size * (number + 1) // PIECES
+        count = PIECES if self.server.seconds_a_body else 1
+        for number in range(count * bool(size)):
+            time.sleep(self.server.seconds_a_body / count)
+            yield size * number // count, size * (number + 1) // count
 
     def log_message(self, *_):
         pass

@@ -11,10 +11,10 @@ from email.utils import formatdate
 import numpy as np
 import pytest
 
-from tests.support import resuming
-from tests.support.jobs import evaluate, only_result, share_out, write_ranks
+from tests.support.jobs import evaluate, share_out, write_ranks
 from tests.support.processes import cli, eventually, json_lines, started, watching
 from tests.support.s3_server import free_ports, use_only
+from tests.writer.format.buckets.resumed import check_resuming
 from writer import SetupError, Writer
 from writer.format import object_store
 
@@ -74,12 +74,7 @@ def test_on_azurite(azurite, root, monkeypatch):
     with pytest.raises(SetupError, match="already claimed"):
         Writer(url, size=101, attempt=writer.attempt, rank=0, world_size=3)
 
-    first, rest = resuming.run("az://evals/resumed", batches=2), resuming.run("az://evals/resumed")
-    assert (len(first), sorted(first + rest)) == (8, list(range(resuming.SIZE)))
-    squares = np.square(np.arange(resuming.SIZE))
-    assert only_result("az://evals/resumed").metrics == {
-        "mean:value": pytest.approx(squares.mean())
-    }
+    check_resuming("az://evals/resumed")
 
     monkeypatch.setattr(object_store, "_IN_MEMORY_BYTES", 256 << 10)  # so that it goes in blocks
     values = RNG.random((100, 1000))

@@ -87,9 +87,10 @@ def budget_of(writer):
 
 @pytest.mark.slow
 def test_done_only_warns_of_a_store_that_refuses(faulty):
-    with Writer("s3://bucket/run", size=2, resume="key") as first:
+    """It asks the store only when all are done, to look for damage."""
+    with Writer("s3://bucket/run", size=1, resume="key") as first:
         first.log([0], x=[1.0])
-    with Writer("s3://bucket/run", size=2, resume="key", on_error="warn") as second:
+    with Writer("s3://bucket/run", size=1, resume="key", on_error="warn") as second:
         faulty.fault = lambda method, key: (403, "ExpiredToken")
         with pytest.warns(UserWarning, match="The job goes on"):
             assert 0 not in second.done
