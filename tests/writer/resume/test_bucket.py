@@ -11,6 +11,7 @@ from tests.writer.format.buckets.resumed import check_resuming
 from tests.writer.resume import squares_job
 from tests.writer.resume.squares_job import SIZE, read_notes
 from tests.writer.resume.test_launchers import check_each_id_was_done_once
+from writer.format import paths
 from writer.format.storage import Folder
 
 KEPT, DROPPED = "s3://evals/kept", "s3://evals/dropped"
@@ -48,8 +49,8 @@ def test_kill_clean_and_finish(server, tmp_path):
     eventually(lambda: progress_of(KEPT) == ("waiting", 24, SIZE, 0, 3))
 
     assert cli("clean", "s3://evals", "--stale-after", "1").stdout.count("Kept s3://") == 2
-    assert "Removed" in cli("clean", DROPPED, "--resumable").stdout
-    assert not files_under(Folder.at(DROPPED))
+    assert "Removed" in cli("clean", DROPPED, "--resumable", "--stale-after", "1").stdout
+    assert files_under(Folder.at(DROPPED)) == [paths.LATEST]  # it orders the next attempt
     assert files_under(Folder.at(KEPT))
 
     with ExitStack() as stack:
