@@ -47,14 +47,18 @@ def load(model_name: str) -> Callable[[str], str]:
     return answer
 
 
-def evaluate(root: str, model_name: str, answer: Callable[[str], str]) -> None:
-    with Writer(
+def open_writer(root: str, model_name: str) -> Writer:
+    return Writer(
         root,
         size=len(QUESTIONS),
-        resume={"model": model_name, **DECODING},  # all that decides the answers
+        resume={"model": model_name, **DECODING},  # a change of either starts afresh
         commit_seconds=2,  # the most work that a kill loses
         metrics=["exact_match", "token_f1"],
-    ) as writer:
+    )
+
+
+def evaluate(root: str, model_name: str, answer: Callable[[str], str]) -> None:
+    with open_writer(root, model_name) as writer:
         for ids in writer.remaining(range(len(QUESTIONS)), batch_size=1):
             pred = [answer(QUESTIONS[i]) for i in ids]
             writer.log(ids, pred=pred, target=[ANSWERS[i] for i in ids])

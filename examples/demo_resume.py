@@ -1,4 +1,7 @@
-"""`make demo-resume`: kills 3 workers, finishes on 2, and compares with an uninterrupted run."""
+"""`make demo-resume`: kills 3 workers, finishes on 2, and compares with an uninterrupted run.
+
+In between it changes the prompt and keeps `resume=`, which is refused.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +24,14 @@ from rich.table import Table
 from aggregator import Result, aggregate
 from examples import answer_questions
 from examples.answer_questions import ANSWERS, MODEL, QUESTIONS
+from writer import InputError
 
 OUTPUT = Path("build/demo-resume")
 RESUMED, UNINTERRUPTED = OUTPUT / "resumed", OUTPUT / "uninterrupted"
 PROGRAMS = Path(sys.executable).parent
 # A fast model is slowed to this, or there would be no middle of the run in which to kill it.
 MIN_SECONDS_PER_ANSWER = 0.4
+REWORDED = "capital", "capital city"
 
 
 def find_model() -> str:
@@ -99,14 +104,31 @@ def run_workers(model: str, count: int, *, kill_after: int | None = None) -> lis
     return [int(line) for line in tally.read_text().split()]
 
 
+def change_the_prompt(model: str) -> None:
+    say(f"\nRunning it again with the same resume=, but asking for the {REWORDED[1]!r}.")
+    answer = answer_questions.load(model)
+    try:
+        answer_questions.evaluate(
+            str(RESUMED), model, lambda asked: answer(asked.replace(*REWORDED))
+        )
+    except InputError as refusal:
+        return say(f"Refused: {refusal}")
+    raise SystemExit("The changed prompt went unnoticed.")
+
+
 def kill_and_resume(model: str) -> None:
     say("\nStarting 3 workers.")
     before = run_workers(model, 3, kill_after=len(QUESTIONS) // 2)
     say(f"Killed all 3 with SIGKILL, with {len(before)} questions begun. `aggregator status` says:")
     subprocess.run([PROGRAMS / "aggregator", "status", RESUMED], check=False)
-    say("\nStarting 2 workers, with the same code.")
-    after = run_workers(model, 2)
+    change_the_prompt(model)
+    with answer_questions.open_writer(str(RESUMED), model) as writer:
+        done = {*writer.done}
+    say("\nStarting 2 workers, with the first prompt.")
+    begun = run_workers(model, 2)
+    after = [one for one in begun if one not in done]
     twice = sorted(one for one, times in Counter(before + after).items() if times > 1)
+    say(f"They checked {len(begun) - len(after)} earlier answers, which had not changed.")
     say(f"They answered {len(after)}. Redone, as in hand or not yet committed at the kill: {twice}")
 
 

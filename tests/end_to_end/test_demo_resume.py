@@ -25,6 +25,8 @@ def test_with_no_model_hub(tmp_path):
     )
     redone = json.loads(re.search(r"Redone.*?(\[.*?\])", words)[1])
     assert 0 < durable < 48
+    assert re.search(r"Refused: The model, the prompt .* another 'pred'.* and is now", words)
+    assert int(re.search(r"checked (\d+)", words)[1]) >= 2 * min(8, durable)
     assert (after, len(redone)) == (48 - durable, before - durable)
 
     resumed, alone = aggregate(tmp_path / "build/demo-resume")
