@@ -89,7 +89,23 @@ def transformers():
     }
 
 
+def inference_server():
+    async def ask(question):
+        return question.upper()
+
+    return {"ask": ask, "questions": ["a", "b"], "answers": ["A", "C"]}
+
+
+def an_earlier_try():
+    with writer.Writer("evals", size=2, resume="ckpt-4000") as earlier:
+        given = usual()
+        earlier.log([0], logits=given["model"](given["x"][:1]), target=given["y"][:1])
+    return {}
+
+
 SCENES = {
+    "Driving an inference server": inference_server,
+    "Redoing failed requests": an_earlier_try,
     "Multilabel": lambda: {"logits": torch.randn(2, 3), "tags": torch.eye(2, 3)},
     "Tokens": language,
     "Language models": language,
