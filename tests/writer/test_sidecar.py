@@ -77,9 +77,10 @@ def test_a_time_out_tells_a_busy_aggregator_from_none(root):
         return 1
 
     assert aggregate(root, [what_the_job_hears])[0].metrics == {"what_the_job_hears": 1}
-    assert not list(root.rglob(".*"))
+    assert [file.name for file in root.rglob(".*")] == [".latest.json"]  # the writer's own
 
 
+@pytest.mark.fresh
 def test_a_writer_that_is_never_closed_does_not_hang_the_exit(root):
     program = (  # torch makes a finalizer too, which puts ours after the wait
         "import sys, weakref; weakref.finalize(sys, int); from writer import Writer; "
