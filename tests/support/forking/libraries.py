@@ -3,6 +3,7 @@
 Gatherless looks there to learn whether a job uses torch or pandas, and must get the true answer.
 """
 
+import atexit
 import builtins
 import copy
 import ctypes
@@ -24,6 +25,14 @@ AHEAD = """
 """.split()  # noqa: SIM905
 # The libraries read these too, but for nothing that a test depends on.
 _HARMLESS = {"COLUMNS", "HOME", "LINES", "PATH", "TMPDIR", "WANDB_MODE", "XDG_CACHE_HOME"}
+_imported_ahead = []
+
+
+@atexit.register
+def _hide_again():
+    """Or Python would spend half a second on emptying torch's modules."""
+    for name in _imported_ahead:
+        sys.modules.pop(name, None)
 
 
 def _package(name):
@@ -67,6 +76,7 @@ class Libraries:
         packages = {name for name in packages if PathFinder.find_spec(name)}
         for name in [name for name in sys.modules if _package(name) in packages]:
             self._held[_package(name)][name] = sys.modules.pop(name)
+            _imported_ahead.append(name)
         self.keep(dict(self._held))
         _shorten_the_exit()
         sys.meta_path.insert(0, self)

@@ -16,7 +16,8 @@ from tests.support.forking import client
 # Neither macOS's libraries nor CUDA survive a fork.
 CAN_FORK = sys.platform == "linux" and not Path("/dev/nvidiactl").exists()
 _ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}  # before any test changes it
-_SERVE = "from tests.support.forking.server import main; main()"
+# `libraries` comes first, so that its exit handler is the last to run.
+_SERVE = "from tests.support.forking import libraries, server; server.main()"
 
 
 class _Server:
