@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def with_integer_ids(bench: Bench) -> Iterator[Row]:
     day = Day(bench.scaled(_WORKERS, 4), bench.scaled(_COMMITS, 72), 8)
     in_child(write_day, root := bench.folder / "day", day)
     in_child(write_day, early := bench.folder / "early", replace(day, commits=day.commits // 8))
-    ours, theirs = (_idle_watch(one, max(0.3, 16 * bench.scale)) for one in (root, early))
+    with ThreadPoolExecutor() as pool:
+        ours, theirs = pool.map(_idle_watch, [root, early], [max(0.1, 16 * bench.scale)] * 2)
     what = f"idle `watch` beside a day of {day.workers:,} workers"
     yield Row(what, ours, f"an eighth of the commits: {theirs}", "")
     yield from _finish(bench, root, day, "integer")
@@ -71,7 +73,7 @@ def _finish(bench: Bench, root: Path, day: Day, kind: str) -> Iterator[Row]:
 
 
 def _idle_watch(root: Path, seconds: float) -> str:
-    """Measures a `watch` while the workers' hearts beat, and nothing is committed."""
+    """Measures a `watch` while each heart beats once in `seconds`, and nothing is committed."""
     folder = Folder.at(next(root.glob(f"*/*/*/{paths.WORKERS}")))
     beats = {file: read_record(folder, file, Heartbeat) for file in folder.list().files}
 
@@ -89,6 +91,7 @@ def _idle_watch(root: Path, seconds: float) -> str:
     with watching(root) as (pid, _):
         beat_once()  # its first look reads everything
         before = spent(pid)
-        beat_once()
+        for _ in range(4):  # long enough for it to count the commits again
+            beat_once()
         elapsed, cpu, read = (now - then for now, then in zip(spent(pid), before, strict=True))
     return f"{100 * cpu / elapsed:.1f}% of a core, {read / elapsed / 1e3:,.0f} kB read a second"
