@@ -51,13 +51,14 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "idle-s3": daemon.idle_in_a_bucket,
     "page": live_page.large_sweep,
     "page-rerun": live_page.rerun,
+    "day": day.with_integer_ids,
+    "day-text": day.with_text_ids,
+    # These come last, since they enlarge this process, which counts in its children's peaks.
     "uneven": resume.uneven,
     "kill": resume.lost_to_a_kill,
     "resume-loop": resume.held_time,
     "operations": traffic.operations,
     "read-back": traffic.read_back,
-    "day": day.with_integer_ids,
-    "day-text": day.with_text_ids,
 }
 
 
