@@ -33,8 +33,8 @@ class Sighting:
 
     def died_in(self, epoch: int, before: float = math.inf) -> bool:
         """Tells whether it lost its claims by an exception, a stall, or a death `before` then."""
-        if (last := self.heartbeat) is None:
-            return True
+        if (last := self.heartbeat) is None:  # it may only be late to show
+            return False
         is_cut_short = last.state == "open" and last.epoch <= epoch and self.state != "live"
         return epoch in last.blamed or (is_cut_short and last.written_at < before)
 
