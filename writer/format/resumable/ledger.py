@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ from writer.format.records import (
 from writer.format.result import identity_of
 from writer.format.resumable.ids import NO_RUNS, Id, IdSet
 from writer.format.resumable.records import (
+    LATE_SECONDS,
     Commits,
     Committed,
     Reused,
@@ -218,7 +220,7 @@ class Ledger:
 def read_shard(attempt: Folder, shard: Shard) -> bytes | Literal["damaged", "absent"]:
     """Reads a shard and checks it, or says what is wrong with it. Raises `OSError`."""
     try:
-        data = attempt.read(shard.file, shard.bytes)
+        data = _read_even_if_late(attempt, shard)
     except FileNotFoundError:
         return "absent"
     except OSError as error:
@@ -226,3 +228,17 @@ def read_shard(attempt: Folder, shard: Shard) -> bytes | Literal["damaged", "abs
             return "damaged"
         raise  # the storage's trouble is no evidence against the shard
     return data if crc32(data) == shard.crc32 else "damaged"
+
+
+def _read_even_if_late(attempt: Folder, shard: Shard) -> bytes:
+    """Waits for a shard that is listed, though this host still remembers it as absent."""
+    (folder, _, name), pause = shard.file.rpartition("/"), 0.01
+    deadline = time.monotonic() + LATE_SECONDS
+    while True:
+        try:
+            return attempt.read(shard.file, shard.bytes)
+        except FileNotFoundError:
+            listed = (attempt / folder if folder else attempt).list().files
+            if name not in listed or time.monotonic() > deadline:
+                raise
+        time.sleep(pause := min(1.5 * pause, 1))

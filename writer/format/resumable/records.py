@@ -33,7 +33,7 @@ Output = TypeVar("Output")
 
 _READS_AT_ONCE = 16
 # NFS caches a file's absence for up to 60 s.
-_LATE_SECONDS = 120.0
+LATE_SECONDS = 120.0
 
 
 class Resumable(Stamped, frozen=True, kw_only=True):
@@ -195,7 +195,7 @@ def create_or_read(folder: Folder, file: str, record: RecordT) -> RecordT:
 
     Raises `OSError` or `EvaluationFailed`.
     """
-    deadline, pause = time.monotonic() + _LATE_SECONDS, 0.01
+    deadline, pause = time.monotonic() + LATE_SECONDS, 0.01
     while True:
         with suppress(FileExistsError):
             folder.create(file, encode_record(record))
