@@ -204,7 +204,7 @@ def is_ours(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
     named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or is_receipt(file)
-    named = named or file == SEAL or bool(_VERSION_2_FILE.fullmatch(file) or _TERMS.fullmatch(file))
+    named = named or bool(_VERSION_2_FILE.fullmatch(file) or _TERMS.fullmatch(file))
     return named or holds_samples(file) or is_scorer_file(file) or is_reused_file(file)
 
 
@@ -227,7 +227,7 @@ def rank_of_shard(file: str) -> int | None:
 
 
 def is_attempt(files: Iterable[str]) -> bool:
-    return any(file == ATTEMPT or _RECORD.fullmatch(file) for file in files)
+    return any(file in (ATTEMPT, SEAL) or _RECORD.fullmatch(file) for file in files)
 
 
 def is_step(folder_name: str) -> bool:
