@@ -16,6 +16,7 @@ from writer.capture.batch import Batch
 from writer.capture.fast_path import FastPathBatch
 from writer.capture.slabs import PinnedBuffer
 from writer.commit.encode import EncodingFailed
+from writer.commit.pulse import Reply
 from writer.errors import InputError, WriteError
 from writer.format.column_types import ColumnType, fields_of, unnest
 from writer.format.records import Layout
@@ -63,7 +64,7 @@ class Flusher:
         self._closing = self._is_discarded = False
         self._error: BaseException | None = None
         self._numbers, self._threads_lock = itertools.count(), threading.Lock()
-        self._news, self._waiters = SimpleQueue[None](), deque[SimpleQueue[None]]()
+        self._news, self._waiters = SimpleQueue[None](), deque[Reply]()
         self._running = store.threads
         for _ in range(store.threads):
             threading.Thread(target=self._run, name="gatherless-flusher", daemon=True).start()
@@ -126,14 +127,13 @@ class Flusher:
     def _wait_until_stored(self, nbytes: int) -> None:
         self._wanted_bytes = max(self._wanted_bytes, nbytes)
         self._news.put(None)
-        self._wait(lambda: self._stored_bytes >= nbytes or self._is_discarded)
+        self._wait(lambda: self._stored_bytes >= nbytes or self._is_discarded or not self._running)
         self.raise_if_failed()
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
         while not is_over():
-            self._waiters.append(reply := SimpleQueue[None]())
-            with suppress(Empty):
-                reply.get(timeout=0 if is_over() else 0.1)
+            self._waiters.append(reply := Reply())
+            reply.wait(0 if is_over() else 0.1)
 
     def _run(self) -> None:
         try:
@@ -149,7 +149,7 @@ class Flusher:
 
     def _wake_waiters(self) -> None:
         while self._waiters:
-            self._waiters.popleft().put(None)
+            self._waiters.popleft().send()
 
     def _shard_is_due(self) -> bool:
         is_full = self._put_bytes - self._taken_bytes >= self._shard_bytes

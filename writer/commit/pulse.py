@@ -8,6 +8,24 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 
+class Reply:
+    """Wakes one thread, once.
+
+    An `Event` takes a lock that a signal handler could find held, and `SimpleQueue.get` forgets its
+    timeout if a handler outlasts it.
+    """
+
+    def __init__(self) -> None:
+        self._unsent = threading.Lock()
+        self._unsent.acquire()
+
+    def send(self) -> None:
+        self._unsent.release()
+
+    def wait(self, seconds: float) -> bool:
+        return self._unsent.acquire(timeout=seconds)
+
+
 class Pulse:
     """Calls `write` every `seconds` until `stop`, and never two calls at once.
 
@@ -16,36 +34,35 @@ class Pulse:
 
     def __init__(self, write: Callable[[], None], seconds: float) -> None:
         self.seconds, self.is_stopped, self._write = seconds, False, write
-        self._requests = SimpleQueue[SimpleQueue[None]]()
+        self._requests = SimpleQueue[Reply]()
         self._thread = threading.Thread(target=self._run, name="gatherless-heartbeat", daemon=True)
         with suppress(RuntimeError):  # no thread can start while Python exits
             self._thread.start()
 
     def beat(self) -> None:
         """Writes now, and waits for that."""
-        self._requests.put(reply := SimpleQueue[None]())
+        self._requests.put(reply := Reply())
         while self._thread.is_alive():
-            with suppress(Empty):
-                return reply.get(timeout=0.05)
-        if reply.empty():
+            if reply.wait(0.05):
+                return
+        if not reply.wait(0):
             self._try_to_write()
-        return None
 
     def stop(self) -> None:
         """Ends the beats, without waiting. A later `beat` still writes."""
         self.is_stopped = True
-        self._requests.put(SimpleQueue())
+        self._requests.put(Reply())
 
     def _run(self) -> None:
         while True:
             try:
                 reply = self._requests.get(timeout=self.seconds)
             except Empty:
-                reply = SimpleQueue()
+                reply = Reply()
             if self.is_stopped:
                 return
             self._try_to_write()
-            reply.put(None)
+            reply.send()
 
     def _try_to_write(self) -> None:
         with suppress(OSError):  # others then take us for gone, which costs only time
