@@ -1,7 +1,8 @@
 """Lets workers commit what they have logged when SIGTERM comes, if the program does not handle it.
 
-Python runs a handler only between the main thread's instructions, and that thread may be waiting in
-a collective that will never end. So a thread hears of the signal too, through the wake-up socket.
+A handler in Python would not do. Only the main thread may install one, it does not run while that
+thread waits in a collective, and a forked child would inherit it. So the handler is the C library's
+`sigignore`, which turns the signal's action into "ignore", and a thread looks for that change.
 """
 
 from __future__ import annotations
@@ -16,79 +17,106 @@ from contextlib import suppress
 
 # Kubernetes and Slurm leave 30 s between SIGTERM and SIGKILL.
 GRACE_SECONDS = 20.0
+_LOOK_SECONDS = 0.1
+
+# Unlike `signal.getsignal`, these also know of a handler that was installed from C.
+_get_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_set_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)(
+    ("PyOS_setsig", ctypes.pythonapi)
+)
+_OURS = ctypes.cast(ctypes.CDLL(None).sigignore, ctypes.c_void_p).value
 
 _savers: list[Callable[[], None]] = []
-_pipe: list[int] = []
-_has_wakeup = False
+_lock = threading.RLock()  # re-entrant, since a signal handler may close a Writer
+_is_armed = _is_ending = False
+_listener: threading.Thread | None = None
 
 
 def on_sigterm(save: Callable[[], None]) -> None:
     """Has `save` called before SIGTERM ends the process, until `forget`."""
-    global _has_wakeup
-    _savers.append(save)
-    if _is_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _save_and_end)
-        if not _pipe:
-            _pipe.extend(os.pipe())
-            os.set_blocking(_pipe[1], False)
-            threading.Thread(
-                target=_listen, args=[_pipe[0]], name="gatherless-sigterm", daemon=True
-            ).start()
-        theirs = signal.set_wakeup_fd(_pipe[1], warn_on_full_buffer=False)
-        _has_wakeup = theirs in (-1, _pipe[1])
-        if not _has_wakeup:  # an event loop's
-            signal.set_wakeup_fd(theirs)
+    global _listener
+    with _lock:
+        _savers.append(save)
+        if _listener is None:
+            _listener = threading.Thread(target=_listen, name="gatherless-sigterm", daemon=True)
+            _listener.start()
+        _arm()
 
 
 def forget(save: Callable[[], None]) -> None:
-    with suppress(ValueError):
-        _savers.remove(save)
-    if not _savers and _is_main_thread():
-        _restore()
+    """Does not return if SIGTERM has come, so that it is what ends the process."""
+    while _has_come():
+        time.sleep(_LOOK_SECONDS)
+    with _lock:
+        with suppress(ValueError):
+            _savers.remove(save)
+        if not _savers:
+            _disarm()
 
 
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def wait_if_ending() -> None:
+    """Keeps `log` from returning once it is too late for its rows to be saved."""
+    while _is_ending:
+        time.sleep(_LOOK_SECONDS)
 
 
-def _restore() -> None:
-    global _has_wakeup
-    if signal.getsignal(signal.SIGTERM) is _save_and_end:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if _has_wakeup and (theirs := signal.set_wakeup_fd(-1)) != _pipe[1]:
-        signal.set_wakeup_fd(theirs)
-    _has_wakeup = False
+def _has_come() -> bool:
+    is_ignored = _is_armed and _get_action(signal.SIGTERM) == signal.SIG_IGN
+    return is_ignored and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN
 
 
-def _listen(pipe: int) -> None:
-    while numbers := os.read(pipe, 64):
-        if signal.SIGTERM in numbers and signal.getsignal(signal.SIGTERM) is _save_and_end:
-            _save_and_end(signal.SIGTERM, None)
+def _arm() -> None:
+    global _is_armed
+    if _get_action(signal.SIGTERM) == signal.SIG_DFL:
+        _is_armed = True
+        if (theirs := _set_action(signal.SIGTERM, _OURS)) != signal.SIG_DFL:  # just installed
+            _set_action(signal.SIGTERM, theirs)
 
 
-def _save_and_end(*_: object) -> None:
+def _disarm() -> None:
+    """Puts the default action back, and takes it if the signal has come."""
+    global _is_armed
+    if _get_action(signal.SIGTERM) == _OURS or _has_come():
+        has_come = _set_action(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN
+        if has_come:
+            os.kill(os.getpid(), signal.SIGTERM)
+    _is_armed = False
+
+
+def _listen() -> None:
+    global _listener
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        if _has_come():
+            _save_and_end()
+        with _lock:
+            if not _savers:
+                _listener = None
+                return _disarm()
+            _arm()  # the program may have had a handler of its own for a while
+
+
+def _save_and_end() -> None:
+    global _is_ending
+
     def save_all() -> None:
         for save in list(_savers):
             with suppress(Exception):
                 save()
 
-    # In a thread, since storage may hang.
-    (thread := threading.Thread(target=save_all, daemon=True)).start()
-    deadline = time.monotonic() + GRACE_SECONDS
-    while thread.is_alive() and time.monotonic() < deadline:
-        time.sleep(0.005)
-    # A handler that the program has put over ours, and that calls ours, decides for itself.
-    if signal.getsignal(signal.SIGTERM) is _save_and_end:
-        ctypes.CDLL(None).signal(signal.SIGTERM, None)  # only the main thread may ask Python to
-        os.kill(os.getpid(), signal.SIGTERM)
+    _is_ending = True
+    with suppress(RuntimeError):  # no thread can start while Python exits
+        (thread := threading.Thread(target=save_all, daemon=True)).start()
+        thread.join(GRACE_SECONDS)  # storage may hang
+    _disarm()
+    _is_ending = False  # process 1 of a container lives on, as it would have without us
 
 
 def _reset_after_fork() -> None:
-    """A signal to a child, such as a DataLoader worker, must not pass for one to its parent."""
+    global _lock, _listener, _is_ending
+    _lock, _listener, _is_ending = threading.RLock(), None, False
     _savers.clear()
-    _restore()
-    while _pipe:
-        os.close(_pipe.pop())
+    _disarm()
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)

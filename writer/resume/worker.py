@@ -169,6 +169,7 @@ class Worker:
         self.unlogged.difference_update(finished)
         self._report_in_hand()
         self.heartbeat.samples += len(finished)
+        sigterm.wait_if_ending()
 
     def expect_copies(self, ids: Iterable[Id]) -> None:
         """Notes that the loop will be given these ids, whose rows are not to be stored."""
