@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import logging
 import math
 import os
 import sys
@@ -19,13 +20,15 @@ from tests.faults.spilling import SPILLING
 from writer import Writer
 from writer.format import paths
 from writer.format.resumable import workers
+from writer.resume import commits
 
 GONE_AFTER_SECONDS = 0.2
 AT_ONCE = 6
+CHECKED_SAMPLES = 8
 
 
 def prepare_for_forks(folder):
-    """Shortens the heartbeats, and imports here what each fork would otherwise import anew."""
+    """Shortens the heartbeats, has shards merged and deleted at once, and imports for the forks."""
 
     def list_imports():
         (job := Job(folder / "warm", 2, 2)).work(0, 1)
@@ -40,7 +43,9 @@ def prepare_for_forks(folder):
         if name not in sys.modules:
             importlib.import_module(name)
     workers.HEARTBEAT_SECONDS, workers.GONE_AFTER_SECONDS = 0.05, GONE_AFTER_SECONDS
+    commits._MERGED_AT_ONCE, commits.KEEP_MERGED_SECONDS = 2, 0
     warnings.filterwarnings("ignore", "Trying id")
+    logging.getLogger("gatherless").setLevel(logging.ERROR)
     gc.freeze()
 
 
@@ -78,10 +83,15 @@ class Job:
     size: int
     draws: int | None = None
     key: int = 0
+    reuses: bool = False  # under another value, it begins with the samples of `key`
+
+    @property
+    def resume(self):
+        return f"{self.key} again" if self.reuses else self.key
 
     @property
     def folder(self):
-        return self.root / "eval/0" / paths.resumable_attempt(self.key)
+        return self.root / "eval/0" / paths.resumable_attempt(self.resume)
 
     @property
     def is_sealed(self):
@@ -91,20 +101,23 @@ class Job:
         """Says who made the row, as sampled text would, and for which key."""
         return self.key * 10**6 + sample * 1000 + draw * 100 + math.sqrt(who)
 
-    def work(self, who, batch_size, *, commit_seconds=30, after_batch=lambda: None, **options):
+    def work(self, who, batch_size, *, commit_seconds=30, after_batch=lambda *_: None, **options):
         """Does what is left as the worker `who`, and returns the closed Writer."""
-        terms = {"size": self.size, "draws": self.draws, "resume": self.key}
+        terms = {"size": self.size, "draws": self.draws, "resume": self.resume}
+        terms |= {"reuse": self.key if self.reuses else None, "recheck": ["square"]}
         with Writer(
             self.root, metrics="mean:value", commit_seconds=commit_seconds, **terms
         ) as writer:
-            done = set(writer.done)
+            done, count = set(writer.done), 0
             for ids in writer.remaining(range(self.size), batch_size=batch_size, **options):
-                assert not done & set(ids), f"{ids} were durable when worker {who} opened"
+                if (count := count + len(ids)) > CHECKED_SAMPLES:
+                    assert not done & set(ids), f"{ids} were durable when worker {who} opened"
                 for draw in range(self.draws or 1):  # apart, so that a kill falls between draws
                     columns = {"draw": [draw] * len(ids)} if self.draws else {}
                     values = [self.value(sample, draw, who) for sample in ids]
-                    writer.log(ids, value=values, who=[who] * len(ids), **columns)
-                    after_batch()
+                    columns |= {"who": [who] * len(ids), "square": [one * one for one in ids]}
+                    writer.log(ids, value=values, **columns)
+                    after_batch(writer, ids, draw)
         return writer
 
     def published(self):
@@ -131,7 +144,7 @@ class Job:
 def score_afresh(jobs, expected):
     """Removes the results, and checks that the files that are there now give the same ones."""
     for job in jobs:
-        assert not list(job.folder.glob("*.void.json")), "a sound shard was declared damaged"
+        assert not list(job.folder.rglob("*.void.json")), "a sound shard was declared damaged"
         for file in (paths.METRICS, paths.PREDICTIONS):
             (job.folder / file).unlink()
         aggregate(job.folder)

@@ -12,12 +12,13 @@ import signal
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from aggregator.daemon import watch
 from aggregator.settings import Settings
-from tests.faults.forks import finish, fork
+from tests.faults.forks import finish, fork, must
 from tests.faults.late_files import see_files_late
 from tests.faults.resumable_job import (
     GONE_AFTER_SECONDS,
@@ -27,7 +28,9 @@ from tests.faults.resumable_job import (
     score_afresh,
 )
 from tests.faults.spilling import SPILLING, execution_with
+from tests.support.resuming import commit
 from writer.format.storage import Folder
+from writer.resume import commits
 
 DEADLINE_SECONDS = 180
 MAX_WORKERS = 64
@@ -42,15 +45,21 @@ class Schedule:
             for key in range(chance.choice([1, 1, 1, 2]))
         ]
         self.has_late_files = chance.random() < 0.4
+        self.reuses = self.seed % 4 == 3
+        self.jobs[0] = replace(self.jobs[0], reuses=self.reuses)
         self.memory = SPILLING if seed % 2 else None
         self.counts = Counter(
             schedules=1, with_two_keys=len(self.jobs) - 1, with_late_files=int(self.has_late_files)
         )
+        self.counts["with_reuse"] = int(self.reuses)
+        self.checking = mmap.mmap(-1, MAX_WORKERS)  # whether each worker is inside its check
         self.batches = mmap.mmap(-1, MAX_WORKERS)  # how many each worker has logged
         self.started, self.running, self.paused = 0, [], {}  # paused: when each is to wake
         self.deadline = time.monotonic() + DEADLINE_SECONDS
 
     def run(self):
+        if self.reuses:
+            must(self.leave_work_to_reuse)
         daemon = fork(self.daemon)
         try:
             self.disturb()
@@ -66,7 +75,7 @@ class Schedule:
             self.counts["woken_after_the_result"] = len(self.paused)
             self.paused = dict.fromkeys(self.paused, time.monotonic())
             self.wait_until(lambda: not self.running and not self.paused)
-            self.counts["shards_after_the_result"] = self.shards() - files
+            self.counts["shards_after_the_result"] = len(self.shards() - files)
         finally:
             for pid in [daemon, *self.running, *self.paused]:
                 os.kill(pid, signal.SIGKILL)
@@ -76,9 +85,20 @@ class Schedule:
         for attempt, metrics in map(json.loads, self.log.read_text().splitlines()):
             assert metrics == numbers[attempt]["metrics"], (attempt, metrics, numbers)
         score_afresh(self.jobs, published)
+        self.counts["killed_in_the_check"] = sum(self.checking[:])
         self.counts["samples"] = sum(job.size for job in self.jobs)
         self.counts["redone"] = sum(one["redone"] for one in numbers.values())
         return {**self.counts, "workers": self.started}
+
+    def leave_work_to_reuse(self):
+        job = replace(self.jobs[0], reuses=False)
+
+        def stop_half_way(writer, ids, draw):
+            commit(writer)
+            if 2 * writer._member.heartbeat.samples >= job.size:
+                os._exit(0)
+
+        job.work(MAX_WORKERS, 2, after_batch=stop_half_way)
 
     def disturb(self):
         chance = self.chance
@@ -135,13 +155,14 @@ class Schedule:
                     assert status == 0, "a worker failed"
 
     def shards(self):
-        return len(list(self.root.glob("eval/0/*/*.commit.json")))
+        return set(self.root.glob("eval/0/*/shards/*.parquet"))
 
     def worker(self, job, who, may_wait):
         chance = random.Random(f"{self.seed} {who}")
         self.delay_files(who)
 
-        def after_batch():
+        def after_batch(writer, *_):
+            self.checking[who] = not writer._member.gate.is_open
             self.batches[who] = min(255, self.batches[who] + 1)
             time.sleep(chance.uniform(0, 0.02))
 
@@ -154,6 +175,7 @@ class Schedule:
             wait=wait,
             stall_seconds=chance.choice([0.1, 1800, 1800]),
         )
+        self.checking[who] = False
         assert job.is_sealed or not wait, "wait=True ended early"
         if result := writer.result() if wait and chance.random() < 0.5 else writer.poll():
             self.note(result)
@@ -170,6 +192,7 @@ class Schedule:
     def delay_files(self, who):
         if self.has_late_files:
             see_files_late(f"{self.seed} {who}", 0.3, 1.5 * GONE_AFTER_SECONDS)
+            commits.KEEP_MERGED_SECONDS = 2 * GONE_AFTER_SECONDS  # it must outlast the delay
 
     def note(self, result):
         with self.log.open("a") as file:

@@ -24,6 +24,7 @@ from tests.faults.spilling import SPILLING, on_each_spill
 from tests.support.jobs import failure_of, only_result, write_ranks
 from tests.support.processes import REPOSITORY, cli
 from writer import EvaluationFailed, InputError
+from writer.format import paths
 from writer.format.shards import decode_shard, describe_shard
 from writer.format.storage import Folder
 
@@ -106,9 +107,10 @@ def test_random_damage(sound, tmp_path, monkeypatch, kind, memory):
     on_each_spill(lambda: spills.update(["pieces"]), monkeypatch.setattr)
     for _ in range(2500 if IN_FULL else 120):
         root = shutil.copytree(chance.choice([sound, scored]), tmp_path / "damaged")
-        # Claims and heartbeats lie deeper. They are many, and only hints.
-        files = root.glob("eval/0/*/*" if chance.random() < 0.8 else "**/*")
-        damage(sorted(filter(Path.is_file, files)), chance)
+        files = sorted(filter(Path.is_file, root.rglob("*")))
+        # Claims and heartbeats are many, and only hints.
+        vital = [file for file in files if not {*paths.HINT_FOLDERS} & {*file.parts}]
+        damage(vital if chance.random() < 0.8 else files, chance)
         result, outcome = only_result(root, memory=memory), "caught"
         assert result.metrics == (exact(100) if result.state == "complete" else {})
         assert "Unexpected" not in str(result.error)

@@ -58,6 +58,19 @@ def test_a_late_shard_is_awaited_and_not_declared_damaged(root, hide):
     assert not list(root.rglob("*.void.json"))
 
 
+def test_a_late_shard_is_checked_all_the_same(root, hide):
+    run(root, batches=4)
+    hide("*.parquet", 4)
+
+    def changed():
+        with join(root) as writer:
+            for ids in writer.remaining(range(SIZE), batch_size=4):
+                writer.log(ids, value=[-1.0 - one for one in ids])
+
+    with pytest.raises(InputError, match="has changed"):
+        changed()
+
+
 def test_late_terms_still_refuse_a_worker_that_disagrees(root, hide):
     join(root).close()
     hide("*/terms.*", 3)
@@ -68,12 +81,15 @@ def test_late_terms_still_refuse_a_worker_that_disagrees(root, hide):
 
 
 def test_a_late_plan_is_awaited(root, hide, monkeypatch):
-    monkeypatch.setattr("writer.resume.resumable.job_token", lambda: "job")
+    monkeypatch.setattr("writer.resume.lockstep.job_token", lambda: "job")
     hide("*/.plans/*", 3)
+    shares = []
     for rank in range(2):
-        monkeypatch.setattr("writer.resume.resumable._lockstep_loops", Counter())
+        monkeypatch.setattr("writer.resume.lockstep._loops", Counter())
         with join(root, rank=rank, world_size=2) as writer:
-            assert work(writer, lockstep=True) == list(range(rank, SIZE, 2))
+            shares.append(work(writer, lockstep=True))
+    assert len(shares[0]) == len(shares[1])
+    assert sorted(shares[0] + shares[1]) == list(range(SIZE))
 
 
 def test_a_late_seal_is_no_error_for_poll(root, hide):
@@ -116,17 +132,18 @@ def test_a_worker_leaves_a_chunk_only_to_one_that_moves_after_its_own_last_batch
 
 @pytest.mark.usefixtures("lasting_heartbeats")
 def test_claims_that_were_asked_for_ahead_are_not_made_after_a_break(root, monkeypatch):
+    size = 2 * SIZE + 4  # near the end, none are asked for ahead
     create, has_left, claims = LocalStore.create, threading.Event(), []
 
     def slow_create(self, path, data):
-        if ".claims" in path:
+        if ".claims" in path and not path.endswith("page.json"):
             claims.append(threading.current_thread())
             has_left.wait(0.05 if len(claims) <= 2 else 60)
         create(self, path, data)
 
     monkeypatch.setattr(LocalStore, "create", slow_create)
-    with join(root) as first:
-        loop = first.remaining(range(SIZE), batch_size=4)
+    with join(root, size) as first:
+        loop = first.remaining(range(size), batch_size=4)
         log_squares(first, next(loop))
         has_left.wait(0.03)  # so that claiming is a large share of the work
         log_squares(first, next(loop))
@@ -134,4 +151,4 @@ def test_claims_that_were_asked_for_ahead_are_not_made_after_a_break(root, monke
         loop.close()
         has_left.set()
         claims[0].join()
-        assert len(run(root)) == SIZE - 8
+        assert len(run(root, size=size)) == size - 8

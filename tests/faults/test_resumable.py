@@ -15,11 +15,13 @@ def test_seeded_schedules(tmp_path):
     assert counts["schedules"] == count
     for kind in ("kills", "joins", "pauses", "with_late_files", "with_two_keys", "redone"):
         assert counts[kind] > 0, kind
-    assert counts["shards_after_the_result"] > 0 or not IN_FULL
+    for kind in ("shards_after_the_result", "killed_in_the_check"):
+        assert counts[kind] > 0 or not IN_FULL, kind
 
 
-def test_a_fault_at_every_storage_operation(tmp_path):
-    counts = script("storage_faults", tmp_path, 1 if IN_FULL else 23)
-    print(f"resumable storage faults: {counts}")
+@pytest.mark.parametrize("kind", ["takeover", "reuse"])
+def test_a_fault_at_every_storage_operation(tmp_path, kind):
+    counts = script("storage_faults", tmp_path, kind, 1 if IN_FULL else 47)
+    print(f"resumable storage faults, {kind}: {counts}")
     assert min(counts["errors"], counts["kills"]) > 0
     assert counts["errors"] + counts["kills"] > counts.get("not_reached", 0)

@@ -13,6 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from aggregator import aggregate
 from examples import train_digits
 from tests.end_to_end.test_launcher_examples import LAUNCHERS, SMALL_JOB, Cluster, check_digits
+from tests.faults.signalled_job import durable_ids
 from tests.slurm.job import SIZE
 from tests.support.jobs import only_result
 from tests.support.launch import free_port
@@ -114,10 +115,7 @@ def test_a_requeued_job_never_joins_its_first_run(slurm, root, tmp_path, inherit
 
 def test_a_requeued_task_resumes(slurm, root, tmp_path):
     number = slurm.submit("--array=0", "--wrap", shlex.join(job(tmp_path, "weights")))
-    shards = "eval/0/*/worker-*.parquet"
-    eventually(lambda: (tmp_path / "stopped").exists() and list(root.rglob("*.commit.json")))
-    eventually(lambda: sum(len(pd.read_parquet(file)) for file in root.glob(shards)) == 12)
-    eventually(lambda: len(list(root.rglob("*.commit.json"))) == len(list(root.glob(shards))))
+    eventually(lambda: (tmp_path / "stopped").exists() and len(durable_ids(root)) == 12)
     requeue(slurm, number, tmp_path)
     assert slurm.finish(number)[0] == 0
     result = only_result(root)
