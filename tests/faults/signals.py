@@ -83,11 +83,14 @@ WAYS = {
 def terminate(top, name):
     """Sends SIGTERM to the job's whole group, as Slurm does."""
     (job := Job(top / name)).folder.mkdir()
+    sigterm.GRACE_SECONDS = 2 * HANG_SECONDS  # so that running into it shows
     pid = fork(lambda: (os.setpgid(0, 0), WAYS[name](job)))
     try:
         eventually((job.folder / "ready").exists, HANG_SECONDS)
         os.killpg(pid, signal.SIGTERM)
-        eventually(lambda: os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT), 15)
+        eventually(
+            lambda: os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT), HANG_SECONDS
+        )
     finally:
         os.killpg(pid, signal.SIGKILL)
     assert finish(pid) == (0 if name.startswith("own_handler") else -signal.SIGTERM)
