@@ -43,7 +43,7 @@ def prepare_for_forks(folder):
         if name not in sys.modules:
             importlib.import_module(name)
     workers.HEARTBEAT_SECONDS, workers.GONE_AFTER_SECONDS = 0.05, GONE_AFTER_SECONDS
-    commits._MERGED_AT_ONCE, commits.KEEP_MERGED_SECONDS = 2, 0
+    commits.MERGED_AT_ONCE, commits.KEEP_MERGED_SECONDS = 2, 0
     warnings.filterwarnings("ignore", "Trying id")
     logging.getLogger("gatherless").setLevel(logging.ERROR)
     gc.freeze()
