@@ -86,20 +86,22 @@ def test_other_engines_read_the_results(attempt):
     assert rows == [(index, logits, f"d{index}") for index, logits in enumerate(LOGITS.tolist())]
 
 
-def test_plain_pyarrow_and_json_rebuild_a_resumable_evaluation():
+@pytest.mark.parametrize("version", [2, 3])
+def test_plain_pyarrow_and_json_rebuild_a_resumable_evaluation(version):
     key = json.dumps({"checkpoint": "c.pt", "temperature": 0.7}, separators=(",", ":"))
     name = f"resume-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
-    attempt = REPOSITORY / "tests/stored/v2/eval/0" / name
-    seal, kept = read_record(attempt / "seal.json", 2), {}
+    attempt = REPOSITORY / f"tests/stored/v{version}/eval/0" / name
+    seal, kept = read_record(attempt / "seal.json", version), {}
+    draws = seal["terms"]["draws"] or 1
     for worker in seal["workers"]:
         ours = {}
         for shard in worker["shards"]:
             file = attempt / shard["file"]
             assert f"{zlib.crc32(file.read_bytes()):08x}" == shard["crc32"]
             for row in pq.read_table(file).to_pylist():
-                ours.setdefault(row["index"], {}).setdefault(row["draw"], row)
-        kept = {i: rows for i, rows in ours.items() if len(rows) == seal["terms"]["draws"]} | kept
+                ours.setdefault(row["index"], {}).setdefault(row.get("draw", 0), row)
+        kept = {i: rows for i, rows in ours.items() if len(rows) == draws} | kept
     assert len(kept) == seal["terms"]["size"]
-    rows = [kept[index][draw] for index in sorted(kept) for draw in (0, 1)]
+    rows = [kept[index][draw] for index in sorted(kept) for draw in range(draws)]
     assert rows == pq.read_table(attempt / "predictions.parquet").to_pylist()
     assert read_record(attempt / "metrics.json", 1)["nonces"] == [seal["nonce"]]

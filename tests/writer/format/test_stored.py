@@ -3,6 +3,7 @@
 import shutil
 
 import pyarrow.parquet as pq
+import torch
 
 from aggregator import aggregate
 from tests.support.processes import REPOSITORY
@@ -51,6 +52,26 @@ def test_format_version_2(root):
         assert result.meta == {"note": "stored"}
         assert list(result.to_pandas()["text"]) == [f"{i}{n}" for i in sorted(ids) for n in "01"]
     assert of_ranks.metrics == {"mean:score": 0.75}
+
+
+def test_format_version_3(root):
+    """Step 0 has its result, step 1 reuses, step 2 is half done, and step 3 is of ranks."""
+    shutil.copytree(REPOSITORY / "tests/stored/v3", root)
+    assert [one.state for one in aggregate(root)] == ["complete", "complete", "waiting", "complete"]
+    with Writer(root, size=12, step=2, resume={"temperature": 0.7, "checkpoint": "c.pt"}) as writer:
+        assert len(writer.done) == 6
+        for ids in writer.remaining(range(12), batch_size=3):
+            targets = [str(n * n if n % 4 else -1) for n in ids]
+            writer.log(ids, pred=[str(n * n) for n in ids], target=targets)
+    results = aggregate(root, "exact_match")
+    for result in results:
+        assert (result.metrics["exact_match"], result.meta) == (0.75, {"note": "stored"})
+        assert list(result.to_pandas()["pred"]) == [str(n * n) for n in range(12)]
+    model = torch.nn.Linear(1, 1)
+    model.load_state_dict({"weight": torch.tensor([[2.0]]), "bias": torch.tensor([1.0])})
+    with Writer(root, size=1, step=4, model=model) as writer:
+        writer.log([0], value=[1.0])
+    assert aggregate(root)[4].weights == results[3].weights is not None
 
 
 def test_a_lone_retry_of_format_version_2_still_has_no_number(root):
