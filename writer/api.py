@@ -275,7 +275,7 @@ class Writer:
                     wait=wait,
                     stall_seconds=stall_seconds,
                 )
-                return self._while_open(items, lockstep=lockstep)
+                return _OneThreadAtATime(self._while_open(items, lockstep=lockstep))
         return iter(())
 
     @cached_property
@@ -358,7 +358,9 @@ class Writer:
             )
         return self._member if isinstance(self._member, Worker) else None
 
-    def _while_open(self, items: Generator[Any, None, None], *, lockstep: bool) -> Iterator[Any]:
+    def _while_open(
+        self, items: Generator[Any, None, None], *, lockstep: bool
+    ) -> Generator[Any, None, None]:
         with self._writing(must_raise=lockstep), closing(items):
             for item in items:
                 if not self._is_open:
@@ -408,6 +410,17 @@ class Writer:
         if self._outcome is None or (self._failure and not self._resumes):
             raise EvaluationFailed(f"{self._folder.path} failed. {self._failure}")
         return self._outcome
+
+
+class _OneThreadAtATime(Iterator[Any]):
+    """Lets threads share a generator."""
+
+    def __init__(self, items: Generator[Any, None, None]) -> None:
+        self._items, self._lock, self.close = items, threading.Lock(), items.close
+
+    def __next__(self) -> Any:
+        with self._lock:
+            return next(self._items)
 
 
 class FrameworkWriter(Writer):

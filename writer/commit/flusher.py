@@ -50,7 +50,7 @@ class Flusher:
     def __init__(
         self, store: ShardStore, buffer_bytes: int, max_wait_seconds: float = math.inf
     ) -> None:
-        self._store, self._max_wait = store, max_wait_seconds
+        self._store, self.max_wait_seconds = store, max_wait_seconds
         self._due_at = time.monotonic() + max_wait_seconds
         self._shard_bytes = min(SHARD_BYTES, buffer_bytes // 32)
         # The rest is for the copies that encoding makes, and for what the allocators keep.
@@ -168,7 +168,7 @@ class Flusher:
             self._taken_bytes += nbytes
             layout, number = self.layout, next(self._numbers) if batches else 0
             if batches and not self._queue:
-                self._due_at = time.monotonic() + self._max_wait
+                self._due_at = time.monotonic() + self.max_wait_seconds
         if self._is_discarded or not batches or layout is None:
             until_due = self._due_at - time.monotonic() if self._queue else math.inf
             with suppress(Empty):

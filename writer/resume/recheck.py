@@ -7,11 +7,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, zip_longest
 
-import numpy as np
 from msgspec.structs import replace
 
 from writer.errors import InputError
-from writer.format import arrays
 from writer.format.columns import DRAW, Role, roles_along
 from writer.format.messages import some_of
 from writer.format.records import Layout, Shard
@@ -19,13 +17,13 @@ from writer.format.resumable.ids import Id
 from writer.format.resumable.ledger import read_shard
 from writer.format.resumable.records import LockstepPlan
 from writer.format.resumable.rows import Rows
-from writer.resume.evidence import Evidence, Stored, Tally, has_answer, is_named
+from writer.resume.evidence import AT_A_TIME, Evidence, Stored, Tally, has_answer, is_named
 from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
 
 Batches = list[list[Id]]
 
-_AT_A_TIME, _MOST_SAMPLES = 8, 64
+_MOST_SAMPLES = 64
 # The samples come from this many stored batches, since neighbours are often alike.
 _SPREAD, _SPREAD_IN_LOCKSTEP = 16, 8
 _MOST_SHARDS, _ENOUGH_BYTES = 16, 32 << 20
@@ -50,18 +48,33 @@ class Recheck:
 
     def rounds(self) -> Iterator[Iterator[list[int]]]:
         """Yields the batches to do again. Raises `InputError` if their outputs have changed."""
+        if self._worker.gate.has_begun and self._worker.gate.is_open:  # in an earlier loop
+            return
         with storing(self._worker.attempt):
             self._load(self._choose_shards(), _SPREAD)
         evidence = self._begin()
         for batches in self._stages(evidence) if evidence.stored else ():
-            self._worker.expect_copies([*chain.from_iterable(batches)])
-            yield ([self._positions[one] for one in batch] for batch in batches)
+            yield iter(self._handed_out(batches))
         self._worker.gate.decide_when_all_are_in()
+
+    def among(self, batches: Iterator[list[int]]) -> Iterator[list[int]]:
+        """Yields `batches`, and between them the check's again, whenever too few have come back."""
+        gate, copies = self._worker.gate, self._evidence.copies
+        for batch in batches:
+            yield batch
+            if gate.wants_more:
+                gate.wants_more = False
+                owed = [one for one in self._judged() if len(copies.get(one, ())) < 2]
+                yield from self._handed_out(self._schedule(owed, ()))
+
+    def _handed_out(self, batches: Batches) -> list[list[int]]:
+        self._worker.expect_copies([*chain.from_iterable(batches)])
+        return [[self._positions[one] for one in batch] for batch in batches]
 
     def added_to(self, plan: LockstepPlan) -> LockstepPlan:
         """Gives the plan a fixed schedule, since ranks could not agree on when to stop."""
         self._load(self._choose_shards(), _SPREAD_IN_LOCKSTEP)
-        judged = self._enough_for_a_schedule()
+        judged = self._judged()
         again = [[self._positions[one] for one in batch] for batch in self._schedule(judged, ())]
         places = [self._positions[one] for one in judged]
         return replace(plan, again=again, judged=places, stored=self._shards)
@@ -82,30 +95,28 @@ class Recheck:
 
     def _stages(self, evidence: Evidence) -> Iterator[Batches]:
         gate, samples = self._worker.gate, list(evidence.stored)
-        for start in range(0, len(samples), _AT_A_TIME):
-            group = samples[start : start + _AT_A_TIME]
+        for start in range(0, len(samples), AT_A_TIME):
+            group = samples[start : start + AT_A_TIME]
             yield _cut(group, self._size)
             if gate.is_waiting:
-                yield self._schedule(
-                    self._enough_for_a_schedule(), samples[: start + len(group)], once=group
-                )
+                yield self._schedule(self._judged(), samples[: start + len(group)], once=group)
                 return
-            if not start and evidence.all_agree():
+            if evidence.shows_no_change():
                 return gate.open()
             yield self._regrouped(group)
             if gate.is_waiting:
-                yield self._schedule(self._enough_for_a_schedule(), samples[: start + len(group)])
+                yield self._schedule(self._judged(), samples[: start + len(group)])
                 return
             if tally := evidence.proof():
                 return (yield from self._confirm(evidence, tally, copies=1))
-            if not evidence.is_suggestive():
+            if evidence.has_enough_pairs(AT_A_TIME) and not evidence.is_suggestive():
                 return gate.open()
-        if tally := evidence.plain_change():
+        if evidence.has_enough_pairs(evidence.scheduled) and (tally := evidence.plain_change()):
             count = min(len(tally.changed), _CONFIRMED_SAMPLES)
             return (
                 yield from self._confirm(evidence, tally, copies=-(-_CONFIRMING_COPIES // count))
             )
-        return gate.open()
+        return None
 
     def _confirm(self, evidence: Evidence, tally: Tally, *, copies: int) -> Iterator[Batches]:
         """Does some changed samples again in the batches that they had, since that can matter.
@@ -118,23 +129,24 @@ class Recheck:
         as_stored = sum(
             not evidence.differ(name, one, evidence.stored[one].copy, copy) for one, copy in later
         )
-        is_noisy = any(
-            evidence.differ(name, one, evidence.copies[one][0], copy) for one, copy in later
-        )
-        if 2 * as_stored > len(later) or (copies > 1 and is_noisy):
+        is_chance = copies > 1 and not evidence.plain_change()
+        if 2 * as_stored > len(later) or is_chance:
             self._worker.gate.open()
         else:
             self._worker.gate.refuse(tally)
 
-    def _enough_for_a_schedule(self) -> list[Id]:
-        return list(self._evidence.stored)[: 4 * (self._evidence.fewest_to_refuse - 1)]
+    def _judged(self) -> list[Id]:
+        return list(self._evidence.stored)[: self._evidence.scheduled]
 
     def _schedule(
         self, judged: Sequence[Id], begun: Collection[Id], once: Sequence[Id] = ()
     ) -> Batches:
         """Has each sample done in the batch that it had, and in another. `once` lack the first."""
         fresh = [one for one in judged if one not in begun]
-        return [*self._as_they_were([*once, *fresh]), *self._regrouped(fresh)]
+        both = [*self._as_they_were([*once, *fresh]), *self._regrouped(fresh)]
+        # A few samples can agree by chance, so they are done more often.
+        more = (_CONFIRMING_COPIES - 1) // (2 * max(1, len(self._evidence.stored)))
+        return [*both, *self._as_they_were(judged) * 2 * more]
 
     def _as_they_were(self, samples: Sequence[Id]) -> Batches:
         stored = [self._evidence.stored[one].batch for one in samples]
@@ -157,7 +169,10 @@ class Recheck:
     ) -> None:
         """Reads shards until they have enough samples, in so many batches, and keeps those."""
         worker, layout = self._worker, self._worker.terms.layout
-        wanted = max(_MOST_SAMPLES, 4 * self._evidence.fewest_to_refuse + _AT_A_TIME)
+        if shards and layout and not layout.columns.keys() - {DRAW}:
+            worker.say("Only values of whole batches are logged, so a change cannot be noticed.")
+            shards = []
+        wanted = max(_MOST_SAMPLES, 4 * self._evidence.fewest_to_refuse + AT_A_TIME)
         batches: list[dict[Id, Stored]] = []
         self._shards = []
 
@@ -181,7 +196,8 @@ class Recheck:
         members = {one for stored in chosen.values() for one in stored.batch or ()}
         self._positions = _positions_of(members, self._order.ids)
         stored = {sample: self._if_it_fits(one) for sample, one in chosen.items()}
-        self._evidence = Evidence(stored, _named_columns(worker, layout), self._peers)
+        columns = _named_columns(worker, layout)
+        self._evidence = Evidence(stored, columns, self._peers, one_by_one=self._size == 1)
         if shards and not stored and only is None:
             worker.say("The samples that are done could not be read, so they are not checked.")
 
@@ -208,9 +224,7 @@ class Recheck:
                 at for at in places if not (draws and draws[at]) and ids[at] in (only or known)
             ]
             copies = {
-                ids[at]: {
-                    name: arrays.take_rows(rows.columns[name], np.array([at])) for name in names
-                }
+                ids[at]: rows.one_row(at, names)
                 for at in self._random.sample(firsts, min(most, len(firsts)))
             }
             if found := {

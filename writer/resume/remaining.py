@@ -62,10 +62,9 @@ def remaining(
     order = Order(found.ids, terms.ids or "", cut_to, shuffle=found.shuffle, batches=own)
     if launch:
         return _loop(worker, found, lockstep_rounds(worker, order, found.batch_size, launch))
-    checks = Recheck(worker, order, found.batch_size).rounds()
-    return _loop(
-        worker, found, chain(checks, shared_rounds(worker, order, found.batch_size, wait=wait))
-    )
+    check = Recheck(worker, order, found.batch_size)
+    shared = map(check.among, shared_rounds(worker, order, found.batch_size, wait=wait))
+    return _loop(worker, found, chain(check.rounds(), shared))
 
 
 def _require_reused_among(worker: Worker, allowed: IdSet, ids: Sequence[Id]) -> None:

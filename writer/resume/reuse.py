@@ -75,6 +75,14 @@ class Reuse:
             time.sleep(workers.HEARTBEAT_SECONDS)
         return None
 
+    def require_accepted(self) -> None:
+        """For an evaluation that has rows. Others could not be checked against those."""
+        if self._file not in self._attempt.list().files:
+            raise InputError(
+                f"This resume= already has samples of its own, so {self.shown} cannot be added to "
+                "it. Give resume= a new value, or leave reuse= out."
+            )
+
     def accept(self, copied: Reused) -> None:
         with suppress(FileExistsError):
             self._attempt.create(self._file, encode_record(copied))

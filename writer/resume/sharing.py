@@ -51,6 +51,7 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
         for chunk in chunks:
             worker.flusher.hurry()  # this chunk may be what killed its last holder
             for batch in filter(None, claims.take(chunk, in_hand)):
+                owed_before.difference_update(order.ids[at] for at in batch)
                 times_taken[batch[0]] += 1
                 if times_taken[batch[0]] > _MAX_TIMES_TAKEN_OVER:
                     raise WriteError(

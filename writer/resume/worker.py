@@ -117,6 +117,8 @@ class Worker:
         if not (attempt.is_in_bucket or paths.SEAL in attempt.list().files):
             require_create_once(attempt)
         ledger.refresh()
+        if self._reuse and ledger.authors:
+            self._reuse.require_accepted()
         if (
             ledger.record_count >= commits.MAX_RECORDS
             and not ledger.is_sealed
@@ -261,7 +263,7 @@ class Worker:
             return
         _open_workers.discard(self)
         try:
-            self.gate.decide_if_sure()
+            self.gate.decide_quietly()
             self.flusher.finish()
             self._committer.close()
         finally:
@@ -278,7 +280,7 @@ class Worker:
         self._announcer.close()
 
     def _save(self) -> None:
-        self.gate.decide_if_sure()
+        self.gate.decide_quietly()
         self.flusher.flush()
         self.heartbeat.release()
 

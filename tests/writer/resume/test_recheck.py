@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -250,6 +252,161 @@ def test_requests_that_fail_during_the_check_are_no_change(root):
             if number >= 3:
                 writer.log(ids, **right(ids))
     assert only_result(root).metrics == {"exact_match": 1.0}
+
+
+NOT_CHECKED = "Could not check that nothing has changed"
+
+
+def warming_up(model, failures, as_none):
+    """Logs like a client whose first requests fail."""
+
+    def loop(writer, *_):
+        for number, ids in enumerate(writer.remaining(range(SIZE))):
+            if number >= failures:
+                writer.log(ids, **model(ids))
+            elif as_none:
+                writer.log(ids, **{**model(ids), "pred": [None]})
+
+    return loop
+
+
+@pytest.mark.parametrize(("failures", "as_none"), [(8, True), (8, False), (64, False), (80, True)])
+def test_a_check_whose_requests_fail_is_made_again(root, failures, as_none):
+    evaluate(root, wrong, stop=40, batch_size=1)
+    before = stored(root)
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, None, warming_up(right, failures, as_none))
+    assert stored(root) == before
+    evaluate(root, None, warming_up(wrong, failures, as_none))
+    assert stored(root) == (list(range(SIZE)), SIZE)
+
+
+@pytest.mark.parametrize("done", [40, 96, SIZE])
+def test_a_loop_that_skips_the_check_gets_no_number_and_loses_little(root, done):
+    evaluate(root, wrong, stop=done)
+    before, logged = stored(root), []
+
+    def skipping(writer, *_):
+        for ids in writer.remaining(range(SIZE)):
+            if ids[0] not in writer.done:
+                logged.append(ids)
+                writer.log(ids, **right(ids))
+
+    with pytest.raises(InputError, match=NOT_CHECKED):
+        evaluate(root, None, skipping)
+    assert stored(root) == before
+    assert len(logged) < 50
+
+
+def test_copies_that_are_logged_only_once_pass_only_if_they_agree(root):
+    def keyed_by_id(writer, model, *_):
+        ids = sorted({one for (one,) in writer.remaining(range(SIZE))})
+        writer.log(ids, **model(ids))
+
+    evaluate(root, wrong, stop=40)
+    with pytest.raises(InputError, match=NOT_CHECKED):
+        evaluate(root, right, keyed_by_id)
+    evaluate(root, wrong, keyed_by_id)
+    assert stored(root) == (list(range(SIZE)), SIZE)
+
+
+def sampled(ids, draw=random.Random(0)):  # noqa: B008
+    return {**right(ids), "pred": [str(draw.random()) for _ in ids]}
+
+
+@pytest.mark.parametrize("new", [3, 30])
+def test_one_request_of_the_check_that_never_returns_holds_no_rows_back(root, new):
+    evaluate(root, sampled, stop=40, batch_size=1)
+    writer, logged = Writer(root, size=SIZE, resume="v1"), 0
+    for number, ids in enumerate(loop := writer.remaining(range(SIZE))):
+        if number != 3:
+            writer.log(ids, **sampled(ids))
+            if (logged := logged + (ids[0] not in writer.done)) == new:
+                break
+    assert writer._member.gate.is_open == (new == 30)
+    writer.abort(KeyboardInterrupt())
+    assert len(stored(root)[0]) == 40 + new
+    del loop
+
+
+@pytest.mark.parametrize("loop", [plain, from_coroutines])
+def test_a_prompt_shows_a_change_in_a_few_sampled_answers(root, loop):
+    def asked(prompt):
+        return lambda ids: {**sampled(ids), "prompt": [f"{prompt} {one}" for one in ids]}
+
+    evaluate(root, asked("Q:"), stop=6, batch_size=1)
+    with pytest.raises(InputError, match="another 'prompt'"):
+        evaluate(root, asked("Question:"), loop, batch_size=1)
+
+
+def tokens_of(one):
+    return [one + 3 * at for at in range(1, 5 + one % 9)]
+
+
+def padded_after(ids):
+    """A model's answer at a padded place is anything."""
+    width = max(len(tokens_of(one)) for one in ids)
+    return {"tokens": np.array([[*tokens_of(one), *range(7, 40)][:width] for one in ids])}
+
+
+def padded_around(ids):
+    before, after = max(one % 5 for one in ids), max(len(tokens_of(one)) for one in ids)
+    rows = [[0] * (before - one % 5) + [1] * (one % 5) + tokens_of(one) for one in ids]
+    return {"tokens": np.array([row + [0] * (before + after - len(row)) for row in rows])}
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("model", [padded_after, padded_around])
+def test_less_padding_in_a_smaller_batch_is_no_change(root, model, batch_size):
+    evaluate(root, model, stop=64, batch_size=8, metrics=None)
+
+    def other(ids):
+        return {"tokens": model(ids)["tokens"] * 2}
+
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, other, batch_size=batch_size, metrics=None)
+    evaluate(root, model, batch_size=batch_size, metrics=None)
+    assert len(stored(root)[0]) == SIZE
+
+
+@pytest.mark.parametrize(("dtype", "is_refused"), [(np.float32, True), (np.float16, False)])
+def test_a_smaller_batch_excuses_2_percent_only_in_what_had_16_bits(root, dtype, is_refused):
+    def scaled(by):
+        return lambda ids: {"nll": (by * np.sqrt(np.add(ids, 0.1))).astype(dtype).astype(float)}
+
+    evaluate(root, scaled(1), stop=64, metrics=None)
+    with pytest.raises(InputError, match=CHANGED) if is_refused else nullcontext():
+        evaluate(root, scaled(1.02), batch_size=2, metrics=None)
+    assert len(stored(root)[0]) == (64 if is_refused else SIZE)
+
+
+def test_with_only_a_mean_nothing_is_done_again_and_it_says_so(root, caplog):
+    evaluate(root, lambda ids: {"loss": Mean(1.0)}, stop=40, metrics=None)
+    assert len(evaluate(root, lambda ids: {"loss": Mean(1.0)}, metrics=None)) == 60
+    assert "a change cannot be noticed" in caplog.messages[-1]
+
+
+def test_a_second_loop_tries_a_failed_sample_once_more(root):
+    writer, tries = Writer(root, size=SIZE, resume="v1"), []
+    for _ in range(3):
+        for ids in writer.remaining(range(SIZE)):
+            tries.extend(ids) if ids == [3] else writer.log(ids, **right(ids))
+    assert tries == [3] * 3
+    with pytest.warns(UserWarning, match="yielded the ids 3,"):
+        writer.close()
+
+
+def test_threads_share_the_loop(root):
+    def from_threads(writer, model, *_):
+        left = writer.remaining(range(SIZE))
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: [writer.log(ids, **model(ids)) for ids in left], range(8)))
+
+    evaluate(root, wrong, stop=40)
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, right, from_threads)
+    evaluate(root, wrong, from_threads)
+    assert stored(root) == (list(range(SIZE)), SIZE)
 
 
 def by_token_budget():

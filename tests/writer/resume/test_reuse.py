@@ -101,6 +101,14 @@ def test_a_worker_that_stops_before_its_check_completes_nothing(root):
     assert only_result(root).state == "waiting"
 
 
+def test_it_cannot_be_added_to_a_value_that_has_rows_of_its_own(root):
+    evaluate(root, "v1")
+    with Writer(root, size=SIZE, resume="v2") as writer:
+        writer.log([0], pred=["Sure!"], target=["0"])
+    with pytest.raises(InputError, match="already has samples of its own"):
+        evaluate(root, "v2", reuse="v1")
+
+
 def test_a_stream_skips_what_it_reuses(root):
     evaluate(root, "v1", failing)
     with Writer(root, size=SIZE, resume="v2", reuse="v1", metrics="exact_match") as writer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +56,9 @@ class Rows:
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self.columns.values())
+
+    def one_row(self, at: int, names: Iterable[str]) -> dict[str, pa.Array]:
+        return {name: arrays.take_rows(self.columns[name], np.array([at])) for name in names}
 
     def where(self, is_kept: Array) -> Rows:
         rows, counts = np.flatnonzero(is_kept), np.bincount(self.batches[is_kept])
