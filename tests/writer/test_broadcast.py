@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from writer import EvaluationFailed, ResultTimeout, WriteError
-from writer.broadcast import from_rank_zero
+from writer.frameworks.broadcast import from_rank_zero
 
 
 def outcomes(*reads, **options):

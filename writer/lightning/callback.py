@@ -12,7 +12,6 @@ from typing import Any
 
 from writer import arguments
 from writer.api import FrameworkWriter, Writer
-from writer.broadcast import check_model_flag, from_rank_zero
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
 from writer.early_check import check_metrics
@@ -20,6 +19,9 @@ from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
+from writer.frameworks.broadcast import check_model_flag, from_rank_zero
+from writer.frameworks.key import check_options, generation_of, key_of_model
+from writer.frameworks.lockstep_writer import LockstepWriter
 from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
@@ -31,8 +33,6 @@ from writer.lightning.preemption import saving_on_sigterm
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
-from writer.lockstep_key import check_options, generation_of, key_of_model
-from writer.lockstep_writer import LockstepWriter
 
 
 class WriterCallback(Callback):

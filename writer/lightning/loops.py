@@ -16,12 +16,12 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
+from writer.frameworks.lockstep_writer import Sampling, sampling_of
 from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
 from writer.lightning.outputs import STEP_NAMES
 from writer.lightning.partial import PartialOutputs
 from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
-from writer.lockstep_writer import Sampling, sampling_of
 
 _WRAPPED = ("run", "reset", "on_run_start", "on_run_end")
 

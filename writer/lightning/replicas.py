@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from writer.broadcast import Replicas
+from writer.frameworks.broadcast import Replicas
 
 _SHARDING = {"FSDPStrategy", "ModelParallelStrategy"}
 

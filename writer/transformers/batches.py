@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from writer.errors import InputError
+from writer.frameworks.key import cannot_resume
+from writer.frameworks.lockstep_writer import Sampling, sampling_of
 from writer.libraries.private import Need
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import kept_copy
 from writer.loader.indexing import as_index, indexed
-from writer.lockstep_key import cannot_resume
-from writer.lockstep_writer import Sampling, sampling_of
 
 _ACCELERATE = Need("accelerate", "attach_writer", "open a Writer in a loop of your own")
 

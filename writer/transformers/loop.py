@@ -12,19 +12,19 @@ from typing import Any
 
 from writer import arguments
 from writer.api import FrameworkWriter, Writer
-from writer.broadcast import Replicas, check_model_flag
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
 from writer.format.job_metrics import TRAINER_COLUMNS
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
+from writer.frameworks.broadcast import Replicas, check_model_flag
+from writer.frameworks.key import check_options, generation_of, key_of_model
+from writer.frameworks.lockstep_writer import LockstepWriter
 from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.libraries.private import Need
 from writer.libraries.versions import is_outside_range, warn_of_versions
 from writer.loader.fields import named_fields
-from writer.lockstep_key import check_options, generation_of, key_of_model
-from writer.lockstep_writer import LockstepWriter
 from writer.transformers.batches import Batches
 from writer.transformers.columns import (
     count_scored_tokens,

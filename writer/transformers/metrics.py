@@ -8,11 +8,11 @@ from typing import Any
 
 from writer import arguments
 from writer.api import Writer
-from writer.broadcast import from_rank_zero
 from writer.early_check import check_metrics, why_never_reported
 from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
 from writer.format.result import Result
+from writer.frameworks.broadcast import from_rank_zero
 from writer.handover.metrics import JobMetrics
 from writer.transformers.compute_metrics import returned_values
 

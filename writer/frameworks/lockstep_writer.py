@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from writer import arguments
 from writer.api import Writer
-from writer.broadcast import Replicas
 from writer.errors import InputError
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
+from writer.frameworks.broadcast import Replicas
+from writer.frameworks.key import cannot_resume, explain_reuse
 from writer.handover.metrics import JobMetrics
 from writer.loader.chosen import keys_of, own_batches
 from writer.loader.copies import with_changes
-from writer.lockstep_key import cannot_resume, explain_reuse
 from writer.resume.order import checked_batches
 from writer.resume.worker import Worker
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from writer import arguments
-from writer.broadcast import Replicas
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.messages import describe_value, some_of
 from writer.format.resumable.terms import read_terms
 from writer.format.storage import Folder
 from writer.format.weights import digest_of_weights
+from writer.frameworks.broadcast import Replicas
 from writer.launch.weights import Fingerprint, is_whole
 
 _OTHER = {
