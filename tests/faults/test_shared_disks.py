@@ -178,7 +178,7 @@ def test_clean_frees_a_full_disk(mount, flags, full_of, what):
 
     with pytest.raises(OSError, match="No space left"):
         fill()
-    assert cli("clean", disk, "--keep-last", "1").returncode == 0
+    assert cli("clean", disk, "--keep-last", "1", "--superseded").returncode == 0
     assert {file.parent.name for file in disk.rglob("*.parquet")} == {"200"}
     found = [line["metrics"] for line in json_lines(cli("run", disk, "--json", *flags))]
     assert found == [exact(100), exact(200)][what != "old" :]

@@ -1,3 +1,4 @@
+import math
 import signal
 from itertools import chain
 
@@ -65,9 +66,10 @@ def interrupt(root, method="validate", steps=3, **options):
 
 
 def new_in(ids, done):
-    """The ids after the check, which must come first and do each of `done` twice."""
-    assert sorted(ids[: 2 * len(done)]) == sorted(2 * done)
-    return sorted(ids[2 * len(done) :])
+    """The ids after the check, which must come first and do each of `done` twice, or 16 in all."""
+    copies = 2 * math.ceil(8 / len(done)) if done else 0
+    assert sorted(ids[: copies * len(done)]) == sorted(copies * done)
+    return sorted(ids[copies * len(done) :])
 
 
 def shards_in(root):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from itertools import islice
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def evaluate(root, model, *, batches=None, die_at=None, **place):
                 dist.barrier()
                 if dist.get_rank() == 1:
                     os.kill(os.getpid(), signal.SIGKILL)
-                signal.pause()  # until torchrun ends the rest
+                time.sleep(600)  # until torchrun ends the rest
             writer.log(index, logits=logits, target=y)
             (checked if done.issuperset(index.tolist()) else seen).append(index.tolist())
     return {"done": sorted(done), "checked": checked, "new": seen}

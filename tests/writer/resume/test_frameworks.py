@@ -29,10 +29,11 @@ def test_a_job_killed_on_two_ranks_is_finished_on_three(tmp_path):
     }
     ranks = [json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in range(3)]
     for seen, share in zip(ranks, [2, 2, 1], strict=True):
-        for name, other_loader in [("lightning", 7), ("transformers", 0)]:
+        for name, other_loader in [("lightning", 2 * 7), ("transformers", 0)]:
             refusals, (sizes, sizes_again) = seen[name]["refusals"], seen[name]["sizes"]
             assert ['since resume="key" was begun' in one for one in refusals] == [True] * 4
-            # What is done is done twice more. The 5 of 13 that are left are one batch a rank.
+            # What is done is done twice more, and under 8 samples 4 times. The 5 of 13 that are
+            # left are one batch a rank.
             assert (sum(sizes[:-1]), sizes[-1]) == (2 * (other_loader + 8), share)
             assert sum(sizes_again) == 2 * (other_loader + 13)
         assert seen["lightning"]["metrics"] == [accuracies] * 2
