@@ -159,9 +159,8 @@ class Rescorer:
         return self.score_selected(metrics, chosen)
 
     def score_selected(self, metrics: Sequence[Planned], samples_of: SamplesOf) -> Scores:
-        values = reduce_all(
-            [one for one in metrics if one.key not in self._unavailable], samples_of
-        )
+        available = [one for one in metrics if one.key not in self._unavailable]
+        values = reduce_all(available, samples_of, whole_of=self.samples)
         # Or each resample would wait as long.
         self._unavailable |= {k: one for k, one in values.items() if isinstance(one, Stopped)}
         return Scores.of(

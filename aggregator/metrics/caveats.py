@@ -10,12 +10,12 @@ The value is computed as usual, and its note gives the text and the ids.
 
 from __future__ import annotations
 
-import numpy as np
+from aggregator.metrics.flags import Fact, among
 
-from writer.format.arrays import Array
+__all__ = ["Caveat", "among"]
 
 
-class Caveat(str):
+class Caveat(Fact):
     """The name of a boolean statistic, and the sentence to say of the samples that have it set.
 
     It is said only if at least `min_share` of the samples have it. `among` narrows those.
@@ -27,11 +27,3 @@ class Caveat(str):
         caveat = super().__new__(cls, text)
         caveat.min_share = min_share
         return caveat
-
-
-def among(judged: Array, flags: Array) -> Array:
-    """Makes a caveat's statistic in which only the `judged` samples count towards its share.
-
-    An image with no boxes, for example, says nothing of their units. It gets -1.
-    """
-    return np.where(judged, flags, -1).astype(np.int8)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import Fact, Mistake
 from aggregator.metrics.groups import Groups, Keys
 from aggregator.metrics.rows import Rows, Sharing
 from aggregator.parallel import map_in_threads
@@ -292,17 +292,25 @@ class Samples(Sharing):
             [each for one in found for each in one.ids][:8],
         )
 
-    def caveats(self) -> list[str]:
-        """Words each `Caveat` among the statistics that enough of these samples have."""
-        said = []
-        for caveat in (name for name in self.names if isinstance(name, Caveat)):
-            count, judged, ids = self.flagged(caveat)
-            if count >= max(1, caveat.min_share * judged):
-                named = some_of(ids[:3], count)
-                said.append(
-                    f"{caveat} This applies to {count:,} of {len(self):,} rows: ids {named}."
-                )
-        return said
+    def facts(self) -> list[str]:
+        """Words each `Fact` that some of these samples have."""
+        facts = (name for name in self.names if isinstance(name, Fact))
+        return list(filter(None, (self._word(f, getattr(f, "min_share", 0)) for f in facts)))
+
+    def mistake(self, metric: str) -> Undefined | None:
+        """Finds the first `Mistake` that holds for these samples and spoils a metric."""
+        for one in (name for name in self.names if isinstance(name, Mistake)):
+            spoils = one.spoils is None or metric in one.spoils
+            if spoils and (why := self._word(one, one.min_share)):
+                return Undefined(why)
+        return None
+
+    def _word(self, flag: str, min_share: float) -> str | None:
+        count, judged, ids = self.once((flag, Flagged), lambda: self.flagged(flag))
+        if count < max(1, min_share * judged):
+            return None
+        named = some_of(ids[:3], count)
+        return f"{flag} This applies to {count:,} of {len(self):,} rows: ids {named}."
 
     def total(self, name: str) -> float:
         """The weighted sum. It avoids `np.dot`, whose bits depend on BLAS and its threads."""

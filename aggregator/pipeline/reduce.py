@@ -69,8 +69,12 @@ def reduce_all(
     samples_of: Callable[[Planned], Samples | Undefined],
     engine: Engine = map_in_turn,
     report: OnProgress = ignore_progress,
+    whole_of: Callable[[Planned], Samples | Undefined] | None = None,
 ) -> dict[str, Value]:
-    """Computes each metric. Those with the same statistics share one call of `samples_of`."""
+    """Computes each metric. Those with the same statistics share one call of `samples_of`.
+
+    If that gives a slice or a resample, `whole_of` gives the samples to judge mistakes by.
+    """
     groups: dict[Hashable, list[Planned]] = {}
     for planned in plan:
         groups.setdefault(planned.samples_key, []).append(planned)
@@ -79,10 +83,15 @@ def reduce_all(
         samples = samples_of(group[0])
         if isinstance(samples, Undefined):
             return dict.fromkeys((planned.key for planned in group), samples)
-        caveats = samples.caveats() if samples.is_whole else []
+        whole = whole_of(group[0]) if whole_of else samples
+        assert isinstance(whole, Samples)
+        notes = samples.facts() if samples.is_whole else []
         if (pooling := group[0].pooling) and pooling.note:
-            caveats.append(pooling.note)
-        return {planned.key: _with_notes(_reduce(planned, samples), caveats) for planned in group}
+            notes.append(pooling.note)
+        return {
+            one.key: whole.mistake(one.metric.name) or _with_notes(_reduce(one, samples), notes)
+            for one in group
+        }
 
     values: dict[str, Value] = {}
     built_in = [group for group in groups.values() if not group[0].metric.is_users]

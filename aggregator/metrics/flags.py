@@ -1,0 +1,47 @@
+"""Boolean statistics whose names are sentences about the samples that have them set.
+
+    NORMALISED = Mistake("Every box lies within 0 to 1. Log pixels.", min_share=1)
+
+    def statistics(rows, context):
+        return {"area": areas, NORMALISED: largest_coordinates <= 1}
+
+If an option declares that the data is meant so, `statistics` leaves the flag out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from writer.format.arrays import Array
+
+
+class Fact(str):
+    """Becomes a note with the count and some ids. It must never excuse a value."""
+
+
+class Mistake(str):
+    """A conclusive sign of wrong input, and the fix. It makes the metrics that it spoils null.
+
+    It holds if any sample has it, and at least `min_share` of the whole evaluation's do, so slices
+    and resamples get the same verdict. `spoils` names metrics, or is None for all that have it.
+    """
+
+    min_share: float
+    spoils: Collection[str] | None
+
+    def __new__(
+        cls, text: str, min_share: float = 0.0, spoils: Collection[str] | None = None
+    ) -> Mistake:
+        mistake = super().__new__(cls, text)
+        mistake.min_share, mistake.spoils = min_share, spoils
+        return mistake
+
+
+def among(judged: Array, flags: Array) -> Array:
+    """Makes a flag for which only the `judged` samples count towards `min_share`.
+
+    An image with no boxes, for example, says nothing of their units. It gets -1.
+    """
+    return np.where(judged, flags, -1).astype(np.int8)
