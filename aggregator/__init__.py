@@ -3,7 +3,7 @@
     import aggregator
 
     for result in aggregator.aggregate("evals"):
-        print(result.name, result.step, result.state, result.metrics)
+        print(result)
 
 The `aggregator` command does the same from a shell.
 """

@@ -28,6 +28,7 @@ from aggregator.results.progress import with_progress
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import identity_of
+from writer.format.result_text import error_label, title_of
 from writer.format.storage import Folder
 
 app = typer.Typer()
@@ -89,7 +90,7 @@ def export(
             display.tell(f"{said} {describe_partial(part)}")
             raise typer.Exit(UNFINISHED)
     if result.error:
-        display.tell(f"error: {display.title_of(result)} is {result.state}. {result.error}")
+        display.tell(f"{error_label(result)}{title_of(result)} is {result.state}. {result.error}")
         raise typer.Exit(UNFINISHED if result.state == "waiting" else FAILED)
     display.tell(write(result))
 

@@ -6,15 +6,24 @@ import atexit
 import dataclasses
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.definition import Metric
 from aggregator.settings import OnProgress, ignore_progress
-from writer.format.messages import describe_value, some_of
+from writer.format.messages import some_of
 from writer.format.progress import RankProgress
 from writer.format.result import Result
+from writer.format.result_text import (
+    cells_of,
+    format_interval,
+    format_number,
+    headline_of,
+    printable,
+    remarks_of,
+    title_of,
+)
 
 if TYPE_CHECKING:
     from aggregator.analysis.compare import Comparison
@@ -43,11 +52,6 @@ def _give_up_output() -> None:
     sys.stdout = sys.stderr
 
 
-def printable(text: object) -> str:
-    """Escapes control characters, since text from others' files must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
 def tell(message: str) -> None:
     _write_lines(sys.stderr, map(printable, message.split("\n")))
 
@@ -62,12 +66,6 @@ def show_json(record: dict[str, Any]) -> None:
     _write_lines(_results, [json.dumps(record)])
 
 
-def title_of(result: Result) -> str:
-    title = f"{result.run} {result.name} step {result.step}"
-    ambiguous = result.state == "superseded" or result.ties_for_newest
-    return f"{title} attempt {result.attempt}" if ambiguous else title
-
-
 def tell_advance(result: Result) -> None:
     tell(f"{title_of(result)}: {result.error}")
 
@@ -78,12 +76,15 @@ def show_result(result: Result, *, as_json: bool) -> None:
     elif _results.isatty():
         _show_table(result)
     else:
-        values = (f"{key}={'null' if v is None else v}" for key, v in result.metrics.items())
-        lines = [" ".join([_headline(result), *values]), *_remarks(result)]
-        lines += [f"  interval of {key}: {_interval(one)}" for key, one in result.intervals.items()]
+        values = (f"{key}={format_number(value)}" for key, value in result.metrics.items())
+        lines = [" ".join([headline_of(result), *values]), *remarks_of(result)]
+        for key, ends in result.intervals.items():
+            lines.append(f"  interval of {key}: {format_interval(ends)}")
         for by, found in result.slices.items():
             for one in found:
-                cells = (f"{key}={cell}" for key, cell in _cells(one["metrics"], one["intervals"]))
+                cells = (
+                    f"{key}={cell}" for key, cell in cells_of(one["metrics"], one["intervals"])
+                )
                 lines.append(" ".join([f"  {by}={one['value']}: samples={one['samples']}", *cells]))
         show_line(*lines)
 
@@ -93,10 +94,12 @@ def show_line(*lines: str) -> None:
 
 
 def show_health(result: Result) -> None:
-    rows = [
-        ["unknown" if value is None else str(value) for value in rank.values()]
-        for rank in result.health["ranks"]
-    ]
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return format_number(value)
+        return "unknown" if value is None else str(value)
+
+    rows = [[*map(cell, rank.values())] for rank in result.health["ranks"]]
     show_columns(list(result.health["ranks"][0]) if rows else [], rows, piped_header=True)
 
 
@@ -108,8 +111,8 @@ def show_comparison(comparison: Comparison) -> None:
     rows = [
         [
             key,
-            *(_number(one[field]) for field in ("a", "b", "difference")),
-            _interval(one["interval"]),
+            *(format_number(one[field]) for field in ("a", "b", "difference")),
+            format_interval(one["interval"]),
         ]
         for key, one in comparison.metrics.items()
         if key not in absent
@@ -123,36 +126,19 @@ def show_comparison(comparison: Comparison) -> None:
         ("class", comparison.changed_classes),
     ):
         rows = [
-            [str(c[field]), c["measure"] or "", _number(c["a"]), _number(c["b"])] for c in changes
+            [str(c[field]), c["measure"] or "", format_number(c["a"]), format_number(c["b"])]
+            for c in changes
         ]
         show_columns((f"{field} that changed most", "measure", "A", "B"), rows, piped_header=True)
     tolerated = comparison.passed and comparison.verdict != "identical"
     show_line(f"Verdict: {comparison.verdict}{', within the tolerance' * tolerated}")
 
 
-def _number(value: float | None) -> str:
-    return "null" if value is None else f"{value:.6g}"
-
-
-def _interval(ends: Sequence[float] | None) -> str:
-    return "null" if ends is None else f"[{ends[0]:.4g}, {ends[1]:.4g}]"
-
-
-def _cells(metrics: Mapping[str, Any], intervals: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [
-        (
-            key,
-            f"{_number(value)} {_interval(intervals[key])}" if key in intervals else _number(value),
-        )
-        for key, value in metrics.items()
-    ]
-
-
 def show_status(result: Result, unfinished: Sequence[RankProgress], *, as_json: bool) -> None:
     if as_json:
         show_json({**result.to_dict(), "ranks": [dataclasses.asdict(r) for r in unfinished]})
         return
-    lines = [_headline(result), *([f"  {result.error}"] if result.error else [])]
+    lines = [headline_of(result), *([f"  {result.error}"] if result.error else [])]
     for rank in unfinished:
         where = f" on {rank.host}" if rank.host else ""
         silence = f" for {rank.silent_seconds:,.0f} s" if rank.silent_seconds else ""
@@ -197,58 +183,22 @@ def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
     )
 
 
-def _headline(result: Result) -> str:
-    value = "" if result.resume is None else f" {describe_value('resume', result.resume)}"
-    headline = f"{title_of(result)}{value}: {result.state}"
-    if not result.has_numbers:
-        return headline
-    writers = f"ranks {result.world_size}"
-    if result.workers is not None:
-        writers = f"workers {result.workers}, redone {result.redone:,}"
-    return (
-        f"{headline} (samples {result.samples:,}, {writers}, "
-        f"repeats dropped {result.duplicates:,}, coverage {result.coverage})"
-    )
-
-
-def _remarks(result: Result) -> list[str]:
-    keys_by_note: dict[str, list[str]] = {}
-    for key, note in result.notes.items():
-        keys_by_note.setdefault(note, []).append(key)
-    notes = [f"  note on {', '.join(keys)}: {note}" for note, keys in keys_by_note.items()]
-    notes += _notes_of_slices(result)
-    notes += [f"  health: {text}" for text in result.health.get("findings", [])]
-    return [*([f"  error: {result.error}"] if result.error else []), *notes]
-
-
-def _notes_of_slices(result: Result) -> list[str]:
-    """Gives the first few notes that some slice has and the whole evaluation lacks."""
-    places: dict[str, list[str]] = {}
-    for by, found in result.slices.items():
-        for one in found:
-            for note in dict.fromkeys(one["notes"].values()):
-                if note not in result.notes.values():
-                    places.setdefault(note, []).append(f"{by}={one['value']}")
-    lines = [f"  note on {some_of(where)}: {note}" for note, where in places.items()]
-    return lines if len(lines) <= 5 else [*lines[:5], "  --json has more notes on the slices."]
-
-
 def _show_table(result: Result) -> None:
     from rich.console import Console
     from rich.text import Text
 
     console = Console(file=_results)
-    console.print(Text(printable(_headline(result)), _STATE_STYLES.get(result.state, "yellow")))
-    show_columns(("metric", "value"), _cells(result.metrics, result.intervals))
+    console.print(Text(printable(headline_of(result)), _STATE_STYLES.get(result.state, "yellow")))
+    show_columns(("metric", "value"), cells_of(result.metrics, result.intervals))
     for by, found in result.slices.items():
-        cells = [dict(_cells(one["metrics"], one["intervals"])) for one in found]
+        cells = [dict(cells_of(one["metrics"], one["intervals"])) for one in found]
         keys = list(dict.fromkeys(key for one in cells for key in one))
         rows = [
             [str(one["value"]), f"{one['samples']:,}", *(values.get(key, "") for key in keys)]
             for one, values in zip(found, cells, strict=True)
         ]
         show_columns((by, "samples", *keys), rows)
-    for remark in _remarks(result):
+    for remark in remarks_of(result):
         console.print(Text(printable(remark)))
 
 

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aggregator.cli.display import title_of
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result
+from writer.format.result_text import format_number, title_of
 from writer.format.storage import Folder
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -60,7 +60,7 @@ class Requirement:
             return f"it is null. {result.notes.get(key, '')}".rstrip(". ")
         if _COMPARISONS[self.comparison](value, self.bound):
             return None
-        return f"it is {value!r}, which misses by {abs(value - self.bound):.3g}"
+        return f"it is {format_number(value)}, which misses by {abs(value - self.bound):.3g}"
 
 
 def _unspaced(name: str) -> str:

@@ -64,6 +64,7 @@ class Outcome:
     parts: Mapping[str, float | Undefined] = field(default_factory=dict)
     table: Table | None = None
     note: str | None = None
+    signature: str | None = None  # how the reference library says that it is to be cited
 
 
 Value: TypeAlias = float | Undefined | Outcome

@@ -46,7 +46,7 @@ def choose_metrics(
     section = settings.config.section(name)
     trusted, setup = [*section.metrics, *settings.metrics], section.setup
     requests: list[Request] = []
-    refused = {}
+    refused, unknown = {}, {}
     texts = split_names(dict.fromkeys(from_writers))
     objects = [text for text in texts if is_from_job(text)]
     for text in (text for text in texts if not is_from_job(text)):
@@ -55,9 +55,11 @@ def choose_metrics(
         except UnknownMetric as error:
             if any(text == request.text for request in trusted):
                 continue
-            refused[text] = _NOT_IMPORTED if names_custom_metric(text) else str(error)
-            # A typo is frozen into the markers, so there has to be a way past it.
-            if refused[text] != _NOT_IMPORTED and not (trusted or lenient):
+            if names_custom_metric(text):
+                refused[text] = _NOT_IMPORTED
+            elif trusted or lenient:  # a typo is frozen into the markers, so this is the way past
+                unknown[text] = f"{error} The Writer named it, and it is left out."
+            else:
                 raise EvaluationFailed(
                     f"{error} It was named in the Writer's metrics=. To score this evaluation "
                     "anyway, name the metrics with `aggregator run --metrics`."
@@ -73,8 +75,12 @@ def choose_metrics(
         plan = plan_metrics(requests, layout, setup, refused, earlier) if requests else Plan()
         plan = _leaving_to_job(plan, objects, refused, is_new=not lenient)
     named = [name for text in texts for name in _names_for(text, trusted)]
+    # The job may read any name that it gave, so the null for one of those is stored.
+    mistyped = {key: why for key, why in plan.mistyped.items() if key not in named}
     named += [request.reported_as for request in trusted]
-    return dataclasses.replace(plan, named=[*dict.fromkeys(named)])
+    return dataclasses.replace(
+        plan, named=[*dict.fromkeys(named)], mistyped=mistyped if lenient else mistyped | unknown
+    )
 
 
 def _names_for(text: str, trusted: Sequence[Request]) -> list[str]:

@@ -28,6 +28,7 @@ class Scores:
     metrics: dict[str, float | None] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
     raised: list[str] = field(default_factory=list)
     stopped: list[str] = field(default_factory=list)
 
@@ -60,6 +61,8 @@ class Scores:
             self._record(f"{key}/{part}", value)
         if outcome.note:
             self.notes.setdefault(key, outcome.note)
+        if outcome.signature:
+            self.signatures[key] = outcome.signature
         if outcome.table is not None:
             self.tables[key] = outcome.table
 

@@ -133,6 +133,10 @@ class _Unplanned(Undefined):
     written: str | None = None
 
 
+class _NoSuchName(Undefined):
+    """A request names a head or a column that is not there."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """The metrics to compute, and the reasons for those that were asked for and cannot be."""
@@ -143,6 +147,8 @@ class Plan:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # What the user named, in the user's order, whether or not it is still to be computed.
     named: Sequence[str] = ()
+    # Why some names match nothing that was logged. These are told to the caller, and not stored.
+    mistyped: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def keys(self) -> list[str]:
@@ -180,6 +186,7 @@ class Plan:
             },
             {name: key for name, key in self.aliases.items() if written(name) != key},
             self.named,
+            self.mistyped,
         )
 
 
@@ -205,7 +212,7 @@ def plan_metrics(
         ] + [request for name in usual_totals(layout) for request in parse_built_in(name)]
     planned: dict[str, Planned] = {}
     inapplicable = {name: Undefined(why) for name, why in refused.items()}
-    aliases = {}
+    aliases, mistyped = {}, {}
     for request in (_as_column_name(one, layout, numeric) for one in requests):
         written = join_name(request.head or "", request.label)
         try:
@@ -222,7 +229,9 @@ def plan_metrics(
                 raise BadGrouping(f"{written}: {why}") from None
             inapplicable[request.name or written] = unplanned = _Unplanned(str(why))
             unplanned.written = written if request.name else None
-    return Plan(list(planned.values()), inapplicable, aliases)
+            if isinstance(why, _NoSuchName):
+                mistyped[request.name or written] = str(why)
+    return Plan(list(planned.values()), inapplicable, aliases, mistyped=mistyped)
 
 
 def _directed(planned: Planned, setup: Setup) -> Planned:
@@ -287,7 +296,7 @@ def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
     if found:
         raise Undefined(f"It needs a column {' or '.join(found[0].metric.needs_one_of)}.")
     if request.head and request.head not in contexts:
-        raise Undefined(f"There is no head {request.head!r}.{suggest(request.head, contexts)}")
+        raise _NoSuchName(f"There is no head {request.head!r}.{suggest(request.head, contexts)}")
     tasks = dict.fromkeys(task for metric in request.candidates for task in metric.tasks)
     logged = " and ".join(sorted({one.task for one in contexts.values() if one.task})) or "no task"
     raise Undefined(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
@@ -340,7 +349,7 @@ def _plan_total(request: Request, layout: Layout, numeric: Mapping[str, str]) ->
             raise Undefined("It was logged for whole batches. Log one value for each sample.")
         return  # those are always reported
     if column not in numeric:
-        raise Undefined(f"There is no numeric column {column!r}.{suggest(column, numeric)}")
+        raise _NoSuchName(f"There is no numeric column {column!r}.{suggest(column, numeric)}")
     head, name = split_name(column)
     # Only a task's head has weights of its own: `loss/weight` may be just another loss.
     head, name = (head, name) if head in layout.tasks else ("", column)

@@ -18,6 +18,7 @@ from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, GatherlessError
 from writer.format.messages import without_secrets
 from writer.format.result import CLEANED, Result, read_published
+from writer.format.result_text import group_notes
 
 
 def describe(
@@ -43,13 +44,13 @@ def describe(
             details["worst"] = worst_samples(rescorer, settings)
     notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
     if problems and _is_cleaned(result):
-        problems, notes = [], {**notes, "samples": CLEANED}
+        problems, notes = [], {**notes, "cleaned": CLEANED}
     ranks = result.health.get("ranks", [])
     slowest = sorted(ranks, key=lambda rank: -rank["wall_seconds"])[:MAX_RANKS]
     return {
         **details,
         "damage": without_secrets(" ".join(dict.fromkeys(problems))) or None,
-        "notes": {key: without_secrets(note) for key, note in notes.items()},
+        "notes": {names: without_secrets(note) for names, note in group_notes(notes).items()},
         "meta": result.meta,
         "launch": result.launch,
         "weights": result.weights,

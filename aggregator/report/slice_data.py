@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
+from writer.format.result_text import new_sentences
 
 _SUGGESTED_SLICINGS, _SUGGESTED_METRICS, _COLUMNS_TRIED = 3, 4, 12
 _MOST_METRICS = 12  # past the first few, only the quick ones
@@ -64,7 +65,7 @@ def slicings_of(
             "resamples": bootstrap.resamples,
             "fewest_resampled": _FEWEST_TO_RESAMPLE if by in groups else 0,
             "totals": [one.key for one in metrics if _grows_with_size(one)],
-            "slices": _for_page(found, shown),
+            "slices": _for_page(found, shown, rescorer.result.notes.values()),
         }
         for by, found in slices.items()
         if found
@@ -142,7 +143,7 @@ def _add_intervals(
                 one["notes"] = {**one["notes"], **said}
 
 
-def _for_page(slices: Sequence[Slice], shown: Container[str]) -> list[Slice]:
+def _for_page(slices: Sequence[Slice], shown: Container[str], told: Collection[str]) -> list[Slice]:
     def of_shown(by_key: Mapping[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in by_key.items() if k.removeprefix("intervals:") in shown}
 
@@ -150,7 +151,11 @@ def _for_page(slices: Sequence[Slice], shown: Container[str]) -> list[Slice]:
         {
             **one,
             "text": text,
-            **{name: of_shown(one.get(name, {})) for name in ("metrics", "intervals", "notes")},
+            **{name: of_shown(one.get(name, {})) for name in ("metrics", "intervals")},
+            "notes": {
+                key: " ".join(sentences)
+                for key, sentences in new_sentences(of_shown(one["notes"]), told).items()
+            },
         }
         for one, text in zip(slices, slice_texts([one["value"] for one in slices]), strict=True)
     ]

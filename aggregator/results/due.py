@@ -41,8 +41,9 @@ def work_due(
         plan = _with_scorers_directions(plan, evaluation, before, settings)
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
+    is_due = plan.keys or plan.mistyped or predictions
     # The repeats of these very rows were accepted when `before` was computed.
-    return Work(plan, predictions, "first") if plan.keys or predictions else None
+    return Work(plan, predictions, "first") if is_due else None
 
 
 def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings) -> Plan:

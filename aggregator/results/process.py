@@ -15,7 +15,12 @@ from aggregator.pipeline.run import evaluate
 from aggregator.pipeline.summarise import ShardSummary, SummaryKey
 from aggregator.results.due import work_due
 from aggregator.results.publish import Replaced, announced, publish, publish_failure
-from aggregator.results.record import score_as_record, with_removed_samples
+from aggregator.results.record import (
+    score_as_record,
+    with_mistyped,
+    with_removed_samples,
+    without_mistyped,
+)
 from aggregator.results.scoring import with_verdicts
 from aggregator.results.status import Phase, Status, read_status, status_without_numbers
 from aggregator.settings import IN_THREADS, Execution, Settings
@@ -116,18 +121,21 @@ def _update(
     work = work_due(evaluation, before, status.attempt.files, settings)
     if work is None:
         return status
-    if before and before.cleaned:
+    asked = work.plan
+    if any(one.failure for one in evaluation.scored):  # the column may be that scorer's
+        asked = dataclasses.replace(asked, mistyped={})
+    plan = without_mistyped(asked)
+    if before and (before.cleaned or not (plan.keys or work.predictions)):
         too_late = [
             key
-            for key in work.plan.keys
+            for key in plan.keys
             if settings.metrics and (key not in before.recipes or not settings.recompute)
         ]
-        return dataclasses.replace(status, record=with_removed_samples(before, too_late))
+        record = with_removed_samples(before, too_late)
+        return dataclasses.replace(status, record=with_mistyped(record, asked))
     with ExitStack() as stack:
         with announced(evaluation):
-            evaluated = evaluate(
-                evaluation, work.plan, execution, repeats=work.repeats, ready=ready
-            )
+            evaluated = evaluate(evaluation, plan, execution, repeats=work.repeats, ready=ready)
             stack.callback(evaluated.rows.close)
             record = score_as_record(evaluated)
         kept = evaluated.rows if work.predictions else None
@@ -136,7 +144,7 @@ def _update(
     files = evaluation.folder.list().files
     if explain_withdrawal(files):  # it was withdrawn while it was being scored
         return read_status(dataclasses.replace(status.attempt, files=files))
-    return dataclasses.replace(status, phase=Phase.COMPLETE, record=record)
+    return dataclasses.replace(status, phase=Phase.COMPLETE, record=with_mistyped(record, asked))
 
 
 def _fail(status: Status, error: Exception, grace: GracePeriod | None) -> Status:

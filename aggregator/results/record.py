@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -9,9 +10,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from aggregator.pipeline.run import Evaluated
+from aggregator.planning.plan import Plan
 from aggregator.results.rank_health import rank_health
 from aggregator.verdicts.reporting import stamps_of
-from writer.format.recipes import owner_of, signature_of
+from writer.format.recipes import owner_of
 from writer.format.result import Published, identity_of
 
 Value = TypeVar("Value")
@@ -23,8 +25,11 @@ def score_as_record(evaluated: Evaluated) -> Published:
     name, step, attempt = identity_of(evaluation.folder)
     recipes = {**evaluated.plan.recipes(), **dict.fromkeys(scores.raised)}
     for planned in evaluated.plan.metrics:
-        if (recipe := recipes[planned.key]) and (stamps := stamps_of(evaluation, planned)):
-            recipes[planned.key] = replace(recipe, versions={**recipe.versions, **stamps})
+        if recipe := recipes[planned.key]:
+            versions = {**recipe.versions, **stamps_of(evaluation, planned)}
+            if signature := scores.signatures.get(planned.key):
+                versions["signature"] = signature
+            recipes[planned.key] = replace(recipe, versions=versions)
     for key in scores.stopped:
         recipes[key] = (recipe := recipes[key]) and replace(recipe, stopped=True)
     return Published(
@@ -44,7 +49,6 @@ def score_as_record(evaluated: Evaluated) -> Published:
         resume=evaluation.resume,
         tasks=evaluation.layout.tasks,
         named=[*evaluated.plan.named],
-        signatures={key: signature_of(recipe) for key, recipe in recipes.items()},
         recipes=recipes,
         tables=scores.tables,
         health=rank_health(
@@ -73,7 +77,6 @@ def add_to(before: Published, new: Published) -> Published:
         notes=overlay(before.notes, new.notes),
         tables=overlay(before.tables, new.tables),
         named=[*dict.fromkeys([*before.named, *new.named])],
-        signatures={**before.signatures, **new.signatures},
         recipes={**before.recipes, **new.recipes},
         predictions_file=before.predictions_file,
         cleaned=before.cleaned,
@@ -85,6 +88,23 @@ def with_removed_samples(cleaned: Published, keys: Iterable[str]) -> Published:
     why = dict.fromkeys(keys, "The samples were removed, so it cannot be computed now.")
     return replace(
         cleaned, metrics={**dict.fromkeys(why), **cleaned.metrics}, notes={**cleaned.notes, **why}
+    )
+
+
+def without_mistyped(plan: Plan) -> Plan:
+    """Leaves out the names that match nothing, so that a typo is never stored."""
+    return dataclasses.replace(
+        plan,
+        inapplicable={k: why for k, why in plan.inapplicable.items() if k not in plan.mistyped},
+        named=[name for name in plan.named if name not in plan.mistyped],
+    )
+
+
+def with_mistyped(record: Published, plan: Plan) -> Published:
+    """Adds those names to the record that the caller sees."""
+    nulls = dict.fromkeys(key for key in plan.mistyped if key in plan.inapplicable)
+    return replace(
+        record, metrics={**record.metrics, **nulls}, notes={**record.notes, **plan.mistyped}
     )
 
 

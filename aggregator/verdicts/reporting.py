@@ -24,7 +24,7 @@ from aggregator.verdicts.store import has_unfinished_scorer
 from writer.format import paths
 from writer.format.job_metrics import is_from_job
 from writer.format.metric_names import with_options, without_options
-from writer.format.recipes import SCORER_PREFIX, owner_of, signature_of, stamps_in
+from writer.format.recipes import SCORER_PREFIX, owner_of, stamps_in
 from writer.format.result import Published
 
 Value = TypeVar("Value")
@@ -117,12 +117,7 @@ def with_stamp(published: Published, old: Scored, new: Scored) -> Published:
         for name, recipe in published.recipes.items()
         if recipe and recipe.versions.get(key) == old.stamp
     }
-    signatures = {name: signature_of(recipe) for name, recipe in recipes.items()}
-    return replace(
-        published,
-        recipes={**published.recipes, **recipes},
-        signatures={**published.signatures, **signatures},
-    )
+    return replace(published, recipes={**published.recipes, **recipes})
 
 
 def without_outdated(
@@ -156,7 +151,6 @@ def without_outdated(
         notes={**others(published.notes), **dict.fromkeys(nulls, why)},
         tables=others(published.tables),
         recipes={**others(published.recipes), **nulls},
-        signatures={**others(published.signatures), **dict.fromkeys(nulls, signature_of(None))},
     )
 
 

@@ -90,8 +90,8 @@ def _charted(folder, _):
 
 
 SHOWS = {
-    "run": f" accuracy={ACCURACY} ",
-    "watch": f" accuracy={ACCURACY} ",
+    "run": f" accuracy={ACCURACY:.6g} ",
+    "watch": f" accuracy={ACCURACY:.6g} ",
     "status": "step 3: complete (samples 400, ranks 3",
     "compare": "Verdict: identical",
     "export": "Wrote 400 rows",
@@ -101,7 +101,7 @@ SHOWS = {
 FLAGS = {
     "--by": _sliced,
     "--metrics": _scored,
-    "--memory": lambda _, output: f" accuracy={ACCURACY} " in output,
+    "--memory": lambda _, output: f" accuracy={ACCURACY:.6g} " in output,
     "--ci": _has_an_interval,
     "--health": lambda _, output: output.count("\t134\t") == 3,
     "--step": lambda step, _: step == "3",

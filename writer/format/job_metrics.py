@@ -103,7 +103,7 @@ def join_by_metric(*records: Published | Result) -> dict[str, Any]:
             for key, value in getattr(record, field).items()
             if not is_from_job(key)
         }
-        for field in ("metrics", "notes", "tables", "signatures", "recipes")
+        for field in ("metrics", "notes", "tables", "recipes")
     }
 
 

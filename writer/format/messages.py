@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 _USER_IN_URL = re.compile(r"(?<=://)[^/?\s]*@")
 # HTTP libraries also quote a request by its path alone, as in "with url: /v1/chat?key=...".
 _QUERY = re.compile(r"(?<=[\w/~%.-])\?[\w%.\[\]-]+=[^\s'\"<>]*")
 
 
-def some_of(items: Sequence[object], total: int | None = None, shown: int = 8) -> str:
+def some_of(
+    items: Sequence[object],
+    total: int | None = None,
+    shown: int = 8,
+    show: Callable[[object], str] = repr,
+) -> str:
     """The first few items, for a message: `4, 5, 6 and 12 more`."""
-    listed = ", ".join(repr(item) for item in items[:shown])
+    listed = ", ".join(map(show, items[:shown]))
     left = (len(items) if total is None else total) - min(shown, len(items))
     return f"{listed} and {left:,} more" if left > 0 else listed
 

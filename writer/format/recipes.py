@@ -60,8 +60,8 @@ def owner_of(key: str, names: Container[str]) -> str | None:
 
 
 def signature_of(recipe: Recipe | None) -> str:
-    """Writes a recipe as one line, for people. None stands for a value that was not computed."""
-    if recipe is None:
+    """Writes a recipe as one line, for people."""
+    if recipe is None or None in stamps_in(recipe).values():  # its verdicts have been replaced
         return NOT_COMPUTED
     checksums = [(name, getattr(recipe, name)) for name in _CHECKSUMS if getattr(recipe, name)]
     method = [("task", recipe.task), *sorted(recipe.options.items()), *checksums]

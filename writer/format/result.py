@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable, within
 from writer.format.columns import INDEX
 from writer.format.progress import explain_withdrawal
-from writer.format.recipes import Recipe, migrate_signature, stamps_in
+from writer.format.recipes import Recipe, migrate_signature, signature_of, stamps_in
 from writer.format.records import Count, Marker, Record, read_if_valid
+from writer.format.result_text import as_html, as_text
 from writer.format.storage import Folder
 
 if TYPE_CHECKING:
@@ -65,7 +66,6 @@ class Published(Record, frozen=True, kw_only=True):
     resume: Any = None
     tasks: dict[str, str] = {}
     named: list[str] = []
-    signatures: dict[str, str] = {}
     recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
@@ -79,16 +79,20 @@ class Published(Record, frozen=True, kw_only=True):
     predictions_file: PredictionsFile | Literal["pending"] | None = None
 
 
+class _Stored(Published, frozen=True, kw_only=True):
+    """An earlier release also stored signatures, and the first one stored no recipes."""
+
+    signatures: dict[str, str] = {}
+
+
 def read_published(attempt: Folder) -> Published | None:
     """Reads `metrics.json`. Returns None unless it is there, valid and this attempt's own."""
-    published = read_if_valid(attempt, paths.METRICS, Published)
-    if not published or (published.name, published.step, published.attempt) != identity_of(attempt):
+    stored = read_if_valid(attempt, paths.METRICS, _Stored)
+    if not stored or (stored.name, stored.step, stored.attempt) != identity_of(attempt):
         return None
-    recipes = {
-        key: published.recipes[key] if key in published.recipes else migrate_signature(signature)
-        for key, signature in published.signatures.items()
-    }
-    return replace(published, recipes=recipes)
+    record = asdict(stored)
+    recovered = {key: migrate_signature(text) for key, text in record.pop("signatures").items()}
+    return Published(**{**record, "recipes": {**recovered, **stored.recipes}})
 
 
 def digest_of(markers: Iterable[Marker | SealedWorker]) -> str:
@@ -104,7 +108,7 @@ def identity_of(attempt: Folder) -> tuple[str, int, str]:
     return name, int(step.name), paths.from_folder_name(attempt.name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """One attempt at one evaluation. docs/aggregator.md describes each field."""
 
@@ -124,32 +128,43 @@ class Result:
     meta: Any
     tasks: dict[str, str]
     path: str
-    signatures: dict[str, str] = field(repr=False)
-    tables: dict[str, Table] = field(repr=False)
-    health: dict[str, Any] = field(repr=False)
-    folder: Folder = field(repr=False, compare=False)  # internal: `path`, and how to reach it
-    slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict, repr=False)
-    intervals: dict[str, list[float] | None] = field(default_factory=dict, repr=False)
-    workers: int | None = field(default=None, repr=False)
-    redone: int | None = field(default=None, repr=False)
-    progress: dict[str, Any] | None = field(default=None, repr=False)
-    launch: str | None = field(default=None, repr=False)
-    weights: str | None = field(default=None, repr=False)
-    resume: Any = field(default=None, repr=False)
+    tables: dict[str, Table]
+    health: dict[str, Any]
+    folder: Folder = field(compare=False)  # internal: `path`, and how to reach it
+    slices: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    intervals: dict[str, list[float] | None] = field(default_factory=dict)
+    workers: int | None = None
+    redone: int | None = None
+    progress: dict[str, Any] | None = None
+    launch: str | None = None
+    weights: str | None = None
+    resume: Any = None
     # These are internal too. `has_numbers` holds whether or not the attempt is superseded.
-    has_numbers: bool = field(default=False, repr=False, compare=False)
-    cleaned: bool = field(default=False, repr=False, compare=False)
-    withdrawn: bool = field(default=False, repr=False, compare=False)
-    markers_digest: str = field(default="", repr=False, compare=False)
-    order: float = field(default=0, repr=False, compare=False)
-    was_named: bool = field(default=False, repr=False, compare=False)
-    ties_for_newest: bool = field(default=False, repr=False, compare=False)
-    recipes: dict[str, Recipe | None] = field(default_factory=dict, repr=False, compare=False)
-    named: list[str] = field(default_factory=list, repr=False, compare=False)
+    has_numbers: bool = field(default=False, compare=False)
+    cleaned: bool = field(default=False, compare=False)
+    withdrawn: bool = field(default=False, compare=False)
+    markers_digest: str = field(default="", compare=False)
+    order: float = field(default=0, compare=False)
+    was_named: bool = field(default=False, compare=False)
+    ties_for_newest: bool = field(default=False, compare=False)
+    recipes: dict[str, Recipe | None] = field(default_factory=dict, compare=False)
+    named: list[str] = field(default_factory=list, compare=False)
+
+    @property
+    def signatures(self) -> dict[str, str]:
+        """Says how each metric was made, in one line."""
+        return {key: signature_of(recipe) for key, recipe in self.recipes.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as `--json` prints them."""
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
+        public = {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
+        return {**public, "signatures": self.signatures}
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def to_pandas(self, timeout: float = 600) -> pd.DataFrame:
         """The predictions in index order: `index` and the logged columns.

@@ -70,14 +70,14 @@ def _corpus_score(name: str, samples: Samples, context: Context) -> Outcome:
     scorer, references = _scorer(name, context), samples["references"]
     score = scorer._compute_score_from_stats(samples["counts"].sum(0, np.int64).tolist()).score
     scorer.num_refs = int(references[0]) if (references == references[0]).all() else -1
-    note = f"sacreBLEU signature: {scorer.get_signature()}"
+    note = None
     if "unsplit" in samples and samples["unsplit"].any():
         note = (
             f"The references at {name_ids(samples, samples['unsplit'])} have a script without "
             "spaces, which this tokenizer does not split into words. Ask for bleu(tokenize=zh) "
-            f"for Chinese, or bleu(tokenize=char). {note}"
+            "for Chinese, or bleu(tokenize=char)."
         )
-    return Outcome(score, note=note)
+    return Outcome(score, note=note, signature=str(scorer.get_signature()))
 
 
 METRICS = [

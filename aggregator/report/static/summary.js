@@ -20,7 +20,6 @@ function tiles(evaluation, details) {
 }
 
 function remarks(evaluation, details) {
-  const notes = Map.groupBy(Object.entries(details?.notes ?? {}), ([, note]) => note);
   return [
     evaluation.more_metrics > 0 &&
       remark(
@@ -28,8 +27,8 @@ function remarks(evaluation, details) {
         `${count(evaluation.more_metrics, "more metric")} did not fit here. \`aggregator run --json\` prints them all.`,
       ),
     ...(details?.health.findings ?? []).map((text) => remark("", text)),
-    ...[...notes].map(([note, entries]) =>
-      remark("note", element("b", "", entries.map(([key]) => key).join(", ")), `: ${note}`),
+    ...Object.entries(details?.notes ?? {}).map(([names, note]) =>
+      remark("note", element("b", "", names), `: ${note}`),
     ),
   ];
 }

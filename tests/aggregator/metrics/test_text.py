@@ -148,15 +148,15 @@ SACREBLEU_OPTIONS = [
 @pytest.mark.parametrize("most_references", [None, 3])
 @pytest.mark.sweep
 def test_bleu_and_chrf_equal_sacrebleu(root, most_references):
-    columns, expected, notes = random_columns(4, most_references, size=30), {}, {}
+    columns, expected, cited = random_columns(4, most_references, size=30), {}, {}
     streams = list(itertools.zip_longest(*references_of(columns)))
     for kind, options in SACREBLEU_OPTIONS:
         name = f"{kind.lower()}({','.join(f'{key}={value}' for key, value in options.items())})"
         scorer = getattr(sacrebleu, kind)(**options)
         expected[name] = scorer.corpus_score(columns["pred"], streams).score
-        notes[name] = f"sacreBLEU signature: {scorer.get_signature()}"
+        cited[name] = str(scorer.get_signature())
     result = check_metrics(root, columns, expected)
-    assert {name: result.notes[name] for name in notes} == notes
+    assert {name: result.signatures[name].split(" signature=")[1] for name in cited} == cited
 
 
 def test_bleu_says_when_its_tokenizer_cannot_split_the_text(root):
@@ -164,7 +164,7 @@ def test_bleu_says_when_its_tokenizer_cannot_split_the_text(root):
     split = sacrebleu.corpus_bleu(columns["pred"], [columns["target"]], tokenize="zh").score
     notes = check_metrics(root, columns, {"bleu": 0.0, "bleu(tokenize=zh)": split}).notes
     assert "Ask for bleu(tokenize=zh)" in notes["bleu"]
-    assert notes["bleu(tokenize=zh)"].startswith("sacreBLEU signature")
+    assert "bleu(tokenize=zh)" not in notes
 
 
 def test_a_tokenizer_that_downloads_is_refused(root):

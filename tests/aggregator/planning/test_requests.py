@@ -28,7 +28,22 @@ def test_a_misspelt_metric(root, name, message):
 def test_a_typo_in_the_writers_metrics_loses_nothing(root):
     write_ranks(root, [[([0], {"pred": [1], "target": [1]})]], size=1, metrics=["acuracy"])
     assert "Did you mean 'accuracy'" in failure_of(root)
-    assert only_result(root, ["accuracy"]).metrics == {"accuracy": 1.0, "acuracy": None}
+    first, later = only_result(root, ["accuracy"]), only_result(root, ["accuracy"])
+    assert first.metrics == later.metrics == {"accuracy": 1.0}
+    assert ("Did you mean 'accuracy'" in first.notes["acuracy"], later.notes) == (True, {})
+
+
+@pytest.mark.parametrize("typo", ["mean:los", "lable/accuracy"])
+def test_a_name_that_matches_nothing_is_told_and_never_stored(root, typo):
+    columns = {"label": {"pred": [1], "target": [1]}, "loss": [2.0]}
+    write_ranks(root, [[([0], columns)]], size=1, metrics=["mean:loss"])
+    for _ in ("scored", "already published"):
+        told = only_result(root, [typo])
+        assert told.metrics == {"mean:loss": 2, typo: None}
+        assert "Did you mean" in told.notes[typo]
+        assert f'"{typo}"' not in next(root.rglob("metrics.json")).read_text()
+    later = only_result(root)
+    assert (later.metrics, later.notes) == ({"mean:loss": 2}, {})
 
 
 OTHER_QUANTITIES = """selectivity map50 f2 f2_macro top5 r_squared bleurt meteor mape

@@ -72,7 +72,7 @@ def test_cleaned_samples_are_not_damage(root):
     for result in (before, only_result(root, "accuracy")):
         details = details_of(result)
         assert details["damage"] is None
-        assert "`aggregator clean` has removed" in details["notes"]["samples"]
+        assert "`aggregator clean` has removed" in details["notes"]["cleaned"]
 
 
 def test_an_error_in_one_part_leaves_the_others(root, monkeypatch):

@@ -82,7 +82,7 @@ def overwritten():
     """Another aggregator read the result before the job's was there, and wrote after it."""
     writer = logged("overwritten", [accuracy])
     (result := writer.result(120)).to_pandas()
-    theirs = {"metrics": {"<job>:accuracy": None}, "recipes": {}, "signatures": {}}
+    theirs = {"metrics": {"<job>:accuracy": None}, "recipes": {}}
     replace_record(result.folder, paths.METRICS, replace(read_published(result.folder), **theirs))
     return writer.result(120).metrics
 
