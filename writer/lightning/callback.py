@@ -17,6 +17,7 @@ from writer.capture.layout import extend_layout
 from writer.early_check import check_metrics
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
+from writer.format.result_text import group_notes
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.frameworks.broadcast import check_model_flag, from_rank_zero
@@ -311,6 +312,7 @@ class WriterCallback(Callback):
 
 def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
     for name, result in results.items():
+        notes = {}
         for metric, value in result.metrics.items():
             # Left out, a null would leave the last evaluation's value for the monitors to read.
             number = math.nan if value is None else value
@@ -318,11 +320,13 @@ def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
             is_worth_telling = ":" in metric or result.recipes.get(metric, True) is None
             note = result.notes.get(metric) if is_worth_telling else None
             if note and pl_module.trainer.is_global_zero:
-                warnings.warn(f"{name}/{metric}: {note}", stacklevel=1)
+                notes[f"{name}/{metric}"] = note
             # These two flags say that the value needs no reduction, and ask for none.
             pl_module.log(
                 f"{name}/{metric}", number, batch_size=1, sync_dist=True, rank_zero_only=True
             )
+        for names, note in group_notes(notes).items():
+            warnings.warn(f"{names}: {note}", stacklevel=1)
 
 
 def _stage_of(name: Any) -> str:

@@ -12,6 +12,7 @@ from writer.early_check import check_metrics, why_never_reported
 from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
 from writer.format.result import Result
+from writer.format.result_text import group_notes
 from writer.frameworks.broadcast import from_rank_zero
 from writer.handover.metrics import JobMetrics
 from writer.transformers.compute_metrics import returned_values
@@ -67,7 +68,7 @@ def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> d
         return name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
 
     given = {*map(given_name, asked.texts())}
-    values, metrics = without_stand_ins(result).metrics, {}
+    values, metrics, notes = without_stand_ins(result).metrics, {}, {}
     if TRAINER_METRIC in given:
         values = {k: v for k, v in values.items() if k.partition("/")[0] != TRAINER_METRIC}
     for name, value in values.items():
@@ -79,9 +80,11 @@ def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> d
         if value is None and key in (best, f"eval_{best}"):
             raise EvaluationFailed(f"{key} is metric_for_best_model, but has no value. {note}")
         if value is None or (note and name == "mean:loss"):
-            warnings.warn(f"{key}: {note}", stacklevel=1)
+            notes[key] = str(note)
         if value is not None:
             metrics[key] = value
+    for keys, note in group_notes(notes).items():
+        warnings.warn(f"{keys}: {note}", stacklevel=1)
     for name, value in returned_values(result).items() if TRAINER_METRIC in given else ():
         if name != f"{prefix}_loss" or name not in metrics:  # the Trainer replaces that one
             metrics[as_trainer_would(name)] = value
