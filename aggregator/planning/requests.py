@@ -9,7 +9,6 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,6 +28,7 @@ from writer.format.metric_names import (
     GROUPING_OPTIONS,
     NAME_OPTION,
     entries_of,
+    repeated_options,
     with_options,
     without_options,
 )
@@ -130,6 +130,7 @@ def request_for(metric: Metric, options: Mapping[str, str]) -> Request:
 
 
 def _parse_trusted(text: str, folder: Path, importer: Importer) -> list[Request]:
+    _refuse_repeated(text, repeated_options(text))
     bare, _ = without_options(text)
     point = entry_points().get(bare) if ":" not in bare and _may_be_users(bare) else None
     in_folder = ":" in bare and os.path.isfile(folder / f"{bare.partition(':')[0]}.py")
@@ -191,16 +192,12 @@ def names_custom_metric(text: str) -> bool:
 
 def parse_built_in(text: str) -> list[Request]:
     """Parses one name, or a family's. Raises `UnknownMetric`, with the nearest valid name."""
+    _refuse_repeated(text, repeated_options(text))
     text, named = without_options(text, [NAME_OPTION])
     match = _NAME.fullmatch(text)
     members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
     if match is None or not members:
-        try:
-            return [_with_common(_parse_one(without_options(text)[0]), with_options(text, named))]
-        except UnknownMetric:
-            if not (named and _is_remark(text, named[NAME_OPTION])):
-                raise
-            return parse_built_in(named[NAME_OPTION])
+        return [_with_common(_parse_one(without_options(text)[0]), with_options(text, named))]
     before, after = text[: match.start("name")], text[match.end("name") :]
     return [
         request
@@ -211,16 +208,9 @@ def parse_built_in(text: str) -> list[Request]:
     ]
 
 
-def _is_remark(value: str, key: str) -> bool:
-    """Tells whether `{key: value}` names a built-in by its key, as `{"accuracy": "max"}` does."""
-    names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
-    if re.search("[(@:]", value) or value in names or names_custom_metric(value):
-        return False
-    if suggest_metric(value, names - {key}):  # it is another metric, misspelt
-        return False
-    with suppress(UnknownMetric):
-        return bool(parse_built_in(key))
-    return False
+def _refuse_repeated(text: str, repeated: Sequence[str]) -> None:
+    if repeated:
+        raise UnknownMetric(f"Metric {text!r} gives the option {repeated[0]} twice. Give it once.")
 
 
 def _parse_one(text: str) -> Request:
@@ -236,6 +226,7 @@ def _parse_one(text: str) -> Request:
         raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
     written = _split_options(text, match["options"] or "")
     if match["k"] is not None:
+        _refuse_repeated(text, ["k"] if "k" in written else [])
         written["k"] = match["k"]
     fitting = _built_ins(match["name"], with_k="k" in written)
     known = {key: option for one in fitting or candidates for key, option in one.options.items()}

@@ -1,13 +1,15 @@
 """The forms that `metrics=` takes, and the options that any metric's text may carry.
 
 A marker stores text alone, so `{"slides": "auroc(group=slide)"}` becomes
-`auroc(group=slide, as=slides)`.
+`auroc(group=slide, as=slides)`, and `{"auroc": {"group": "slide"}}` becomes
+`auroc(group=slide, as=auroc)`.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from numbers import Number
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -19,8 +21,6 @@ _COMMON_OPTIONS = (*GROUPING_OPTIONS, NAME_OPTION)
 
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^()]*\))")
 _WITH_OPTIONS = re.compile(r"(?P<before>.+)\((?P<options>[^()]*)\)")
-# One word, or text with a metric's punctuation. "Top-1 accuracy (%)" is neither.
-_MAY_BE_METRIC = re.compile(r"[^\s()]+|\S+:\S.*|[^()]+\(.*=.*\)")
 
 
 class Entry(NamedTuple):
@@ -75,15 +75,24 @@ def without_options(text: str, keys: Iterable[str] = _COMMON_OPTIONS) -> tuple[s
     return match["before"] + (f"({own})" if own else ""), taken
 
 
+def repeated_options(text: str) -> list[str]:
+    """Lists the options that a metric's text gives more than once."""
+    match = _WITH_OPTIONS.fullmatch(text)
+    parts = match["options"].split(",") if match else []
+    keys = [part.partition("=")[0].strip() for part in parts if "=" in part]
+    return [key for key in dict.fromkeys(keys) if keys.count(key) > 1]
+
+
 def _named(key: Any, value: Any) -> list[Entry]:
     if not isinstance(key, str) or not key.strip():
         raise InputError(f"The keys of metrics= are names to report, but one is {key!r}.")
-    if _is_mapping(value) and not all(_holds_object(one) for _, one in value.items()):
-        return entries_of(key)
-    is_text = isinstance(value, str) and _MAY_BE_METRIC.fullmatch(value.strip())
-    if not (is_text or _is_pair(value) or _holds_object(value)):
-        return entries_of(key)  # such as {"accuracy": True}
-    entries = entries_of(value)
+    if _is_mapping(value) and not any(_holds_object(one) for _, one in value.items()):
+        value = with_options(key, {k: _as_text(key, k, one) for k, one in value.items()})
+    if isinstance(value, Number) or not (entries := entries_of(value)):
+        raise InputError(
+            f"metrics= maps a name to a metric, or a metric to a dict of its options, but {key!r} "
+            f"has {value!r}. To ask for the metric {key!r}, put it in a list."
+        )
     if len(entries) > 1 and not all(NAME_OPTION in one.options for one in entries):
         raise InputError(f"metrics= gives the one name {key!r} to several metrics: {value!r}.")
     names = ["/".join(filter(None, [key, one.options.get(NAME_OPTION)])) for one in entries]
@@ -91,6 +100,15 @@ def _named(key: Any, value: Any) -> list[Entry]:
         Entry(one.metric, {**one.options, NAME_OPTION: name})
         for one, name in zip(entries, names, strict=True)
     ]
+
+
+def _as_text(metric: str, option: str, value: Any) -> str:
+    if not isinstance(value, str | Number | None) or re.search("[,()]", str(value)):
+        raise InputError(
+            f"In metrics=, the option {option} of {metric!r} must be a number, a bool or a string "
+            f"with no comma or bracket, but is {value!r}."
+        )
+    return "none" if value is None else str(value)
 
 
 def _is_mapping(value: Any) -> bool:

@@ -41,13 +41,43 @@ def test_heads_and_families_go_under_the_name(root):
     assert only_result(root, {"det": "coco"}).metrics.keys() > {"det/coco_ap", "det/coco_ap50"}
 
 
-@pytest.mark.parametrize("value", ["max", "Top-1 accuracy (%)", "Accuracy", True, None, {"k": 1}])
-def test_a_value_that_is_no_metric_leaves_the_key_to_name_a_built_in(root, value):
-    write_ranks(root, [[(range(4), COLUMNS)]], size=4, metrics={"accuracy": value})
-    assert only_result(root).metrics == {"accuracy": 0.5}
+def test_a_dict_beside_a_metric_holds_its_options(root):
+    metrics = {
+        "auroc": {"group": "patient", "per": None},
+        "accuracy": {"threshold": 0.3},
+        "mean:x": {},
+    }
+    columns = {**COLUMNS, "patient": list("aabb")}
+    write_ranks(root, [[(range(4), columns)]], size=4, metrics=metrics)
+    assert only_result(root).metrics == {"auroc": 1, "accuracy": 0.75, "mean:x": 3}
 
 
-@pytest.mark.parametrize("value", ["aurc(group=x)", "f1_marco", "accurcy@5"])
+@pytest.mark.parametrize("value", [True, 0.5, None, "", {"threshold": [0.3]}])
+def test_a_value_that_is_neither_a_metric_nor_options_is_refused(root, value):
+    with pytest.raises(InputError, match=r"metrics=.* 'accuracy'"):
+        write_ranks(root, [[(range(4), COLUMNS)]], size=4, metrics={"accuracy": value})
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        "ece(bins=5, bins=10)",
+        "accuracy@5(k=3)",
+        "mean:x(per=a, per=b)",
+        "rouge(as=a, as=b)",
+        "own:metric(group=a, group=b)",
+        [("auroc(group=a)", {"group": "b"})],
+        {"ece(bins=5)": {"bins": 10}},
+    ],
+)
+def test_an_option_that_is_given_twice_is_refused(root, metrics):
+    with pytest.raises(InputError, match=r"gives the option \w+ twice"):
+        only_result(root, metrics)
+
+
+@pytest.mark.parametrize(
+    "value", ["aurc(group=x)", "f1_marco", "accurcy@5", "balanced", "Top-1 accuracy (%)"]
+)
 def test_a_misspelt_metric_is_not_replaced_by_its_key(root, value):
     write_ranks(root, [[(range(4), COLUMNS)]], size=4, metrics={"accuracy": value})
     assert "Unknown metric" in failure_of(root)
