@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from aggregator.analysis.intervals import Bootstrap, Interval
@@ -20,9 +21,11 @@ from aggregator.planning.plan import Planned
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array
+from writer.format.recipes import owner_of
 from writer.format.result import Result
 
 _RESAMPLE_BY = "--resample-by"
+_NO_SPREAD = "A value that is the same in every resample has no interval. That needs more samples."
 
 
 class Analysed(NamedTuple):
@@ -86,8 +89,7 @@ class Breakdown:
                 one["intervals"], said = self.intervals(rescorer, metrics, positions, clusters)
                 one["notes"] = {**one["notes"], **said}
         intervals, said = self.intervals(rescorer, metrics, rescorer.everything, clusters)
-        for key, text in (*rescorer.notes.items(), *said.items()):
-            notes[key] = f"{notes[key]} {text}" if key in notes else text
+        notes |= said
         if unsure := [key for key, interval in intervals.items() if interval is None]:
             notes["intervals"] = (
                 f"Undefined on some resamples, so none for {', '.join(unsure[:8])}."
@@ -100,7 +102,7 @@ class Breakdown:
     def intervals(
         self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, by: str | None
     ) -> tuple[dict[str, Interval], dict[str, str]]:
-        """Computes the intervals of some rows, with notes on those that are absent or in doubt."""
+        """Computes the intervals of some rows, with notes on those that are absent."""
         notes: dict[str, str] = {}
         if self.bootstrap is None or not len(positions):
             return {}, notes
@@ -112,12 +114,21 @@ class Breakdown:
             except Undefined as why:
                 notes |= {f"intervals:{one.key}": f"It has no interval. {why}" for one in alike}
                 continue
-            if scores.caveat:
-                notes |= {f"intervals:{one.key}": scores.caveat for one in alike}
-            in_threads = rescorer.can_resample_in_threads(alike)
-            found |= self.bootstrap.intervals(
-                scores.score, scores.resampling, in_threads=in_threads
-            )
+            for one in alike:
+                if (terms := scores.terms(one)) and (interval := terms.wilson_interval()):
+                    found[one.key] = interval
+            if rest := [one for one in alike if one.key not in found]:
+                found |= self.bootstrap.intervals(
+                    partial(scores.score, rest),
+                    scores.resampling,
+                    in_threads=rescorer.can_resample_in_threads(rest),
+                )
+        # An AUROC of 1 on ten samples is not certain. A column's median or sum may well be.
+        of_task = {one.key for one in metrics if one.metric.tasks and not one.metric.is_users}
+        for key, ends in list(found.items()):
+            if ends and ends[0] == ends[1] and (owner := owner_of(key, of_task)):
+                del found[key]
+                notes[f"intervals:{owner}"] = _NO_SPREAD
         return {key: found[key] for key in {**defined, **found} if key in found}, notes
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from aggregator.analysis.breakdown import numeric_metrics
-from aggregator.analysis.intervals import Bootstrap, Interval
+from aggregator.analysis.intervals import TAIL, Bootstrap, Interval, Statistic
 from aggregator.analysis.resampled_scores import (
     ResampledScores,
     column_to_resample_by,
@@ -112,7 +112,10 @@ def compare(
     again = [side.score(numeric_metrics(side)).metrics for side in (first, second)]
     unlike = _unlike_published(a, b, again) | _unlike_metrics(first, second, disputed)
     resampling = bootstrap if (targets | predictions).any() else None
-    metrics, remarks = _metric_differences((first, second), again, in_a, in_b, resampling, unlike)
+    may_differ = targets | predictions | bool(lone_columns)
+    metrics, remarks = _metric_differences(
+        (first, second), again, in_a, in_b, may_differ, resampling, unlike
+    )
     names = {*a.recipes, *(planned.key for planned in first.metrics)}
     not_compared = {k: unlike[owner] for k in metrics if (owner := owner_of(k, names)) in unlike}
     # Two nulls say nothing of how close the runs are.
@@ -317,12 +320,13 @@ def _metric_differences(
     again: Sequence[Mapping[str, float | None]],
     in_a: Array,
     in_b: Array,
+    may_differ: Array,
     bootstrap: Bootstrap | None,
     unlike: Container[str],
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """Gives each side's value on its own samples, and scores their difference on the shared ones.
 
-    The sentences say which intervals are absent or in doubt.
+    The sentences say which intervals are absent, or were extended to 0.
     """
     first, second = sides
     own = [_own_metrics(side.result, values) for side, values in zip(sides, again, strict=True)]
@@ -334,7 +338,7 @@ def _metric_differences(
         )
     intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
     if bootstrap and len(in_a):
-        intervals, remarks = _paired_intervals(sides, plans, (in_a, in_b), bootstrap)
+        intervals, remarks = _paired_intervals(sides, plans, (in_a, in_b), may_differ, bootstrap)
     rows = {
         key: {
             "a": value,
@@ -366,12 +370,13 @@ def _paired_intervals(
     sides: Sequence[Rescorer],
     plans: Sequence[Sequence[Planned]],
     shared: Sequence[Array],
+    may_differ: Array,
     bootstrap: Bootstrap,
 ) -> tuple[dict[str, Interval], list[str]]:
     """Resamples both sides alike. A metric has no interval unless its samples pair up."""
     by = [column_to_resample_by(one, bootstrap.by) for one in sides]
     in_b, found = {planned.key: planned for planned in plans[1]}, dict[str, Interval]()
-    remarks = []
+    remarks, by_chance = [], list[str]()
     for alike in resampled_alike(plans[0]):
         for others in resampled_alike(in_b[one.key] for one in alike if one.key in in_b):
             ours = [one for one in alike if one.key in {other.key for other in others}]
@@ -380,19 +385,39 @@ def _paired_intervals(
                 a, b = map(ResampledScores, sides, (ours, others), shared, by)
                 if not np.array_equal(a.sample_of_row, b.sample_of_row):
                     raise Undefined("A and B group the shared rows differently.")
-                found |= bootstrap.intervals(
-                    partial(_difference, a, b),
+                intervals = bootstrap.intervals(
+                    partial(_difference, partial(a.score, ours), partial(b.score, others)),
                     a.resampling,
                     in_threads=all(one.can_resample_in_threads([*ours, *others]) for one in sides),
                 )
-                remarks += [f"For {names}: {a.caveat}"] if a.caveat else []
             except (Undefined, BadGrouping) as why:
                 remarks.append(f"There is no interval for {names}. {why}")
+                continue
+            in_a = {one.key: one for one in ours}
+            for key, ends in intervals.items():
+                if ends and not ends[0] <= 0 <= ends[1]:
+                    x, y = (a.terms(in_a[key]), b.terms(in_b[key])) if key in in_a else (None, None)
+                    p = x.paired_p_value(y) if x and y else None
+                    if (_least_p_value(a, may_differ) if p is None else p) > 2 * TAIL:
+                        intervals[key] = [min(ends[0], 0.0), max(ends[1], 0.0)]
+                        by_chance.append(key)
+            found |= intervals
+    if by_chance:
+        remarks.append(
+            f"An exact paired test does not tell A and B apart in {some_of(by_chance)}, so those "
+            "intervals reach 0."
+        )
     return found, remarks
 
 
-def _difference(a: ResampledScores, b: ResampledScores, drawn: Resample) -> dict[str, float | None]:
-    return _subtract(a.score(drawn), b.score(drawn))
+def _least_p_value(scores: ResampledScores, may_differ: Array) -> float:
+    """The least that swapping A and B gives any metric, when only the flagged rows differ."""
+    by_sample = np.bincount(scores.sample_of_row, may_differ)
+    return 2 * 0.5 ** int(np.count_nonzero(scores.resampling.sums(by_sample)))
+
+
+def _difference(a: Statistic, b: Statistic, drawn: Resample) -> dict[str, float | None]:
+    return _subtract(a(drawn), b(drawn))
 
 
 def _own_metrics(result: Result, again: Mapping[str, float | None]) -> dict[str, float | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from aggregator.parallel import map_in_threads, map_in_turn
 from aggregator.settings import OnProgress, ignore_progress
 from writer.format.arrays import Array
 
-_TAILS = (0.025, 0.975)
+TAIL = 0.025
 _ROWS_PER_TASK = 1 << 19
 
 Statistic = Callable[[Resample], Mapping[str, float | None]]
@@ -43,7 +44,10 @@ class Bootstrap:
                     values.setdefault(key, []).append(value)
             done += len(batch)
             self.on_progress("Resampling", done, self.resamples)
-        return {key: self._interval(found) for key, found in values.items()}
+        # Drawing within strata shows too little variance, so the tails move out to make it up.
+        normal, shown = NormalDist(), 1 - resampling.variance_lost
+        tail = TAIL if shown == 1 else normal.cdf(normal.inv_cdf(TAIL) / shown**0.5)
+        return {key: self._interval(found, tail) for key, found in values.items()}
 
     def _resample_batches(self, resampling: Resampling) -> Iterator[Array]:
         random = np.random.default_rng(self.seed)
@@ -51,8 +55,8 @@ class Bootstrap:
         for done in range(0, self.resamples, per_task):
             yield resampling.draw(random, min(per_task, self.resamples - done))
 
-    def _interval(self, values: list[float | None]) -> Interval:
+    def _interval(self, values: list[float | None], tail: float) -> Interval:
         defined = [value for value in values if value is not None]
-        return (
-            list(np.quantile(defined, _TAILS).tolist()) if len(defined) == self.resamples else None
-        )
+        if len(defined) < self.resamples:
+            return None
+        return list(np.quantile(defined, (tail, 1 - tail)).tolist())

@@ -44,9 +44,24 @@ def reads_values(
     for seed, drawn in enumerate(resampling.without_repeats(_SHARES)):
         real = score(resampled(samples, drawn, {})).metrics
         other = score(resampled(samples, drawn, renamed, seed)).metrics
-        if real.keys() != other.keys() or not all(_is_same(real[k], other[k]) for k in real):
+        if not _are_same(real, other):
             return True
     return False
+
+
+def merges_copies(
+    score: Callable[[Samples], Scores], samples: Samples, resampling: Resampling, renamed: Renamed
+) -> bool:
+    """Tells whether a cluster that is drawn twice counts only once, in each of a few resamples."""
+
+    def is_merged(drawn: Array) -> bool:
+        repeated, once = (
+            score(resampled(samples, resampling.resample(one), renamed)).metrics
+            for one in (np.sort(drawn), np.unique(drawn))
+        )
+        return _are_same(repeated, once)
+
+    return all(map(is_merged, resampling.draw(np.random.default_rng(0), 5)))
 
 
 def _numbers(positions: Array, units: Groups, seed: int) -> Array:
@@ -54,6 +69,10 @@ def _numbers(positions: Array, units: Groups, seed: int) -> Array:
     numbers = np.empty_like(gaps)
     numbers[np.argsort(positions[units.starts], kind="stable")] = _FIRST + np.cumsum(gaps)
     return np.repeat(numbers, units.sizes)
+
+
+def _are_same(one: Mapping[str, float | None], other: Mapping[str, float | None]) -> bool:
+    return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
 
 
 def _is_same(one: float | None, other: float | None) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
-from aggregator.analysis.new_ids import Renamed, reads_values, resampled
+from aggregator.analysis.means import Terms
+from aggregator.analysis.new_ids import Renamed, merges_copies, reads_values, resampled
 from aggregator.analysis.resampling import Resample, Resampling, lies_within
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.definition import BadGrouping, Undefined
@@ -19,16 +21,17 @@ from writer.errors import InputError
 from writer.format.arrays import Array, take_rows
 from writer.format.columns import INDEX
 
-# Shares of the variance. An interval that lacks them is a tenth, and three tenths, too narrow.
-_LOST_TO_NOTE, _LOST_TO_REFUSE = 0.2, 0.5
+# A share of the variance. Beyond it, most values of `per=` have one cluster, which shows no spread.
+_MOST_LOST = 0.5
 
 
 def resampled_alike(metrics: Iterable[Planned]) -> list[list[Planned]]:
     alike: dict[Hashable, list[Planned]] = {}
     for planned in metrics:
-        alike.setdefault((planned.pooling and planned.pooling.group, planned.per), []).append(
-            planned
-        )
+        # A user's metric may be refused an interval, which must not cost the others theirs.
+        alone = planned.key if planned.metric.is_users else None
+        group = planned.pooling and planned.pooling.group
+        alike.setdefault((group, planned.per, alone), []).append(planned)
     return list(alike.values())
 
 
@@ -42,30 +45,16 @@ def column_to_resample_by(rescorer: Rescorer, name: str | None) -> str | None:
     return path
 
 
-def _check_strata(resampling: Resampling, per: str | None, drawn: str | None) -> str | None:
-    """Words a note if `per=` leaves few clusters in each value. Raises `Undefined` if too few."""
-    lost = round(resampling.variance_lost, 9)
-    if lost <= _LOST_TO_NOTE:
-        return None
-    what = f"values of {drawn!r}" if drawn else "samples"
-    problem = f"Some values of {per!r} have so few {what} that drawing within each"
-    advice = f"--resample-by {per} draws the values themselves."
-    if lost > _LOST_TO_REFUSE:
-        raise Undefined(f"{problem} would give far too narrow an interval. {advice}")
-    return f"{problem} gives an interval about {1 - (1 - lost) ** 0.5:.0%} too narrow. {advice}"
-
-
 class ResampledScores:
     """Metrics with one `group` and `per`, on the rows at `positions`. Raises `Undefined`.
 
-    `sample_of_row` says which of the samples each of those rows is part of, and `caveat` why
-    the intervals are too narrow.
+    `sample_of_row` says which of the samples each of those rows is part of.
     """
 
     def __init__(
         self, rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, by: str | None
     ) -> None:
-        self._rescorer, self._metrics = rescorer, metrics
+        self._rescorer = rescorer
         self._samples_of = rescorer.select(metrics, positions)
         columns, per = rescorer.key_columns, metrics[0].per
         group = metrics[0].pooling.group if metrics[0].pooling else None
@@ -85,20 +74,32 @@ class ResampledScores:
         self.resampling = Resampling.of(len(rows), ids, by_keys, parts)
         if (by or group) and self.resampling.count < 2:
             raise Undefined(f"There is only one value of {by or group!r} to draw.")
-        self.caveat = _check_strata(self.resampling, per, by or group)
+        if round(self.resampling.variance_lost, 9) > _MOST_LOST:
+            what = f"values of {by or group!r}" if by or group else "samples"
+            raise Undefined(
+                f"Some values of {per!r} have so few {what} that drawing within each would give "
+                f"far too narrow an interval. --resample-by {per} draws the values themselves."
+            )
         self._renamed = {
             one.key: self._names_to_replace(one, rows, group, by)
             for one in metrics
             if one.metric.is_users
         }
 
-    def score(self, drawn: Resample) -> dict[str, float | None]:
+    def terms(self, planned: Planned) -> Terms | None:
+        """Takes a metric apart, if it is a mean of the samples' own values."""
+        samples = self._samples_of(planned)
+        return (
+            None if isinstance(samples, Undefined) else Terms.of(planned, samples, self.resampling)
+        )
+
+    def score(self, metrics: Sequence[Planned], drawn: Resample) -> dict[str, float | None]:
         def chosen(planned: Planned) -> Samples | Undefined:
             if isinstance(samples := self._samples_of(planned), Undefined):
                 return samples
             return resampled(samples, drawn, self._renamed.get(planned.key, {}))
 
-        return self._rescorer.score_selected(self._metrics, chosen).metrics
+        return self._rescorer.score_selected(metrics, chosen).metrics
 
     def _names_to_replace(
         self, planned: Planned, rows: Array, group: str | None, by: str | None
@@ -110,22 +111,21 @@ class ResampledScores:
         for name in (name for name in (group, by) if name and name != INDEX):
             keys = self._rescorer.key_columns[name].take(rows)
             candidates[name] = take_rows(keys.values, keys.codes), name == by
+        score, known = partial(_score_one, planned), self._rescorer.needs_values
+        shared = []
         for name, one in list(candidates.items()):
-            if self._needs_values(planned, samples, {name: one}):
+            if (key := (planned.key, name)) not in known:
+                known[key] = reads_values(score, samples, self.resampling, {name: one})
+            if known[key]:
                 del candidates[name]
-                if name != INDEX or self.resampling.ids is not None:
-                    self._rescorer.notes[f"intervals:{planned.key}"] = (
-                        f"It depends on the values of `{name}`, so one that is drawn twice keeps "
-                        "its value. If it also groups by that column, the copies merge and the "
-                        "interval is too narrow. Log what it looks up as a column."
-                    )
+                shared += [name] if name != INDEX or self.resampling.ids is not None else []
+        if shared and merges_copies(score, samples, self.resampling, candidates):
+            raise Undefined(
+                f"It depends on the values of `{shared[0]}`, and counts one that is drawn twice "
+                "only once. Log what it looks up as a column."
+            )
         return candidates
 
-    def _needs_values(self, planned: Planned, samples: Samples, renamed: Renamed) -> bool:
-        def score(some: Samples) -> Scores:
-            return Scores.of(reduce_all([planned], lambda _: some))
 
-        known, key = self._rescorer.needs_values, (planned.key, *renamed)
-        if key not in known:
-            known[key] = reads_values(score, samples, self.resampling, renamed)
-        return known[key]
+def _score_one(planned: Planned, samples: Samples) -> Scores:
+    return Scores.of(reduce_all([planned], lambda _: samples))

@@ -74,6 +74,12 @@ class Resampling:
         variances = 1 / self.strata.sizes
         return float((variances**2).sum() / variances.sum())
 
+    def sums(self, values: Array) -> Array:
+        """Adds up a number for each sample, within each cluster."""
+        if self.order is None or self.clusters is None:
+            return values
+        return np.add.reduceat(values[self.order], self.clusters.starts)
+
     def draw(self, random: np.random.Generator, resamples: int) -> Array:
         """Draws the clusters of some resamples."""
         shape = resamples, self.count

@@ -86,7 +86,6 @@ class Rescorer:
                 self._unavailable[key] = Stopped(result.notes[key])
         # For a user's metric and a column, whether other values there change the metric.
         self.needs_values: dict[tuple[str, ...], bool] = {}
-        self.notes: dict[str, str] = {}
         self._extras = plan_metrics(more, self.layout, setup, {}).metrics if more else []
         plan = Plan(
             [one for one in (*self.metrics, *self._extras) if one.key not in self._unavailable]

@@ -2,37 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
+from aggregator.analysis.means import own_values
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.sample_errors import has_only_false
-from aggregator.metrics.classification.class_counts import number_names
-from aggregator.metrics.classification.ignoring import ignored_among
-from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.directions import higher_is_better
 from aggregator.planning.plan import Planned
-from writer.format import arrays
-from writer.format.arrays import Array, sum_by_row
-from writer.format.columns import DRAW, join_name
+from writer.format.arrays import Array
+from writer.format.columns import join_name
 
 _AS_ZERO = "A sample with predictions but nothing to find counts as 0, and there {} {:,}."
 _OWN_CLASSES = "It is averaged over the classes that a frame has."
-# The statistics whose ratio is a sample's value.
-_FRACTIONS = {
-    "log_loss": ("value", "items", "known"),
-    "mae": ("absolute", "count", "known"),
-    "mean": ("total", "count"),
-    "nanmean": ("total", "count"),
-    "sum": ("total",),
-    "perplexity": ("nll", "tokens"),
-}
 
 
 @dataclass(frozen=True)
@@ -93,14 +80,14 @@ def score_singly(
     tasks = rescorer.layout.tasks
     head = next(iter(tasks), "") if head is None else head
     profile = profile_of(tasks.get(head))
-    own = [one for one in rescorer.metrics if not (one.pooling or one.metric.is_table)]
+    asked = [one for one in rescorer.metrics if not (one.pooling or one.metric.is_table)]
     candidates = [planned for name in profile.by_sample if (planned := rescorer.extra(head, name))]
-    for planned in candidates or sorted(own, key=lambda one: higher_is_better(one) is None)[:1]:
+    for planned in candidates or sorted(asked, key=lambda one: higher_is_better(one) is None)[:1]:
         samples = rescorer.samples(planned)
         if isinstance(samples, Undefined):
             continue
-        if (values := _at_once(planned, samples, is_grouped=DRAW in rescorer.keys)) is not None:
-            values = np.where(_counted(samples), values, np.nan)[positions]
+        if (own := own_values(planned, samples)) and not own.is_grouped:
+            values = own.values[positions]
             count, undefined = len(positions), np.count_nonzero(np.isnan(values))
             scores = SampleScores(planned, positions, values, count, count, int(undefined))
         else:
@@ -108,12 +95,6 @@ def score_singly(
         if not np.isnan(scores.values).all():
             return scores
     return None
-
-
-def _counted(samples: Samples) -> Array:
-    """Flags the samples that have a target and some weight."""
-    counted = np.ones(len(samples), bool) if samples.weight is None else samples.weight > 0
-    return counted if (ignored := ignored_among(samples)) is None else counted & ~ignored
 
 
 def _one_by_one(
@@ -154,54 +135,3 @@ def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array,
         return np.arange(len(positions)), positions, positions + 1
     found, firsts = np.unique(groups.holding(positions), return_index=True)
     return firsts, groups.starts[found], groups.ends[found]
-
-
-def _at_once(planned: Planned, samples: Samples, *, is_grouped: bool) -> Array | None:
-    """Reads each sample's value straight from the statistics, for the metrics that allow it."""
-    metric = None if planned.metric.is_users else planned.metric.name
-    with np.errstate(all="ignore"):
-        if metric in _FRACTIONS:
-            total, *divisors = _FRACTIONS[metric]
-            mean = samples[total]
-            for divisor in (one for one in divisors if one in samples):
-                mean = mean / samples[divisor]
-            return np.asarray(np.exp(mean) if metric == "perplexity" else mean)
-        options = planned.metric.options.items()
-        is_usual = all(planned.context.options[k] == o.default for k, o in options if o.reduce_only)
-        if metric in _BY_ROW and is_usual and not is_grouped:
-            return _BY_ROW[metric](samples)
-        if metric != "accuracy":
-            return None
-        target = samples["target"]
-        if isinstance(target, np.ndarray):
-            right = samples["pred"] == target
-            if target.ndim == 1:
-                return np.asarray(right, np.float64)
-            return np.asarray(right.sum(axis=1) / (target != UNKNOWN).sum(axis=1))
-        if not pa.types.is_list(target.type):
-            return np.asarray(np.equal(*number_names(samples)[1:]), np.float64)
-        right = samples.items("pred")[0] == samples.items("target")[0]
-        lengths = arrays.lengths_of(samples["target"])
-        return np.asarray(sum_by_row(right, lengths) / lengths)
-
-
-def _entity_f1(samples: Samples) -> Array:
-    actual, predicted, hits = (
-        arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits")
-    )
-    are_tags = samples["has_entity_tags"] | (arrays.lengths_of(samples["foreign"]) == 0)
-    return np.where(are_tags, 2 * hits / (actual + predicted), np.nan)
-
-
-def _miou(samples: Samples) -> Array:
-    both, actual, predicted = (samples.items(n)[0] for n in ("both", "actual", "predicted"))
-    classes = arrays.lengths_of(samples["both"])
-    return np.asarray(sum_by_row(both / (actual + predicted - both), classes) / classes)
-
-
-# Tasks' measures, at their default options, where a row is a whole sample.
-_BY_ROW: dict[str, Callable[[Samples], Array]] = {
-    "rouge1": lambda samples: np.asarray(samples["f"]),
-    "entity_f1": _entity_f1,
-    "miou": _miou,
-}

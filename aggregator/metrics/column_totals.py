@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import (
+    NO_DIRECTION,
+    Context,
+    Metric,
+    SampleValues,
+    Undefined,
+)
+from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
@@ -20,10 +27,6 @@ from writer.format.columns import DRAW, Role, role_of
 from writer.format.records import Layout
 
 _SKIPPED = Caveat("NaN and None are left out.")
-_NOT_INDEPENDENT = (
-    "Some ids have several numbers, which were taken as independent, so this may be too small. "
-    "For draws, add group=index. For lists, use --ci."
-)
 
 
 def numeric_columns(layout: Layout) -> dict[str, str]:
@@ -99,11 +102,23 @@ def _std(samples: Samples, context: Context) -> float:
     return float(np.sqrt(total(lambda numbers: np.square(numbers - mean)) / (count - 1)))
 
 
-def _stderr(samples: Samples, context: Context) -> Outcome:
-    count = _count(samples, 2)
-    ids = len(samples.groups_of(samples.index)) if DRAW in context.columns else len(samples)
-    note = _NOT_INDEPENDENT if count > ids else None
-    return Outcome(_std(samples, context) / math.sqrt(count), note=note)
+def _stderr(samples: Samples, context: Context) -> float:
+    """Clusters by id, since an id's draws and the numbers of a list are not independent."""
+    mean = _mean(samples, context)
+
+    def add_up(totals: Array, counts: Array) -> Array:
+        return np.array([np.square(totals - mean * counts).sum(), np.count_nonzero(counts)])
+
+    if DRAW in context.columns:
+        draws = samples.groups_of(samples.index).sizes
+        squares, ids = add_up(*(sum_by_row(samples[name], draws) for name in ("total", "count")))
+    else:
+        squares, ids = sum(
+            samples.by_range(lambda some: add_up(some["total"], some["count"])), np.zeros(2)
+        )
+    if ids < 2:
+        raise Undefined(f"It needs numbers from 2 or more ids, and has them from {ids:.0f}.")
+    return math.sqrt(squares * ids / (ids - 1)) / samples.total("count")
 
 
 def _mean(samples: Samples, context: Context) -> float:
@@ -123,12 +138,14 @@ COLUMN_METRICS = {
             _totals,
             _mean,
             reduce_parts=_means,
+            per_sample=mean_of("total", "count"),
             summary="The mean of every number in the column",
         ),
         Metric(
             "sum",
             _totals,
             lambda samples, context: samples.total("total"),
+            per_sample=lambda samples, context: SampleValues(samples["total"]),
             summary="The sum of every number in the column",
         ),
         _Newer(
@@ -136,6 +153,7 @@ COLUMN_METRICS = {
             _totals_without_nan,
             _mean,
             reduce_parts=_means,
+            per_sample=mean_of("total", "count"),
             summary="The mean of the numbers that are not NaN or None",
         ),
         _Newer("median", _numbers, _median, weighted=False, summary="The middle number"),
@@ -149,10 +167,10 @@ COLUMN_METRICS = {
         ),
         _Newer(
             "stderr",
-            _numbers,
+            _totals,
             _stderr,
             weighted=False,
-            summary="The standard error of the mean",
+            summary="The standard error of the mean, clustered by id",
             higher_is_better=NO_DIRECTION,
         ),
     )

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from writer.errors import EvaluationFailed, InputError
 from writer.format.arrays import Array
@@ -65,6 +65,18 @@ class Outcome:
     table: Table | None = None
     note: str | None = None
     signature: str | None = None  # how the reference library says that it is to be cited
+
+
+class SampleValues(NamedTuple):
+    """Each sample's own value of a metric, with NaN where it has none.
+
+    With `counts`, the metric is the mean of the values, each counted so many times and weighted.
+    If `is_grouped`, an id's draws or a query's documents have one value, at the first of them.
+    """
+
+    values: Array
+    counts: Array | None = None
+    is_grouped: bool = False
 
 
 Value: TypeAlias = float | Undefined | Outcome
@@ -148,6 +160,11 @@ class Metric:
     # A quicker way to every value of `samples.parts` at once, with NaN where there is none. It
     # returns None for data that it does not handle, and `reduce` is then called on each part.
     reduce_parts: Callable[[Samples, Context], Array | None] | None = field(
+        default=None, kw_only=True
+    )
+    # Every sample's own value at once, or None for data that it does not handle. It orders the
+    # worst samples, and gives a mean Wilson's interval and an exact paired test.
+    per_sample: Callable[[Samples, Context], SampleValues | None] | None = field(
         default=None, kw_only=True
     )
     # Whether it gives a table and no number.

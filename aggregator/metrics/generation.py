@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from aggregator.metrics.caveats import Caveat, among
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.arrays import Array, ids_at, sum_by_row
@@ -134,6 +135,10 @@ def _perplexity(samples: Samples, context: Context) -> Outcome:
     return Outcome(float(np.exp(samples.mean("nll", per="tokens"))), note=note)
 
 
+def _own_perplexity(samples: Samples, context: Context) -> SampleValues:
+    return SampleValues(np.exp(samples["nll"] / samples["tokens"]))
+
+
 def _correct(rows: Rows, context: Context) -> Statistics:
     if not is_leaf(context.columns["correct"], NUMBERS):
         raise Undefined("It needs `correct` as one true or false for each generation.")
@@ -144,7 +149,7 @@ def _correct(rows: Rows, context: Context) -> Statistics:
     return {"correct": correct == 1, HAS_NAN: has_nan}
 
 
-def _pass_at_k(samples: Samples, context: Context) -> float:
+def _chances(samples: Samples, context: Context) -> list[float]:
     """The chance that k of an id's n generations, c of them right, include a right one."""
     groups = samples.groups_of(samples.index)
     k, draws = context.options["k"], groups.sizes
@@ -152,7 +157,15 @@ def _pass_at_k(samples: Samples, context: Context) -> float:
         named = some_of(ids_at(samples.index, groups.starts[short[:8]]), len(short))
         raise Undefined(f"It needs {k} generations for each id, but ids {named} have fewer.")
     pairs = zip(draws.tolist(), sum_by_row(samples["correct"], draws).tolist(), strict=True)
-    return math.fsum(1 - math.comb(n - c, k) / math.comb(n, k) for n, c in pairs) / len(draws)
+    return [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in pairs]
+
+
+def _pass_at_k(samples: Samples, context: Context) -> float:
+    return math.fsum(chances := _chances(samples, context)) / len(chances)
+
+
+def _own_chances(samples: Samples, context: Context) -> SampleValues:
+    return mean_of_groups(_chances(samples, context), samples.groups_of(samples.index))
 
 
 METRICS = [
@@ -163,6 +176,7 @@ METRICS = [
         reads=("nll", "tokens", "target"),
         needs_one_of=("nll",),
         summary="exp(total loss / total tokens)",
+        per_sample=_own_perplexity,
         higher_is_better=False,
     ),
     Metric(
@@ -174,6 +188,7 @@ METRICS = [
         options={"k": Option(int, minimum=1, reduce_only=True)},
         weighted=False,
         summary="The unbiased chance that one of k generations is right",
+        per_sample=_own_chances,
         higher_is_better=True,
     ),
 ]

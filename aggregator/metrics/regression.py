@@ -16,6 +16,7 @@ import numpy as np
 
 from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Samples, Statistics
 from writer.format import arrays
@@ -228,6 +229,7 @@ METRICS = [
         summary="Mean squared error",
         higher_is_better=False,
         reduce_parts=partial(_by_part, "squared"),
+        per_sample=mean_of("squared", "count"),
     ),
     Metric(
         "rmse",
@@ -247,6 +249,7 @@ METRICS = [
         summary="Mean absolute error",
         higher_is_better=False,
         reduce_parts=partial(_by_part, "absolute"),
+        per_sample=mean_of("absolute", "count"),
     ),
     Metric(
         "r2",

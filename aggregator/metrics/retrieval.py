@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat, among
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.groups import queries_in
+from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format.column_types import unnest
@@ -240,6 +241,17 @@ def _mean(name: str, samples: Samples, context: Context) -> Outcome:
     return Outcome(float(np.average(values, weights=weights)), note=" ".join(notes) or None)
 
 
+def _by_query(name: str, samples: Samples, context: Context) -> SampleValues:
+    measure, k = _MEASURES[name][0], context.options.get("k", math.inf)
+    values = [
+        measure(query, k) if query.ranks else 0.0 if query.judged else math.nan
+        for query in samples.shared(_queries, lambda: _queries(samples))
+    ]
+    if "ranks" in samples:
+        return SampleValues(np.array(values), np.ones(len(values)))
+    return mean_of_groups(values, samples.groups_of(queries_in(samples.index)))
+
+
 _MEASURES: dict[str, tuple[Callable[[Query, float], float], str]] = {
     "ndcg": (_ndcg, "Normalised discounted cumulative gain, with the grades as gains"),
     "mrr": (_reciprocal_rank, "Mean reciprocal rank of the first relevant document"),
@@ -261,6 +273,7 @@ METRICS = [
         options=options,
         summary=summary,
         higher_is_better=True,
+        per_sample=partial(_by_query, name),
     )
     for name, (_, summary) in _MEASURES.items()
     for options in ({}, {"k": Option(int, minimum=1, reduce_only=True)})

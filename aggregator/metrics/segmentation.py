@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat, among
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays
@@ -235,6 +235,14 @@ def _dice(both: Array, summed: Array) -> Array:
     return np.asarray(2 * both / summed)
 
 
+def _own_miou(samples: Samples, context: Context) -> SampleValues | None:
+    if not context.options["background"]:
+        return None
+    both, actual, predicted = (samples.items(name)[0] for name in _COUNTS)
+    classes = arrays.lengths_of(samples["both"])
+    return SampleValues(arrays.sum_by_row(both / (actual + predicted - both), classes) / classes)
+
+
 _OPTIONS = {
     "ignore": Option(int, describes_data=True),
     "classes": Option(int, minimum=1, maximum=_MAX_CLASSES, describes_data=True),
@@ -259,6 +267,7 @@ METRICS = [
         _MEAN_OPTIONS if name in ("miou", "dice") else _OPTIONS,
         summary=text,
         higher_is_better=True,
+        per_sample=_own_miou if name == "miou" else None,
     )
     for name, reduce, text in _REDUCTIONS
 ]

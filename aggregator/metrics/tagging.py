@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.caveats import Caveat, among
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
@@ -232,6 +232,16 @@ def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
     return Outcome(parts=parts, note=_note(samples, context))
 
 
+def _own_f1(samples: Samples, context: Context) -> SampleValues | None:
+    if context.options["average"] != "micro":
+        return None
+    actual, predicted, hits = (
+        arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits")
+    )
+    are_tags = samples["has_entity_tags"] | (arrays.lengths_of(samples["foreign"]) == 0)
+    return SampleValues(np.where(are_tags, 2 * hits / (actual + predicted), np.nan))
+
+
 _STRICT = {"strict": Option(str, "false", [*_SCHEMES])}
 _AVERAGE = {"average": Option(str, "micro", ("micro", "macro", "weighted"), reduce_only=True)}
 
@@ -245,6 +255,7 @@ METRICS = [
         options={**options, **_STRICT},
         summary=f"{ratio.capitalize()} of whole entities{summary}",
         higher_is_better=True,
+        per_sample=_own_f1 if (ratio, suffix) == ("f1", "") else None,
     )
     for suffix, reduce, options, summary in (
         ("", _averaged, _AVERAGE, ""),

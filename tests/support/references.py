@@ -29,3 +29,8 @@ def scipy_interval(statistic, *columns, resamples=1000):
         columns, statistic, n_resamples=resamples, rng=np.random.default_rng(0), **options
     )
     return pytest.approx(list(found.confidence_interval), rel=1e-9)
+
+
+def wilson_interval(right, samples):
+    found = stats.binomtest(int(right), samples).proportion_ci(method="wilson")
+    return pytest.approx(list(found), rel=1e-9)

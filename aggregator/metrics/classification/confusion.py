@@ -36,6 +36,7 @@ from aggregator.metrics.classification.labelled import (
     rows_per_range,
 )
 from aggregator.metrics.classification.lookalikes import explain_mismatch
+from aggregator.metrics.classification.shares import share_right, share_right_where
 from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
@@ -243,6 +244,7 @@ def _with_fraction(
 
 
 def _ratio_metrics(ratio: str) -> list[Metric]:
+    side = {"precision": "pred", "recall": "target"}.get(ratio)
     return [
         label_metric(
             f"{ratio}_macro",
@@ -265,6 +267,7 @@ def _ratio_metrics(ratio: str) -> list[Metric]:
             "Of class 1",
             SINGLE_LABEL,
             reduce_parts=_quick(by_part.binary_ratio, ratio),
+            per_sample=partial(share_right_where, side, True) if side else None,
         ),
         label_metric(f"{ratio}_per_class", partial(_per_class, ratio), "One value a class"),
     ]
@@ -275,6 +278,7 @@ METRICS = [
         "accuracy",
         _accuracy,
         "The share that is right (multilabel: on every label)",
+        per_sample=share_right,
         reduce_parts=_quick(by_part.summed_ratio, "recall"),
     ),
     label_metric(

@@ -23,7 +23,8 @@ from aggregator.metrics.classification.labelled import (
     rows_per_range,
 )
 from aggregator.metrics.classification.ranking import curves_of, positive_scores
-from aggregator.metrics.definition import Context, Option, Outcome, Undefined
+from aggregator.metrics.classification.shares import share_right_where
+from aggregator.metrics.definition import Context, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format.arrays import Array
@@ -102,6 +103,12 @@ def _overall(rate: str, samples: Samples, context: Context) -> float:
     return _mean({label: values[label] for label in counts.labels[occurs].tolist()})
 
 
+def _per_sample(rate: str, samples: Samples, context: Context) -> SampleValues | None:
+    if context.options.get("specificity") is not None or not _is_binary(rate, samples, context):
+        return None
+    return share_right_where("target", rate == "sensitivity", samples, context)
+
+
 def _mean(values: dict[int, float | Undefined]) -> float:
     if undefined := {label: why for label, why in values.items() if isinstance(why, Undefined)}:
         why = next(iter(undefined.values()))
@@ -163,10 +170,16 @@ _PLAIN_SENSITIVITY = _define(
     "The share of the positives found, or the most at a given specificity",
     options={"specificity": Option(float, minimum=0, maximum=1)},
     higher_is_better={"": True, "threshold": None},
+    per_sample=partial(_per_sample, "sensitivity"),
 )
 METRICS = [
     replace(_PLAIN_SENSITIVITY, statistics=_sensitivity_statistics, reduce=_sensitivity),
-    _define("specificity", partial(_overall, "specificity"), "The share of the negatives rejected"),
+    _define(
+        "specificity",
+        partial(_overall, "specificity"),
+        "The share of the negatives rejected",
+        per_sample=partial(_per_sample, "specificity"),
+    ),
     *(
         _define(f"{rate}_per_class", partial(_per_class, rate), "One value a class")
         for rate in _LACKING

@@ -21,7 +21,8 @@ from aggregator.metrics.classification.labelled import (
     read_items,
     rows_per_range,
 )
-from aggregator.metrics.definition import Context, Metric, Option, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, SampleValues, Undefined
+from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format.arrays import Array
@@ -40,6 +41,9 @@ def _as_statistics(rows: Rows, context: Context, values: Array) -> Statistics:
 def _mean_value(samples: Samples, context: Context) -> float:
     some_unknown = "known" in samples and any(samples.by_range(lambda s: (s["known"] < 1).any()))
     return samples.mean("value", per="known" if some_unknown else "items")
+
+
+_own_values = mean_of("value", "items", "known")
 
 
 def _mean_by_part(samples: Samples, context: Context) -> Array:
@@ -112,11 +116,19 @@ def _squared_errors(rows: Rows, context: Context) -> Statistics:
     return _as_statistics(rows, context, np.square(errors).sum(axis=1))
 
 
-def _brier(samples: Samples, context: Context) -> float:
+def _brier_divisor(samples: Samples, context: Context) -> int:
     has_class_scores = context.task != "multilabel" and (context.classes or 1) > 1
     # With two classes scikit-learn halves it, to agree with the one-score form.
-    is_halved = has_class_scores and classes_among(samples, context) == 2
-    return _mean_value(samples, context) / (2 if is_halved else 1)
+    return 2 if has_class_scores and classes_among(samples, context) == 2 else 1
+
+
+def _brier(samples: Samples, context: Context) -> float:
+    return _mean_value(samples, context) / _brier_divisor(samples, context)
+
+
+def _brier_by_sample(samples: Samples, context: Context) -> SampleValues:
+    own = _own_values(samples, context)
+    return own._replace(values=own.values / _brier_divisor(samples, context))
 
 
 def _brier_by_part(samples: Samples, context: Context) -> Array | None:
@@ -179,6 +191,7 @@ METRICS = [
         summary="The share whose target is among the k highest scores",
         higher_is_better=True,
         reduce_parts=ignoring(_mean_by_part),
+        per_sample=_own_values,
     ),
     Metric(
         "log_loss",
@@ -190,6 +203,7 @@ METRICS = [
         summary="Cross-entropy",
         higher_is_better=False,
         reduce_parts=ignoring(_mean_by_part),
+        per_sample=_own_values,
     ),
     Metric(
         "brier",
@@ -201,6 +215,7 @@ METRICS = [
         summary="Brier score",
         higher_is_better=False,
         reduce_parts=ignoring(_brier_by_part),
+        per_sample=_brier_by_sample,
     ),
     Metric(
         "ece",

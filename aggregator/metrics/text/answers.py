@@ -13,6 +13,7 @@ import numpy as np
 
 from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of, unsplit_references
@@ -96,6 +97,7 @@ METRICS = [
         options={"normalize": Option(bool, True)},
         summary=summary,
         higher_is_better=True,
+        per_sample=mean_of(name),
         reduce_parts=partial(_mean_by_part, name),
     )
     for name, summary in (

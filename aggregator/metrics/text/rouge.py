@@ -12,6 +12,7 @@ import numpy as np
 
 from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from aggregator.metrics.text import porter
@@ -222,6 +223,7 @@ def _metric(name: str, score: Callable[[_Comparisons], Array], of: str, *librari
         extra="text",
         group="rouge",
         higher_is_better=True,
+        per_sample=mean_of("f"),
     )
 
 

@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 from tests.support import evaluations
 from tests.support.jobs import evaluate, only_result, take
 from tests.support.processes import cli, json_lines
-from tests.support.references import scipy_interval
+from tests.support.references import scipy_interval, wilson_interval
 from tests.support.slow_mark import some_quick
 
 
@@ -75,7 +75,7 @@ def test_the_command_line(root, metrics):
         "Did you mean 'site'? The columns with one number or string a sample are: target, site, age"
         in wrong.stderr
     )
-    flags = ["-m", "accuracy", "--by", "site", "--ci", "--resamples", "50"]
+    flags = ["-m", "accuracy,f1_macro", "--by", "site", "--ci", "--resamples", "50"]
     assert "site=south: samples=" in cli("run", root, *flags).stdout
     first, again, other = (
         json_lines(cli("run", root, "--json", *flags, "--seed", s))[0] for s in "112"
@@ -92,7 +92,7 @@ def test_intervals_equal_scipys(root):
     evaluations.log(root, columns, 151)
     probs, target = softmax(columns["logits"].astype(float), axis=1), columns["target"]
     references = {
-        "accuracy": lambda rows: np.mean(probs[rows].argmax(1) == target[rows]),
+        "log_loss": lambda rows: -np.log(probs[rows, target[rows]]).mean(),
         "f1_macro": lambda rows: sk.f1_score(target[rows], probs[rows].argmax(1), average="macro"),
         "auroc": lambda rows: sk.roc_auc_score(target[rows], probs[rows], multi_class="ovr"),
     }
@@ -111,7 +111,7 @@ def test_an_ids_draws_and_a_querys_documents_are_resampled_together(root):
     columns = {"draw": np.tile(range(3), 7), "correct": correct.ravel()}
     evaluations.log(root / "draws", columns, 21, ids=np.repeat(range(7), 3).tolist())
     found = only_result(root / "draws", "pass@3", ci=True).intervals
-    assert found == {"pass@3": scipy_interval(np.mean, correct.any(axis=1))}
+    assert found == {"pass@3": wilson_interval(correct.any(axis=1).sum(), 7)}
 
     pairs = [(query, doc) for query in range(7) for doc in range(3)]
     columns = {"scores": np.tile([3.0, 2, 1], 7), "relevance": correct.ravel()}

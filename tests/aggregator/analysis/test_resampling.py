@@ -58,7 +58,7 @@ def test_resample_by_applies_to_every_metric(root):
         return rows.groupby("patient")["loss"].mean().mean()
 
     names = [
-        "accuracy",
+        "mean:loss",
         "mean:loss(group=slide)",
         "mean:loss(per=patient)",
         "mean:loss(group=site)",
@@ -67,7 +67,7 @@ def test_resample_by_applies_to_every_metric(root):
     of_patients = over("patient", lambda drawn: np.mean([one.loss.mean() for one in drawn]))
     slides = FRAME.groupby("slide").mean()
     assert found.intervals == {
-        "accuracy": over("patient", lambda drawn: pd.concat(drawn).right.mean()),
+        "mean:loss": over("patient", lambda drawn: pd.concat(drawn).loss.mean()),
         names[1]: over("patient", lambda drawn: pd.concat(drawn).loss.mean(), slides),
         names[2]: of_patients,
         "by_patient": of_patients,
@@ -76,17 +76,20 @@ def test_resample_by_applies_to_every_metric(root):
 
 
 def test_per_resamples_within_each_value_or_the_values_that_are_single_samples(root):
-    found = only_result(root, "accuracy(per=site), mean:loss(per=index)", ci=True).intervals
+    found = only_result(root, "mean:loss(per=site), mean:loss(per=index)", ci=True).intervals
+    sizes = FRAME.groupby("site").size()
+    shown = ((sizes - 1) / sizes**2).sum() / (1 / sizes).sum()
     strata = stats.bootstrap(
-        [part.right.to_numpy() for _, part in FRAME.groupby("site")],
+        [part.loss.to_numpy() for _, part in FRAME.groupby("site")],
         lambda *parts: np.mean([part.mean() for part in parts]),
         vectorized=False,
         n_resamples=RESAMPLES,
         batch=1,
+        confidence_level=1 - 2 * stats.norm.sf(stats.norm.isf(0.025) / shown**0.5),
         method="percentile",
         rng=np.random.default_rng(0),
     )
-    assert found["accuracy(per=site)"] == pytest.approx(list(strata.confidence_interval))
+    assert found["mean:loss(per=site)"] == pytest.approx(list(strata.confidence_interval))
     assert found["mean:loss(per=index)"] == scipy_interval(np.mean, FRAME.loss, resamples=RESAMPLES)
 
 
@@ -95,10 +98,14 @@ def test_a_metric_that_needs_the_values_of_the_column_keeps_them(root):
     def of_first_patients(rows):
         return rows["loss"][rows["patient"] < 10].mean()
 
-    found = only_result(root, [of_first_patients], resample_by="patient")
+    def by_first_patients(rows):
+        return rows[rows["patient"] < 10].groupby("patient")["loss"].mean().mean()
+
+    found = only_result(root, [of_first_patients, by_first_patients], resample_by="patient")
     wanted = over("patient", lambda drawn: of_first_patients(pd.concat(drawn, ignore_index=True)))
     assert found.intervals == {"of_first_patients": wanted}
-    assert "values of `patient`" in found.notes["intervals:of_first_patients"]
+    assert "intervals:of_first_patients" not in found.notes
+    assert "values of `patient`" in found.notes["intervals:by_first_patients"]
 
 
 @pytest.mark.parametrize("by", ["site", "right"])
@@ -153,11 +160,19 @@ def test_values_with_too_few_samples_to_draw_within(tmp_path):
     found = only_result(tmp_path / "few", names, ci=True)
     assert list(found.intervals) == ["pair", "ten"]
     assert "far too narrow an interval. --resample-by lone" in found.notes["intervals:lone"]
-    assert "29% too narrow" in found.notes["intervals:pair"]  # 1 - √½
-    assert "intervals:ten" not in found.notes
+    assert not {"intervals:pair", "intervals:ten"} & found.notes.keys()
     found = only_result(tmp_path / "few", names, resample_by="lone")
     means = pd.Series(columns["x"]).groupby(columns["lone"]).mean()
     assert found.intervals["lone"] == scipy_interval(np.mean, means, resamples=RESAMPLES)
+
+
+def test_an_interval_within_pairs_is_as_wide_as_the_unbiased_variance_says(tmp_path):
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    log(tmp_path / "pairs", {"x": x.ravel(), "pair": np.arange(200) // 2}, 200)
+    done = cli("run", tmp_path / "pairs", "-m", "mean:x(per=pair)", "--ci", "--json")
+    low, high = json.loads(done.stdout)["intervals"]["mean:x(per=pair)"]
+    error = np.sqrt(x.var(axis=1, ddof=1).mean() / x.size)
+    assert high - low == pytest.approx(2 * 1.96 * error, rel=0.1)
 
 
 def compared(*folders):

@@ -537,6 +537,9 @@ def test_resamples_equal_pycocotools_on_the_drawn_images(root, tmp_path, seed, k
     assert intervals[f"{group}_ap"]
     for key, pair in ((key, [first[key], second[key]]) for key in first):
         expected = None if None in pair else pytest.approx(np.quantile(pair, [0.025, 0.975]), 1e-12)
+        if expected is not None and key not in intervals:  # one of no width is left out
+            assert pair[0] == pytest.approx(pair[1], 1e-12), key
+            continue
         assert intervals.get(key) == expected, key
 
 

@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from scipy import stats
 
-from tests.support.jobs import evaluate
+from tests.support.evaluations import log
+from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 
 
@@ -21,9 +23,21 @@ def test_statistics_of_a_column_equal_numpy_and_scipy(root):
     assert "stderr:x" not in result.notes
 
 
+def test_the_standard_error_is_clustered_by_id(root):
+    random = np.random.default_rng(0)
+    correct = random.random((40, 8)) < random.random((40, 1))
+    columns = {"draw": np.tile(range(8), 40), "correct": correct.ravel()}
+    log(root / "draws", columns, 320, np.repeat(range(40), 8).tolist())
+    evaluate(root / "lists", {"correct": correct})
+    for name in ("draws", "lists"):
+        result = only_result(root / name, "stderr:correct")
+        assert result.metrics["stderr:correct"] == pytest.approx(stats.sem(correct.mean(axis=1)))
+        assert "stderr:correct" not in result.notes
+
+
 def test_what_has_no_sound_value_says_so(root):
     result = evaluate(root / "a", {"x": [1.0], "y": [[1.0, 2.0]]}, "std:x, stderr:y")
-    assert result.metrics == {"std:x": None, "stderr:y": 0.5}
-    assert "independent" in result.notes["stderr:y"]
+    assert result.metrics == {"std:x": None, "stderr:y": None}
+    assert "2 or more ids" in result.notes["stderr:y"]
     result = evaluate(root / "b", {"x": [1.0, 3.0], "weight": [1, 3]}, "median:x, nanmean:x")
     assert result.metrics == {"median:x": None, "nanmean:x": 2.5}

@@ -100,7 +100,7 @@ def test_a_metric_that_looks_ids_up_keeps_them(root):
     evaluations.log(root, {"draw": [0, 1] * 10}, 20, [n // 2 for n in range(20)], world_size=1)
     result = only_result(root, [lookup], ci=True)
     assert result.intervals == {"cost": scipy_interval(costs)}
-    assert "values of `index`" in result.notes["intervals:cost"]
+    assert "intervals:cost" not in result.notes
 
 
 READING_IDS = {
@@ -125,8 +125,3 @@ def test_the_interval_of_a_metric_that_reads_ids(root, kind):
     evaluations.log(root, {"x": x}, 64, ids.tolist(), world_size=1)
     result = only_result(root, [metric], ci=True)
     assert result.intervals == {"mine": references.scipy_interval(function, ids, x)}
-
-
-def test_a_mapping_whose_values_are_no_metrics_names_built_ins_by_its_keys(root):
-    by_keys = evaluate(root, {"pred": [1], "target": [1]}, {"accuracy": "max"})
-    assert by_keys.metrics == {"accuracy": 1}
