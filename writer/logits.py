@@ -48,19 +48,25 @@ def token_nll(
 def top_k(logits: Tensor, k: int) -> dict[str, Tensor]:
     """`pred`, `top_classes` and `top_logits`: enough for label metrics and `accuracy@k`.
 
-    Classes are -1 where the logits hold NaN, which the metrics then report.
+    Of equal logits the lowest class comes first, as with `argmax`. Classes are -1 where the logits
+    hold NaN, which the metrics then report.
     """
+    import torch
+
     _refuse_dtensors("top_k", logits)
     if not 1 <= k <= logits.shape[-1]:
         raise InputError(f"top_k needs k from 1 to the {logits.shape[-1]} classes, but k={k}.")
     logits = logits.detach()
-    values, classes = logits.topk(k)
-    broken = values[..., 0].isnan()  # topk ranks NaN highest
-    return {
-        "pred": logits.argmax(dim=-1).masked_fill(broken, -1),
-        "top_classes": classes.masked_fill(broken[..., None], -1),
-        "top_logits": values,
-    }
+    best = [logits.argmax(dim=-1, keepdim=True)]
+    if k > 1:  # `topk` breaks ties in no fixed order, and they are common in bfloat16
+        left = logits if logits.is_floating_point() else logits.double()
+        left = left.clamp(min=torch.finfo(left.dtype).min)  # a copy, in which -inf means taken
+        while len(best) < k:
+            best.append(left.scatter_(-1, best[-1], -torch.inf).argmax(dim=-1, keepdim=True))
+    classes = torch.cat(best, dim=-1)
+    values = logits.gather(-1, classes)
+    classes = classes.masked_fill(values[..., :1].isnan(), -1)  # argmax ranks NaN highest
+    return {"pred": classes[..., 0], "top_classes": classes, "top_logits": values}
 
 
 def _refuse_dtensors(helper: str, *tensors: Tensor) -> None:

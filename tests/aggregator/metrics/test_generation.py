@@ -70,6 +70,13 @@ def test_pass_at_k_equals_counting_every_subset(root):
     assert next(repr(n) for n in sorted(problems) if len(problems[n]) < 5) in result.notes["pass@5"]
 
 
+def test_top_k_breaks_ties_as_argmax_does():
+    logits = torch.randint(3, (50, 40), generator=torch.Generator().manual_seed(0)).log()
+    found, (values, classes) = top_k(logits, 35), logits.sort(descending=True, stable=True)
+    assert torch.equal(found["top_classes"], classes[:, :35])
+    assert torch.equal(found["top_logits"], values[:, :35])
+
+
 def test_top_k_gives_what_the_full_logits_give(root, language):
     logits, labels = language
     names = ["accuracy", "f1_macro", "accuracy@3"]
