@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -17,7 +15,6 @@ from writer.capture.layout import extend_layout
 from writer.early_check import check_metrics
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
-from writer.format.result_text import group_notes
 from writer.format.storage import PathLike
 from writer.format.tasks import check_declared
 from writer.frameworks.broadcast import check_model_flag, from_rank_zero
@@ -27,8 +24,9 @@ from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loaded_step import LoadedStep
+from writer.lightning.logged import log_results
 from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
-from writer.lightning.monitors import warn_of_monitors
+from writer.lightning.monitors import check_filenames, warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
 from writer.lightning.preemption import saving_on_sigterm
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
@@ -99,8 +97,10 @@ class WriterCallback(Callback):
         # Flags may name files that only the node of rank 0 has.
         if self._stage != "predict" and (trainer.is_global_zero or not self._flags):
             check_metrics(self._metrics.texts(), self._flags, wait=self._wait)
-        if trainer.state.fn == "fit" and trainer.is_global_zero:
-            warn_of_monitors(trainer.callbacks, self._metrics.texts(), self._flags, wait=self._wait)
+        if trainer.state.fn == "fit":
+            check_filenames(trainer.callbacks)
+            if trainer.is_global_zero:
+                warn_of_monitors(trainer.callbacks, self._metrics.texts(), wait=self._wait)
         self._resumes = self._resuming["resume"] is not None and trainer.state.fn != "fit"
         self._patch = LoopPatch(
             loop,
@@ -165,7 +165,7 @@ class WriterCallback(Callback):
         if self._wait and not trainer.sanity_checking:
             held = self._patch and self._patch.partial
             with held.letting_through() if held else nullcontext():
-                _log_results(pl_module, self.results)
+                log_results(pl_module, self.results)
 
     on_test_start = on_predict_start = on_validation_start
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
@@ -308,25 +308,6 @@ class WriterCallback(Callback):
             self._abort(trainer, error)
             raise
         return results
-
-
-def _log_results(pl_module: Any, results: Mapping[str, Result]) -> None:
-    for name, result in results.items():
-        notes = {}
-        for metric, value in result.metrics.items():
-            # Left out, a null would leave the last evaluation's value for the monitors to read.
-            number = math.nan if value is None else value
-            # A column's total may be approximate, and a metric that raised has no recipe.
-            is_worth_telling = ":" in metric or result.recipes.get(metric, True) is None
-            note = result.notes.get(metric) if is_worth_telling else None
-            if note and pl_module.trainer.is_global_zero:
-                notes[f"{name}/{metric}"] = note
-            # These two flags say that the value needs no reduction, and ask for none.
-            pl_module.log(
-                f"{name}/{metric}", number, batch_size=1, sync_dist=True, rank_zero_only=True
-            )
-        for names, note in group_notes(notes).items():
-            warnings.warn(f"{names}: {note}", stacklevel=1)
 
 
 def _stage_of(name: Any) -> str:

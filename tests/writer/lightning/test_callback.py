@@ -10,7 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import BasePredictionWriter, EarlyStopping, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import (
+    BasePredictionWriter,
+    EarlyStopping,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+)
 from lightning.pytorch.utilities import CombinedLoader
 from sklearn.datasets import load_digits
 from sklearn.metrics import accuracy_score, f1_score
@@ -313,10 +318,36 @@ def test_a_loaded_checkpoint_is_filed_under_its_own_step(root, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_monitored_loss_that_counts_a_repeat_warns(root):
-    trainer = make_trainer(WriterCallback(root, aggregate=True, wait=True))
-    with pytest.warns(UserWarning, match="val/mean:loss: Approximate"):
-        trainer.validate(Model(job.with_loss), loader(sampler=[*range(SIZE), 0]), verbose=False)
+def test_the_scalar_loss_may_be_monitored_and_name_a_checkpoint(root, tmp_path):
+    best = ModelCheckpoint(
+        tmp_path, "{val/loss:.3f}", monitor="val/loss", auto_insert_metric_name=False
+    )
+    callback = WriterCallback(root, aggregate=True, wait=True)
+    trainer = make_trainer(EarlyStopping("val/loss"), best, callback, enable_checkpointing=True)
+    trainer.fit(Model(job.with_loss), loader(), loader())
+    loss = torch.nn.functional.cross_entropy(LOGITS, TARGET).item()
+    assert best.best_model_path == str(tmp_path / f"{loss:.3f}.ckpt")
+
+    def logs_in_step(model, batch):
+        model.log("val/loss", 7.0, batch_size=1)
+        return job.with_loss(model, batch)
+
+    class LogsAtEnd(Model):
+        def on_validation_epoch_end(self):
+            self.log("val/loss", 7.0, prog_bar=True)
+
+    models = [(Model(job.with_loss), loss), (Model(logs_in_step), 7), (LogsAtEnd(job.with_loss), 7)]
+    for model, expected in models:
+        (found,) = make_trainer(callback).validate(model, loader(), verbose=False)
+        assert (found["val/loss"], found["val/mean:loss"]) == pytest.approx((expected, loss))
+
+
+def test_a_filename_that_lightning_cannot_fill_is_refused_before_training(root, tmp_path):
+    best = ModelCheckpoint(tmp_path, "{epoch:02d}-{val/mean:loss:.3f}")
+    trainer = make_trainer(best, WriterCallback(root), enable_checkpointing=True)
+    with pytest.raises(InputError, match=r"'mean:loss' in the filename.*'val/loss'"):
+        trainer.fit(Model(), loader(), loader())
+    assert trainer.global_step == 0
 
 
 def by_target(samples):
@@ -388,9 +419,7 @@ def test_a_typo_in_metrics_is_raised_before_training(root):
     ("wait", "monitor", "message"),
     [
         (False, "val/f1_macro", "only with wait=True"),
-        (True, "val/f1", "Did you mean 'f1_macro'"),
         (False, "val/kept", "only with wait=True"),
-        (True, "val/ketp", "Did you mean 'kept'"),
         (True, "kept", "as in 'val/kept'"),
     ],
 )
