@@ -25,15 +25,12 @@ from writer.launch.attempt_id import prefetch_job_token
 from writer.libraries.private import Need
 from writer.libraries.versions import is_outside_range, warn_of_versions
 from writer.loader.fields import named_fields
+from writer.transformers.alignment import Alignment
 from writer.transformers.batches import Batches
-from writer.transformers.columns import (
-    count_scored_tokens,
-    loss_weight,
-    refuse_shifted_labels,
-    usual_columns,
-)
+from writer.transformers.columns import usual_columns
 from writer.transformers.compute_metrics import as_job_metric, check_function, columns_for_function
 from writer.transformers.metrics import broadcast, check_before_training, wait_for_metrics
+from writer.transformers.prompts import generate_from_prompts
 
 Columns = Callable[..., Mapping[str, Any]]
 
@@ -199,9 +196,16 @@ class _Loop:
         local = {"average_tokens_across_devices": False, "include_for_metrics": []}
         methods: dict[str, Any] = {"prediction_step": step}
         if count := getattr(trainer, "_get_num_items_in_batch", None):
-            methods["_get_num_items_in_batch"] = partial(count_scored_tokens, trainer, count)
+            methods["_get_num_items_in_batch"] = partial(step.alignment.count, count)
+        generating = {}
+        if getattr(trainer.args, "predict_with_generate", False):
+            generating["generate"] = partial(generate_from_prompts, trainer, trainer.model.generate)
         try:
-            with _replaced(trainer, **methods), _replaced(trainer.args, **local):
+            with (
+                _replaced(trainer, **methods),
+                _replaced(trainer.args, **local),
+                _replaced(trainer.model, **generating),
+            ):
                 output = type(trainer).evaluation_loop(
                     trainer,
                     step.batches,
@@ -234,6 +238,7 @@ class _Step:
         self._writer: Writer | None = None
         self._has_logged = False
         trainer = loop.trainer
+        self.alignment = Alignment(trainer)
         # A subclass may put the function aside for one evaluation.
         self._computes_own = loop.computes_own and trainer.compute_metrics is not None
         self._include = list(trainer.args.include_for_metrics)
@@ -247,18 +252,18 @@ class _Step:
 
     def __call__(self, model: Any, batch: Any, *args: Any, **kwargs: Any) -> tuple[None, ...]:
         loop, index = self._loop, self.batches.index
-        # A custom `compute_loss` often pops the labels.
-        loss, outputs, labels = self._predict(model, dict(batch), *args, **kwargs)
+        with self.alignment.watching(model, batch):
+            # A custom `compute_loss` often pops the labels.
+            loss, outputs, labels = self._predict(model, dict(batch), *args, **kwargs)
+        loss = self.alignment.settle(batch, loss)
         if index is not None:
-            if not self._has_logged:
-                refuse_shifted_labels(loop.trainer, batch)
             task, columns = None, {}
             if loop.columns:
                 columns = _checked(loop.columns(batch, outputs, index))
             elif outputs is not None and (
                 loop.options["metrics"].entries or not self._computes_own
             ):
-                task, columns = usual_columns(loop.trainer, batch, outputs)
+                task, columns = usual_columns(loop.trainer, batch, outputs, self.alignment)
                 _require_a_row_each(columns, len(index))
                 task = task if "target" in columns else "none"
             if self._computes_own:
@@ -269,7 +274,7 @@ class _Step:
                 if outputs is None or labels is None:  # the Trainer would not call its function
                     self._own = JobMetrics()
             if loss is not None:
-                columns.setdefault("loss", Mean(loss, weight=loss_weight(loop.trainer, batch)))
+                columns.setdefault("loss", Mean(loss, weight=self.alignment.weight(batch)))
             if isinstance(self._writer, LockstepWriter) and not self._has_logged:
                 self._writer.declare(**self._scoring(task))
             self.writer(task).log(index, **columns)

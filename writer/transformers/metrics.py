@@ -34,13 +34,12 @@ def check_before_training(
     best = trainer.args.metric_for_best_model
     if flags is None or computes_own or not best or best.endswith(_TRAINERS_OWN):
         return
+    parts = [trainer, *trainer.callback_handler.callbacks]
+    if not all(type(part).__module__.startswith("transformers.") for part in parts):
+        return  # the user's own code may add it
     reason = why_never_reported(best.removeprefix("eval_"), metrics, flags)
     if reason and best not in map(given_name, metrics):
-        message = f"metric_for_best_model={best!r} {reason}"
-        parts = [trainer, *trainer.callback_handler.callbacks]
-        if all(type(part).__module__.startswith("transformers.") for part in parts):
-            raise InputError(message)
-        warnings.warn(f"{message} Ignore this if your own code adds it.", stacklevel=3)
+        raise InputError(f"metric_for_best_model={best!r} {reason}")
 
 
 def wait_for_metrics(
@@ -79,9 +78,9 @@ def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> d
         note = result.notes.get(name)
         if value is None and key in (best, f"eval_{best}"):
             raise EvaluationFailed(f"{key} is metric_for_best_model, but has no value. {note}")
-        if value is None or (note and name == "mean:loss"):
+        if value is None:
             notes[key] = str(note)
-        if value is not None:
+        else:
             metrics[key] = value
     for keys, note in group_notes(notes).items():
         warnings.warn(f"{keys}: {note}", stacklevel=1)
