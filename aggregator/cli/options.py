@@ -60,7 +60,7 @@ By = Annotated[
     list[str] | None,
     Option("--by", metavar="COLUMN", help="Each metric for each value of a column, or age:18,65."),
 ]
-Ci = Annotated[bool, Option("--ci", help="Add 95% bootstrap intervals.")]
+Ci = Annotated[bool, Option("--ci", help="Add 95% confidence intervals.")]
 Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
 ResampleBy = Annotated[
     str | None,

@@ -54,7 +54,7 @@ function method({ slices: found, resamples, fewest_resampled: fewest }, key, inc
   const isBelow = (size) => found.some((one) => one.samples < size);
   const sentences = found.some((one) => key in one.intervals)
     ? [
-        `Intervals are from ${number(resamples)} resamples.`,
+        `Intervals are from ${number(resamples)} resamples, or are Wilson's for right-or-wrong scores.`,
         incomparable
           ? `${incomparable}, so no slice is called better or worse.`
           : "A slice is called better or worse where its interval excludes the overall value, as about 1 in 20 does by chance.",

@@ -222,7 +222,9 @@ def test_the_report_and_compare(root, first, second, task, classes):
     )
     assert {one["class"] for one in compared["changed_classes"]} == classes
     assert compared["metrics"]["accuracy"]["b"] == 1
-    assert compared["metrics"]["accuracy"]["interval"][0] > 0
+    flips = round(compared["metrics"]["accuracy"]["difference"] * (len(target) - len(ignored)))
+    assert flips > 0
+    assert (compared["metrics"]["accuracy"]["interval"][0] > 0) == (flips >= 6)
     changed = {one["id"] for one in compared["changed_samples"]}
     assert changed
     assert changed.isdisjoint(ignored)
