@@ -18,10 +18,14 @@ from writer.format import arrays
 from writer.format.arrays import Array, ids_at, owner_of
 from writer.format.columns import DRAW, INDEX
 
-NOT_RETRIEVED = (
-    "Some relevant documents were not retrieved. torchmetrics cannot count those, so its recall, "
-    "MAP and NDCG are higher than the built-in `recall@k`, `map` and `ndcg`."
-)
+# These depend on how many relevant documents there are, and count only those that they are given.
+_NEED_ALL_RELEVANT = {
+    "RetrievalMAP",
+    "RetrievalNormalizedDCG",
+    "RetrievalPrecisionRecallCurve",
+    "RetrievalRPrecision",
+    "RetrievalRecall",
+}
 
 
 def query_statistics(rows: Rows, chosen: Mapping[str, Chosen]) -> Statistics:
@@ -58,12 +62,12 @@ def number_queries(samples: Samples, chosen: Mapping[str, Chosen], *, has_lists:
 
 
 def documents_in(
-    rows: Rows, chosen: Mapping[str, Chosen], queries: Array
-) -> tuple[list[Any], bool]:
-    """Makes `update`'s arguments, and tells whether a relevant document was not retrieved."""
+    metric: Any, rows: Rows, chosen: Mapping[str, Chosen], queries: Array
+) -> list[Any]:
+    """Makes `update`'s arguments. Raises `Undefined`."""
     scores, counts = rows.flat(chosen["preds"].column)
     relevance, lengths = arrays.flatten(rows.arrow(chosen["target"].column))
-    is_judgments, is_any_missed = pa.types.is_struct(relevance.type), False
+    is_judgments = pa.types.is_struct(relevance.type)
     is_real = np.ones(len(scores), bool)
     if "ids" in chosen and pa.types.is_list((ids := rows.arrow(chosen["ids"].column)).type):
         _require_lengths(rows, counts, arrays.lengths_of(ids), "ids")
@@ -73,6 +77,12 @@ def documents_in(
         is_real = np.array([one is not None for row in retrieved for one in row], bool)
         if is_judgments:
             grades, is_any_missed = _look_up(retrieved, rows.values(chosen["target"].column))
+            if is_any_missed and _NEED_ALL_RELEVANT & {c.__name__ for c in type(metric).__mro__}:
+                raise Undefined(
+                    "Some relevant documents were not retrieved, and torchmetrics cannot count "
+                    "those. Use the built-in `recall@k`, `map` or `ndcg`. To leave them out, log "
+                    "`relevance` as a list of the retrieved documents' grades."
+                )
     elif is_judgments:
         raise Undefined("With `relevance` as a dict, it needs the retrieved documents as `ids`.")
     if not is_judgments:
@@ -82,7 +92,7 @@ def documents_in(
         raise Undefined(f"NaN or missing values at id {_id(rows, owner_of(missing[0], counts))}.")
     scores = scores if scores.dtype.kind == "f" else scores.astype(np.float32)
     found = (scores, grades, np.repeat(queries, counts))
-    return [to_tensor(values[is_real]) for values in found], is_any_missed
+    return [to_tensor(values[is_real]) for values in found]
 
 
 def _look_up(retrieved: list[list[str | None]], judgments: list[Any]) -> tuple[Array, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from aggregator.user_metrics.torch_objects.updating import statistics_for, updat
 from writer.errors import EvaluationFailed
 
 _MAX_WARNINGS = 3
+# With these words torchmetrics warns that it gives something else in place of an undefined value.
+_MADE_UP = re.compile("be meaningless|is undefined|Return(s|ing) 0|Falls back to standard")
 
 
 def define(original: Any) -> Metric:
@@ -37,11 +40,12 @@ def define(original: Any) -> Metric:
         for path, member in members.items():  # each fails alone
             said: list[str] = []
             try:
-                with _undisturbed(said):
+                with _undisturbed(member, said):
                     metric = working_copy(member)
                     for receiver in receivers_in(metric):
                         said += update(receiver, samples, context)
-                    report.add(path, metric.compute(), metric)
+                    computed = metric.compute()
+                report.add(path, computed, metric)
             except EvaluationFailed:
                 raise
             except Exception as error:
@@ -62,10 +66,10 @@ def define(original: Any) -> Metric:
 
 
 @contextmanager
-def _undisturbed(notes: list[str]) -> Iterator[None]:
+def _undisturbed(metric: Any, notes: list[str]) -> Iterator[None]:
     """Keeps the caller's random numbers and autocast apart, and makes notes of warnings.
 
-    A warning is often the only sign of a made-up value, such as an AUROC of 0 with no positives.
+    Raises `Undefined` for a warning of a made-up value, such as an AUROC of 0 with no positives.
     """
     with (
         torch.no_grad(),
@@ -75,7 +79,14 @@ def _undisturbed(notes: list[str]) -> Iterator[None]:
     ):
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", UserWarning)
+        if hasattr(metric, "num_classes") and getattr(metric, "average", None) == "weighted":
+            warnings.filterwarnings("ignore", "No positive samples")  # such a class has no weight
         torch.default_generator.manual_seed(0)
         yield
     texts = dict.fromkeys(" ".join(str(one.message).split()).rstrip(".") for one in caught)
+    if text := next(filter(_MADE_UP.search, texts), None):
+        raise Undefined(
+            f"torchmetrics would make up a value for these samples. It warned: {text}. "
+            "The built-in metrics report whatever is defined."
+        )
     notes += [f"It warned: {text}." for text in list(texts)[:_MAX_WARNINGS]]

@@ -41,7 +41,6 @@ _ROW_IS_A_VECTOR = {
     "JensenShannonDivergence",
     "KLDivergence",
 }
-_DEPENDS_ON_BATCHES = "so on one process too the value changes with the batch size."
 
 
 def statistics_for(receiver: Receiver, rows: Rows, context: Context) -> Statistics:
@@ -61,7 +60,13 @@ def update(receiver: Receiver, samples: Samples, context: Context) -> list[str]:
     """Updates the metric with every sample, and returns notes. Raises `Undefined`."""
     chosen = choose_columns(receiver, context.columns)
     _refuse_what_has_no_answer(receiver, chosen, samples, context)
-    notes = list(_notes(receiver, chosen))
+    notes = [
+        f"No column is called `{name}`, so that argument was given `{one.column}`."
+        for name, one in chosen.items()
+        if one.argument.is_assumed and one.leaf != name
+    ]
+    if receiver.origin.name.endswith("StructuralSimilarityIndexMeasure"):
+        notes += _set_data_range(receiver, chosen, samples)
     if receiver.origin.package == "classification":
         task = None if receiver.head else context.task
         for metric in receiver.nested:
@@ -71,9 +76,8 @@ def update(receiver: Receiver, samples: Samples, context: Context) -> list[str]:
         has_lists = unnest(context.columns[chosen["preds"].column])[1] > 0
         numbers = queries.number_queries(samples, chosen, has_lists=has_lists)
         for rows in chunks:
-            documents, is_any_missed = queries.documents_in(rows, chosen, numbers[: len(rows)])
+            documents = queries.documents_in(receiver.innermost, rows, chosen, numbers[: len(rows)])
             numbers = numbers[len(rows) :]
-            notes += [queries.NOT_RETRIEVED] * is_any_missed
             if len(documents[0]):
                 _call(receiver, documents, {}, chosen, context)
         return notes
@@ -131,6 +135,11 @@ def _refuse_what_has_no_answer(
             "It scores the last few batches, which depend on the ranks and the batch size. "
             "Give the metric that it wraps."
         )
+    if receiver.origin.name == "PeakSignalNoiseRatioWithBlockedEffect":
+        raise Undefined(
+            "It adds up a blocking effect for each batch, so its value depends on how many there "
+            "are. Log each image's own value, and ask for `mean:` of that column."
+        )
     package = receiver.origin.package
     has_task = context.head and context.task and package in ("classification", "regression")
     if has_task and (package == "regression") != (context.task == "regression"):
@@ -149,15 +158,22 @@ def _refuse_what_has_no_answer(
             raise Undefined(f"NaN or missing values in `{name}` at id{plural} {ids}.")
 
 
-def _notes(receiver: Receiver, chosen: Mapping[str, Chosen]) -> Iterator[str]:
-    for name, one in chosen.items():
-        if one.argument.is_assumed and one.leaf != name:
-            yield f"No column is called `{name}`, so that argument was given `{one.column}`."
-    name = receiver.origin.name
-    if name.endswith("StructuralSimilarityIndexMeasure") and receiver.innermost.data_range is None:
-        yield f"With no data_range it takes each batch's own, {_DEPENDS_ON_BATCHES}"
-    if name == "PeakSignalNoiseRatioWithBlockedEffect":
-        yield f"It adds up a blocking effect for each batch, {_DEPENDS_ON_BATCHES}"
+def _set_data_range(
+    receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples
+) -> list[str]:
+    """Gives SSIM the range of all the images, where it would take each batch's own."""
+    unset = [one for one in receiver.nested if getattr(one, "data_range", 0) is None]
+    if not unset:
+        return []
+    ends: dict[str, list[float]] = {name: [] for name in _columns(chosen)}
+    for rows, _ in samples.reread(_rows_per_update(receiver, chosen, samples)):
+        for name, found in ends.items():
+            values, _ = rows.flat(name)
+            found += [float(values.min()), float(values.max())]
+    data_range = max(max(found) - min(found) for found in ends.values())
+    for metric in unset:
+        metric.data_range = data_range
+    return [f"Its data_range is {data_range:g}, the range of all the images."]
 
 
 def _rows_per_update(receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples) -> int:

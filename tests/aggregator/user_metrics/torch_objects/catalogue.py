@@ -14,7 +14,7 @@ from torchmetrics.functional.audio import signal_noise_ratio
 N, CLASSES = 23, 4  # three ranks pad 23 samples with a repeat
 
 BASES = {"Metric", "BaseAggregator", "RetrievalMetric", "WrapperMetric"}
-REFUSED = {"Running", "RunningMean", "RunningSum"}
+REFUSED = {"PeakSignalNoiseRatioWithBlockedEffect", "Running", "RunningMean", "RunningSum"}
 TAKES_A_MODEL = {"PerceptualPathLength"}
 NEEDS_A_DOWNLOAD = {
     "ARNIQA",
@@ -176,8 +176,7 @@ _DATA_BY_CLASS = {
     "TranslationEditRate",
     "answers": "SQuAD",
     "tokens": "Perplexity",
-    "grey": "PeakSignalNoiseRatioWithBlockedEffect VisualInformationFidelity "
-    "MultiScaleStructuralSimilarityIndexMeasure",
+    "grey": "VisualInformationFidelity MultiScaleStructuralSimilarityIndexMeasure",
     "sharpened": "SpatialDistortionIndex QualityWithNoReference",
     "generated": "TotalVariation InceptionScore",
     "real or not": "FrechetInceptionDistance KernelInceptionDistance "
@@ -214,7 +213,7 @@ def make(name):
         "MinkowskiDistance": {"p": 3},
         "LipVertexError": {"mouth_map": [0, 2]},
         "PermutationInvariantTraining": {"metric_func": signal_noise_ratio},
-        "MultiScaleStructuralSimilarityIndexMeasure": {"betas": (0.4, 0.6)},
+        "MultiScaleStructuralSimilarityIndexMeasure": {"betas": (0.4, 0.6), "data_range": 1.0},
         "KernelInceptionDistance": {"subsets": 3, "subset_size": 10},
         "InceptionScore": {"splits": 2},
         "ROUGEScore": {"rouge_keys": ("rouge1", "rougeL")},  # rougeLsum downloads from NLTK

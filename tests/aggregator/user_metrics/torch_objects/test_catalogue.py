@@ -12,8 +12,8 @@ from tests.support.processes import REPOSITORY
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 
-# On one process too, these change with the batch size.
-BY_BATCH = {"BootStrapper", "PeakSignalNoiseRatioWithBlockedEffect"}
+# On one process too, its draws change with the batch size.
+BY_BATCH = {"BootStrapper"}
 
 
 def numbers_in(result):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import bootstrap
-from torchmetrics.retrieval import RetrievalMAP, RetrievalMRR
+from torchmetrics.retrieval import RetrievalMAP, RetrievalMRR, RetrievalRecall
 
 from aggregator import api
 from aggregator.analysis.intervals import Bootstrap
@@ -60,9 +60,9 @@ def test_judgments_are_looked_up_and_padding_is_dropped(root):
         "scores": [[0.1, 0.2, 0.9], [0.3, 0.2, 0.1]],
         "relevance": [{"7": 1}, {"9": 1, "5": 1}],
     }
-    result = evaluate(root, columns, {"m": RetrievalMRR()}, world_size=2)
-    assert result.metrics["m"] == pytest.approx((1 / 2 + 1 / 3) / 2)
-    assert "were not retrieved" in result.notes["m"]
+    result = evaluate(root, columns, {"m": RetrievalMRR(), "r": RetrievalRecall()}, world_size=2)
+    assert result.metrics == {"m": pytest.approx((1 / 2 + 1 / 3) / 2), "r": None}
+    assert ("m" in result.notes, "were not retrieved" in result.notes["r"]) == (False, True)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import torchmetrics as tm
 from torchmetrics import classification as c
 from torchmetrics.segmentation import DiceScore
 
-from aggregator.user_metrics.torch_objects import results
+from aggregator.user_metrics.torch_objects import results, updating
 from tests.support.jobs import evaluate, only_result, write_ranks
 
 BINARY = {"probs": torch.tensor([0.25, 0.5, 0.75, 1]), "target": torch.tensor([0, 1, 0, 1])}
@@ -50,19 +50,35 @@ def test_pairs_counts_curves_and_values_for_each_sample(root):
     }
 
 
-def test_too_long_a_table_and_nan_are_null_and_a_warning_is_a_note(root, monkeypatch):
+def test_too_long_a_table_and_nan_are_null(root, monkeypatch):
     monkeypatch.setattr(results, "MAX_TABLE_ROWS", 3)
-    metrics = {"roc": c.BinaryROC(), "kappa": c.BinaryCohenKappa(1.0), "auroc": c.BinaryAUROC()}
-    result = evaluate(root, {**BINARY, "target": [0] * 4}, metrics)
-    assert result.metrics == {"roc": None, "kappa": None, "auroc": 0}
-    assert "table of 5 rows" in result.notes["roc"]
-    assert "computed nan" in result.notes["kappa"]
-    assert "No positive samples" in result.notes["auroc"]
+    result = evaluate(root / "long", BINARY, {"roc": c.BinaryROC()})
+    assert (result.metrics, "table of 5 rows" in result.notes["roc"]) == ({"roc": None}, True)
+    result = evaluate(root / "nan", {**BINARY, "target": [0] * 4}, {"k": c.BinaryCohenKappa(1.0)})
+    assert (result.metrics, "computed nan" in result.notes["k"]) == ({"k": None}, True)
 
 
-def test_ssim_says_when_it_depends_on_the_batches(root):
-    images = {"pred": torch.rand(2, 1, 12, 12), "target": torch.rand(2, 1, 12, 12)}
+def test_a_value_that_torchmetrics_makes_up_is_null(root):
+    metrics = {"auroc": c.BinaryAUROC(), "ap": c.BinaryAveragePrecision()}
+    result = evaluate(root / "binary", {**BINARY, "target": [0] * 4}, metrics)
+    assert result.metrics == {"auroc": None, "ap": None}
+    assert all("No positive samples" in result.notes[name] for name in metrics)
+    # A perfect model, whose mean over the classes would be 2/3.
+    columns = {"probs": [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1]], "target": [0, 1]}
+    result = evaluate(
+        root / "absent", columns, {"m": c.MulticlassAUROC(3), "w": c.MulticlassAUROC(3, "weighted")}
+    )
+    assert (result.metrics, "w" in result.notes) == ({"m": None, "w": 1}, False)
+
+
+def test_image_metrics_do_not_depend_on_the_batches(root, monkeypatch):
+    monkeypatch.setattr(updating, "ROWS_PER_UPDATE", 1)
+    noise = torch.rand(2, 2, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    pred, target = noise * torch.tensor([0.01, 1.0]).view(2, 1, 1, 1)
     ssim = tm.image.StructuralSimilarityIndexMeasure
-    notes = evaluate(root, images, {"free": ssim(), "fixed": ssim(data_range=1.0)}).notes
-    assert "changes with the batch size" in notes["free"]
-    assert "fixed" not in notes
+    blocked = tm.image.PeakSignalNoiseRatioWithBlockedEffect(data_range=1.0)
+    metrics = {"free": ssim(), "fixed": ssim(data_range=1.0), "blocked": blocked}
+    result = evaluate(root, {"pred": pred, "target": target}, metrics)
+    assert result.metrics["free"] == pytest.approx(float(ssim()(pred, target)))
+    assert "the range of all the images" in result.notes["free"]
+    assert (result.metrics["blocked"], "fixed" in result.notes) == (None, False)
