@@ -45,8 +45,7 @@ class RunIds:
             return read_record(folder, self._file, RunRecord).salt
         if not folder.list().folders:  # writing would bring a deleted root back
             return ""
-        # Earlier releases kept no record, and used the path alone.
-        salt = "" if self._has_receipt(folder, depth=3) else secrets.token_hex(8)
+        salt = secrets.token_hex(8)
         try:
             folder.create(self._file, encode_record(RunRecord(salt=salt)))
         except FileExistsError:
@@ -54,8 +53,3 @@ class RunIds:
         except OSError:
             return ""  # the only one that a restart would find again
         return salt
-
-    def _has_receipt(self, folder: Folder, depth: int) -> bool:
-        if depth == 0:
-            return self._file in self._store.list(folder.path)[1]
-        return any(self._has_receipt(folder / name, depth - 1) for name in folder.list().folders)

@@ -1,4 +1,3 @@
-import hashlib
 import json
 import math
 import os
@@ -23,7 +22,6 @@ from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
 from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
-from aggregator.sinks.receipts import Receipts
 from aggregator.sinks.run_ids import RunIds
 from aggregator.sinks.wandb import WeightsAndBiases
 from examples import to_tensorboard
@@ -352,12 +350,9 @@ def test_wandb_gives_a_wiped_root_a_new_run(root, wandb_online):
     assert list(steps_by_run(wandb_online).values()) == [[1, 2], [1]]
 
 
-def test_wandb_keeps_an_earlier_releases_run_until_it_is_deleted(root, wandb_online, monkeypatch):
-    first = scored(root, 1, {"x": 1})
-    Receipts(WeightsAndBiases("p"), Folder.at(root)).record(first)
-    old = hashlib.sha256(str(root).encode()).hexdigest()[:16]
-    assert send(root, [first, scored(root, 2, {"x": 2})], wandb="p") == []
-    assert steps_by_run(wandb_online) == {old: [2]}
+def test_wandb_keeps_a_run_until_it_is_deleted(root, wandb_online, monkeypatch):
+    assert send(root, [scored(root, 2, {"x": 2})], wandb="p") == []
+    (old,) = wandb_online.history
 
     wandb_online.deleted.add(old)
     with monkeypatch.context() as patch:
