@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import threading
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from importlib.metadata import version
-from multiprocessing.connection import Connection
+from operator import methodcaller
 
-from aggregator.child_process import ChildProcess
+from aggregator.process_pool import ProcessPool
 from writer.errors import InputError
 from writer.format.records import crc32
 from writer.format.storage import Folder
@@ -47,16 +47,10 @@ def _kept_or_bundled() -> bytes:
 
 def _bundle() -> bytes:
     """Bundles in a process of its own, since vl-convert stops every thread while it works."""
-    child = ChildProcess(_send_bundle)
+    pool = ProcessPool(partial(import_module, "vl_convert"))
     try:
-        return bytes(child.receive(math.inf))
-    except EOFError:
+        return str(pool.run(methodcaller("javascript_bundle"))).encode()
+    except Exception:
         raise InputError("Could not bundle Vega-Lite. Install vl-convert-python again.") from None
     finally:
-        child.close(0)
-
-
-def _send_bundle(connection: Connection) -> None:
-    import vl_convert
-
-    connection.send(vl_convert.javascript_bundle().encode())  # type: ignore[call-arg]
+        pool.close()

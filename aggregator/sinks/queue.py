@@ -7,12 +7,14 @@ import posixpath
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
+from aggregator.parallel import Cancelled
+from aggregator.process_pool import ProcessPool, TaskLost
 from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.receipts import Receipts
 from aggregator.sinks.run_ids import RunIds
-from aggregator.sinks.worker import Worker
 from writer.errors import EvaluationFailed
 from writer.format.messages import without_secrets
 from writer.format.result import Result
@@ -32,7 +34,8 @@ class SinkQueue:
         self._given_up: list[Result] = []
         self._changed = threading.Condition()
         self._last_round = self._stopped = self._said_down = self._said_no_receipt = False
-        self._worker = Worker(sink)
+        self._pool = ProcessPool(partial(_prepared, sink), DELIVERY_SECONDS)
+        self._pool.start()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -58,7 +61,7 @@ class SinkQueue:
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
-            self._worker.kill()
+            self._pool.close()
             left = [*self._given_up, *self._pending.values()]
         try:
             owed = sum(self._receipts.still_owed(result) is not None for result in left)
@@ -89,7 +92,8 @@ class SinkQueue:
                     if not self._last_round:
                         self._changed.wait(pause)
                     pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-        self._worker.close(2)  # time to tidy up after its library
+        self._pool.close()
+        self._pool.join()
 
     def _next_batch(self) -> list[Result]:
         with self._changed:
@@ -112,16 +116,12 @@ class SinkQueue:
             return str(error)
         if not deliveries:
             return None
-        with self._changed:
-            if not self._worker.is_running and not self._stopped:
-                try:
-                    self._worker = Worker(self._sink)
-                except OSError as error:
-                    return str(error)
         try:
             failure = self._send(deliveries)
         except (OSError, EvaluationFailed) as error:
             return str(error)
+        except (TaskLost, Cancelled) as lost:  # it is cancelled by `stop`, which says what is left
+            return f"it {lost}"
         if failure is None:
             for delivery in deliveries:
                 self._keep_receipt(delivery.result)
@@ -129,11 +129,11 @@ class SinkQueue:
 
     def _send(self, deliveries: list[Delivery], *, may_renew: bool = True) -> str | None:
         if not self._sink.needs_run_id:
-            return self._worker.deliver(deliveries, DELIVERY_SECONDS)
+            return self._send_in_child(deliveries)
         root = deliveries[0].root
         run_id = self._run_ids.of(root)
         addressed = [dataclasses.replace(one, run_id=run_id) for one in deliveries]
-        failure = self._worker.deliver(addressed, DELIVERY_SECONDS)
+        failure = self._send_in_child(addressed)
         if not (may_renew and failure and self._sink.means_run_is_gone(failure)):
             return failure
         if self._run_ids.of(root) == run_id:  # or another aggregator has renewed it
@@ -143,6 +143,10 @@ class SinkQueue:
             f"{self._run_ids.of(root)}."
         )
         return self._send(deliveries, may_renew=False)
+
+    def _send_in_child(self, deliveries: list[Delivery]) -> str | None:
+        failure: str | None = self._pool.run(_failure_of, deliveries, seconds=DELIVERY_SECONDS)
+        return failure
 
     def _keep_receipt(self, result: Result) -> None:
         try:
@@ -168,6 +172,20 @@ class SinkQueue:
     def _say(self, message: str) -> None:
         with suppress(OSError):  # a closed terminal must not end the deliveries
             self._tell(message)
+
+
+def _prepared(sink: Sink) -> Sink:
+    with suppress(Exception):  # `send` will meet the same failure, and report it
+        sink.prepare()
+    return sink
+
+
+def _failure_of(sink: Sink, deliveries: list[Delivery]) -> str | None:
+    try:
+        sink.send(deliveries)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return None
 
 
 def _makes_obsolete(new: Result, pending: Result) -> bool:

@@ -7,31 +7,37 @@ import itertools
 import pickle
 import sys
 from collections.abc import Iterator
-from functools import partial
-from multiprocessing.connection import Connection
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggregator.metrics.definition import Metric, Raised, Undefined
+from aggregator.metrics.definition import Context, Metric, Raised, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics, no_statistics
+from aggregator.process_pool import ask_parent
 from aggregator.user_metrics.importing import Source
-from aggregator.user_metrics.scorers.definition import Scorer, ScorerMetric, Terms
-from aggregator.user_metrics.scorers.processes import serve_calls
+from aggregator.user_metrics.scorers.calls import Answer, CallFailed, Sample, call_here
+from aggregator.user_metrics.scorers.definition import ScorerMetric, Terms
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.arrays import Array
 
 
-class Loaded(NamedTuple):
+class Description(NamedTuple):
     """A metric's fields other than its functions, and what `Source.checksum` says of it."""
 
     fields: dict[str, Any]
     has_statistics: bool
     checksum: str
     checksum_is_all: bool
-    scorer: Terms | None = None
+    scorer: Terms | None
+
+
+class Loaded(NamedTuple):
+    definition: Any
+    metric: Metric
+    checksum: tuple[str, bool]
 
 
 class NextRows(NamedTuple):
@@ -45,35 +51,56 @@ _keys = itertools.count()
 _ROWS_PER_CHUNK = 1 << 10
 
 
-def serve(connection: Connection) -> None:
-    source: Source = connection.recv()
+def load(source: Source, expected: str | None = None) -> Loaded:
+    """Raises `InputError`, or `Raised` if the code's checksum is not the `expected` one."""
     before = set(sys.modules)
     try:
         metric = as_metric(definition := source.load())
     except InputError as error:
-        connection.send(InputError(str(error)))
-        return
+        raise InputError(str(error)) from None
+    except Exception as error:  # its class may be the user's, which the parent must not import
+        raise InputError(f"Cannot load {source.name!r}. {Undefined.from_error(error)}") from None
     imported = [sys.modules[name] for name in sys.modules.keys() - before if sys.modules[name]]
-    if isinstance(definition, Scorer) and isinstance(metric, ScorerMetric):
-        connection.send(Loaded({}, False, *source.checksum(definition, imported), metric.terms))
-        serve_calls(connection, definition.function)
+    checksum = source.checksum(definition, imported)
+    if expected not in (None, checksum[0]):
+        raise Raised("Its code has changed since this command started. Start it again.")
+    return Loaded(definition, metric, checksum)
+
+
+def describe(loaded: Loaded) -> Description:
+    if isinstance(metric := loaded.metric, ScorerMetric):
+        return Description({}, False, *loaded.checksum, metric.terms)
     fields = {k: v for k, v in vars(metric).items() if k not in ("statistics", "reduce", "code")}
-    has_statistics = metric.statistics is not no_statistics
-    connection.send(Loaded(fields, has_statistics, *source.checksum(definition, imported)))
-    while True:
-        connection.send(_answer(connection, metric, *connection.recv()))
+    return Description(fields, metric.statistics is not no_statistics, *loaded.checksum, None)
 
 
-def _answer(connection: Connection, metric: Metric, data: Rows | Samples, context: Any) -> Any:
+def score(loaded: Loaded, sample: Sample) -> Answer:
     try:
-        if isinstance(data, Rows):
-            return _convert_objects(_pack, metric.statistics(data, context))
-        data.source = dataclasses.replace(data.source, reread=partial(_reread, connection))
-        data.source = dataclasses.replace(data.source, statistics=_unpacked(metric, data, context))
-        return metric.reduce(data, context)
+        return call_here(loaded.definition.function, None, sample)
+    except KeyboardInterrupt:
+        raise CallFailed("raised KeyboardInterrupt") from None
+
+
+def statistics(loaded: Loaded, rows: Rows, context: Context) -> Statistics:
+    with _raising_only_undefined():
+        return _convert_objects(_pack, loaded.metric.statistics(rows, context))
+
+
+def reduce(loaded: Loaded, samples: Samples, context: Context) -> Any:
+    with _raising_only_undefined():
+        samples.source = dataclasses.replace(samples.source, reread=_reread)
+        unpacked = _unpacked(loaded.metric, samples, context)
+        samples.source = dataclasses.replace(samples.source, statistics=unpacked)
+        return loaded.metric.reduce(samples, context)
+
+
+@contextmanager
+def _raising_only_undefined() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         undefined = Undefined.from_error(error)
-        return (Raised if isinstance(undefined, Raised) else Undefined)(str(undefined))
+        raise (Raised if isinstance(undefined, Raised) else Undefined)(str(undefined)) from None
 
 
 def _pack(values: Array) -> Any:
@@ -103,9 +130,8 @@ def _convert_objects(convert: Any, statistics: Statistics) -> Statistics:
     }
 
 
-def _reread(connection: Connection, positions: Array, rows_per_chunk: int) -> Iterator[Rows]:
-    key = next(_keys)
-    connection.send(NextRows(key, (positions, rows_per_chunk)))
-    while (rows := connection.recv()) is not None:
+def _reread(positions: Array, rows_per_chunk: int) -> Iterator[Rows]:
+    asked = NextRows(next(_keys), (positions, rows_per_chunk))
+    while (rows := ask_parent(asked)) is not None:
         yield rows
-        connection.send(NextRows(key, None))
+        asked = NextRows(asked.key, None)

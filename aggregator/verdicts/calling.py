@@ -54,7 +54,8 @@ class Calls:
         self.failures: dict[str, str] = {}  # by the row's digest
         self.has_given_up = False
         self._scorer, self._store, self._check = scorer, store, check
-        self._outcomes = queue.SimpleQueue[_Outcome]()
+        # Not `SimpleQueue`, whose `get` can wait for ever if a signal handler outlasts its timeout.
+        self._outcomes = queue.Queue[_Outcome]()
         self._paused: list[_Task] = []
         self._running = self._failed_in_a_row = self.ended = 0
 

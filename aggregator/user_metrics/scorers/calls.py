@@ -35,8 +35,8 @@ class BadAnswer(CallFailed):
     """The function returned what no column can hold, which another try would not change."""
 
 
-def timed_out(seconds: float, setting: str = "timeout") -> CallFailed:
-    return CallFailed(f"did not finish in {seconds:g} s ({setting})")
+def _timed_out(seconds: float) -> CallFailed:
+    return CallFailed(f"did not finish in {seconds:g} s (timeout)")
 
 
 def call_here(function: Callable[[Sample], Any], timeout: float | None, sample: Sample) -> Answer:
@@ -53,7 +53,7 @@ def call_here(function: Callable[[Sample], Any], timeout: float | None, sample: 
 
     threading.Thread(target=run, name="gatherless-scorer", daemon=True).start()
     if wait([future], timeout).not_done:
-        raise timed_out(timeout)
+        raise _timed_out(timeout)
     return future.result()
 
 
@@ -85,7 +85,7 @@ def _awaited(awaitable: Awaitable[Any], timeout: float | None) -> Any:
         future = asyncio.run_coroutine_threadsafe(run(), _event_loop(os.getpid()))
     try:
         if wait([future], timeout).not_done:
-            raise timed_out(timeout or 0)
+            raise _timed_out(timeout or 0)
         return future.result()
     finally:
         future.cancel()

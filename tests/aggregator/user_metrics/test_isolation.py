@@ -13,7 +13,7 @@ from tests.support.processes import cli, eventually, json_lines, watching
 pytestmark = pytest.mark.slow
 
 MODULE = """\
-import ctypes, os, pathlib, re, signal, time
+import ctypes, os, pathlib, re, signal, subprocess, time
 import numpy as np
 from aggregator import Metric, Undefined
 
@@ -31,6 +31,18 @@ def wait_for_release():
         time.sleep(0.05)
 
 hangs = at_step_1(lambda: re.fullmatch("(a*)*b", "a" * 99))  # it never lets go of the GIL
+
+def hangs_with_a_child(frame):
+    with open("child", "w") as file:
+        print(subprocess.Popen(["sleep", "600"]).pid, file=file)
+    return hangs(frame)
+
+kept = []
+
+def leaks(frame):
+    kept.append(b"x" * (100 << 20))
+    return {"calls": len(kept), "x": frame["x"][0]}
+
 crashes = at_step_1(lambda: ctypes.string_at(0))
 exits = at_step_1(lambda: os._exit(0))
 waits = at_step_1(wait_for_release)
@@ -131,6 +143,24 @@ def test_sigterm_ends_the_daemon_and_a_hung_metric_and_publishes_nothing(root, t
         assert (daemon.wait(60), daemon.stderr.read()) == (0, "")
     eventually(lambda: not is_alive(pid))
     assert set(root.rglob("*")) == written
+
+
+@pytest.mark.fresh
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP])
+def test_a_metric_that_holds_the_gil_ends_with_the_daemon(root, tmp_path, number):
+    write_step(root, 1)
+    with watching(root, "-m", "mine:hangs_with_a_child", cwd=tmp_path) as daemon:
+        pids = [*eventually(lambda: calls(tmp_path)), (tmp_path / "child").read_text().strip()]
+        assert all(map(is_alive, pids))
+        daemon.send_signal(number)
+        eventually(lambda: not any(map(is_alive, pids)))
+
+
+def test_a_process_that_leaks_is_replaced(root, tmp_path):
+    with watching(root, "-m", "mine:leaks", cwd=tmp_path) as daemon:
+        for step, count in enumerate([1, 2, 3, 4, 1]):
+            write_step(root, step)
+            assert daemon.next()["metrics"] == {"mine:leaks/calls": count, "mine:leaks/x": step}
 
 
 def test_signals_objects_weights_and_second_passes_work_there(root, tmp_path):

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from aggregator.user_metrics.scorers import processes
+from aggregator import process_pool
+from aggregator.user_metrics import isolation
 from tests.support import docs, resuming
 from tests.support.evaluations import log
 from tests.support.jobs import only_result
@@ -115,7 +116,7 @@ def test_partial_then_whole_with_output_and_then_the_other_commands(root, tmp_pa
 def test_a_crash_an_exit_and_a_hang_cost_only_their_own_samples(root):
     log(root, {"value": np.zeros(6)}, 6)
     note = result_of(root, "-m", "judges:alone")["notes"]["mean:faulty"]
-    assert "ids 1, 2, 3. At id 1 it lost its process to SIGSEGV. At id 2 it ended" in note
+    assert "ids 1, 2, 3. At id 1 it crashed with SIGSEGV. At id 2 it ended" in note
     assert "At id 3 it did not finish in 5 s" in note
     assert sorted(calls()) == list(range(6))
 
@@ -129,8 +130,9 @@ def test_many_calls_share_a_few_processes_and_a_crash_is_laid_to_its_sample(root
 
 
 def test_a_call_that_freezes_a_shared_process_costs_its_neighbour_no_try(root, monkeypatch):
-    monkeypatch.setattr(processes, "MAX_PROCESSES", 1)
-    monkeypatch.setattr(processes, "_PING_SECONDS", 0.1)
+    for module in (process_pool, isolation):
+        monkeypatch.setattr(module, "SHARED_PROCESSES", 1)
+    monkeypatch.setattr(process_pool, "_PING_SECONDS", 0.1)
     log(root, {"value": np.zeros(2)}, 2, world_size=1)
     note = result_of(root, "-m", "judges:frozen")["notes"]["mean:freezes"]
     assert "no verdict for id 0. At id 0 it did not finish in 5 s" in note
