@@ -31,7 +31,7 @@ from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
 from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
-from writer.format.columns import DRAW, INDEX, join_name, leaf_of
+from writer.format.columns import DRAW, INDEX, head_of, join_name, leaf_of
 from writer.format.result import CLEANED, Result
 
 _CHUNK_BYTES = 16 << 20
@@ -69,7 +69,17 @@ class Rescorer:
             for one in choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
         ]
         meanings = {k: v for k, v in options_in(result.recipes.values()).items() if k in _MEANINGS}
-        more = [request for name in extras for request in requests_with(name, meanings)]
+        # A head's charts and classes go by its first metric's threshold, as its samples do.
+        thresholds = {
+            one.context.head: {"threshold": one.context.options["threshold"]}
+            for one in reversed(self.metrics)
+            if "threshold" in one.context.options and result.metrics.get(one.key) is not None
+        }
+        more = [
+            request
+            for name in extras
+            for request in requests_with(name, meanings | thresholds.get(head_of(name), {}))
+        ]
         setup = settings.config.section(result.name).setup
         # The metrics that are null without being computed, and why.
         self._unavailable = {
