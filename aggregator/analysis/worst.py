@@ -84,7 +84,7 @@ def score_singly(
     candidates = [planned for name in profile.by_sample if (planned := rescorer.extra(head, name))]
     for planned in candidates or sorted(asked, key=lambda one: higher_is_better(one) is None)[:1]:
         samples = rescorer.samples(planned)
-        if isinstance(samples, Undefined):
+        if isinstance(samples, Undefined) or samples.mistake(planned.metric.name):
             continue
         if (own := own_values(planned, samples)) and not own.is_grouped:
             values = own.values[positions]

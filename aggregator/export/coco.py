@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.coco.annotations import read_annotations
-from aggregator.metrics.coco.instances import Instances, as_dicts, image_ids
-from aggregator.metrics.coco.other_forms import check_inverted
+from aggregator.metrics.coco.instances import Instances, as_dicts, check_inverted, image_ids
 from aggregator.metrics.definition import BadData, Context
 from aggregator.metrics.rows import Rows
 from writer.errors import InputError

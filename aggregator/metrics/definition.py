@@ -133,6 +133,8 @@ class Option:
     reduce_only: bool = False
     # It says what the logged values mean, so one metric's choice holds for the head's others.
     describes_data: bool = False
+    # An option that it leaves unused, so that a name with both is refused.
+    replaces: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,16 @@ from collections.abc import Collection
 
 import numpy as np
 
+from aggregator.metrics.definition import Context, Option
 from writer.format.arrays import Array
+
+# The option that says the data is meant as it is, and the words that end a `Mistake` to name it.
+AS_LOGGED = {"as_logged": Option(bool, describes_data=True)}
+OR_AS_LOGGED = "If it is meant so, give the metric the option as_logged=true."
+
+
+def is_meant(context: Context) -> bool:
+    return bool(context.options.get("as_logged"))
 
 
 class Fact(str):

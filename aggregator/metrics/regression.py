@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.flags import AS_LOGGED, OR_AS_LOGGED, Mistake, among, is_meant
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Samples, Statistics
@@ -25,18 +24,16 @@ from writer.format.column_types import unnest
 from writer.format.columns import IGNORED_LABEL
 
 _TASKS, _READS = ("regression",), ("pred", "target")
-_CLOSE_CORRELATION = 0.9
 _VALUES_PER_RANGE = 1 << 18
 _NEEDS_OUTPUTS = "It needs pred and target as [B], or as [B, D] with one D throughout."
 
-_CLASS_LABELS = Caveat(
-    "Every target is 0 or 1, and is scored as a quantity. If they are classes, log the scores as "
-    "`logits` or `probs`, with task='classification' or 'multilabel'.",
-    min_share=1,
+_PADDED = Mistake(
+    f"Rows of `target` are padded with {IGNORED_LABEL}. Cut that off before logging. {OR_AS_LOGGED}"
 )
-_PADDED = Caveat(
-    f"A target of {IGNORED_LABEL} is scored like any other number. If it is padding, cut it off "
-    "before logging."
+_MARKED = Mistake(
+    f"A target of {IGNORED_LABEL} lies far from all the others, so it marks a missing value. Leave "
+    f"those out before logging. {OR_AS_LOGGED}",
+    min_share=1,
 )
 
 
@@ -50,16 +47,18 @@ def _read(rows: Rows) -> tuple[Array, Array, Array]:
     return pred.astype(np.float64), target.astype(np.float64), counts
 
 
-def _caveats(rows: Rows) -> Statistics:
+def _mistakes(rows: Rows, context: Context) -> Statistics:
     def find() -> Statistics:
         target, counts = rows.flat("target")
-        are_labels = all(np.isin(part, (0, 1)).all() for part in (target[:1], target))
-        padded = np.zeros(len(rows), bool)
-        if target.dtype.kind in "if" and (is_padding := target == IGNORED_LABEL).any():
-            padded = sum_by_row(is_padding, counts) > 0
-        return {_CLASS_LABELS: np.full(len(rows), are_labels), _PADDED: padded}
+        padded, marked, near = np.zeros((3, len(rows)), bool)
+        if (is_low := target < IGNORED_LABEL / 2).any():
+            is_mark, long = target == IGNORED_LABEL, np.flatnonzero(counts > 1)
+            ends = np.cumsum(counts)[long]
+            padded[long] = is_mark[ends - 1] | is_mark[ends - counts[long]]
+            marked, near = (sum_by_row(one, counts) > 0 for one in (is_mark, is_low & ~is_mark))
+        return {_PADDED: padded, _MARKED: among(marked | near, ~near)}
 
-    return rows.shared(_caveats, find)
+    return {} if is_meant(context) else rows.shared(_mistakes, find)
 
 
 def _errors(rows: Rows, context: Context) -> Statistics:
@@ -68,7 +67,7 @@ def _errors(rows: Rows, context: Context) -> Statistics:
     absolute = sum_by_row(np.abs(errors), counts)
     squared = sum_by_row(np.square(errors), counts)
     sums = {"absolute": absolute, "squared": squared, "count": counts}
-    return {**sums, HAS_NAN: np.isnan(absolute), **_caveats(rows)}
+    return {**sums, HAS_NAN: np.isnan(absolute), **_mistakes(rows, context)}
 
 
 def _values(rows: Rows, context: Context) -> Statistics:
@@ -79,7 +78,7 @@ def _values(rows: Rows, context: Context) -> Statistics:
         "pred": arrays.lists_of(arrays.from_numpy(pred), counts),
         "target": arrays.lists_of(arrays.from_numpy(target), counts),
         HAS_NAN: sum_by_row(np.isnan(pred - target), counts) > 0,
-        **_caveats(rows),
+        **_mistakes(rows, context),
     }
 
 
@@ -175,18 +174,10 @@ def _moments(samples: Samples) -> _Moments:
     return samples.shared(_moments, compute)
 
 
-def _r2(samples: Samples, context: Context) -> float | Outcome:
+def _r2(samples: Samples, context: Context) -> float:
     moments = _moments(samples)
     moments.require_varying("targets")
-    value = float(np.mean(1 - moments.error / moments.target))
-    with suppress(Undefined):
-        if value < 0 and samples.is_whole and moments.correlation() > _CLOSE_CORRELATION:
-            return Outcome(
-                value,
-                note="The predictions follow the targets closely, but on another scale. If one "
-                "side is normalised or in other units, convert it before logging.",
-            )
-    return value
+    return float(np.mean(1 - moments.error / moments.target))
 
 
 def _pearson(samples: Samples, context: Context) -> float:
@@ -219,66 +210,29 @@ def _by_part(name: str, samples: Samples, context: Context) -> Array:
     return samples.mean_by_part(name, per="count")
 
 
+_define = partial(Metric, tasks=_TASKS, reads=_READS, options=AS_LOGGED)
+_error, _fit = partial(_define, higher_is_better=False), partial(_define, higher_is_better=True)
 METRICS = [
-    Metric(
+    _error(
         "mse",
         _errors,
         _mse,
-        _TASKS,
-        _READS,
         summary="Mean squared error",
-        higher_is_better=False,
         reduce_parts=partial(_by_part, "squared"),
         per_sample=mean_of("squared", "count"),
     ),
-    Metric(
-        "rmse",
-        _values,
-        _rmse,
-        _TASKS,
-        _READS,
-        summary="Root mean squared error",
-        higher_is_better=False,
-    ),
-    Metric(
+    _error("rmse", _values, _rmse, summary="Root mean squared error"),
+    _error(
         "mae",
         _errors,
         _mae,
-        _TASKS,
-        _READS,
         summary="Mean absolute error",
-        higher_is_better=False,
         reduce_parts=partial(_by_part, "absolute"),
         per_sample=mean_of("absolute", "count"),
     ),
-    Metric(
-        "r2",
-        _values,
-        _r2,
-        _TASKS,
-        _READS,
-        summary="Coefficient of determination",
-        higher_is_better=True,
-    ),
-    Metric(
-        "pearson",
-        _values,
-        _pearson,
-        _TASKS,
-        _READS,
-        summary="Linear correlation",
-        higher_is_better=True,
-    ),
-    Metric(
-        "spearman",
-        _values,
-        _spearman,
-        _TASKS,
-        _READS,
-        weighted=False,
-        summary="Rank correlation",
-        higher_is_better=True,
-    ),
+    _fit("r2", _values, _r2, summary="Coefficient of determination"),
+    _fit("pearson", _values, _pearson, summary="Linear correlation"),
+    _fit("spearman", _values, _spearman, weighted=False, summary="Rank correlation"),
 ]
 
 

@@ -9,33 +9,31 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.flags import AS_LOGGED, OR_AS_LOGGED, Mistake, among, is_meant
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.messages import some_of
 
 _MAX_CLASSES = 1 << 16
 _USUAL_VOID = 255
 _BLOCK_PIXELS = 1 << 18
+_FEWEST_PIXELS = 100  # a smaller image can be one-hot by chance
 _COUNTS = ("both", "actual", "predicted")
 
-_CHANNELS = Caveat(
-    "The masks look one-hot, or have a channel for each class, and were scored as label maps of "
-    "the classes 0 and 1. Log the argmax over the channels, or each channel as a head of its own.",
+_CHANNELS = Mistake(
+    "The masks are one-hot, or have a channel for each class. Log the argmax over the channels, or "
+    f"each channel as a head of its own. {OR_AS_LOGGED}",
     min_share=0.9,
 )
-_COLOURS = Caveat(
-    "The masks look like RGB images, and each channel's value was scored as a class. Log one "
-    "label a pixel.",
-    min_share=0.9,
+_COLOURS = Mistake(
+    f"The masks are RGB images. Log one label a pixel. {OR_AS_LOGGED}", min_share=0.9
 )
-_BACKGROUND = Caveat(
-    "ignore=0 leaves out every pixel whose target is 0, so false positives there cost nothing. If "
-    "0 is the background, ask for dice(background=false) or miou(background=false) instead.",
-    min_share=0.5,
+_BINARY = Mistake(
+    "Every target is 0 or 255, so ignore=255 leaves no foreground. Log mask > 0 and ignore "
+    f"nothing. {OR_AS_LOGGED}",
+    min_share=1,
 )
 
 # From the pixels in both, and those in the target plus those predicted.
@@ -54,19 +52,17 @@ def class_pixels(rows: Rows, context: Context) -> Statistics:
     (pred, sizes), (target, _) = rows.flat("pred"), rows.flat("target")
     rows.require_same_shape("pred", "target")
     found: dict[str, list[Array]] = {name: [] for name in ("label", *_COUNTS)}
-    channels, colours, hides_errors, is_background = np.zeros((4, len(rows)), bool)
+    has_labels, channels, colours, binary = np.zeros((4, len(rows)), bool)
     for row, end in enumerate(np.cumsum(sizes)):
         image = slice(end - sizes[row], end)
         predicted, actual, pixels = _label_pairs(pred[image], target[image])
         shape = _shape_of(rows.arrow("target").slice(row, 1))
+        has_labels[row] = actual.any()
+        binary[row] = ignore == _USUAL_VOID and np.isin(actual, (0, _USUAL_VOID)).all()
         if actual.size and sizes[row] == math.prod(shape):
             highest = actual.max()
             channels[row] = highest == 1 and _has_channels(target[image].reshape(shape), classes)
             colours[row] = len(shape) == 3 and 3 in shape[::2] and highest >= 128
-        if ignore == 0:
-            hides_errors[row] = predicted[actual == 0].any()
-            # Pixels that are merely unlabelled are few, and no model predicts them.
-            is_background[row] = 2 * pixels[actual != 0].sum() <= sizes[row] or not predicted.all()
         # A prediction of `ignore` is a miss, and no class of its own.
         is_scored = _is_not(ignore, actual)
         is_class = is_scored & _is_not(ignore, predicted)
@@ -90,8 +86,10 @@ def class_pixels(rows: Rows, context: Context) -> Statistics:
         name: arrays.lists_of(arrays.from_numpy(np.concatenate(parts)), lengths)
         for name, parts in found.items()
     }
-    background = among(hides_errors, is_background)
-    return {**lists, _CHANNELS: channels, _COLOURS: colours, _BACKGROUND: background}
+    if is_meant(context):
+        return lists
+    mistakes = {_CHANNELS: channels, _COLOURS: colours, _BINARY: binary}
+    return {**lists, **{name: among(has_labels, flags) for name, flags in mistakes.items()}}
 
 
 def _is_not(ignore: int | None, labels: Array) -> Array:
@@ -136,8 +134,8 @@ def _shape_of(sample: pa.Array) -> list[int]:
 
 
 def _has_channels(mask: Array, classes: int | None) -> bool:
-    """Whether a mask of 0 and 1 has a first or last axis that seems to stand for the classes."""
-    if mask.ndim < 2:
+    """Whether a mask of 0 and 1 has a first or last axis that stands for the classes."""
+    if mask.ndim < 3 and mask.size < _FEWEST_PIXELS:
         return False
     ones = np.count_nonzero(mask)
     for axis in (0, -1):
@@ -181,32 +179,13 @@ def _totals(samples: Samples, context: Context) -> list[Array]:
     return totals
 
 
-def _note_on_labels(samples: Samples, context: Context) -> str | None:
-    """Says when the predictions and targets seem to number their classes differently."""
-    both, actual, predicted = _totals(samples, context)
-    if context.options["ignore"] == _USUAL_VOID and not actual[1:].any():
-        return (
-            "Every target that is not ignored is 0. If the masks are binary, as 0 and 255, log "
-            "mask > 0 and ignore nothing."
-        )
-    unpredicted = np.flatnonzero((actual > 0) & (predicted == 0)).tolist()
-    unknown = np.flatnonzero((predicted > 0) & (actual == 0)).tolist()
-    if unpredicted and unknown and both[1:].sum() < 0.2 * actual[1:].sum():
-        return (
-            f"Few pixels are right, the labels {some_of(unknown)} are only predicted, and "
-            f"{some_of(unpredicted)} are only targets. Do both number the classes in the same way?"
-        )
-    return None
-
-
-def _mean(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
+def _mean(ratio: _Ratio, samples: Samples, context: Context) -> float:
     both, actual, predicted = _totals(samples, context)
     occurs = actual + predicted > 0
     occurs[0] &= context.options["background"]
     if not occurs.any():
         raise Undefined("No class but the background is predicted or a target.")
-    value = float(ratio(both, actual + predicted)[occurs].mean())
-    return Outcome(value, note=_note_on_labels(samples, context))
+    return float(ratio(both, actual + predicted)[occurs].mean())
 
 
 def _per_class(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
@@ -217,14 +196,13 @@ def _per_class(ratio: _Ratio, samples: Samples, context: Context) -> Outcome:
             context.class_name(label): absent if np.isnan(value) else float(value)
             for label, value in enumerate(ratio(both, actual + predicted))
             if label != context.options["ignore"]
-        },
-        note=_note_on_labels(samples, context),
+        }
     )
 
 
-def _pixel_accuracy(samples: Samples, context: Context) -> Outcome:
+def _pixel_accuracy(samples: Samples, context: Context) -> float:
     both, actual, _ = _totals(samples, context)
-    return Outcome(float(both.sum() / actual.sum()), note=_note_on_labels(samples, context))
+    return float(both.sum() / actual.sum())
 
 
 def _iou(both: Array, summed: Array) -> Array:
@@ -246,9 +224,10 @@ def _own_miou(samples: Samples, context: Context) -> SampleValues | None:
 _OPTIONS = {
     "ignore": Option(int, describes_data=True),
     "classes": Option(int, minimum=1, maximum=_MAX_CLASSES, describes_data=True),
+    **AS_LOGGED,
 }
 _MEAN_OPTIONS = {**_OPTIONS, "background": Option(bool, True, reduce_only=True)}
-_REDUCTIONS: list[tuple[str, Callable[[Samples, Context], Outcome], str]] = [
+_REDUCTIONS: list[tuple[str, Callable[[Samples, Context], float | Outcome], str]] = [
     ("miou", partial(_mean, _iou), "Mean intersection over union, over the classes that occur"),
     ("dice", partial(_mean, _dice), "Mean Dice coefficient, over the classes that occur"),
     ("pixel_accuracy", _pixel_accuracy, "The share of pixels that are right"),

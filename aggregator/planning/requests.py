@@ -238,6 +238,8 @@ def _parse_one(text: str) -> Request:
     options = {
         key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()
     }
+    for key in (key for key in options if known[key].replaces in options):
+        raise UnknownMetric(f"Metric {text!r} takes {key}= or {known[key].replaces}=, not both.")
     label = text[match.start("name") :]
     return Request(label, match["name"], match["head"], options)
 

@@ -162,9 +162,8 @@ def charts_of(rescorer: Rescorer) -> Iterator[Chart]:
     for head, task in rescorer.layout.tasks.items():
         charts = list(_per_class(rescorer, head))
         for name, make in (CHARTS[kind] for kind in profile_of(task).charts):
-            if (planned := rescorer.extra(head, name)) and isinstance(
-                found := rescorer.samples(planned), Samples
-            ):
+            found = rescorer.samples(planned) if (planned := rescorer.extra(head, name)) else None
+            if planned and isinstance(found, Samples) and not found.mistake(name):
                 with suppress(Undefined), np.errstate(all="ignore"):
                     charts += make(with_targets(found), planned.context)
         for chart in sorted(charts, key=lambda one: one["kind"] != "confusion"):

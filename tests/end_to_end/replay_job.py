@@ -1,6 +1,7 @@
 """Under torchrun: logs each Parquet file's rows as if a model had made them."""
 
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader, DistributedSampler, StackDataset
 
 from writer import Writer, indexed
 
+warnings.filterwarnings("error", category=UserWarning)  # good data gets none
 dist.init_process_group("gloo")
 root, *files = sys.argv[1:]
 for file in map(Path, files):

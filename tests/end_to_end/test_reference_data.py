@@ -47,7 +47,14 @@ def test_three_ranks_give_the_reference_values(root, data):
     files = [data / name / "predictions.parquet" for name in REFERENCES]
     torchrun(3, Path(__file__).with_name("replay_job.py"), root, *files)
     for name, expected in REFERENCES.items():
-        (result,) = json_lines(cli("run", root / name, "--json", "--metrics", ",".join(expected)))
-        assert result["metrics"] == pytest.approx(expected, rel=1e-12)
-        assert result["notes"] == {}  # good data is never taken for another form
+        usual = cli("run", root / name, "--json")
+        named = cli("run", root / name, "--json", "--metrics", ",".join(expected))
+        for done in (usual, named):  # good data gets no warning, null or note
+            (result,) = json_lines(done)
+            assert "warning" not in done.stderr.lower()
+            assert None not in result["metrics"].values()
+            assert result["notes"] == {}
+        assert {key: result["metrics"][key] for key in expected} == pytest.approx(
+            expected, rel=1e-12
+        )
         assert (result["world_size"], result["duplicates"]) == (3, -result["samples"] % 3)

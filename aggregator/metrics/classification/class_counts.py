@@ -79,7 +79,7 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
         labels = {"target": items.listed(items.target), "pred": items.listed(items.pred)}
         # `writer.top_k` marks NaN logits with -1.
         has_nan = items.pred < 0 if "top_classes" in context.columns else None
-        return {**labels, **flags_of(rows, context, has_nan, of_scores=False)}
+        return {**labels, **flags_of(rows, context, has_nan, by_order=True)}
     if threshold != 0.5 and not (items.yes_or_no or context.classes == 2):
         raise Undefined(_NO_THRESHOLD)
     if items.yes_or_no:
@@ -91,7 +91,7 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
     return {
         "target": items.listed(items.target),
         "pred": items.listed(pred.astype(items.target.dtype)),
-        **flags_of(rows, context, items.has_nan, of_scores=True),
+        **flags_of(rows, context, items.has_nan, by_order=threshold == 0.5 and not items.yes_or_no),
     }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +22,6 @@ from aggregator.metrics.classification.ignoring import (
     UNMEASURED,
     ignoring,
     note_unmeasured,
-    with_targets,
 )
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import (
@@ -35,9 +33,9 @@ from aggregator.metrics.classification.labelled import (
     require_same_choices,
     rows_per_range,
 )
-from aggregator.metrics.classification.lookalikes import explain_mismatch
 from aggregator.metrics.classification.shares import share_right, share_right_where
 from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 from writer.format.messages import some_of
@@ -156,7 +154,7 @@ def _mcc(samples: Samples, context: Context) -> float:
     return float(covariance / math.sqrt(spreads[0] * spreads[1]))
 
 
-def _kappa(samples: Samples, context: Context) -> float | Outcome:
+def _kappa(samples: Samples, context: Context) -> float:
     require_same_choices(samples, context)
     counts = class_counts(samples, context)
     if np.count_nonzero(counts.actual + counts.predicted) < 2:
@@ -168,7 +166,7 @@ def _kappa(samples: Samples, context: Context) -> float | Outcome:
     return float(1 - (total - counts.hits.sum()) / misses_by_chance)
 
 
-def _weighted_kappa(counts: Confusion, context: Context) -> Outcome:
+def _weighted_kappa(counts: Confusion, context: Context) -> float:
     """Weighs each miss by the distance between the two grades, or by its square."""
     if has_named_classes(context):
         raise Undefined("Names have no order. Log the grades as integers.")
@@ -183,35 +181,7 @@ def _weighted_kappa(counts: Confusion, context: Context) -> Outcome:
         * (np.abs(grades[occurs] - grades[at]) ** power * counts.predicted[occurs]).sum()
         for at in occurs
     )
-    note = (
-        "Some grade between the lowest and the highest never occurs. Distances are those between "
-        "the labels, as scikit-learn's are only if it is given labels= with every grade."
-    )
-    is_uneven = len(np.unique(np.diff(grades[occurs]))) > 1
-    return Outcome(
-        float(1 - misses * counts.actual.sum() / by_chance), note=note if is_uneven else None
-    )
-
-
-def _reduce_labels(
-    reduce: Callable[[Samples, Context], float | Outcome], samples: Samples, context: Context
-) -> float | Outcome:
-    """Scores the samples that have a target, and says if the two sides name classes differently."""
-    scored = with_targets(samples)
-    value = reduce(scored, context)
-    if context.task == "multilabel" or not samples.is_whole:
-        return value
-
-    def pairs() -> tuple[Array, Array, Array]:
-        found = confusion_of(scored, context)
-        return found.labels[found.rows], found.labels[found.columns], found.cells
-
-    counts = class_counts(scored, context)
-    target, pred = (counts.labels[side > 0] for side in (counts.actual, counts.predicted))
-    if not (note := explain_mismatch(target, pred, pairs)):
-        return value
-    outcome = value if isinstance(value, Outcome) else Outcome(value)
-    return replace(outcome, note=" ".join(filter(None, [outcome.note, note])))
+    return float(1 - misses * counts.actual.sum() / by_chance)
 
 
 def label_metric(
@@ -223,8 +193,12 @@ def label_metric(
     **fields: Any,
 ) -> Metric:
     """Defines a metric of predicted labels. `fields` are further ones of `Metric`."""
-    options = {"threshold": Option(float, 0.5, minimum=0, maximum=1), **(options or {})}
-    reduce = partial(_reduce_labels, reduce)
+    options = {
+        "threshold": Option(float, 0.5, minimum=0, maximum=1),
+        **(options or {}),
+        **AS_LOGGED,
+    }
+    reduce = ignoring(reduce)
     fields.setdefault("higher_is_better", NO_DIRECTION if fields.get("is_table") else True)
     return Metric(
         name, predicted_labels, reduce, tasks, READS, (), options, summary=summary, **fields

@@ -18,6 +18,7 @@ from aggregator.metrics.classification.curve import Curve, sums_from_each
 from aggregator.metrics.classification.ignoring import with_targets
 from aggregator.metrics.classification.labelled import (
     class_count,
+    flags_of,
     has_named_classes,
     has_scores,
     rows_per_range,
@@ -122,7 +123,7 @@ def _per_class(rate: str, samples: Samples, context: Context) -> Outcome:
 
 
 def _at_specificity(
-    curve: Curve, least: float, are_logits: bool
+    curve: Curve, least: float, context: Context
 ) -> tuple[float, float | Undefined]:
     """Finds the highest sensitivity, and the lowest score that then counts as positive."""
     if not (len(curve.thresholds) and curve.negatives):
@@ -132,7 +133,10 @@ def _at_specificity(
         return 0.0, Undefined("No threshold that finds a positive sample is that specific.")
     threshold = float(curve.thresholds[enough[0]])
     sensitivity = float(curve.positives[enough[0] :].sum() / curve.positives.sum())
-    return sensitivity, float(1 / (1 + np.exp(-threshold))) if are_logits else threshold
+    # One yes-or-no score is ranked as it was logged, and others by `Items.softmax_ranks`.
+    is_yes_or_no = context.task == "multilabel" or (context.classes or 1) == 1
+    is_logit = "logits" in context.columns and (is_yes_or_no or not 0 <= threshold <= 1)
+    return sensitivity, float(1 / (1 + np.exp(-threshold))) if is_logit else threshold
 
 
 def _sensitivity_statistics(rows: Rows, context: Context) -> Statistics:
@@ -140,23 +144,21 @@ def _sensitivity_statistics(rows: Rows, context: Context) -> Statistics:
         return predicted_labels(rows, context)
     if not has_scores(context):
         raise Undefined("To choose a threshold, it needs a column logits or probs.")
-    return positive_scores(rows, context)
+    # The threshold is a probability, so the order of the scores is not enough.
+    return {**flags_of(rows, context, None), **positive_scores(rows, context)}
 
 
 def _sensitivity(samples: Samples, context: Context) -> float | Outcome:
     if (least := context.options["specificity"]) is None:
         return _PLAIN_SENSITIVITY.reduce(samples, context)
     curves = curves_of(with_targets(samples), context)
-    # Only one yes-or-no score is ranked as it was logged. Others have been through a softmax.
-    is_yes_or_no = context.task == "multilabel" or (context.classes or 1) == 1
-    are_logits = "logits" in context.columns and is_yes_or_no
     if context.task != "multilabel" and len(curves) == 1:
-        value, threshold = _at_specificity(curves[1], least, are_logits)
+        value, threshold = _at_specificity(curves[1], least, context)
         return Outcome(value, {"threshold": threshold})
     values, thresholds = dict[int, float | Undefined](), {}
     for label, curve in curves.items():
         try:
-            values[label], threshold = _at_specificity(curve, least, are_logits)
+            values[label], threshold = _at_specificity(curve, least, context)
             thresholds[f"threshold/{context.class_name(label)}"] = threshold
         except Undefined as why:
             values[label] = why
@@ -168,7 +170,7 @@ _PLAIN_SENSITIVITY = _define(
     "sensitivity",
     partial(_overall, "sensitivity"),
     "The share of the positives found, or the most at a given specificity",
-    options={"specificity": Option(float, minimum=0, maximum=1)},
+    options={"specificity": Option(float, minimum=0, maximum=1, replaces="threshold")},
     higher_is_better={"": True, "threshold": None},
     per_sample=partial(_per_sample, "sensitivity"),
 )

@@ -7,13 +7,14 @@ from functools import partial
 from typing import TypeVar
 
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import Fact
 from aggregator.metrics.samples import Samples
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.messages import some_of
 
-# A boolean statistic, kept in Arrow, where it takes one bit a sample.
-IGNORED = "ignored"
+# It is kept in Arrow, where it takes one bit a sample.
+IGNORED = Fact("A sample whose target is -100, or wholly unknown, is left out.")
 ALL_IGNORED = "There is nothing to score: every target is ignored."
 UNMEASURED = "The label has no known target."
 

@@ -19,6 +19,8 @@ from writer.format.arrays import Array, sum_by_row
 # In a multilabel target, a label that was not measured.
 UNKNOWN = -1
 _SCORES_IN_CACHE = 1 << 16
+# Beyond these, float64 rounds the probabilities of different logits together.
+_LEAST_APART, _MOST_APART = 1e-300, 1 - 1e-6
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,27 @@ class Items:
         """
         picked = pick(self.given_scores, classes).astype(np.float64)
         return np.exp(picked - self.highest) / self.softmax_sums if self.are_logits else picked
+
+    def softmax_ranks(self, classes: Array | None = None) -> Array:
+        """Scores in the order of the probabilities, for every class or for one of each item's.
+
+        They are the probabilities, but log-odds near 0 and 1, which lie below 0 and above 1.
+        """
+        scores = self.given_scores
+        found = (
+            self.probabilities("F") if classes is None else self.probability_of(classes)[:, None]
+        )
+        if (low := found < _LEAST_APART).any():
+            logits = scores if classes is None else pick(scores, classes)[:, None]
+            logs = logits - self.highest[:, None] - np.log(self.softmax_sums)[:, None]
+            found[low] = logs[low]
+        sure = np.flatnonzero((found > _MOST_APART).any(axis=1))
+        others = scores[sure] - self.highest[sure, None]
+        others[np.arange(len(sure)), self.best[sure]] = -np.inf
+        found[sure, self.best[sure] if classes is None else 0] = -np.logaddexp.reduce(
+            others, axis=1
+        )
+        return found
 
     def listed(self, values: Array) -> Any:
         """Groups a value for each item into a statistic with one entry for each row."""

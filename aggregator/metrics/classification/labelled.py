@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from aggregator.metrics.classification.ignoring import IGNORED
 from aggregator.metrics.classification.items import UNKNOWN, Items
-from aggregator.metrics.classification.lookalikes import caveats_of
+from aggregator.metrics.classification.lookalikes import scale_mistakes, shift_mistakes
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import is_meant
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays, column_types
@@ -79,22 +82,28 @@ def read_items(rows: Rows, context: Context) -> Items:
     return rows.shared(read_items, lambda: _Reader(rows, context).read())
 
 
-def flags_of(rows: Rows, context: Context, has_nan: Array | None, *, of_scores: bool) -> Statistics:
-    """The statistics that say which rows are broken, ignored or in doubt.
+def flags_of(
+    rows: Rows, context: Context, has_nan: Array | None, *, by_order: bool = False
+) -> Statistics:
+    """The statistics that say which rows are broken, ignored or mistaken.
 
-    `has_nan` flags the items for which the metric has no value.
+    `has_nan` flags the items for which the metric has no value. `by_order` says that it reads no
+    more than the order of the scores.
     """
     items = read_items(rows, context)
 
     def shared_flags() -> Statistics:
         ignored = np.zeros(len(rows), bool) if items.ignored is None else items.ignored
-        found = dict(caveats_of(items, context, of_scores=of_scores))
+        found = {}
         if context.choices_vary:
             choices = context.classes if items.choices is None else items.choices
             found[_CHOICES] = np.full(len(rows), choices, np.int32)
         return {**found, IGNORED: arrays.from_numpy(ignored)}
 
-    flags = rows.shared((flags_of, of_scores), shared_flags)
+    flags = dict(rows.shared(flags_of, shared_flags))
+    if not is_meant(context):
+        for find in [shift_mistakes] if by_order else [shift_mistakes, scale_mistakes]:
+            flags.update(rows.shared(find, partial(find, items)))
     if has_nan is None:
         return flags
     if items.ignored is not None:

@@ -27,7 +27,7 @@ def negative_scores(rows: Rows, context: Context) -> tuple[Array, Items]:
         items = read_items(rows, context)
         # A sigmoid keeps the order, and would only round distinct logits together.
         as_logged = items.yes_or_no or not items.are_logits
-        scores = items.given_scores.copy("F") if as_logged else items.probabilities("F")
+        scores = items.given_scores.copy("F") if as_logged else items.softmax_ranks()
     # The positives, and a multilabel target's unknowns.
     others = items.target != 0 if items.yes_or_no else (np.arange(len(scores)), items.target)
     scores[others] = np.nan

@@ -22,6 +22,7 @@ from aggregator.metrics.classification.labelled import (
     rows_per_range,
 )
 from aggregator.metrics.definition import Context, Metric, Option, SampleValues, Undefined
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
@@ -29,12 +30,14 @@ from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL
 
 
-def _as_statistics(rows: Rows, context: Context, values: Array) -> Statistics:
+def _as_statistics(
+    rows: Rows, context: Context, values: Array, *, by_order: bool = False
+) -> Statistics:
     items, shares = read_items(rows, context), {}
     if values.ndim > 1:  # multilabel: the mean over labels, and the share of them that are known
         known = items.target != UNKNOWN
         values, shares = np.where(known, values, 0).mean(axis=1), {"known": known.mean(axis=1)}
-    flags = flags_of(rows, context, items.has_nan | np.isnan(values), of_scores=True)
+    flags = flags_of(rows, context, items.has_nan | np.isnan(values), by_order=by_order)
     return {**items.summed(value=values), **shares, **flags}
 
 
@@ -59,17 +62,15 @@ def _in_top_k(rows: Rows, context: Context) -> Statistics:
         right = (scores > (0 if items.are_logits else 0.5)) == target
         return _as_statistics(rows, context, right | (k > 1))
     own = pick(scores, target)[:, None]
-    if items.choices is not None:  # padding must not tie with a score of 0 or -inf
-        scores = np.where(np.arange(scores.shape[1]) < items.choices[:, None], scores, np.nan)
     ahead = np.count_nonzero(scores >= own, axis=1) - 1
-    # scikit-learn breaks ties in favour of the higher class, so the lower are not ahead after all.
+    # A tie goes to the lower class, as in argmax, so the higher are not ahead after all.
     unsure = np.flatnonzero(ahead >= k)
     tied_rows, tied_classes = np.divmod(
         np.flatnonzero(scores[unsure] == own[unsure]), scores.shape[1]
     )
-    lower = tied_classes < target[unsure][tied_rows]
-    ahead[unsure] -= np.bincount(tied_rows[lower], minlength=len(unsure))
-    return _as_statistics(rows, context, ahead < k)
+    higher = tied_classes > target[unsure][tied_rows]
+    ahead[unsure] -= np.bincount(tied_rows[higher], minlength=len(unsure))
+    return _as_statistics(rows, context, ahead < k, by_order=True)
 
 
 def _among_top_classes(rows: Rows, context: Context, items: Items, k: int) -> Statistics:
@@ -85,7 +86,7 @@ def _among_top_classes(rows: Rows, context: Context, items: Items, k: int) -> St
     if best.shape[1] < k:
         raise Undefined(f"Only the top {best.shape[1]} classes were logged.")
     right = (best[:, :k] == items.target[:, None]).any(axis=1)
-    return {**items.summed(value=right), **flags_of(rows, context, best[:, 0] < 0, of_scores=False)}
+    return {**items.summed(value=right), **flags_of(rows, context, best[:, 0] < 0, by_order=True)}
 
 
 def _log_losses(rows: Rows, context: Context) -> Statistics:
@@ -147,7 +148,7 @@ def _confidences(rows: Rows, context: Context) -> Statistics:
     return {
         "confidence": items.listed(np.clip(confidence, 0, 1)),
         "happened": items.listed(happened),
-        **flags_of(rows, context, items.has_nan | np.isnan(confidence), of_scores=True),
+        **flags_of(rows, context, items.has_nan | np.isnan(confidence)),
     }
 
 
@@ -187,7 +188,7 @@ METRICS = [
         SINGLE_LABEL,
         (*READS, "top_classes"),
         (*SCORES, "top_classes"),
-        {"k": Option(int, minimum=1)},
+        {"k": Option(int, minimum=1), **AS_LOGGED},
         summary="The share whose target is among the k highest scores",
         higher_is_better=True,
         reduce_parts=ignoring(_mean_by_part),
@@ -200,6 +201,7 @@ METRICS = [
         LABELLED,
         READS,
         SCORES,
+        AS_LOGGED,
         summary="Cross-entropy",
         higher_is_better=False,
         reduce_parts=ignoring(_mean_by_part),
@@ -212,6 +214,7 @@ METRICS = [
         LABELLED,
         READS,
         SCORES,
+        AS_LOGGED,
         summary="Brier score",
         higher_is_better=False,
         reduce_parts=ignoring(_brier_by_part),
@@ -224,7 +227,7 @@ METRICS = [
         SINGLE_LABEL,
         READS,
         SCORES,
-        {"bins": Option(int, 15, minimum=1, maximum=100_000, reduce_only=True)},
+        {"bins": Option(int, 15, minimum=1, maximum=100_000, reduce_only=True), **AS_LOGGED},
         summary="Expected calibration error, over bins of equal width",
         higher_is_better=False,
         reduce_parts=ignoring(_calibration_by_part),

@@ -15,6 +15,7 @@ import numpy as np
 from aggregator.metrics.classification import by_part
 from aggregator.metrics.classification.curve import Counted, Curve, with_absent_classes
 from aggregator.metrics.classification.ignoring import UNMEASURED, ignoring, note_unmeasured
+from aggregator.metrics.classification.items import pick
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
@@ -30,6 +31,7 @@ from aggregator.metrics.classification.negatives import negative_scores, rows_pe
 from aggregator.metrics.classification.reweighting import rank_once
 from aggregator.metrics.classification.score_ranges import Areas, areas_by_ranges
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays
@@ -45,18 +47,22 @@ def positive_scores(rows: Rows, context: Context) -> Statistics:
         return {
             "target": arrays.lists_of(arrays.from_numpy(np.nonzero(positive)[1]), counts),
             "score": arrays.lists_of(arrays.from_numpy(items.given_scores[positive]), counts),
-            **flags_of(rows, context, items.has_nan, of_scores=True),
+            **flags_of(rows, context, items.has_nan, by_order=True),
         }
     if items.yes_or_no:
         scores = items.given_scores
     else:
         choices = class_count(context) if items.choices is None else items.choices
-        scores = items.probability_of(np.where(choices == 2, 1, items.target))
-        scores = scores if items.are_logits else scores.astype(items.given_scores.dtype)
+        own = np.where(choices == 2, 1, items.target)
+        scores = (
+            items.softmax_ranks(own)[:, 0] if items.are_logits else pick(items.given_scores, own)
+        )
+    # A second softmax keeps the order of the samples only for two classes.
+    by_order = not items.are_logits or class_count(context) == 2
     return {
         "target": items.listed(items.target),
         "score": items.listed(scores),
-        **flags_of(rows, context, items.has_nan | np.isnan(scores), of_scores=True),
+        **flags_of(rows, context, items.has_nan | np.isnan(scores), by_order=by_order),
     }
 
 
@@ -169,6 +175,7 @@ METRICS = [
         LABELLED,
         READS,
         SCORES,
+        AS_LOGGED,
         summary=f"{summary}: {how}",
         higher_is_better=True,
         reduce_parts=None if suffix else ignoring(quick),

@@ -8,6 +8,7 @@ from aggregator.metrics.coco import statistics
 from aggregator.metrics.coco.figures import Figure, ap_per_class
 from aggregator.metrics.coco.instances import BOX_FORMATS, Shapes
 from aggregator.metrics.definition import Context, Metric, Option, Outcome
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.samples import Samples
 
 __all__ = ["METRICS", "usual"]
@@ -32,7 +33,7 @@ METRICS = [
         reduce,
         tasks=("detection",),
         reads=("pred", "target"),
-        options={"box_format": _BOX_FORMAT} if shapes == "boxes" else {},
+        options={"box_format": _BOX_FORMAT, **AS_LOGGED} if shapes == "boxes" else AS_LOGGED,
         weighted=False,
         summary=f"{summary}, for {shapes}",
         libraries=("hotcoco",),

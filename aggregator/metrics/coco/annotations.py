@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
@@ -80,6 +80,13 @@ class Annotations:
     by_text: Mapping[str, int | str]
     class_names: Mapping[int, str]
 
+    @cached_property
+    def is_lvis(self) -> bool:
+        return any(
+            one.neg_category_ids is not None or one.not_exhaustive_category_ids is not None
+            for one in self.images.values()
+        )
+
     def own_ids(self, logged: Sequence[Any]) -> list[Any]:
         """The logged image ids as the file writes them. One that it lacks stays as it is."""
         return [self.by_text.get(str(one), one) for one in logged]
@@ -103,15 +110,6 @@ class Annotations:
 
     def notes(self, truth: Objects) -> Iterator[str]:
         """Says what the file holds that COCO's rules pass over."""
-        if any(
-            one.neg_category_ids is not None or one.not_exhaustive_category_ids is not None
-            for one in self.images.values()
-        ):
-            yield (
-                f"{self.path.name} has LVIS's neg_category_ids or not_exhaustive_category_ids, but "
-                "was scored by COCO's rules, which count a detection of an unchecked class as "
-                "wrong. For LVIS's AP, export the results and score them with the LVIS API."
-            )
         if any(one.ignore == 1 and not one.iscrowd for one in self.annotations):
             yield (
                 f"Objects that {self.path.name} marks `ignore` count, as in pycocotools. To ignore "

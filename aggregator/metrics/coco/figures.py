@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.metrics.coco import other_forms
 from aggregator.metrics.coco.annotations import read_annotations
+from aggregator.metrics.coco.instances import check_inverted
 from aggregator.metrics.coco.matching import Curves, Objects, match
 from aggregator.metrics.coco.resampling import Matched, ResampledCurves
 from aggregator.metrics.coco.statistics import objects_in, sides
 from aggregator.metrics.definition import BadData, Context, Outcome, Undefined
+from aggregator.metrics.flags import OR_AS_LOGGED, is_meant
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array, ids_at, lengths_of, owner_of
 from writer.format.messages import some_of
@@ -96,7 +97,7 @@ def count_unmatched(samples: Samples, context: Context) -> Array:
     found, truth = count_objects(samples, context)
     unmatched = found + truth
     for at in np.flatnonzero((found > 0) & (truth > 0)):
-        scored = _scored(samples.take(np.array([at])), context)
+        scored = _score(samples.take(np.array([at])), context)
         labels = scored.images.truth.labels[~np.asarray(scored.images.truth.crowd, bool)]
         objects = (scored.curves.classes[:, None] == labels).sum(axis=1)
         unmatched[at] -= 2 * round(float((scored.curves.recall("all", 100)[0] * objects).sum()))
@@ -111,6 +112,12 @@ def _mean(values: Array, what: str) -> float | Undefined:
 
 
 def _scored(samples: Samples, context: Context) -> _Scored:
+    path = context.ground_truth
+    if path and read_annotations(path).is_lvis and not is_meant(context):
+        raise Undefined(
+            f"{path.name} is an LVIS file. COCO's rules would count a detection of an unchecked "
+            f"class as wrong. Export the results, and score them with the LVIS API. {OR_AS_LOGGED}"
+        )
     return samples.shared("coco", lambda: _score(samples, context))
 
 
@@ -148,7 +155,7 @@ def _against_targets(samples: Samples, context: Context) -> _Images:
     for objects in (found, truth):
         _require_mask_sizes(samples, objects, sizes, "another of its masks")
     classes = np.union1d(truth.labels, found.labels)
-    note = _joined(*_notes(samples, context, found, truth, classes))
+    note = _joined(*_notes(samples, context, found, truth))
     return _Images(found, truth, classes, sizes, np.zeros(len(samples), np.int64), {}, note)
 
 
@@ -171,25 +178,16 @@ def _against_file(samples: Samples, context: Context) -> _Images:
             f"Detections with the labels {some_of(unknown)} were left out: {file.path.name} has no "
             "such category. Labels must be the file's category ids."
         )
-    outside = None
-    if samples.is_whole and found.boxes is not None:
-        outside = other_forms.note_on_sizes(found, file.known_sizes(ids))
-    note = _joined(*notes, *_notes(samples, context, found, truth, classes), outside)
+    note = _joined(*notes, *_notes(samples, context, found, truth))
     return _Images(found, truth, classes, sizes, precedence, file.class_names, note)
 
 
-def _notes(
-    samples: Samples, context: Context, found: Objects, truth: Objects, classes: Array
-) -> Iterator[str | None]:
-    """Looks for other forms of data. A slice is too small to judge, and has been judged whole."""
-    if not samples.is_whole:
-        return
+def _notes(samples: Samples, context: Context, *objects: Objects) -> Iterator[str | None]:
+    """Checks the logged boxes. A slice is too small to judge, and has been judged whole."""
     box_format = context.options.get("box_format")
-    for side, objects in zip(sides(context), (found, truth), strict=False):
-        if box_format and (boxes := objects.boxes) is not None:
-            yield other_forms.check_inverted(boxes, objects.counts, samples.ids(), side, box_format)
-            yield from other_forms.notes_on_boxes(boxes, side, box_format)
-    yield other_forms.note_on_better_reading(found, truth, classes, box_format)
+    for side, one in zip(sides(context), objects, strict=False):
+        if samples.is_whole and box_format and one.boxes is not None:
+            yield check_inverted(one.boxes, one.counts, samples.ids(), side, box_format)
 
 
 def _joined(*notes: str | None) -> str | None:

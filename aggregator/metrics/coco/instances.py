@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from aggregator.metrics.definition import BadData
 from aggregator.metrics.rows import Rows
 from writer.format import arrays
 from writer.format.arrays import Array, field_of, flatten, owner_of, sum_by_row
@@ -162,3 +163,24 @@ def as_dicts(masks: pa.Array) -> list[dict[str, Any]]:
     sizes = arrays.to_numpy(field_of(masks, "size").flatten()).reshape(-1, 2).tolist()
     counts = field_of(masks, "counts").to_pylist()
     return [{"size": size, "counts": one or ""} for size, one in zip(sizes, counts, strict=True)]
+
+
+def check_inverted(
+    boxes: Array, counts: Array, ids: list[object], column: str, box_format: str
+) -> str | None:
+    """Words the boxes of negative width or height. Raises `BadData` if most are so."""
+    inverted = np.flatnonzero((boxes[:, 2] < 0) | (boxes[:, 3] < 0))
+    if not inverted.size:
+        return None
+    problem = (
+        f"id {ids[owner_of(inverted[0], counts)]!r}: column {column!r} has the box "
+        f"{as_logged(boxes[inverted[:1]], box_format)[0].tolist()}, whose width or height is "
+        f"negative under box_format={box_format}. That is so for {inverted.size:,} of "
+        f"{len(boxes):,} boxes."
+    )
+    if 2 * inverted.size > len(boxes):
+        raise BadData(
+            f"{problem} Set that option to the format logged, one of {', '.join(BOX_FORMATS)}, as "
+            "in coco(box_format=xywh)."
+        )
+    return f"At {problem} Such a box matches nothing, as in pycocotools."

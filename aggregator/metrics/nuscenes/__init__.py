@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aggregator.metrics.definition import Context, Metric, Outcome
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.nuscenes.curves import Figures, compute_figures
 from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
-from aggregator.metrics.nuscenes.notes import caveats
+from aggregator.metrics.nuscenes.notes import facts
 from aggregator.metrics.nuscenes.rules import CLASSES, ERRORS, MATCH_METRES
 from aggregator.metrics.nuscenes.statistics import statistics
 from aggregator.metrics.samples import Samples
@@ -20,7 +21,7 @@ _TASK, _GROUP = "detection3d", "nuscenes"
 def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]:
     if context.ground_truth and samples.is_whole:
         ground_truth_for(context).require_samples(samples.ids())
-    return compute_figures(samples), " ".join(caveats(samples, context)) or None
+    return compute_figures(samples), " ".join(facts(samples, context)) or None
 
 
 def _metric(
@@ -43,6 +44,7 @@ def _metric(
         reduce,
         (_TASK,),
         reads,
+        options=AS_LOGGED,
         weighted=False,
         summary=summary,
         group=_GROUP,

@@ -1,4 +1,4 @@
-"""Says where the figures rest on less than the benchmark has."""
+"""Says which of the benchmark's filters, fields and classes the data did not have."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _OPTIONAL = {
 }
 
 
-def caveats(samples: Samples, context: Context) -> Iterator[str]:
+def facts(samples: Samples, context: Context) -> Iterator[str]:
     if len(unranged := np.flatnonzero(samples["unranged"])):
         ids = some_of(ids_at(samples.index, unranged[:3]), len(unranged))
         yield f"No range filter was applied to {ids}: log each sample's ego_translation."
@@ -31,6 +31,6 @@ def caveats(samples: Samples, context: Context) -> Iterator[str]:
             yield f"No box in {column} has {' or '.join(lacking)}."
     targets = samples["targets"].sum(axis=0)
     if not targets.any() and samples["logged_targets"].any():
-        yield "Every target was filtered out. Are the boxes and ego_translation in one frame?"
+        yield "Every target was filtered out."
     elif absent := [name for name, count in zip(CLASSES, targets, strict=True) if not count]:
         yield f"A class with no target has AP 0 and errors of 1: {', '.join(absent)}."

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.caveats import among
 from aggregator.metrics.definition import Context
+from aggregator.metrics.flags import is_meant
 from aggregator.metrics.nuscenes.boxes import (
     Boxes,
     is_given,
@@ -22,7 +22,7 @@ from aggregator.metrics.nuscenes.geometry import (
 )
 from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
 from aggregator.metrics.nuscenes.matching import class_in_sample, match
-from aggregator.metrics.nuscenes.other_forms import OTHER_FRAME, caveats_of
+from aggregator.metrics.nuscenes.other_forms import rotation_mistakes
 from aggregator.metrics.nuscenes.rules import CLASSES, CYCLES, ERRORS, ERRORS_AT, RANGE_METRES
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Statistics
@@ -53,9 +53,9 @@ def statistics(rows: Rows, context: Context) -> Statistics:
         has_nan |= np.isnan(ego).any(axis=1) & (sources["ego_translation"] is rows)
     pred_metres, target_metres = metres_from_ego(pred, target, ego, len(rows))
     unranged = count(pred.row[np.isnan(pred_metres)]) + count(target.row[np.isnan(target_metres)])
-    logged_predictions, logged_targets = count(pred.row), count(target.row)
-    in_range = count(pred.row[~(pred_metres >= _RANGES[pred.label])])
-    caveats = {**caveats_of(pred, "pred", len(rows)), **caveats_of(target, "target", len(rows))}
+    logged_targets, mistakes = count(target.row), dict[str, Array]()
+    for name, boxes in () if is_meant(context) else (("pred", pred), ("target", target)):
+        mistakes.update(rotation_mistakes(boxes, name, len(rows)))
     pred = pred.take(scored_among(pred, pred_metres, racks))
     target = target.take(scored_among(target, target_metres, racks))
 
@@ -80,8 +80,7 @@ def statistics(rows: Rows, context: Context) -> Statistics:
         "unranged": unranged > 0,
         "needs_racks": (cycles > 0) & (racks is None),
         HAS_NAN: has_nan,
-        OTHER_FRAME: among((logged_predictions > 0) & (count(target.row) > 0), in_range == 0),
-        **caveats,
+        **mistakes,
     }
 
 

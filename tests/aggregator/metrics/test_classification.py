@@ -9,6 +9,7 @@ from torchmetrics.functional import calibration_error
 from aggregator.metrics.classification import negatives, score_ranges
 from tests.support.jobs import evaluate
 from tests.support.metric_harness import check_metrics
+from writer import top_k
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 RATIOS = {"f1": sk.f1_score, "precision": sk.precision_score, "recall": sk.recall_score}
@@ -37,7 +38,9 @@ def score_references(target, probs, weight):
     one_hot = np.eye(probs.shape[1])[target]
     return {
         **label_references(target, probs.argmax(axis=1), weight),
-        "accuracy@2": sk.top_k_accuracy_score(target, probs, k=2, sample_weight=weight),
+        "accuracy@2": sk.top_k_accuracy_score(  # reversed, to break ties as argmax does
+            probs.shape[1] - 1 - target, probs[:, ::-1], k=2, sample_weight=weight
+        ),
         "auroc": sk.roc_auc_score(target, probs, multi_class="ovr", sample_weight=weight),
         "average_precision": sk.average_precision_score(one_hot, probs, sample_weight=weight),
         "log_loss": sk.log_loss(target, probs, sample_weight=weight),
@@ -144,6 +147,28 @@ def test_per_class_figures_and_confusion_matrix(root):
     table = pd.DataFrame(result.tables["per_class"])
     np.testing.assert_allclose(table["f1"], by_class["f1"], rtol=1e-12)
     np.testing.assert_array_equal(table["support"], np.bincount(target))
+
+
+@pytest.mark.parametrize(("target", "right"), [(0, [1, 1, 1]), (1, [0, 0, 1]), (2, [0, 0, 0])])
+def test_a_tie_goes_to_the_lowest_class(root, target, right):
+    names, logits = ["accuracy", "accuracy@1", "accuracy@2"], torch.zeros(2, 30)
+    found = evaluate(root / "all", {"logits": logits, "target": [target] * 2}, names).metrics
+    assert [found[name] for name in names] == right
+    found = evaluate(root / "top", {**top_k(logits, 2), "target": [target] * 2}, names).metrics
+    assert [found[name] for name in names] == right
+
+
+@pytest.mark.parametrize("scale", [1, -1, 100, -100])
+def test_large_margins_keep_their_order(root, scale):
+    margins = scale * np.array([50.0, 60, 55, 70])
+    target = np.array([0, 1, 0, 1]) ^ (scale < 0)
+    expected = {"auroc": 1, "average_precision": 1, "sensitivity(specificity=1)": 1}
+    columns = {"logits": np.c_[0 * margins, margins], "target": target}
+    found = check_metrics(root / "two", columns, expected).metrics
+    lowest = expit(margins[target == 1].min())
+    assert found["sensitivity(specificity=1)/threshold"] == pytest.approx(lowest, rel=1e-9, abs=0)
+    columns["logits"] = np.c_[columns["logits"], 0 * margins - 1]
+    check_metrics(root / "three", columns, {"auroc_per_class/1": 1}, metrics=["auroc_per_class"])
 
 
 def test_log_loss_from_logits_is_not_clipped(root):

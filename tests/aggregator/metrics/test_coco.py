@@ -194,7 +194,7 @@ def test_coco_val2014(root, tmp_path, data, kind, ap):
         metrics=[group, f"{group}_ap_per_class"],
     )
     assert result.metrics[f"{group}_ap"] == pytest.approx(ap, abs=1e-12)
-    assert f"{group}_ap" not in result.notes
+    assert all(result.metrics[key] is None and "_per_class/" in key for key in result.notes)
 
     cli("export", root / "shuffled", "-o", tmp_path / "results.json")
     coco = COCO(tmp_path / "truth.json")
@@ -401,20 +401,22 @@ def test_inverted_boxes_and_odd_areas_count_as_in_pycocotools(root, tmp_path):
     assert "NaN, infinite or negative (9)" in result.notes["coco_ap"]
 
 
-@pytest.mark.parametrize(
-    ("fields", "words"),
-    [
-        ({"neg_category_ids": []}, "LVIS"),
-        ({"not_exhaustive_category_ids": []}, "LVIS"),
-        ({}, "`ignore`"),
-    ],
-)
-def test_another_benchmarks_file_is_said(root, tmp_path, fields, words):
-    dataset = small_file(ignore=int(not fields))
-    dataset["images"][1].update(fields)
-    result = against(root, config_for(tmp_path, dataset), [found(G, scores=[0.5]), found(G)])
+@pytest.mark.parametrize("field", ["neg_category_ids", "not_exhaustive_category_ids"])
+def test_an_lvis_file_is_null_unless_cocos_rules_are_meant(root, tmp_path, field):
+    dataset, meant = small_file(), "coco_ap(as_logged=true)"
+    dataset["images"][1][field] = []
+    config = config_for(tmp_path, dataset)
+    result = against(root, config, [found(G, scores=[0.5]), found(G)])
+    assert set(result.metrics.values()) == {None}
+    assert "LVIS API" in result.notes["coco_ap"]
+    assert only_result(root, meant, config=config).metrics[meant] == pytest.approx(0.5)
+
+
+def test_objects_marked_ignore_count_as_in_pycocotools(root, tmp_path):
+    config = config_for(tmp_path, small_file(ignore=1))
+    result = against(root, config, [found(G, scores=[0.5]), found(G)])
     assert result.metrics["coco_ap"] == pytest.approx(0.5)
-    assert words in result.notes["coco_ap"]
+    assert "`ignore`" in result.notes["coco_ap"]
 
 
 def test_a_file_is_judged_only_on_what_is_used(root, tmp_path):
@@ -444,46 +446,6 @@ def test_an_id_matches_its_text(root, tmp_path, listed, annotated, logged):
     assert result.metrics["coco_ap"] == pytest.approx(1)
     cli("export", root, "--config", config, "-o", tmp_path / "results.json")
     assert json.loads((tmp_path / "results.json").read_text())[0]["image_id"] == listed(4)
-
-
-def corners(boxes):
-    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
-
-
-@pytest.mark.parametrize(
-    ("key", "change", "words"),
-    [
-        ("scores", lambda scores: 100 * scores, None),
-        ("boxes", lambda boxes: boxes / 300, "look normalised"),
-        ("boxes", lambda boxes: boxes / 2, "scaled by 2.0, 2.0"),
-        ("boxes", lambda boxes: boxes * 3, "outside their images"),
-        ("boxes", lambda boxes: boxes[:, [1, 0, 3, 2]], "x and y swapped"),
-        ("boxes", corners, "read as xyxy"),
-        ("boxes", corners, "valid as corners"),
-        ("boxes", lambda b: np.hstack([b[:, :2] + b[:, 2:] / 2, b[:, 2:]]), "read as cxcywh"),
-        ("labels", lambda labels: labels - 1, "1 added to each label"),
-        ("labels", lambda labels: labels // 10, "positions, from 0"),
-    ],
-)
-@pytest.mark.slow
-def test_other_forms_of_detections_are_said(root, tmp_path, key, change, words):
-    boxes = np.random.default_rng(0).uniform([50, 50, 20, 20], [200, 200, 90, 90], (30, 4))
-    objects = [
-        {"image_id": n // 3, "category_id": 1 + n % 4 * 10, "bbox": box, "score": 1 / (1 + n)}
-        for n, box in enumerate(boxes.tolist())
-    ]
-    dataset = {
-        "images": [{"id": n, "height": 300, "width": 300} for n in range(10)],
-        "annotations": objects,
-        "categories": [{"id": n} for n in (1, 11, 21, 31)],
-    }
-    pred = [one | {key: change(one[key])} for one in as_logged(dataset, objects, "xywh")]
-    name = "coco_ap(box_format=xywh)"
-    result = against(root, config_for(tmp_path, dataset), pred, range(10), name)
-    if words:
-        assert words in result.notes[name]
-    else:
-        assert (result.metrics, result.notes) == ({name: pytest.approx(1)}, {})
 
 
 def drawn_case(dataset, results, drawn):

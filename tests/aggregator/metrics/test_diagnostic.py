@@ -5,6 +5,9 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
+from aggregator.analysis.rescore import Rescorer
+from aggregator.report.chart_data import charts_of, extras_for_charts
+from aggregator.settings import Execution, Settings
 from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 
@@ -81,8 +84,22 @@ def test_weighted_kappa_goes_by_the_distance_between_labels(root, grades):
         f"kappa(weights={how})": sk.cohen_kappa_score(target, pred, labels=range(6), weights=how)
         for how in ("linear", "quadratic")
     }
-    result = check_metrics(root, {"pred": pred, "target": target}, expected)
-    assert bool(result.notes) == (5 in grades)
+    assert not check_metrics(root, {"pred": pred, "target": target}, expected).notes
+
+
+def test_a_threshold_beside_a_specificity_is_refused(root):
+    evaluate(root, {"probs": [0.25, 0.4], "target": [0, 1]})
+    with pytest.raises(ValueError, match="takes specificity= or threshold=, not both"):
+        only_result(root, "sensitivity(specificity=0.9, threshold=0.3)")
+
+
+def test_a_confusion_matrix_has_its_own_threshold_and_its_chart_the_first_metrics(root):
+    names = ["accuracy(threshold=0.3)", "confusion_matrix", "confusion_matrix(threshold=0.3)"]
+    result = evaluate(root, {"probs": [0.25, 0.4], "target": [0, 1]}, names)
+    assert [result.tables[name]["pred"] for name in names[1:]] == [[0, 0], [0, 1]]
+    rescorer = Rescorer(result, Settings(), Execution(), extras=extras_for_charts(result.tasks))
+    cells = next(charts_of(rescorer))["rows"]
+    assert [(one["target"], one["pred"]) for one in cells] == [("0", "0"), ("1", "1")]
 
 
 def test_a_score_equal_to_the_threshold_is_negative(root):

@@ -1,4 +1,4 @@
-"""The other forms in which labels and scores are held: each is scored rightly, refused or noted."""
+"""The other forms in which labels and scores are held: each is scored rightly, refused or null."""
 
 import json
 
@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 from torch.nn import functional
 
 from tests.aggregator.metrics.test_classification import label_references, ratios, score_references
-from tests.support.jobs import evaluate
+from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
 from writer import InputError
@@ -39,6 +39,10 @@ def test_a_target_of_minus_100_is_left_out(root):
     assert result.metrics["log_loss"] == pytest.approx(loss.item())
     alone = evaluate(root / "c", {"logits": LOGITS[kept], "target": TARGET[kept]})
     assert (result.metrics, result.tables) == (alone.metrics, alone.tables)
+    assert "is left out. This applies to 10 of 40 rows: ids 0, 4, 8" in result.notes["accuracy"]
+    answers = evaluate(root / "answers", {"pred": [3, -100, 2], "target": [3, -100, 7]}, "accuracy")
+    assert answers.metrics == {"accuracy": 0.5}
+    assert "1 of 3 rows: ids 1." in answers.notes["accuracy"]
     nothing = evaluate(root / "d", {"logits": LOGITS, "target": np.full(40, -100)})
     assert set(nothing.metrics.values()) == {None}
     assert "every target is ignored" in nothing.notes["auroc"]
@@ -264,52 +268,47 @@ def test_a_form_that_is_refused(root, columns, message):
 BINARY, SHIFTED = np.minimum(TARGET, 1), np.roll(TOKENS, -1, axis=1)
 
 
+SURE = expit(4 * LOGITS)
+PADDED = np.c_[VALUES, np.where(BINARY, -VALUES, -100)]
+
+
 @pytest.mark.parametrize(
-    ("task", "columns", "metric", "message"),
+    ("task", "columns", "spoilt", "kept", "message"),
     [
-        (None, {"probs": np.full((40, 3), 0.99)}, "log_loss", "does not sum to 1"),
-        (None, {"logits": PROBS}, "log_loss", "looks like probabilities"),
-        (None, {"logits": 100 * PROBS}, "ece", "or percentages"),
-        (None, {"logits": PROBS[:, 0], "target": BINARY}, "accuracy", "looks like probabilities"),
-        (None, {"probs": np.ones((40, 1)), "target": BINARY}, "auroc", "softmax over one"),
-        (None, {"probs": 0.5 + WEIGHT / 2, "pred": BINARY, "target": BINARY}, "auroc", "below 0.5"),
-        (None, {"pred": PRED, "target": TARGET + 1}, "accuracy", "from 1 to 3 and the pred"),
-        (None, {"pred": BINARY, "target": 2 * BINARY - 1}, "f1_macro", "number them alike"),
-        (
-            "classification",
-            {"pred": ["Spam ", "ham"], "target": ["spam", "ham"]},
-            "accuracy",
-            "only in case",
-        ),
-        (
-            "classification",
-            {"pred": ["spam", "ham"], "target": ["spam", "Spam"]},
-            "accuracy",
-            "separate classes: 'Spam', 'spam'",
-        ),
-        (
-            "classification",
-            {"pred": ["LABEL_0", "LABEL_1"], "target": ["neg", "pos"]},
-            "accuracy",
-            "name them alike",
-        ),
-        ("multilabel", {"logits": LOGITS, "target": ONE_HOT}, "accuracy", "If it is one-hot"),
-        ("multilabel", {"probs": PROBS, "target": TAGS}, "f1_micro", "need a sigmoid"),
-        ("multilabel", {"logits": expit(LOGITS), "target": TAGS}, "f1_micro", "like probabilities"),
-        ("tokens", {"pred": SHIFTED, "target": TOKENS}, "accuracy", r"labels[:, 1:]"),
-        ("tokens", {"logits": 5 * np.eye(50)[SHIFTED], "target": TOKENS}, "log_loss", "causal"),
-        (None, {"pred": WEIGHT, "target": 1.0 * BINARY}, "mse", "Every target is 0 or 1"),
-        (None, {"pred": VALUES, "target": np.where(BINARY, VALUES, -100)}, "mae", "padding"),
-        (None, {"pred": (VALUES - 100) / 10, "target": VALUES}, "r2", "on another scale"),
+        (None, {"probs": expit(LOGITS)}, "log_loss ece brier", "accuracy auroc", "not sum to 1"),
+        (None, {"logits": PROBS}, "log_loss ece auroc", "accuracy accuracy@2", "as `probs`"),
+        (None, {"logits": 100 * PROBS}, "brier", "f1_macro", "or percentages"),
+        (None, {"logits": SURE[:, 0], "target": BINARY}, "accuracy ece", "auroc", "as `probs`"),
+        ("multilabel", {"logits": SURE, "target": TAGS}, "f1_micro", "auroc", "as `probs`"),
+        ("tokens", {"pred": SHIFTED, "target": TOKENS}, "accuracy", "", "labels[:, 1:]"),
+        ("tokens", {"logits": 5 * np.eye(50)[SHIFTED], "target": TOKENS}, "log_loss", "", "causal"),
+        (None, {"pred": VALUES, "target": np.where(BINARY, VALUES, -100)}, "mae r2", "", "missing"),
+        (None, {"pred": 0 * PADDED, "target": PADDED}, "mse rmse", "", "padded with -100"),
     ],
 )
-def test_a_form_that_gets_a_note_however_it_is_sharded(root, task, columns, metric, message):
-    columns = {"target": TARGET, **columns}
-    alone = evaluate(root / "alone", columns, [metric], task=task)
-    assert message in alone.notes[metric]
-    assert alone.metrics[metric] is not None
-    apart = evaluate(root / "apart", columns, [metric], task=task, world_size=3)
-    assert (apart.metrics, apart.notes) == (alone.metrics, alone.notes)
+def test_a_mistake_makes_what_it_spoils_null(root, task, columns, spoilt, kept, message):
+    columns, spoilt, kept = {"target": TARGET, **columns}, spoilt.split(), kept.split()
+    alone = check_metrics(root, columns, dict.fromkeys(spoilt), metrics=spoilt + kept, task=task)
+    assert [name for name, value in alone.metrics.items() if value is not None] == kept
+    assert [name for name, note in alone.notes.items() if message in note] == spoilt
+    assert len(alone.notes) == len(spoilt)
+    meant = evaluate(root / "meant", columns, [f"{spoilt[0]}(as_logged=true)", *spoilt], task=task)
+    assert None not in meant.metrics.values()
+    assert meant.notes == {}
+
+
+def test_slices_and_resamples_go_by_the_whole_evaluation(root):
+    site = np.arange(40) // 20
+    for name, scores in (("probs", 2 * PROBS / 3), ("logits", LOGITS)):
+        columns = {name: np.where(site[:, None], PROBS, scores), "target": TARGET, "site": site}
+        evaluate(root / name, columns, "log_loss")
+    spoilt, sound = (
+        only_result(root / name, "log_loss", by="site", ci=True) for name in ("probs", "logits")
+    )
+    assert [one["metrics"] for one in spoilt.slices["site"]] == [{"log_loss": None}] * 2
+    assert not spoilt.intervals.get("log_loss")
+    loss = sk.log_loss(TARGET[20:], softmax(PROBS[20:], axis=1))
+    assert sound.slices["site"][1]["metrics"] == {"log_loss": pytest.approx(loss)}
 
 
 @pytest.mark.parametrize(
@@ -318,6 +317,8 @@ def test_a_form_that_gets_a_note_however_it_is_sharded(root, task, columns, metr
         (None, {"logits": np.log(PROBS)}),
         (None, {"probs": torch.tensor(PROBS).bfloat16()}),
         (None, {"logits": np.r_[WEIGHT[1:], -2], "target": BINARY}),
+        (None, {"logits": 0.3 + WEIGHT / 5, "pred": BINARY, "target": BINARY}),
+        (None, {"pred": -VALUES, "target": -VALUES.round(-1)}),
         (None, {"pred": PRED + 1, "target": TARGET + 1}),
         ("multilabel", {"probs": expit(LOGITS), "target": TAGS}),
         ("classification", {"pred": NAMES[PRED], "target": NAMES[TARGET]}),

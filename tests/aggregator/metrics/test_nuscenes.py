@@ -331,23 +331,22 @@ def turned(yaw):
         (lambda one, yaw: {"rotation": None, "yaw": yaw}, None),
         (lambda one, yaw: {"detection_score": 100 * one["detection_score"]}, None),
         (lambda one, yaw: {"rotation": None, "yaw": math.degrees(yaw)}, "Convert degrees"),
-        (lambda one, yaw: {"rotation": np.roll(turned(yaw), -1).tolist()}, "like x, y, z, w"),
-        (lambda one, yaw: {"rotation": [0.0] * 4}, "all zeros in 'pred'"),
-        (lambda one, yaw: {"size": [4.0, 2.0, 1.5]}, "wider or taller than long"),
-        (lambda one, yaw: {"size": [1.5, 2.0, 4.0]}, "wider or taller than long"),
-        (lambda one, yaw: {"translation": [5.0, 0.0, 1.0]}, "in the targets' frame"),
+        (lambda one, yaw: {"rotation": np.roll(turned(yaw), -1).tolist()}, "written x, y, z, w"),
     ],
 )
 @pytest.mark.slow
-def test_other_conventions_are_said(root, change, words):
+def test_other_conventions_make_what_they_spoil_null(root, change, words):
     yaws = [0.5, 2.0, math.pi]
     target = [[box(605.0, rotation=turned(yaw))] for yaw in yaws]
     pred = [[one | {"detection_score": 0.9}] for (one,) in target]
     pred = [[one | change(one, yaw)] for (one,), yaw in zip(pred, yaws, strict=True)]
     columns = {"pred": pred, "target": target, "ego_translation": [[600.0, 0.0, 0.0]] * 3}
     result = result_of(root, list("abc"), columns)
+    null = [name for name, value in result.metrics.items() if value is None]
+    assert null == ["nds", "nuscenes_aoe"] * bool(words)
     if words:
         assert words in result.notes["nds"]
+        meant = "nds(as_logged=true)"
+        assert only_result(root, meant).metrics[meant] > 0
     else:
-        assert "This applies to" not in result.notes["nds"]
         assert result.metrics["nuscenes_aoe"] == pytest.approx(8 / 9)

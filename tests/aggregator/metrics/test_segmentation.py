@@ -90,21 +90,21 @@ TARGET, PRED = np.array([[[0, 0, 1, 2], [0, 0, 0, 1]]]), np.array([[[0, 0, 2, 1]
 
 
 @pytest.mark.parametrize("axis", [1, -1])
-def test_one_hot_masks_are_said(root, axis):
+def test_one_hot_masks_are_null(root, axis):
     labels = {"pred": PRED, "target": TARGET}
     assert not check_metrics(root, labels, {"miou": 4 / 9}, task="segmentation").notes
     hot = {name: np.moveaxis(np.eye(3, dtype=int)[one], -1, axis) for name, one in labels.items()}
     result = evaluate(root / "hot", hot, "miou, miou(classes=3)", task="segmentation")
+    assert list(result.metrics.values()) == [None, None]
     assert ["one-hot" in note for note in result.notes.values()] == [True, True]
 
 
-def test_ignoring_the_background_is_said_and_can_be_done_rightly(root):
+def test_ignoring_the_background_differs_from_leaving_it_out_of_the_mean(root):
     target = np.zeros((2, 4, 4, 4), int)
     target[:, 1, 1, 1] = 1
     columns = {"pred": np.ones_like(target), "target": target}
     ignored = evaluate(root / "ignored", columns, "dice(ignore=0)", task="segmentation")
     assert ignored.metrics == {"dice(ignore=0)": 1}
-    assert "dice(background=false)" in ignored.notes["dice(ignore=0)"]
     dice = sk.f1_score(target.ravel(), columns["pred"].ravel())
     assert round(dice, 3) == 0.031
     assert not check_metrics(
@@ -134,9 +134,8 @@ RGB = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]])
 @pytest.mark.parametrize(
     ("pred", "target", "name", "words"),
     [
-        (BINARY, 255 * BINARY, "dice(ignore=255)", "as 0 and 255"),
-        (BINARY, 255 * BINARY, "dice(classes=256)", "number the classes"),
-        (TARGET, TARGET + 1, "pixel_accuracy", "number the classes"),
+        (BINARY, 255 * BINARY, "dice(ignore=255)", "is 0 or 255"),
+        (BINARY, 255 * BINARY, "dice(ignore=255, as_logged=true)", None),
         (RGB[PRED], RGB[TARGET], "miou", "RGB"),
         (*[np.ones((1, 2, 3, 3, 3), int)] * 2, "dice", "a channel for each class"),
         (*[BINARY[:, None]] * 2, "dice", None),
@@ -144,6 +143,7 @@ RGB = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]])
         (np.ones((1, 2, 4), int), 1 - BINARY, "miou(ignore=0)", None),
     ],
 )
-def test_other_forms_of_masks_are_said(root, pred, target, name, words):
-    notes = evaluate(root, {"pred": pred, "target": target}, name, task="segmentation").notes
-    assert words in notes[name] if words else not notes
+def test_other_forms_of_masks_are_null(root, pred, target, name, words):
+    result = evaluate(root, {"pred": pred, "target": target}, name, task="segmentation")
+    assert (result.metrics[name] is None) == bool(words)
+    assert words in result.notes[name] if words else not result.notes
