@@ -22,13 +22,17 @@ class Late(torch.Tensor):
     is_cpu, is_cuda, device = False, True, torch.device("cuda", 1)
     gpu = None
 
+    def as_subclass(self, cls):
+        """A plain tensor is still on the device."""
+        return torch.Tensor.as_subclass(self, Late if cls is torch.Tensor else cls)
+
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         if function.__name__ == "copy_" and kwargs == {"non_blocking": True}:
-            return cls.gpu.queue(args[0], args[1].as_subclass(torch.Tensor).clone())
+            return cls.gpu.queue(args[0], torch.Tensor.as_subclass(args[1], torch.Tensor).clone())
         if function.__name__ == "cpu" and cls.gpu.allows_blocking_copies:
             cls.gpu.blocking_copies += 1
-            return args[0].as_subclass(torch.Tensor).clone()
+            return torch.Tensor.as_subclass(args[0], torch.Tensor).clone()
         reads = {"item", "tolist", "numpy", "cpu", "copy_"}
         reads |= {"__array__", "__bool__", "__int__", "__float__"}
         assert function.__name__ not in reads, f"{function.__name__} would wait for the GPU"

@@ -9,6 +9,7 @@ from writer.capture.batch_values import Mean, Sum
 from writer.capture.columns import NotABatch, capture
 from writer.capture.dtensor import TensorParts, localise
 from writer.capture.forms import (
+    are_views_of_one,
     as_list_or_array,
     has_an_id_a_row,
     is_plain_array,
@@ -130,7 +131,7 @@ class Batch:
 
     def _note_if_square(self, name: str, values: Any) -> None:
         fix = type(values) is list and self.rows > 1 and undo_collate(values, self.rows)
-        if fix and not (name == INDEX and has_an_id_a_row(values)):
+        if fix and not (has_an_id_a_row if name == INDEX else are_views_of_one)(values):
             self.maybe_transposed[name] = fix
 
     def _add_batch_value(self, name: str, marked: Mean | Sum) -> None:

@@ -1,4 +1,4 @@
-"""Warns of shapes in the first batch that are probably a slip, though they can be meant."""
+"""Checks the first batch's shapes, so that a slip shows before the whole evaluation has run."""
 
 from __future__ import annotations
 
@@ -8,26 +8,23 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from writer.capture.batch import Batch
+from writer.errors import InputError
 from writer.format import arrays
 from writer.format.column_types import FLOATS, is_leaf, unnest
 from writer.format.columns import CLASS_SCORES, OUTPUTS, PRED, TARGET, join_name
 from writer.format.rows.pieces import Dense, Piece, arrays_in
 
 
-def warn_of_shapes(batch: Batch, tasks: Mapping[str, str]) -> None:
-    for message in (*_transposed(batch), *_misshapen(batch, tasks), *_not_labels(batch, tasks)):
-        warnings.warn(message, stacklevel=4)
-
-
-def _transposed(batch: Batch) -> Iterator[str]:
-    # Later batches need no warning: had this one been transposed and not square, it was refused.
+def check_shapes(batch: Batch, tasks: Mapping[str, str]) -> None:
+    # Later batches need no check: had this one been transposed and not square, it was refused.
     for name, fix in batch.maybe_transposed.items():
-        yield (
-            f"Column {name!r} is a list of {batch.rows} by {batch.rows}, and is read as one entry "
-            "for each sample. If a DataLoader's default collate made it, it has one for each "
-            f"position, so the result will be wrong: pass {fix}. To avoid this warning for a list "
-            "that is right, give it as a list of lists, or as one tensor."
+        raise InputError(
+            f"Column {name!r} is a list of {batch.rows} by {batch.rows}, so its entries may be "
+            "samples or positions. If a DataLoader's default collate made it, they are positions: "
+            f"pass {fix}. If they are samples, pass tuple(values)."
         )
+    for message in (*_misshapen(batch, tasks), *_not_labels(batch, tasks)):
+        warnings.warn(message, stacklevel=4)
 
 
 def _misshapen(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
@@ -71,19 +68,19 @@ def _not_labels(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
                     f"{classes} classes, {fails}. Give one label a sample, or a one-hot row with "
                     "a value for each class."
                 )
-            elif leaf == PRED and _seems_to_hold_scores(piece):
+            elif leaf == PRED and _holds_scores(piece):
                 yield (
-                    f"Column {name!r} has {width} floats a sample. They seem not to be one-hot, "
+                    f"Column {name!r} has {width} floats a sample. They are not one-hot, "
                     f"{fails}. If they are scores, name the column `logits` or `probs`."
                 )
 
 
-def _seems_to_hold_scores(piece: Piece) -> bool:
-    """Whether it has floats other than 0 and 1. Those on a device are assumed to, and not read."""
+def _holds_scores(piece: Piece) -> bool:
+    """Whether it has floats other than 0 and 1. Those on a device are not read."""
     if not is_leaf(unnest(piece.type)[0], FLOATS):
         return False
     if not all(array.is_filled for array in arrays_in(piece)):
-        return True
+        return False
     return not np.isin(arrays.to_numpy(arrays.flatten(piece.to_arrow())[0]), (0, 1)).all()
 
 

@@ -61,6 +61,13 @@ def has_an_id_a_row(index: Sequence[Any]) -> bool:
     return len({one[0] for one in index}) == 1 or (len(forms) == 1 and len(set(*forms)) > 1)
 
 
+def are_views_of_one(values: Sequence[Any]) -> bool:
+    """Whether tensors were cut from one, as by `list(logits)`. Default collate makes each anew."""
+    if not all(is_tensor(one) and not one.is_sparse for one in values):
+        return False
+    return len({one.untyped_storage().data_ptr() for one in values}) == 1
+
+
 def undo_collate(values: Any, rows: int) -> str | None:
     """Gives the code that turns a list back, if default collate may have transposed it.
 

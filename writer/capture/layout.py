@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from writer.capture.batch import Batch
-from writer.capture.first_batch import warn_of_shapes
+from writer.capture.first_batch import check_shapes
 from writer.errors import InputError
 from writer.format import choices, limits
 from writer.format.column_types import (
@@ -55,7 +55,7 @@ def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Lay
         )
     layout = build_layout(index, columns, batch_values, classes, tasks, slicing)
     if known is None:
-        warn_of_shapes(batch, tasks)
+        check_shapes(batch, tasks)
     return layout
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from writer.capture.tensors import copy_array, copy_tensor, is_tensor
 from writer.format.arrays import Array
-from writer.format.rows.pieces import Dense, Piece
+from writer.format.rows.pieces import Dense, Piece, Unsupported
 from writer.format.rows.run_lengths import (
     Encoded,
     Masks,
@@ -74,10 +73,9 @@ def _encode_pixels(
     pixels: Dense, has_nan: Dense | None, like_logits: Dense | None
 ) -> list[Encoded]:
     if like_logits is not None and like_logits.values().any():
-        warnings.warn(
+        raise Unsupported(
             f"Float `masks` are cut at {_THRESHOLD}, but these have values below -1, as logits do. "
-            "Log masks.sigmoid(), or masks > 0.",
-            stacklevel=1,
+            "Log masks.sigmoid(), or masks > 0."
         )
     count, height, width = pixels.shape
     broken = np.zeros(count, bool) if has_nan is None else has_nan.values()

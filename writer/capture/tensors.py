@@ -46,6 +46,8 @@ def copy_tensor(tensor: Any) -> Dense:
     torch = sys.modules["torch"]
     if type(tensor).__name__ == "DTensor":
         raise Unsupported("DTensors inside a list. Log one DTensor for the batch")
+    if type(tensor) is not torch.Tensor and _has_plain_storage(tensor):
+        tensor = tensor.as_subclass(torch.Tensor)  # its own code would run at each step of the copy
     if tensor.requires_grad:
         tensor = tensor.detach()
     dtype = _dtype_name(tensor.dtype)
@@ -62,6 +64,12 @@ def copy_tensor(tensor: Any) -> Dense:
         return Dense(tensor.cpu().numpy(), dtype)
     except (TypeError, RuntimeError) as error:
         raise Unsupported(f"a tensor whose values cannot be read ({error})") from error
+
+
+def _has_plain_storage(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout is torch.strided and not is_wrapper
 
 
 def _as_plain_numbers(tensor: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.devices import BUSY_CYCLES, NEEDS_CUDA, no_synchronisation
+from tests.support.devices import BUSY_CYCLES, NEEDS_CUDA, Late, no_synchronisation
 from tests.support.jobs import only_result
 from writer import Mean, Sum, Writer
 
@@ -52,6 +52,23 @@ def test_a_column_is_logged_without_waiting(root, put, make, expected):
         writer.log(index, value=values)
     assert read_back(root, "index") == [4, 7]
     assert read_back(root, "value") == expected
+
+
+@pytest.mark.parametrize("width", [2, 20_000])
+def test_a_subclass_takes_no_part_in_the_copy(root, gpu, width):
+    class WithMetadata(Late):
+        """Like MONAI's MetaTensor, it takes its first dimension for the batch."""
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            assert function.__name__ not in ("reshape", "cat", "copy_")
+            return super().__torch_function__(function, types, args, kwargs)
+
+    values = torch.rand(2, width)
+    with Writer(root, size=2) as writer:
+        writer.log(gpu.put([0, 1]), value=gpu.put(values).as_subclass(WithMetadata))
+    assert read_back(root, "value") == values.tolist()
+    assert gpu.caller_waits == 0
 
 
 @pytest.mark.parametrize(

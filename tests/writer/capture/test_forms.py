@@ -35,32 +35,40 @@ def stored(result, column="x"):
 def test_a_list_that_default_collate_transposed(root, size, make, fix):
     samples = [[make(n), make(n + 10)] for n in range(size)]
     values = default_collate(samples)
-    expected = (
-        pytest.warns(UserWarning, match="collate") if size == 2 else pytest.raises(InputError)
-    )
-    with expected as said:
+    with pytest.raises(InputError, match="collate") as said:
         log_once(root / "slip", range(size), x=values)
-    assert fix in str(said[0].message if size == 2 else said.value)
+    assert fix in str(said.value)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert stored(log_once(root / "fixed", range(size), x=eval(fix))) == samples
 
 
-def test_collated_ids_of_two_strings_get_the_warning(root):
-    with pytest.warns(UserWarning, match="'index' is a list of 2 by 2"):
+def test_a_square_multilabel_target_is_right_or_refused(root):
+    labels = [[1, 1, 0], [0, 1, 1], [0, 0, 1]]
+    scores = {"task": "multilabel", "probs": torch.tensor(labels).float()}
+    with pytest.raises(InputError, match=r"torch.stack\(values, 1\).*tuple\(values\)"):
+        log_once(root / "slip", range(3), **scores, target=default_collate(labels))
+    rows = torch.stack(default_collate(labels), 1)
+    for at, target in enumerate([rows, list(rows), tuple(map(torch.tensor, labels))]):
+        result = log_once(root / str(at), range(3), **scores, target=target)
+        assert result.metrics["f1_macro"] == 1
+
+
+def test_collated_ids_of_two_strings_are_refused(root):
+    with pytest.raises(InputError, match="'index' is a list of 2 by 2"):
         log_once(root, default_collate([["q1", "d1"], ["q2", "d2"]]), x=[1, 2])
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", [list, pd.MultiIndex.from_tuples])
 @pytest.mark.parametrize("ids", [[("q1", "d1"), ("q2", "d17")], [("1", "184"), ("1", "29")]])
-def test_two_right_ids_of_two_strings_get_no_warning(root, form, ids):
+def test_two_right_ids_of_two_strings_are_taken(root, form, ids):
     result = log_once(root, form(ids), x=[1, 2])
     assert [tuple(one.values()) for one in stored(result, "index")] == ids
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_later_square_batch_gets_no_warning(root):
+def test_a_later_square_batch_is_taken(root):
     batches = [(ids, {"x": [("a", "b")] * len(ids)}) for ids in ([0, 1, 2], [3, 4])]
     write_ranks(root, [batches], size=5)
     assert stored(only_result(root)) == [["a", "b"]] * 5

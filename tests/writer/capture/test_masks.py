@@ -11,7 +11,7 @@ from pycocotools import mask as reference
 import writer.capture.masks
 from tests.support.devices import no_synchronisation
 from tests.support.jobs import failure_of, only_result, write_ranks
-from writer import Writer
+from writer import WriteError, Writer
 
 
 def encoded(masks):
@@ -112,9 +112,9 @@ def test_only_pred_and_target_have_their_masks_encoded(root):
     assert only_result(root).to_pandas()["saliency"][0]["masks"][0][0].tolist() == [0.25, 0.25]
 
 
-def test_mask_logits_are_not_cut_at_a_half_in_silence(root, recwarn):
+def test_mask_logits_are_refused(root, recwarn):
     logits = torch.tensor([[[-6.0, 0.25], [4, -3]]])
     log(root / "probabilities", [logits.sigmoid()])
     assert not recwarn
-    with pytest.warns(UserWarning, match="as logits do"):
+    with pytest.raises(WriteError, match=r"as logits do. Log masks.sigmoid"):
         log(root / "logits", [logits])
