@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections import UserDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-Path = tuple[Any, ...]
-# One value for each sample or row. Numbers are arrays, and what cannot be compared is None.
-Column = Sequence[Any]
+from writer.format.arrays import Array
 
-_MAX_DEPTH, _MAX_FIELDS = 4, 32
+Path = tuple[Any, ...]
+Parts = dict[Path, Array]
+
+_MAX_DEPTH, _MAX_PARTS = 5, 20_000
 
 
 def named_fields(value: Any) -> Mapping[Any, Any] | None:
@@ -29,113 +31,64 @@ def named_fields(value: Any) -> Mapping[Any, Any] | None:
     return vars(value) if isinstance(value, SimpleNamespace) else None
 
 
-def values_in(sample: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each string, number, array or list of numbers in a sample, with the way to it."""
-    if is_value(sample):
-        yield path, sample
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each innermost value with the way to it, and each list or tuple, whose path ends in `...`."""
+    are_numbers = type(value) is list and value and isinstance(value[0], int | float)
+    is_array = not isinstance(value, Mapping) and hasattr(value, "dtype")
+    if are_numbers or is_array or hasattr(type(value), "batch_sizes"):
+        yield path, value
     elif len(path) < _MAX_DEPTH:
-        for key, inner in _parts(sample):
-            yield from values_in(inner, (*path, key))
+        if isinstance(value, list | tuple):
+            yield (*path, ...), value
+            fields: Any = dict(enumerate(value))
+        elif not (fields := named_fields(value) or getattr(value, "__dict__", {})):
+            yield path, value
+        for key, inner in fields.items():
+            yield from walk(inner, (*path, key))
 
 
-def columns_of_samples(samples: Sequence[Any]) -> Mapping[Path, Column]:
-    columns: dict[Path, list[Any]] = {}
-    for at, sample in enumerate(samples):
-        for path, value in values_in(sample):
-            if path not in columns:
-                columns[path] = [None] * len(samples)
-            columns[path][at] = _comparable(value)
-    return columns
+def shape_of(value: Any) -> tuple[int, ...]:
+    with suppress(TypeError, RuntimeError):  # it is one number, or a nested tensor
+        return tuple(value.shape) if hasattr(value, "shape") else (len(value),)
+    return ()
 
 
-def columns_of_batch(
-    batch: Any, count: int, path: Path = ()
-) -> Iterator[tuple[Path, list[Column]]]:
-    """Each part of a batch that may have a row for each sample, with each way to read its rows.
-
-    The path of a part that is read across a list of samples holds `...`.
-    """
-    if hasattr(batch, "batch_sizes") or isinstance(batch, str | bytes):
-        yield path, []  # a PackedSequence remembers its order, and unpacking restores it
-    elif is_value(batch):
-        array = _comparable(batch)
-        if not isinstance(array, np.ndarray):
-            yield path, []
-        elif array.ndim:
-            time_may_be_first = array.ndim > 1 and len(array) > 1
-            axes = [array, array.swapaxes(0, 1)] if time_may_be_first else [array]
-            yield path, [_Rows(one) for one in axes]
-    elif len(path) < _MAX_DEPTH:
-        parts = _parts(batch)
-        if type(batch) in (list, tuple) and (path or _may_list_samples(batch, count)):
-            for inner, column in columns_of_samples(batch).items():
-                yield (*path, ..., *inner), [column]
-            if path:
-                return
-        for key, inner in parts:
-            yield from columns_of_batch(inner, count, (*path, key))
-
-
-def first_length(batch: Any, depth: int = 0) -> int | None:
-    """The length of a batch's first array or inner list, which is usually its number of rows."""
-    if shape := getattr(batch, "shape", None):
-        return int(shape[0])
-    if depth and type(batch) in (list, tuple):
-        return len(batch)
-    if depth < _MAX_DEPTH and not isinstance(batch, str):
-        for _, inner in _parts(batch):
-            if (length := first_length(inner, depth + 1)) is not None:
-                return length
-    return None
-
-
-def is_value(value: Any) -> bool:
-    if type(value) is list:
-        return bool(value) and isinstance(value[0], int | float)
-    return isinstance(value, str | bytes | int | float) or hasattr(value, "dtype")
-
-
-class _Rows(Sequence[Any]):
-    """An array's rows, made only when they are asked for."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __len__(self) -> int:
-        return len(self._array)
-
-    def __getitem__(self, at: Any) -> Any:
-        return self._array[at, ...]
-
-
-def _may_list_samples(batch: Sequence[Any], count: int) -> bool:
-    are_alike = len({type(one) for one in batch}) == 1
-    return are_alike and not all(first_length([one]) == count for one in batch)
-
-
-def _parts(value: Any) -> list[tuple[Any, Any]]:
-    if type(value) in (list, tuple):
-        return list(enumerate(value[:_MAX_FIELDS]))
-    if isinstance(value, UserDict):
-        value = value.data
-    is_lazy = isinstance(value, Mapping) and not isinstance(value, dict)  # reading may load a file
-    fields = None if is_lazy else named_fields(value)
-    if fields is None:
-        fields = getattr(value, "__dict__", {})
-    return list(islice(fields.items(), _MAX_FIELDS))
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, str | bytes):
-        return value
+def copied(sample: Any) -> Any:
+    """A deep copy. `deepcopy` alone would copy the whole of what a tensor is a view of."""
+    tensors = (one for _, one in islice(walk(sample), _MAX_PARTS) if hasattr(one, "detach"))
     try:
-        if hasattr(value, "detach"):
-            if not value.is_cpu:  # reading it would wait for the device
-                return None
-            value = value.detach().numpy()
-        elif not isinstance(value, np.ndarray | np.generic | list | int | float):
-            return None  # it may be on a disk or a device
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):  # ragged, sparse, or a type that NumPy lacks
-        return None
-    return array if array.dtype.kind in "biuf" else None
+        return copy.deepcopy(sample, {id(one): one.detach().clone() for one in tensors})
+    except Exception:  # it holds an open file, or the like
+        return copy.copy(sample) if isinstance(sample, dict | list) else sample
+
+
+def parts_of(batch: Any) -> Parts:
+    """Copies of a batch's values, as arrays. Texts are hashed, and so is each item of a list."""
+    parts = {}
+    for path, value in islice(walk(batch), _MAX_PARTS):
+        with suppress(TypeError, ValueError, RuntimeError):  # NumPy cannot hold it
+            if path[-1:] == (...,):
+                value = [hash(digest(parts_of(one))) for one in value]
+            if (array := _as_array(value)).size and array.dtype.kind in "biuf":
+                parts[path] = array
+    return parts
+
+
+def digest(parts: Parts) -> tuple[Any, ...]:
+    """What is equal for equal batches, and empty for one that holds nothing."""
+    values = ((at, one) for at, one in parts.items() if at[-1:] != (...,))
+    return tuple((at, one.shape, hash(one.tobytes())) for at, one in values)
+
+
+def _as_array(value: Any) -> Array:
+    if hasattr(type(value), "batch_sizes"):  # a PackedSequence, whose order unpacking restores
+        from torch.nn.utils.rnn import pad_packed_sequence
+
+        value = pad_packed_sequence(value)[0]
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
+    array = np.array(value)
+    if array.dtype.kind in "SU":
+        return np.array([hash(text) for text in array.flat]).reshape(array.shape)
+    return array

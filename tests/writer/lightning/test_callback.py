@@ -355,24 +355,18 @@ def by_target(samples):
 
 
 def test_a_collate_function_that_sorts(root):
-    with pytest.warns(UserWarning, match="`by_target` reorders"):
-        make_trainer(WriterCallback(root)).validate(
-            Model(), loader(collate_fn=by_target), verbose=False
-        )
+    make_trainer(WriterCallback(root)).validate(
+        Model(), loader(collate_fn=by_target), verbose=False
+    )
     np.testing.assert_array_equal(np.stack(only_result(root).to_pandas()["logits"]), LOGITS)
 
 
 def test_untraceable_rows_need_the_steps_own_ids(root):
     def collate(samples):
-        batch = default_collate(samples[::-1])
-        return {**batch, "id": [f"{one}!" for one in batch["id"]], "logits": batch["logits"] * 2}
+        batch = default_collate(sorted(samples, key=lambda one: one["id"], reverse=True))
+        return {**batch, "rank": torch.arange(len(samples)).flip(0)}
 
-    texts = [60 * letter for letter in "aab"]
-    samples = [{**one, "text": texts[at % 3], "target": 0} for at, one in enumerate(job.SAMPLES)]
-    batches, trainer = (
-        DataLoader(samples, 3, collate_fn=collate),
-        make_trainer(WriterCallback(root)),
-    )
+    batches, trainer = loader(collate_fn=collate), make_trainer(WriterCallback(root))
     with pytest.raises(InputError, match=r"`collate` reorders.*cannot be traced"):
         trainer.validate(AnyBatch(), batches, verbose=False)
     trainer.validate(AnyBatch(job.with_ids), batches, verbose=False)

@@ -1,4 +1,4 @@
-"""An id stays with its sample through a collate function, or the user is told."""
+"""An id stays with its sample through a collate function, or the function is refused."""
 
 import random
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
 from aggregator import aggregate
 from writer import InputError, Writer, indexed
-from writer.loader.row_order import RowOrder
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 _random = random.Random(0)
 LENGTHS = [_random.randint(1, 12) for _ in range(48)]
@@ -61,7 +62,22 @@ def first_tokens(batch):
     return batch["x"][:, 0]
 
 
+def normalised(samples):
+    rows = [{**one, "x": (one["x"] - 100) / 7} for one in samples]
+    return by_length(rows)
+
+
+def popping(samples):
+    for one in samples:
+        one["x"] += 1000
+    labels = [one.pop("y") for one in samples if len(one["x"]) < 11]
+    return pad_sequence([one["x"] for one in samples if "y" not in one], True), labels
+
+
 MOVING = {
+    "normalised": (normalised, lambda batch: (batch["x"][:, 0] * 7).round() + 100),
+    "reversed": (lambda s: pad(s[::-1]), first_tokens),
+    "masked": (lambda s: (*masked(longest_first(s)), by_length(s)), lambda b: first_tokens(b[2])),
     "sorted": (by_length, first_tokens),
     "in place": (in_place, lambda batch: batch["x"][:, 0] // 1000),
     "time first": (partial(by_length, batch_first=False), lambda batch: batch["x"][0]),
@@ -81,9 +97,7 @@ MOVING = {
 @pytest.mark.parametrize("kind", MOVING)
 def test_the_index_follows_the_rows(kind, size):
     collate, tokens = MOVING[kind]
-    with pytest.warns(UserWarning, match="collate function `.+` reorders or drops") as told:
-        pairs = list(indexed(DataLoader(SAMPLES, size, collate_fn=collate)))
-    assert len(told) == 1
+    pairs = list(indexed(DataLoader(SAMPLES, size, collate_fn=collate)))
     for index, batch in pairs:
         assert index.tolist() == (tokens(batch) - 100).tolist()
 
@@ -107,32 +121,59 @@ def test_a_sorted_repeat_does_not_replace_another_sample(root, workers, as_lengt
     assert aggregate(root)[0].metrics["accuracy"] == 2 / 3
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_sorted_dataset_whose_last_batch_wraps_around():
     samples = [{"x": torch.arange(90 - at) + 100 + at, "y": 0} for at in range(83)]
     loader = DataLoader(samples, 4, sampler=[*range(83), 0], collate_fn=by_length)
     assert [index.tolist() for index, _ in indexed(loader)][-1] == [0, 80, 81, 82]
 
 
-def test_a_sample_that_is_dropped_late():
+def ids_of(samples, size, collate):
+    pairs = indexed(DataLoader(samples, size, collate_fn=collate))
+    return torch.cat([index for index, _ in pairs]).tolist()
+
+
+def joined(samples):
+    sizes = torch.tensor([len(one["x"]) for one in samples])
+    nodes = torch.cat([one["x"] for one in samples])
+    return {"nodes": nodes, "graph": torch.arange(len(samples)).repeat_interleave(sizes)}
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("collate", [pad, joined, lambda s: pad(s)["y"]])
+def test_a_sample_that_is_dropped_late(collate, size):
     samples = [None if at == 41 else one for at, one in enumerate(SAMPLES)]
-    loader = DataLoader(samples, 3, collate_fn=lambda s: pad([one for one in s if one]))
-    with pytest.warns(UserWarning, match="drops"):
-        ids = torch.cat([index for index, _ in indexed(loader)]).tolist()
+    ids = ids_of(samples, size, lambda s: collate([one for one in s if one]))
     assert ids == [at for at in range(48) if at != 41]
 
 
-def test_rows_that_cannot_be_traced_are_refused():
-    def by_text(samples):
-        samples = longest_first(samples)
-        return tokenise(samples), [str(one["y"]) for one in samples]
+def test_a_function_that_drops_samples_and_changes_the_others():
+    samples = [{"x": torch.arange(12 if at == 20 else 3) + at, "y": 0} for at in range(24)]
+    for index, (x, _) in indexed(DataLoader(samples, 4, collate_fn=popping)):
+        assert index.tolist() == (x[:, 0] - 1000).tolist()
 
-    samples = [{**one, "y": str(one["y"])} for one in TEXTS]
-    with pytest.warns(UserWarning, match="`by_text` seems to reorder"):
-        list(indexed(DataLoader(samples, 8, collate_fn=by_text)))
-    samples = [{**one, "y": str(one["y"]) * 60} for one in TEXTS]  # too long for labels
-    with pytest.raises(InputError, match=r"`by_text` reorders.*cannot be traced"):
-        list(indexed(DataLoader(samples, 8, collate_fn=by_text)))
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_sort_that_shows_only_after_batches_of_one_length(padded):
+    lengths = [5] * 40 + [5, 6, 5, 7]
+    rows = [[at + 1] * n + [0] * (9 - n) * padded for at, n in enumerate(lengths)]
+
+    def collate(rows):
+        rows = sorted(rows, key=lambda row: -np.count_nonzero(row))
+        return pad_sequence([*map(torch.tensor, rows)], batch_first=True)
+
+    assert ids_of(rows, 4, collate) == [*range(40), 43, 41, 40, 42]
+
+
+def test_texts_that_are_sorted_and_tokenised():
+    for index, batch in indexed(
+        DataLoader(TEXTS, 8, collate_fn=lambda s: tokenise(longest_first(s)))
+    ):
+        assert (batch.sum(1) - 2).tolist() == [LENGTHS[at] for at in index]
+
+
+def over_the_batch(samples):
+    batch = by_length(samples)
+    return (batch["x"] - batch["x"].float().mean()) / batch["x"].float().std(), batch["y"]
 
 
 def with_order(samples):
@@ -140,18 +181,20 @@ def with_order(samples):
     return pad([samples[at] for at in order]), torch.tensor(np.argsort(order))
 
 
+@pytest.mark.parametrize("size", [2, 7])
 @pytest.mark.parametrize(
-    ("samples", "collate", "message"),
+    "collate",
     [
-        (TEXTS, lambda s: tokenise(longest_first(s)), "seems to reorder"),
-        (SAMPLES, lambda s: pad(s + s), "repeats samples"),
-        (SAMPLES, with_order, "`with_order` reorders samples, but.*Restore"),
+        over_the_batch,
+        with_order,
+        lambda s: over_the_batch(s)[0],
+        lambda s: joined(longest_first(s)),
+        lambda s: masked(longest_first(s)),
     ],
 )
-def test_an_index_that_may_be_right_is_kept_with_a_warning(samples, collate, message):
-    with pytest.warns(UserWarning, match=message):
-        pairs = list(indexed(DataLoader(samples, 8, collate_fn=collate)))
-    assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
+def test_rows_that_cannot_be_traced_are_refused(collate, size):
+    with pytest.raises(InputError, match=r"function `.+` reorders.*cannot be traced.*an id"):
+        ids_of(SAMPLES, size, collate)
 
 
 def masked(samples):
@@ -162,7 +205,7 @@ def masked(samples):
 
 def mixup(samples):
     batch, other = pad(samples), torch.randperm(len(samples))
-    return (batch["x"] + batch["x"][other]) / 2, batch["y"], batch["y"][other]
+    return 0.7 * batch["x"] + 0.3 * batch["x"][other], batch["y"], batch["y"][other]
 
 
 def used_up(samples):
@@ -180,6 +223,14 @@ KEEPING = {
     "negatives": (SAMPLES, lambda s: (pad(s), pad(s[1:] + s[:1]))),
     "packed": (SAMPLES, lambda s: pack_sequence([one["x"] for one in s], enforce_sorted=False)),
     "joined": (SAMPLES, lambda s: torch.cat([one["x"] for one in s])),
+    "graphs": (SAMPLES, lambda s: {**joined(s), "y": pad(s)["y"]}),
+    "detection": (
+        [(torch.rand(3, n, 5), {"boxes": torch.rand(n % 3, 4)}) for n in LENGTHS],
+        lambda s: tuple(zip(*s, strict=True)),
+    ),
+    "scaled by the batch": (SAMPLES, lambda s: pad(s)["x"] / pad(s)["x"].max()),
+    "needs two samples": (SAMPLES, lambda s: pad(s)["x"].squeeze(0)),
+    "repeated": (SAMPLES, lambda s: pad(s + s)),
     "used up": (SAMPLES, used_up),
     "list": (SAMPLES, list),
     "columns": (SAMPLES, lambda s: tuple(zip(*(one.values() for one in s), strict=True))),
@@ -193,7 +244,6 @@ KEEPING = {
 }
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("size", [1, 2, 7])
 @pytest.mark.parametrize("kind", KEEPING)
 def test_a_function_that_keeps_the_order_raises_no_alarm(kind, size):
@@ -230,7 +280,6 @@ LOOKING_MOVED = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*seems to reorder")
 @pytest.mark.parametrize("size", [2, 4, 8])
 @pytest.mark.parametrize("kind", LOOKING_MOVED)
 def test_ids_do_not_move_without_proof(kind, size):
@@ -241,12 +290,10 @@ def test_ids_do_not_move_without_proof(kind, size):
 
 @pytest.mark.parametrize("size", [2, 4, 8])
 @pytest.mark.parametrize("value", [float, "w{}".format])
-def test_sorted_fractions_and_words_are_followed_or_reported(value, size):
+def test_sorted_fractions_and_words_are_followed(value, size):
     samples = [value(x / 64) for x in random.Random(0).sample(range(64), 48)]
-    with pytest.warns(UserWarning, match="reorder"):
-        pairs = list(indexed(DataLoader(samples, size, collate_fn=sorted)))
-    if size == 8:
-        assert all([samples[at] for at in index] == batch for index, batch in pairs)
+    pairs = indexed(DataLoader(samples, size, collate_fn=sorted))
+    assert all([samples[at] for at in index] == batch for index, batch in pairs)
 
 
 def test_a_random_and_stateful_function_gives_the_same_batches():
@@ -259,8 +306,50 @@ def test_a_random_and_stateful_function_gives_the_same_batches():
     assert epoch(iter) == epoch(lambda loader: (batch for _, batch in indexed(loader)))
 
 
-def test_few_batches_of_a_long_epoch_are_compared(monkeypatch):
-    calls, find = [], RowOrder.find
-    monkeypatch.setattr(RowOrder, "find", lambda *args: calls.append(1) or find(*args))
-    assert len(list(indexed(DataLoader(SAMPLES * 20, 3, collate_fn=pad)))) == 320
-    assert 8 <= len(calls) < 25
+class Buffered:
+    """Fills one buffer again and again."""
+
+    def __init__(self):
+        self.buffer = torch.zeros(8, dtype=torch.int64)
+
+    def __call__(self, samples):
+        self.buffer[: len(samples)] = pad(samples)["x"][:, 0]
+        return self.buffer[: len(samples)]
+
+
+def test_a_function_that_reuses_its_buffer():
+    collate = Buffered()
+    for index, batch in indexed(DataLoader(SAMPLES, 8, collate_fn=collate)):
+        assert (index + 100).tolist() == batch.tolist()
+
+
+@pytest.mark.slow
+def test_the_collators_of_transformers():
+    import transformers as hf
+
+    from tests.writer.transformers.trainer_models import make_tokenizer
+
+    tokenizer = make_tokenizer()
+    plain = [{"input_ids": [4 + (at + n) % 5 for at in range(n)]} for n in LENGTHS]
+    labelled = [{**one, "labels": one["input_ids"]} for one in plain]
+    for samples, make in [
+        (plain, partial(hf.DataCollatorWithPadding, tokenizer, pad_to_multiple_of=8)),
+        (plain, partial(hf.DataCollatorForLanguageModeling, tokenizer, seed=1)),
+        (plain, hf.DataCollatorWithFlattening),
+        (labelled, partial(hf.DataCollatorForSeq2Seq, tokenizer)),
+        (labelled, partial(hf.DataCollatorForTokenClassification, tokenizer)),
+    ]:
+        for size in (2, 7):
+            ids, batches = zip(*indexed(DataLoader(samples, size, collate_fn=make())), strict=True)
+            assert torch.cat(ids).tolist() == list(range(48))
+            for ours, theirs in zip(
+                batches, DataLoader(samples, size, collate_fn=make()), strict=True
+            ):
+                assert torch.equal(ours["input_ids"], theirs["input_ids"])
+
+
+@pytest.mark.parametrize("collate", [pad, masked, joined])
+def test_an_ordinary_function_collates_few_samples_again(collate):
+    sizes = []
+    assert len(ids_of(SAMPLES * 80, 16, lambda s: sizes.append(len(s)) or collate(s))) == 3840
+    assert sum(sizes) < 1.2 * 3840

@@ -32,7 +32,7 @@ def reversing(samples):
     return data.default_collate(samples[::-1])
 
 
-@pytest.mark.filterwarnings("ignore:.*(reorders|worker processes)")
+@pytest.mark.filterwarnings("ignore:.*worker processes")
 @pytest.mark.parametrize(
     "options",
     [

@@ -1,3 +1,5 @@
+from collections import UserList
+
 import pytest
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -19,17 +21,23 @@ from writer import InputError
 from writer.transformers import attach_writer
 
 
-def attached(root, model, stop_after=None, writing=None, **options):
-    """A Trainer, and a list that fills with the size of each batch that it loads."""
-    sizes = []
+class Sizes(UserList):
+    """A collator that lists its batches' sizes. A trial's calls are undone."""
 
-    def counting(samples):
-        if len(sizes) == stop_after:
+    stop_after = None
+
+    def __call__(self, samples):
+        if len(self) == self.stop_after:
             raise ZeroDivisionError
-        sizes.append(len(samples))
+        self.data = [*self.data, len(samples)]
         return collate(samples)
 
-    trainer = make_trainer(root.parent / "checkpoints", model, data_collator=counting, **options)
+
+def attached(root, model, stop_after=None, writing=None, **options):
+    """A Trainer, and a list that fills with the size of each batch that it loads."""
+    sizes = Sizes()
+    sizes.stop_after = stop_after
+    trainer = make_trainer(root.parent / "checkpoints", model, data_collator=sizes, **options)
     writing = {"resume": "key", "wait": False, "aggregate": False, **(writing or {})}
     attach_writer(trainer, root, **writing)
     return trainer, sizes

@@ -290,8 +290,7 @@ def test_a_collator_that_sorts(root, stock, wrap):
         return collate(sorted(samples, key=lambda one: -len(one["input_ids"])))
 
     model, samples = make("classification")
-    with pytest.warns(UserWarning, match="`by_length` reorders"):
-        attached(root, model, data_collator=by_length).evaluate(wrap(samples))
+    attached(root, model, data_collator=by_length).evaluate(wrap(samples))
     logits = torch.tensor([list(row) for row in only_result(root).to_pandas()["logits"]])
     torch.testing.assert_close(logits.numpy(), stock["classification"].predictions)
 
