@@ -57,7 +57,7 @@ def nuscenes(bench: Bench) -> Iterator[Row]:
 def rouge(bench: Bench) -> Iterator[Row]:
     pairs = bench.scaled(11_000)
     in_child(task_data.write_summaries, bench.folder, pairs)
-    ours = partial(run_aggregator, bench.folder, "rouge(stem=true)")
+    ours = partial(run_aggregator, bench.folder, "rouge(stem=true, tokenizer=ascii)")
     peer = partial(run_module, "peers.references", "rouge", bench.folder)
     what = f"ROUGE with stemming, {pairs:,} pairs"
     yield race(what, ours, "rouge-score", peer, runs=bench.runs, peer_runs=1)

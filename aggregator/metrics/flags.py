@@ -48,6 +48,9 @@ class Mistake(str):
         return mistake
 
 
+NO_ANSWER = Fact("No answer (None) counts as a wrong answer.")
+
+
 def among(judged: Array, flags: Array) -> Array:
     """Makes a flag for which only the `judged` samples count towards `min_share`.
 

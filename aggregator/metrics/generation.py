@@ -6,35 +6,27 @@ import math
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat, among
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Metric, Option, SampleValues, Undefined
+from aggregator.metrics.flags import Mistake
 from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from writer.format.arrays import Array, ids_at, sum_by_row
+from writer.format.arrays import ids_at, sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
 from writer.format.columns import IGNORED_LABEL
 from writer.format.messages import some_of
 
 # In nats, a little over the loss of a uniform guess from the largest vocabularies.
 _GUESSING = 13
-_ENOUGH_TOKENS = 8
+_ENOUGH_SAMPLES = 10
 _MEANS = (
-    "`nll` is small enough to be each sample's mean loss, and is not seen to grow with `tokens`. "
-    "It was taken as the sum. If it is the mean, multiply it by `tokens`."
+    "`nll` does not grow with `tokens`, so it looks like each sample's mean loss and not its sum. "
+    "Ask for perplexity(nll=mean), or perplexity(nll=sum) if it is the sum."
 )
-_PROBABILITIES = Caveat(
-    "No value of `nll` is above 1. If these are probabilities, log -log(p).", min_share=1
-)
-_TOO_HIGH = Caveat(
-    "The loss for each token is above that of a uniform guess. Check that `nll` is in nats, and "
-    "not in bits or a perplexity, and that `tokens` counts every token.",
-    min_share=0.9,
-)
-_COUNTS_PADDING = Caveat(
-    "`tokens` counts the whole row of `nll`, although it has several losses of exactly 0. If "
-    "those are padding, this is too low: count with mask.sum(1).",
-    min_share=0.25,
+_PADDED = Mistake(
+    "Rows of `nll` begin or end with a loss of exactly 0, as padding does. Log each row's count "
+    "of `tokens` too.",
+    min_share=0.1,
 )
 
 
@@ -83,56 +75,30 @@ def _losses(rows: Rows, context: Context) -> Statistics:
     for name, bad in (("nll", totals < -1e-3 * lengths), ("tokens", tokens < 0)):
         if bad.any():
             rows.refuse(int(bad.argmax()), name, "is negative. Log losses and counts.")
+    if context.options["nll"] == "mean" and not _is_per_token(context):
+        totals = np.where(tokens == 0, 0, totals * tokens)
     has_nan = np.isnan(totals + tokens)
-    return {
-        "nll": totals,
-        "tokens": tokens,
-        "maybe_padded": maybe_padded,
-        HAS_NAN: has_nan,
-        **_caveats(losses, lengths, totals, tokens, context),
-    }
+    return {"nll": totals, "tokens": tokens, _PADDED: maybe_padded, HAS_NAN: has_nan}
 
 
-def _caveats(
-    losses: Array, lengths: Array, totals: Array, tokens: Array, context: Context
-) -> Statistics:
-    is_long = tokens >= _ENOUGH_TOKENS
-    found: dict[str, Array] = {_TOO_HIGH: among(tokens > 0, totals > _GUESSING * tokens)}
-    if not _is_per_token(context):
-        return found
-    found[_PROBABILITIES] = among(is_long, sum_by_row(losses > 1, lengths) == 0)
-    if _has_token_counts(context):
-        is_mostly_scored = sum_by_row(losses == 0, lengths) < np.maximum(2, lengths / 10)
-        found[_COUNTS_PADDING] = (tokens == lengths) & ~is_mostly_scored
-    return found
-
-
-def _could_be_means(nll: Array, tokens: Array) -> bool:
-    """Whether the losses are as small as means, and do not grow with the length as sums do."""
-    is_small = (nll < np.minimum(_GUESSING, tokens / 2))[tokens >= _ENOUGH_TOKENS]
-    if not is_small.size or is_small.mean() < 0.9:
+def _are_means(samples: Samples) -> bool:
+    """Whether the losses are as small as means, and clearly do not grow with the length."""
+    nll, tokens = (samples[name][samples["tokens"] > 0] for name in ("nll", "tokens"))
+    if len(nll) < _ENOUGH_SAMPLES or nll.mean() > _GUESSING or tokens.min() == tokens.max():
         return False
-    nll, tokens = nll[tokens > 0], tokens[tokens > 0]
-    if len(nll) < 3 or tokens.min() == tokens.max():
-        return True
     # A fitted line has the slope of the loss per token for sums, and about 0 for means.
     x, y = tokens - tokens.mean(), nll - nll.mean()
     slope = (x * y).sum() / (x * x).sum()
     error = np.sqrt(np.square(y - slope * x).sum() / (len(nll) - 2) / (x * x).sum())
-    return not slope > max(nll.sum() / tokens.sum() / 2, 3 * error)
+    rate = nll.sum() / tokens.sum()
+    return bool(slope < min(rate / 3, rate - 4 * error))
 
 
-def _perplexity(samples: Samples, context: Context) -> Outcome:
-    note = None
-    if samples.is_whole and not _is_per_token(context):
-        by_range = samples.by_range(lambda some: _could_be_means(some["nll"], some["tokens"]))
-        note = _MEANS if next(by_range) else None  # the first range is plenty to judge by
-    if padded := samples.flagged("maybe_padded").found:
-        note = (
-            f"{padded:,} rows of `nll` begin or end with a loss of exactly 0, which was counted as "
-            "a token. If that is padding, this is too low: log the count `tokens` too."
-        )
-    return Outcome(float(np.exp(samples.mean("nll", per="tokens"))), note=note)
+def _perplexity(samples: Samples, context: Context) -> float:
+    is_undeclared = context.options["nll"] is None and not _is_per_token(context)
+    if is_undeclared and next(samples.by_range(_are_means)):  # one range is plenty to judge by
+        raise Undefined(_MEANS)
+    return float(np.exp(samples.mean("nll", per="tokens")))
 
 
 def _own_perplexity(samples: Samples, context: Context) -> SampleValues:
@@ -175,6 +141,7 @@ METRICS = [
         _perplexity,
         reads=("nll", "tokens", "target"),
         needs_one_of=("nll",),
+        options={"nll": Option(str, choices=("sum", "mean"), describes_data=True)},
         summary="exp(total loss / total tokens)",
         per_sample=_own_perplexity,
         higher_is_better=False,

@@ -124,7 +124,7 @@ class Samples(Sharing):
 
     def without(self, flag: str) -> Samples:
         """Leaves out the samples that have a boolean statistic set."""
-        positions = np.flatnonzero(~_as_numpy(self[flag]))
+        positions = np.flatnonzero(~self.flags(flag))
         left = self.take(positions)
         left._places = positions, len(self)
         return left
@@ -276,11 +276,15 @@ class Samples(Sharing):
     def weight(self) -> Array | None:
         return None if self.source.weight is None else self.source.weight[self._rows]
 
+    def flags(self, name: str) -> Array:
+        """A boolean statistic in NumPy, even if it is kept in Arrow."""
+        return _as_numpy(self[name])
+
     def flagged(self, name: str) -> Flagged:
         """Finds the samples whose statistic is above 0."""
 
         def find(some: Samples) -> Flagged:
-            flags = _as_numpy(some[name])
+            flags = some.flags(name)
             found = np.flatnonzero(flags > 0)
             ids = ids_at(some.source.index, some._rows[found[:8]]) if len(found) else []
             return Flagged(len(found), int(np.count_nonzero(flags >= 0)), ids)

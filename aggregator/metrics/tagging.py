@@ -6,17 +6,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.caveats import Caveat, among
 from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.flags import NO_ANSWER, Fact, Mistake, among
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
-from writer.format.arrays import Array, ids_at
+from writer.format.arrays import Array
 from writer.format.messages import some_of
 
 __all__ = ["METRICS", "usual"]
@@ -52,19 +52,28 @@ _RATIOS = {
     "recall": (("actual",), "in the targets"),
     "f1": (("predicted", "actual"), "predicted or in the targets"),
 }
-_OTHER_SCHEME = Caveat(
-    "Some tags in the targets form no entity under this scheme, and were left out, as seqeval "
-    "leaves them. Check that `strict` names the targets' scheme.",
+_NOT_A_TAG = (
+    "has tags other than O and those of the scheme, such as B-PER. Log the tags' names without "
+    "padding, or name their scheme, as in entity_f1(strict=BILOU)."
+)
+_FOREIGN_TARGET = Mistake(f"`target` {_NOT_A_TAG}")
+_FOREIGN_PREDS = Mistake(f"`pred` {_NOT_A_TAG}", min_share=0.5)
+_STRAY_PRED = Fact("A predicted tag that is not of the scheme counts as O.")
+_OTHER_SCHEME = Mistake(
+    "Many tags in `target` form no entity under this scheme. Name the targets' own in strict=, or "
+    "leave that option out.",
     min_share=0.2,
 )
+_LEFT_OUT = Fact("Tags in `target` that form no entity under this scheme are left out.")
 
 
 def _type_of(tag: str) -> str:
     return tag[2:] or "_"
 
 
-def _fits(tag: str, scheme: _Scheme) -> bool:
-    return bool(tag) and tag[0] in scheme.prefixes and tag[1:2] in ("", "-")
+def _within(scheme: _Scheme, tags: Sequence[str | None]) -> list[str]:
+    """Puts O in place of whatever is no tag of the scheme."""
+    return [t if t and t[0] in scheme.prefixes and t[1:2] in ("", "-") else "O" for t in tags]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -87,26 +96,6 @@ def _entities(tags: Sequence[str], scheme: _Scheme) -> Iterator[tuple[int, int, 
         start = place if starts else None
 
 
-def _entities_of_any_tags(tags: Sequence[str]) -> set[tuple[int, int, str]] | None:
-    """Reads tags outside the scheme as seqeval's default mode does.
-
-    Returns None where seqeval fails, or would take an entity's start from an earlier sample.
-    """
-    if not all(tags):
-        return None
-    found, start = set(), None
-    parsed = [(tag[0], tag[1:].split("-", 1)[-1] or "_") for tag in ["O", *tags, "O"]]
-    for place, ((before, kind), (after, next_kind)) in enumerate(pairwise(parsed)):
-        step, changes = before + after, kind != next_kind
-        if re.match("[ES]|[BI][BSO]", step) or (changes and before not in "O."):
-            if start is None:
-                return None
-            found.add((start, place, kind))
-        if re.match(".[BS]|[ESO][EI]", step) or (changes and after not in "O."):
-            start = place
-    return found
-
-
 def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
     texts = arrays.from_text([text for texts in lists for text in texts])
     return arrays.lists_of(texts, np.array([len(one) for one in lists], np.int64))
@@ -114,73 +103,40 @@ def _lists_of_text(lists: Sequence[Sequence[str]]) -> pa.Array:
 
 def _entity_types(rows: Rows, context: Context) -> Statistics:
     """The type of each entity that a sample has, predicts and gets right."""
-    strict = context.options["strict"]
-    scheme = _SCHEMES[strict]
-    missing, unreadable, has_entity_tags, left_out = np.zeros((4, len(rows)), bool)
-    actual, predicted, hits, foreign = ([list[str]() for _ in missing] for _ in range(4))
+    scheme = _SCHEMES[context.options["strict"]]
+    missing, unanswered, foreign, stray, says_any, has_any, left_out = np.zeros(
+        (7, len(rows)), bool
+    )
+    actual, predicted, hits = ([list[str]() for _ in missing] for _ in range(3))
     for row, (pred, target) in enumerate(zip(*map(rows.values, _READS), strict=True)):
-        if pred is None or target is None:
+        if target is None or None in target:
             missing[row] = True
             continue
+        if pred is None:
+            unanswered[row], pred = True, ["O"] * len(target)
         if len(pred) != len(target):
             problem = f"has {len(pred)} tags where 'target' has {len(target)}."
             fix = "Give both one tag a word. If they are words of a text, join them into a string."
             rows.refuse(row, "pred", f"{problem} {fix}")
-        missing[row] = None in (tags := {*pred, *target})
-        foreign[row] = sorted(tag for tag in tags - {None} if not _fits(tag, scheme))
-        if missing[row]:
-            continue
-        has_entity_tags[row] = any(tag[:1] != "O" and _fits(tag, scheme) for tag in {*target})
-        said = meant = None
-        if not foreign[row]:
-            said, meant = set(_entities(pred, scheme)), set(_entities(target, scheme))
-            covered = sum(end - start for start, end, _ in meant)
-            left_out[row] = covered < sum(tag[0] != "O" for tag in target)
-        elif strict == "false":
-            said, meant = _entities_of_any_tags(pred), _entities_of_any_tags(target)
-        if said is None or meant is None:
-            unreadable[row] = True
-            continue
+        pred_tags, target_tags = _within(scheme, pred), _within(scheme, target)
+        said, meant = set(_entities(pred_tags, scheme)), set(_entities(target_tags, scheme))
+        stray[row], foreign[row] = pred_tags != pred, target_tags != target
+        says_any[row] = bool(said) or stray[row]
+        has_any[row] = tagged = sum(tag[0] != "O" for tag in target_tags)
+        left_out[row] = sum(end - start for start, end, _ in meant) < tagged
         for types, entities in ((actual, meant), (predicted, said), (hits, said & meant)):
             types[row] = sorted(kind for _, _, kind in entities)
-    lists = {"actual": actual, "predicted": predicted, "hits": hits, "foreign": foreign}
+    lists = {"actual": actual, "predicted": predicted, "hits": hits}
     return {
         HAS_NAN: missing,
-        "unreadable": unreadable,
-        "has_entity_tags": has_entity_tags,
-        _OTHER_SCHEME: among(has_entity_tags, left_out),
+        NO_ANSWER: unanswered,
+        _FOREIGN_TARGET: foreign,
+        _FOREIGN_PREDS: among(says_any, stray),
+        _STRAY_PRED: stray,
+        _OTHER_SCHEME: among(has_any, left_out),
+        _LEFT_OUT: left_out,
         **{name: _lists_of_text(one) for name, one in lists.items()},
     }
-
-
-def _check_tags(samples: Samples, strict: str) -> str | None:
-    """Words the tags that lie outside the scheme. Raises `Undefined` if they leave no value."""
-    rows = np.flatnonzero(arrays.lengths_of(samples["foreign"]))
-    if not len(rows):
-        return None
-    tags = some_of(sorted(samples["foreign"].flatten().unique().to_pylist()))
-    prefixes = ", ".join(f"{prefix}-" for prefix in _SCHEMES[strict].prefixes[:-1])
-    problem = (
-        f"A tag must be O, or one of {prefixes} and a type, but found {tags}, first at id "
-        f"{ids_at(samples.index, rows[:1])[0]!r}. Leave padding out, or name the tags' "
-        "scheme, as in entity_f1(strict=BILOU)."
-    )
-    # With no tag of the scheme in any target, these are words, ids or parts of speech.
-    if samples["unreadable"].any() or not samples["has_entity_tags"].any():
-        raise Undefined(problem)
-    return f"{problem} This is seqeval's value, which takes their first letter as the prefix."
-
-
-def _note(samples: Samples, context: Context, *others: str | None) -> str | None:
-    kinds, counts = samples.shared(_count, lambda: _count(samples))
-    notes = [*others, _check_tags(samples, context.options["strict"])]
-    said, meant = ({*compress(kinds, counts[name])} for name in ("predicted", "actual"))
-    if said and meant and not said & meant:
-        notes.append(
-            f"The predicted types ({some_of(sorted(said))}) are none of the targets' "
-            f"({some_of(sorted(meant))}). Spell them in the same way."
-        )
-    return " ".join(filter(None, notes)) or None
 
 
 def _count(samples: Samples) -> tuple[list[str], dict[str, Array]]:
@@ -198,38 +154,35 @@ def _count(samples: Samples) -> tuple[list[str], dict[str, Array]]:
     return kinds, {n: np.array([one.get(k, 0) for k in kinds], float) for n, one in totals.items()}
 
 
-def _fraction(ratio: str, samples: Samples, context: Context) -> tuple[list[str], Array, Array]:
-    _check_tags(samples, context.options["strict"])
+def _fraction(ratio: str, samples: Samples) -> tuple[list[str], Array, Array]:
     kinds, counts = samples.shared(_count, lambda: _count(samples))
     return kinds, counts["hits"], np.mean([counts[name] for name in _RATIOS[ratio][0]], axis=0)
 
 
 def _averaged(ratio: str, samples: Samples, context: Context) -> Outcome:
-    kinds, hits, out_of = _fraction(ratio, samples, context)
+    kinds, hits, out_of = _fraction(ratio, samples)
     average, where = context.options["average"], _RATIOS[ratio][1]
     if not out_of.any():
         raise Undefined(f"No entity is {where}.")
     if average == "micro":
-        return Outcome(float(hits.sum() / out_of.sum()), note=_note(samples, context))
-    weights = (
-        np.ones(len(kinds)) if average == "macro" else _fraction("recall", samples, context)[2]
-    )
+        return Outcome(float(hits.sum() / out_of.sum()))
+    weights = np.ones(len(kinds)) if average == "macro" else _fraction("recall", samples)[2]
     if not weights.any():
         raise Undefined("No entity is in the targets.")
     zeroed = [kinds[at] for at in np.flatnonzero((out_of == 0) & (weights > 0))]
-    note = f"Counts as 0, as seqeval does, each type that is never {where}: {some_of(zeroed)}."
+    note = f"Each type that is never {where} counts as 0: {some_of(zeroed)}."
     value = np.average(np.where(out_of > 0, hits / out_of, 0), weights=weights)
-    return Outcome(float(value), note=_note(samples, context, note if zeroed else None))
+    return Outcome(float(value), note=note if zeroed else None)
 
 
 def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
-    kinds, hits, out_of = _fraction(ratio, samples, context)
+    kinds, hits, out_of = _fraction(ratio, samples)
     if not kinds:
         raise Undefined("No entity is predicted or in the targets.")
     never = Undefined(f"The type is never {_RATIOS[ratio][1]}.")
     each = zip(kinds, hits.tolist(), out_of.tolist(), strict=True)
     parts = {kind: hit / total if total else never for kind, hit, total in each}
-    return Outcome(parts=parts, note=_note(samples, context))
+    return Outcome(parts=parts)
 
 
 def _own_f1(samples: Samples, context: Context) -> SampleValues | None:
@@ -238,8 +191,7 @@ def _own_f1(samples: Samples, context: Context) -> SampleValues | None:
     actual, predicted, hits = (
         arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits")
     )
-    are_tags = samples["has_entity_tags"] | (arrays.lengths_of(samples["foreign"]) == 0)
-    return SampleValues(np.where(are_tags, 2 * hits / (actual + predicted), np.nan))
+    return SampleValues(2 * hits / (actual + predicted))
 
 
 _STRICT = {"strict": Option(str, "false", [*_SCHEMES])}

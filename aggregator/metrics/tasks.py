@@ -31,7 +31,7 @@ PROFILES = {
     "multilabel": TaskProfile(by_sample=_LOSS, by_class="f1_per_class", charts=("curves",)),
     "tokens": TaskProfile(by_sample=_LOSS, charts=("confusion", "calibration")),
     "regression": TaskProfile(by_sample=("mae",), charts=("residuals",)),
-    "text": TaskProfile(by_sample=("rouge1(tokenizer=unicode)",)),
+    "text": TaskProfile(by_sample=("rouge1",)),
     "tagging": TaskProfile(by_sample=("entity_f1",), by_class="entity_f1_per_type"),
     "segmentation": TaskProfile(by_sample=("miou",), by_class="iou_per_class"),
     "detection": TaskProfile(

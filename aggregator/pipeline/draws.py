@@ -1,4 +1,4 @@
-"""Checks that each id has its draws, and says where draws are scored as if they were samples."""
+"""Checks that each id has its draws, and says how many there are."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from aggregator.metrics.groups import Groups
-from aggregator.metrics.tasks import profile_of
 from aggregator.pipeline.kept_rows import Counts, IdRange, KeptRows, SomeIds
 from aggregator.planning.plan import Planned
 from aggregator.shards.shard_file import Columns
@@ -31,7 +30,7 @@ def refuse_unnumbered(found: SomeIds) -> None:
 
 
 def check_draws(rows: KeptRows, declared: int | None) -> str | None:
-    """Checks that each id has draws 0 to `declared - 1`. With none declared, warns of uneven ones.
+    """Checks that each id has draws 0 to `declared - 1`. With none declared, names uneven ones.
 
     Raises `EvaluationFailed`.
     """
@@ -47,8 +46,7 @@ def check_draws(rows: KeptRows, declared: int | None) -> str | None:
     if declared is None:
         return (
             f"The counts of draws differ: ids {named} have fewer than {most:,}, and some only "
-            f"{min(sizes):,}. If every id should have {most:,}, rows were lost and the "
-            f"metrics may be biased. Pass draws={most} to Writer to rule that out."
+            f"{min(sizes):,}. A Writer with draws={most} requires them all."
         )
     had = short[0][1]
     lacking = [n for n in range(min(declared, len(had) + 8)) if n not in had]
@@ -82,18 +80,15 @@ def _short_of(most: int, id_range: IdRange) -> tuple[SomeIds, set[int]] | None:
 
 def explain_draws(plan: Sequence[Planned], counts: Counts) -> str | None:
     """Says that a task's metrics treat each draw as a sample, if some id has several."""
-    # Retrieval's metrics say for themselves what they make of draws.
     by_row = [
         one
         for one in plan
         if one.context.task
-        and not profile_of(one.context.task).groups_by_query
         and not (one.pooling or one.per in (INDEX, DRAW) or one.metric.name == "pass")
     ]
     if not by_row or counts.kept == counts.samples:
         return None
     return (
-        f"The {counts.samples:,} ids have {counts.kept:,} draws, and every metric but "
-        "pass@k scores each draw as a sample of its own, unless it has a group=. If they are "
-        "views, patches or shards of one sample, pool them, as in accuracy(group=index)."
+        f"The {counts.samples:,} ids have {counts.kept:,} draws. Every metric but pass@k scores "
+        "each draw as a sample, unless it pools them, as accuracy(group=index) does."
     )

@@ -43,7 +43,8 @@ class Rule(Enum):
 class Pooling:
     """How one metric's rows are pooled. Columns have their whole names.
 
-    `by` is the column that chooses a row, for `vote` and `best`.
+    `by` is the column that chooses a row, for `vote` and `best`. `two_classes` are the scores
+    of which `max` takes the most positive.
     """
 
     group: str
@@ -52,6 +53,7 @@ class Pooling:
     rules: tuple[tuple[str, Rule], ...]
     skips_nan: bool = False
     note: str | None = None
+    two_classes: tuple[str, ...] = ()
 
 
 def parse_grouping(owner: str, key: str, written: str) -> str | None:
@@ -120,7 +122,7 @@ def plan_pooling(
     how, _, best = grouping["pool"].partition(":")
     types = {path: leaf for path, (_, leaf) in typed_paths(layout).items()}
     names = [name for name in columns if name != DRAW or group == DRAW]
-    by, note = None, None
+    by, note, two_classes = None, None, tuple[str, ...]()
     if how == "best":
         by, combined = key_column(layout, "pool=best:", best, head), names
     elif how == "vote":
@@ -135,8 +137,8 @@ def plan_pooling(
         combined = _columns_to_combine(metric, how, names, types, layout)
         if labels and not _needs_scores(metric):
             note = f"The scores were pooled, and {labels[0]!r} was not used. pool=vote uses it."
-        if how == "max" and not _is_total(metric) and (caveat := _of_maxima(combined, layout)):
-            note = f"{note} {caveat}" if note else caveat
+        if how == "max" and not _is_total(metric):
+            two_classes = _with_two_classes(combined, layout)
 
     def rule(name: str) -> Rule:
         is_asked_for = name in combined and (how == "merge" or _is_total(metric))
@@ -147,23 +149,19 @@ def plan_pooling(
         return Rule.SAME_OR_NONE if metric.is_users else Rule.SAME_OR_UNDEFINED
 
     rules = tuple((name, rule(name)) for name in names)
-    return Pooling(group, how, by, rules, _is_total(metric) and metric.name == "nanmean", note)
+    skips_nan = _is_total(metric) and metric.name == "nanmean"
+    return Pooling(group, how, by, rules, skips_nan, note, two_classes)
 
 
-def _of_maxima(names: list[str], layout: Layout) -> str | None:
-    """Says what is odd about each class's own maximum, where the classes exclude each other."""
-    for name in names:
-        if layout.tasks.get(head_of(name)) not in ("classification", "tokens"):
-            continue
-        if layout.classes.get(name) == 2:
-            return (
-                "Each of the two classes has its own maximum, so a group with a positive row can "
-                "come out negative. For a group to be positive if any row is, log the positive "
-                "class's probability alone, as `probs` [B]."
-            )
-        if layout.classes.get(name, 0) > 2 and leaf_of(name) == "probs":
-            return "Each class has its own maximum, so the pooled `probs` does not sum to 1."
-    return None
+def _with_two_classes(names: list[str], layout: Layout) -> tuple[str, ...]:
+    """Finds the scores of two classes that exclude each other. Raises `Undefined` for more."""
+    exclusive = [n for n in names if layout.tasks.get(head_of(n)) in ("classification", "tokens")]
+    if any(layout.classes.get(name, 0) > 2 for name in exclusive):
+        raise Undefined(
+            "pool=max takes the most positive row, and of more than two classes none is the "
+            "positive one. Use pool=mean, or log each row's confidence and use pool=best:<column>."
+        )
+    return tuple(name for name in exclusive if layout.classes.get(name) == 2)
 
 
 def _is_total(metric: Metric) -> bool:

@@ -167,7 +167,7 @@ class Plan:
                 return False
             if whatever_options:
                 return (before.code, before.metric) == (planned.metric.code, planned.written)
-            return before.same_method_as(planned.recipe())
+            return before.serves_for(planned.recipe())
 
         def written(name: str) -> str | None:
             return before.metric if (before := published.get(name)) else None

@@ -51,7 +51,8 @@ def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings)
     name, layout = evaluation.name, evaluation.layout
     # Leaving the config out is no change to it, so what was computed with it stands.
     has_config, setup = settings.config.was_given, settings.config.section(name).setup
-    published = requests_for(before.recipes, same_options=not has_config)
+    chosen = {key: one and one.without_defaults() for key, one in before.recipes.items()}
+    published = requests_for(chosen, same_options=not has_config)
     asked = plan_with_verdicts(evaluation, settings, lenient=True, earlier=published)
     metrics = {planned.key: planned for planned in asked.metrics}
     if published and (has_config or settings.recompute):

@@ -30,7 +30,10 @@ def rouge(folder: Path) -> dict[str, float]:
         json.loads((folder / "texts.json").read_text()),
     )
     scores = list(map(scorer.score, texts["target"], texts["pred"]))
-    return {f"{n}(stem=true)": sum(one[n].fmeasure for one in scores) / len(scores) for n in names}
+    return {
+        f"{n}(stem=true, tokenizer=ascii)": sum(one[n].fmeasure for one in scores) / len(scores)
+        for n in names
+    }
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 NOT_COMPUTED = "not computed"
 _CHECKSUMS = ("class_names", "ground_truth", "code")
 _BEFORE_VERSIONS = " | "
+# A signature does not say which options were defaults. These are the ones that have changed since.
+_FIRST_DEFAULTS = {"normalize": "True", "tokenizer": "default", "tokenize": "13a"}
 
 SCORER_PREFIX = "scorer:"
 
@@ -39,6 +41,16 @@ class Recipe(Struct, frozen=True, kw_only=True):
         Nor is an option that only one of them knows, while it is at its default.
         """
         return self._method(other) == other._method(self)
+
+    def serves_for(self, wanted: Recipe) -> bool:
+        """Tells whether a stored value stands. A changed default is no reason to redo it."""
+        defaults = {key: wanted.options[key] for key in wanted.at_default if key in self.at_default}
+        return replace(self, options=self.options | defaults).same_method_as(wanted)
+
+    def without_defaults(self) -> Recipe:
+        """Keeps the options that were chosen, so that the others take today's defaults."""
+        chosen = {key: one for key, one in self.options.items() if key not in self.at_default}
+        return replace(self, options=chosen)
 
     def _method(self, other: Recipe) -> Recipe:
         # Options compare as text, because a signature does not tell "2014" from 2014.
@@ -84,6 +96,7 @@ def migrate_signature(signature: str) -> Recipe | None:
         ground_truth=method.pop("ground_truth", None),
         code=method.pop("code", None),
         options={name: _value_of(text) for name, text in method.items()},
+        at_default=[name for name, text in _FIRST_DEFAULTS.items() if method.get(name) == text],
         versions=dict(versions),
     )
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aggregator.metrics.classification.class_counts import ClassCounts, number_names
+from aggregator.metrics.classification.class_counts import ClassCounts, is_class, number_names
 from aggregator.metrics.classification.labelled import class_count, has_named_classes
 from aggregator.metrics.definition import Context
 from aggregator.metrics.groups import Keys, stable_order
@@ -75,7 +75,7 @@ def mean_ratio(fraction: Fraction, samples: Samples, context: Context) -> Array 
     if (found := _counts(samples, context)) is None:
         return None
     parts, (numerator, denominator) = found[0], fraction(found[1])
-    defined = denominator > 0
+    defined = (denominator > 0) & is_class(found[1].labels)
     return np.asarray(
         parts.sums(np.where(defined, numerator / denominator, 0)) / parts.sums(defined)
     )

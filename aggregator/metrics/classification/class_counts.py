@@ -19,8 +19,10 @@ from aggregator.metrics.classification.labelled import (
     has_named_classes,
     read_items,
     rows_per_range,
+    unanswered,
 )
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
@@ -33,11 +35,16 @@ _LEAST_TO_MERGE = 1 << 18
 _BYTES_PER_CELL = 160  # while they are merged
 _MANY_CELLS = "It counts every pair of a true and a predicted label that occurs."
 _NO_THRESHOLD = "A threshold needs binary or multilabel scores, and no `pred` column."
+# What a `pred` of None is counted as, among numbers and among names. Each sorts after every label.
+_NO_LABEL, _NO_NAME = np.iinfo(np.int64).max, "\U0010ffff"
 
 
 @dataclass(frozen=True)
 class ClassCounts:
-    """Weighted counts, one for each of `labels`, which are integers or strings."""
+    """Weighted counts, one for each of `labels`, which are integers or strings.
+
+    A sample with no answer is in `actual` alone.
+    """
 
     labels: Array
     hits: Array
@@ -76,7 +83,11 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
         return _named_labels(rows)
     items = read_items(rows, context)
     if items.pred is not None:
-        labels = {"target": items.listed(items.target), "pred": items.listed(items.pred)}
+        pred, none = items.pred, unanswered(rows)
+        if context.task == "classification" and none.any():
+            pred = np.where(none, _NO_LABEL, pred.astype(np.int64))
+        labels = {"target": items.listed(items.target), "pred": items.listed(pred)}
+        labels[NO_ANSWER] = arrays.from_numpy(none & items.is_scored)
         # `writer.top_k` marks NaN logits with -1.
         has_nan = items.pred < 0 if "top_classes" in context.columns else None
         return {**labels, **flags_of(rows, context, has_nan, by_order=True)}
@@ -97,8 +108,13 @@ def predicted_labels(rows: Rows, context: Context) -> Statistics:
 
 def _named_labels(rows: Rows) -> Statistics:
     target, pred = (rows.arrow(name).cast(pa.large_string()) for name in ("target", "pred"))
-    missing = arrays.to_numpy(target.is_null()) | arrays.to_numpy(pred.is_null())
-    return {"target": target, "pred": pred, HAS_NAN: missing}
+    flags = {HAS_NAN: arrays.to_numpy(target.is_null()), NO_ANSWER: unanswered(rows)}
+    return {"target": target, "pred": pred.fill_null(_NO_NAME), **flags}
+
+
+def is_class(labels: Array) -> Array:
+    """Tells the labels from what stands in for no answer."""
+    return np.asarray(labels != (_NO_NAME if labels.dtype == object else _NO_LABEL))
 
 
 def _logit(probability: float) -> float:
@@ -144,7 +160,17 @@ def _count(
             parts, waiting = [merge(parts, classes)], 0
     if not parts:
         raise Undefined(ALL_IGNORED)
-    return parts[0] if len(parts) == 1 else merge(parts, classes)
+    return _classes_only(parts[0] if len(parts) == 1 else merge(parts, classes))
+
+
+def _classes_only(counts: Counts) -> Counts:
+    if is_class(counts.labels[-1:]).all():
+        return counts
+    kept = {name: getattr(counts, name)[:-1] for name in ("labels", "hits", "actual", "predicted")}
+    if isinstance(counts, Confusion):
+        answered = counts.columns < len(kept["labels"])
+        kept |= {name: getattr(counts, name)[answered] for name in ("rows", "columns", "cells")}
+    return replace(counts, **kept)
 
 
 def _without_cells(found: Confusion) -> ClassCounts:

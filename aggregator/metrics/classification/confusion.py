@@ -35,7 +35,7 @@ from aggregator.metrics.classification.labelled import (
 )
 from aggregator.metrics.classification.shares import share_right, share_right_where
 from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
-from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.flags import AS_LOGGED, NO_ANSWER
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 from writer.format.messages import some_of
@@ -60,6 +60,8 @@ def _accuracy(samples: Samples, context: Context) -> float:
 def _all_right(samples: Samples) -> float:
     """The weight of the samples that are right on every known label."""
     right = ((samples["target"] == samples["pred"]) | (samples["target"] == UNKNOWN)).all(axis=1)
+    if samples.may_have(NO_ANSWER):
+        right &= ~samples.flags(NO_ANSWER)
     return float((right if samples.weight is None else right * samples.weight).sum())
 
 
@@ -70,6 +72,8 @@ def _balanced_accuracy(samples: Samples, context: Context) -> float:
 
 
 def _micro(ratio: str, samples: Samples, context: Context) -> float:
+    if context.task != "multilabel":  # every miss, no answer included, counts on both sides
+        return _accuracy(samples, context)
     fraction, why_not = _RATIOS[ratio]
     numerator, denominator = fraction(class_counts(samples, context))
     if not denominator.any():
@@ -146,11 +150,13 @@ def _confusion_matrix(samples: Samples, context: Context) -> Outcome:
 def _mcc(samples: Samples, context: Context) -> float:
     require_same_choices(samples, context)
     counts = class_counts(samples, context)
-    if min(np.count_nonzero(counts.actual), np.count_nonzero(counts.predicted)) < 2:
+    total, predicted = counts.actual.sum(), counts.predicted
+    if samples.flagged(NO_ANSWER).found:  # that is one more way to answer
+        predicted = np.append(predicted, total - predicted.sum())
+    if min(np.count_nonzero(counts.actual), np.count_nonzero(predicted)) < 2:
         raise Undefined("The targets or the predictions are all one class.")
-    total = counts.actual.sum()
     covariance = counts.hits.sum() * total - (counts.actual * counts.predicted).sum()
-    spreads = [(side * (total - side)).sum() for side in (counts.actual, counts.predicted)]
+    spreads = [(side * (total - side)).sum() for side in (counts.actual, predicted)]
     return float(covariance / math.sqrt(spreads[0] * spreads[1]))
 
 
@@ -160,6 +166,8 @@ def _kappa(samples: Samples, context: Context) -> float:
     if np.count_nonzero(counts.actual + counts.predicted) < 2:
         raise Undefined("The targets and the predictions are all one class.")
     if context.options["weights"] != "none":
+        if samples.flagged(NO_ANSWER).found:
+            raise Undefined("A `pred` of None has no distance from its target. Log a grade for it.")
         return _weighted_kappa(confusion_of(samples, context), context)
     total = counts.actual.sum()
     misses_by_chance = (counts.actual * (total - counts.predicted)).sum() / total

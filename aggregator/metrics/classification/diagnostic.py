@@ -26,6 +26,7 @@ from aggregator.metrics.classification.labelled import (
 from aggregator.metrics.classification.ranking import curves_of, positive_scores
 from aggregator.metrics.classification.shares import share_right_where
 from aggregator.metrics.definition import Context, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format.arrays import Array
@@ -60,10 +61,13 @@ def _negatives(samples: Samples, context: Context) -> Sequence[Array]:
     counts = class_counts(samples, context)
     among = np.append(0, np.cumsum(counts.actual)[:-1])
     among += np.append(sums_from_each(counts.actual)[1:], 0)
-    if not samples.is_weighted:
+    if not (samples.is_weighted or samples.may_have(NO_ANSWER)):
         return among - (counts.predicted - counts.hits), among
     cells = confusion_of(samples, context)
     wrong = np.bincount(cells.columns, cells.cells * (cells.rows != cells.columns), len(among))
+    if samples.may_have(NO_ANSWER):  # no answer is no true negative either
+        silent = counts.actual - np.bincount(cells.rows, cells.cells, len(among))
+        wrong = wrong + silent.sum() - silent
     return among - wrong, among
 
 

@@ -9,7 +9,6 @@ from typing import TypeVar
 from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.flags import Fact
 from aggregator.metrics.samples import Samples
-from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.messages import some_of
 
@@ -29,7 +28,7 @@ def note_unmeasured(labels: list[int]) -> str | None:
 def ignored_among(samples: Samples) -> Array | None:
     """Flags the samples that have no target, or gives None if all have one."""
     if samples.may_have(IGNORED):
-        return arrays.to_numpy(samples[IGNORED])
+        return samples.flags(IGNORED)
     return None
 
 

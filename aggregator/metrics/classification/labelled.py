@@ -74,6 +74,12 @@ def has_scores(context: Context) -> bool:
     return any(name in context.columns for name in SCORES)
 
 
+def unanswered(rows: Rows) -> Array:
+    """Flags the rows whose `pred` is None."""
+    pred = rows.arrow("pred")
+    return arrays.to_numpy(pred.is_null()) if pred.null_count else np.zeros(len(rows), bool)
+
+
 def read_items(rows: Rows, context: Context) -> Items:
     """Reads and checks the rows' targets, labels and scores.
 
@@ -157,26 +163,33 @@ class _Reader:
 
     def _read_multilabel(self) -> tuple[Array, Array | None, Array | None]:
         rows, name = self._rows, self._score_column
-        pred = rows.array("pred") if "pred" in self._context.columns else None
-        width = self._context.classes or rows.array(name or "pred").shape[1]
-        given = arrays.to_numpy(rows.arrow("target").is_valid())
-        for column in filter(None, ["target", name, None if pred is None else "pred"]):
-            lengths = arrays.unwrap(rows.arrow(column))[1]
-            if (wrong := (lengths != width) & (given | (column != "target"))).any():
-                problem = f"has {lengths[wrong][0]} labels where the outputs have {width}."
+        lengths = {n: arrays.unwrap(rows.arrow(n))[1] for n in READS if n in self._context.columns}
+        widths = (lengths[n] for n in (name, "pred", "target") if n in lengths)
+        width = self._context.classes or next((int(one.max()) for one in widths if one.any()), 0)
+
+        def read(column: str, for_none: float | None = None) -> Array:
+            lists, given = rows.arrow(column), np.ones(len(rows), bool)
+            if for_none is not None and lists.null_count:
+                given = arrays.to_numpy(lists.is_valid())
+            if (wrong := (lengths[column] != width) & given).any():
+                problem = f"has {lengths[column][wrong][0]} labels where the outputs have {width}."
                 rows.refuse(int(wrong.argmax()), column, f"{problem} Give all the same shape.")
-        if given.all():
-            target = rows.array("target")
-        else:  # a target of None has no known label
-            known = arrays.flatten(rows.arrow("target").drop_null())[0]
-            target = np.full((len(rows), width), np.nan)
-            target[given] = arrays.to_numpy(known).reshape(-1, width)
-        return target, pred, rows.array(name) if name else None
+            if given.all():
+                return rows.array(column)
+            values, known = np.full((len(rows), width), for_none), arrays.flatten(lists.drop_null())
+            values[given] = arrays.to_numpy(known[0]).reshape(-1, width)
+            return values
+
+        # A target of None has no known label, and a `pred` of None predicts no label.
+        target, pred = read("target", np.nan), read("pred", 0.0) if "pred" in lengths else None
+        return target, pred, read(name) if name else None
 
     def _read_classification(self) -> tuple[Array, Array | None, Array | None]:
         name = self._score_column
         scores = self._read_scores(name) if name else None
         pred = self._read_labels("pred") if "pred" in self._context.columns else None
+        if pred is not None and self._rows.arrow("pred").null_count:
+            pred = np.where(unanswered(self._rows), 0, pred)  # a stand-in that passes the checks
         return self._read_labels("target"), pred, scores
 
     def _read_scores(self, name: str) -> Array:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from aggregator.metrics.classification.class_counts import number_names
 from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.definition import Context, SampleValues
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array, lengths_of, sum_by_row
 
@@ -16,6 +17,8 @@ def share_right(samples: Samples, context: Context) -> SampleValues:
     target = samples["target"]
     if isinstance(target, np.ndarray) and target.ndim > 1:
         right = ((samples["pred"] == target) | (target == UNKNOWN)).all(axis=1)
+        if samples.may_have(NO_ANSWER):
+            right &= ~samples.flags(NO_ANSWER)
     elif isinstance(target, np.ndarray) or pa.types.is_list(target.type):
         return _right_among(samples, np.ones(len(samples.items("target")[0]), bool))
     else:

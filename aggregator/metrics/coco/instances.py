@@ -23,7 +23,7 @@ class Instances:
     def __init__(self, rows: Rows, column: str) -> None:
         self._rows, self._column = rows, column
         self._dicts = rows.arrow(column)
-        self.has_nan: Array = arrays.to_numpy(self._dicts.is_null()).copy()
+        self.has_nan: Array = arrays.to_numpy(self._dicts.is_null()) & (column != "pred")
         labels, self.counts = self._numbers("labels")
         if labels.dtype.kind == "f":
             self._note_nan(np.isnan(labels))

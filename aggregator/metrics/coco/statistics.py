@@ -10,6 +10,7 @@ import pyarrow as pa
 from aggregator.metrics.coco.instances import Instances, Shapes, as_dicts, image_ids
 from aggregator.metrics.coco.matching import Objects, own_area
 from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays, column_types
@@ -45,6 +46,7 @@ def _statistics(rows: Rows, context: Context, shapes: Shapes) -> Statistics:
     if without := lacking(context, shapes):
         raise Undefined(f"It needs {shapes!r} in the dicts of {' and '.join(without)}.")
     statistics: dict[str, Any] = {HAS_NAN: np.zeros(len(rows), bool)}
+    statistics[NO_ANSWER] = arrays.to_numpy(rows.arrow("pred").is_null())
     for side in sides(context):
         instances = Instances(rows, side)
         if shapes == "boxes":

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import Context
-from aggregator.metrics.flags import is_meant
+from aggregator.metrics.flags import NO_ANSWER, is_meant
 from aggregator.metrics.nuscenes.boxes import (
     Boxes,
     is_given,
@@ -41,7 +41,7 @@ def statistics(rows: Rows, context: Context) -> Statistics:
     def count(owners: Array) -> Array:
         return np.bincount(owners, minlength=len(rows))
 
-    has_nan = ~is_given(rows.arrow("pred"))
+    has_nan = np.zeros(len(rows), bool)
     if sources["target"] is rows:
         has_nan |= ~is_given(rows.arrow("target"))
     for boxes in filter(None, (pred, target, racks)):
@@ -80,6 +80,7 @@ def statistics(rows: Rows, context: Context) -> Statistics:
         "unranged": unranged > 0,
         "needs_racks": (cycles > 0) & (racks is None),
         HAS_NAN: has_nan,
+        NO_ANSWER: ~is_given(rows.arrow("pred")),
         **mistakes,
     }
 

@@ -1,40 +1,38 @@
-"""SQuAD's exact match and token F1, each against the best reference."""
+"""Exact match and token F1, each against the best reference, and SQuAD's forms of both."""
 
 from __future__ import annotations
 
 import operator
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of, unsplit_references
+from aggregator.metrics.text.mistakes import WORDS, mistakes_in
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
+from aggregator.metrics.text.tokenizers import spaced
 from writer.format.arrays import Array
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
-_HIDDEN = Caveat(
-    "SQuAD's normalising drops punctuation and articles, which here made different answers match, "
-    'as it does "-8" and "8", or "2.75" and "275". Ask for normalize=false to compare the text as '
-    "it is."
-)
-_UNSPLIT = Caveat(
-    "The references have a script without spaces, so a whole phrase counted as one word. Put "
-    "spaces between the words or characters, or ask for rouge1(tokenizer=unicode).",
-    min_share=0.5,
-)
+
+Score = Callable[[str, str], float]
 
 
-def _normalized(text: str) -> str:
+def _canonical(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _as_in_squad(text: str) -> str:
     return " ".join(_ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 
@@ -44,64 +42,74 @@ def _token_f1(pred: str, reference: str) -> float:
     return 2 * (said & meant).total() / words if words else 1.0
 
 
-def _keeping_meaning(text: str) -> str:
-    """Normalises, but spells out meaningful marks, and keeps an answer that would vanish."""
-    spelt = MEANINGFUL_MARK.sub(lambda mark: f"x{mark[0].encode().hex()}x", text)
-    return _normalized(spelt) or text.lower().strip(string.whitespace + ".()")
+def _best_scores(score: Score, form: Callable[[str], str], rows: Rows) -> Statistics:
+    """Scores each sample against its best reference, with both in the given form."""
+    pairs, values = pairs_of(rows), np.zeros(len(rows))
+    formed = rows.shared(form, lambda: cache(form))
+    for row in np.flatnonzero(~pairs.unanswered).tolist():
+        # As in SQuAD 2.0, saying nothing is right only where there is no other reference.
+        references = [*filter(None, map(formed, pairs.references[row]))] or [""]
+        values[row] = max(score(formed(pairs.preds[row]), one) for one in references)
+    return {**pairs.flags, "score": values, HAS_NAN: pairs.missing}
 
 
-def _best(
-    score: Callable[[str, str], float],
-    normalize: Callable[[str], str],
-    pred: str,
-    references: list[str],
-) -> float:
-    # SQuAD 2.0 drops a reference such as "the", which would match saying nothing.
-    kept = [*filter(None, map(normalize, references))] or [""]
-    return max(map(partial(score, normalize(pred)), kept))
+def _statistics(score: Score, rows: Rows, context: Context) -> Statistics:
+    def by_character(pred: str, reference: str) -> float:
+        return score(spaced(pred), spaced(reference))
+
+    form = _as_in_squad if context.options["normalize"] else _canonical
+    splits = context.options.get("tokenizer") == "unicode"
+    scores = _best_scores(by_character if splits else score, form, rows)
+    return {**scores, **mistakes_in(rows, context)}
 
 
-def _scores(name: str, rows: Rows, context: Context) -> Statistics:
-    pairs, score = pairs_of(rows), _token_f1 if name == "token_f1" else operator.eq
-    values, hidden = np.zeros(len(rows)), np.zeros(len(rows), bool)
-    normalized = rows.shared(_normalized, lambda: cache(_normalized))
-    for row, (pred, references) in enumerate(pairs.each()):
-        if not context.options["normalize"]:
-            values[row] = max(score(pred, reference) for reference in references)
-            continue
-        values[row] = value = _best(score, normalized, pred, references)
-        if value and (
-            not normalized(pred) or any(map(MEANINGFUL_MARK.search, [pred, *references]))
-        ):
-            hidden[row] = _best(score, _keeping_meaning, pred, references) < value
-    # No references is SQuAD 2.0's question without an answer, so it is not a missing value.
-    statistics = {name: values, HAS_NAN: pairs.missing, _HIDDEN: hidden, **caveats_of(rows)}
-    return {**statistics, _UNSPLIT: unsplit_references(pairs)} if name == "token_f1" else statistics
+def _squad_statistics(score: Score, rows: Rows, context: Context) -> Statistics:
+    found = _best_scores(score, _as_in_squad, rows)
+    return {**found, "score": 100 * found["score"]}
 
 
-def _mean(name: str, samples: Samples, context: Context) -> float:
-    return samples.mean(name)
+def _mean(samples: Samples, context: Context) -> float:
+    return samples.mean("score")
 
 
-def _mean_by_part(name: str, samples: Samples, context: Context) -> Array:
-    return samples.mean_by_part(name)
+def _mean_by_part(samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part("score")
 
+
+_metric = partial(
+    Metric,
+    reduce=_mean,
+    tasks=TASKS,
+    reads=READS,
+    higher_is_better=True,
+    per_sample=mean_of("score"),
+    reduce_parts=_mean_by_part,
+)
+_OPTIONS = {"normalize": Option(bool, False), **AS_LOGGED}
 
 METRICS = [
-    Metric(
-        name,
-        partial(_scores, name),
-        partial(_mean, name),
-        TASKS,
-        READS,
-        options={"normalize": Option(bool, True)},
-        summary=summary,
-        higher_is_better=True,
-        per_sample=mean_of(name),
-        reduce_parts=partial(_mean_by_part, name),
-    )
-    for name, summary in (
-        ("exact_match", "The share that equal a reference, after SQuAD's normalisation"),
-        ("token_f1", "SQuAD's F1 of shared words"),
-    )
+    _metric(
+        "exact_match",
+        partial(_statistics, operator.eq),
+        options=_OPTIONS,
+        summary="The share that equal a reference",
+    ),
+    _metric(
+        "token_f1",
+        partial(_statistics, _token_f1),
+        options={**_OPTIONS, **WORDS},
+        summary="F1 of shared words",
+    ),
+    _metric(
+        "squad_exact_match",
+        partial(_squad_statistics, operator.eq),
+        summary="SQuAD's exact match, from 0 to 100",
+        group="squad",
+    ),
+    _metric(
+        "squad_f1",
+        partial(_squad_statistics, _token_f1),
+        summary="SQuAD's F1 of shared words, from 0 to 100",
+        group="squad",
+    ),
 ]

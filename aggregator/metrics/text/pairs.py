@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples
-from writer.format.arrays import Array, ids_at
-from writer.format.messages import some_of
+from aggregator.metrics.samples import HAS_NAN, Statistics
+from writer.format.arrays import Array
 
 TASKS, READS = ("text",), ("pred", "target")
 
@@ -18,17 +18,23 @@ TASKS, READS = ("text",), ("pred", "target")
 class Pairs:
     """Each sample's prediction and references.
 
-    Where `missing` or `unreferenced` is set, an empty string stands in.
+    An empty string stands in where the prediction is None (`unanswered`), where a reference is
+    None (`missing`), and where the list of references is empty (`unreferenced`).
     """
 
     preds: list[str]
     references: list[list[str]]
+    unanswered: Array
     missing: Array
     unreferenced: Array
 
     @property
     def incomplete(self) -> Array:
         return np.asarray(self.missing | self.unreferenced)
+
+    @property
+    def flags(self) -> Statistics:
+        return {NO_ANSWER: self.unanswered, HAS_NAN: self.incomplete}
 
     @property
     def reference_counts(self) -> Array:
@@ -45,16 +51,10 @@ def pairs_of(rows: Rows) -> Pairs:
 def _read(rows: Rows) -> Pairs:
     preds = rows.values("pred")
     targets = [one if isinstance(one, list) else [one] for one in rows.values("target")]
-    missing = [pred is None or None in target for pred, target in zip(preds, targets, strict=True)]
     return Pairs(
         [pred or "" for pred in preds],
         [[reference or "" for reference in target] or [""] for target in targets],
-        np.array(missing, bool),
+        np.array([pred is None for pred in preds], bool),
+        np.array([None in target for target in targets], bool),
         np.array([not target for target in targets], bool),
     )
-
-
-def name_ids(samples: Samples, chosen: Array) -> str:
-    """Names the samples where `chosen` is set, for a message: `ids 4, 5 and 12 more`."""
-    rows = np.flatnonzero(chosen)
-    return f"id{'s' if len(rows) > 1 else ''} {some_of(ids_at(samples.index, rows[:8]), len(rows))}"

@@ -1,4 +1,4 @@
-"""ROUGE, equal to the mean of rouge-score's F-measures, each against its best reference."""
+"""ROUGE: the mean F-measure, each against its best reference, counted as rouge-score counts it."""
 
 from __future__ import annotations
 
@@ -6,31 +6,26 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain, compress
+from itertools import chain
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.samples import Samples, Statistics
 from aggregator.metrics.text import porter
-from aggregator.metrics.text.other_forms import MEANINGFUL_MARK, caveats_of
-from aggregator.metrics.text.pairs import READS, TASKS, Pairs, name_ids, pairs_of
-from aggregator.metrics.text.tokenizers import (
-    ALL_LETTERS,
-    NO_LETTERS,
-    SOME_LETTERS,
-    TOKENIZERS,
-    discarded_by_default,
-)
+from aggregator.metrics.text.mistakes import mistakes_in
+from aggregator.metrics.text.pairs import READS, TASKS, Pairs, pairs_of
+from aggregator.metrics.text.tokenizers import TOKENIZERS
 from writer.format.arrays import Array
 
-_HIDDEN = Caveat(
-    "ROUGE drops punctuation, which here gave full marks to a different answer, as it does for "
-    '"-8" and "8", or "3/4" and "3.4". Ask for exact_match(normalize=false) to tell them apart.'
-)
+_OPTIONS = {
+    "stem": Option(bool, False),
+    "tokenizer": Option(str, "unicode", [*TOKENIZERS]),
+    **AS_LOGGED,
+}
 
 
 class _Vocabulary(dict[str, int]):
@@ -158,56 +153,16 @@ def _union_of_matches(reference: list[int], lines: list[list[int]]) -> list[int]
     return [word for place, word in enumerate(reference) if union >> place & 1]
 
 
-def _discarded(pairs: Pairs) -> Array:
-    """For each sample, whether the default tokenizer loses none, some or all of its letters.
-
-    A text that loses all its letters spoils the score only if they could have matched.
-    """
-    found = np.full(len(pairs.preds), NO_LETTERS, np.int8)
-    for row, (pred, references) in enumerate(pairs.each()):
-        lost = discarded_by_default(pred), max(map(discarded_by_default, references))
-        if any(lost):
-            found[row] = ALL_LETTERS if all(lost) and ALL_LETTERS in lost else SOME_LETTERS
-    return found
-
-
-def _hidden(pairs: Pairs, scores: Array) -> Array:
-    """Flags the samples whose perfect scores are all against references with other marks."""
-    hidden, marks = np.zeros(len(pairs.preds), bool), MEANINGFUL_MARK.findall
-    counts = pairs.reference_counts
-    starts = np.cumsum(counts) - counts
-    for row in np.flatnonzero(np.maximum.reduceat(scores, starts) == 1):
-        pred, perfect = pairs.preds[row], scores[starts[row] :][: counts[row]] == 1
-        if pred not in pairs.references[row]:
-            matched = compress(pairs.references[row], perfect)
-            hidden[row] = sorted(marks(pred)) not in (sorted(marks(one)) for one in matched)
-    return hidden
-
-
 def _statistics(score: Callable[[_Comparisons], Array], rows: Rows, context: Context) -> Statistics:
     pairs, tokenizer, stem = pairs_of(rows), context.options["tokenizer"], context.options["stem"]
     compared = rows.shared((_compare, tokenizer, stem), lambda: _compare(pairs, tokenizer, stem))
-    counts, scores = pairs.reference_counts, score(compared)
-    statistics = {
-        "f": np.maximum.reduceat(scores, np.cumsum(counts) - counts),
-        HAS_NAN: pairs.incomplete,
-        _HIDDEN: _hidden(pairs, scores),
-        **caveats_of(rows),
-    }
-    if tokenizer == "default":
-        statistics["discarded"] = rows.shared(_discarded, lambda: _discarded(pairs))
-    return statistics
+    counts = pairs.reference_counts
+    best = np.maximum.reduceat(score(compared), np.cumsum(counts) - counts)
+    return {"f": best, **pairs.flags, **mistakes_in(rows, context)}
 
 
-def _mean(samples: Samples, context: Context) -> Outcome:
-    if "discarded" not in samples or not (discarded := samples["discarded"]).any():
-        return Outcome(samples.mean("f"))
-    cause = "The default tokenizer, like rouge-score's, keeps only a-z and 0-9, so it discards"
-    fix = "Ask for rouge(tokenizer=unicode) to keep every script."
-    if (spoilt := discarded == ALL_LETTERS).any():
-        raise Undefined(f"{cause} all of a text's letters at {name_ids(samples, spoilt)}. {fix}")
-    note = f"{cause} letters at {name_ids(samples, discarded)}. {fix}"
-    return Outcome(samples.mean("f"), note=note)
+def _mean(samples: Samples, context: Context) -> float:
+    return samples.mean("f")
 
 
 def _metric(name: str, score: Callable[[_Comparisons], Array], of: str, *libraries: str) -> Metric:
@@ -217,7 +172,7 @@ def _metric(name: str, score: Callable[[_Comparisons], Array], of: str, *librari
         _mean,
         TASKS,
         READS,
-        options={"stem": Option(bool, False), "tokenizer": Option(str, "default", [*TOKENIZERS])},
+        options=_OPTIONS,
         summary=f"F-measure of {of}",
         libraries=libraries,
         extra="text",

@@ -1,8 +1,7 @@
-"""ROUGE's tokenizers: rouge-score's own, which keeps only a-z and 0-9, and one for any script."""
+"""ROUGE's tokenizers: one for any script, and rouge-score's own, which keeps only a-z and 0-9."""
 
 from __future__ import annotations
 
-import re
 import string
 import unicodedata
 from collections.abc import Callable
@@ -11,10 +10,6 @@ from collections.abc import Callable
 _UNSPACED = ("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")
 _KEPT = (string.ascii_lowercase + string.digits).encode()
 _ONLY_KEPT = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256))
-_ASCII_LETTER = re.compile("[a-z]")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
-
-NO_LETTERS, SOME_LETTERS, ALL_LETTERS = range(3)
 
 
 def _ascii_words(text: str) -> list[str]:
@@ -40,23 +35,21 @@ _SPACING = _Spacing()
 
 
 def _unicode_words(text: str) -> list[str]:
+    if text.isascii():  # the same words, sooner
+        return _ascii_words(text)
     return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
 
 
 TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
-    "default": _ascii_words,
     "unicode": _unicode_words,
+    "ascii": _ascii_words,
+    "default": _ascii_words,  # its name in rouge-score, and in stored recipes
 }
 
 
-def discarded_by_default(text: str) -> int:
-    """How many of the text's letters the default tokenizer loses. Other scripts' digits count."""
-    if text.isascii():
-        return NO_LETTERS
-    text = text.lower()
-    if not any(one[0].isalpha() or one[0].isdecimal() for one in _NOT_ASCII.finditer(text)):
-        return NO_LETTERS
-    return SOME_LETTERS if _ASCII_LETTER.search(text) else ALL_LETTERS
+def spaced(text: str) -> str:
+    """Makes a word of each character of a script without spaces, and changes nothing else."""
+    return "".join(f" {one} " if has_unspaced_script(one) else one for one in text)
 
 
 def has_unspaced_script(text: str) -> bool:

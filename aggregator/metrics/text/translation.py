@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import Context, Metric, Option, Outcome
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from aggregator.metrics.text.other_forms import caveats_of
-from aggregator.metrics.text.pairs import READS, TASKS, name_ids, pairs_of
-from aggregator.metrics.text.tokenizers import has_unspaced_script
+from aggregator.metrics.samples import Samples, Statistics
+from aggregator.metrics.text.mistakes import unsplit, unsplit_references
+from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
 
-_SPLIT_AT_SPACES = ("13a", "intl", "none")
-# sacreBLEU's other tokenizers download a model.
-_TOKENIZERS = (*_SPLIT_AT_SPACES, "char", "zh", "ja-mecab", "ko-mecab")
+# sacreBLEU's other tokenizers download a model. With None, it takes 13a.
+_TOKENIZERS = ("13a", "intl", "none", "char", "zh", "ja-mecab", "ko-mecab")
 _BLEU_OPTIONS = {
-    "tokenize": Option(str, "13a", _TOKENIZERS),
+    "tokenize": Option(str, choices=_TOKENIZERS),
     "lowercase": Option(bool, False),
     "max_ngram_order": Option(int, 4, minimum=1, maximum=20),
     "smooth_method": Option(str, "exp", ("exp", "floor", "add-k", "none"), reduce_only=True),
@@ -34,10 +31,9 @@ _CHRF_OPTIONS = {
     "whitespace": Option(bool, False),
     "eps_smoothing": Option(bool, False),
 }
-_TOKENIZED = Caveat(
-    'The predictions end in " .", so they look tokenized already. BLEU is comparable only on '
-    "detokenized text.",
-    min_share=0.5,
+_UNSPLIT = unsplit(
+    "Ask for bleu(tokenize=zh) for Chinese, or bleu(tokenize=char). bleu(tokenize=13a) splits at "
+    "spaces and punctuation."
 )
 
 
@@ -55,14 +51,10 @@ def _segment_counts(name: str, rows: Rows, context: Context) -> Statistics:
     statistics = {
         "counts": np.array(counts, np.int32),
         "references": pairs.reference_counts,
-        HAS_NAN: pairs.incomplete,
-        **caveats_of(rows),
+        **pairs.flags,
     }
-    if context.options.get("tokenize", "none") != "none":
-        statistics[_TOKENIZED] = np.array([pred.endswith(" .") for pred in pairs.preds], bool)
-    if context.options.get("tokenize") in _SPLIT_AT_SPACES:
-        unsplit = [any(map(has_unspaced_script, references)) for references in pairs.references]
-        statistics["unsplit"] = np.array(unsplit, bool)
+    if name == "BLEU" and context.options["tokenize"] is None:
+        statistics[_UNSPLIT] = unsplit_references(rows)
     return statistics
 
 
@@ -70,14 +62,7 @@ def _corpus_score(name: str, samples: Samples, context: Context) -> Outcome:
     scorer, references = _scorer(name, context), samples["references"]
     score = scorer._compute_score_from_stats(samples["counts"].sum(0, np.int64).tolist()).score
     scorer.num_refs = int(references[0]) if (references == references[0]).all() else -1
-    note = None
-    if "unsplit" in samples and samples["unsplit"].any():
-        note = (
-            f"The references at {name_ids(samples, samples['unsplit'])} have a script without "
-            "spaces, which this tokenizer does not split into words. Ask for bleu(tokenize=zh) "
-            "for Chinese, or bleu(tokenize=char)."
-        )
-    return Outcome(score, note=note, signature=str(scorer.get_signature()))
+    return Outcome(score, signature=str(scorer.get_signature()))
 
 
 METRICS = [

@@ -28,7 +28,7 @@ def average_over_values(planned: Planned, samples: Samples, reduce: Reduce) -> V
     keys, name = samples.parts, str(planned.per)
     assert keys is not None
     sizes = keys.sums()
-    present, notes = np.flatnonzero(sizes), list[str | None]()
+    present, notes = np.flatnonzero(sizes), list[str]()
 
     def one(at: int) -> Value:
         return reduce(samples.undivided().take(np.flatnonzero(keys.codes == present[at])))
@@ -60,11 +60,7 @@ def average_over_values(planned: Planned, samples: Samples, reduce: Reduce) -> V
                 f"{len(present):,} values of {name!r}, which are left out: {named}. "
                 f"{_reason(one(int(left_out[0])))}".rstrip(),
             )
-    if samples.is_whole and not planned.metric.is_users:
-        # Some doubts about the data are raised only over all of it.
-        whole = reduce(samples.undivided())
-        notes.append(whole.note if isinstance(whole, Outcome) else None)
-    return Outcome(value, means, table, " ".join(dict.fromkeys(filter(None, notes))) or None)
+    return Outcome(value, means, table, " ".join(notes) or None)
 
 
 def _all_at_once(planned: Planned, samples: Samples) -> Array | None:
@@ -83,7 +79,7 @@ def _split(samples: Samples, keys: Keys) -> Iterator[Samples]:
         yield plain.take(rows, within)
 
 
-def _collect(found: Iterator[Value], count: int, notes: list[str | None]) -> dict[str, Array]:
+def _collect(found: Iterator[Value], count: int, notes: list[str]) -> dict[str, Array]:
     """Lists the numbers by part, with NaN where there is none. The first note joins `notes`."""
     by_part: dict[str, Array] = {}
     for at, value in enumerate(found):

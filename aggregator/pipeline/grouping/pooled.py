@@ -7,11 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.caveats import Caveat
-from aggregator.metrics.classification.lookalikes import NOT_NORMALISED
 from aggregator.metrics.definition import BadData, BadGrouping, Undefined
+from aggregator.metrics.flags import Fact
 from aggregator.metrics.groups import Groups
-from aggregator.metrics.retrieval import MERGED_DEPTH
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import (
     LoggedStatistics,
@@ -33,7 +31,7 @@ from writer.format.columns import INDEX, leaf_of
 from writer.format.equality import differing
 
 _CHUNK_BYTES = 16 << 20
-_ABSTAINED = Caveat("A `pred` of None or NaN had no vote.")
+_ABSTAINED = Fact("A `pred` of None or NaN had no vote.")
 
 
 class PooledRows:
@@ -104,9 +102,7 @@ class PooledRows:
         try:
             with np.errstate(all="ignore"):
                 own = check_statistics(planned.metric.statistics(rows, planned.context), len(rows))
-            # Maxima never sum to 1, whatever was logged. The pooling's own note says so.
-            moot = NOT_NORMALISED if self._pooling.how == "max" else None
-            return {name: one for name, one in {**own, **remarks}.items() if name != moot}
+            return {**own, **remarks}
         except BadData as error:
             raise EvaluationFailed(f"{stage} by {self._pooling.group!r}, {error}") from None
         except Exception as error:
@@ -167,12 +163,14 @@ class PooledRows:
                 relevance = columns[judged] if judged else None
                 merged = pools.merge(columns[ids], columns[name], relevance, groups)
                 pooled |= dict(zip(filter(None, (ids, name, judged)), merged, strict=True))
-                longest = np.maximum.reduceat(arrays.unwrap(columns[ids])[1], groups.starts)
-                remarks[MERGED_DEPTH] = np.where(groups.sizes > 1, longest, np.inf)
             else:
                 for name in combined:
-                    pooled[name] = pools.combine(
-                        columns[name], groups, pooling.how, skips_nan=pooling.skips_nan
+                    pooled[name] = (
+                        pools.most_positive(columns[name], groups, leaf_of(name) == "logits")
+                        if name in pooling.two_classes
+                        else pools.combine(
+                            columns[name], groups, pooling.how, skips_nan=pooling.skips_nan
+                        )
                     )
         except pools.CannotPool as problem:
             raise self._explain(name, problem, members, groups, index) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,27 @@ def _sums_rounded_once(values: Array, groups: Groups) -> Array:
     coarse = (values + shift) - shift
     sums = (np.add.reduceat(part, groups.starts) for part in (coarse, values - coarse))
     return np.asarray(np.add(*sums))
+
+
+def most_positive(column: pa.Array, groups: Groups, are_logits: bool) -> pa.Array:
+    """Takes each group's highest probability of class 1 of two, and its lowest of class 0."""
+
+    def negate_first(pairs: Array) -> Array:
+        return np.asarray(pairs * np.array([-1, 1], np.int8))
+
+    if (odd := np.flatnonzero(arrays.flatten(column)[1] % 2)).size:
+        raise CannotPool(odd, "lacks a score for one of the two classes")
+    if are_logits:  # only the difference within a row means anything
+        column = _map_pairs(column, lambda two: two - two.max(1, keepdims=True).astype(np.float64))
+    highest = combine(_map_pairs(column, negate_first), groups, "max", skips_nan=False)
+    return _map_pairs(highest, negate_first)
+
+
+def _map_pairs(column: pa.Array, change: Callable[[Array], Array]) -> pa.Array:
+    if not pa.types.is_list(column.type):
+        return arrays.from_numpy(change(arrays.to_numpy(column).reshape(-1, 2)).ravel())
+    inner, lengths = arrays.unwrap(column)
+    return arrays.lists_of(_map_pairs(inner, change), lengths)
 
 
 def best_rows(scores: pa.Array, groups: Groups) -> Array:

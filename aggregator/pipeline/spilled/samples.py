@@ -32,7 +32,7 @@ from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at
 from aggregator.spilling.memory import Memory
 from aggregator.spilling.workspace import Piece, columns_of
-from writer.format.arrays import Array, to_numpy
+from writer.format.arrays import Array
 from writer.format.columns import INDEX
 
 Part = TypeVar("Part")
@@ -122,10 +122,7 @@ class _Reader:
     def rows(self, source: LoggedStatistics, start: int, stop: int) -> Array:
         if self.left_out is None:
             return np.arange(start, stop)
-        flags = source.statistics[self.left_out][start:stop]
-        return start + np.flatnonzero(
-            ~(flags if isinstance(flags, np.ndarray) else to_numpy(flags))
-        )
+        return start + np.flatnonzero(~source.statistics[self.left_out][start:stop])
 
     def by_range(self, work: Callable[[Samples], Part], size: int, stretch: _Stretch) -> list[Part]:
         source, total, found = _LoadedSource(self, stretch, _cannot_reread), len(stretch), []

@@ -105,13 +105,19 @@ def _read_shards(
             described.append(Undefined.from_error(why))
             continue
         described.append(one := SpilledStatistics.of(number, statistics))
-        table |= {(number, name): statistics[name] for _, name in one.stored}
+        table |= {(number, name): _unpacked(statistics[name]) for _, name in one.stored}
     batches = Batches.joined([one.batches for one in summaries])
     del summaries
     parts = divided(table, *comparable(bookkeeping[INDEX], boundaries))
     sizes = np.array([len(part[ROW]) if part else 0 for part in parts])
     ids = first_ids_of(bookkeeping[INDEX])
     return _Read(batches, ids, unnumbered(bookkeeping), sizes, described), parts
+
+
+def _unpacked(values: Any) -> Any:
+    """Puts a flag in NumPy, like the zeros that stand in where no row has it."""
+    is_packed = isinstance(values, pa.Array) and pa.types.is_boolean(values.type)
+    return to_numpy(values) if is_packed else values
 
 
 def _agreed(parts: Sequence[SpilledStatistics | Undefined]) -> SpilledStatistics | Undefined:

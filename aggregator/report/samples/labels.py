@@ -10,7 +10,15 @@ from aggregator.metrics.classification.labelled import has_named_classes, read_i
 from aggregator.metrics.definition import Undefined
 from aggregator.report.samples.abridging import clipped
 from aggregator.report.samples.numerals import rounded_apart
-from aggregator.report.samples.sample import FALSE, MATCHED, MISSED, Sample, View, require_numbers
+from aggregator.report.samples.sample import (
+    FALSE,
+    MATCHED,
+    MISSED,
+    NO_ANSWER_REASON,
+    Sample,
+    View,
+    require_numbers,
+)
 from writer.format.arrays import Array
 
 _LIKELIEST, _MOST_WRONG, _MOST_RIGHT = 3, 100, 8
@@ -21,6 +29,8 @@ _ROLES = {MATCHED: "right", MISSED: "target", FALSE: "predicted", None: ""}
 def classification_view(sample: Sample) -> View:
     labels = predicted_labels(sample.rows, sample.context)
     require_numbers(labels)
+    if "pred" in sample.context.columns and sample.rows.arrow("pred").null_count:
+        raise Undefined(NO_ANSWER_REASON)
     if has_named_classes(sample.context):
         target, pred = (labels[name][0].as_py() for name in ("target", "pred"))
         names = [*dict.fromkeys([target, pred])]

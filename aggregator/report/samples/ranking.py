@@ -8,7 +8,14 @@ from aggregator.metrics.definition import Undefined
 from aggregator.metrics.retrieval import grades_in, keyed_by_document, ranked
 from aggregator.report.samples.abridging import abridge, clipped, left_out
 from aggregator.report.samples.numerals import exact, rounded_apart
-from aggregator.report.samples.sample import MATCHED, MISSED, NAN_REASON, Sample, View
+from aggregator.report.samples.sample import (
+    MATCHED,
+    MISSED,
+    NAN_REASON,
+    NO_ANSWER_REASON,
+    Sample,
+    View,
+)
 from writer.format.arrays import ids_at
 
 _TOP, _LOWER_RELEVANT, _NOT_RETRIEVED = 10, 5, 5
@@ -20,7 +27,7 @@ def retrieval_view(sample: Sample) -> View:
     if "ids" in sample.context.columns:
         ids, logged, relevance = (rows.values(n)[0] for n in ("ids", "scores", "relevance"))
         if ids is None:
-            raise Undefined(NAN_REASON)
+            raise Undefined(NO_ANSWER_REASON)
         grades = grades_in(rows, 0, ids, relevance or ())
     else:
         pairs = ids_at(rows.index, np.arange(len(rows)))

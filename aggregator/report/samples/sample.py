@@ -16,6 +16,7 @@ View: TypeAlias = dict[str, Any]
 
 MATCHED, MISSED, FALSE, IGNORED = "matched", "missed", "false", "ignored"
 NAN_REASON = "It has NaN or missing values."
+NO_ANSWER_REASON = "It has no answer, which counts as a wrong one."
 
 
 @dataclass

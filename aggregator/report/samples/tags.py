@@ -10,7 +10,13 @@ import numpy as np
 from aggregator.metrics.classification.class_counts import predicted_labels
 from aggregator.metrics.definition import Undefined
 from aggregator.report.samples.abridging import abridge, clipped, left_out
-from aggregator.report.samples.sample import NAN_REASON, Sample, View, require_numbers
+from aggregator.report.samples.sample import (
+    NAN_REASON,
+    NO_ANSWER_REASON,
+    Sample,
+    View,
+    require_numbers,
+)
 from writer.format.columns import IGNORED_LABEL
 
 _RULE = "Where they differ, the target stands above the prediction."
@@ -18,7 +24,9 @@ _RULE = "Where they differ, the target stands above the prediction."
 
 def tagging_view(sample: Sample) -> View:
     target, pred = (sample.rows.values(name)[0] for name in ("target", "pred"))
-    if target is None or pred is None or None in target + pred:
+    if pred is None:
+        raise Undefined(NO_ANSWER_REASON)
+    if target is None or None in target + pred:
         raise Undefined(NAN_REASON)
     return _view(sample, target, pred, range(len(target)), len(target))
 

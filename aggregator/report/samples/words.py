@@ -16,7 +16,14 @@ from aggregator.metrics.definition import Undefined
 from aggregator.metrics.text.pairs import pairs_of
 from aggregator.metrics.text.tokenizers import TOKENIZERS, has_unspaced_script
 from aggregator.report.samples.abridging import abridge, left_out
-from aggregator.report.samples.sample import FALSE, MISSED, NAN_REASON, Sample, View
+from aggregator.report.samples.sample import (
+    FALSE,
+    MISSED,
+    NAN_REASON,
+    NO_ANSWER_REASON,
+    Sample,
+    View,
+)
 
 _RULE = (
     "Words that differ when the texts are aligned in order are marked. Differences of case or "
@@ -90,6 +97,8 @@ class _Side:
 
 def text_view(sample: Sample) -> View:
     pairs = pairs_of(sample.rows)
+    if pairs.unanswered[0]:
+        raise Undefined(NO_ANSWER_REASON)
     if pairs.incomplete[0]:
         raise Undefined(NAN_REASON if pairs.missing[0] else "It has no reference.")
     pred, references = pairs.preds[0], pairs.references[0]

@@ -43,7 +43,7 @@ def test_two_targets_are_never_chosen_between(root):
 def test_a_record_with_no_pred_is_pointed_out(root):
     done = run_import(root, ROWS + jsonl([{"id": 4, "target": 1}]))
     assert re.search(r"no 'pred'. The first is .*line 5", done.stderr)
-    assert only_result(root).metrics.get("accuracy") is None
+    assert only_result(root).metrics["accuracy"] == 0.4
 
 
 def test_name_step_heads_and_swapped_names(root):

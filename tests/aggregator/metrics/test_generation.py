@@ -46,9 +46,9 @@ def test_perplexity_from_losses_that_do_not_say_enough(root):
         "count of `tokens`"
         in evaluate(root / "sums", {"nll": [1.0]}, "perplexity").notes["perplexity"]
     )
-    assert (
-        "If that is padding" in evaluate(root / "padded", {"nll": [[1.0, 0.0]]}).notes["perplexity"]
-    )
+    padded = evaluate(root / "padded", {"nll": [[1.0, 0.0]]})
+    assert padded.metrics == {"perplexity": None}
+    assert "count of `tokens`" in padded.notes["perplexity"]
     assert "is negative" in evaluate(root / "log-probs", {"nll": [[-1.0, -2.0]]}).error
 
 
@@ -123,24 +123,15 @@ def test_token_nll_takes_labels_of_any_width(language):
     assert torch.equal(narrow["nll"], wide["nll"])
 
 
-@pytest.mark.parametrize(
-    ("nll", "words"),
-    [
-        ([2.5, 3.0], "mean loss"),
-        (np.full((2, 20), 0.3), "probabilities"),
-        (np.full((2, 20), 40.0), "uniform guess"),
-        (np.tile([2.0] * 12 + [0.0] * 8, (2, 1)), "those are padding"),
-    ],
-)
-def test_other_forms_of_losses_are_said(root, nll, words):
-    assert words in evaluate(root, {"nll": nll, "tokens": [20, 20]}).notes["perplexity"]
-
-
 @pytest.mark.parametrize(("perplexity", "length"), [(1.1, 40), (1.3, 8), (1.5, 12)])
 def test_small_sums_are_told_from_means_by_their_growth(root, perplexity, length):
     random = np.random.default_rng(0)
     tokens = random.integers(length // 2, length * 3 // 2 + 1, 200)
     sums = random.gamma(tokens, np.log(perplexity))
-    assert evaluate(root / "sums", {"nll": sums, "tokens": tokens}).notes == {}
+    right = pytest.approx(np.exp(sums.sum() / tokens.sum()))
+    result = evaluate(root / "sums", {"nll": sums, "tokens": tokens})
+    assert (result.metrics["perplexity"], result.notes) == (right, {})
     means = evaluate(root / "means", {"nll": sums / tokens, "tokens": tokens})
-    assert "mean loss" in means.notes["perplexity"]
+    assert means.metrics["perplexity"] is None
+    assert "perplexity(nll=mean)" in means.notes["perplexity"]
+    assert only_result(root / "means", {"told": "perplexity(nll=mean)"}).metrics["told"] == right

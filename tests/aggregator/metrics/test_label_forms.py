@@ -200,7 +200,7 @@ def test_class_names_as_labels(root):
 
 
 def test_what_class_names_cannot_be(root):
-    columns = {"pred": ["a", None], "target": ["a", "b"]}
+    columns = {"pred": ["a", "b"], "target": ["a", None]}
     result = evaluate(root / "a", columns, task="classification", batch_size=1)
     assert "missing values at id 1" in result.notes["accuracy"]
     with pytest.raises(InputError, match="class names as pred and target, with no scores"):

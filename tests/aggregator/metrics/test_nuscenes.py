@@ -224,7 +224,6 @@ def test_no_targets_is_null(root):
     [
         ("pred", [box(math.nan, score=0.9)]),
         ("pred", [box(score=math.nan)]),
-        ("pred", None),
         ("target", [box(size=[1, math.nan, 1])]),
         ("target", None),
         ("ego_translation", [math.nan, 0.0, 0.0]),
@@ -236,6 +235,15 @@ def test_nan_is_null_and_names_the_id(root, column, value):
     result = result_of(root, tokens, columns)
     assert result.metrics["nds"] is None
     assert "at id 'b'" in result.notes["nds"]
+
+
+def test_a_pred_of_none_has_no_boxes(root):
+    tokens, columns = at_origin([[box(score=0.9)], []], [[box()]] * 2)
+    empty = result_of(root / "empty", tokens, columns)
+    columns["pred"][1] = None
+    result = result_of(root / "none", tokens, columns)
+    assert result.metrics == empty.metrics
+    assert "No answer" in result.notes["nds"]
 
 
 @pytest.mark.parametrize(

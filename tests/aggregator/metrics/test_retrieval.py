@@ -96,6 +96,8 @@ def test_trec(root, data):
     expected |= {"ndcg@10": 0.30157719921022785, "recall@100": 0.49799258406853336}
     columns = as_columns(list(runs.values()), [judgments[query] for query in runs])
     assert not check_metrics(root, columns, expected, ids=list(runs), tolerance=1e-12).notes
+    usual = evaluate(root / "usual", columns)
+    assert (None in usual.metrics.values(), usual.notes) == (False, {})
 
 
 def test_scores_that_are_equal_in_float32_tie(root):
@@ -104,47 +106,27 @@ def test_scores_that_are_equal_in_float32_tie(root):
     assert result.metrics["mrr"] == 0.75
 
 
-def test_shards_of_a_corpus_as_draws_or_pairs_are_said(root):
-    shards = [{"d0": 0.9, "d1": 0.5}, {"d5": 0.8, "d6": 0.4}]
-    draws = [
-        [(["q"], {**as_columns([shard], [{"d0": 1, "d9": 1}]), "draw": [rank]})]
-        for rank, shard in enumerate(shards)
-    ]
-    write_ranks(root / "draws", draws, size=1)
-    result = only_result(root / "draws", "recall@2")
-    assert result.metrics == {"recall@2": 0.25}
-    assert "shards of a corpus" in result.notes["recall@2"]
-    pairs = [
-        [
-            ([("q", doc)], {"scores": [score], "relevance": [doc == "d0"]})
-            for doc, score in s.items()
-        ]
-        for s in shards
-    ]
-    write_ranks(root / "pairs", pairs, size=4)
-    result = only_result(root / "pairs", "recall@2, mrr")
-    assert result.metrics == {"recall@2": 1, "mrr": 1}
-    assert list(result.notes) == ["recall@2"]
-    assert "not counted as missed" in result.notes["recall@2"]
+def test_a_pair_with_several_draws_must_be_pooled(root):
+    ids = [("q", "a"), ("q", "a"), ("q", "b"), ("q", "b")]
+    columns = {"scores": [0.9, 0.3, 0.4, 0.4], "relevance": [1, 1, 0, 0], "draw": [0, 1, 0, 1]}
+    write_ranks(root, [[(ids, columns)]], size=2)
+    result = only_result(root, "mrr, mrr(group=index)")
+    assert result.metrics == {"mrr": None, "mrr(group=index)": 1}
+    assert "group=index" in result.notes["mrr"]
 
 
 @pytest.mark.parametrize(
-    ("ids", "scores", "relevance", "words"),
+    ("scores", "relevant", "name", "value"),
     [
-        ([7, 8, 9], [3.0, 2.0, 1.0], {"7": 1}, None),
-        (["7", "8", "9"], [1.0, 2.0, 3.0], {9: 1}, None),
-        ([7, 8, 9], [3.0, 2.0, 1.0], [3, 0, 1], None),
-        ([7, 8, 9], [3.0, 2.0, 1.0], {"doc7": 1}, "No retrieved document has a judgment"),
-        ([7, 8, 9], [3.0, 2.0, 1.0], [9, 12, -1], "list of document ids"),
-        ([7, 8, 9], [0.1, 0.5, 0.7], {7: 1}, "rise along each row"),
-        ([8, 7, 9], [2, 1, 3], {7: 1}, "lower than by chance"),
+        ([0.1, 0.2, 0.3, 0.4, 0.5], 0, "mrr", None),
+        ([0.1, 0.2, 0.3, 0.4, 0.5], 0, "mrr(as_logged=true)", 0.2),
+        ([0.1, 0.2, 0.3, 0.4, 0.5], 4, "mrr", 1),
+        ([0.1, 0.3, 0.2, 0.4, 0.5], 0, "mrr", 0.2),
+        ([0.1, 0.2, 0.3, 0.4, 0.5], 9, "mrr", 0),
     ],
 )
-@pytest.mark.slow
-def test_other_forms_are_said(root, ids, scores, relevance, words):
-    columns = {"ids": [ids] * 20, "scores": [scores] * 20, "relevance": [relevance] * 20}
-    result = evaluate(root, columns, "mrr, recall@3", world_size=2)
-    if words:
-        assert words in result.notes["mrr"]
-    else:
-        assert (result.metrics, result.notes) == ({"mrr": 1, "recall@3": 1}, {})
+def test_distances_are_null_with_the_fix(root, scores, relevant, name, value):
+    columns = {"ids": [[*range(5)]], "scores": [scores], "relevance": [{relevant: 1}]}
+    result = evaluate(root, columns, name)
+    assert result.metrics == {name: value}
+    assert "Negate" in result.notes[name] if value is None else not result.notes

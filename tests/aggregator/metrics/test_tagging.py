@@ -29,9 +29,22 @@ def tags_of(strict, types):
     return ["O", *(prefix + kind for prefix in PREFIXES[strict] for kind in types)]
 
 
+def well_formed(tags, strict):
+    """Puts O in place of the tags that form no entity."""
+    from seqeval import scheme
+
+    while strict != "false":
+        entities = scheme.Tokens(tags, getattr(scheme, strict)).entities
+        inside = {at for one in entities for at in range(one.start, one.end)}
+        if tags == (tags := [tag if at in inside else "O" for at, tag in enumerate(tags)]):
+            break
+    return tags
+
+
 def random_columns(strict, size=120):
     rng, tags = random.Random(strict), tags_of(strict, ["-PER", "-creative-work", "-地名", ""])
     target = [rng.choices(tags, k=rng.randint(0, 12)) for _ in range(size)]
+    target = [well_formed(one, strict) for one in target]
     pred = [[rng.choice(tags) if rng.random() < 0.2 else tag for tag in one] for one in target]
     return {"pred": pred, "target": target}
 
@@ -102,7 +115,10 @@ def test_wnut(root, data, system, strict, f1):
     columns = {"pred": [row[system] for row in rows], "target": [row["target"] for row in rows]}
     found = check_against_seqeval(root, columns, strict)
     assert found[f"entity_f1(average=micro,strict={strict})"] == pytest.approx(f1, abs=1e-12)
-    assert not evaluate(root / "notes", columns, f"entity_f1(strict={strict})").notes
+    usual = evaluate(
+        root / "usual", columns, None if strict == "false" else "entity_f1(strict=IOB2)"
+    )
+    assert (None in usual.metrics.values(), usual.notes) == (False, {})
 
 
 def test_the_usual_metrics(root):
@@ -126,7 +142,7 @@ def test_a_zero_denominator_is_null_or_noted(root):
     result = check_metrics(
         root, columns, {macro: 0.5, f"{per_type}/Y": None}, metrics=[macro, per_type]
     )
-    assert "never predicted: 'Y'" in result.notes[macro]
+    assert "never predicted counts as 0: 'Y'" in result.notes[macro]
 
 
 def test_lengths_that_differ_fail_the_evaluation(root):
@@ -135,55 +151,32 @@ def test_lengths_that_differ_fail_the_evaluation(root):
     assert "id 'b': column 'pred' has 1 tags where 'target' has 2" in failure_of(root)
 
 
-@pytest.mark.parametrize("pred", [None, [None]])
-def test_none_is_null_and_named(root, pred):
-    columns = {"pred": [["B-X"], pred], "target": [["B-X"], ["O"]]}
+@pytest.mark.parametrize("target", [None, [None]])
+def test_a_target_of_none_is_null_and_named(root, target):
+    columns = {"pred": [["B-X"], ["O"]], "target": [["B-X"], target]}
     result = check_metrics(root, columns, {"entity_f1": None}, task="tagging")
     assert "missing values at id 1" in result.notes["entity_f1"]
 
 
-@pytest.mark.parametrize(
-    ("tag", "strict"), [("", "false"), ("U-X", "IOB2"), ("ORG", "IOB2"), ("", "IOB2")]
-)
-@pytest.mark.sweep
-def test_a_tag_outside_the_scheme_is_null_and_named(root, tag, strict):
-    name, columns = f"entity_f1(strict={strict})", {"pred": [["O"], [tag]], "target": [["B-X"]] * 2}
-    assert f"{tag!r}, first at id 1" in check_metrics(root, columns, {name: None}).notes[name]
-
-
-@pytest.mark.filterwarnings("ignore:.*seems not to be NE tag")
-@pytest.mark.slow
-def test_stray_tags_get_seqevals_value_and_a_note(root):
-    from seqeval.metrics import f1_score
-
-    rng, tags = random.Random(0), ["O", "B-X", "I-X", "L-X", "U-Y", "[PAD]", "B_X"]
-    columns = {name: [rng.choices(tags, k=6) for _ in range(40)] for name in ("pred", "target")}
-    expected = {"entity_f1": f1_score(columns["target"], columns["pred"])}
-    assert "'[PAD]'" in check_metrics(root, columns, expected).notes["entity_f1"]
-
-
-@pytest.mark.filterwarnings("ignore:.*seems not to be NE tag")
-def test_any_tags_have_seqevals_entities_after_any_other_sample():
-    from seqeval.metrics.sequence_labeling import get_entities
-
-    odd = ["O", "B-X", "E-X", "L-X", "ORG", "O-X", "X", ".", "PER"]
-    for tags in map(list, itertools.product(odd, repeat=3)):
-        expected = {(a - 2, b - 1, kind) for kind, a, b in get_entities([["B-X"], tags])[1:]}
-        reaches_back = any(start < 0 for start, _, _ in expected)
-        assert tagging._entities_of_any_tags(tags) == (None if reaches_back else expected), tags
+@pytest.mark.parametrize("tag", ["", "[PAD]", "U-X", None])
+def test_a_stray_predicted_tag_is_no_entity(root, tag):
+    result = evaluate(root, {"pred": [["B-X"], ["B-X"], [tag]], "target": [["B-X"]] * 3})
+    assert result.metrics["entity_f1"] == 0.8
+    assert "counts as O. This applies to 1 of 3 rows: ids 2." in result.notes["entity_f1"]
 
 
 @pytest.mark.parametrize(
-    ("pred", "target", "strict", "value", "words"),
+    ("pred", "target", "strict", "words"),
     [
-        ("the cat", "the cat", "false", None, "A tag must be"),
-        ("LABEL_1 LABEL_0", "LABEL_1 LABEL_0", "false", None, "A tag must be"),
-        ("B-PERSON O", "B-PER O", "false", 0, "Spell them in the same way"),
-        ("I-X B-X", "I-X B-X", "IOB2", 1, "names the targets' scheme"),
+        ("the cat", "the cat", "false", "`target` has tags other than"),
+        ("B-X O", "B-X [PAD]", "false", "without padding"),
+        ("U-X", "U-X", "false", "strict=BILOU"),
+        ("LABEL_1 LABEL_0", "B-X O", "false", "`pred` has tags other than"),
+        ("I-X B-X", "I-X B-X", "IOB2", "Name the targets' own"),
     ],
 )
-def test_other_forms_of_tags_are_said(root, pred, target, strict, value, words):
+def test_tags_of_another_scheme_are_null_with_the_fix(root, pred, target, strict, words):
     name = f"entity_f1(strict={strict})"
     result = evaluate(root, {"pred": [pred.split()], "target": [target.split()]}, name)
-    assert result.metrics[name] == value
+    assert result.metrics[name] is None
     assert words in result.notes[name]

@@ -48,13 +48,16 @@ def random_columns(seed, most_references=None, size=60):
 @pytest.mark.sweep
 def test_rouge_equals_rouge_score(root, most_references):
     columns = random_columns(1, most_references)
-    expected = {**rouge_score(columns), **rouge_score(columns, "(stem=true)", use_stemmer=True)}
-    check_metrics(root, columns, expected, metrics=["rouge", "rouge(stem=true)"])
+    plain, stemmed = "(tokenizer=ascii)", "(tokenizer=ascii, stem=true)"
+    expected = {**rouge_score(columns, plain), **rouge_score(columns, stemmed, use_stemmer=True)}
+    check_metrics(root, columns, expected, metrics=[f"rouge{plain}", f"rouge{stemmed}"])
 
 
 def test_bigram_keys_do_not_overflow_with_a_vast_vocabulary():
     columns = random_columns(2)
-    compared = rouge._compare(Pairs(columns["pred"], references_of(columns), [], []), "default", 0)
+    compared = rouge._compare(
+        Pairs(columns["pred"], references_of(columns), [], [], []), "ascii", 0
+    )
     vast = rouge._Comparisons(compared.preds, compared.references, 2**30)
     assert rouge._rouge_n(2, vast).mean() == pytest.approx(rouge_score(columns)["rouge2"])
 
@@ -99,19 +102,18 @@ def test_line_breaks_part_sentences_for_rouge_lsum_alone(root):
 
 @pytest.mark.parametrize(
     ("pred", "target", "value"),
-    [("кот спит дома", "кот спит", 0.8), ("猫在睡觉。2024", "猫睡觉", 0.75), ("١٢", "١٢", 1.0)],
+    [
+        ("schön über Bär", "schän äber Bür", 0),
+        ("кот спит дома", "кот спит", 0.8),
+        ("猫在睡觉。2024", "猫睡觉", 0.75),
+        ("١٢", "١٢", 1),
+    ],
 )
-def test_discarded_letters_are_never_a_silent_zero(root, pred, target, value):
-    columns = {"pred": ["a", pred], "target": ["a", target]}
-    expected = {**dict.fromkeys(ROUGES), "rouge1(tokenizer=unicode)": (1 + value) / 2}
-    result = check_metrics(root, columns, expected)
-    assert "at id 1. Ask for rouge(tokenizer=unicode)" in result.notes["rouge1"]
-    assert "rouge1(tokenizer=unicode)" not in result.notes
-
-
-def test_letters_lost_in_part_or_with_nothing_to_match_get_a_note(root):
-    columns = {"pred": ["£5 — ok", "the café", "кот", ""], "target": ["ok", "café", "cat", "кот"]}
-    assert "at ids 1, 2, 3." in check_metrics(root, columns, rouge_score(columns)).notes["rouge1"]
+def test_rouge_keeps_every_script_unless_told_otherwise(root, pred, target, value):
+    columns = {"pred": [pred], "target": [target]}
+    expected = {"rouge1": value, **rouge_score(columns, "(tokenizer=ascii)")}
+    result = evaluate(root, columns, list(expected))
+    assert (result.metrics, result.notes) == (pytest.approx(expected), {})
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ def test_the_unicode_tokenizer(text, words):
 
 def test_the_tokenizers_agree_on_ascii(root):
     columns = {k: [t.replace("é", "e") for t in texts] for k, texts in random_columns(3).items()}
-    expected = rouge_score(columns, "(tokenizer=unicode,stem=true)", use_stemmer=True)
+    expected = rouge_score(columns, "(stem=true)", use_stemmer=True)
     check_metrics(root, columns, expected)
 
 
@@ -159,23 +161,13 @@ def test_bleu_and_chrf_equal_sacrebleu(root, most_references):
     assert {name: result.signatures[name].split(" signature=")[1] for name in cited} == cited
 
 
-def test_bleu_says_when_its_tokenizer_cannot_split_the_text(root):
-    columns = {"pred": ["猫在家里睡觉"], "target": ["猫在家里吃饭"]}
-    split = sacrebleu.corpus_bleu(columns["pred"], [columns["target"]], tokenize="zh").score
-    notes = check_metrics(root, columns, {"bleu": 0.0, "bleu(tokenize=zh)": split}).notes
-    assert "Ask for bleu(tokenize=zh)" in notes["bleu"]
-    assert "bleu(tokenize=zh)" not in notes
-
-
 def test_a_tokenizer_that_downloads_is_refused(root):
     with pytest.raises(ValueError, match="tokenize must be one of 13a"):
         evaluate(root, {"pred": ["a"], "target": ["a"]}, ["bleu(tokenize=flores200)"])
 
 
-@pytest.mark.parametrize(
-    "columns", [random_columns(5), {"pred": ["a b", "", "c"], "target": ["", " ", ""]}]
-)
-def test_error_rates_equal_jiwer(root, columns):
+def test_error_rates_equal_jiwer(root):
+    columns = random_columns(5)
     texts = columns["target"], columns["pred"]
     check_metrics(root, columns, {"wer": jiwer.wer(*texts), "cer": jiwer.cer(*texts)})
 
@@ -191,7 +183,7 @@ def test_error_rates_take_one_reference(root):
     check_metrics(root / "one", {"pred": ["a b"], "target": [["a c"]]}, {"wer": 0.5})
     columns = {"pred": ["a", "b"], "target": [["a"], ["b", "c"]]}
     result = check_metrics(root / "two", columns, {"wer": None, "cer": None})
-    assert "several at id 1" in result.notes["wer"]
+    assert "several. This applies to 1 of 2 rows: ids 1." in result.notes["wer"]
 
 
 def test_answers_equal_squad(root):
@@ -205,17 +197,13 @@ def test_answers_equal_squad(root):
         [{"id": i, "prediction_text": text} for i, text in enumerate(columns["pred"])],
         [{"id": i, "answers": {"text": texts}} for i, texts in enumerate(answers)],
     )
-    expected = {
-        "exact_match": found["exact_match"].item() / 100,
-        "token_f1": found["f1"].item() / 100,
+    expected = {f"squad_{name}": value.item() for name, value in found.items()}
+    shares = {
+        "exact_match(normalize=true)": expected["squad_exact_match"] / 100,
+        "token_f1(normalize=true)": expected["squad_f1"] / 100,
     }
-    check_metrics(root, columns, expected, tolerance=1e-6)  # torchmetrics sums in float32
-
-
-def test_answers_without_normalisation(root):
-    columns = {"pred": ["The cat.", "A", "x y"], "target": ["cat", "A", "x  y"]}
-    raw = {"exact_match(normalize=false)": 1 / 3, "token_f1(normalize=false)": 2 / 3}
-    check_metrics(root, columns, {"exact_match": 1.0, "token_f1": 1.0, **raw})
+    # torchmetrics sums in float32.
+    check_metrics(root, columns, expected | shares, tolerance=1e-6, metrics=["squad", *shares])
 
 
 def test_no_references_is_an_unanswerable_question_and_otherwise_missing(root):
@@ -227,18 +215,18 @@ def test_no_references_is_an_unanswerable_question_and_otherwise_missing(root):
 @pytest.mark.parametrize(
     "columns",
     [
-        {"pred": ["a", None], "target": ["a", "b"]},
         {"pred": ["a", "b"], "target": ["a", None]},
         {"pred": ["a", "b"], "target": [["a"], ["b", None]]},
     ],
 )
-def test_none_is_null_and_named(root, columns):
+def test_a_reference_of_none_is_null_and_named(root, columns):
     result = check_metrics(root, columns, dict.fromkeys(USUAL), task="text")
     assert all("missing values at id 1" in result.notes[name] for name in USUAL)
 
 
 def test_only_empty_strings(root):
     expected = {**dict.fromkeys(USUAL, 0.0), "exact_match": 1.0, "token_f1": 1.0}
+    expected |= {"wer": None, "cer": None}
     check_metrics(root, {"pred": ["", ""], "target": ["", ""]}, expected)
 
 
@@ -267,7 +255,8 @@ def test_xsum(root, data, system, lines):
         columns[name] = ["\n".join(texts[at : at + lines]) for at in range(0, len(texts), lines)]
     for stem in ("False", "True"):
         values = published(folder, system, stem)[lines > 1]
-        expected.update(zip((f"{name}(stem={stem})" for name in ROUGES), values, strict=True))
+        names = (f"{name}(tokenizer=ascii, stem={stem})" for name in ROUGES)
+        expected.update(zip(names, values, strict=True))
     if lines == 1:
         expected["bleu"], expected["chrf"] = published(folder, system)[0]
     check_metrics(root, columns, expected)
@@ -281,4 +270,4 @@ def test_speech_recognition(root, data):
 
 def test_a_reference_that_normalises_to_nothing_counts_only_when_alone(root):
     columns = {"pred": ["", ""], "target": [["the", "cat"], ["the"]]}
-    check_metrics(root, columns, {"exact_match": 0.5, "token_f1": 0.5})
+    check_metrics(root, columns, {"squad_exact_match": 50, "squad_f1": 50})

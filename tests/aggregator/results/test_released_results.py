@@ -41,12 +41,22 @@ def test_scored_afresh_they_have_the_same_values_and_recipes(root, stored):
     for file in root.rglob("metrics.json"):
         file.unlink()
     for result in aggregate(root, config=root / "config.toml"):
-        before = stored[result.name]
+        before, recipes = stored[result.name], result.recipes
+        if result.name == "text":  # these two normalised by default
+            old = {name: f"{name}(normalize=true)" for name in ("exact_match", "token_f1")}
+            (result,) = aggregate(root / "text", old, config=root / "config.toml")
         # The last bits may differ on another CPU type or NumPy version.
         assert result.metrics == pytest.approx(before["metrics"], abs=1e-10)
         for key, signature in before["signatures"].items():
             assert signature_of(migrate_signature(signature)) == signature
-            assert migrate_signature(signature).same_method_as(result.recipes[key])
+            assert migrate_signature(signature).serves_for(recipes[key])
+
+
+def test_a_changed_default_applies_when_a_value_is_computed_again(root, stored):
+    (before,), (again,) = aggregate(root / "text"), aggregate(root / "text", recompute=True)
+    old, new = (one.recipes["exact_match"] for one in (before, again))
+    assert (old.options["normalize"], new.options["normalize"]) == (True, False)
+    assert not old.same_method_as(new)
 
 
 def test_a_changed_option_is_still_noticed(root, stored):

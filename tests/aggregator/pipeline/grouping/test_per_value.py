@@ -79,7 +79,11 @@ def quick_cases():
             "log_loss",
         ),
         ({"pred": words[0], "target": words[1]}, "classification", "accuracy, f1_macro"),
-        ({"pred": words[0], "target": words[1]}, None, "exact_match, token_f1"),
+        (
+            {"pred": words[0], "target": words[1]},
+            None,
+            "exact_match, token_f1, squad_exact_match, squad_f1",
+        ),
         ({"pred": several, "target": 0 * several, "x": x}, None, "mse, mae, mean:pred, nanmean:x"),
     ]
 

@@ -117,10 +117,9 @@ def test_merged_shards_equal_trec_eval_on_the_whole_corpus(root, judged_by_id):
     found = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.5", "recall.5"}).evaluate(run)
     means, merged = pd.DataFrame(found).mean(axis=1), "(group=index, pool=merge)"
     expected = {f"ndcg@5{merged}": means["ndcg_cut_5"], f"recall@5{merged}": means["recall_5"]}
-    names, ids = [*expected, f"map{merged}", "map(group=index)"], np.repeat(np.arange(6), 3)
+    names, ids = [*expected, "map(group=index)"], np.repeat(np.arange(6), 3)
     result = check_metrics(root, columns, expected, ids=ids, metrics=names)
-    assert f"past rank {depth}" in result.notes[f"map{merged}"]
-    assert f"ndcg@5{merged}" not in result.notes or not judged_by_id
+    assert not result.notes.keys() & expected.keys()
     assert result.metrics["map(group=index)"] is None
     assert "pool=merge" in result.notes["map(group=index)"]
 
@@ -239,24 +238,36 @@ def test_a_probability_within_rounding_is_pooled(root):
     assert evaluate(root, columns, {"it": "accuracy(group=g)"}).metrics == {"it": 1}
 
 
-@pytest.mark.parametrize(
-    ("name", "scores", "note"),
-    [
-        ("probs", [[0.9, 0.1], [0.3, 0.7]], "can come out negative"),
-        ("logits", [[3.0, -3.0], [-1.0, 1.0]], "can come out negative"),
-        ("probs", [[0.8, 0.1, 0.1], [0.2, 0.7, 0.1]], "pooled `probs` does not sum to 1"),
-    ],
-)
-def test_each_classs_own_maximum_gets_a_note_that_does_not_blame_the_data(root, name, scores, note):
-    columns = {name: np.array(scores), "target": [1, 1], "g": [0, 0]}
+@pytest.mark.parametrize("name", ["probs", "logits"])
+def test_the_max_of_two_classes_is_the_most_positive_row(root, name):
+    probs = np.array([[0.99, 0.01], [0.2, 0.8], [0.9, 0.1], [0.7, 0.3]])
+    scores = probs if name == "probs" else np.log(probs) + np.c_[[9, 0, 5, -5]]
+    columns = {name: scores, "target": [1, 1, 0, 0], "g": [0, 0, 1, 1]}
+    expected = {"accuracy": 1, "log_loss": sk.log_loss([1, 0], [0.8, 0.3])}
+    expected = {f"{metric}(group=g, pool=max)": value for metric, value in expected.items()}
+    assert not check_metrics(root, columns, expected).notes
+
+
+def test_the_max_of_more_classes_is_null_with_the_fix(root):
+    columns = {"probs": np.array([[0.8, 0.1, 0.1], [0.2, 0.7, 0.1]]), "target": [1, 1], "g": [0, 0]}
     result = evaluate(root, columns, {"it": "accuracy(group=g, pool=max)"})
-    assert result.metrics == {"it": 0}
-    assert note in result.notes["it"]
-    assert "Apply a softmax" not in result.notes["it"]
+    assert result.metrics == {"it": None}
+    assert "pool=best:" in result.notes["it"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "name"), [("a", "exact_match"), ("a", "accuracy"), (0, "accuracy")]
+)
+def test_a_group_with_no_vote_is_wrong(root, answer, name):
+    columns = {"pred": [None, None, None, answer], "target": [answer] * 4, "draw": [0, 1, 0, 1]}
+    task = "classification" if name == "accuracy" else None
+    log(root, columns, 4, ids=np.array([5, 5, 6, 6]), world_size=1, task=task)
+    result = only_result(root, {"it": f"{name}(group=index, pool=vote)"})
+    assert result.metrics == {"it": 0.5}
+    assert "wrong answer. This applies to 1 of 2 rows: ids 5." in result.notes["it"]
 
 
 def test_an_id_with_several_draws_is_named_once(root):
-    columns = {"pred": [None, None, "a", "a"], "target": ["a"] * 4, "draw": [0, 1, 0, 1]}
+    columns = {"pred": [np.nan, np.nan, 1.0, 1.0], "target": [1.0] * 4, "draw": [0, 1, 0, 1]}
     log(root, columns, 4, ids=np.array([5, 5, 6, 6]), world_size=1)
-    result = only_result(root, {"it": "exact_match(group=index, pool=vote)"})
-    assert result.notes["it"].endswith("among ids 5.")
+    assert only_result(root, {"it": "mse(group=index)"}).notes["it"].endswith("among ids 5.")
