@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.caveats import Caveat
 from aggregator.metrics.definition import (
     NO_DIRECTION,
     Context,
@@ -17,6 +16,7 @@ from aggregator.metrics.definition import (
     SampleValues,
     Undefined,
 )
+from aggregator.metrics.flags import Fact
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
@@ -26,7 +26,7 @@ from writer.format.column_types import FLOATS, NUMBERS, ColumnType, fields_of, i
 from writer.format.columns import DRAW, Role, role_of
 from writer.format.records import Layout
 
-_SKIPPED = Caveat("NaN and None are left out.")
+_SKIPPED = Fact("NaN and None are left out.")
 
 
 def numeric_columns(layout: Layout) -> dict[str, str]:

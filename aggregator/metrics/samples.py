@@ -299,7 +299,7 @@ class Samples(Sharing):
     def facts(self) -> list[str]:
         """Words each `Fact` that some of these samples have."""
         facts = (name for name in self.names if isinstance(name, Fact))
-        return list(filter(None, (self._word(f, getattr(f, "min_share", 0)) for f in facts)))
+        return list(filter(None, (self._word(fact, 0) for fact in facts)))
 
     def mistake(self, metric: str) -> Undefined | None:
         """Finds the first `Mistake` that holds for these samples and spoils a metric."""
