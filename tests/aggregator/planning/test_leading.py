@@ -117,13 +117,12 @@ def test_an_object_that_is_given_again_is_no_change(root):
 
 
 @pytest.mark.parametrize("task", ["text", "tokens"])
-def test_a_result_with_only_signatures_has_the_method_of_a_new_one(tmp_path, task):
+def test_a_result_with_only_signatures_differs_only_where_a_default_changed(tmp_path, task):
     shutil.copytree(REPOSITORY / "tests/stored/v1-tasks" / task, tmp_path / task)
     (old,), (new,) = aggregate(tmp_path), aggregate(tmp_path, recompute=True)
     assert old.recipes != new.recipes
-    assert [method_of(key, old) for key in old.metrics] == [
-        method_of(key, new) for key in old.metrics
-    ]
+    alike = [key for key in old.metrics if method_of(key, old) == method_of(key, new)]
+    assert alike == (["chrf", "wer", "cer"] if task == "text" else [*old.metrics])
 
 
 def test_a_scorer_still_leads_once_it_has_scored_again(root):
