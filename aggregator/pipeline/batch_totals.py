@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aggregator.metrics.definition import Outcome, Undefined, Value
+from aggregator.metrics.definition import Undefined, Value
 from aggregator.pipeline.kept_rows import KeptRows
 from aggregator.shards.shard_file import Columns
 from writer.format import arrays
@@ -17,8 +17,13 @@ from writer.format.columns import WEIGHT
 from writer.format.records import BatchValueKind, Layout
 
 _NOT_WEIGHTED = (
-    "The column `weight` cannot be applied inside a batch's value, so this is not weighted by it. "
-    "Log one value for each sample, or a Mean whose weight= is the sum of the batch's weights."
+    "The column `weight` cannot be applied inside a batch's value. Log one value for each sample, "
+    "or a weighted Mean whose weight= is the sum of the batch's weights."
+)
+_PARTLY_REPEATED = (
+    "batches are partly repeats, which cannot be taken out of a batch's value. Log one value for "
+    "each sample, under a new value if you use resume=. Or, if a sampler pads, call "
+    "indexed(loader) after any prepare() and without keep_batches or drop_last."
 )
 
 
@@ -74,30 +79,23 @@ def total_batch_values(layout: Layout, batches: Batches, rows: KeptRows) -> dict
 
 
 def _total(kind: BatchValueKind, batches: Batches, name: str, repeats: Array) -> Value:
-    """A batch counts for the share of its rows that were kept, which is exact for all or none."""
-    (values, weights), batch_rows = batches.values[name].T, batches.rows
-    shares = (batch_rows - repeats) / batch_rows
+    """A batch that holds only repeats is left out."""
+    (values, weights), is_kept = batches.values[name].T, repeats == 0
     if not (np.isfinite(weights) & (weights >= 0)).all():
         return Undefined("A batch's weight is negative, infinite or NaN.")
-    sample_weights = batches.sample_weights
-    is_unweighted = sample_weights is not None and _ignores(sample_weights, kind, weights)
-    weights = shares * weights if kind == "mean" else shares
+    if mixed := np.count_nonzero(~is_kept & (repeats < batches.rows)):
+        return Undefined(f"{mixed:,} of {len(repeats):,} {_PARTLY_REPEATED}")
+    if batches.sample_weights is not None and _ignores(batches.sample_weights, kind, weights):
+        return Undefined(_NOT_WEIGHTED)
+    weights = is_kept * (weights if kind == "mean" else 1.0)
     # A mean over no tokens is NaN, and rightly has no say.
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return Undefined("Every batch has weight 0.")
     if broken := np.count_nonzero(~np.isfinite(values)):
-        return Undefined(f"NaN or infinite in {broken:,} of {len(shares):,} batches.")
+        return Undefined(f"NaN or infinite in {broken:,} of {len(repeats):,} batches.")
     total = math.fsum((values * weights).tolist())
-    notes = [_NOT_WEIGHTED] * is_unweighted
-    if mixed := np.count_nonzero((shares > 0) & (shares < 1)):
-        notes.append(
-            f"Approximate: {mixed:,} of {len(shares):,} batches held a repeated sample, which "
-            "cannot be taken out of a batch's value. Log one value for each sample to make it "
-            "exact."
-        )
-    note = " ".join(notes) or None
-    return Outcome(total / math.fsum(weights.tolist()) if kind == "mean" else total, note=note)
+    return total / math.fsum(weights.tolist()) if kind == "mean" else total
 
 
 def _ignores(sample_weights: Array, kind: BatchValueKind, weights: Array) -> bool:

@@ -15,6 +15,7 @@ from writer.format.storage import Folder
 from writer.format.weights import digest_of_weights
 from writer.frameworks.broadcast import Replicas
 from writer.launch.weights import Fingerprint, is_whole
+from writer.loader.chosen import cannot_resume
 
 _OTHER = {
     "weights": "other weights",
@@ -22,10 +23,6 @@ _OTHER = {
     "adapters": "other active adapters",
     "generation": "other generation settings",
 }
-
-
-def cannot_resume(reason: str, fix: str) -> InputError:
-    return InputError(f"This evaluation cannot take resume=, because {reason}. {fix}")
 
 
 def key_of_model(

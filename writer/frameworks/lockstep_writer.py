@@ -5,11 +5,10 @@ Their ranks always go in lockstep, since nothing tells whether a step has collec
 
 from __future__ import annotations
 
-import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from writer import arguments
 from writer.api import Writer
@@ -17,53 +16,11 @@ from writer.errors import InputError
 from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
 from writer.frameworks.broadcast import Replicas
-from writer.frameworks.key import cannot_resume, explain_reuse
+from writer.frameworks.key import explain_reuse
 from writer.handover.metrics import JobMetrics
-from writer.loader.chosen import keys_of, own_batches
+from writer.loader.chosen import Chosen, Sampling
 from writer.loader.copies import with_changes
-from writer.resume.order import checked_batches
 from writer.resume.worker import Worker
-
-
-class Sampling(NamedTuple):
-    """What a loader covers, how it is batched, and which replica of the model this rank is of."""
-
-    keys: Any
-    batch_size: int | None
-    batches: list[list[int]] | None
-    rank: int
-    world_size: int
-
-
-def sampling_of(loader: Any, batcher: Any, unwrap: Callable[[Any], Any]) -> Sampling:
-    """Reads a loader whose own batch sampler is `batcher`. `unwrap` gives the user's sampler.
-
-    Raises `InputError` if the loader does more than order, batch and split its dataset.
-    """
-    from torch.utils.data import BatchSampler
-
-    sampler: Any = getattr(loader if batcher is None else batcher, "sampler", None)
-    own, is_split = unwrap(sampler), hasattr(sampler, "num_replicas")
-    place = (sampler.rank, sampler.num_replicas) if is_split else (0, 1)
-    fix = "Use a loader with only a batch size, or with a list of positions as its sampler."
-    if batcher is None or type(batcher) is BatchSampler:
-        try:
-            keys = keys_of(own, loader.dataset)
-        except InputError:
-            raise cannot_resume(f"a {type(own).__name__} chooses the samples", fix) from None
-        return Sampling(keys, 1 if batcher is None else batcher.batch_size, None, *place)
-    keys = range(len(loader.dataset))
-    if is_split:  # what is left is split anew, so the batches must be those of all ranks
-        batcher = copy.copy(batcher)
-        batcher.sampler = keys if own is sampler else own
-    try:
-        return Sampling(keys, None, checked_batches(own_batches(batcher), len(keys)), *place)
-    except InputError:
-        raise cannot_resume(
-            f"a {type(batcher).__name__} makes the batches, and they do not hold each sample once "
-            "and in the same way every time",
-            f"Seed it, and have it cover the whole dataset. {fix.replace('Use', 'Or use')}",
-        ) from None
 
 
 class LockstepWriter(Writer):
@@ -112,10 +69,7 @@ class LockstepWriter(Writer):
         except BaseException as error:
             self.abort(error)
             raise
-        if loader.batch_sampler is None:
-            self.left = with_changes(loader, sampler=[keys[0] for keys in batches])
-        else:
-            self.left = with_changes(loader, batch_sampler=batches)
+        self.left = with_changes(loader, Chosen(batches, loader.batch_sampler is not None))
 
     def declare(self, task: DeclaredTask, metrics: JobMetrics) -> None:
         """Sets what only the first batch tells. Call it before logging that batch."""

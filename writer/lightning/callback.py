@@ -32,6 +32,7 @@ from writer.lightning.preemption import saving_on_sigterm
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
+from writer.loader.chosen import sampling_of
 
 
 class WriterCallback(Callback):
@@ -241,7 +242,7 @@ class WriterCallback(Callback):
     def _open_resumed(self, trainer: Any, proxies: Mapping[str, LoaderProxy]) -> None:
         """Opens each evaluation, and cuts its loader down to this rank's share of what is left."""
         require_resumable(trainer, self._stage, proxies)
-        samplings = {name: proxy.sampling() for name, proxy in proxies.items()}
+        samplings = {name: sampling_of(proxy.loader) for name, proxy in proxies.items()}
         replicas = replicas_of(trainer, compares=self._compares)
         generation = generation_of(replicas.module, {})
         key = key_of_model(replicas, trainer.ckpt_path, generation, trainer.strategy.broadcast)

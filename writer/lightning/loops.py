@@ -9,25 +9,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from writer.errors import SetupError
-from writer.frameworks.lockstep_writer import Sampling, sampling_of
 from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
 from writer.lightning.outputs import STEP_NAMES
 from writer.lightning.partial import PartialOutputs
-from writer.loader.indexing import IndexedCollate, indexing_changes, with_changes
+from writer.loader.copies import with_changes
+from writer.loader.indexing import IndexedCollate, indexing_changes
 
 _WRAPPED = ("run", "reset", "on_run_start", "on_run_end")
 
 
 class LoaderProxy:
-    """Yields the same batches as one loader, and stores each one's index until it is logged."""
+    """Yields a loader's batches as `indexed` deals them, and keeps each index to be logged."""
 
     def __init__(self, loader: Any, no_index_because: str | None) -> None:
         self.loader = loader
@@ -38,13 +38,6 @@ class LoaderProxy:
 
     def pop_index(self, batch_idx: int) -> Any:
         return self._indices.pop(batch_idx, None)
-
-    def sampling(self) -> Sampling:
-        """What the loader covers, under the wrappers that Lightning puts on its samplers."""
-        batcher = self.loader.batch_sampler
-        if type(batcher).__name__ == "_IndexBatchSamplerWrapper":
-            batcher = _need(batcher).get(batcher, "_batch_sampler")
-        return sampling_of(self.loader, batcher, _users_sampler)
 
     def load_only(self, left: Any) -> None:
         """Yields the batches of `left`, a copy of the loader, in place of the loader's own."""
@@ -161,6 +154,11 @@ class LoopPatch:
             self._iterated = [self._proxy_for(loader) for loader in combined.flattened]
             with self._proxies_in_place():
                 self.proxies = self._name_proxies(combined.iterables, len(self._iterated))
+            counts = self._need.get(self._loop, "max_batches")
+            for at, proxy in enumerate(self._iterated):
+                with suppress(TypeError):  # it has no len()
+                    if not proxy.no_index_because and counts[at] == len(proxy.loader):
+                        counts[at] = len(proxy)  # a repeat may have a batch of its own
         if self._resume:  # what is left depends on the weights, which a hook may yet swap
             self.partial = PartialOutputs(self._loop, self._stage)
         else:
@@ -212,17 +210,9 @@ def _need(part: Any) -> Need:
 
 
 def _indexed(loader: Any) -> Any:
-    if isinstance(loader.collate_fn, IndexedCollate):
-        return loader
     # A step that returns its own ids works with any collate function.
-    return with_changes(loader, **indexing_changes(loader, raises=False))
-
-
-def _users_sampler(sampler: Any) -> Any:
-    inner: Any = getattr(sampler, "dataset", None)
-    if type(inner).__name__ == "_DatasetSamplerWrapper":
-        return _need(inner).get(inner, "_sampler")
-    return sampler
+    changes = indexing_changes(loader, raises=False)
+    return with_changes(loader, **changes) if changes else loader
 
 
 def loop_of(trainer: Any) -> tuple[Any, str]:

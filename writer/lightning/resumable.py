@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from writer.frameworks.key import cannot_resume
 from writer.lightning.loops import LoaderProxy, LoopPatch
 from writer.lightning.sizes import may_stop_short
+from writer.loader.chosen import cannot_resume
 
 _OWN_LOOP = "Use a plain DataLoader over a map-style dataset, or a Writer in a loop of your own."
 

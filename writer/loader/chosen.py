@@ -1,102 +1,102 @@
-"""Has a DataLoader load batches that are chosen as it goes, in place of its sampler's."""
+"""Reads what a DataLoader covers, so that `resume=` can choose its batches for it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
 
 from writer.errors import InputError
-from writer.loader.indexing import indexed, with_changes
+from writer.loader.copies import innermost
+from writer.loader.dealing import Rebatched
 
-_FIX = (
-    "Use a loader with no sampler, or give the positions to evaluate as a list: sampler=[...]. "
-    "Or pass remaining() the ids, and load each batch yourself."
-)
+_PLAIN = "a loader with only a batch size, or with a list of positions as its sampler"
 
 
-class _Feed:
-    """Stands in for a sampler, and yields whatever it was last given."""
+def cannot_resume(reason: str, fix: str) -> InputError:
+    return InputError(f"This evaluation cannot take resume=, because {reason}. {fix}")
 
-    def __init__(self) -> None:
-        self.items: Iterator[Any] = iter(())
+
+@dataclass
+class Chosen:
+    """Gives a loader whatever `batches` of keys it has at the time. One may not collate."""
+
+    batches: Any
+    collates: bool
+
+    def __len__(self) -> int:
+        return len(self.batches)
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self.items  # a loader may make an iterator and drop it unused
+        # A generator, since a loader may make an iterator and drop it unused.
+        yield from self.batches if self.collates else chain.from_iterable(self.batches)
 
 
-class ChosenBatches:
-    """A loader's dataset, collate function and workers. `keys` are what its sampler covers.
+class Sampling(NamedTuple):
+    """What a loader covers, how it is batched, and which replica of the model this rank is of."""
 
-    `batches` are the caller's own, or those of a batch sampler of its own, or None. Raises
-    `InputError` for a sampler that does more than order or split the dataset.
-    """
-
-    def __init__(self, loader: Any, batches: Any = None) -> None:
-        from torch.utils.data import IterableDataset, RandomSampler
-
-        if isinstance(loader.dataset, IterableDataset):
-            raise InputError(
-                "An iterable dataset has no positions, so remaining() cannot choose among them. "
-                "Loop over it yourself, and skip the samples whose ids are in writer.done."
-            )
-        if "base_dataloader" in vars(loader):
-            raise InputError(
-                "A loader that Accelerate has prepared splits the data itself. Give remaining() "
-                "the loader from before prepare(), and move each batch to the device yourself."
-            )
-        batcher, self._feed = loader.batch_sampler, _Feed()
-        self._is_batched = batcher is not None
-        if batches is not None and batcher is None:
-            raise InputError("batches= needs a loader that collates. Give it any batch_size.")
-        self.batches = own_batches(batcher) if batches is None else batches
-        self.keys: Sequence[Any] = range(len(loader.dataset))
-        self.batch_size, self.shuffles = 1, False
-        if self.batches is None:
-            sampler = (loader if batcher is None else batcher).sampler
-            self.batch_size = 1 if batcher is None else batcher.batch_size
-            self.keys, self.shuffles = (
-                keys_of(sampler, loader.dataset),
-                type(sampler) is RandomSampler,
-            )
-        role = "batch_sampler" if self._is_batched else "sampler"
-        self._loader = with_changes(indexed(loader), **{role: self._feed})
-
-    def load(self, batches: Iterator[list[Any]]) -> Iterator[Any]:
-        """Yields `(index, batch)` for each list of keys."""
-        self._feed.items = batches if self._is_batched else (keys[0] for keys in batches)
-        return iter(self._loader)
+    keys: Any
+    batch_size: int | None
+    batches: list[list[int]] | None = None
+    shuffles: bool = False
+    rank: int = 0
+    world_size: int = 1
 
 
-def own_batches(batcher: Any) -> list[list[int]] | None:
-    """The batches of a batch sampler that is not torch's own. Raises `InputError` if they vary."""
-    from torch.utils.data import BatchSampler
+def sampling_of(loader: Any) -> Sampling:
+    """Raises `InputError` if the loader does more than order, batch and split its dataset."""
+    from torch.utils.data import BatchSampler, RandomSampler
 
+    loader = innermost(loader)
+    batcher = getattr(loader.batch_sampler, "_batch_sampler", loader.batch_sampler)  # Lightning's
+    shard = batcher = batcher.whole if isinstance(batcher, Rebatched) else batcher
+    if is_shard := hasattr(shard, "even_batches"):  # Accelerate's
+        batcher = shard.batch_sampler
+    sampler: Any = getattr(loader if batcher is None else batcher, "sampler", None)
+    is_split = hasattr(sampler, "num_replicas")
+    place = (sampler.rank, sampler.num_replicas) if is_split else (0, 1)
+    place = (shard.process_index, shard.num_processes) if is_shard else place
+    parts = place[1] if is_shard and shard.split_batches else 1
+    is_wrapped = type(getattr(sampler, "dataset", None)).__name__ == "_DatasetSamplerWrapper"
+    own = sampler.dataset._sampler if is_wrapped else sampler  # as Lightning and Fabric split it
     if batcher is None or type(batcher) is BatchSampler:
-        return None
-    first, second = (sorted(list(map(int, batch)) for batch in batcher) for _ in range(2))
-    if first != second:
-        raise InputError(
-            f"This {type(batcher).__name__} makes other batches each time, so workers could not "
-            "share them. Seed it, or make the batches once and pass them as batches=."
+        size = 1 if batcher is None else max(1, batcher.batch_size // parts)
+        return Sampling(_keys(own, loader.dataset), size, None, type(own) is RandomSampler, *place)
+    if parts > 1:
+        raise cannot_resume(
+            "the batches of its own batch sampler are split", "Leave split_batches unset."
         )
-    return first
+    keys = range(len(loader.dataset))
+    if is_split:  # what is left is split anew, so the batches must be those of all ranks
+        batcher = copy.copy(batcher)
+        batcher.sampler = keys if own is sampler else own
+    first, second = (sorted(list(map(int, batch)) for batch in batcher) for _ in range(2))
+    if first != second or sorted(chain.from_iterable(first)) != list(keys):
+        raise cannot_resume(
+            f"a {type(batcher).__name__} makes the batches, and they do not hold each sample once "
+            "and in the same way every time",
+            f"Seed it, and have it cover the whole dataset. Or use {_PLAIN}.",
+        )
+    return Sampling(keys, None, first, False, *place)
 
 
-def keys_of(sampler: Any, dataset: Any) -> Sequence[Any]:
-    """The keys that a sampler covers on all ranks together. Raises `InputError` if unknown."""
+def _keys(sampler: Any, dataset: Any) -> Any:
+    """The keys that a sampler covers on all ranks together."""
     from torch.utils import data
 
     if type(sampler) is data.SubsetRandomSampler:
         return sampler.indices
     if isinstance(sampler, list | tuple | range) or hasattr(sampler, "ndim"):
-        return sampler  # type: ignore[no-any-return]
+        return sampler
+    if any(kind.__name__ == "LengthGroupedSampler" for kind in type(sampler).__mro__):
+        return list(sampler)  # the Trainer's, whose order saves padding
     covered = None
     if isinstance(sampler, data.DistributedSampler):
         covered = len(sampler.dataset)  # type: ignore[arg-type]
     elif type(sampler) in (data.SequentialSampler, data.RandomSampler):
         covered = None if getattr(sampler, "replacement", False) else len(sampler)
     if covered != len(dataset):
-        raise InputError(
-            f"remaining() cannot tell which samples this {type(sampler).__name__} covers. {_FIX}"
-        )
+        raise cannot_resume(f"a {type(sampler).__name__} chooses the samples", f"Use {_PLAIN}.")
     return range(len(dataset))

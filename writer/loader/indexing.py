@@ -13,23 +13,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from writer.errors import InputError
 from writer.launch.attempt_id import prefetch_job_token
 from writer.loader.collating import CheckedCollate, UntraceableRows
-from writer.loader.copies import kept_copy, with_changes
+from writer.loader.copies import innermost, kept_copy
+from writer.loader.dealing import even_batches
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
-__all__ = [
-    "IndexedCollate",
-    "IndexedDataset",
-    "as_index",
-    "indexed",
-    "indexing_changes",
-    "with_changes",
-]
 
-
-def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
+def indexed(loader: DataLoader[Any], *, keep_batches: bool = False) -> DataLoader[Any]:
     """A loader of the same class and settings that yields `(index, batch)`.
+
+    Where the ranks are padded with repeats, each rank's last sample gets a batch of its own, so
+    that a `Mean` is exact. `keep_batches` prevents that, for a model that needs fixed shapes.
 
     `loader` yields what it did, and shares its sampler with the new one. Calling this at each epoch
     is the same as calling it once. Raises `InputError` for an iterable dataset, whose samples have
@@ -37,7 +32,7 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
     """
     from torch.utils.data import DataLoader, IterableDataset
 
-    if not isinstance(loader, DataLoader):
+    if not isinstance(innermost(loader), DataLoader):
         raise InputError(
             f"indexed() takes a torch DataLoader, but got a {type(loader).__name__}. "
             "With any other source, log the samples' own ids: writer.log(batch['id'], ...)."
@@ -48,20 +43,27 @@ def indexed(loader: DataLoader[Any]) -> DataLoader[Any]:
             "and log the samples' own ids: writer.log(batch['id'], ...)."
         )
     prefetch_job_token()
-    if isinstance(loader.collate_fn, IndexedCollate):
-        return loader
-    return kept_copy(loader, "indexed", lambda: indexing_changes(loader))
+    changes = indexing_changes(loader, keep_batches=keep_batches)
+    return kept_copy(loader, f"indexed {keep_batches=}", **changes) if changes else loader
 
 
-def indexing_changes(loader: DataLoader[Any], *, raises: bool = True) -> dict[str, Any]:
-    """The attributes that make a copy of `loader` yield `(index, batch)`."""
-    dataset = _unwrapped(loader.dataset)
-    has_state = hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
-    kind = _StatefulIndexedDataset if has_state else IndexedDataset
-    return {
-        "dataset": kind(dataset, batched=loader.batch_sampler is not None),
-        "collate_fn": IndexedCollate(loader.collate_fn, raises=raises),
-    }
+def indexing_changes(
+    loader: Any, *, keep_batches: bool = False, raises: bool = True
+) -> dict[str, Any]:
+    """The changes that make a copy of `loader` yield what `indexed` does. There may be none."""
+    plain, changes = innermost(loader), dict[str, Any]()
+    if isinstance(plain.collate_fn, IndexedCollate):
+        keep_batches |= plain.collate_fn.keeps_batches
+    else:
+        dataset = _unwrapped(plain.dataset)
+        has_state = hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+        kind = _StatefulIndexedDataset if has_state else IndexedDataset
+        changes["dataset"] = kind(dataset, batched=plain.batch_sampler is not None)
+        changes["collate_fn"] = collate = IndexedCollate(plain.collate_fn, raises=raises)
+        collate.keeps_batches = keep_batches
+    if not keep_batches and (batches := even_batches(loader)) is not None:
+        changes["batches"] = batches
+    return changes
 
 
 class Fetched(NamedTuple):
@@ -134,6 +136,8 @@ class IndexedCollate:
     If the rows cannot be traced to their samples it raises, or with `raises=False` gives the error
     in place of the index.
     """
+
+    keeps_batches = False  # it is noted here, since a framework may build the loader again
 
     def __init__(self, collate: Callable[[Any], Any], *, raises: bool = True) -> None:
         self.collate, self._raises = collate, raises

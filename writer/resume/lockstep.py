@@ -19,6 +19,7 @@ from writer.format.resumable.ids import runs_of
 from writer.format.resumable.records import LockstepPlan, create_or_read
 from writer.launch.attempt_id import job_token
 from writer.launch.rank import environment_number, process_group, resolve_rank
+from writer.loader.dealing import Filler, cut, deal
 from writer.resume.order import Order
 from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round
@@ -76,25 +77,13 @@ def lockstep_rounds(
     left = [
         [at for at in order.positions(n) if is_left[at]] for n in order.with_any(is_left).tolist()
     ]
-    size = None if order.is_callers else batch_size
-    ours = _deal(left, size, launch)
-    if ours and not ours[-1]:
-        first_ranks_last = _deal(left, size, launch._replace(rank=0))[-1]
-        ours[-1] = first_ranks_last[:1]
+    batches = left if order.is_callers else cut(chain.from_iterable(left), batch_size)
+    steps = deal(batches, launch.world_size, recut=not order.is_callers)
+    ours = [step[launch.rank] for step in steps]
+    if ours and isinstance(ours[-1], Filler):
         worker.expect_copies([order.ids[ours[-1][0]]])
     if plan.again or ours:
         yield chain(plan.again, ours)
-
-
-def _deal(batches: list[list[int]], size: int | None, launch: Launch) -> list[list[int]]:
-    """One rank's share. Whole batches go round, and then what is left over goes one by one."""
-    _, rank, ranks = launch
-    if size is None:
-        return [(batches[at + rank :] or [[]])[0] for at in range(0, len(batches), ranks)]
-    left, turn = [*chain.from_iterable(batches)], size * ranks
-    whole = len(left) - len(left) % turn
-    ours = [left[at : at + size] for at in range(rank * size, whole, turn)]
-    return [*ours, left[whole + rank :: ranks]] if whole < len(left) else ours
 
 
 def _agree_on_plan(

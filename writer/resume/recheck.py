@@ -17,6 +17,7 @@ from writer.format.resumable.ids import Id
 from writer.format.resumable.ledger import read_shard
 from writer.format.resumable.records import LockstepPlan
 from writer.format.resumable.rows import Rows
+from writer.loader.dealing import cut
 from writer.resume.evidence import AT_A_TIME, Evidence, Stored, Tally, has_answer, is_named
 from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
@@ -97,7 +98,7 @@ class Recheck:
         gate, samples = self._worker.gate, list(evidence.stored)
         for start in range(0, len(samples), AT_A_TIME):
             group = samples[start : start + AT_A_TIME]
-            yield _cut(group, self._size)
+            yield [*cut(group, self._size)]
             if gate.is_waiting:
                 yield self._schedule(self._judged(), samples[: start + len(group)], once=group)
                 return
@@ -152,10 +153,10 @@ class Recheck:
         stored = [self._evidence.stored[one].batch for one in samples]
         others = [one for one, batch in zip(samples, stored, strict=True) if not batch]
         whole = dict.fromkeys(tuple(batch) for batch in stored if batch)
-        return [*map(list, whole), *_cut(others, self._size)]
+        return [*map(list, whole), *cut(others, self._size)]
 
     def _regrouped(self, samples: Sequence[Id]) -> Batches:
-        return _cut(samples[::-1], max(1, min(self._size, len(samples)) * 3 // 8))
+        return [*cut(samples[::-1], max(1, min(self._size, len(samples)) * 3 // 8))]
 
     def _choose_shards(self) -> list[Shard]:
         """Orders the shards that were there at the opening at random, the longer ones first."""
@@ -258,7 +259,3 @@ def _positions_of(samples: Collection[Id], ids: Sequence[Id]) -> dict[Id, int]:
     if isinstance(ids, range):
         return {one: ids.index(one) for one in samples if isinstance(one, int)}
     return {one: at for at, one in enumerate(ids) if one in samples} if samples else {}
-
-
-def _cut(samples: Sequence[Id], size: int) -> Batches:
-    return [list(samples[at : at + size]) for at in range(0, len(samples), size)]

@@ -14,8 +14,9 @@ from writer.errors import InputError, WriteError
 from writer.format.messages import some_of
 from writer.format.resumable.ids import Id, IdSet
 from writer.format.resumable.terms import agree_on
-from writer.loader.chosen import ChosenBatches
-from writer.loader.indexing import as_index
+from writer.loader.chosen import Chosen, Sampling, sampling_of
+from writer.loader.copies import innermost, with_changes
+from writer.loader.indexing import as_index, indexed
 from writer.resume.ids import checked_ids
 from writer.resume.lockstep import lockstep_rounds, next_launch
 from writer.resume.order import Order, checked_batches
@@ -106,7 +107,7 @@ def _read_source(source: Any, ids: Any, batch_size: int | None, batches: Any, si
     data = sys.modules.get("torch.utils.data")
     if batch_size is not None and batches is not None:
         raise InputError("Give remaining() either batch_size= or batches=.")
-    if data and isinstance(source, data.DataLoader):
+    if data and isinstance(innermost(source), data.DataLoader):
         if batch_size is not None:
             raise InputError("A DataLoader has its own batch size, so leave batch_size= out.")
         return _from_loader(source, ids, batches, size)
@@ -123,21 +124,39 @@ def _read_source(source: Any, ids: Any, batch_size: int | None, batches: Any, si
 
 
 def _from_loader(loader: Any, ids: Any, batches: Any, size: int) -> _Source:
-    chosen = ChosenBatches(loader, batches)
+    from torch.utils.data import IterableDataset
+
+    if isinstance(loader.dataset, IterableDataset):
+        raise InputError(
+            "An iterable dataset has no positions, so remaining() cannot choose among them. "
+            "Loop over it yourself, and skip the samples whose ids are in writer.done."
+        )
+    if "base_dataloader" in vars(loader):
+        raise InputError(
+            "A loader that Accelerate has prepared splits the data itself. Give remaining() "
+            "the loader from before prepare(), and move each batch to the device yourself."
+        )
+    chosen = Chosen((), loader.batch_sampler is not None)
+    if batches is not None and not chosen.collates:
+        raise InputError("batches= needs a loader that collates. Give it any batch_size.")
+    given = Sampling(range(len(loader.dataset)), None, batches)
+    sampling = sampling_of(loader) if batches is None else given
+    fed = with_changes(indexed(loader, keep_batches=True), chosen)
     if ids is not None and hasattr(ids, "__len__") and len(ids) != len(loader.dataset):
         raise InputError(
             f"ids= has {len(ids):,} ids, but the dataset has {len(loader.dataset):,} samples. "
             "Give one for each position."
         )
     id_at = None if ids is None else checked_ids(ids, len(loader.dataset))
-    keys = checked_ids(chosen.keys, size)
+    keys = checked_ids(sampling.keys, size)
 
     def ids_of(found: Sequence[Any]) -> Sequence[Id]:
         return found if id_at is None else [id_at[key] for key in found]
 
     def run(wanted: Round) -> Iterator[tuple[Sequence[Id], Any]]:
-        for index, batch in chosen.load([keys[at] for at in positions] for positions in wanted):
+        chosen.batches = ([keys[at] for at in positions] for positions in wanted)
+        for index, batch in fed:
             found = ids_of(index.tolist() if hasattr(index, "tolist") else index)
-            yield found, (index if id_at is None else as_index(list(found)), batch)
+            yield found, (as_index(found), batch)  # on the CPU, even if Fabric has moved the batch
 
-    return _Source(ids_of(keys), run, chosen.batch_size, chosen.batches, chosen.shuffles)
+    return _Source(ids_of(keys), run, sampling.batch_size or 1, sampling.batches, sampling.shuffles)

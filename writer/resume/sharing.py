@@ -7,11 +7,12 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
-from itertools import chain, islice
+from itertools import chain
 
 from writer.errors import WriteError
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
+from writer.loader.dealing import cut
 from writer.resume.ahead import fetched_ahead
 from writer.resume.claims import Chunk, Claims, Survey
 from writer.resume.order import Order
@@ -127,12 +128,7 @@ def _wait_for_news(worker: Worker, claims: Claims, survey: Survey, *, stays: boo
 def _cut(worker: Worker, batches: Iterable[list[int]], size: int | None) -> Round:
     """Cuts batches again, to `size`. With None, they stay as they are."""
     with storing(worker.attempt):
-        if size is None:
-            yield from filter(None, batches)
-            return
-        positions = chain.from_iterable(batches)
-        while batch := list(islice(positions, size)):
-            yield batch
+        yield from cut(chain.from_iterable(batches), size) if size else filter(None, batches)
 
 
 def _warn_of_deaths(chunk: Chunk, order: Order) -> None:

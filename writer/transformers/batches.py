@@ -1,85 +1,68 @@
-"""The Trainer's batches, each with its samples' ids and without Accelerate's padding.
+"""The Trainer's batches, each with its samples' ids.
 
-A repeat cannot be taken out of a batch's loss, and a collator that masks at random gives it other
-labels. So the repeats are left out before the model sees them.
+A collator that masks at random gives a repeat other labels. So each repeat is in a batch of its
+own, which is not logged.
 """
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from writer.errors import InputError
-from writer.frameworks.key import cannot_resume
-from writer.frameworks.lockstep_writer import Sampling, sampling_of
 from writer.libraries.private import Need
+from writer.loader.chosen import Sampling, cannot_resume, sampling_of
 from writer.loader.collating import CheckedCollate, UntraceableRows
-from writer.loader.copies import kept_copy
+from writer.loader.copies import batcher_of, innermost, kept_copy
+from writer.loader.dealing import Filler, Shard
 from writer.loader.indexing import as_index, indexed
 
 _ACCELERATE = Need("accelerate", "attach_writer", "open a Writer in a loop of your own")
 
 
 class Batches:
-    """Yields a loader's batches without the repeats that pad them.
-
-    `index` is the latest batch's, or None if it is not to be logged.
-
-    Every rank takes as many steps as it would have, since a sharded model needs them all.
-    """
+    """Yields a loader's batches. `index` is the latest one's, or None if it is not to be logged."""
 
     def __init__(self, loader: Any, id_column: str) -> None:
         from torch.utils.data import IterableDataset
 
-        self._loader, self._id_column = loader, id_column
+        self._loader = loader
         self._is_dispatched = _is_accelerates(loader, "DataLoaderDispatcher")
         dataset = loader.dataset
         self._is_stream = isinstance(dataset, IterableDataset)
-        whole = dataset.dataset if _is_accelerates(dataset, "IterableDatasetShard") else dataset
-        self.size = _length(whole)
+        is_padded = _is_accelerates(dataset, "IterableDatasetShard")
+        self.size = _length(dataset.dataset if is_padded else dataset)
         self.index: Any = None
-        self._left: Any = None
+        self._device = None
+        if self._is_stream:
+            collate = CheckedCollate(loader.collate_fn)
+            changes: dict[str, Any] = {
+                "collate_fn": _CollateWithIds(collate, id_column, self._is_dispatched)
+            }
+            if is_padded:
+                changes.update(dataset=Shard(dataset), batch_sampler=None)
+            self._pairs: Any = kept_copy(loader, f"ids in {id_column}", **changes)
+        else:
+            self._pairs = indexed(loader)
 
     def __len__(self) -> int:
-        return len(self._loader if self._left is None else self._left)
+        return len(self._loader if self._is_stream else self._pairs)
 
     def unprepared(self) -> tuple[Any, Sampling]:
         """The loader without Accelerate's split, and how that splits it. Raises `InputError`."""
-        from torch.utils.data import DataLoader
-
-        loader = getattr(self._loader, "base_dataloader", self._loader)
-        if self._is_stream or not isinstance(loader, DataLoader):
+        if self._is_stream:
             raise cannot_resume(
                 "its samples have no positions",
                 "Use a map-style dataset, or a Writer in a loop of your own.",
             )
         if self._is_dispatched:
             raise cannot_resume("rank 0 loads every batch", "Leave dispatch_batches unset.")
-        shard: Any = loader.batch_sampler
-        is_split = _is_accelerates(shard, "BatchSamplerShard")
-        sampling = sampling_of(
-            loader,
-            _ACCELERATE.get(shard, "batch_sampler") if is_split else shard,
-            _listed_if_grouped,
-        )
-        if is_split:
-            _ACCELERATE.check(shard, "num_processes", "process_index", "split_batches")
-            sampling = sampling._replace(rank=shard.process_index, world_size=shard.num_processes)
-            if shard.split_batches:
-                if sampling.batch_size is None:
-                    raise cannot_resume(
-                        "the batches of its own batch sampler are split",
-                        "Leave split_batches unset.",
-                    )
-                batch_size = max(1, sampling.batch_size // shard.num_processes)
-                sampling = sampling._replace(batch_size=batch_size)
-        return loader, sampling
+        return innermost(self._loader), sampling_of(self._loader)
 
     def load_only(self, left: Any) -> None:
         """Yields the batches of `left`, a copy of the unprepared loader, in place of all."""
-        self._left = left
+        self._pairs, self._device = indexed(left), getattr(self._loader, "device", None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -87,29 +70,15 @@ class Batches:
     def __iter__(self) -> Iterator[Any]:
         from accelerate.utils import send_to_device
 
-        if self._left is not None:
-            device = getattr(self._loader, "device", None)
-            for index, batch in indexed(self._left):
-                self.index = index
-                yield batch if device is None else send_to_device(batch, device)
-            return
-        pairs: Any
-        if self._is_stream:
-            pairs = kept_copy(self._loader, f"ids in {self._id_column}", self._collate_with_ids)
-        else:
-            pairs = indexed(self._loader)
-        if self._is_dispatched:
-            pairs = _without_dispatched_repeats(pairs)
-        elif _is_accelerates(pairs.batch_sampler, "BatchSamplerShard"):
-            pairs = _without_sampled_repeats(pairs)
-        else:
-            pairs = _pairs_of(pairs)
-        for self.index, batch in pairs:
-            yield batch
-
-    def _collate_with_ids(self) -> dict[str, Any]:
-        collate = CheckedCollate(self._loader.collate_fn)
-        return {"collate_fn": _CollateWithIds(collate, self._id_column, self._is_dispatched)}
+        pairs = _repeats_apart(self._pairs) if self._is_dispatched else self._pairs
+        for pair in pairs:
+            if pair is None:  # how Accelerate 1.3 says that this rank has no batches
+                self._pairs.end()
+                return
+            index, batch = pair
+            filler = getattr(batcher_of(self._pairs), "filler", None)
+            self.index = None if filler and list(index) == filler else index
+            yield batch if self._device is None else send_to_device(batch, self._device)
 
 
 def _is_accelerates(value: Any, kind: str) -> bool:
@@ -123,44 +92,24 @@ def _length(dataset: Any) -> int | None:
         return None
 
 
-def _listed_if_grouped(sampler: Any) -> Any:
-    is_grouped = any(kind.__name__ == "LengthGroupedSampler" for kind in type(sampler).__mro__)
-    return list(sampler) if is_grouped else sampler
-
-
-def _pairs_of(loader: Any) -> Iterator[Any]:
+def _repeats_apart(loader: Any) -> Iterator[Any]:
+    """Cuts every rank's last dispatched batch where the one that is partly repeated needs it."""
+    rank, ranks = loader.state.process_index, loader.state.num_processes
     for pair in loader:
-        if pair is None:  # how Accelerate 1.3 says that this rank has no batches
-            loader.end()
-            return
-        yield pair
-
-
-def _without_sampled_repeats(loader: Any) -> Any:
-    _ACCELERATE.check(loader.batch_sampler, "even_batches")
-    uneven = copy.copy(loader.batch_sampler)
-    uneven.even_batches = False
-    steps = 0
-    for pair in _pairs_of(kept_copy(loader, "uneven", lambda: {"batch_sampler": uneven})):
-        steps += 1
-        yield pair
-    if loader.batch_sampler.even_batches and steps < len(loader):
-        _, filler = loader.collate_fn(loader.dataset.__getitems__([0]))
-        yield None, filler
-
-
-def _without_dispatched_repeats(loader: Any) -> Any:
-    rank, world_size = loader.state.process_index, loader.state.num_processes
-    for index, batch in loader:
         _ACCELERATE.check(loader, "remainder", "end_of_dataloader", "slice_fn")
-        # At the end, `remainder` is the number of real rows in all the ranks' batches together.
-        real = loader.remainder - rank * len(index) if loader.end_of_dataloader else len(index)
-        if real > 0:
-            yield loader.slice_fn(
-                (index, batch), slice(real), process_index=rank, num_processes=world_size
-            )
-        elif len(index):
-            yield None, batch
+        if not loader.end_of_dataloader:
+            yield pair
+        elif size := len(pair[0]):
+            # `remainder` is the number of real rows in all the ranks' batches together.
+            full, some = divmod(loader.remainder, size)
+            for rows, real in (range(some), full + 1), (range(some, size), full):
+                if rows:
+                    loader.remainder = real * len(rows)  # for `gather_for_metrics`
+                    part = slice(rows.start, rows.stop)
+                    index, batch = loader.slice_fn(
+                        pair, part, process_index=rank, num_processes=ranks
+                    )
+                    yield index if rank < real else None, batch
 
 
 @dataclass(frozen=True)
@@ -190,4 +139,4 @@ class _CollateWithIds:
                 f"Accelerate can dispatch only integer ids, but {self.column!r} holds {ids[0]!r}. "
                 "Pass accelerator_config={'dispatch_batches': False} to TrainingArguments."
             )
-        return ids, batch
+        return None if isinstance(samples, Filler) else ids, batch

@@ -1,10 +1,11 @@
 """Values that are logged once for a batch, with `Mean` and `Sum`."""
 
 import numpy as np
+import pytest
 import torch
 
 from tests.support.jobs import only_result, write_ranks
-from writer import Mean, Sum
+from writer import Mean, Sum, Writer
 
 
 def test_batch_values_over_uneven_ranks(root):
@@ -29,7 +30,7 @@ def test_batch_values_over_uneven_ranks(root):
     assert result.notes == {}
 
 
-def test_a_batch_value_is_approximate_only_if_a_repeat_shares_its_batch(root):
+def test_a_batch_value_is_null_only_if_a_repeat_shares_its_batch(root):
     first = [([0, 1], {"loss": Mean(1.0)})]
     write_ranks(
         root / "apart", [first, [([2], {"loss": Mean(4.0)}), ([0], {"loss": Mean(9.0)})]], size=3
@@ -37,7 +38,20 @@ def test_a_batch_value_is_approximate_only_if_a_repeat_shares_its_batch(root):
     apart = only_result(root / "apart")
     assert (apart.metrics, apart.notes) == ({"mean:loss": 2.0}, {})
     write_ranks(root / "mixed", [first, [([2, 0], {"loss": Mean(4.0)})]], size=3)
-    assert only_result(root / "mixed").notes["mean:loss"].startswith("Approximate")
+    mixed = only_result(root / "mixed")
+    assert mixed.metrics == {"mean:loss": None}
+    assert mixed.notes["mean:loss"].startswith("1 of 2 batches are partly repeats")
+
+
+@pytest.mark.parametrize(("redone", "total"), [([[2, 3], [4]], 10), ([[1, 2], [3, 4]], None)])
+def test_workers_that_redo_samples_must_have_had_the_same_batches(root, redone, total):
+    options = {"size": 5, "resume": "key"}
+    with Writer(root, **options) as first, Writer(root, **options) as second:
+        for writer, batches in ((first, [[0, 1], [2, 3]]), (second, redone)):
+            for ids in batches:
+                writer.log(ids, ids=Sum(sum(ids)), each=ids)
+    metrics = only_result(root, "sum:each").metrics
+    assert (metrics["sum:ids"], metrics["sum:each"]) == (total, 10)
 
 
 def test_a_mean_over_no_tokens_has_no_say(root):

@@ -103,15 +103,15 @@ def test_a_weighted_result_says_so(root):
     assert "weighted by the column 'weight'" in weighted.notes["weight"]
 
 
-def test_a_batch_value_says_that_it_is_not_weighted(root):
+def test_a_batch_value_that_cannot_be_weighted_is_null(root):
     batches = [
         ([n], {"weight": [n], "each": [x], "plain": Mean(x), "told": Mean(x, n), "all": Sum(x)})
         for n, x in enumerate([1.0, 3.0])
     ]
     write_ranks(root, [batches], size=2)
     result = only_result(root)
-    assert result.metrics == {"mean:each": 3, "mean:plain": 2, "mean:told": 3, "sum:all": 4}
-    assert {key for key, note in result.notes.items() if "not weighted" in note} == {
+    assert result.metrics == {"mean:each": 3, "mean:plain": None, "mean:told": 3, "sum:all": None}
+    assert {key for key, note in result.notes.items() if "cannot be applied" in note} == {
         "mean:plain",
         "sum:all",
     }

@@ -56,6 +56,7 @@ def test_uneven_and_empty_ranks(job):
 def test_a_samplers_padding_is_dropped(job):
     assert outcome(job, "padded") == ("complete", 3, 3)
     assert newest(job, "padded").duplicates == 2
+    assert newest(job, "padded").metrics["mean:loss"] == 3
 
 
 def test_an_exception_on_one_rank_gives_no_number(job):

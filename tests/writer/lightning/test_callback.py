@@ -61,7 +61,8 @@ def check_stages(top, ranks):
     assert results["val"].duplicates == -SIZE % ranks
     assert results["val"].metrics["accuracy"] == ACCURACY
     assert len(list((top / "stages/val/0").iterdir())) == 2, "each call is an attempt of its own"
-    assert "mean:loss" in results["test"].metrics
+    loss = torch.nn.functional.cross_entropy(LOGITS, TARGET).item()
+    assert results["test"].metrics["mean:loss"] == pytest.approx(loss)
     assert results["predict"].metrics == {}
     for name, column in [("val", "logits"), ("predict", "pred")]:
         np.testing.assert_array_equal(np.stack(results[name].to_pandas()[column]), LOGITS)

@@ -7,7 +7,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from torch.utils.data import DataLoader, TensorDataset
 
-from writer import Writer, indexed
+from writer import Mean, Writer, indexed
 
 SETTINGS = {
     "default": {},
@@ -42,6 +42,16 @@ def main(root):
                 # Accelerate 1.3 yields None on a rank that has no batches.
                 for index, (x, y) in itertools.takewhile(bool, loader):
                     writer.log(index, logits=x + noise * torch.rand_like(x), target=y)
+        if order == "after":
+            with Writer(f"{root}/{setting}-{size}-{order}", size=size, name="loss") as writer:
+                gathered = []
+                for index, (x, _) in itertools.takewhile(bool, loader):
+                    writer.log(index, loss=Mean(x.double().mean()))
+                    if "uneven" not in setting:
+                        gathered += accelerator.gather_for_metrics(index).tolist()
+            if gathered:
+                assert sorted(gathered) == list(range(size)), setting
+                assert len(loader) == sum(1 for _ in loader), setting
     accelerator.end_training()
 
 

@@ -23,13 +23,17 @@ def test_every_setting_matches_one_process(root, tmp_path, ranks):
         assert (steady.error, steady.metrics) == (None, alone[size].metrics), run
         assert pq.read_table(steady.predictions) == pq.read_table(alone[size].predictions), run
         assert steady.world_size == ranks
-        repeats[setting, size] = steady.duplicates
+        repeats[setting, size, order] = steady.duplicates
+        if order == "after":
+            mean = accelerate_job.make_data(size)[0].double().mean().item()
+            assert only_result(run / "loss").metrics == {"mean:loss": pytest.approx(mean)}, run
         if steady.duplicates < size:  # with more, repeats that differ look like a wrong index
             assert (dropout.error, dropout.samples) == (None, size), run
             assert ("first copy" in str(dropout.notes)) == bool(steady.duplicates), run
-    assert repeats["default", 37] == ranks * 6 - 1
-    assert repeats["default", 5] == ranks * 6 - 5
-    assert repeats["uneven", 37] == repeats["uneven-split", 37] == 0
+    assert repeats["default", 37, "before"] == ranks * 6 - 1
+    assert repeats["default", 5, "before"] == ranks * 6 - 5
+    assert repeats["default", 37, "after"] == repeats["dispatch", 37, "after"] == -37 % ranks
+    assert repeats["uneven", 37, "after"] == repeats["uneven-split", 37, "after"] == 0
 
 
 def test_the_example(root, tmp_path):
@@ -39,4 +43,4 @@ def test_the_example(root, tmp_path):
     alone = evaluate(tmp_path / "alone", {"logits": model(x), "target": y})
     result = only_result(root)
     assert result.metrics == pytest.approx(alone.metrics, rel=1e-9)
-    assert result.duplicates == 3 * 3 * 16 - 101
+    assert result.duplicates == 1

@@ -207,7 +207,7 @@ def test_a_loader_that_accelerate_prepares(index_first):
     )
     ours = indexed(prepared)
     assert type(ours) is DataLoaderShard
-    assert (len(ours), ids_of(ours)) == (2, [4, 5, 6, 7, 1, 2, 3, 4])
+    assert (len(ours), ids_of(ours)) == (3, [4, 5, 6, 7, 9, 0])
     if not index_first:
         assert next(iter(prepared)).tolist() == [40, 50, 60, 70]
 

@@ -49,11 +49,6 @@ class Slotted:
         return next(self.batches)
 
 
-class Final(Slotted):
-    def __init_subclass__(cls):
-        raise RuntimeError("no subclasses")
-
-
 def test_only_the_indexed_loader_is_timed():
     original = DataLoader(SAMPLES, 2)
     loader = indexed(original)
@@ -63,21 +58,13 @@ def test_only_the_indexed_loader_is_timed():
     assert timing.waited.seconds == TIMED
 
 
-@pytest.mark.parametrize(
-    ("wrap", "seconds"),
-    [
-        pytest.param(Slotted, TIMED, id="slots"),
-        pytest.param(Final, UNTIMED, id="no subclasses"),
-        pytest.param(iter, UNTIMED, id="generator"),
-        pytest.param(itertools.chain, UNTIMED, id="C type"),
-    ],
-)
-def test_any_kind_of_iterator_runs(wrap, seconds):
+@pytest.mark.parametrize("wrap", [Slotted, iter, itertools.chain])
+def test_any_kind_of_iterator_is_timed(wrap):
     class Custom(DataLoader):
         def _get_iterator(self):
             return wrap(fetch(self))
 
-    assert run(indexed(Custom(SAMPLES, 2))) == (PAIRS, seconds)
+    assert run(indexed(Custom(SAMPLES, 2))) == (PAIRS, TIMED)
 
 
 def test_a_loader_without_the_private_method_runs_untimed(monkeypatch):

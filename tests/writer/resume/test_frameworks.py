@@ -28,24 +28,24 @@ def test_a_job_killed_on_two_ranks_is_finished_on_three(tmp_path):
         for at, n in enumerate([7, 13])
     }
     ranks = [json.loads((tmp_path / f"seen-{rank}.json").read_text()) for rank in range(3)]
-    for seen, share in zip(ranks, [2, 2, 1], strict=True):
+    for seen in ranks:
         for name, other_loader in [("lightning", 2 * 7), ("transformers", 0)]:
             refusals, (sizes, sizes_again) = seen[name]["refusals"], seen[name]["sizes"]
             assert ['since resume="key" was begun' in one for one in refusals] == [True] * 4
             # What is done is done twice more, and under 8 samples 4 times. The 5 of 13 that are
-            # left are one batch a rank.
-            assert (sum(sizes[:-1]), sizes[-1]) == (2 * (other_loader + 8), share)
+            # left go one a rank, twice.
+            assert (sum(sizes[:-2]), sizes[-2:]) == (2 * (other_loader + 8), [1, 1])
             assert sum(sizes_again) == 2 * (other_loader + 13)
         assert seen["lightning"]["metrics"] == [accuracies] * 2
         metrics, again = seen["transformers"]["metrics"]
         assert metrics["eval_loss"] == pytest.approx(2 * output.loss.item(), rel=1e-5)
         assert metrics["eval_accuracy"] == accuracy_score(batch["labels"], output.logits.argmax(1))
         assert again["eval_loss"] == metrics["eval_loss"]
-        assert len(seen["ddp"]) == (2 if seen is ranks[0] else 1)
+        assert len(seen["ddp"]) == 2
         if frameworks_job.CAN_SHARD:
             assert seen["peers"] == ranks[0]["peers"]
             assert sorted(seen["peers"]) == ["s03", "s05", "s08", "s11"]
-    assert sorted(one for seen in ranks for one in seen["ddp"]) == ["s03", "s05", "s08", "s11"]
+    assert sorted({one for seen in ranks for one in seen["ddp"]}) == ["s03", "s05", "s08", "s11"]
     ids, (*own, filler) = [one["id"] for one in SAMPLES], (seen["own batches"] for seen in ranks)
     assert (sorted(own), filler) == ([ids[::2], ids[1::2]], own[0][:1])
     if frameworks_job.CAN_SHARD:

@@ -81,7 +81,7 @@ class Stream(data.IterableDataset):
     [
         (data.DataLoader(Stream()), "writer.done"),
         (data.DataLoader(DATASET[1:]), "23 samples, but size=24"),
-        (data.DataLoader(DATASET, batch_sampler=[[0, 1]]), "each position from 0 to 23 once"),
+        (data.DataLoader(DATASET, batch_sampler=[[0, 1]]), "do not hold each sample once"),
         (
             data.DataLoader(DATASET, sampler=data.WeightedRandomSampler(torch.ones(SIZE), SIZE)),
             "WeightedRandomSampler",

@@ -467,7 +467,7 @@ class Reshuffling:
         (range(SIZE), {"batches": [["a"]]}, "lists of positions"),
         (range(SIZE), {"batches": range(SIZE)}, "lists of positions"),
         (range(SIZE), {"batches": [range(SIZE)], "batch_size": 2}, "either"),
-        (data.DataLoader(range(SIZE), batch_sampler=Reshuffling()), {}, "other batches each time"),
+        (data.DataLoader(range(SIZE), batch_sampler=Reshuffling()), {}, "same way every time"),
     ],
 )
 def test_batches_that_cannot_be_shared_are_refused(root, source, options, message):

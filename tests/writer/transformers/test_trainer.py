@@ -98,11 +98,10 @@ class TestInAJob:
 
     def test_no_way_of_loading_changes_the_numbers(self, job):
         seen, root = job
-        for name in [*trainer_job.LOADERS, "stream"]:
+        for name in [*trainer_job.LOADERS, "stream", "named"]:
             for metric in ("loss", "accuracy", "perplexity"):
                 assert seen[f"{name}_{metric}"] == close(seen[f"causal_{metric}"]), name
             assert only_result(root / name).duplicates == 0, name
-        assert seen["named_perplexity"] == close(seen["causal_perplexity"])
         assert only_result(root / "named").to_pandas()["index"][12] == "doc-12"
         assert math.log(seen["random-masks_perplexity"]) == close(seen["random-masks_loss"])
 
@@ -122,6 +121,7 @@ class TestInAJob:
 
     def test_a_subclass_keeps_its_loss(self, job):
         assert job[0]["subclass_loss"] == close(2 * job[0]["classification_loss"])
+        assert job[0]["subclass-stream_loss"] == close(job[0]["eleven_loss"])
 
     def test_datasets_stay_apart(self, job):
         seen, root = job
@@ -273,6 +273,14 @@ def test_a_declared_task_does_not_stop_unlabelled_prediction(root, tmp_path):
     trainer.predict([{k: v for k, v in one.items() if k != "labels"} for one in samples])
     result = only_result(root)
     assert (result.samples, result.metrics) == (SIZE, {})
+
+
+def test_samples_of_two_rows_have_only_their_loss(root, tmp_path):
+    model, samples = make("causal")
+    trainer = make_trainer(tmp_path, model, data_collator=lambda some: collate(some * 2))
+    attach_writer(trainer, root, wait=False, aggregate=False)
+    trainer.evaluate(samples)
+    assert only_result(root).metrics == {"mean:loss": close(model(**collate(samples)).loss.item())}
 
 
 def test_packed_samples_are_named_as_the_cause(root, tmp_path):

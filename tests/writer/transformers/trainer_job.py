@@ -34,11 +34,13 @@ LOADERS = {
 
 
 class Doubled(hf.Trainer):
-    """Its steps hold a collective, as a sharded model's do."""
+    """Its steps gather per-sample tensors, as those of TRL's `DPOTrainer` do."""
 
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
-        self.accelerator.wait_for_everyone()
         labels = inputs.pop("labels")
+        sizes = [None] * self.accelerator.num_processes
+        torch.distributed.all_gather_object(sizes, len(labels))
+        assert set(sizes) == {len(labels)}
         outputs = model(**inputs)
         return 2 * torch.nn.functional.cross_entropy(outputs.logits, labels), outputs
 
@@ -77,6 +79,8 @@ def evaluations(folder):
 
     model, samples = make("classification")
     yield attached("subclass", model, kind=Doubled)(samples)
+    yield attached("subclass-stream", model, kind=Doubled)(Stream(samples[:11]))
+    yield attached("eleven", model, kind=Doubled)(samples[:11])
     yield attached("sets", model)({"all": samples, "few": samples[:5]})
     yield attached("later", model, {"wait": False})(samples)
     timing_out = {"aggregate": False, "timeout": 0}
