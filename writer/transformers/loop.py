@@ -23,7 +23,7 @@ from writer.frameworks.lockstep_writer import LockstepWriter
 from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.libraries.private import Need
-from writer.libraries.versions import is_outside_range, warn_of_versions
+from writer.libraries.versions import warn_of_versions
 from writer.loader.fields import named_fields
 from writer.transformers.alignment import Alignment
 from writer.transformers.batches import Batches
@@ -36,7 +36,6 @@ Columns = Callable[..., Mapping[str, Any]]
 
 _OWN_LOOP = "open a Writer in a loop of your own"
 _TRAINER = Need("transformers", "attach_writer", _OWN_LOOP)
-_UNWRAPPING = Need("accelerate", "The Trainer's evaluation", _OWN_LOOP)
 
 
 def attach_writer(
@@ -113,11 +112,6 @@ def _check_setup(trainer: Any, wait: bool, options: Mapping[str, Any]) -> None:
 def _check_libraries(trainer: Any) -> None:
     warn_of_versions("torch", "transformers", "accelerate")
     _TRAINER.check(trainer, "evaluation_loop", "prediction_step", "args.include_for_metrics")
-    # Transformers 4.57 installs beside an Accelerate that lacks this, and then passes it.
-    if is_outside_range("accelerate") and not is_outside_range("transformers"):
-        unwrap = inspect.signature(trainer.accelerator.unwrap_model)
-        if "keep_torch_compile" not in unwrap.parameters:
-            raise _UNWRAPPING.missing("unwrap_model(keep_torch_compile=)")
 
 
 def _loader_of_every_sample(trainer: Any, getter: str, *args: Any, **kwargs: Any) -> Any:
@@ -258,11 +252,11 @@ class _Step:
         loss = self.alignment.settle(batch, loss)
         if index is not None:
             task, columns = None, {}
+            # A chosen and a rejected answer are two rows of one sample, which has only a loss.
+            needs_none = self._computes_own or len(batch.get("input_ids", ())) == 2 * len(index)
             if loop.columns:
                 columns = _checked(loop.columns(batch, outputs, index))
-            elif outputs is not None and (
-                loop.options["metrics"].entries or not self._computes_own
-            ):
+            elif outputs is not None and (loop.options["metrics"].entries or not needs_none):
                 task, columns = usual_columns(loop.trainer, batch, outputs, self.alignment)
                 _require_a_row_each(columns, len(index))
                 task = task if "target" in columns else "none"

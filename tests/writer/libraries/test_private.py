@@ -121,18 +121,6 @@ def test_the_legacy_prediction_loop_is_followed(root, monkeypatch):
     evaluate_causal(root)
 
 
-def test_an_accelerate_that_the_trainer_cannot_use_is_refused(root, monkeypatch, unwarned):
-    def make_old(trainer):
-        monkeypatch.setattr(accelerate, "__version__", "1.2.1")
-        trainer.accelerator.unwrap_model = lambda model, keep_fp32_wrapper=True: model
-
-    with (
-        pytest.warns(UserWarning, match="but this is 1.2.1"),
-        pytest.raises(SetupError, match=r"accelerate 1.2.1 does not have. Use accelerate>=1.3"),
-    ):
-        evaluate_causal(root, make_old)
-
-
 def test_a_class_that_accelerate_has_moved(root, monkeypatch):
     monkeypatch.delattr(accelerate.data_loader, "IterableDatasetShard")
     with pytest.raises(SetupError, match=r"needs accelerate.data_loader.IterableDatasetShard"):
