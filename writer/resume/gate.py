@@ -59,7 +59,8 @@ class Gate:
             )
 
     def held_ids(self) -> set[Id]:
-        return {one for batch, _ in list(self._held) for one in values_of(batch.index)}
+        with self._lock:
+            return {one for batch, _ in self._held for one in values_of(batch.index)}
 
     def begin(self, evidence: Evidence) -> None:
         self.raise_if_refused()

@@ -71,6 +71,7 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
             )
             if not worker.is_open:
                 return
+        in_hand = worker.ids_in_hand() - owed_before  # first, since another thread may be logging
         worker.flusher.flush()
         if survey.has_unclaimed and claims.standing_back_seconds:
             with storing(worker.attempt):
@@ -78,7 +79,6 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
         heartbeat.stall_at = heartbeat.stall_at if worker.unlogged else math.inf
         if worker.seal_if_complete():
             return
-        in_hand = worker.ids_in_hand() - owed_before
         if has_worked:  # a holder may have died meanwhile
             claims.watch.doubt()
             pause, has_worked = 0.0, False

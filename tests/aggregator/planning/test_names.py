@@ -94,7 +94,7 @@ def test_a_users_module_comes_before_a_newer_built_in(root, tmp_path, monkeypatc
     (tmp_path / "std.py").write_text("def x(rows):\n    return len(rows)\n")
     monkeypatch.chdir(tmp_path)
     shown = cli("run", root, "-m", "std:x, median:x, std:x(per=target, as=mine)").stdout
-    assert "std:x=4.0 median:x=2.5 mine=2.0" in shown
+    assert "std:x=4 median:x=2.5 mine=2" in shown
 
 
 def test_computing_one_name_again_keeps_the_names_under_it(root):
