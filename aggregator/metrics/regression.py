@@ -47,7 +47,7 @@ def _read(rows: Rows) -> tuple[Array, Array, Array]:
     return pred.astype(np.float64), target.astype(np.float64), counts
 
 
-def _mistakes(rows: Rows, context: Context) -> Statistics:
+def target_mistakes(rows: Rows, context: Context) -> Statistics:
     def find() -> Statistics:
         target, counts = rows.flat("target")
         padded, marked, near = np.zeros((3, len(rows)), bool)
@@ -58,7 +58,7 @@ def _mistakes(rows: Rows, context: Context) -> Statistics:
             marked, near = (sum_by_row(one, counts) > 0 for one in (is_mark, is_low & ~is_mark))
         return {_PADDED: padded, _MARKED: among(marked | near, ~near)}
 
-    return {} if is_meant(context) else rows.shared(_mistakes, find)
+    return {} if is_meant(context) else rows.shared(target_mistakes, find)
 
 
 def _errors(rows: Rows, context: Context) -> Statistics:
@@ -67,7 +67,7 @@ def _errors(rows: Rows, context: Context) -> Statistics:
     absolute = sum_by_row(np.abs(errors), counts)
     squared = sum_by_row(np.square(errors), counts)
     sums = {"absolute": absolute, "squared": squared, "count": counts}
-    return {**sums, HAS_NAN: np.isnan(absolute), **_mistakes(rows, context)}
+    return {**sums, HAS_NAN: np.isnan(absolute), **target_mistakes(rows, context)}
 
 
 def _values(rows: Rows, context: Context) -> Statistics:
@@ -78,7 +78,7 @@ def _values(rows: Rows, context: Context) -> Statistics:
         "pred": arrays.lists_of(arrays.from_numpy(pred), counts),
         "target": arrays.lists_of(arrays.from_numpy(target), counts),
         HAS_NAN: sum_by_row(np.isnan(pred - target), counts) > 0,
-        **_mistakes(rows, context),
+        **target_mistakes(rows, context),
     }
 
 
