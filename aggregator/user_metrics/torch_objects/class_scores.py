@@ -1,11 +1,12 @@
 """Hands a classification metric its scores in a form about which it cannot guess wrong.
 
 torchmetrics takes a batch for logits if any score lies outside 0 to 1. Here the column's name
-decides. The sigmoid or softmax is the one that the metric would have applied, so the bits agree.
+decides. The sigmoid or softmax is the metric's own, but it keeps large logits in order.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ _WITH_SOFTMAX = {
     "MulticlassCalibrationError",
     "MulticlassHingeLoss",
 }
+_LOWEST, _HIGHEST = -600, 17  # beyond these log-odds, float32 gives exactly 0 and 1
 _ROUNDING = 0.01  # how far a 16-bit probability may stray from 0 to 1
 
 
@@ -30,6 +32,13 @@ def declare_scores(metric: Any, column: str, task: str | None) -> None:
         metric.update = partial(_update, metric.update, metric, column, task)
 
 
+def activation_of(metric: Any) -> str | None:
+    """Names the function that a classification metric applies to logits, if any."""
+    if (name := origin_of(metric).name).startswith("Multiclass"):
+        return "softmax" if name in _WITH_SOFTMAX else None
+    return "sigmoid" if getattr(metric, "normalization", "sigmoid") == "sigmoid" else None
+
+
 def _update(
     update: Callable[..., None], metric: Any, column: str, task: str | None, *args: Any, **more: Any
 ) -> None:
@@ -37,14 +46,11 @@ def _update(
     if name.startswith("Binary") and others:
         _require_one_score_a_label(preds, others[0], column)
     if isinstance(preds, torch.Tensor) and (preds.is_floating_point() or column == "logits"):
-        if not name.startswith("Multiclass"):
-            if getattr(metric, "normalization", "sigmoid") == "sigmoid":
-                preds = preds.sigmoid() if column == "logits" else _probabilities(preds, column)
-        else:
-            if task == "tokens":  # logged as [B, T, C], and taken as [B, C, T]
-                preds = preds.movedim(-1, 1)
-            if name in _WITH_SOFTMAX:
-                preds = _softmax(preds) if column == "logits" else _probabilities(preds, column)
+        if name.startswith("Multiclass") and task == "tokens":
+            preds = preds.movedim(-1, 1)  # logged as [B, T, C], and taken as [B, C, T]
+        if activation := activation_of(metric):
+            convert = _sigmoid if activation == "sigmoid" else _softmax
+            preds = convert(preds) if column == "logits" else _probabilities(preds, column)
     update(preds, *others, **more)
 
 
@@ -59,11 +65,24 @@ def _require_one_score_a_label(preds: Any, target: Any, column: str) -> None:
         )
 
 
+def _sigmoid(logits: torch.Tensor) -> torch.Tensor:
+    """Even float64 ties all logits above 37, so the excess over the limits counts by its log."""
+    within = logits.double().clamp(_LOWEST, _HIGHEST)
+    excess = logits - within
+    return (within + excess.sign() * excess.abs().log1p()).sigmoid()
+
+
 def _softmax(logits: torch.Tensor) -> torch.Tensor:
     if logits.ndim < 2 or not logits.is_floating_point():
         return logits  # the metric says what is wrong with them
-    # Over the last axis, as the metric does it. Over another, torch rounds differently.
-    return logits.movedim(1, -1).softmax(-1).movedim(-1, 1)
+    shares = logits.double().softmax(1)
+    # Near 1 they round together. There, 1 - p is the sum of the others, which does not.
+    logs = logits.double().log_softmax(1)
+    is_sure = logs > -math.exp(-_HIGHEST)
+    others = logs.masked_fill(is_sure, -math.inf).logsumexp(1, keepdim=True)
+    return torch.where(
+        is_sure, _sigmoid(-others), torch.where(logs < _LOWEST, _sigmoid(logs), shares)
+    )
 
 
 def _probabilities(scores: torch.Tensor, column: str) -> torch.Tensor:

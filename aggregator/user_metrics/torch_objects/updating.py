@@ -16,6 +16,7 @@ from aggregator.user_metrics.torch_objects import queries
 from aggregator.user_metrics.torch_objects.arguments import Chosen, arguments_of, choose_columns
 from aggregator.user_metrics.torch_objects.class_scores import declare_scores
 from aggregator.user_metrics.torch_objects.forms import batches_for, keeps_python_values
+from aggregator.user_metrics.torch_objects.mistakes import mistakes_in
 from aggregator.user_metrics.torch_objects.receivers import Receiver, origin_of
 from aggregator.user_metrics.torch_objects.tensors import (
     count_values,
@@ -44,7 +45,7 @@ _ROW_IS_A_VECTOR = {
 
 
 def statistics_for(receiver: Receiver, rows: Rows, context: Context) -> Statistics:
-    """Measures each row, and notes whether it has missing values."""
+    """Measures each row, and notes whether it has missing values or mistakes."""
     try:
         chosen = choose_columns(receiver, context.columns)
     except Undefined:
@@ -53,7 +54,7 @@ def statistics_for(receiver: Receiver, rows: Rows, context: Context) -> Statisti
     for name in _columns(chosen):
         found[f"values in {name}"] = count_values(rows.arrow(name))
         found[f"missing in {name}"] = has_missing(rows.arrow(name))
-    return found
+    return {**found, **mistakes_in(receiver, chosen, rows, context)}
 
 
 def update(receiver: Receiver, samples: Samples, context: Context) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchmetrics as tm
+from sklearn.metrics import roc_auc_score
 from torchmetrics import classification as c
 from torchmetrics.detection import mean_ap
 from torchmetrics.image.fid import FrechetInceptionDistance as FID
@@ -38,12 +39,32 @@ def test_logits_that_look_like_probabilities_are_still_logits(root):
     assert result.metrics == {"plain": 0.75, "sum": 1.75, "own": 0.5}
 
 
-def test_saturated_and_nearly_tied_logits_give_the_objects_own_bits(root):
-    logits = torch.tensor([[40, 0, -9], [50, 0, -9], [0, 1e-9, -9], [-3, 30, 31], [1, 2, 3.0]])
-    target = torch.tensor([1, 0, 1, 2, 2])
-    metrics = [c.MulticlassAUROC(3), c.MulticlassAccuracy(3), c.MulticlassHingeLoss(3)]
-    found = evaluate(root, {"logits": logits, "target": target}, metrics).metrics
-    assert list(found.values()) == [float(one(logits, target)) for one in metrics]
+def test_probabilities_logged_as_logits_are_null_unless_they_go_in_unchanged(tmp_path):
+    probs, target = torch.linspace(0.005, 0.995, 8), torch.arange(8) // 4
+    why = score(tmp_path / "a", c.BinaryAccuracy(), logits=probs, target=target)
+    assert "as `probs`. This applies" in why
+    both = {"logits": torch.stack([1 - probs, probs], 1), "target": target}
+    assert "as `probs`" in score(tmp_path / "b", c.MulticlassCalibrationError(2), **both)
+    assert score(tmp_path / "c", c.MulticlassAccuracy(2), **both) == 1
+
+
+@pytest.mark.parametrize("spread", [1, 40, 1000])
+def test_large_logits_keep_their_order(tmp_path, spread):
+    logits, target = torch.randn(60) * spread, torch.randint(2, (60,))
+    expected = pytest.approx(roc_auc_score(target, logits))
+    assert score(tmp_path / "a", c.BinaryAUROC(), logits=logits, target=target) == expected
+    both = torch.stack([torch.zeros(60), logits], 1)
+    assert score(tmp_path / "b", c.MulticlassAUROC(2), logits=both, target=target) == expected
+
+
+def test_a_target_of_minus_100_is_never_scored_as_a_value(tmp_path):
+    labels = {"pred": torch.tensor([0, 1, 1]), "target": torch.tensor([0, 1, -100])}
+    assert "ignore_index=-100" in score(tmp_path / "a", c.MulticlassAccuracy(2), **labels)
+    assert score(tmp_path / "b", c.MulticlassAccuracy(2, ignore_index=-100), **labels) == 1
+    padded = {"pred": torch.zeros(2, 3), "target": torch.tensor([[1, 2, -100.0]] * 2)}
+    assert "padded with -100" in score(tmp_path / "c", tm.MeanAbsoluteError(), **padded)
+    values = {"pred": torch.zeros(2), "target": torch.tensor([-100.0, -90])}
+    assert score(tmp_path / "d", tm.MeanAbsoluteError(), **values) == 95
 
 
 def test_probabilities_are_never_taken_for_logits(tmp_path):
