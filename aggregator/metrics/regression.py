@@ -27,13 +27,11 @@ _TASKS, _READS = ("regression",), ("pred", "target")
 _VALUES_PER_RANGE = 1 << 18
 _NEEDS_OUTPUTS = "It needs pred and target as [B], or as [B, D] with one D throughout."
 
-_PADDED = Mistake(
-    f"Rows of `target` are padded with {IGNORED_LABEL}. Cut that off before logging. {OR_AS_LOGGED}"
-)
+_NEAR = 20
 _MARKED = Mistake(
-    f"A target of {IGNORED_LABEL} lies far from all the others, so it marks a missing value. Leave "
-    f"those out before logging. {OR_AS_LOGGED}",
-    min_share=1,
+    f"A target of {IGNORED_LABEL} is as common as all those near it together, so it is padding "
+    f"or marks a missing value. Leave those out before logging. {OR_AS_LOGGED}",
+    min_share=0.5,
 )
 
 
@@ -50,13 +48,11 @@ def _read(rows: Rows) -> tuple[Array, Array, Array]:
 def target_mistakes(rows: Rows, context: Context) -> Statistics:
     def find() -> Statistics:
         target, counts = rows.flat("target")
-        padded, marked, near = np.zeros((3, len(rows)), bool)
-        if (is_low := target < IGNORED_LABEL / 2).any():
-            is_mark, long = target == IGNORED_LABEL, np.flatnonzero(counts > 1)
-            ends = np.cumsum(counts)[long]
-            padded[long] = is_mark[ends - 1] | is_mark[ends - counts[long]]
-            marked, near = (sum_by_row(one, counts) > 0 for one in (is_mark, is_low & ~is_mark))
-        return {_PADDED: padded, _MARKED: among(marked | near, ~near)}
+        marks = sum_by_row(target == IGNORED_LABEL, counts)
+        near = sum_by_row(
+            (target >= IGNORED_LABEL - _NEAR) & (target <= IGNORED_LABEL + _NEAR), counts
+        )
+        return {_MARKED: among(near > 0, 2 * marks >= near)}
 
     return {} if is_meant(context) else rows.shared(target_mistakes, find)
 

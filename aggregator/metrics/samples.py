@@ -313,7 +313,8 @@ class Samples(Sharing):
         count, judged, ids = self.once((flag, Flagged), lambda: self.flagged(flag))
         if count < max(1, min_share * judged):
             return None
-        named = some_of(ids[:3], count)
+        distinct = [*dict.fromkeys(ids)]  # an id has a row for each draw
+        named = some_of(distinct, count - len(ids) + len(distinct), shown=3)
         return f"{flag} This applies to {count:,} of {len(self):,} rows: ids {named}."
 
     def total(self, name: str) -> float:

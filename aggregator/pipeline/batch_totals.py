@@ -20,6 +20,10 @@ _NOT_WEIGHTED = (
     "The column `weight` cannot be applied inside a batch's value. Log one value for each sample, "
     "or a weighted Mean whose weight= is the sum of the batch's weights."
 )
+_NO_LABELS = (
+    "A loss is NaN if every label of its batch is ignored, and where a sampler pads, a rank's last "
+    "sample has a batch of its own. Pass Mean(loss, weight=(labels != -100).sum())."
+)
 _PARTLY_REPEATED = (
     "batches are partly repeats, which cannot be taken out of a batch's value. Log one value for "
     "each sample, under a new value if you use resume=. Or, if a sampler pads, call "
@@ -93,7 +97,8 @@ def _total(kind: BatchValueKind, batches: Batches, name: str, repeats: Array) ->
     if not len(values):
         return Undefined("Every batch has weight 0.")
     if broken := np.count_nonzero(~np.isfinite(values)):
-        return Undefined(f"NaN or infinite in {broken:,} of {len(repeats):,} batches.")
+        found = f"NaN or infinite in {broken:,} of {len(repeats):,} batches."
+        return Undefined(f"{found} {_NO_LABELS}" if kind == "mean" else found)
     total = math.fsum((values * weights).tolist())
     return total / math.fsum(weights.tolist()) if kind == "mean" else total
 

@@ -84,6 +84,11 @@ def grouping_in_force(
         raise Undefined("pool= says how the rows of a group become one, so it needs group= too.")
     if per and metric.is_table:
         raise Undefined("It is a table, which per= cannot average. Use --by.")
+    if per and _is_total(metric) and metric.name == "stderr":
+        raise Undefined(
+            "The mean of standard errors is not the error of a mean. For that of a macro average, "
+            f"use --ci, or group={per} with per=none."
+        )
     return {**({"group": group, "pool": pool} if group else {}), **({"per": per} if per else {})}
 
 

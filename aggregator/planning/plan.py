@@ -134,7 +134,7 @@ class _Unplanned(Undefined):
 
 
 class _NoSuchName(Undefined):
-    """A request names a head or a column that is not there."""
+    """A request needs a head, a column or a task that is not there."""
 
 
 @dataclass(frozen=True)
@@ -294,12 +294,12 @@ def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
         _require_libraries(usable[0].metric)
         return usable
     if found:
-        raise Undefined(f"It needs a column {' or '.join(found[0].metric.needs_one_of)}.")
+        raise _NoSuchName(f"It needs a column {' or '.join(found[0].metric.needs_one_of)}.")
     if request.head and request.head not in contexts:
         raise _NoSuchName(f"There is no head {request.head!r}.{suggest(request.head, contexts)}")
     tasks = dict.fromkeys(task for metric in request.candidates for task in metric.tasks)
     logged = " and ".join(sorted({one.task for one in contexts.values() if one.task})) or "no task"
-    raise Undefined(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
+    raise _NoSuchName(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
 
 
 def _meant(request: Request, contexts: Mapping[str, Context]) -> list[Context]:

@@ -21,7 +21,6 @@ from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
-from writer.format.result_text import new_sentences
 
 _SUGGESTED_SLICINGS, _SUGGESTED_METRICS, _COLUMNS_TRIED = 3, 4, 12
 _MOST_METRICS = 12  # past the first few, only the quick ones
@@ -152,10 +151,7 @@ def _for_page(slices: Sequence[Slice], shown: Container[str], told: Collection[s
             **one,
             "text": text,
             **{name: of_shown(one.get(name, {})) for name in ("metrics", "intervals")},
-            "notes": {
-                key: " ".join(sentences)
-                for key, sentences in new_sentences(of_shown(one["notes"]), told).items()
-            },
+            "notes": {k: note for k, note in of_shown(one["notes"]).items() if note not in told},
         }
         for one, text in zip(slices, slice_texts([one["value"] for one in slices]), strict=True)
     ]

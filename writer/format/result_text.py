@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +12,6 @@ if TYPE_CHECKING:
     from writer.format.result import Result
 
 _MOST_NAMES, _MOST_SLICE_NOTES, _MOST_ROWS, _MOST_REMARKS = 8, 5, 20, 10
-# A full stop between quotes belongs to a user's text, and ends no sentence.
-_SENTENCE = re.compile(
-    r"""(?=\S)(?:(?<!\w)'[^']*'|"[^"]*"|`[^`]*`|.)+?(?:(?<=[.?])(?= [A-Z\d`])|\Z)""", re.DOTALL
-)
 
 
 def printable(text: object) -> str:
@@ -44,29 +39,20 @@ def cells_of(metrics: Mapping[str, Any], intervals: Mapping[str, Any]) -> list[t
     return [(key, format_number(value) + ranges.get(key, "")) for key, value in metrics.items()]
 
 
-def new_sentences(notes: Mapping[str, str], told: Iterable[str] = ()) -> dict[str, list[str]]:
-    """Splits each note into its sentences, less those of the notes that are `told` already."""
-    known = {sentence for note in set(told) for sentence in _SENTENCE.findall(note)}
-    return {
-        key: [one for one in dict.fromkeys(_SENTENCE.findall(note)) if one not in known]
-        for key, note in notes.items()
-    }
+def group_notes(notes: Mapping[str, str]) -> dict[str, str]:
+    """Gives each note once, under the names of all that it covers.
 
-
-def group_notes(notes: Mapping[str, str], told: Iterable[str] = ()) -> dict[str, str]:
-    """Gives each sentence once, under the names of all that it covers.
-
-    >>> group_notes({"wer": "2 are empty. 3 have no answer.", "cer": "3 have no answer."})
-    {'wer': '2 are empty.', 'wer, cer': '3 have no answer.'}
+    >>> group_notes({"wer": "3 have no answer.", "cer": "3 have no answer."})
+    {'wer, cer': '3 have no answer.'}
     """
+    return dict(_merged(notes.items()))
+
+
+def _merged(notes: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     keys_of: dict[str, list[str]] = {}
-    for key, sentences in new_sentences(notes, told).items():
-        for sentence in sentences:
-            keys_of.setdefault(sentence, []).append(key)
-    groups: dict[str, list[str]] = {}
-    for sentence, keys in keys_of.items():
-        groups.setdefault(some_of(keys, shown=_MOST_NAMES, show=str), []).append(sentence)
-    return {names: " ".join(sentences) for names, sentences in groups.items()}
+    for key, note in dict.fromkeys(notes):
+        keys_of.setdefault(note, []).append(key)
+    return [(some_of(keys, shown=_MOST_NAMES, show=str), note) for note, keys in keys_of.items()]
 
 
 def title_of(result: Result) -> str:
@@ -105,13 +91,15 @@ def remarks_of(result: Result) -> list[str]:
 
 def _notes_of_slices(result: Result) -> list[str]:
     """Gives the first few notes that some slice has and the whole evaluation lacks."""
-    notes = {
-        repr(f"{by}={one['value']}"): " ".join(group_notes(one["notes"]).values())
+    told = set(result.notes.values())
+    notes = (
+        (repr(f"{by}={one['value']}"), note)
         for by, found in result.slices.items()
         for one in found
-    }
-    groups = group_notes(notes, told=result.notes.values())
-    lines = [f"note on {places}: {note}" for places, note in groups.items()]
+        for note in one["notes"].values()
+        if note not in told
+    )
+    lines = [f"note on {places}: {note}" for places, note in _merged(notes)]
     more = ["--json has more notes on the slices."] * (len(lines) > _MOST_SLICE_NOTES)
     return [*lines[:_MOST_SLICE_NOTES], *more]
 

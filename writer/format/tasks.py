@@ -225,7 +225,8 @@ def _has_output_and_target(head: Head) -> bool:
 def _implied_task(prefix: str, head: Head) -> str | None:
     implied = [name for name, task in TASKS.items() if task.implied_by(head)]
     if any(is_undecided(head.columns[name]) for name in OUTPUTS if name in head.columns):
-        return None
+        # With no answer so far, only the targets can tell.
+        return implied[0] if len(implied) == 1 and "target" in head.columns else None
     if len(implied) == 1:
         return implied[0]
     argument = f"task={{{prefix!r}: ...}}" if prefix else "task="

@@ -17,7 +17,7 @@ from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
-from aggregator.metrics.text.mistakes import WORDS, mistakes_in
+from aggregator.metrics.text.mistakes import UNSPLIT, WORDS, mistakes_in
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
 from aggregator.metrics.text.tokenizers import spaced
 from writer.format.arrays import Array
@@ -28,7 +28,7 @@ _ARTICLES = re.compile(r"\b(?:an?|the)\b")
 Score = Callable[[str, str], float]
 
 
-def _canonical(text: str) -> str:
+def canonical(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
@@ -57,10 +57,13 @@ def _statistics(score: Score, rows: Rows, context: Context) -> Statistics:
     def by_character(pred: str, reference: str) -> float:
         return score(spaced(pred), spaced(reference))
 
-    form = _as_in_squad if context.options["normalize"] else _canonical
+    form = _as_in_squad if context.options["normalize"] else canonical
     splits = context.options.get("tokenizer") == "unicode"
     scores = _best_scores(by_character if splits else score, form, rows)
-    return {**scores, **mistakes_in(rows, context)}
+    mistakes = mistakes_in(rows, context)
+    if np.any(mistakes.get(UNSPLIT, False)):  # only a score that splitting changes is evidence
+        mistakes[UNSPLIT] &= _best_scores(by_character, form, rows)["score"] != scores["score"]
+    return {**scores, **mistakes}
 
 
 def _squad_statistics(score: Score, rows: Rows, context: Context) -> Statistics:

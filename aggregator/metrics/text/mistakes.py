@@ -9,7 +9,6 @@ import numpy as np
 from aggregator.metrics.definition import Context, Option
 from aggregator.metrics.flags import OR_AS_LOGGED, Mistake, among, is_meant
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Statistics
 from aggregator.metrics.text.pairs import pairs_of
 from aggregator.metrics.text.tokenizers import has_unspaced_script
 from writer.format.arrays import Array
@@ -33,19 +32,19 @@ def unsplit(fix: str) -> Mistake:
     return Mistake(f"{problem} {fix}", min_share=0.05)
 
 
-_UNSPLIT = unsplit(
+UNSPLIT = unsplit(
     "Add the option tokenizer=unicode to split it by character, or tokenizer=spaces if it is "
     "split already."
 )
 
 
-def mistakes_in(rows: Rows, context: Context) -> Statistics:
+def mistakes_in(rows: Rows, context: Context) -> dict[str, Array]:
     """Flags the mistakes that a metric's options do not rule out."""
     found: dict[str, Array] = {}
     if not is_meant(context):
         found[_UNDECODED] = rows.shared(_undecoded, lambda: _undecoded(rows))
     if context.options.get("tokenizer", "spaces") is None:
-        found[_UNSPLIT] = unsplit_references(rows)
+        found[UNSPLIT] = unsplit_references(rows)
     return found
 
 

@@ -31,7 +31,7 @@ from writer.format.columns import INDEX, leaf_of
 from writer.format.equality import differing
 
 _CHUNK_BYTES = 16 << 20
-_ABSTAINED = Fact("A `pred` of None or NaN had no vote.")
+_ABSTAINED = Fact("A `pred` that is None, NaN or empty had no vote.")
 
 
 class PooledRows:
@@ -151,12 +151,13 @@ class PooledRows:
                 if rule is not Rule.COMBINED:
                     pooled[name] = _same_value(columns[name], groups, rule)
             if name := pooling.by or "":
-                choose = pools.voted_rows if pooling.how == "vote" else pools.best_rows
-                chosen = choose(columns[name], groups)
-                pooled |= {one: take_rows(columns[one], chosen) for one in combined}
                 if pooling.how == "vote":
-                    abstained = pools.abstaining(columns[name])
+                    ballots = pools.ballots(columns[name])
+                    chosen, abstained = pools.voted_rows(ballots, groups), pools.abstaining(ballots)
                     remarks[_ABSTAINED] = arrays.sum_by_row(abstained, groups.sizes) > 0
+                else:
+                    chosen = pools.best_rows(columns[name], groups)
+                pooled |= {one: take_rows(columns[one], chosen) for one in combined}
             elif pooling.how == "merge":
                 by_leaf = {leaf_of(one): one for one in combined}
                 ids, name, judged = by_leaf["ids"], by_leaf["scores"], by_leaf.get("relevance")

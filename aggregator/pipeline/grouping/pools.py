@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from aggregator.metrics.groups import Groups, stable_order
 from aggregator.metrics.retrieval import NO_DOCUMENT
+from aggregator.metrics.text.answers import canonical
 from aggregator.pipeline.grouping.keys import keys_of
 from writer.format import arrays
 from writer.format.arrays import Array, regular_array, take_rows
@@ -107,6 +108,13 @@ def best_rows(scores: pa.Array, groups: Groups) -> Array:
     highest = np.repeat(np.maximum.reduceat(values, groups.starts), groups.sizes)
     tops = np.flatnonzero(values == highest)
     return np.asarray(tops[np.searchsorted(tops, groups.starts)])
+
+
+def ballots(answers: pa.Array) -> pa.Array:
+    """Puts text in the form that `exact_match` compares, with None for an empty answer."""
+    if not pa.types.is_string(answers.type):
+        return answers
+    return pa.array([canonical(one or "") or None for one in answers.to_pylist()], answers.type)
 
 
 def abstaining(answers: pa.Array) -> Array:

@@ -41,3 +41,9 @@ def test_what_has_no_sound_value_says_so(root):
     assert "2 or more ids" in result.notes["stderr:y"]
     result = evaluate(root / "b", {"x": [1.0, 3.0], "weight": [1, 3]}, "median:x, nanmean:x")
     assert result.metrics == {"median:x": None, "nanmean:x": 2.5}
+
+
+def test_standard_errors_are_not_averaged(root):
+    columns = {"x": np.arange(8.0) ** 2, "s": np.arange(8) // 2}
+    expected = {"stderr:x(per=s)": None, "stderr:x(group=s)": stats.sem([0.5, 6.5, 20.5, 42.5])}
+    assert "group=s" in check_metrics(root, columns, expected).notes["stderr:x(per=s)"]

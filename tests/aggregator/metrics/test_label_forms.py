@@ -283,7 +283,7 @@ PADDED = np.c_[VALUES, np.where(BINARY, -VALUES, -100)]
         ("tokens", {"pred": SHIFTED, "target": TOKENS}, "accuracy", "", "labels[:, 1:]"),
         ("tokens", {"logits": 5 * np.eye(50)[SHIFTED], "target": TOKENS}, "log_loss", "", "causal"),
         (None, {"pred": VALUES, "target": np.where(BINARY, VALUES, -100)}, "mae r2", "", "missing"),
-        (None, {"pred": 0 * PADDED, "target": PADDED}, "mse rmse", "", "padded with -100"),
+        (None, {"pred": 0 * PADDED, "target": PADDED}, "mse rmse", "", "padding"),
     ],
 )
 def test_a_mistake_makes_what_it_spoils_null(root, task, columns, spoilt, kept, message):

@@ -111,3 +111,16 @@ RANKING = {"ids": [[7, 8], None], "scores": [[2.0, 1.0], None]}
 def test_other_tasks(root, task, columns, expected):
     result = check_metrics(root, columns, expected, task=task)
     assert_counted(result, expected, "1 of 2")
+
+
+@pytest.mark.parametrize(("target", "name"), [(["A", "B"], "exact_match"), ([0, 1], "accuracy")])
+def test_no_answer_at_all_scores_0(root, target, name):
+    result = evaluate(root, {"pred": [None, None], "target": target})
+    assert result.metrics[name] == 0
+    assert_counted(result, [name], "2 of 2")
+
+
+def test_an_id_with_several_draws_is_named_once(root):
+    columns = {"pred": [None, None, None, "a"], "target": ["a"] * 4, "draw": [0, 1, 0, 1]}
+    result = check_metrics(root, columns, {"exact_match": 0.25}, ids=np.array([0, 0, 1, 1]))
+    assert "3 of 4 rows: ids 0, 1." in result.notes["exact_match"]

@@ -80,3 +80,22 @@ def test_weighted_mean(root):
     loss, weight = noisy(50)[0], np.arange(50.0)
     expected = {"mean:loss": np.average(loss, weights=weight), "sum:loss": (loss * weight).sum()}
     check_metrics(root, {"loss": loss, "weight": weight}, expected)
+
+
+SIGNALS = np.random.default_rng(0).uniform(-100, -30, (60, 5)).round()
+SIGNALS[0, 0] = -100
+
+
+@pytest.mark.parametrize(
+    ("target", "mae"),
+    [
+        ([1, 2, -100, -100, -55], None),
+        ([-100] * 20 + [-95, -60, 3], None),
+        (np.c_[SIGNALS, np.full((60, 2), -100)], None),
+        (SIGNALS, 1),
+        (SIGNALS.reshape(2, -1), 1),
+    ],
+)
+def test_minus_100_is_a_mark_where_it_outnumbers_its_neighbours(root, target, mae):
+    target = np.array(target, float)
+    check_metrics(root, {"pred": target + 1, "target": target}, {"mae": mae})

@@ -54,7 +54,7 @@ def test_chinese_needs_a_tokenizer(root):
         (["the sign said 猫", "Tokyo (東京都) is large", "猫"], 1),
         (["a film"] * 30 + ["千と千尋の神隠し"], 1),
         ([["Spirited Away", "千と千尋の神隠し"]], 1),
-        (["a film"] * 9 + CHINESE["target"], None),
+        (["a film"] * 9 + CHINESE["target"], 1),
     ],
 )
 def test_split_or_stray_characters_make_no_null(root, target, value):
@@ -62,6 +62,11 @@ def test_split_or_stray_characters_make_no_null(root, target, value):
     result = evaluate(root, {"pred": pred, "target": target}, "token_f1")
     assert result.metrics == {"token_f1": value}
     assert bool(result.notes) == (value is None)
+
+
+def test_one_sample_in_ten_whose_score_needs_a_tokenizer_is_null(root):
+    columns = {name: ["a film"] * 9 + texts for name, texts in CHINESE.items()}
+    check_metrics(root, columns, {"token_f1": None})
 
 
 def test_special_tokens_in_most_predictions_are_null_unless_meant(root):

@@ -58,3 +58,9 @@ def test_a_mean_over_no_tokens_has_no_say(root):
     batches = [([0], {"nll": Mean(np.nan, weight=0)}), ([1], {"nll": Mean(3.0, weight=2)})]
     write_ranks(root, [batches], size=2)
     assert only_result(root).metrics == {"mean:nll": 3.0}
+
+
+def test_a_mean_that_is_nan_is_offered_a_weight(root):
+    write_ranks(root, [[([0], {"nll": Mean(np.nan)}), ([1], {"nll": Mean(3.0)})]], size=2)
+    note = only_result(root).notes["mean:nll"]
+    assert all(words in note for words in ("1 of 2 batches", "weight=", "a batch of its own"))

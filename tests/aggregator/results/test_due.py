@@ -92,3 +92,12 @@ def test_a_root_that_is_deleted_during_scoring_gets_nothing(root, monkeypatch, m
     assert (result.state, result.metrics) == ("waiting", {})
     assert (root.exists(), list(root.rglob("metrics.json"))) == (rerun, [])
     assert [one.metrics for one in aggregate(root)] == [{"mean:x": 2}] * rerun
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_metric_that_does_not_apply_is_not_stored(root, recompute):
+    write_ranks(root, BINARY, size=4)
+    before = only_result(root)
+    asked = only_result(root, "mae,perplexity", recompute=recompute)
+    assert asked.metrics == {**before.metrics, "mae": None, "perplexity": None}
+    assert only_result(root).metrics == before.metrics

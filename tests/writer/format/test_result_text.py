@@ -36,16 +36,10 @@ def test_numbers(value, text):
     assert format_number(value) == text
 
 
-def test_a_sentence_that_notes_share_is_given_once():
+def test_notes_are_merged_whole():
     shared = "3 rows have no answer. They count as wrong."
-    notes = {"a": f"Class 'St. Paul' is absent. {shared}", "b": shared}
-    notes["c"] = f"Class 'St. Louis' is absent. {shared}"
-    assert group_notes(notes) == {
-        "a": "Class 'St. Paul' is absent.",
-        "a, b, c": shared,
-        "c": "Class 'St. Louis' is absent.",
-    }
-    assert [*group_notes(notes, told=[shared])] == ["a", "c"]
+    notes = {"a": f"Class 1 is absent. {shared}", "b": shared, "c": shared}
+    assert group_notes(notes) == {"a": notes["a"], "b, c": shared}
     many = dict.fromkeys(map(str, range(1000)), "It isn't\nthere")
     assert group_notes(many) == {"0, 1, 2, 3, 4, 5, 6, 7 and 992 more": "It isn't\nthere"}
 

@@ -82,6 +82,15 @@ def test_a_vote_over_draws_goes_to_the_first_of_the_commonest(root):
     assert "draws" not in result.notes
 
 
+def test_outer_spaces_split_no_vote_and_an_empty_answer_has_none(root):
+    columns = {
+        "pred": ["8", "7\n", " 7", "", " ", "7"],
+        "target": ["7"] * 6,
+        "q": [0] * 3 + [1] * 3,
+    }
+    check_metrics(root, columns, {"exact_match(group=q, pool=vote)": 1})
+
+
 def test_choices_that_vary_are_pooled_one_by_one(root):
     logits = [[1.0, 0.0], [0.0, 1.0, 0.5], [0.0, 3.0], [0.0, 0.0, 2.0], [1.0, 0.0, 0.0]]
     columns = {"logits": logits, "target": [1, 2, 1, 2, 1], "q": ["a", "b", "a", "b", "c"]}
