@@ -45,7 +45,8 @@ class CheckedCollate:
         self, ids: Sequence[Any], samples: Any
     ) -> tuple[Sequence[Any] | UntraceableRows, Any]:
         """Returns the rows' ids, or an error to raise if they are needed, and the batch."""
-        if self._keeps_order or type(samples) is not list or not 1 < len(samples) == len(ids):
+        is_batch = type(samples) is list and len(samples) == len(ids)
+        if self._keeps_order or not is_batch or (len(ids) == 1 and samples[0] is not None):
             return ids, self.collate(samples)
         self._batches += 1
         is_new = self._moves or self._varies_anew(samples) or self._batches == 1
@@ -60,13 +61,16 @@ class CheckedCollate:
         self._moves = self._moves or (is_due and trial.moves_samples())
         # A move that nothing new explains may also have happened in batches that were not tried.
         order = None if self._moves and not is_new else trial.order(moves=self._moves)
-        self._row_axes, batch = trial.row_axes or self._row_axes, trial.finish()
+        batch = trial.finish()
         if order is not None:
+            known, self._row_axes = self._row_axes, trial.row_axes
+            if not self._row_axes or self._lacks_a_row(batch, len(order)):  # it packs samples
+                self._row_axes = known
             return [ids[at] for at in order], batch
         return UntraceableRows(
-            f"The collate function `{self._name}` reorders samples, and its rows cannot be traced "
-            "to them. Keep the samples in the order given, or give each an id that goes through "
-            "the collate function, and log those ids as the index."
+            f"The collate function `{self._name}` reorders or replaces samples, and its rows "
+            "cannot be traced to them. Keep the samples in the order given, or give each an id "
+            "that goes through the collate function, and log those ids as the index."
         ), batch
 
     def _varies_anew(self, samples: list[Any]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from writer.loader.fields import Parts, Path, copied, digest, parts_of
 from writer.loader.random_state import save_state
 
 _ENOUGH_SAMPLES = 32  # on which to try what may be random, so that chance does not hide it
+_PATTERN = np.array([0, 1, 1, 0, 0, 1, 1, 1])  # which a sort, reversal or rotation changes
 
 
 class Trial:
@@ -24,31 +25,38 @@ class Trial:
         self._collate, self._samples, self._batch = collate, samples, batch
         self._parts, self._rewind = parts_of(batch), save_state(collate)
         self._random: set[Path] | None = None
-        self.row_axes: dict[Path, int] = {}
-        everyone = list(range(len(samples)))
         self._rounds = max(1, _ENOUGH_SAMPLES // len(samples))
-        self._alone = [self._run([at], rewind=False) for at in everyone]
-        kept = [at for at in everyone if digest(self._alone[at])]
-        self._kept = kept if kept != everyone and self._are_enough(kept) else everyone
-        self._sources, self._stays = self._match(self._parts, self._kept)
+        read = [at for at, one in enumerate(samples) if one is not None]
+        self._alone = [self._run([at] if at in read else []) for at in range(len(samples))]
+        kept = [at for at in read if digest(self._alone[at])]
+        self._kept = kept if kept != read and self._are_enough(kept) else read
+        self._sources, self._stays, self.row_axes = self._match(self._parts, self._kept)
 
     def moves_samples(self) -> bool:
-        """Whether the rows leave the order given, in this batch or with its samples rotated."""
-        rotated = [*self._kept[1:], self._kept[0]]
-        others = (self._run(rotated, rewind=False) for _ in range(self._rounds))
+        """Whether the rows leave the order given, in this batch or in others of its samples."""
+        rotated = self._kept[1:] + self._kept[:1]
+        others = (self._run(rotated) for _ in range(self._rounds))
         if not self._stays or not all(self._match(one, rotated)[1] for one in others):
             return True
-        tells_apart = self._sources.sum() == len(self._sources) == len(self._kept)
-        return not tells_apart and any(self._sorts(*pair) for pair in pairwise(self._kept))
+        if self._sources.sum() == len(self._sources) == len(self._kept):
+            return False  # each row shows its sample
+        pairs = [*pairwise(self._kept)]
+        return any(starmap(self._sorts, pairs)) or any(starmap(self._mixes, (pairs * 3)[:3]))
 
     def order(self, *, moves: bool) -> list[int] | None:
         """The sample in each row, or None if the samples moved and the rows do not show where."""
         stays, missing = self._stays and not moves, len(self._kept) - len(self._sources)
+        if len(self._kept) < len(self._samples) and not self._are_enough(self._kept):
+            # Something took the place of a None, and only a sample of this batch has an id here.
+            order = self._assign()
+            return order if order and self._are_enough(order) else None
         if stays and missing <= 0:
             return self._kept
         order = self._assign()
-        if not order or (missing > 0 and not self._are_enough(sorted(order))):
-            return self._kept if stays else None  # it packs samples together
+        if missing > 0 and not (order and self._are_enough(sorted(order))) and self._packs():
+            # Rows that show no sample still hold only those that the batch cannot do without.
+            spare = (at for at in self._kept if self._are_enough(sorted({*self._kept} - {at})))
+            return sorted({*self._kept}.difference(() if order else spare)) if stays else None
         # A batch that lists its order may be put back in it by the loop, or may not.
         ranks = (self._parts[path].tolist() for path in self._ranks())
         return None if any(one != sorted(one) for one in ranks) else order
@@ -59,7 +67,7 @@ class Trial:
         is_intact = digest(parts_of(self._batch)) == digest(self._parts)
         return self._batch if is_intact else self._collate(self._samples)
 
-    def _run(self, positions: Sequence[int], *, rewind: bool = True) -> Parts:
+    def _run(self, positions: Sequence[int], *, rewind: bool = False) -> Parts:
         if rewind:
             self._rewind()
         # It may fail for needing more samples, or for having dropped the only one.
@@ -70,8 +78,13 @@ class Trial:
 
     def _are_enough(self, some: list[int]) -> bool:
         """Whether these samples alone make the whole batch, so that the others were dropped."""
-        made = some and digest(self._run(some))
-        return bool(made) and made == digest(self._run(range(len(self._samples))))
+        ours, whole = (self._run(one, rewind=True) for one in (some, range(len(self._samples))))
+        return digest(ours) == digest(whole) and bool(digest(whole) or not digest(self._parts))
+
+    def _packs(self) -> bool:
+        """Whether the same samples always give this few rows, unlike when some are drawn."""
+        again = (self._run(self._kept) for _ in _PATTERN)
+        return all(len(self._match(one, self._kept)[0]) == len(self._sources) for one in again)
 
     def _ranks(self) -> list[Path]:
         """The parts that number the samples, as the order of a sort does."""
@@ -84,7 +97,7 @@ class Trial:
         ]
 
     def _digests(self, *batches: list[int]) -> list[Any]:
-        ranks, made = self._ranks(), map(self._run, batches)
+        ranks, made = self._ranks(), (self._run(one, rewind=True) for one in batches)
         return [digest({at: one[at] for at in one if at not in ranks}) for one in made]
 
     def _sorts(self, a: int, b: int) -> bool:
@@ -93,8 +106,18 @@ class Trial:
         has_rows = any(one.ndim for one in self._parts.values())
         return has_rows and ab == ba and ab not in self._digests([a, a], [b, b], [a], [b])
 
-    def _match(self, parts: Parts, given: list[int]) -> tuple[Array, bool]:
-        """Which samples each row could hold, and whether the order given is among the answers."""
+    def _mixes(self, a: int, b: int) -> bool:
+        """Whether copies of two samples give two kinds of row, in other places than were given."""
+        parts, stay = self._run([(a, b)[at] for at in _PATTERN]), []
+        for path in self.row_axes.keys() & parts:
+            rows = np.unique(parts[path], return_inverse=True, axis=self.row_axes[path])[1].ravel()
+            for kinds in (rows, 1 - rows):
+                if sorted(kinds) == sorted(_PATTERN) and not self._is_random(path):
+                    stay.append(np.array_equal(kinds, _PATTERN))
+        return bool(stay) and not any(stay)
+
+    def _match(self, parts: Parts, given: list[int]) -> tuple[Array, bool, dict[Path, int]]:
+        """Which samples each row could hold, whether the order given fits, and the rows' axes."""
         axes = []  # along which a sample alone takes one place
         for path, part in parts.items():
             shapes = {one[path].shape for one in self._alone if path in one}
@@ -103,25 +126,26 @@ class Trial:
         counts = {parts[path].shape[axis] for path, axis in axes}
         rows = len(given) if len(given) in counts else max(counts, default=len(given))
         row_axes = {path: axis for path, axis in axes[::-1] if parts[path].shape[axis] == rows}
-        self.row_axes = row_axes if rows == len(given) else self.row_axes
         is_given = np.isin(range(len(self._samples)), given)
-        sources, fits = np.tile(is_given, (rows, 1)), []
+        sources, shown = np.tile(is_given, (rows, 1)), {}
         for path, axis in row_axes.items():
             held = [_holding(parts[path], one.get(path), axis) for one in self._alone]
-            found = np.stack(held, 1) & is_given
-            is_in_order = rows == len(given) and found[range(rows), given].all()
             # A part with a row like no sample depends on the whole batch, and shows nothing.
-            if found.any(1).all() and (is_in_order or not self._is_random(path)):
+            if (found := np.stack(held, 1) & is_given).any(1).all():
+                shown[path] = found, rows == len(given) and found[range(rows), given].all()
+        fits, all_fit = [], all(fit for _, fit in shown.values())
+        for path, (found, fit) in shown.items():
+            if all_fit or not self._is_random(path):
                 sources &= found
-                fits.append(is_in_order or rows != len(given))
+                fits.append(fit or rows != len(given))
         # Parts disagree where one holds the other samples, as with mixup or in-batch negatives.
-        return sources, (all if sources.any(1).all() else any)(fits)
+        return sources, (all if sources.any(1).all() else any)(fits), row_axes
 
     def _is_random(self, path: Path) -> bool:
         if self._random is None:
             self._random = set()
             for at in (self._kept * self._rounds)[:_ENOUGH_SAMPLES]:
-                first, again = self._alone[at], self._run([at], rewind=False)
+                first, again = self._alone[at], self._run([at])
                 shared = first.keys() & again
                 self._random |= {p for p in shared if first[p].tobytes() != again[p].tobytes()}
         return path in self._random

@@ -25,6 +25,12 @@ SAMPLES = [
 TEXTS = [{"text": "ab " * n, "y": one["y"]} for n, one in zip(LENGTHS, SAMPLES, strict=True)]
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+    _random.seed(0)
+
+
 def pad(samples, batch_first=True, padding_side="right"):
     rows = [one["x"] for one in samples]
     if padding_side == "left":  # torch 2.4's pad_sequence has no such option
@@ -89,6 +95,9 @@ MOVING = {
     "list": (longest_first, lambda batch: torch.stack([one["x"][0] for one in batch])),
     "shuffled": (lambda s: pad(_random.sample(s, len(s))), first_tokens),
     "dropped": (lambda s: pad([one for one in s if len(one["x"]) < 11] or s), first_tokens),
+    "cut short": (lambda s: pad(s[:5]), first_tokens),
+    "first dropped": (lambda s: pad([o for o in s if o["x"][0] % 5] or s), first_tokens),
+    "drawn": (lambda s: pad([o for o in s if _random.random() > 0.2] or s), first_tokens),
     "replaced": (lambda s: pad([s[-1], *s[1:]]), first_tokens),
 }
 
@@ -146,6 +155,58 @@ def test_a_sample_that_is_dropped_late(collate, size):
     assert ids == [at for at in range(48) if at != 41]
 
 
+def test_a_function_that_drops_samples_and_scales_by_the_batch():
+    def collate(samples):
+        x = pad([one for one in samples if len(one["x"]) > 3] or samples)["x"]
+        return x / x.sum()
+
+    assert ids_of(SAMPLES, 8, collate) == [at for at in range(48) if LENGTHS[at] > 3]
+
+
+UNREADABLE = [None if at in (20, 41) else one for at, one in enumerate(SAMPLES)]
+
+
+def refilled(samples, spare):
+    kept = [one for one in samples if one]
+    return pad(kept + [spare(kept) for _ in range(len(samples) - len(kept))])
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_a_refill_from_the_batch_is_followed(size):
+    loader = DataLoader(UNREADABLE, size, collate_fn=lambda s: refilled(s, lambda kept: kept[0]))
+    for index, batch in indexed(loader):
+        assert index.tolist() == (first_tokens(batch) - 100).tolist()
+
+
+@pytest.mark.parametrize("size", [1, 2, 8])
+@pytest.mark.parametrize(
+    "collate",
+    [
+        lambda s: refilled(s, lambda _: _random.choice(SAMPLES[:8])),
+        lambda s: pad([one or SAMPLES[0] for one in s]),
+    ],
+)
+def test_a_refill_from_the_dataset_is_refused(collate, size):
+    with pytest.raises(InputError, match="replaces samples"):
+        ids_of(UNREADABLE, size, collate)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_batch_with_no_readable_sample(size):
+    def collate(samples):
+        return pad(kept) if (kept := [one for one in samples if one]) else None
+
+    pairs = indexed(DataLoader([None, None, *SAMPLES[:2]], size, collate_fn=collate))
+    assert [at for index, _ in pairs for at in index.tolist()] == [2, 3]
+
+
+@pytest.mark.parametrize("kind", ["masked", "masked, with shared starts"])
+def test_random_masking_is_not_refused_at_any_seed(kind):
+    for seed in range(20):
+        torch.manual_seed(seed)
+        assert ids_of(KEEPING[kind][0][seed : seed + 4], 2, masked) == [0, 1, 2, 3]
+
+
 def test_a_function_that_drops_samples_and_changes_the_others():
     samples = [{"x": torch.arange(12 if at == 20 else 3) + at, "y": 0} for at in range(24)]
     for index, (x, _) in indexed(DataLoader(samples, 4, collate_fn=popping)):
@@ -188,6 +249,8 @@ def with_order(samples):
         over_the_batch,
         with_order,
         lambda s: over_the_batch(s)[0],
+        lambda s: pad(s[::-1])["x"] / pad(s)["x"].sum(),
+        lambda s: pad(_random.sample(s, len(s)))["x"] / pad(s)["x"].sum(),
         lambda s: joined(longest_first(s)),
         lambda s: masked(longest_first(s)),
     ],
@@ -247,7 +310,6 @@ KEEPING = {
 @pytest.mark.parametrize("size", [1, 2, 7])
 @pytest.mark.parametrize("kind", KEEPING)
 def test_a_function_that_keeps_the_order_raises_no_alarm(kind, size):
-    torch.manual_seed(0)
     samples, collate = KEEPING[kind]
     pairs = list(indexed(DataLoader(samples, size, collate_fn=collate)))
     assert torch.cat([index for index, _ in pairs]).tolist() == list(range(48))
