@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 import re
 import subprocess
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 
 from writer.errors import InputError
 from writer.format.job_metrics import is_from_job
+from writer.format.messages import suggest
 from writer.sidecar import aggregator_command
 
 _TIMEOUT_SECONDS = 120
@@ -96,12 +96,7 @@ def why_never_reported(key: str, metrics: Sequence[str], flags: Sequence[str]) -
         return None
     if any(re.search(rf"(^|[_/]){re.escape(name)}($|[/@(])", key) for name in names):
         return None
-    leaf = key.rpartition("/")[2]
-    near = [name for name in names if name.startswith(f"{leaf}_")]
-    near = sorted(near, key=lambda name: "macro" not in name) + difflib.get_close_matches(
-        leaf, names
-    )
-    hint = f" Did you mean {near[0]!r}?" if near else ""
+    hint = suggest(key.rpartition("/")[2], names)
     return f"is not among the metrics that will be computed.{hint} Name one, or add it to metrics=."
 
 

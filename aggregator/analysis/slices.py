@@ -14,12 +14,12 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.column_totals import paths_in
 from aggregator.metrics.rows import Rows
 from aggregator.planning.plan import Planned
-from aggregator.planning.spelling import suggest
 from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS, is_leaf
 from writer.format.columns import DRAW
+from writer.format.messages import suggest
 from writer.format.records import Layout
 
 MAX_SLICES = 1000

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 from aggregator.metrics.definition import Context, Metric, Raised
@@ -13,6 +12,7 @@ from aggregator.planning.requests import Request, request_for
 from aggregator.user_metrics.from_job import FromJob
 from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
+from writer.format.background import BackgroundCall
 from writer.format.job_metrics import CODE_PREFIX, Message
 from writer.format.storage import Folder
 
@@ -35,18 +35,15 @@ class _Loaded:
     """One object's processes. The first starts in the background."""
 
     def __init__(self, source: FromJob, timeout: float | None) -> None:
-        self.processes, self.metric = MetricProcesses(timeout), Future[Metric]()
-        self.has_failed = False
-        threading.Thread(target=self._load, args=(source,), daemon=True).start()
+        self.processes, self.has_failed = MetricProcesses(timeout), False
+        self.metric = BackgroundCall(lambda: self._load(source), "metric")
 
-    def _load(self, source: FromJob) -> None:
+    def _load(self, source: FromJob) -> Metric:
         try:
-            self.metric.set_result(self.processes.load(source))
+            return self.processes.load(source)
         except InputError as error:
             self.has_failed = True
-            self.metric.set_result(_failing(source.name, str(error)))
-        except BaseException as error:
-            self.metric.set_exception(error)
+            return _failing(source.name, str(error))
 
 
 def _failing(name: str, why: str) -> Metric:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from aggregator.parallel import Cancelled
 from aggregator.user_metrics.isolation import is_waiting_for_scorer, seconds_in_metric
+from writer.format.background import BackgroundCall
 
 Output = TypeVar("Output")
 
@@ -50,20 +51,11 @@ class Jobs:
 
     def start(self, work: Callable[[], Output], *, is_large: bool = False) -> Future[Output]:
         """Starts `work`, and waits a little for it to end."""
-        future: Future[Output] = Future()
         if self._wait_seconds is None:
-            future.set_result(work())
-            return future
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
-        thread = threading.Thread(target=run, name="gatherless-job", daemon=True)
-        self._running.append(_Job(thread, future, is_large))
-        thread.start()
+            (done := Future[Output]()).set_result(work())
+            return done
+        future = BackgroundCall(work, "job")
+        self._running.append(_Job(future.thread, future, is_large))
         wait([future], self._wait_seconds)
         return future
 

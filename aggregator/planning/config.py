@@ -22,10 +22,10 @@ from aggregator.metrics.registry import METRICS
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.plan import Setup
 from aggregator.planning.requests import Request, parse_option, parse_requests
-from aggregator.planning.spelling import suggest
 from aggregator.text_files import read_text
 from aggregator.user_metrics.importing import Importer, import_metric
 from writer.errors import InputError
+from writer.format.messages import suggest
 from writer.format.metric_names import GROUPING_OPTIONS
 from writer.format.storage import PathLike
 

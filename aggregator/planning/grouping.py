@@ -8,7 +8,6 @@ from enum import Enum, auto
 
 from aggregator.metrics.column_totals import paths_in
 from aggregator.metrics.definition import BadGrouping, Metric, Undefined
-from aggregator.planning.spelling import suggest
 from writer.errors import InputError
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, is_leaf, unnest
 from writer.format.columns import (
@@ -21,6 +20,7 @@ from writer.format.columns import (
     join_name,
     leaf_of,
 )
+from writer.format.messages import suggest
 from writer.format.records import Layout
 
 _POOLS = ("mean", "max", "vote", "merge")

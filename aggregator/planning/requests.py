@@ -18,12 +18,13 @@ from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
 from aggregator.metrics.registry import METRICS
 from aggregator.planning.grouping import parse_grouping
-from aggregator.planning.spelling import suggest, suggest_metric
+from aggregator.planning.spelling import suggest_metric
 from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
 from aggregator.user_metrics.scorers.definition import ScorerMetric
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.columns import join_name
+from writer.format.messages import suggest
 from writer.format.metric_names import (
     GROUPING_OPTIONS,
     NAME_OPTION,

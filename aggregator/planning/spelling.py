@@ -1,21 +1,11 @@
-"""Offers the nearest valid word for one that is misspelt."""
+"""Offers the right spelling of a metric's name."""
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable
 
 _LONG_NAME = 7
-
-
-def suggest(word: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid word, or nothing if none is near."""
-    by_lowercase = {one.lower(): one for one in sorted(valid)}
-    longer = [one for one in by_lowercase if f"{one}_".startswith(f"{word.lower()}_")]
-    nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
-    nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
-    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
 
 def suggest_metric(word: str, valid: Iterable[str]) -> str:

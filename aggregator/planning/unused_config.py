@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from aggregator.planning.config import Config
 from aggregator.planning.directions import names_for_directions
-from aggregator.planning.spelling import suggest
+from writer.format.messages import suggest
 from writer.format.result import Result
 
 

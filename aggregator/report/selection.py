@@ -17,14 +17,13 @@ from aggregator.metrics.classification.labelled import has_named_classes
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
-from aggregator.planning.spelling import suggest
 from aggregator.report.samples.cards import render_samples
 from aggregator.report.worst import SHOWN, UNRANKED, worst_of
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array, lengths_of, sum_by_row
 from writer.format.columns import DRAW
-from writer.format.messages import some_of
+from writer.format.messages import some_of, suggest
 from writer.format.result import Result
 
 _FORMS = ({"target", "pred"}, {"head", "target", "pred"}, {"by", "value"})

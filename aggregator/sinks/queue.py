@@ -16,6 +16,7 @@ from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.receipts import Receipts
 from aggregator.sinks.run_ids import RunIds
 from writer.errors import EvaluationFailed
+from writer.format.background import backoff
 from writer.format.messages import without_secrets
 from writer.format.result import Result
 from writer.format.storage import Folder
@@ -74,7 +75,7 @@ class SinkQueue:
             )
 
     def _work(self) -> None:
-        pause = FIRST_PAUSE_SECONDS
+        pauses = backoff(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
         while batch := self._next_batch():
             is_last_try = self._last_round
             failure = self._deliver(batch)
@@ -84,14 +85,12 @@ class SinkQueue:
                 self._dequeue(batch, retry=failure is not None and not is_last_try)
                 self._report(failure)
                 if failure is None:
-                    pause = FIRST_PAUSE_SECONDS
+                    pauses = backoff(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
                 elif is_last_try:
                     self._given_up += batch
-                else:
+                elif not self._last_round:
                     # A new result ends the pause: it may be only the old one that is refused.
-                    if not self._last_round:
-                        self._changed.wait(pause)
-                    pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+                    self._changed.wait(next(pauses))
         self._pool.close()
         self._pool.join()
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from writer.capture.tensors import copy_array, copy_tensor, is_tensor
-from writer.format.arrays import Array
 from writer.format.rows.pieces import Dense, Piece, Unsupported
 from writer.format.rows.run_lengths import (
     Encoded,
@@ -17,10 +16,9 @@ from writer.format.rows.run_lengths import (
     as_one_row,
     compress,
     copy_runs,
+    count_runs,
     holds_runs,
 )
-
-__all__ = ["capture_masks"]
 
 _THRESHOLD = 0.5
 
@@ -80,22 +78,6 @@ def _encode_pixels(
     count, height, width = pixels.shape
     broken = np.zeros(count, bool) if has_nan is None else has_nan.values()
     return [
-        (height, width, None if is_broken else compress(_run_lengths(mask)))
+        (height, width, None if is_broken else compress(count_runs(mask)))
         for mask, is_broken in zip(pixels.values(), broken, strict=True)
     ]
-
-
-def _run_lengths(mask: Array) -> Array:
-    """Counts a mask's runs, down each column in turn and background first.
-
-    Sorting the edges spares a slow transpose.
-    """
-    if not mask.size:
-        return np.zeros(1, np.int64)
-    mask, (height, width) = mask.astype(bool, copy=False), mask.shape
-    rows, columns = np.divmod(np.flatnonzero(mask[1:] != mask[:-1]), width)
-    before_top = np.concatenate([[False], mask[-1, :-1]])
-    edges = np.concatenate(
-        [columns * height + rows + 1, np.flatnonzero(mask[0] != before_top) * height]
-    )
-    return np.diff(np.sort(edges), prepend=0, append=mask.size)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 _USER_IN_URL = re.compile(r"(?<=://)[^/?\s]*@")
 # HTTP libraries also quote a request by its path alone, as in "with url: /v1/chat?key=...".
@@ -21,6 +22,18 @@ def some_of(
     listed = ", ".join(map(show, items[:shown]))
     left = (len(items) if total is None else total) - min(shown, len(items))
     return f"{listed} and {left:,} more" if left > 0 else listed
+
+
+def suggest(word: str, valid: Iterable[str], aliases: Mapping[str, str] | None = None) -> str:
+    """A sentence that offers the nearest valid word, or nothing if none is near.
+
+    A word that is near one of `aliases` is offered what that stands for.
+    """
+    by_lowercase = {one.lower(): one for one in sorted(valid)} | dict(aliases or {})
+    longer = [one for one in by_lowercase if f"{one}_".startswith(f"{word.lower()}_")]
+    nearest = sorted(longer, key=lambda one: (one != word.lower(), "macro" not in one))
+    nearest += difflib.get_close_matches(word.lower(), by_lowercase, n=1, cutoff=0.5)
+    return f" Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else ""
 
 
 def name_ranks(ranks: Sequence[int]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -19,7 +18,7 @@ from writer.format.column_types import (
     unnest,
 )
 from writer.format.columns import CLASS_SCORES, OUTPUTS, join_name, split_name
-from writer.format.messages import some_of
+from writer.format.messages import some_of, suggest
 
 DeclaredTask: TypeAlias = str | Mapping[str, str] | None
 
@@ -185,8 +184,7 @@ def check_declared(task: object) -> None:
         return
     for name in task.values() if isinstance(task, Mapping) else [task]:
         if not isinstance(name, str) or (name not in TASKS and name != "none"):
-            nearest = difflib.get_close_matches(str(name), [*TASKS, *_OTHER_NAMES], n=1)
-            hint = f" Did you mean {_OTHER_NAMES.get(nearest[0], nearest[0])!r}?" if nearest else ""
+            hint = suggest(str(name), TASKS, _OTHER_NAMES)
             raise InputError(
                 f"Unknown task {name!r}.{hint} The tasks are {', '.join(TASKS)} and none."
             )

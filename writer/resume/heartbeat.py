@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from writer.commit.pulse import Pulse
 from writer.format import paths
+from writer.format.background import backoff
 from writer.format.records import encode_record, replace_record
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
@@ -111,7 +112,7 @@ class Lease:
                 heartbeat.close()
 
     def _take(self, is_done: Callable[[], bool]) -> HeartbeatWriter | None:
-        pause = workers.HEARTBEAT_SECONDS / 50
+        pauses = backoff(workers.HEARTBEAT_SECONDS / 25, workers.HEARTBEAT_SECONDS / 2)
         while not is_done():
             latest = paths.latest_claims(self._folder.list().files).get(self._task, -1)
             holder = f"{self._task}.{latest}"
@@ -123,5 +124,5 @@ class Lease:
                     return HeartbeatWriter(self._folder, f"{self._task}.{latest + 1}")
                 except FileExistsError:
                     pass
-            time.sleep(pause := min(2 * pause, workers.HEARTBEAT_SECONDS / 2))
+            time.sleep(next(pauses))
         return None

@@ -7,11 +7,12 @@ import math
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from writer.format.background import BackgroundCall
 from writer.format.messages import without_secrets
 
 if TYPE_CHECKING:
@@ -43,15 +44,7 @@ def call_here(function: Callable[[Sample], Any], timeout: float | None, sample: 
     """Raises `CallFailed`. A thread cannot be killed, so a call that is late goes on unheard."""
     if timeout is None:
         return _call(function, sample, None)
-    future: Future[Answer] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(_call(function, sample, timeout))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="gatherless-scorer", daemon=True).start()
+    future = BackgroundCall(lambda: _call(function, sample, timeout), "scorer")
     if wait([future], timeout).not_done:
         raise _timed_out(timeout)
     return future.result()

@@ -12,8 +12,7 @@ import torch
 
 from writer.format import arrays
 from writer.format.arrays import Array, regular_array, sum_by_row, unwrap
-
-_BITS_A_CHARACTER, _CONTINUES, _NEGATIVE, _FIRST_CHARACTER = 5, 0x20, 0x10, ord("0")
+from writer.format.rows.run_lengths import decode_mask
 
 
 def to_tensor(values: Array) -> torch.Tensor:
@@ -29,7 +28,7 @@ def to_batch(column: pa.Array) -> Any:
     if pa.types.is_list(column.type):
         return [to_batch(row.values) if row.is_valid else None for row in column]
     if _holds_masks(column):
-        masks = [_decode_mask(**mask) for mask in column.to_pylist()]
+        masks = [decode_mask(**mask) for mask in column.to_pylist()]
         return torch.from_numpy(np.stack(masks) if masks else np.zeros((0, 0, 0), bool))
     if not pa.types.is_struct(column.type):
         return column.to_pylist()
@@ -102,19 +101,3 @@ def _holds_masks(column: pa.Array) -> bool:
         and column.type.names == ["size", "counts"]
         and pa.types.is_string(column.type.field("counts").type)
     )
-
-
-def _decode_mask(size: list[int], counts: str) -> Array:
-    """Expands COCO's run-length text, as `writer.capture.masks` writes it, to pixels."""
-    runs: list[int] = []
-    number = shift = 0
-    for character in counts.encode():
-        group = character - _FIRST_CHARACTER
-        number |= (group & (_CONTINUES - 1)) << shift
-        shift += _BITS_A_CHARACTER
-        if not group & _CONTINUES:
-            number -= 1 << shift if group & _NEGATIVE else 0
-            runs.append(number + (runs[-2] if len(runs) > 2 else 0))
-            number = shift = 0
-    height, width = size
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T

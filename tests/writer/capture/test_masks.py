@@ -62,13 +62,13 @@ def test_every_form_is_stored_alike(root):
 
 
 def test_the_caller_copies_and_neither_reads_nor_encodes(root, put, monkeypatch):
-    threads, run_lengths = set(), writer.capture.masks._run_lengths
+    threads, run_lengths = set(), writer.capture.masks.count_runs
 
     def watched(mask):
         threads.add(threading.current_thread())
         return run_lengths(mask)
 
-    monkeypatch.setattr(writer.capture.masks, "_run_lengths", watched)
+    monkeypatch.setattr(writer.capture.masks, "count_runs", watched)
     soft, hard = put([[[[0.9, 0.1], [0.2, 0.7]]]]), put([[[True, True], [False, False]]])
     with Writer(root, size=2) as out, no_synchronisation(soft):
         out.log([0, 1], pred=[{"labels": [1], "masks": one} for one in (soft, hard)])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import errno
 import re
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -17,6 +16,7 @@ from typing import TypeVar
 import obstore
 from obstore import exceptions
 
+from writer.format.background import BackgroundCall, backoff
 from writer.format.buckets.clients import Bucket, bucket_at
 from writer.format.buckets.limits import OutageBudget, Silence, StoreUnavailable
 
@@ -25,7 +25,7 @@ Answer = TypeVar("Answer")
 ABSENCES = (FileNotFoundError, exceptions.NotFoundError)
 CONFLICTS = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 PROBE_SECONDS = 1.0
-_LOOK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3.0
+_LOOK_SECONDS = 0.05
 _TRANSIENT = re.compile(
     r"error sending request|body error|response body|timed out|status code: ((?!501)5\d\d|408|429)"
     r"|<Code>(RequestTimeout|InternalError|SlowDown)<|Could not connect|Read timeout",
@@ -55,10 +55,10 @@ class Request:
 
         An upload shows no progress. With `probing`, it goes on while the store answers others.
         """
-        pause, may_renew = 0.2, True
+        pauses, may_renew = backoff(0.2, 3), True
         while True:
             self._raise_if_too_long()
-            future = _in_thread(lambda: call(self.bucket))
+            future = BackgroundCall(lambda: call(self.bucket), "request")
             while wait([future], _LOOK_SECONDS).not_done:
                 if probing:
                     self._keep_probing()
@@ -69,8 +69,7 @@ class Request:
             if known := self._about_the_file(error):
                 raise known from None
             if isinstance(error, CONFLICTS) or _TRANSIENT.search(self._trouble):
-                self._pause(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                self._pause(next(pauses))
             elif may_renew:  # another program may have put new keys in the credentials file
                 may_renew = False
                 self.bucket.forget_credentials()
@@ -106,23 +105,7 @@ class Request:
             self.silence.end()
 
         if self._probe is None or self._probe.done():
-            self._probe = _in_thread(probe)
-
-
-def _in_thread(work: Callable[[], Answer]) -> Future[Answer]:
-    future: Future[Answer] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    try:
-        threading.Thread(target=run, name="gatherless-request", daemon=True).start()
-    except RuntimeError:  # Python 3.12 starts no thread while it exits
-        run()
-    return future
+            self._probe = BackgroundCall(probe, "request")
 
 
 def _short_message(error: BaseException) -> str:

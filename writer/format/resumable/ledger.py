@@ -13,6 +13,7 @@ import numpy as np
 
 from writer.format import paths
 from writer.format.arrays import Array
+from writer.format.background import backoff
 from writer.format.records import (
     DamagedRecord,
     Shard,
@@ -232,8 +233,8 @@ def read_shard(attempt: Folder, shard: Shard) -> bytes | Literal["damaged", "abs
 
 def _read_even_if_late(attempt: Folder, shard: Shard) -> bytes:
     """Waits for a shard that is listed, though this host still remembers it as absent."""
-    (folder, _, name), pause = shard.file.rpartition("/"), 0.01
-    deadline = time.monotonic() + LATE_SECONDS
+    folder, _, name = shard.file.rpartition("/")
+    deadline, pauses = time.monotonic() + LATE_SECONDS, backoff(0.015, 1, growth=1.5)
     while True:
         try:
             return attempt.read(shard.file, shard.bytes)
@@ -241,4 +242,4 @@ def _read_even_if_late(attempt: Folder, shard: Shard) -> bytes:
             listed = (attempt / folder if folder else attempt).list().files
             if name not in listed or time.monotonic() > deadline:
                 raise
-        time.sleep(pause := min(1.5 * pause, 1))
+        time.sleep(next(pauses))

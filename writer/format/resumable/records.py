@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from writer.format import paths
+from writer.format.background import backoff
 from writer.format.records import (
     FORMAT_VERSION,
     Count,
@@ -195,7 +196,7 @@ def create_or_read(folder: Folder, file: str, record: RecordT) -> RecordT:
 
     Raises `OSError` or `EvaluationFailed`.
     """
-    deadline, pause = time.monotonic() + LATE_SECONDS, 0.01
+    deadline, pauses = time.monotonic() + LATE_SECONDS, backoff(0.015, 1, growth=1.5)
     while True:
         with suppress(FileExistsError):
             folder.create(file, encode_record(record))
@@ -205,7 +206,7 @@ def create_or_read(folder: Folder, file: str, record: RecordT) -> RecordT:
         except FileNotFoundError:
             if time.monotonic() > deadline:
                 raise
-        time.sleep(pause := min(1.5 * pause, 1))
+        time.sleep(next(pauses))
 
 
 def read_each(

@@ -15,7 +15,7 @@ from writer.format.column_types import ColumnType
 from writer.format.rows.pieces import Lists, Piece, Unsupported
 
 _OVERHEAD_BYTES = 400
-_BITS_A_CHARACTER, _CONTINUES, _FIRST_CHARACTER = 5, 0x20, ord("0")
+_BITS_A_CHARACTER, _CONTINUES, _NEGATIVE, _FIRST_CHARACTER = 5, 0x20, 0x10, ord("0")
 
 # Height, width and compressed run lengths, which are None for a mask that held NaN.
 Encoded: TypeAlias = tuple[int, int, str | None]
@@ -85,6 +85,22 @@ def _strings(texts: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
 
 
+def count_runs(mask: Array) -> Array:
+    """Counts a mask's runs, down each column in turn and background first.
+
+    Sorting the edges spares a slow transpose.
+    """
+    if not mask.size:
+        return np.zeros(1, np.int64)
+    mask, (height, width) = mask.astype(bool, copy=False), mask.shape
+    rows, columns = np.divmod(np.flatnonzero(mask[1:] != mask[:-1]), width)
+    before_top = np.concatenate([[False], mask[-1, :-1]])
+    edges = np.concatenate(
+        [columns * height + rows + 1, np.flatnonzero(mask[0] != before_top) * height]
+    )
+    return np.diff(np.sort(edges), prepend=0, append=mask.size)
+
+
 def compress(runs: Array) -> str:
     """Writes run lengths as COCO's text.
 
@@ -98,3 +114,19 @@ def compress(runs: Array) -> str:
     groups = (numbers[:, None] >> (_BITS_A_CHARACTER * place)) & (_CONTINUES - 1)
     characters = groups + _CONTINUES * (place < last) + _FIRST_CHARACTER
     return str(characters[place <= last].astype(np.uint8).tobytes(), "ascii")
+
+
+def decode_mask(size: list[int], counts: str) -> Array:
+    """Expands COCO's text to pixels, which undoes `compress` and `count_runs`."""
+    runs: list[int] = []
+    number = shift = 0
+    for character in counts.encode():
+        group = character - _FIRST_CHARACTER
+        number |= (group & (_CONTINUES - 1)) << shift
+        shift += _BITS_A_CHARACTER
+        if not group & _CONTINUES:
+            number -= 1 << shift if group & _NEGATIVE else 0
+            runs.append(number + (runs[-2] if len(runs) > 2 else 0))
+            number = shift = 0
+    height, width = size
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
