@@ -41,6 +41,8 @@ class TaskLost(Exception):
 
 
 class TimedOut(TaskLost):
+    """A task passed its time limit."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"did not finish in {seconds:g} s")
 

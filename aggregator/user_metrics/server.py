@@ -35,6 +35,8 @@ class Description(NamedTuple):
 
 
 class Loaded(NamedTuple):
+    """A user's metric, as this process has imported it."""
+
     definition: Any
     metric: Metric
     checksum: tuple[str, bool]

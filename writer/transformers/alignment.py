@@ -29,6 +29,8 @@ _ENOUGH_TOKENS = 3  # to tell shifted labels from chance
 
 
 class Shift(Enum):
+    """Which label each position's logits are scored against."""
+
     NONE = auto()  # each position is scored against its own label
     CAUSAL = auto()  # against the next label, so the first is not scored
     PREFIXED = auto()  # likewise, but a prefix such as a tuned prompt predicts the first

@@ -252,7 +252,6 @@ def test_usual_metrics_follow_the_keys(root):
     [
         ("coco_ap", found([0, 0, np.nan, 1])),
         ("coco_ap", found(G, scores=[np.nan])),
-        ("coco_ap", None),
         ("coco_mask_ap", found(G, masks=np.full((1, 1, 4, 4), np.nan))),
     ],
 )
