@@ -20,7 +20,6 @@ from writer.capture.size_warning import ColumnSizeCheck
 from writer.commit.claim import claim_rank, refuse_second_open
 from writer.commit.flusher import LOGGED_TOO_LATE
 from writer.commit.rank_files import RankFiles
-from writer.early_check import BackgroundCheck, check_in_background
 from writer.errors import EvaluationFailed, InputError, SetupError, WriteError
 from writer.format import paths
 from writer.format.buckets.limits import OutageBudget
@@ -28,7 +27,6 @@ from writer.format.records import Layout
 from writer.format.result import Result
 from writer.format.storage import Folder, PathLike
 from writer.format.tasks import check_declared
-from writer.handover.metrics import JobMetrics
 from writer.launch.opens import Open, OpenedAgain, next_open
 from writer.launch.rank import resolve_rank
 from writer.launch.weights import can_be_told_apart
@@ -38,7 +36,9 @@ from writer.resume.ids import DoneIds
 from writer.resume.outcome import SealedOutcome
 from writer.resume.remaining import remaining
 from writer.resume.worker import Worker
-from writer.sidecar import OwnAggregator
+from writer.sidecar.check import BackgroundCheck, check_in_background
+from writer.sidecar.metrics import JobMetrics
+from writer.sidecar.process import OwnAggregator
 from writer.waiting import Outcome, RanksOutcome, look_once, wait_for
 
 

@@ -14,7 +14,7 @@ from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid
 from writer.format.result import Published, Result, read_published, result_of
 from writer.format.storage import Folder
-from writer.sidecar import OwnAggregator
+from writer.sidecar.process import OwnAggregator
 
 
 class Outcome(Protocol):

@@ -17,11 +17,11 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
 from aggregator.daemon.job_results import JobResults
 from aggregator.daemon.jobs import Jobs
-from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.watch import Watcher
 from aggregator.report import require_extra
 from aggregator.report.live_state import LiveState
 from aggregator.settings import Execution, Settings
+from aggregator.sidecar.parent_job import ParentJob
 from aggregator.sinks import sending
 from writer.format.result import Result
 from writer.format.storage import Folder

@@ -11,11 +11,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from aggregator.daemon.job_objects import Handover
-from aggregator.daemon.parent_job import ParentJob
 from aggregator.directory.discovery import AttemptIndex
 from aggregator.results.process import process_attempt
 from aggregator.settings import Execution, Settings
+from aggregator.sidecar.objects import Handover
+from aggregator.sidecar.parent_job import ParentJob
 from writer.format import paths
 from writer.format.job_metrics import join_by_metric, without_stand_ins
 from writer.format.records import replace_record

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from aggregator.daemon.file_events import FileEvents
 from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.live_feed import LiveFeed
-from aggregator.daemon.parent_job import ParentJob
 from aggregator.daemon.precompute import Precomputer
 from aggregator.daemon.retention import Retention
 from aggregator.directory.changes import ChangeTracker
@@ -26,6 +25,7 @@ from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
 from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
 from aggregator.settings import IN_THREADS, Execution, Settings
+from aggregator.sidecar.parent_job import ParentJob
 from aggregator.verdicts.early import EarlyScoring, early_scorers
 from aggregator.verdicts.named import Refused
 from writer.format import paths

@@ -15,8 +15,9 @@ from tests.end_to_end import doc_commands, doc_scenes
 from tests.support import evaluations
 from tests.support.docs import BLOCKS, PAGES, check_blocks_were_run
 from tests.support.processes import PROGRAMS, run, started
-from writer import Writer, sidecar
+from writer import Writer
 from writer.launch import attempt_id
+from writer.sidecar import process as sidecar
 
 
 def each(language):

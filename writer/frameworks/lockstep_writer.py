@@ -17,10 +17,10 @@ from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask
 from writer.frameworks.broadcast import Replicas
 from writer.frameworks.key import explain_reuse
-from writer.handover.metrics import JobMetrics
 from writer.loader.chosen import Chosen, Sampling
 from writer.loader.copies import with_changes
 from writer.resume.worker import Worker
+from writer.sidecar.metrics import JobMetrics
 
 
 class LockstepWriter(Writer):

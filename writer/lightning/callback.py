@@ -12,7 +12,6 @@ from writer import arguments
 from writer.api import FrameworkWriter, Writer
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
-from writer.early_check import check_metrics
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
@@ -20,7 +19,6 @@ from writer.format.tasks import check_declared
 from writer.frameworks.broadcast import check_model_flag, from_rank_zero
 from writer.frameworks.key import check_options, generation_of, key_of_model
 from writer.frameworks.lockstep_writer import LockstepWriter
-from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loaded_step import LoadedStep
@@ -33,6 +31,8 @@ from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
 from writer.lightning.sizes import dataset_size, may_stop_short
 from writer.loader.chosen import sampling_of
+from writer.sidecar.check import check_metrics
+from writer.sidecar.metrics import JobMetrics
 
 
 class WriterCallback(Callback):

@@ -16,7 +16,7 @@ from writer.format.resumable.records import Seal
 from writer.format.resumable.seal import read_seal
 from writer.format.resumable.suspects import explain_suspects
 from writer.resume.worker import Worker
-from writer.sidecar import OwnAggregator
+from writer.sidecar.process import OwnAggregator
 from writer.waiting import explain_unscored
 
 

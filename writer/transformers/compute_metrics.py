@@ -10,8 +10,8 @@ from typing import Any
 from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, TrainerFunction
 from writer.format.result import Result
-from writer.handover.metrics import JobMetrics
 from writer.libraries.private import Need
+from writer.sidecar.metrics import JobMetrics
 
 _INPUTS = Need("transformers", "attach_writer", "take 'inputs' out of include_for_metrics")
 

@@ -20,11 +20,11 @@ from writer.format.tasks import check_declared
 from writer.frameworks.broadcast import Replicas, check_model_flag
 from writer.frameworks.key import check_options, generation_of, key_of_model
 from writer.frameworks.lockstep_writer import LockstepWriter
-from writer.handover.metrics import JobMetrics
 from writer.launch.attempt_id import prefetch_job_token
 from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
 from writer.loader.fields import named_fields
+from writer.sidecar.metrics import JobMetrics
 from writer.transformers.alignment import Alignment
 from writer.transformers.batches import Batches
 from writer.transformers.columns import usual_columns

@@ -8,13 +8,13 @@ from typing import Any
 
 from writer import arguments
 from writer.api import Writer
-from writer.early_check import check_metrics, why_never_reported
 from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
 from writer.format.result import Result
 from writer.format.result_text import group_notes
 from writer.frameworks.broadcast import from_rank_zero
-from writer.handover.metrics import JobMetrics
+from writer.sidecar.check import check_metrics, why_never_reported
+from writer.sidecar.metrics import JobMetrics
 from writer.transformers.compute_metrics import returned_values
 
 _TRAINERS_OWN = ("loss", "runtime", "per_second", "_time")

@@ -25,7 +25,7 @@ from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer.errors import EvaluationFailed
 from writer.format.storage import Folder
-from writer.handover.metrics import JobMetrics
+from writer.sidecar.metrics import JobMetrics
 
 COLUMNS = {"x": np.arange(7.0), "site": list("aabbaab")}
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from writer.errors import InputError
 from writer.format.job_metrics import is_from_job
 from writer.format.messages import suggest
-from writer.sidecar import aggregator_command
+from writer.sidecar.process import aggregator_command
 
 _TIMEOUT_SECONDS = 120
 

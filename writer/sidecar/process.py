@@ -19,7 +19,7 @@ from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
 from writer.format.job_metrics import Message
 from writer.format.storage import Folder
-from writer.handover.metrics import JobMetrics
+from writer.sidecar.metrics import JobMetrics
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (
@@ -30,7 +30,7 @@ _PROGRAM = (
 
 def aggregator_command(*arguments: str) -> list[str]:
     """The command that runs the `aggregator` installed beside this package."""
-    return [sys.executable, "-c", _PROGRAM, str(Path(__file__).parent.parent), *arguments]
+    return [sys.executable, "-c", _PROGRAM, str(Path(__file__).parents[2]), *arguments]
 
 
 def _outliving_a_ray_worker(command: list[str]) -> list[str]:

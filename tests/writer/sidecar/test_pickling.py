@@ -7,8 +7,8 @@ import torchmetrics
 from torchmetrics.classification import BinaryAUROC
 
 from writer import InputError, Writer
-from writer.handover.metrics import JobMetrics
-from writer.handover.pickling import pickle_metric
+from writer.sidecar.metrics import JobMetrics
+from writer.sidecar.pickling import pickle_metric
 
 PRED, TARGET = torch.tensor([0.1, 0.7, 0.4, 0.9]), torch.tensor([0, 0, 1, 1])
 

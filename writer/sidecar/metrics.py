@@ -75,7 +75,7 @@ class JobMetrics:
 
 
 def _pickled(metric: Any, options: Mapping[str, str], has_aggregator: bool) -> PickledMetric:
-    from writer.handover.pickling import pickle_metric
+    from writer.sidecar.pickling import pickle_metric
 
     if isinstance(metric, numbers.Number | bytes):
         raise InputError(

@@ -1,7 +1,7 @@
 import pytest
 
 from writer import InputError
-from writer.early_check import check_metrics, why_never_reported
+from writer.sidecar.check import check_metrics, why_never_reported
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from aggregator import aggregate
-from aggregator.daemon import parent_job
+from aggregator.sidecar import parent_job
 from examples import one_command
 from tests.support.clock import Clock
 from tests.support.jobs import write_ranks

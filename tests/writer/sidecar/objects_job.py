@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 import aggregator
 from tests.support.processes import eventually
-from writer import InputError, ResultTimeout, Writer, sidecar
+from writer import InputError, ResultTimeout, Writer
 from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.result import read_published
+from writer.sidecar import process as sidecar
 
 ROOT = Path(sys.argv[1])
 FLAGS = ["--json", "--by", "half"]

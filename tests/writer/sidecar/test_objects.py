@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("objects")
-    command = [sys.executable, "-m", "tests.writer.handover.objects_job", folder / "evals"]
+    command = [sys.executable, "-m", "tests.writer.sidecar.objects_job", folder / "evals"]
     shown = json_lines(run(command, cwd=REPOSITORY))
     return json.loads((folder / "seen.json").read_text()), shown, folder / "evals"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from aggregator.metrics.definition import Context, Metric, Raised
 from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.planning.requests import Request, request_for
-from aggregator.user_metrics.from_job import FromJob
+from aggregator.sidecar.from_job import FromJob
 from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
 from writer.format.background import BackgroundCall

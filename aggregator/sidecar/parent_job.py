@@ -14,10 +14,10 @@ from contextlib import suppress
 
 import msgspec
 
-from aggregator.daemon.job_objects import JobObjects
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import AttemptWatch, Clock
 from aggregator.results.status import Phase, is_plainly_writing, read_status
+from aggregator.sidecar.objects import JobObjects
 from writer.format import paths
 from writer.format.job_metrics import Message
 from writer.format.storage import Folder
