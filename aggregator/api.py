@@ -13,8 +13,8 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
-from aggregator.planning.methods import recipe_changes
 from aggregator.planning.requests import parse_requests
+from aggregator.results.methods import recipe_changes
 from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.status import Phase, is_plainly_writing
@@ -104,10 +104,8 @@ def run_when_finished(
     top: Folder, settings: Settings, execution: Execution, wait_seconds: float
 ) -> list[Result]:
     """Runs once, after waiting for there to be an evaluation and none unfinished."""
-    deadline, graces = (
-        time.monotonic() + wait_seconds,
-        defaultdict[Folder, GracePeriod](GracePeriod),
-    )
+    deadline = time.monotonic() + wait_seconds
+    graces = defaultdict[Folder, GracePeriod](GracePeriod)
     finished: set[Folder] = set()
     once = dataclasses.replace(settings, recompute=False)  # the last pass does that
     while time.monotonic() < deadline:

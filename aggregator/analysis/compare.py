@@ -23,8 +23,8 @@ from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.pipeline.dedup import order_codes
-from aggregator.planning.methods import method_of
 from aggregator.planning.plan import Planned
+from aggregator.results.methods import method_of
 from aggregator.settings import Execution, Settings
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL, describes_data, head_of

@@ -21,9 +21,9 @@ from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.run import evaluate_in_memory
 from aggregator.pipeline.selecting import SamplesOf
-from aggregator.planning.directions import as_published
 from aggregator.planning.plan import Plan, Planned, plan_metrics
-from aggregator.planning.recipes import options_in, requests_for, requests_with
+from aggregator.planning.requests import options_in, requests_for, requests_with
+from aggregator.results.directions import as_published
 from aggregator.settings import Execution, Settings
 from aggregator.shards.opening import open_evaluation
 from aggregator.shards.shard_file import Columns

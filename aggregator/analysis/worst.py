@@ -13,8 +13,8 @@ from aggregator.analysis.sample_errors import has_only_false
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
-from aggregator.planning.directions import higher_is_better
 from aggregator.planning.plan import Planned
+from aggregator.results.directions import higher_is_better
 from writer.format.arrays import Array
 from writer.format.columns import join_name
 

@@ -20,11 +20,11 @@ from aggregator.cli.output_file import output_file
 from aggregator.directory.discovery import find_attempts
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.plan import Plan
-from aggregator.planning.unused_config import unused_config
 from aggregator.results.partial import describe_partial, evaluate_partial
 from aggregator.results.predictions import write_merged
 from aggregator.results.process import process_attempt
 from aggregator.results.progress import with_progress
+from aggregator.results.unused_config import unused_config
 from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import identity_of

@@ -16,7 +16,7 @@ from aggregator.cli import analyse, check, display, importing, manage, options
 from aggregator.cli.exit_status import FELL_SHORT, exit_for
 from aggregator.cli.requirements import Requirement, unmet
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
-from aggregator.planning.unused_config import unused_config
+from aggregator.results.unused_config import unused_config
 from aggregator.sidecar.parent_job import ParentJob
 from writer.errors import InputError
 from writer.format.buckets.limits import stop_waiting

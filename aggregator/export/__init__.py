@@ -16,7 +16,7 @@ from aggregator.export.tabular import FORMATS
 from aggregator.metrics.definition import Context
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.plan import Setup
-from aggregator.planning.recipes import options_in
+from aggregator.planning.requests import options_in
 from aggregator.spilling.memory import Memory
 from writer.errors import InputError
 from writer.format.arrays import Array, to_numpy

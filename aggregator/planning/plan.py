@@ -42,7 +42,7 @@ class Setup:
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
 
     def directions_for(self, key: str, column: str | None) -> Directions:
-        """Finds what is said of a metric and its parts, or of the column that it averages."""
+        """Finds the config's directions for a metric and its parts, or for its column."""
         said, bare = self.higher_is_better, without_options(key)[0]
         names = [name for name in (key, bare, column) if name and name in said]
         own = {"": said[names[0]]} if names else {}
@@ -58,7 +58,7 @@ class Setup:
 class Planned:
     """One metric for one head. `key` names its value, and `columns` are the ones to read.
 
-    `grouping` has the options as they were written, and `pooling` and `per` what they came to.
+    `grouping` has the options as they were written, and `pooling` and `per` have them resolved.
     """
 
     key: str
@@ -69,14 +69,14 @@ class Planned:
     pooling: Pooling | None = None
     per: str | None = None
     is_optional: bool = False
-    # What it would be called, where `key` is a name of the user's.
+    # The metric as it was written, if the user has renamed it to `key`.
     written: str | None = None
-    # What a config, a scorer or an earlier result says, which comes before the metric's own word.
+    # From a config, a scorer or an earlier result. These override the metric's own.
     directions: Directions = field(default_factory=dict)
 
     @property
     def ranked_column(self) -> str | None:
-        """The column whose direction it has, if it is `mean:` or one of its kind."""
+        """For a metric such as `mean:loss`, the column that decides whether higher is better."""
         if self.metric.is_users or self.metric.higher_is_better is not None:
             return None
         column = self.context.options.get("column")
@@ -103,6 +103,10 @@ class Planned:
     def samples_key(self) -> Hashable:
         return self.statistics_key, self.per, self.is_optional
 
+    def with_directions(self, directions: Directions) -> Planned:
+        """Adds `directions`. Those that it has already, such as the config's, win."""
+        return dataclasses.replace(self, directions={**directions, **self.directions})
+
     def recipe(self) -> Recipe:
         """Describes how the value is made."""
         names, file = self.context.class_names, self.context.ground_truth
@@ -128,7 +132,7 @@ class Planned:
 
 
 class _Unplanned(Undefined):
-    """Why a request has no value. `written` tells it from another that once had its name."""
+    """Why a request has no value. If it was renamed, `written` has the metric's own name."""
 
     written: str | None = None
 
@@ -160,7 +164,7 @@ class Plan:
         return {**recipes, **dict.fromkeys(self.inapplicable)}
 
     def without(self, published: Mapping[str, Recipe | None], *, whatever_options: bool) -> Plan:
-        """Leaves out what has been computed before in the same way, by whichever version."""
+        """Leaves out the metrics that any version has published with the same recipe."""
 
         def is_done(planned: Planned) -> bool:
             if (before := published.get(planned.key)) is None:
@@ -199,8 +203,8 @@ def plan_metrics(
 ) -> Plan:
     """Plans the requests, or with none each task's usual metrics.
 
-    `refused` names are reported as null. `earlier` requests are not planned, but what they say of
-    the data still holds.
+    `refused` names are reported as null. `earlier` requests are not planned, but their options that
+    describe the data, such as `box_format`, still apply.
     """
     contexts, numeric = _contexts(layout, setup, [*earlier, *requests]), numeric_columns(layout)
     if not requests and not refused:
@@ -222,8 +226,9 @@ def plan_metrics(
                 found = _plan(request, contexts)
             if not found and request.name:
                 aliases[request.name] = written
-            found = [_grouped(one, request, layout, setup) for one in found]
-            planned.update({one.key: _directed(one, setup) for one in _named(request, found)})
+            for one in _named(request, [_grouped(one, request, layout, setup) for one in found]):
+                directions = setup.directions_for(one.key, one.ranked_column)
+                planned[one.key] = one.with_directions(directions)
         except (Undefined, BadGrouping) as why:
             if isinstance(why, BadGrouping) and layout.columns and not request.is_optional:
                 raise BadGrouping(f"{written}: {why}") from None
@@ -232,11 +237,6 @@ def plan_metrics(
             if isinstance(why, _NoSuchName):
                 mistyped[request.name or written] = str(why)
     return Plan(list(planned.values()), inapplicable, aliases, mistyped=mistyped)
-
-
-def _directed(planned: Planned, setup: Setup) -> Planned:
-    directions = setup.directions_for(planned.key, planned.ranked_column)
-    return dataclasses.replace(planned, directions=directions)
 
 
 def _as_column_name(request: Request, layout: Layout, numeric: Mapping[str, str]) -> Request:
@@ -359,7 +359,7 @@ def _plan_total(request: Request, layout: Layout, numeric: Mapping[str, str]) ->
 
 
 def _contexts(layout: Layout, setup: Setup, requests: Sequence[Request]) -> dict[str, Context]:
-    """Describes each head, with what the requests say of its data."""
+    """Describes each head, with the requests' options that describe its data."""
     contexts, varying = {}, set(varying_columns(layout.classes))
     for head, columns in _columns_by_head(layout).items():
         logits = join_name(head, "logits")

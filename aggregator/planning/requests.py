@@ -8,7 +8,8 @@ import importlib.util
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -33,6 +34,7 @@ from writer.format.metric_names import (
     with_options,
     without_options,
 )
+from writer.format.recipes import Recipe
 
 _NAME = re.compile(
     r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
@@ -58,18 +60,18 @@ class Request:
     column: str | None = None
     name: str | None = None
     grouping: Mapping[str, str | None] = field(default_factory=dict)
-    # Whether a grouping that the data does not allow only makes it null, and fails nothing else.
+    # If so, a grouping that the data does not allow makes it null, and raises no error.
     is_optional: bool = False
 
     @property
     def text(self) -> str:
-        """What parses to this request."""
+        """The request as a user would write it."""
         named = {NAME_OPTION: self.name} if self.name else {}
         return with_options(join_name(self.head or "", self.label), named)
 
     @property
     def reported_as(self) -> str:
-        """The name of its value, less a head that it did not name, or the name of its scorer."""
+        """The name of its value or scorer. It has a head only if the request names one."""
         if self.name or not isinstance(metric := self.candidates[0], ScorerMetric):
             return self.name or join_name(self.head or "", self.label)
         if isinstance(self.source, Imported) and not metric.terms.is_named:
@@ -78,7 +80,7 @@ class Request:
 
     @property
     def candidates(self) -> Sequence[Metric]:
-        """The metric's forms, of which each serves some tasks."""
+        """The metrics with this name. Each is for different tasks."""
         if not isinstance(self.source, str):
             return [self.source if isinstance(self.source, Metric) else self.source.metric]
         if self.column:
@@ -287,3 +289,51 @@ def parse_option(owner: str, key: str, written: str, known: Mapping[str, Option]
             f"{owner}: {key} must be {wanted}{least}{most}, but is {written!r}."
         ) from None
     return value
+
+
+def options_in(recipes: Iterable[Recipe | None]) -> dict[str, Any]:
+    """Collects the options that published metrics were computed with. The last one wins."""
+    return {key: value for recipe in recipes if recipe for key, value in recipe.options.items()}
+
+
+def requests_for(
+    recipes: Mapping[str, Recipe | None], *, same_options: bool = True
+) -> list[Request]:
+    """Turns a result's recipes back into requests. Users' own metrics are left out."""
+    requests = []
+    for name, recipe in recipes.items():
+        # With no recipe, nothing says that a name such as `accuracy` stood for the built-in.
+        if recipe and not recipe.code:
+            text = with_options(recipe.metric, {NAME_OPTION: name}) if recipe.metric else name
+            requests += requests_with(text, recipe.options) if same_options else parse_stored(text)
+    return requests
+
+
+def requests_with(name: str, options: Mapping[str, Any]) -> list[Request]:
+    """Parses a built-in's name, and fills in from `options` what the name leaves unset.
+
+    The grouping also comes from `options`, and never from the config.
+    """
+    with suppress(UnknownMetric):
+        return [_with_options(request, options) for request in parse_stored(name)]
+    return []
+
+
+def parse_stored(name: str) -> list[Request]:
+    """Parses a name from a published result. Returns nothing unless it is a built-in's."""
+    with suppress(UnknownMetric):
+        return [dataclasses.replace(one, is_optional=True) for one in parse_built_in(name)]
+    return []
+
+
+def _with_options(request: Request, given: Mapping[str, Any]) -> Request:
+    known = {key: one for metric in request.candidates for key, one in metric.options.items()}
+    options = {
+        key: None if value is None else parse_option(request.label, key, str(value), known)
+        for key, value in given.items()
+        if key in known and (value is not None or known[key].default is None)
+    }
+    grouping = {key: given.get(key) for key in GROUPING_OPTIONS}
+    return dataclasses.replace(
+        request, options={**options, **request.options}, grouping={**grouping, **request.grouping}
+    )

@@ -9,9 +9,9 @@ import numpy as np
 
 from aggregator.analysis.compare import Compared
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.planning.directions import directions_of
 from aggregator.report.page import render
 from aggregator.report.samples.cards import render_samples
+from aggregator.results.directions import directions_of
 from aggregator.settings import Settings
 
 _IDENTITY = ("run", "name", "step", "samples", "path")

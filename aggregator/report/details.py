@@ -9,11 +9,11 @@ from typing import Any
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for
-from aggregator.planning.leading import contenders_of
 from aggregator.report.chart_data import charts_of, extras_for_charts
 from aggregator.report.slice_data import slicings_of
 from aggregator.report.summaries import MAX_RANKS, shown_metrics
 from aggregator.report.worst import worst_samples
+from aggregator.results.leading import contenders_of
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, GatherlessError
 from writer.format.messages import without_secrets

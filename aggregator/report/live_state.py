@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aggregator.directory.discovery import Attempt, step_order
-from aggregator.planning.directions import directions_of
-from aggregator.planning.leading import Contenders, contenders_of, leading_metric
 from aggregator.report.summaries import shown_metrics, summarise
+from aggregator.results.directions import directions_of
+from aggregator.results.leading import Contenders, contenders_of, leading_metric
 from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings

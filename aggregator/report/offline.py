@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from aggregator.analysis.breakdown import Breakdown
-from aggregator.planning.directions import directions_of
-from aggregator.planning.leading import Contenders, best_step, contenders_of, leading_metric
 from aggregator.report.details import describe
 from aggregator.report.page import render
 from aggregator.report.summaries import key_of, summarise
+from aggregator.results.directions import directions_of
+from aggregator.results.leading import Contenders, best_step, contenders_of, leading_metric
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError

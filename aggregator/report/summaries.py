@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from aggregator.planning.leading import Contenders, wholes_first
-from aggregator.planning.methods import method_of
+from aggregator.results.leading import Contenders, wholes_first
+from aggregator.results.methods import method_of
 from aggregator.results.progress import EvaluationProgress
 from writer.format import paths
 from writer.format.messages import describe_value

@@ -9,8 +9,8 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.sample_order import Order, first_of
 from aggregator.analysis.worst import SampleScores, score_singly
-from aggregator.planning.directions import higher_is_better
 from aggregator.report.samples.cards import render_samples
+from aggregator.results.directions import higher_is_better
 from aggregator.settings import Settings
 from writer.format.arrays import Array
 from writer.format.columns import DRAW

@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from aggregator.planning.leading import Contenders, best_step, contenders_of
+from aggregator.results.leading import Contenders, best_step, contenders_of
 from aggregator.results.removal import Removal, our_files
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Settings
@@ -21,7 +21,7 @@ from writer.format.storage import Folder
 
 
 class Kept(NamedTuple):
-    """An attempt that a user may have expected to go, and the words that say why it stays."""
+    """An attempt that is not removed, and the reason to show to the user."""
 
     folder: Folder
     why: str
@@ -106,7 +106,7 @@ def plan_attempts(
         elif status.phase is Phase.FAILED and not attempt.superseded:
             why = "it has the error that its step ended with. To clear that, delete this folder."
             yield Kept(folder, why)
-    safe = _that_reveal_nothing(statuses, going)
+    safe = _safe_to_remove(statuses, going)
     for key, removal in going.items():
         why = "without it, a superseded attempt would pass for a current one."
         yield removal if key in safe else Kept(removal.folder, why)
@@ -129,7 +129,7 @@ def plan_samples(
 
 
 def _unsettled_steps(statuses: Sequence[Status], latest: float) -> set[int]:
-    """The steps where what supersedes the older attempts has no result, so theirs are the only."""
+    """Finds the steps whose newest attempts have no result yet. Older results must stay there."""
     complete = {status.attempt.key for status in statuses if status.phase is Phase.COMPLETE}
     unsettled = set()
     for attempt in (status.attempt for status in statuses):
@@ -179,8 +179,8 @@ def _why_a_sink_needs_it(status: Status) -> str | None:
     return None
 
 
-def _that_reveal_nothing(statuses: Sequence[Status], going: Collection[Key]) -> Collection[Key]:
-    """Chooses among `going` so that every attempt that stays keeps its standing."""
+def _safe_to_remove(statuses: Sequence[Status], going: Collection[Key]) -> Collection[Key]:
+    """Picks those of `going` whose removal makes no superseded attempt look current."""
     if not going or (standings := statuses[0].attempt.standings) is None:
         return going
     current = standings.all_current()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from aggregator.planning.directions import as_published, with_directions
 from aggregator.planning.plan import Plan, Planned, plan_metrics
-from aggregator.planning.recipes import requests_for
+from aggregator.planning.requests import requests_for
+from aggregator.results.directions import as_published
 from aggregator.settings import RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.reporting import plan_with_verdicts, stamps_of
@@ -37,19 +37,17 @@ def work_due(
     plan = _plan_changes(evaluation, before, settings) if settings.add_metrics else Plan()
     if evaluation.scored and not before.cleaned:
         plan = _with_outdated(plan, evaluation, before, settings)
-    if any(stamps_of(evaluation, one) for one in plan.metrics):
-        plan = _with_scorers_directions(plan, evaluation, before, settings)
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
     is_due = plan.keys or plan.mistyped or predictions
-    # The repeats of these very rows were accepted when `before` was computed.
+    # These rows passed the check of repeats when `before` was computed.
     return Work(plan, predictions, "first") if is_due else None
 
 
 def _plan_changes(evaluation: Evaluation, before: Published, settings: Settings) -> Plan:
     """Plans the metrics that are new, and the published ones that would now be made another way."""
     name, layout = evaluation.name, evaluation.layout
-    # Leaving the config out is no change to it, so what was computed with it stands.
+    # Without --config, values that were computed with one are kept.
     has_config, setup = settings.config.was_given, settings.config.section(name).setup
     chosen = {key: one and one.without_defaults() for key, one in before.recipes.items()}
     published = requests_for(chosen, same_options=not has_config)
@@ -83,7 +81,10 @@ def _is_another(asked: Planned | None, published: Planned) -> bool:
 def _with_outdated(
     plan: Plan, evaluation: Evaluation, before: Published, settings: Settings
 ) -> Plan:
-    """Adds the published metrics that would now be computed from other verdicts."""
+    """Adds the published metrics whose verdicts have changed.
+
+    A metric of verdicts gets the direction that its scorer declares, or else the published one.
+    """
     setup, recipes = settings.config.section(evaluation.name).setup, before.recipes
     has_config, published = settings.config.was_given, requests_for(recipes)
     again = plan_metrics(published, evaluation.layout, setup, {}).metrics if published else ()
@@ -96,27 +97,13 @@ def _with_outdated(
         and (has_config or not _used_files(recipes[one.key]))
     }
     metrics = {**outdated, **{one.key: one for one in plan.metrics}}
-    return replace(plan, metrics=list(metrics.values()))
-
-
-def _with_scorers_directions(
-    plan: Plan, evaluation: Evaluation, before: Published, settings: Settings
-) -> Plan:
-    """Gives a metric that is computed again the direction that its scorer declares, or once did."""
-    earlier = requests_for(before.recipes)
-    asked = plan_with_verdicts(evaluation, settings, lenient=True, earlier=earlier).metrics
     declared = {one.key: one.directions for one in asked}
-    return replace(
-        plan,
-        metrics=[
-            as_published(
-                with_directions(one, declared.get(one.key, {})), before.recipes.get(one.key)
+    for key, one in metrics.items():
+        if stamps_of(evaluation, one):
+            metrics[key] = as_published(
+                one.with_directions(declared.get(key, {})), recipes.get(key)
             )
-            if stamps_of(evaluation, one)
-            else one
-            for one in plan.metrics
-        ],
-    )
+    return replace(plan, metrics=list(metrics.values()))
 
 
 def _used_files(recipe: Recipe | None) -> bool:

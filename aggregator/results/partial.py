@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 
-from msgspec.structs import replace
-
 from aggregator.directory.liveness import WHAT_TO_DO
 from aggregator.pipeline.kept_rows import Counts
 from aggregator.pipeline.run import Evaluated, evaluate
@@ -21,14 +19,14 @@ from aggregator.verdicts.named import Refused, scorers_of
 from aggregator.verdicts.reporting import plan_with_verdicts
 from aggregator.verdicts.update import make_tables, tables_due
 
-# These are said beside the attempt's own error.
-_OF_THE_SETUP = Refused, SpillFailed, TooLarge
+# These are added to the attempt's own error.
+_SETUP_ERRORS = Refused, SpillFailed, TooLarge
 
 
 def evaluate_partial(
     status: Status, settings: Settings, execution: Execution, plan: Plan | None = None
 ) -> Evaluated | None:
-    """Evaluates what is committed. Returns None unless all that the attempt lacks is samples.
+    """Evaluates what is committed. Returns None unless missing samples are the only problem.
 
     With a `plan` of the caller's, no scorer is called. Raises `Refused`, `SpillFailed` or
     `TooLarge`.
@@ -49,7 +47,7 @@ def evaluate_partial(
             evaluation = make_tables(evaluation, due, scorers, logged.selection, report)
         plan = plan or plan_with_verdicts(evaluation, settings, lenient=False)
         evaluated = evaluate(evaluation, plan, execution, repeats=repeats, require_coverage=False)
-    except _OF_THE_SETUP:
+    except _SETUP_ERRORS:
         raise
     except Exception:  # it is wrong in some other way too, and its own error stands
         return None
@@ -68,22 +66,21 @@ def _lacks_only_samples(status: Status, evaluation: Evaluation, counts: Counts) 
 
 
 def score_partial(status: Status, settings: Settings, execution: Execution) -> Status:
-    """Scores what there is, if that was asked for and all that the attempt lacks is samples."""
+    """Scores the committed rows, if `--allow-partial` was given and only samples are missing."""
     if not settings.allow_partial or status.attempt.superseded:
         return status
     try:
         if (evaluated := evaluate_partial(status, settings, execution)) is None:
             return status
         scores = evaluated.scores()
-    except _OF_THE_SETUP as refusal:
+    except _SETUP_ERRORS as refusal:
         error = " ".join(dict.fromkeys([status.record.error or "", str(refusal)]))
-        return dataclasses.replace(status, record=replace(status.record, error=error))
+        return status.with_record(error=error)
     except Exception:
         return status
     evaluation, counts = evaluated.evaluation, evaluated.rows.counts
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
-    record = replace(
-        status.record,
+    return dataclasses.replace(status, phase=Phase.PARTIAL).with_record(
         state="partial",
         world_size=evaluation.world_size,
         workers=evaluation.workers,
@@ -96,16 +93,13 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         notes={"partial": f"{describe_partial(evaluated)} {cause}", **scores.notes},
         error=None,
     )
-    return dataclasses.replace(status, phase=Phase.PARTIAL, record=record)
 
 
 def describe_partial(evaluated: Evaluated) -> str:
-    evaluation, samples, size = (
-        evaluated.evaluation,
-        evaluated.rows.counts.samples,
-        evaluated.evaluation.size,
-    )
-    rows, due = evaluated.rows.counts.kept, samples * (evaluation.draws or 1)
+    """Says how much of the evaluation was scored."""
+    evaluation, counts = evaluated.evaluation, evaluated.rows.counts
+    samples, size = counts.samples, evaluation.size
+    rows, due = counts.kept, samples * (evaluation.draws or 1)
     share = (
         f"{samples:,} of {size:,} samples ({samples / size:.1%})"
         if size

@@ -7,8 +7,6 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from msgspec.structs import replace
-
 from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock
 from aggregator.pipeline.run import evaluate
@@ -69,7 +67,7 @@ def process_attempt(
 ) -> Status:
     """Computes and publishes whatever is due. A bad attempt gives a failed status, never an error.
 
-    While `grace` runs, a missing shard is taken to be only late.
+    While `grace` runs, a missing shard counts as late, and is no failure.
     """
     status = status_without_numbers(attempt, Phase.WRITING, "")
     try:
@@ -93,7 +91,7 @@ def process_attempt(
 
 def _seal(status: Status) -> Status:
     """Seals an attempt whose last worker was killed before it could, or says why it cannot."""
-    attempt, ledger = status.attempt, Ledger(status.attempt.folder)
+    ledger = Ledger(status.attempt.folder)
     why = "Some committed shards are missing. Run the job again with the same resume= to redo them."
     try:
         ledger.refresh()
@@ -101,9 +99,9 @@ def _seal(status: Status) -> Status:
             seal(ledger, terms)
     except OSError as error:
         why = f"Sealing failed: {error}. {status.record.error}"
-    now = read_status(dataclasses.replace(attempt, files=attempt.folder.list().files))
+    now = status.read_again()
     if now.phase is Phase.COMMITTED and now.attempt.can_be_resumed:
-        return dataclasses.replace(now, record=replace(now.record, error=without_secrets(why)))
+        return now.with_record(error=without_secrets(why))
     return now
 
 
@@ -113,10 +111,8 @@ def _update(
     execution: Execution,
     ready: Mapping[SummaryKey, ShardSummary] | None,
 ) -> Status:
-    evaluation, before = (
-        status.evaluation,
-        status.record if status.phase is Phase.COMPLETE else None,
-    )
+    evaluation = status.evaluation
+    before = status.record if status.phase is Phase.COMPLETE else None
     assert evaluation is not None
     work = work_due(evaluation, before, status.attempt.files, settings)
     if work is None:
@@ -141,9 +137,8 @@ def _update(
         kept = evaluated.rows if work.predictions else None
         del evaluated  # the statistics are no longer needed, and can be large
         record = publish(evaluation, record, kept, execution.on_progress)
-    files = evaluation.folder.list().files
-    if explain_withdrawal(files):  # it was withdrawn while it was being scored
-        return read_status(dataclasses.replace(status.attempt, files=files))
+    if explain_withdrawal(evaluation.folder.list().files):  # while it was being scored
+        return status.read_again()
     return dataclasses.replace(status, phase=Phase.COMPLETE, record=with_mistyped(record, asked))
 
 

@@ -51,11 +51,11 @@ def progress_of(status: Status) -> EvaluationProgress:
 def with_progress(
     results: Sequence[Result], top: Folder, stale_after: float
 ) -> tuple[list[Result], dict[str, EvaluationProgress]]:
-    """Tells the abandoned from the waiting as `status` does, and gives the progress by path."""
+    """Marks abandoned results as `aggregator status` does, and gives each one's progress."""
     lacking = {one.path for one in results if not one.has_numbers}
     statuses = read_all_statuses(top, stale_after, everything=False) if lacking else []
     found = {one.attempt.folder.path: one for one in statuses}
-    # A failure stands, since the folder may not tell of it.
+    # A failed result is kept, since its failure may not have been stored.
     waiting = {one.path for one in results if one.state == "waiting"}
     unfinished = {
         path: found[path].result()
@@ -86,7 +86,7 @@ def _even_share(ranks: Sequence[RankProgress], rows: int) -> int | None:
 
 
 def _seconds_left(ranks: Sequence[RankProgress], share: int | None, rows: int) -> float | None:
-    """Estimates when the last rank ends. Nobody can say while one of them stands still."""
+    """Estimates when the last rank ends. Returns None if any of them is stalled."""
     unfinished = [rank for rank in ranks if rank.state != "committed"]
     if not unfinished or not all(rank.is_at_work and rank.rate for rank in unfinished):
         return None

@@ -64,7 +64,7 @@ def publish(
 
 
 def withdraw_outdated(evaluation: Evaluation) -> None:
-    """Takes back the metrics and the merged file that came from other verdicts than these."""
+    """Removes the metrics and the merged file that were made from earlier verdicts."""
     stored = read_published(evaluation.folder)
     if stored and evaluation.is_source_of(stored):
         _store(evaluation, replace(without_outdated(stored, evaluation), predictions_file=None))
@@ -72,7 +72,7 @@ def withdraw_outdated(evaluation: Evaluation) -> None:
 
 
 def publish_failure(attempt: Folder, failure: Published) -> None:
-    """Tells the job, which may be waiting. Numbers stay, unless they are withdrawn or another's."""
+    """Stores a failure for the job to read. Published numbers that are still valid are kept."""
     before = read_published(attempt)
     if before == failure:
         return

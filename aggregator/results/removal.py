@@ -1,4 +1,4 @@
-"""Deletes attempts or their samples: only files that are ours by name, and safely if cut short."""
+"""Deletes attempts or their samples. It touches only our own files, and can be interrupted."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def carry_out(removals: Sequence[Removal]) -> None:
         (_drop_samples if removal.reason == "old" else _empty)(removal)
     for removal in removals:
         if removal.reason != "old":
-            for file in [*filter(_gives_place, removal.files), paths.REMOVING, paths.ATTEMPT]:
+            for file in [*filter(_is_start_record, removal.files), paths.REMOVING, paths.ATTEMPT]:
                 removal.folder.delete(file)
             removal.folder.delete_if_empty()
             delete_notices(removal.folder)
@@ -49,7 +49,7 @@ def our_files(folder: Folder) -> list[str]:
     return sorted([*filter(paths.is_ours, files), *named])
 
 
-def _gives_place(file: str) -> bool:
+def _is_start_record(file: str) -> bool:
     return bool(paths.ranks_with("start", [file]))
 
 
@@ -62,7 +62,7 @@ def _empty(removal: Removal) -> None:
 
     _write_first(removal, mark_as_removing)
     for file in removal.files:
-        if file != paths.ATTEMPT and not _gives_place(file):
+        if file != paths.ATTEMPT and not _is_start_record(file):
             folder.delete(file)
     _drop_workers_folders(folder, [*paths.HINT_FOLDERS, paths.COMMITS])
     _drop_folders(folder, [paths.VERDICTS], paths.holds_verdicts)

@@ -12,7 +12,7 @@ from aggregator.pipeline.run import InMemory, evaluate_in_memory
 from aggregator.planning.plan import Plan
 from aggregator.results.publish import announced, withdraw_outdated
 from aggregator.results.record import with_removed_samples
-from aggregator.results.status import Phase, Status, read_status
+from aggregator.results.status import Phase, Status
 from aggregator.settings import Execution, RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
 from aggregator.verdicts.adoption import version_to_adopt
@@ -31,11 +31,8 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
 
     Raises `InputError`, `EvaluationFailed` or `OSError`.
     """
-    evaluation, attempt, is_published = (
-        status.evaluation,
-        status.attempt,
-        status.phase is Phase.COMPLETE,
-    )
+    evaluation, attempt = status.evaluation, status.attempt
+    is_published = status.phase is Phase.COMPLETE
     assert evaluation is not None
     scorers = scorers_of(evaluation, settings, is_new=not is_published)
     # No job waits for a superseded attempt that has its result, and calls may cost money.
@@ -43,7 +40,7 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
     if is_published and (is_past or not settings.add_metrics):
         scorers = []
     if _adopt(evaluation, scorers):
-        status = _read_again(status)
+        status = status.read_again()
         return with_verdicts(status, settings, execution) if status.evaluation else status
     if is_published and status.record.cleaned:
         return _without_other_versions(status, scorers)
@@ -54,12 +51,7 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
         repeats = "first" if is_published else settings.repeats
         rows = rows_to_score(evaluation, execution, repeats).selection
         make_tables(evaluation, due, scorers, rows, execution.on_progress, withdraw_outdated)
-    return _read_again(status)
-
-
-def _read_again(status: Status) -> Status:
-    attempt = status.attempt
-    return read_status(dataclasses.replace(attempt, files=attempt.folder.list().files))
+    return status.read_again()
 
 
 def _adopt(evaluation: Evaluation, scorers: list[NamedScorer]) -> bool:

@@ -43,22 +43,16 @@ class Phase(Enum):
     FAILED = auto()
 
 
-_STATES: dict[Phase, State] = {
-    Phase.WRITING: "waiting",
-    Phase.ABANDONED: "abandoned",
-    Phase.COMMITTED: "waiting",
-    Phase.COMPLETE: "complete",
-    Phase.PARTIAL: "partial",
-    Phase.FAILED: "failed",
-}
+# The state of an attempt with no numbers. In any other phase it is "waiting".
+_STATES: dict[Phase, State] = {Phase.ABANDONED: "abandoned", Phase.FAILED: "failed"}
 
 
 @dataclass(frozen=True)
 class Status:
     """An attempt's phase, and `record`: its numbers, or why it has none.
 
-    `evaluation` is there once the markers describe a whole job. `cause` is what failed it just now.
-    `may_pass` says that its outcome may change although no file does.
+    `evaluation` is set once the markers describe a whole job. `cause` is the error that has just
+    failed it. `may_pass` marks a temporary problem, which is worth a retry even if no file changes.
     """
 
     attempt: Attempt
@@ -72,12 +66,21 @@ class Status:
     def without_numbers(self, phase: Phase, why: str, *, may_pass: bool = False) -> Status:
         """Returns this status in another phase, with `why` in place of any numbers."""
         world_size = self.evaluation.world_size if self.evaluation else self.record.world_size
-        record = _record_without_numbers(self.attempt, phase, why, world_size)
-        record = replace(record, resume=self.record.resume)
+        known = {"world_size": world_size, "resume": self.record.resume}
+        record = status_without_numbers(self.attempt, phase, why, **known).record
         return dataclasses.replace(self, phase=phase, record=record, may_pass=may_pass)
 
+    def with_record(self, **fields: Any) -> Status:
+        """Returns this status with some fields of its record changed."""
+        return dataclasses.replace(self, record=replace(self.record, **fields))
+
+    def read_again(self) -> Status:
+        """Lists the attempt's files and reads its records again."""
+        files = self.attempt.folder.list().files
+        return read_status(dataclasses.replace(self.attempt, files=files))
+
     def result(self) -> Result:
-        """Describes the attempt to users, for whom being superseded is a state too."""
+        """Converts it to the `Result` that users see, where `superseded` is one more state."""
         attempt = self.attempt
         result = dataclasses.replace(
             result_of(self.record, attempt.folder, attempt.run),
@@ -142,7 +145,7 @@ def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> l
 def totals_of(
     ranks: Sequence[RankProgress], done: int, size: int | None, draws: int = 1
 ) -> dict[str, Any]:
-    """Gives a result's `progress`, as if those at work shared what is left."""
+    """Computes a result's `progress`, assuming that the live ranks share the remaining work."""
     at_work = [one for one in ranks if one.is_at_work]
     rate = sum(one.rate for one in at_work) / draws
     return {
@@ -156,7 +159,7 @@ def totals_of(
 
 
 def is_plainly_writing(attempt: Attempt) -> bool:
-    """Tells from one record, however many ranks there are, that `read_status` can wait."""
+    """Checks, by reading at most one record, whether ranks are still writing."""
     files = attempt.files
     if attempt.is_resumable:
         return attempt.can_be_resumed
@@ -184,14 +187,16 @@ def is_large(attempt: Attempt) -> bool:
     return rows > _LARGE_ROWS or nbytes > _LARGE_BYTES
 
 
-def status_without_numbers(
-    attempt: Attempt, phase: Phase, why: str, world_size: int | None = None
-) -> Status:
-    return Status(attempt, phase, _record_without_numbers(attempt, phase, why, world_size))
+def status_without_numbers(attempt: Attempt, phase: Phase, why: str, **known: Any) -> Status:
+    """Makes a status whose record has the error `why`, and the fields that are `known`."""
+    name, step, attempt_id = identity_of(attempt.folder)
+    state, error = _STATES.get(phase, "waiting"), without_secrets(why)
+    record = Published(name=name, step=step, attempt=attempt_id, state=state, error=error, **known)
+    return Status(attempt, phase, record)
 
 
 def _read_unsealed(attempt: Attempt, watch: AttemptWatch, use_stamps: bool) -> Status:
-    """Reads a resumable attempt that may go on. Nothing but a newer format fails it."""
+    """Reads an unfinished resumable attempt. Only a newer format makes it failed."""
     try:
         activity, tally = watch.look_at_workers(attempt, use_stamps=use_stamps)
     except NewerFormat as failure:
@@ -206,9 +211,8 @@ def _read_unsealed(attempt: Attempt, watch: AttemptWatch, use_stamps: bool) -> S
     if tally.is_covered:
         phase = Phase.COMMITTED
         why = "Every sample is done. To seal it, run the job or `aggregator run` without --output."
-    record = _record_without_numbers(attempt, phase, why, None)
-    record = replace(record, progress=totals, resume=tally.key)
-    return Status(attempt, phase, record, activity=activity)
+    status = status_without_numbers(attempt, phase, why, progress=totals, resume=tally.key)
+    return dataclasses.replace(status, activity=activity)
 
 
 def _describe(totals: dict[str, Any], suspects: str | None) -> str:
@@ -225,38 +229,20 @@ def _describe(totals: dict[str, Any], suspects: str | None) -> str:
 def _read_records(attempt: Attempt) -> Status:
     try:
         evaluation = open_evaluation(attempt.folder, attempt.files)
-    except Unfinished as unfinished:
-        return status_without_numbers(
-            attempt, Phase.WRITING, str(unfinished), unfinished.world_size
-        )
+    except Unfinished as why:
+        return status_without_numbers(attempt, Phase.WRITING, str(why), world_size=why.world_size)
     except EvaluationFailed as failure:
-        status = status_without_numbers(attempt, Phase.FAILED, str(failure))
-        record = replace(status.record, withdrawn=isinstance(failure, Withdrawn))
-        return dataclasses.replace(status, record=record, cause=failure)
+        withdrawn = isinstance(failure, Withdrawn)
+        status = status_without_numbers(attempt, Phase.FAILED, str(failure), withdrawn=withdrawn)
+        return dataclasses.replace(status, cause=failure)
     published = read_published(attempt.folder)
     if published and evaluation.is_source_of(published):
-        record = replace(without_outdated(published, evaluation), resume=evaluation.resume)
-        return Status(attempt, Phase.COMPLETE, record, evaluation)
-    if published and published.state == "failed" and not published.withdrawn:
-        return Status(
-            attempt, Phase.FAILED, replace(published, resume=evaluation.resume), evaluation
-        )
-    state = "Every rank has committed" if evaluation.has_ranks else "Every sample is done"
-    why = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
-    record = _record_without_numbers(attempt, Phase.COMMITTED, why, evaluation.world_size)
-    return Status(attempt, Phase.COMMITTED, replace(record, resume=evaluation.resume), evaluation)
-
-
-def _record_without_numbers(
-    attempt: Attempt, phase: Phase, why: str, world_size: int | None
-) -> Published:
-    name, step, attempt_id = identity_of(attempt.folder)
-    state = _STATES[phase]
-    return Published(
-        name=name,
-        step=step,
-        attempt=attempt_id,
-        state=state,
-        world_size=world_size,
-        error=without_secrets(why),
-    )
+        status = Status(attempt, Phase.COMPLETE, without_outdated(published, evaluation))
+    elif published and published.state == "failed" and not published.withdrawn:
+        status = Status(attempt, Phase.FAILED, published)
+    else:
+        state = "Every rank has committed" if evaluation.has_ranks else "Every sample is done"
+        todo = f"{state}. Run `aggregator run` or `aggregator watch` to score it."
+        ranks = evaluation.world_size
+        status = status_without_numbers(attempt, Phase.COMMITTED, todo, world_size=ranks)
+    return dataclasses.replace(status.with_record(resume=evaluation.resume), evaluation=evaluation)

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from aggregator.metrics.definition import BadGrouping, Directions
 from aggregator.pipeline.choose_metrics import choose_metrics
-from aggregator.planning.directions import with_directions
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
@@ -83,7 +82,7 @@ def plan_with_verdicts(
     return dataclasses.replace(
         plan,
         metrics=[
-            with_directions(one, directions.get(one.ranked_column, {})) for one in by_key.values()
+            one.with_directions(directions.get(one.ranked_column, {})) for one in by_key.values()
         ],
         inapplicable={**plan.inapplicable, **added.inapplicable},
     )

@@ -32,18 +32,18 @@ class Recipe(Struct, frozen=True, kw_only=True):
     code: str | None = None
     versions: dict[str, str | None] = {}
     stopped: bool = False  # it hung or crashed, so the value is null
-    # What a user's code or config said, by part. It is no part of the method or the signature.
+    # From a user's code or config, for each part of the metric. It does not affect the value.
     higher_is_better: dict[str, bool | None] = {}
 
     def same_method_as(self, other: Recipe) -> bool:
-        """Tells whether both would give one value. A library's version is no reason to redo it.
+        """Tells whether both would give the same value.
 
-        Nor is an option that only one of them knows, while it is at its default.
+        It ignores libraries' versions, and an option that only one has, if that is at its default.
         """
         return self._method(other) == other._method(self)
 
     def serves_for(self, wanted: Recipe) -> bool:
-        """Tells whether a stored value stands. A changed default is no reason to redo it."""
+        """Tells whether a stored value can be kept. It can if only a default has changed."""
         defaults = {key: wanted.options[key] for key in wanted.at_default if key in self.at_default}
         return replace(self, options=self.options | defaults).same_method_as(wanted)
 

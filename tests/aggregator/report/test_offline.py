@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from aggregator.planning.leading import Contender
 from aggregator.report.offline import MAX_DETAILED, choose_detailed
+from aggregator.results.leading import Contender
 
 
 def steps(run, losses, name="eval", state="complete", method=""):

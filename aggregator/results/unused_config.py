@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from aggregator.planning.config import Config
-from aggregator.planning.directions import names_for_directions
+from aggregator.results.directions import names_for_directions
 from writer.format.messages import suggest
 from writer.format.result import Result
 

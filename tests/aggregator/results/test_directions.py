@@ -7,7 +7,7 @@ from aggregator import Metric, Scorer, aggregate
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.registry import METRICS
 from aggregator.planning.config import load_config
-from aggregator.planning.directions import directions_of, higher_is_better
+from aggregator.results.directions import directions_of, higher_is_better
 from aggregator.settings import IN_THREADS, Settings
 from tests.support.jobs import evaluate, only_result, write_ranks
 from tests.support.processes import REPOSITORY

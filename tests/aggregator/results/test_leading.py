@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from aggregator import Scorer, aggregate
-from aggregator.planning.leading import best_step, contenders_of, leading_metric
-from aggregator.planning.methods import RecipeChange, method_of, recipe_changes
 from aggregator.planning.requests import parse_requests
+from aggregator.results.leading import best_step, contenders_of, leading_metric
+from aggregator.results.methods import RecipeChange, method_of, recipe_changes
 from aggregator.settings import Settings
 from tests.support.jobs import write_ranks
 from tests.support.processes import REPOSITORY

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from aggregator.planning.requests import UnknownMetric, parse_built_in
+from aggregator.planning.requests import parse_stored
 from aggregator.user_metrics.wrapping import UNKNOWN_CODE
 from writer.format.job_metrics import CODE_PREFIX
 from writer.format.recipes import SCORER_PREFIX, Recipe, owner_of, stamps_in
@@ -16,7 +15,7 @@ from writer.format.result import Result
 
 
 class RecipeChange(NamedTuple):
-    """A metric whose recipe at each of `steps` is another than at the step before."""
+    """A metric, and the steps at which its recipe differs from the previous step's."""
 
     run: str
     name: str
@@ -25,19 +24,24 @@ class RecipeChange(NamedTuple):
 
 
 def method_of(key: str, result: Result) -> str:
-    """Writes out what decides a value, apart from the samples. Equal texts can be compared.
+    """Describes how a value was computed. Values with the same description can be compared.
 
     Libraries' versions and options at their default are left out. So is the code of a metric that
     was given as an object, since two copies of one object have different checksums.
     """
     owner = owner_of(key, result.recipes) or key
     recipe = result.recipes.get(owner) or Recipe(task=None)
-    at_default = _at_default(recipe, owner)
+    options = {name: str(value) for name, value in sorted(recipe.options.items())}
+    defaults = (
+        {name: options.get(name) for name in recipe.at_default}
+        if recipe.code
+        else _defaults_of(recipe.metric or owner, recipe.task)
+    )
     is_object = (recipe.code or "").startswith((CODE_PREFIX, UNKNOWN_CODE))
     parts = {
         "metric": recipe.metric,
         "task": recipe.task,
-        **{k: str(v) for k, v in sorted(recipe.options.items()) if k not in at_default},
+        **{name: value for name, value in options.items() if value != defaults.get(name)},
         "class_names": recipe.class_names,
         "ground_truth": recipe.ground_truth,
         "code": None if is_object else recipe.code,
@@ -64,19 +68,11 @@ def recipe_changes(results: Iterable[Result]) -> list[RecipeChange]:
     return [RecipeChange(*curve, at) for curve, at in sorted(steps.items())]
 
 
-def _at_default(recipe: Recipe, key: str) -> list[str]:
-    if recipe.code:
-        return recipe.at_default
-    # A built-in is asked, since a result that has only signatures does not say.
-    defaults = _defaults_of(recipe.metric or key, recipe.task)
-    return [k for k, v in recipe.options.items() if k in defaults and str(v) == str(defaults[k])]
-
-
 @lru_cache(maxsize=4096)
-def _defaults_of(text: str, task: str | None) -> Mapping[str, Any]:
-    with suppress(UnknownMetric):
-        request = parse_built_in(text)[0]
+def _defaults_of(text: str, task: str | None) -> Mapping[str, str]:
+    """Gives today's defaults of a built-in. Those in a stored recipe may be older ones."""
+    for request in parse_stored(text)[:1]:
         forms = [one for one in request.candidates if not one.tasks or task in one.tasks]
-        own = {key: option.default for form in forms for key, option in form.options.items()}
-        return {**own, "column": request.column}
+        own = {key: str(option.default) for form in forms for key, option in form.options.items()}
+        return {**own, "column": str(request.column)}
     return {}

@@ -13,12 +13,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from aggregator.planning.config import Config
-from aggregator.planning.directions import directions_of
-from aggregator.planning.methods import method_of
-from aggregator.planning.requests import Request
+from aggregator.results.directions import directions_of
+from aggregator.results.methods import method_of
+from aggregator.settings import Settings
 from writer.format.metric_names import without_options
 from writer.format.recipes import SCORER_PREFIX, owner_of, stamps_in
 from writer.format.result import Result
@@ -27,7 +26,7 @@ _MOST_CONTENDERS = 12
 
 
 class Contender(NamedTuple):
-    """A metric that could lead, as one step has it."""
+    """One step's value of a metric that could be the leading one."""
 
     key: str
     is_named: bool
@@ -46,17 +45,7 @@ class Contender(NamedTuple):
 Contenders: TypeAlias = tuple[Contender, ...]
 
 
-class _Asked(Protocol):
-    """Stands for `Settings`, which is in a layer above."""
-
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def metrics(self) -> Sequence[Request]: ...
-
-
-def contenders_of(result: Result, settings: _Asked) -> Contenders:
+def contenders_of(result: Result, settings: Settings) -> Contenders:
     """Picks the few metrics of a result that could lead. Only a complete result has any."""
     if result.state != "complete":
         return ()
@@ -110,7 +99,7 @@ def leading_metric(*runs: Sequence[Contenders]) -> str | None:
 def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[int, str] | None:
     """Gives the position of a run's best step, and the metric that says so: the leading one.
 
-    The earliest wins a tie. Only values that were made as the last one was take part.
+    The earliest wins a tie. Values that were computed differently from the last are ignored.
     """
     metric = metric or leading_metric(steps)
     found = [
@@ -129,7 +118,7 @@ def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[i
 
 
 def _keys_for(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:
-    """Finds what a name led to: its value or its parts, under any head, or a scorer's means."""
+    """Finds the keys that a requested name gave: its value or parts, or a scorer's means."""
     scorer = SCORER_PREFIX + without_options(name)[0]
     for key in keys:
         owner = owner_of(key, result.recipes) or key

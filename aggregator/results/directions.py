@@ -5,16 +5,13 @@ The config comes first, then what the metric or its scorer declares, then the wo
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from contextlib import suppress
 from functools import lru_cache
-from typing import Protocol
 
 from aggregator.metrics.definition import Directions, as_directions
-from aggregator.planning.config import Config
 from aggregator.planning.plan import Planned, Setup
-from aggregator.planning.requests import UnknownMetric, parse_built_in
+from aggregator.planning.requests import parse_stored
+from aggregator.settings import Settings
 from writer.format.metric_names import without_options
 from writer.format.recipes import Recipe, owner_of
 from writer.format.result import Result
@@ -34,35 +31,23 @@ _UNCLEAR = re.compile(
 )
 
 
-class _HasConfig(Protocol):
-    """Stands for `Settings`, which is in a layer above."""
-
-    @property
-    def config(self) -> Config: ...
-
-
 def higher_is_better(planned: Planned, part: str = "") -> bool | None:
     """Gives the direction of a metric or of one of its parts, or None if it has none."""
     said = {**as_directions(planned.metric.higher_is_better), **planned.directions}
     return _direction(said, planned.key, planned.ranked_column, part)
 
 
-def directions_of(result: Result, settings: _HasConfig) -> dict[str, bool | None]:
+def directions_of(result: Result, settings: Settings) -> dict[str, bool | None]:
     """Gives the direction of each of a result's values. It reads no file and runs no user code."""
     setup = settings.config.section(result.name).setup
     return {key: _of_published(key, result, setup) for key in result.metrics}
-
-
-def with_directions(planned: Planned, directions: Directions) -> Planned:
-    """Adds `directions`, except where the config has spoken."""
-    return dataclasses.replace(planned, directions={**directions, **planned.directions})
 
 
 def as_published(planned: Planned, recipe: Recipe | None) -> Planned:
     """Gives a built-in metric the directions that it was published with."""
     if recipe is None or recipe.code or planned.metric.is_users:
         return planned
-    return with_directions(planned, recipe.higher_is_better)
+    return planned.with_directions(recipe.higher_is_better)
 
 
 def names_for_directions(result: Result) -> set[str]:
@@ -95,9 +80,8 @@ def _origin(key: str, result: Result) -> tuple[str, Directions, str | None]:
 
 @lru_cache(maxsize=4096)
 def _built_in(text: str) -> tuple[Directions, str | None]:
-    """Finds what a built-in declares, or else the column whose direction it has."""
-    with suppress(UnknownMetric):
-        request = parse_built_in(text)[0]
+    """Finds a built-in's directions. For one such as `mean:`, it finds the column instead."""
+    for request in parse_stored(text)[:1]:
         declared = as_directions(request.candidates[0].higher_is_better)
         return declared, None if declared else request.column
     return {}, None
@@ -106,7 +90,7 @@ def _built_in(text: str) -> tuple[Directions, str | None]:
 def _direction(said: Directions, key: str, column: str | None, part: str) -> bool | None:
     if (owner := owner_of(part, said) or "") in said:
         return said[owner]
-    # A module's name says nothing of the function in it.
+    # In `module:function`, only the function's name counts.
     return _from_words(column or part or without_options(key)[0].rpartition(":")[2])
 
 
