@@ -6,11 +6,11 @@ stops or saves alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from writer.errors import EvaluationFailed, GatherlessError, InputError
+from writer.errors import EvaluationFailed, GatherlessError
 from writer.launch.weights import Fingerprint, weights_of
 
 T = TypeVar("T")
@@ -43,39 +43,33 @@ def from_rank_zero(
     return received
 
 
-def check_model_flag(model: Any) -> None:
-    if not isinstance(model, bool):
-        raise InputError(
-            f"model= is True or False here, but got a {type(model).__name__}. The trainer's own "
-            "model is compared across ranks, unless you pass model=False."
-        )
-
-
 class Replicas(NamedTuple):
-    """What is alike in the copies of `module` that the job's `ranks` hold.
+    """The job's `ranks`, and what is alike in their copies of `module`.
 
     FSDP and ZeRO-3 shard the parameters and leave every rank the buffers. Tensor and pipeline
-    parallelism may split both.
+    parallelism may split both. `broadcast` returns rank 0's argument on every rank.
     """
 
     module: Any
     ranks: int
-    has_same_buffers: bool
-    has_same_parameters: bool
-
-    @classmethod
-    def of(cls, module: Any, ranks: int, *, is_data_parallel: bool, is_sharded: bool) -> Replicas:
-        # This is how a module tells DDP that each rank has tensors of its own.
-        is_alike = is_data_parallel and not getattr(module, "_ddp_params_and_buffers_to_ignore", ())
-        return cls(module, ranks, is_alike, is_alike and not is_sharded)
+    is_rank_zero: bool
+    broadcast: Callable[[Any], Any]
+    is_data_parallel: bool
+    is_sharded: bool
 
     @property
-    def compared(self) -> Any:
-        """The Writer's `model=`."""
-        return self.module if self.has_same_parameters else None
+    def has_same_buffers(self) -> bool:
+        # This is how a module tells DDP that each rank has tensors of its own.
+        own = getattr(self.module, "_ddp_params_and_buffers_to_ignore", ())
+        return self.is_data_parallel and not own
 
-    def share_buffers(self) -> Callable[[], None]:
-        """Gives this rank the saved buffers of rank 0. Returns a function that puts its own back.
+    @property
+    def has_same_parameters(self) -> bool:
+        return self.has_same_buffers and not self.is_sharded
+
+    @contextmanager
+    def sharing_buffers(self, *, restore: bool = True) -> Iterator[None]:
+        """Lends this rank the saved buffers of rank 0, so that training goes on as it would have.
 
         Every rank must call it. Only buffers that differ are sent, since a quantised model keeps
         most of its bytes in buffers.
@@ -91,7 +85,10 @@ class Replicas(NamedTuple):
             with torch.inference_mode(False):  # gloo's threads cannot write to inference tensors
                 torch.distributed.broadcast_object_list(received)
             _load(buffers, received[0])
-        return partial(_load, buffers, own)
+        try:
+            yield
+        finally:
+            _load(buffers, own if restore else {})
 
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, or only ours if there is no process group. Every rank must call."""

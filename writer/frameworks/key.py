@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from writer import arguments
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.messages import describe_value, some_of
@@ -25,9 +24,7 @@ _OTHER = {
 }
 
 
-def key_of_model(
-    replicas: Replicas, checkpoint: Any, generation: Any, broadcast: Callable[[Any], Any]
-) -> dict[str, Any]:
+def key_of_model(replicas: Replicas, checkpoint: Any, generation: Any) -> dict[str, Any]:
     """Names rank 0's model by its weights or, if it has only part of them, by `checkpoint`.
 
     Raises `InputError` on every rank if replicas differ. A Writer would refuse only the ranks that
@@ -47,8 +44,7 @@ def key_of_model(
         else {"checkpoint": str(checkpoint) if checkpoint else None}
     )
     settings = {"adapters": [*_adapters_in(replicas.module)], "generation": generation}
-    shared: dict[str, Any] = broadcast(key | {k: _digest(v) for k, v in settings.items() if v})
-    return shared
+    return dict(replicas.broadcast(key | {k: _digest(v) for k, v in settings.items() if v}))
 
 
 def generation_of(model: Any, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -69,19 +65,6 @@ def generation_of(model: Any, passed: Mapping[str, Any]) -> list[dict[str, Any]]
             }
             found += [settings] * (settings not in found)  # wrappers share it
     return found
-
-
-def check_options(
-    resume: Any, reuse: Any, recheck: Any, commit_seconds: Any, **unwanted: Any
-) -> None:
-    """Checks the arguments of a Writer that opens later, and whose size is not yet known."""
-    arguments.check_resume(resume, commit_seconds, **unwanted)
-    arguments.recheck_columns(recheck)
-    if reuse is not None and (
-        resume is None
-        or arguments.resume_key("reuse", reuse) == arguments.resume_key("resume", resume)
-    ):
-        raise InputError("reuse= needs resume=, with a new value for this evaluation.")
 
 
 def explain_reuse(step: Folder, wanted: Mapping[str, Any]) -> InputError | None:

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
 from writer import arguments
-from writer.api import FrameworkWriter, Writer
+from writer.api import Writer
 from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
 from writer.format.storage import PathLike
-from writer.format.tasks import check_declared
-from writer.frameworks.broadcast import check_model_flag, from_rank_zero
-from writer.frameworks.key import check_options, generation_of, key_of_model
-from writer.frameworks.lockstep_writer import LockstepWriter
+from writer.frameworks.broadcast import from_rank_zero
+from writer.frameworks.key import generation_of, key_of_model
+from writer.frameworks.writers import LockstepWriter, Writers
 from writer.launch.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
-from writer.lightning.loaded_step import LoadedStep
-from writer.lightning.logged import log_results
-from writer.lightning.loops import LoaderProxy, LoopPatch, loop_of
-from writer.lightning.monitors import check_filenames, warn_of_monitors
+from writer.lightning.loaders import LoaderProxy, dataset_size, may_stop_short
+from writer.lightning.loops import LoopPatch, loop_of
+from writer.lightning.monitors import check_filenames, log_results, warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
-from writer.lightning.preemption import saving_on_sigterm
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
 from writer.lightning.resumable import require_positions, require_resumable
-from writer.lightning.sizes import dataset_size, may_stop_short
 from writer.loader.chosen import sampling_of
+from writer.resume import sigterm
 from writer.sidecar.check import check_metrics
 from writer.sidecar.metrics import JobMetrics
 
@@ -62,32 +59,28 @@ class WriterCallback(Callback):
         recheck: bool | Sequence[str] = True,
         commit_seconds: float = 30,
     ) -> None:
-        check_declared(task)
-        check_model_flag(model)
-        self._resuming = {
-            "resume": resume,
-            "reuse": reuse,
-            "recheck": recheck,
-            "commit_seconds": commit_seconds,
-        }
-        check_options(**self._resuming)
-        self._flags = arguments.sidecar_flags(aggregate)
+        self._writers = Writers(
+            root,
+            model=model,
+            wait=wait,
+            task=task,
+            metrics=metrics,
+            aggregate=aggregate,
+            resume=resume,
+            reuse=reuse,
+            recheck=recheck,
+            commit_seconds=commit_seconds,
+        )
         if not isinstance(wait, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(
                 f"wait= is True or False and timeout= is in seconds, but got {wait=}, {timeout=}."
             )
         self.results: dict[str, Result] = {}
-        self._root, self._task, self._aggregate = root, task, aggregate
-        self._metrics = JobMetrics.of(metrics, has_aggregator=self._flags is not None)
-        self._sizes = _checked_sizes(sizes)
-        self._compares = model
-        self._wait, self._timeout = wait, timeout
+        self._sizes, self._timeout = _checked_sizes(sizes), timeout
         self._resumes = False
         self._stage = ""
-        self._loaded: LoadedStep | None = None
         self._patch: LoopPatch | None = None
         self._names: list[str] = []
-        self._writers: dict[str, Writer] = {}
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if sum(isinstance(callback, WriterCallback) for callback in trainer.callbacks) > 1:
@@ -95,14 +88,15 @@ class WriterCallback(Callback):
         prefetch_job_token()
         self._remove_patch()
         loop, self._stage = loop_of(trainer)
+        writers, names = self._writers, self._writers.metrics.texts()
         # Flags may name files that only the node of rank 0 has.
-        if self._stage != "predict" and (trainer.is_global_zero or not self._flags):
-            check_metrics(self._metrics.texts(), self._flags, wait=self._wait)
+        if self._stage != "predict" and (trainer.is_global_zero or not writers.flags):
+            check_metrics(names, writers.flags, wait=writers.wait)
         if trainer.state.fn == "fit":
             check_filenames(trainer.callbacks)
             if trainer.is_global_zero:
-                warn_of_monitors(trainer.callbacks, self._metrics.texts(), wait=self._wait)
-        self._resumes = self._resuming["resume"] is not None and trainer.state.fn != "fit"
+                warn_of_monitors(trainer.callbacks, names, wait=writers.wait)
+        self._resumes = writers.resumes and trainer.state.fn != "fit"
         self._patch = LoopPatch(
             loop,
             self._stage,
@@ -111,8 +105,6 @@ class WriterCallback(Callback):
             after_steps=partial(self._finish, trainer),
             resume=partial(self._open_resumed, trainer) if self._resumes else None,
         )
-        if trainer.state.fn != "fit":
-            self._loaded = LoadedStep(trainer.strategy)
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._remove_patch()
@@ -124,9 +116,6 @@ class WriterCallback(Callback):
         if self._patch is not None:
             self._patch.remove()
             self._patch = None
-        if self._loaded is not None:
-            self._loaded.remove()
-            self._loaded = None
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         assert self._patch is not None
@@ -151,7 +140,7 @@ class WriterCallback(Callback):
         if trainer.sanity_checking:  # write nothing, but find a mistake before an epoch is spent
             checked = Batch.check(index, columns)
             if checked.rows:
-                extend_layout(None, checked, self._task)
+                extend_layout(None, checked, self._writers.task)
             return
         writer = self._writer_for(trainer, name, columns)
         if isinstance(writer, LockstepWriter) and batch_idx == 0:
@@ -163,7 +152,7 @@ class WriterCallback(Callback):
 
         This hook runs for every callback before `on_validation_end`, where the monitors first look.
         """
-        if self._wait and not trainer.sanity_checking:
+        if self._writers.wait and not trainer.sanity_checking:
             held = self._patch and self._patch.partial
             with held.letting_through() if held else nullcontext():
                 log_results(pl_module, self.results)
@@ -174,27 +163,21 @@ class WriterCallback(Callback):
 
     @contextmanager
     def _around_steps(self, trainer: Any) -> Iterator[None]:
-        """Lends this rank the buffers of rank 0, so that training goes on as it would have."""
-        compares = self._compares and not trainer.sanity_checking
-        keeps = ddp_will_share_buffers(trainer)
-        put_back = replicas_of(trainer, compares=compares).share_buffers()
-        try:
-            with saving_on_sigterm(self._flush) if self._resumes else nullcontext():
-                yield
-        finally:
-            if not keeps:
-                put_back()
-
-    def _flush(self) -> None:
-        for writer in list(self._writers.values()):
-            if isinstance(writer, LockstepWriter):
-                writer.flush()
+        replicas = replicas_of(
+            trainer, compares=self._writers.compares and not trainer.sanity_checking
+        )
+        # Lightning's handler does not stop `predict`, and may wait for ever in a collective.
+        with (
+            replicas.sharing_buffers(restore=not ddp_will_share_buffers(trainer)),
+            sigterm.beside_handler() if self._resumes else nullcontext(),
+        ):
+            yield
 
     def _finish(self, trainer: Any) -> None:
         """Commits the evaluations and, with `wait`, gives every rank their results."""
         if trainer.sanity_checking:
             self._names = []
-        elif not self._wait:
+        elif not self._writers.wait:
             self._commit(trainer)
         else:
             self.results = {}
@@ -207,7 +190,7 @@ class WriterCallback(Callback):
     def _take_index(self, name: str, batch_idx: int, columns: dict[str, Any]) -> Any:
         assert self._patch is not None
         proxy = self._patch.proxies[name]
-        positions = proxy.pop_index(batch_idx)
+        positions = proxy.indices.pop(batch_idx, None)
         if self._resumes:
             require_positions(columns.pop("index", None), positions, self._patch)
         if "index" in columns:
@@ -226,43 +209,31 @@ class WriterCallback(Callback):
         return positions
 
     def _writer_for(self, trainer: Any, name: str, columns: Mapping[str, Any]) -> Writer:
-        if name in self._writers:
-            return self._writers[name]
-        assert self._patch is not None
-        self._writers[name] = FrameworkWriter(
-            self._root,
-            **self._options(trainer, name, self._patch.proxies[name].loader),
+        return self._writers.latest.get(name) or self._writers.open(
+            name,
+            replicas_of(trainer, compares=self._writers.compares),
+            **self._options(trainer, name),
             **self._scoring(columns),
             rank=trainer.global_rank,
             world_size=trainer.world_size,
-            aggregate=self._aggregate,
         )
-        return self._writers[name]
 
     def _open_resumed(self, trainer: Any, proxies: Mapping[str, LoaderProxy]) -> None:
         """Opens each evaluation, and cuts its loader down to this rank's share of what is left."""
         require_resumable(trainer, self._stage, proxies)
-        samplings = {name: sampling_of(proxy.loader) for name, proxy in proxies.items()}
-        replicas = replicas_of(trainer, compares=self._compares)
-        generation = generation_of(replicas.module, {})
-        key = key_of_model(replicas, trainer.ckpt_path, generation, trainer.strategy.broadcast)
+        samplings = {name: sampling_of(proxy.whole) for name, proxy in proxies.items()}
+        writers, replicas = self._writers, replicas_of(trainer, compares=self._writers.compares)
+        key = key_of_model(replicas, trainer.ckpt_path, generation_of(replicas.module, {}))
+        # A run that has nothing left gets no batch, but still has objects to hand over.
+        scoring = {"task": None, "metrics": writers.metrics if writers.metrics.objects else None}
         for name, proxy in proxies.items():
-            self._writers[name] = writer = LockstepWriter(
-                self._root,
-                proxy.loader,
-                samplings[name],
-                replicas,
-                key,
-                **self._resuming,
-                **self._options(trainer, name, proxy.loader),
-                # A run that has nothing left gets no batch, but still has objects to hand over.
-                metrics=self._metrics if self._metrics.objects else None,
-                # Unless rank 0 waits, only the last rank to finish can start the aggregator.
-                aggregate=(trainer.is_global_zero or not self._wait) and self._aggregate,
-            )
-            proxy.load_only(writer.left)
+            options = self._options(trainer, name) | scoring
+            writer = writers.resume(name, replicas, key, proxy.whole, samplings[name], **options)
+            proxy.load(writer.left)
 
-    def _options(self, trainer: Any, name: str, loader: Any) -> dict[str, Any]:
+    def _options(self, trainer: Any, name: str) -> dict[str, Any]:
+        assert self._patch is not None
+        loader, step = self._patch.proxies[name].whole, self._patch.loaded_step
         size = self._sizes.get(name, dataset_size(loader))
         meta = {"epoch": trainer.current_epoch}
         if trainer.ckpt_path and trainer.state.fn != "fit":
@@ -270,32 +241,26 @@ class WriterCallback(Callback):
         limit_name = f"limit_{self._stage}_batches"
         if may_stop_short(loader, limit := getattr(trainer, limit_name)):
             size, meta[limit_name] = None, limit
-        loaded = self._loaded.step if self._loaded else None
-        step = trainer.global_step if loaded is None else loaded
-        model = replicas_of(trainer, compares=self._compares).compared
-        return {"size": size, "model": model, "name": name, "step": step, "meta": meta}
+        return {"size": size, "step": trainer.global_step if step is None else step, "meta": meta}
 
     def _scoring(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         if self._stage == "predict" and not has_target(columns):
             return {"task": "none", "metrics": JobMetrics()}
-        return {"task": self._task, "metrics": self._metrics}
+        return {"task": self._writers.task, "metrics": self._writers.metrics}
 
     def _commit(self, trainer: Any) -> dict[str, Writer]:
         for name in self._names:
             self._writer_for(trainer, name, {}).close()  # a rank with no batches commits too
-        writers, self._writers, self._names = self._writers, {}, []
+        writers, self._writers.latest, self._names = self._writers.latest, {}, []
         return writers
 
     def _abort(self, trainer: Any, error: BaseException) -> None:
         # Unopened Writers are opened too, so that every rank's count of attempts stays the same.
-        names = list(self._writers) if self._resumes else self._names
+        names = list(self._writers.latest) if self._resumes else self._names
         for name in [] if trainer.sanity_checking else names:
-            try:
-                writer = self._writer_for(trainer, name, {})
-            except GatherlessError:
-                continue  # `error` is the one to report
-            writer.abort(error)
-        self._writers, self._names = {}, []
+            with suppress(GatherlessError):  # `error` is the one to report
+                self._writer_for(trainer, name, {}).abort(error)
+        self._writers.latest, self._names = {}, []
 
     def _commit_and_read(self, trainer: Any) -> dict[str, Result]:
         """Commits this rank, and on rank 0 waits for each evaluation's result."""

@@ -10,59 +10,18 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset
-
 from writer.errors import SetupError
+from writer.frameworks.replacing import Replaced
 from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
+from writer.lightning.loaders import LoaderProxy
 from writer.lightning.outputs import STEP_NAMES
 from writer.lightning.partial import PartialOutputs
-from writer.loader.copies import with_changes
-from writer.loader.indexing import IndexedCollate, indexing_changes
 
 _WRAPPED = ("run", "reset", "on_run_start", "on_run_end")
-
-
-class LoaderProxy:
-    """Yields a loader's batches as `indexed` deals them, and keeps each index to be logged."""
-
-    def __init__(self, loader: Any, no_index_because: str | None) -> None:
-        self.loader = loader
-        self.no_index_because = no_index_because
-        self._indexed = None if no_index_because else _indexed(loader)
-        # Lightning may fetch a batch ahead of the step.
-        self._indices: dict[int, Any] = {}
-
-    def pop_index(self, batch_idx: int) -> Any:
-        return self._indices.pop(batch_idx, None)
-
-    def load_only(self, left: Any) -> None:
-        """Yields the batches of `left`, a copy of the loader, in place of the loader's own."""
-        self._indexed = _indexed(left)
-
-    def __iter__(self) -> Iterator[Any]:
-        self._indices.clear()
-        if self._indexed is None:
-            batches: Iterator[Any] = iter(self.loader)
-            return batches
-        return map(self._store_index, enumerate(self._indexed))
-
-    def _store_index(self, numbered: tuple[int, Any]) -> Any:
-        batch_idx, pair = numbered
-        self._indices[batch_idx] = pair[0]
-        user_called_indexed = isinstance(self.loader.collate_fn, IndexedCollate)
-        return pair if user_called_indexed else pair[1]
-
-    def __len__(self) -> int:
-        return len(self.loader if self._indexed is None else self._indexed)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "loader":  # unpickling asks before there is one
-            raise AttributeError(name)
-        return getattr(self.loader, name)  # Lightning sets the sampler's epoch through this
 
 
 class LoopPatch:
@@ -74,6 +33,9 @@ class LoopPatch:
     `around_steps` is entered after every hook that starts the loop. In it `resume` is called, and
     `after_steps` before any hook that ends the loop. So all see the weights that a callback has
     swapped in, whatever the order of the callbacks.
+
+    `loaded_step` is that of the checkpoint that `validate`, `test` or `predict` has loaded. Only
+    `fit` restores the trainer's own step, and in older releases only it calls `on_load_checkpoint`.
     """
 
     def __init__(
@@ -95,8 +57,11 @@ class LoopPatch:
         self._around_steps, self._after_steps, self._resume = around_steps, after_steps, resume
         self._in_steps, self._has_started = ExitStack(), False
         self.partial: PartialOutputs | None = None
-        for name in _WRAPPED:
-            setattr(loop, name, getattr(self, f"_{name}"))
+        self.loaded_step: int | None = None
+        self._replaced = [Replaced(loop, **{name: getattr(self, f"_{name}") for name in _WRAPPED})]
+        if loop.trainer.state.fn != "fit":
+            load = partial(self._load_checkpoint, loop.trainer.strategy.load_checkpoint)
+            self._replaced.append(Replaced(loop.trainer.strategy, load_checkpoint=load))
 
     def names(self) -> list[str]:
         """The evaluations that the loop has begun. Raises `SetupError` if it went round `reset`."""
@@ -105,8 +70,13 @@ class LoopPatch:
         return list(self.proxies)
 
     def remove(self) -> None:
-        for name in _WRAPPED:
-            delattr(self._loop, name)
+        for replaced in self._replaced:
+            replaced.undo()
+
+    def _load_checkpoint(self, load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        checkpoint = load(*args, **kwargs)
+        self.loaded_step = checkpoint.get("global_step")
+        return checkpoint
 
     def _run(self) -> Any:
         self._has_started = False
@@ -157,7 +127,7 @@ class LoopPatch:
             counts = self._need.get(self._loop, "max_batches")
             for at, proxy in enumerate(self._iterated):
                 with suppress(TypeError):  # it has no len()
-                    if not proxy.no_index_because and counts[at] == len(proxy.loader):
+                    if not proxy.no_index_because and counts[at] == len(proxy.whole):
                         counts[at] = len(proxy)  # a repeat may have a batch of its own
         if self._resume:  # what is left depends on the weights, which a hook may yet swap
             self.partial = PartialOutputs(self._loop, self._stage)
@@ -183,9 +153,9 @@ class LoopPatch:
 
     def _proxy_for(self, loader: Any) -> LoaderProxy:
         for proxy in self.proxies.values():
-            if proxy.loader is loader and getattr(loader, "persistent_workers", False):
+            if proxy.whole is loader and getattr(loader, "persistent_workers", False):
                 return proxy
-        return LoaderProxy(loader, _why_no_index(loader))
+        return LoaderProxy(loader)
 
     def _name_proxies(self, collection: Any, count: int) -> dict[str, LoaderProxy]:
         if count == 1 and isinstance(collection, list | tuple):
@@ -209,12 +179,6 @@ def _need(part: Any) -> Need:
     return Need(package, "WriterCallback", "open a Writer yourself and log the samples' own ids")
 
 
-def _indexed(loader: Any) -> Any:
-    # A step that returns its own ids works with any collate function.
-    changes = indexing_changes(loader, raises=False)
-    return with_changes(loader, **changes) if changes else loader
-
-
 def loop_of(trainer: Any) -> tuple[Any, str]:
     """The evaluation loop of this call to the trainer, and the name of its stage."""
     need = _need(trainer)
@@ -235,14 +199,3 @@ def _named(name: str, collection: Any) -> Iterator[tuple[str, LoaderProxy]]:
     items = collection.items() if isinstance(collection, Mapping) else enumerate(collection)
     for key, inner in items:
         yield from _named(f"{name}_{key}", inner)
-
-
-def _why_no_index(loader: Any) -> str | None:
-    kind = type(loader)
-    if not issubclass(kind, DataLoader):
-        return f"a {kind.__name__} is not a torch DataLoader"
-    if isinstance(loader.dataset, IterableDataset):
-        return "an iterable dataset has no positions"
-    if kind.__iter__ is not DataLoader.__iter__:
-        return f"{kind.__name__} has its own __iter__, which may regroup the batches"
-    return None

@@ -16,9 +16,11 @@ def replicas_of(trainer: Any, *, compares: bool) -> Replicas:
     # Ranks that split a model between them take the same batches, and count as one replica.
     sampling = getattr(strategy, "distributed_sampler_kwargs", None) or {}
     is_split = ranks > 1 and sampling.get("num_replicas") != ranks
-    return Replicas.of(
+    return Replicas(
         trainer.lightning_module,
         ranks,
+        trainer.is_global_zero,
+        strategy.broadcast,
         is_data_parallel=compares and not is_split and strategy.root_device.type != "xla",
         is_sharded=getattr(strategy, "zero_stage_3", False)
         or any(kind.__name__ in _SHARDING for kind in type(strategy).__mro__),

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from writer.lightning.loops import LoaderProxy, LoopPatch
-from writer.lightning.sizes import may_stop_short
+from writer.lightning.loaders import LoaderProxy, may_stop_short
+from writer.lightning.loops import LoopPatch
 from writer.loader.chosen import cannot_resume
 
 _OWN_LOOP = "Use a plain DataLoader over a map-style dataset, or a Writer in a loop of your own."
@@ -17,7 +17,7 @@ def require_resumable(trainer: Any, stage: str, proxies: Mapping[str, LoaderProx
     for proxy in proxies.values():
         if proxy.no_index_because:
             raise cannot_resume(proxy.no_index_because, _OWN_LOOP)
-        if may_stop_short(proxy.loader, getattr(trainer, limit)):
+        if may_stop_short(proxy.whole, getattr(trainer, limit)):
             raise cannot_resume(
                 f"{limit} or fast_dev_run may end it early", "Use a Subset of the dataset instead."
             )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from writer.errors import InputError
 from writer.loader.copies import innermost
-from writer.loader.dealing import Rebatched
+from writer.loader.stand_in import StandIn
 
 _PLAIN = "a loader with only a batch size, or with a list of positions as its sampler"
 
@@ -51,7 +51,7 @@ def sampling_of(loader: Any) -> Sampling:
 
     loader = innermost(loader)
     batcher = getattr(loader.batch_sampler, "_batch_sampler", loader.batch_sampler)  # Lightning's
-    shard = batcher = batcher.whole if isinstance(batcher, Rebatched) else batcher
+    shard = batcher = batcher.whole if isinstance(batcher, StandIn) else batcher
     if is_shard := hasattr(shard, "even_batches"):  # Accelerate's
         batcher = shard.batch_sampler
     sampler: Any = getattr(loader if batcher is None else batcher, "sampler", None)

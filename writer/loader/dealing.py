@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from writer.loader.copies import batcher_of
+from writer.loader.stand_in import StandIn
 
 
 class Filler(list[Any]):
@@ -50,10 +51,10 @@ def even_batches(loader: Any) -> Any:
 
     batcher = batcher_of(loader)
     # Whoever sets `drop_last` wants no short batch.
-    if isinstance(batcher, Rebatched) or getattr(batcher, "drop_last", False):
+    if isinstance(batcher, StandIn) or getattr(batcher, "drop_last", False):
         return None
     if hasattr(batcher, "even_batches"):  # Accelerate's BatchSamplerShard
-        return Shard(batcher) if batcher.even_batches else None
+        return RankShare(batcher) if batcher.even_batches else None
     if not isinstance(batcher, BatchSampler) or not getattr(batcher, "batch_size", None):
         return None
     if hasattr(loader, "slice_fn"):  # Accelerate's DataLoaderDispatcher
@@ -64,19 +65,7 @@ def even_batches(loader: Any) -> Any:
     return None
 
 
-class Rebatched:
-    """Stands in for `whole`, and has its attributes, which frameworks read to set the epoch."""
-
-    def __init__(self, whole: Any) -> None:
-        self.whole = whole
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "whole" or name.startswith("__"):  # unpickling asks before there is one
-            raise AttributeError(name)
-        return getattr(self.whole, name)
-
-
-class _LastAlone(Rebatched):
+class _LastAlone(StandIn):
     """A distributed sampler pads a rank with one sample at most, which is its last."""
 
     def __init__(self, sampler: Any, whole: Any = None, **settings: Any) -> None:
@@ -99,7 +88,7 @@ class _LastAlone(Rebatched):
         yield from cut(others.sampler.last, 1)
 
 
-class _AllButLast(Rebatched):
+class _AllButLast(StandIn):
     last: Iterable[Any] = ()
 
     def __len__(self) -> int:
@@ -111,7 +100,7 @@ class _AllButLast(Rebatched):
         return iter(keys[:-1])
 
 
-class Shard(Rebatched):
+class RankShare(StandIn):
     """One rank's batches, or a stream's samples in batches, where Accelerate would fill the last.
 
     `filler` is this rank's, once it has been dealt one.
@@ -143,7 +132,7 @@ class Shard(Rebatched):
             yield batch
 
 
-class _Dispatched(Rebatched):
+class _Dispatched(StandIn):
     """Every rank's batches, which Accelerate joins on rank 0, pads, and cuts into equal parts."""
 
     def __init__(self, whole: Any, ranks: int, is_split: bool) -> None:

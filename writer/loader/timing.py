@@ -12,6 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from writer.loader.stand_in import StandIn
+
 
 class _WaitingTime(threading.local):
     seconds = 0.0
@@ -31,21 +33,18 @@ def time_iterators(loader: Any) -> Any:
     return loader
 
 
-class _TimedIterator:
+class _TimedIterator(StandIn):
     def __init__(self, reference: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
-        self._timed = _timed(type(reference())._get_iterator, reference(), *args, **kwargs)
+        super().__init__(_timed(type(reference())._get_iterator, reference(), *args, **kwargs))
 
     def __iter__(self) -> _TimedIterator:
         return self
 
     def __next__(self) -> Any:
-        return _timed(next, self._timed)
+        return _timed(next, self.whole)
 
     def __len__(self) -> int:
-        return len(self._timed)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_timed"), name)
+        return len(self.whole)
 
 
 def _timed(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

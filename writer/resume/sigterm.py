@@ -1,8 +1,9 @@
-"""Lets workers commit what they have logged when SIGTERM comes, if the program does not handle it.
+"""Lets workers commit what they have logged when SIGTERM comes.
 
 A handler in Python would not do. Only the main thread may install one, it does not run while that
-thread waits in a collective, and a forked child would inherit it. So the handler is the C library's
-`sigignore`, which turns the signal's action into "ignore", and a thread looks for that change.
+thread waits in a collective, and a forked child would inherit it. So where the program has no
+handler, ours is the C library's `sigignore`, which turns the signal's action into "ignore", and a
+thread looks for that change. Where it has one, `beside_handler` hears the signal through a socket.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
+import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 # Kubernetes and Slurm leave 30 s between SIGTERM and SIGKILL.
 GRACE_SECONDS = 20.0
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS, _SECONDS_BETWEEN_SAVES = 0.1, 1.0
+_STOP = 0  # no signal has this number
 
 # Unlike `signal.getsignal`, these also know of a handler that was installed from C.
 _get_action = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -60,6 +63,44 @@ def wait_if_ending() -> None:
         time.sleep(_LOOK_SECONDS)
 
 
+@contextmanager
+def beside_handler() -> Iterator[None]:
+    """Saves at SIGTERM, and then again and again, since SIGKILL may follow at any time."""
+    if threading.current_thread() is not threading.main_thread():  # no handler is set there
+        yield
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    threading.Thread(target=_listen_to, args=(reader,), daemon=True).start()
+    with writer:
+        theirs = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        if theirs != -1:  # an event loop's
+            signal.set_wakeup_fd(theirs)
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(theirs)
+            writer.send(bytes([_STOP]))  # a loader's workers may keep the socket open
+
+
+def _listen_to(reader: socket.socket) -> None:
+    with reader:
+        while True:
+            with suppress(TimeoutError):
+                if _STOP in (numbers := reader.recv(64)) or not numbers:
+                    return
+                if signal.SIGTERM in numbers:
+                    reader.settimeout(_SECONDS_BETWEEN_SAVES)
+            if reader.gettimeout() == _SECONDS_BETWEEN_SAVES:
+                _save_all()
+
+
+def _save_all() -> None:
+    for save in list(_savers):
+        with suppress(Exception):  # the next `log` reports it
+            save()
+
+
 def _has_come() -> bool:
     is_ignored = _is_armed and _get_action(signal.SIGTERM) == signal.SIG_IGN
     return is_ignored and signal.getsignal(signal.SIGTERM) is not signal.SIG_IGN
@@ -98,15 +139,9 @@ def _listen() -> None:
 
 def _save_and_end() -> None:
     global _is_ending
-
-    def save_all() -> None:
-        for save in list(_savers):
-            with suppress(Exception):
-                save()
-
     _is_ending = True
     with suppress(RuntimeError):  # no thread can start while Python exits
-        (thread := threading.Thread(target=save_all, daemon=True)).start()
+        (thread := threading.Thread(target=_save_all, daemon=True)).start()
         thread.join(GRACE_SECONDS)  # storage may hang
     _disarm()
     _is_ending = False  # process 1 of a container lives on, as it would have without us

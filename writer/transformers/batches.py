@@ -15,19 +15,20 @@ from writer.libraries.private import Need
 from writer.loader.chosen import Sampling, cannot_resume, sampling_of
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import batcher_of, innermost, kept_copy
-from writer.loader.dealing import Filler, Shard
+from writer.loader.dealing import Filler, RankShare
 from writer.loader.indexing import as_index, indexed
+from writer.loader.stand_in import StandIn
 
 _ACCELERATE = Need("accelerate", "attach_writer", "open a Writer in a loop of your own")
 
 
-class Batches:
+class TrainerLoader(StandIn):
     """Yields a loader's batches. `index` is the latest one's, or None if it is not to be logged."""
 
     def __init__(self, loader: Any, id_column: str) -> None:
         from torch.utils.data import IterableDataset
 
-        self._loader = loader
+        super().__init__(loader)
         self._is_dispatched = _is_accelerates(loader, "DataLoaderDispatcher")
         dataset = loader.dataset
         self._is_stream = isinstance(dataset, IterableDataset)
@@ -41,13 +42,13 @@ class Batches:
                 "collate_fn": _CollateWithIds(collate, id_column, self._is_dispatched)
             }
             if is_padded:
-                changes.update(dataset=Shard(dataset), batch_sampler=None)
+                changes.update(dataset=RankShare(dataset), batch_sampler=None)
             self._pairs: Any = kept_copy(loader, f"ids in {id_column}", **changes)
         else:
             self._pairs = indexed(loader)
 
     def __len__(self) -> int:
-        return len(self._loader if self._is_stream else self._pairs)
+        return len(self.whole if self._is_stream else self._pairs)
 
     def unprepared(self) -> tuple[Any, Sampling]:
         """The loader without Accelerate's split, and how that splits it. Raises `InputError`."""
@@ -58,14 +59,11 @@ class Batches:
             )
         if self._is_dispatched:
             raise cannot_resume("rank 0 loads every batch", "Leave dispatch_batches unset.")
-        return innermost(self._loader), sampling_of(self._loader)
+        return innermost(self.whole), sampling_of(self.whole)
 
     def load_only(self, left: Any) -> None:
         """Yields the batches of `left`, a copy of the unprepared loader, in place of all."""
-        self._pairs, self._device = indexed(left), getattr(self._loader, "device", None)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        self._pairs, self._device = indexed(left), getattr(self.whole, "device", None)
 
     def __iter__(self) -> Iterator[Any]:
         from accelerate.utils import send_to_device

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping
 from typing import Any
 
-from writer import arguments
-from writer.api import Writer
 from writer.errors import EvaluationFailed, InputError
 from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
 from writer.format.result import Result
-from writer.format.result_text import group_notes
-from writer.frameworks.broadcast import from_rank_zero
+from writer.frameworks.writers import Writers, warn_of_nulls
 from writer.sidecar.check import check_metrics, why_never_reported
 from writer.sidecar.metrics import JobMetrics
 from writer.transformers.compute_metrics import returned_values
@@ -20,17 +15,14 @@ from writer.transformers.compute_metrics import returned_values
 _TRAINERS_OWN = ("loss", "runtime", "per_second", "_time")
 
 
-def check_before_training(
-    trainer: Any, options: Mapping[str, Any], *, wait: bool, computes_own: bool
-) -> None:
+def check_before_training(trainer: Any, writers: Writers, *, computes_own: bool) -> None:
     """Raises `InputError` if `metrics`, `aggregate` or `metric_for_best_model` cannot work."""
-    metrics = options["metrics"].texts()
-    flags = arguments.sidecar_flags(options["aggregate"])
+    metrics, flags = writers.metrics.texts(), writers.flags
     if flags and not trainer.accelerator.is_main_process:  # its node may lack the files named
         return
     if flags is None and trainer.train_dataset is None:  # the first result says it as early
         return
-    check_metrics(metrics, flags, wait=wait)
+    check_metrics(metrics, flags, wait=writers.wait)
     best = trainer.args.metric_for_best_model
     if flags is None or computes_own or not best or best.endswith(_TRAINERS_OWN):
         return
@@ -42,27 +34,11 @@ def check_before_training(
         raise InputError(f"metric_for_best_model={best!r} {reason}")
 
 
-def wait_for_metrics(
-    trainer: Any, writer: Writer, prefix: str, timeout: float | None, metrics: JobMetrics
+def as_trainer_metrics(
+    result: Result, prefix: str, best: str | None, asked: JobMetrics
 ) -> dict[str, Any]:
-    """The metrics under the Trainer's names. Every rank gets the same ones, or the same error."""
+    """The metrics under the Trainer's names. Raises `EvaluationFailed` if `best` has no value."""
 
-    def read() -> dict[str, Any]:
-        if not trainer.accelerator.is_main_process:
-            return {}
-        return _read(writer.result(timeout), prefix, trainer.args.metric_for_best_model, metrics)
-
-    return from_rank_zero(read, broadcast)
-
-
-def broadcast(value: Any) -> Any:
-    """Rank 0's `value`, on every rank."""
-    from accelerate.utils import broadcast_object_list
-
-    return broadcast_object_list([value])[0]
-
-
-def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> dict[str, Any]:
     def as_trainer_would(name: str) -> str:
         return name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
 
@@ -82,8 +58,7 @@ def _read(result: Result, prefix: str, best: str | None, asked: JobMetrics) -> d
             notes[key] = str(note)
         else:
             metrics[key] = value
-    for keys, note in group_notes(notes).items():
-        warnings.warn(f"{keys}: {note}", stacklevel=1)
+    warn_of_nulls(notes)
     for name, value in returned_values(result).items() if TRAINER_METRIC in given else ():
         if name != f"{prefix}_loss" or name not in metrics:  # the Trainer replaces that one
             metrics[as_trainer_would(name)] = value

@@ -20,7 +20,7 @@ from tests.support.jobs import only_result
 from tests.writer.lightning import lightning_job
 from tests.writer.transformers.trainer_models import make_trainer
 from writer import Mean, Writer, indexed
-from writer.lightning import WriterCallback, callback
+from writer.lightning import WriterCallback
 from writer.transformers import attach_writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:'set_vital'")
@@ -91,7 +91,7 @@ def lightning(root, samples, batch_size, place, patch):
         return Writer(root, **{**options, **place}, attempt="a")
 
     sizes, counts = [], set()
-    patch.setattr(callback, "FrameworkWriter", as_rank)
+    patch.setattr("writer.frameworks.writers.FrameworkWriter", as_rank)
     trainer = lightning_job.make_trainer(WriterCallback(root))
     trainer.validate(lightning_job.Model(step), sampled(samples, batch_size, place), verbose=False)
     assert counts == {len(sizes)}
