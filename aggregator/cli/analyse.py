@@ -15,9 +15,9 @@ from typer import Argument, Option
 
 from aggregator import api
 from aggregator.cli import display, options
-from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, choose, exit_for
+from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, exit_for
 from aggregator.cli.output_file import output_file
-from aggregator.directory.discovery import find_attempts
+from aggregator.directory.discovery import Attempt, find_attempts
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.planning.plan import Plan
 from aggregator.results.partial import describe_partial, evaluate_partial
@@ -66,13 +66,17 @@ def export(
     top, target = options.folder_at(directory, results_in), output_file(output, ENDINGS)
     if not find_attempts(top):
         raise exit_for([], top)
-    attempt, loaded = choose(top, name, step), options.settings(context, None, config, 0).config
+    attempt, given = (
+        _choose(top, name, step),
+        options.MetricOptions(context, config=config, memory=memory),
+    )
+    loaded = given.settings().config
     settings = Settings(config=loaded, add_metrics=False)
     setup = loaded.section(identity_of(attempt.folder)[0]).setup
     if setup.ground_truth and setup.ground_truth.resolve() == Path(target.path).resolve():
         raise InputError(f"-o {output} is the config's ground_truth. Name another file.")
     with display.progress_bar() as bar, tempfile.TemporaryFile() as merged:
-        execution = options.execution(memory, bar)
+        execution = given.execution(bar)
         write = partial(
             write_file,
             output=output,
@@ -95,10 +99,26 @@ def export(
     display.tell(write(result))
 
 
-def _to_look(settings: Settings) -> Settings:
-    """Makes settings leave a published result as it is, unless metrics or a config are named."""
-    is_named = bool(settings.metrics) or settings.config.was_given
-    return dataclasses.replace(settings, predictions=False, add_metrics=is_named)
+def _choose(top: Folder, name: str | None = None, step: int | None = None) -> Attempt:
+    """Finds the one evaluation under `top` that matches. Raises `InputError` otherwise."""
+    newest = [one for one in find_attempts(top) if one.is_shown]
+    if not newest:
+        raise InputError(f"There is no evaluation under {top.path}.")
+    matching = [
+        attempt
+        for attempt in newest
+        if name in (None, identity_of(attempt.folder)[0])
+        and step in (None, identity_of(attempt.folder)[1])
+    ]
+    if len(matching) == 1:
+        return matching[0]
+    paths = [
+        (one.folder if one.tied_with else one.folder.parent).path for one in matching or newest
+    ]
+    found = f"holds {len(matching)} evaluations" if matching else "has no such evaluation"
+    raise InputError(
+        f"{top.path} {found}. Which one? Give one of these:\n  " + "\n  ".join(paths[-20:])
+    )
 
 
 def _page_file(output: str) -> Folder:
@@ -115,43 +135,25 @@ def _write_page(target: Folder, page: str) -> None:
 
 
 @app.command()
+@options.expanded
 def report(
-    context: typer.Context,
+    given: options.SliceOptions,
     directory: options.Directory,
     output: Annotated[str, Option("--output", "-o", help="The HTML file.")] = "report.html",
-    metrics: options.Metrics = None,
-    config: options.Config = None,
     results_in: options.Results = None,
-    by: options.By = None,
-    ci: options.Ci = False,
-    resamples: options.Resamples = 1000,
-    resample_by: options.ResampleBy = None,
-    seed: options.Seed = 0,
-    metric_timeout: options.MetricTimeout = 0,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
-    memory: options.MemoryLimit = None,
 ) -> None:
     """Write one HTML file that shows the evaluations, and opens offline."""
     from aggregator.report.offline import build_report
 
     top, target = options.folder_at(directory, results_in), _page_file(output)
     with display.progress_bar() as bar:
-        settings, execution = (
-            _to_look(options.settings(context, metrics, config, metric_timeout)),
-            options.execution(memory, bar),
-        )
+        settings, execution = given.settings(), given.execution(bar)
         results = api.shown(api.run_once(top, settings, execution))
         if not results:
             raise exit_for(results, top)
         results, progress = with_progress(results, top, stale_after)
-        page = build_report(
-            top.name,
-            results,
-            settings,
-            execution,
-            options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by),
-            progress,
-        )
+        page = build_report(top.name, results, settings, execution, given.breakdown(bar), progress)
     for warning in unused_config(settings.config, results):
         display.tell(f"warning: {warning}")
     _write_page(target, page)
@@ -159,15 +161,14 @@ def report(
 
 
 @app.command()
+@options.expanded
 def compare(
-    context: typer.Context,
+    given: options.MetricOptions,
     first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
     second: Annotated[str, Argument(metavar="B", help="Another.")],
     output: Annotated[
         str | None, Option("--output", "-o", help="Also write an HTML file that opens offline.")
     ] = None,
-    metrics: options.Metrics = None,
-    config: options.Config = None,
     results_in: Annotated[
         tuple[str, str] | None,
         Option("--results", metavar="DIR DIR", help="What `run` calls --output, for A and for B."),
@@ -176,31 +177,22 @@ def compare(
     tolerance: Annotated[
         float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
     ] = 0,
-    resamples: options.Resamples = 1000,
-    resample_by: options.ResampleBy = None,
-    seed: options.Seed = 0,
-    metric_timeout: options.MetricTimeout = 0,
-    memory: options.MemoryLimit = None,
 ) -> None:
     """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
     from aggregator.analysis.compare import compare as pair
-    from aggregator.analysis.intervals import Bootstrap
 
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
     target = None if output is None else _page_file(output)
     with display.progress_bar() as bar:
-        settings, execution = (
-            _to_look(options.settings(context, metrics, config, metric_timeout)),
-            options.execution(memory, bar),
-        )
+        settings, execution = given.settings(), given.execution(bar)
         tops = map(options.folder_at, (first, second), results_in or (None, None))
-        a, b = (process_attempt(choose(top), settings, execution).result() for top in tops)
+        a, b = (process_attempt(_choose(top), settings, execution).result() for top in tops)
         try:
             for result in (a, b):
                 if result.error:
                     raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-            bootstrap = Bootstrap(resamples, seed, bar, resample_by)
+            bootstrap = given.bootstrap(bar)
             compared = pair(a, b, settings, execution, bootstrap, tolerance)
             if target:
                 from aggregator.report.comparison import build_comparison

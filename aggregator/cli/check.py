@@ -14,7 +14,7 @@ from aggregator.planning.requests import (
     names_custom_metric,
     parse_built_in,
 )
-from aggregator.settings import Settings
+from aggregator.settings import Settings, ignore_progress
 from writer.errors import InputError
 from writer.format.job_metrics import given_name, is_from_job
 from writer.format.metric_names import split_names
@@ -42,8 +42,10 @@ def _settings_of_watch(context: typer.Context, flags: list[str]) -> Settings:
         if not hasattr(error, "format_message"):  # Typer does not export its usage error
             raise
         raise InputError(error.format_message()) from None
-    options.execution(given["memory"])
-    return options.settings(context, given["metrics"], given["config"], given["metric_timeout"])
+    names = ("metrics", "config", "metric_timeout", "memory")
+    scoring = options.MetricOptions(context, **{name: given[name] for name in names})
+    scoring.execution(ignore_progress)  # it checks --memory
+    return scoring.settings()
 
 
 def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import shlex
 import signal
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -19,13 +18,6 @@ from writer.format.storage import Folder
 from writer.format.tasks import DeclaredTask, check_declared
 
 app = typer.Typer()
-
-
-class KeepChoice(str, Enum):
-    """The values of `import --repeats`."""
-
-    first = "first"
-    last = "last"
 
 
 @app.command("import")
@@ -50,7 +42,8 @@ def import_command(
         Option(metavar="OLD=NEW", help="OLD may be a path, as choices/0/text. OLD= leaves it out."),
     ] = None,
     repeats: Annotated[
-        KeepChoice | None, Option(help="Which to keep, of records with one id that differ.")
+        Literal["first", "last"] | None,
+        Option(help="Which to keep, of records with one id that differ."),
     ] = None,
 ) -> None:
     """Make an evaluation from files of predictions that something else wrote."""
@@ -64,7 +57,7 @@ def import_command(
         Naming(ids, rename or []),
         size=size,
         task=_declared_task(task or []),
-        keep=repeats.value if repeats else None,
+        keep=repeats,
     )
     columns = (f"{column} {describe(kind)}" for column, kind in made.layout.columns.items())
     tasks = (f"{head}={one}" if head else one for head, one in made.layout.tasks.items())

@@ -1,14 +1,20 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share, and the settings that they turn into.
+
+`compare` takes `MetricOptions`, `report` takes `SliceOptions`, and so on. Each class adds to the
+one before.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import os
 from collections.abc import Callable
 from contextlib import closing
-from enum import Enum
-from typing import Annotated
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Annotated, Any, Literal, get_type_hints
 
 import typer
 from typer import Argument, Option
@@ -18,7 +24,7 @@ from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.overlay import with_output
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
-from aggregator.settings import Execution, OnProgress, Settings, ignore_progress
+from aggregator.settings import Execution, OnProgress, RepeatPolicy, Settings
 from aggregator.sinks import SINKS
 from aggregator.spilling.memory import Memory
 from aggregator.spilling.on_ray import RayWorkspace
@@ -26,20 +32,8 @@ from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
 from writer.format.storage import Folder
 
-
-class RepeatChoice(str, Enum):
-    """The values of `--repeats`."""
-
-    check = "check"
-    first = "first"
-
-
 Directory = Annotated[
     str, Argument(metavar="DIR", help="A root, a folder of roots, or any level inside one.")
-]
-Metrics = Annotated[
-    list[str] | None,
-    Option("--metrics", "-m", help="Names, with commas between. The default is the task's usual."),
 ]
 Config = Annotated[
     str | None,
@@ -47,28 +41,6 @@ Config = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 All = Annotated[bool, Option("--all", help="Show superseded attempts too.")]
-NoPredictions = Annotated[
-    bool, Option("--no-predictions", help="Skip the merged predictions.parquet.")
-]
-Repeats = Annotated[
-    RepeatChoice,
-    Option(help="'first' keeps the first copy of a repeat even where padding cannot explain it."),
-]
-
-
-By = Annotated[
-    list[str] | None,
-    Option("--by", metavar="COLUMN", help="Each metric for each value of a column, or age:18,65."),
-]
-Ci = Annotated[bool, Option("--ci", help="Add 95% confidence intervals.")]
-Resamples = Annotated[int, Option(min=2, help="How many the bootstrap draws.")]
-ResampleBy = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Intervals that draw this column's values, such as patients."),
-]
-Seed = Annotated[int, Option(min=0, help="The bootstrap's seed.")]
-
-
 MetricTimeout = Annotated[
     float,
     Option(min=0, metavar="SECONDS", help="The limit on one call of your own metric. 0 is none."),
@@ -80,10 +52,6 @@ MemoryLimit = Annotated[
         metavar="SIZE",
         help="Such as 2GiB. Past it, work spills to TMPDIR. The default is half of what there is.",
     ),
-]
-Recompute = Annotated[bool, Option("--recompute", help="Compute the published metrics again.")]
-AllowPartial = Annotated[
-    bool, Option("--allow-partial", help="Score an incomplete evaluation, marked as partial.")
 ]
 Output = Annotated[
     str | None, Option("--output", metavar="DIR", help="Keep results here, and only read the root.")
@@ -100,70 +68,139 @@ KeepLast = Annotated[
 ]
 
 
-def settings(
-    context: typer.Context, metrics: list[str] | None, config: str | None, metric_timeout: float
-) -> Settings:
-    """Parses the metrics and the config. Users' code runs in child processes."""
-    processes = context.with_resource(closing(MetricProcesses(metric_timeout)))
-    return Settings(
-        metrics=parse_requests(metrics, importer=processes.import_metric),
-        config=load_config(config, processes.import_metric),
-    )
+@dataclass(frozen=True)
+class MetricOptions:
+    """The options of every command that computes metrics."""
+
+    context: typer.Context
+    metrics: Annotated[
+        list[str] | None,
+        Option(
+            "--metrics", "-m", help="Names, with commas between. The default is the task's usual."
+        ),
+    ] = None
+    config: Config = None
+    metric_timeout: MetricTimeout = 0
+    memory: MemoryLimit = None
+    resamples: Annotated[int, Option(min=2, help="How many the bootstrap draws.")] = 1000
+    resample_by: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="Intervals that draw this column's values, such as patients."
+        ),
+    ] = None
+    seed: Annotated[int, Option(min=0, help="The bootstrap's seed.")] = 0
+
+    def settings(self) -> Settings:
+        """Parses the metrics and the config. Users' code runs in child processes.
+
+        Unless either is named, a published result is left as it is.
+        """
+        processes = self.context.with_resource(closing(MetricProcesses(self.metric_timeout)))
+        metrics = parse_requests(self.metrics, importer=processes.import_metric)
+        config = load_config(self.config, processes.import_metric)
+        is_named = bool(metrics) or config.was_given
+        return Settings(metrics=metrics, config=config, predictions=False, add_metrics=is_named)
+
+    def execution(self, bar: OnProgress) -> Execution:
+        return Execution(memory=Memory.parse(self.memory, "--memory"), on_progress=bar)
+
+    def bootstrap(self, bar: OnProgress) -> Bootstrap:
+        return Bootstrap(self.resamples, self.seed, bar, self.resample_by)
 
 
-def execution(memory: str | None, bar: OnProgress = ignore_progress) -> Execution:
-    return Execution(memory=Memory.parse(memory, "--memory"), on_progress=bar)
+@dataclass(frozen=True)
+class SliceOptions(MetricOptions):
+    """Adds the options for slices and intervals."""
 
+    ci: Annotated[bool, Option("--ci", help="Add 95% confidence intervals.")] = False
+    by: Annotated[
+        list[str] | None,
+        Option(
+            "--by", metavar="COLUMN", help="Each metric for each value of a column, or age:18,65."
+        ),
+    ] = None
 
-def breakdown(
-    by: list[str] | None,
-    ci: bool,
-    resamples: int,
-    seed: int,
-    bar: OnProgress = ignore_progress,
-    *,
-    resample_by: str | None = None,
-) -> Breakdown:
-    bootstrap = Bootstrap(resamples, seed, bar, resample_by)
-    return Breakdown(by or (), bootstrap if ci or resample_by else None)
-
-
-def with_sinks(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command an option for each sink. Its `**` parameter receives them."""
-    signature = inspect.signature(command, eval_str=True)
-    *own, _ = signature.parameters.values()
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=Option(None, f"--{name}", metavar=sink.metavar, help=sink.help),
-            annotation=str | None,
+    def breakdown(self, bar: OnProgress) -> Breakdown:
+        return Breakdown(
+            self.by or (), self.bootstrap(bar) if self.ci or self.resample_by else None
         )
-        for name, sink in SINKS.items()
-    ]
-    vars(command)["__signature__"] = signature.replace(parameters=[*own, *added])
-    return command
 
 
-class EngineChoice(str, Enum):
-    """The values of `--engine`."""
+@dataclass(frozen=True)
+class RunOptions(SliceOptions):
+    """Adds the options of `run` and `watch`, which bring published results up to date."""
 
-    threads = "threads"
-    ray = "ray"
+    as_json: Json = False
+    everything: All = False
+    no_predictions: Annotated[
+        bool, Option("--no-predictions", help="Skip the merged predictions.parquet.")
+    ] = False
+    repeats: Annotated[
+        RepeatPolicy,
+        Option(
+            help="'first' keeps the first copy of a repeat even where padding cannot explain it."
+        ),
+    ] = "check"
+    engine: Annotated[Literal["threads", "ray"], Option(help="Where the work runs.")] = "threads"
+    allow_partial: Annotated[
+        bool, Option("--allow-partial", help="Score an incomplete evaluation, marked as partial.")
+    ] = False
+    output: Output = None
+    recompute: Annotated[
+        bool, Option("--recompute", help="Compute the published metrics again.")
+    ] = False
 
-    def connect(
-        self, bar: OnProgress, metric_timeout: float | None, memory: str | None
-    ) -> Execution:
-        if self is EngineChoice.threads:
-            return execution(memory, bar)
+    def settings(self) -> Settings:
         return dataclasses.replace(
-            execution(memory, bar),
+            super().settings(),
+            add_metrics=True,
+            repeats=self.repeats,
+            predictions=not self.no_predictions,
+            allow_partial=self.allow_partial,
+            recompute=self.recompute,
+        )
+
+    def execution(self, bar: OnProgress) -> Execution:
+        if self.engine == "threads":
+            return super().execution(bar)
+        return dataclasses.replace(
+            super().execution(bar),
             cluster=RayWorkspace(),
-            user_engine=RayWorkspace(metric_timeout or None).map,
+            user_engine=RayWorkspace(self.metric_timeout or None).map,
         )
 
 
-Engine = Annotated[EngineChoice, Option(help="Where the work runs.")]
+@dataclass(frozen=True)
+class WatchOptions(RunOptions):
+    """The options of `watch`, which by default gives up on a metric that hangs."""
+
+    metric_timeout: MetricTimeout = 3600
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer a command's first parameter, a `MetricOptions`, as one option for each field.
+
+    A `**` parameter becomes one option for each sink.
+    """
+    first, *rest = inspect.signature(command, eval_str=True).parameters.values()
+    group, keyword = first.annotation, functools.partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+    types = get_type_hints(group, include_extras=True)
+    options = [
+        keyword(n, annotation=one, default=getattr(group, n, None)) for n, one in types.items()
+    ]
+    options += [one.replace(kind=one.KEYWORD_ONLY) for one in rest if one.kind != one.VAR_KEYWORD]
+    for name, sink in SINKS.items() if rest[-1].kind == Parameter.VAR_KEYWORD else ():
+        option = Option(None, f"--{name}", metavar=sink.metavar, help=sink.help)
+        options.append(keyword(name, annotation=str | None, default=option))
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        shared = group(**{name: given.pop(name) for name in types})
+        command(shared, **given)
+
+    vars(call)["__signature__"] = inspect.Signature(options)
+    return call
 
 
 def folder_at(directory: str, output: str | None = None) -> Folder:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import signal
 import sys
 from contextlib import suppress
@@ -17,6 +16,7 @@ from aggregator.cli.exit_status import FELL_SHORT, exit_for
 from aggregator.cli.requirements import Requirement, unmet
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.results.unused_config import unused_config
+from aggregator.settings import ignore_progress
 from aggregator.sidecar.parent_job import ParentJob
 from writer.errors import InputError
 from writer.format.buckets.limits import stop_waiting
@@ -52,29 +52,13 @@ def before_any_command(
 
 
 @app.command()
+@options.expanded
 def run(
-    context: typer.Context,
+    given: options.RunOptions,
     directory: options.Directory,
-    metrics: options.Metrics = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-    everything: options.All = False,
     wait: Annotated[
         float, Option(min=0, metavar="SECONDS", help="Wait this long for unfinished ranks.")
     ] = 0,
-    no_predictions: options.NoPredictions = False,
-    repeats: options.Repeats = options.RepeatChoice.check,
-    engine: options.Engine = options.EngineChoice.threads,
-    memory: options.MemoryLimit = None,
-    by: options.By = None,
-    ci: options.Ci = False,
-    resamples: options.Resamples = 1000,
-    resample_by: options.ResampleBy = None,
-    seed: options.Seed = 0,
-    allow_partial: options.AllowPartial = False,
-    output: options.Output = None,
-    recompute: options.Recompute = False,
-    metric_timeout: options.MetricTimeout = 0,
     require: Annotated[
         list[str] | None,
         Option(metavar="BOUND", help='Exit with 4 unless the last step meets it: "auroc>=0.95".'),
@@ -82,25 +66,16 @@ def run(
 ) -> None:
     """Aggregate what is there, and exit."""
     requirements = [Requirement.parse(text) for text in require or ()]
-    top = options.folder_at(directory, output)
+    top = options.folder_at(directory, given.output)
     with display.progress_bar() as bar:
-        settings = dataclasses.replace(
-            options.settings(context, metrics, config, metric_timeout),
-            repeats=repeats.value,
-            predictions=not no_predictions,
-            allow_partial=allow_partial,
-            recompute=recompute,
-        )
-        execution = engine.connect(bar, metric_timeout, memory)
+        settings, execution = given.settings(), given.execution(bar)
         found = api.run_when_finished(top, settings, execution, wait)
-        results = api.shown(found, everything=everything)
-        results = options.breakdown(by, ci, resamples, seed, bar, resample_by=resample_by).of_all(
-            results, settings, execution
-        )
+        results = api.shown(found, everything=given.everything)
+        results = given.breakdown(bar).of_all(results, settings, execution)
     for warning in unused_config(settings.config, found):
         display.tell(f"warning: {warning}")
     for result in results:
-        display.show_result(result, as_json=as_json)
+        display.show_result(result, as_json=given.as_json)
     shortfalls, status = list(unmet(requirements, results, top)), exit_for(results, top)
     for line in shortfalls:
         display.tell(line)
@@ -108,27 +83,10 @@ def run(
 
 
 @app.command()
-@options.with_sinks
+@options.expanded
 def watch(
-    context: typer.Context,
+    given: options.WatchOptions,
     directory: options.Directory,
-    metrics: options.Metrics = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-    everything: options.All = False,
-    no_predictions: options.NoPredictions = False,
-    repeats: options.Repeats = options.RepeatChoice.check,
-    engine: options.Engine = options.EngineChoice.threads,
-    memory: options.MemoryLimit = None,
-    by: options.By = None,
-    ci: options.Ci = False,
-    resamples: options.Resamples = 1000,
-    resample_by: options.ResampleBy = None,
-    seed: options.Seed = 0,
-    allow_partial: options.AllowPartial = False,
-    output: options.Output = None,
-    recompute: options.Recompute = False,
-    metric_timeout: options.MetricTimeout = 3600,
     stale_after: options.StaleAfter = STALE_AFTER_SECONDS,
     keep_last: options.KeepLast = None,
     port: Annotated[
@@ -139,7 +97,7 @@ def watch(
     **sinks: str | None,
 ) -> None:
     """Aggregate each evaluation as it completes, until stopped."""
-    if output and keep_last is not None:
+    if given.output and keep_last is not None:
         raise InputError("With --output the root is only read, so --keep-last cannot apply.")
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -147,27 +105,22 @@ def watch(
     from aggregator.cli.watching import watch_until_stopped
 
     with suppress(KeyboardInterrupt), display.progress_bar() as bar:
-        top = options.folder_at(directory, output)
-        settings = dataclasses.replace(
-            options.settings(context, metrics, config, metric_timeout),
-            repeats=repeats.value,
-            predictions=not no_predictions,
-            allow_partial=allow_partial,
-            recompute=recompute,
-        )
+        top = options.folder_at(directory, given.output)
         watch_until_stopped(
-            context,
+            given.context,
             top,
-            settings,
-            engine.connect(bar, metric_timeout, memory),
-            options.breakdown(by, ci, resamples, seed, resample_by=resample_by),
-            job=ParentJob(sys.stdin, metric_timeout=metric_timeout) if until_input_ends else None,
+            given.settings(),
+            given.execution(bar),
+            given.breakdown(ignore_progress),
+            job=ParentJob(sys.stdin, metric_timeout=given.metric_timeout)
+            if until_input_ends
+            else None,
             address=None if port is None else (host, port),
             sinks=sinks,
             stale_after=stale_after,
             keep_last=keep_last,
-            everything=everything,
-            as_json=as_json,
+            everything=given.everything,
+            as_json=given.as_json,
         )
 
 
