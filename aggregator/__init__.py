@@ -8,9 +8,33 @@
 The `aggregator` command does the same from a shell.
 """
 
-from aggregator.api import aggregate, history
-from aggregator.metrics.definition import Metric, Undefined
-from aggregator.user_metrics.scorers.definition import Scorer
-from writer.format.result import Result
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# These are imported on first use, so that a command or a child process loads only what it needs.
+_MODULES = {
+    "Metric": "aggregator.metrics.definition",
+    "Result": "writer.format.result",
+    "Scorer": "aggregator.user_metrics.scorers.definition",
+    "Undefined": "aggregator.metrics.definition",
+    "aggregate": "aggregator.api",
+    "history": "aggregator.api",
+}
+
+if TYPE_CHECKING:
+    from aggregator.api import aggregate, history
+    from aggregator.metrics.definition import Metric, Undefined
+    from aggregator.user_metrics.scorers.definition import Scorer
+    from writer.format.result import Result
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'aggregator' has no attribute {name!r}")
+        return getattr(import_module(_MODULES[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_MODULES]
+
 
 __all__ = ["Metric", "Result", "Scorer", "Undefined", "aggregate", "history"]

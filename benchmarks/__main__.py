@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "resnet": loop.whole_evaluation,
     "weights": loop.fingerprint,
     "writer-memory": loop.writer_memory,
+    "start-up": aggregation.start_up,
     "wide": aggregation.wide,
     "tall": aggregation.tall,
     "capped": large.capped,
@@ -77,6 +79,9 @@ def main() -> None:
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
+    # An installed package has its bytecode, which a checkout may lack.
+    for package in ("aggregator", "writer"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     print("| what | Gatherless | against | result |\n|---|---|---|---|")
     for name in arguments.names or BENCHMARKS:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as folder:

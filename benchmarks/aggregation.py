@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import (
+    PROGRAMS,
     Bench,
     Row,
     in_child,
@@ -19,6 +21,7 @@ from benchmarks.measure import (
     resampling,
     run_aggregator,
     run_module,
+    run_process,
     spread,
     summary,
 )
@@ -26,6 +29,23 @@ from benchmarks.scores import TALL_METRICS, WIDE_CLASSES, WIDE_METRICS, write_sc
 from writer import Writer
 
 WIDE_AND_AUROC = f"{WIDE_METRICS},auroc"
+
+
+def start_up(bench: Bench) -> Iterator[Row]:
+    """`--version` imports no command, so a run on two rows shows what a command pays."""
+    in_child(write_two_rows, bench.folder, 2)
+    libraries = [sys.executable, "-c", "import numpy, pyarrow, typer"]
+    version = [PROGRAMS / "aggregator", "--version"]
+    for what, ours in (
+        ("`aggregator --version`", partial(run_process, version, parse=bytes.decode)),
+        ("a run on 2 rows", partial(run_aggregator, bench.folder, "accuracy")),
+    ):
+        turns = [(ours(), run_process(libraries, parse=bytes.decode)) for _ in range(bench.runs)]
+        own, bare = zip(*turns, strict=True)
+        ratios = spread([one.seconds / other.seconds for one, other in turns], "x the time")
+        yield Row(
+            what, summary(own), f"importing NumPy, pyarrow and typer: {summary(bare)}", ratios
+        )
 
 
 def wide(bench: Bench) -> Iterator[Row]:

@@ -48,8 +48,12 @@ class Row:
         return f"| {self.what} | {self.ours} | {self.peer} | {self.result} |"
 
 
-def run_process(command: Sequence[object], env: Mapping[str, str] | None = None) -> Run:
-    """The output is the last line that the process prints, as JSON."""
+def run_process(
+    command: Sequence[object],
+    env: Mapping[str, str] | None = None,
+    parse: Callable[[bytes], Any] = json.loads,
+) -> Run:
+    """The output is the last line that the process prints, parsed."""
     began = time.perf_counter()
     arguments, environment = list(map(str, command)), {**os.environ, **(env or {})}
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment) as process:
@@ -59,7 +63,7 @@ def run_process(command: Sequence[object], env: Mapping[str, str] | None = None)
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"{' '.join(arguments)} exited with {process.returncode}: {lines[-1:]}")
-    return Run(seconds, usage.ru_maxrss / 1024, json.loads(lines[-1]))
+    return Run(seconds, usage.ru_maxrss / 1024, parse(b"".join(lines[-1:])))
 
 
 def run_module(module: str, *arguments: object) -> Run:

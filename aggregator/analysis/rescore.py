@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from aggregator.metrics.definition import Stopped, Undefined
 from aggregator.metrics.groups import Groups, queries_in
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.metrics.samples import HAS_NAN, Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.parallel import THREADS
@@ -37,8 +37,6 @@ from writer.format.result import CLEANED, Result
 _CHUNK_BYTES = 16 << 20
 _HOLDS_ALL = "Slices, intervals, charts and comparisons hold every row at once."
 _NEEDS_CONFIG = "It was computed with a ground_truth file. Name the config again."
-# The extras also count entities as the result did, so `strict` goes with what describes the data.
-_MEANINGS = {"strict", *(n for one in METRICS for n, o in one.options.items() if o.describes_data)}
 
 
 class Rescorer:
@@ -68,7 +66,10 @@ class Rescorer:
             as_published(one, recipes.get(one.key))
             for one in choose_metrics(result.name, (), self.layout, named, lenient=True).metrics
         ]
-        meanings = {k: v for k, v in options_in(result.recipes.values()).items() if k in _MEANINGS}
+        # The extras also count entities as the result did, so `strict` goes with these.
+        of_data = {n for one in all_metrics() for n, o in one.options.items() if o.describes_data}
+        options = options_in(result.recipes.values())
+        meanings = {k: v for k, v in options.items() if k in of_data or k == "strict"}
         # A head's charts and classes go by its first metric's threshold, as its samples do.
         thresholds = {
             one.context.head: {"threshold": one.context.options["threshold"]}

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from aggregator.cli import options
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.planning.requests import (
     UnknownMetric,
     names_custom_metric,
@@ -66,7 +66,7 @@ def _judge(metrics: list[str], settings: Settings) -> dict[str, Any]:
     given = [given_name(text) for text in objects]
     names: list[str] | None = [*(one.name or one.label for one in requests), *filter(None, given)]
     if not metrics and not settings.metrics and not settings.config.for_all.metrics:
-        names = [*(names or ()), *(metric.name for metric in METRICS)]  # the task will choose
+        names = [*(names or ()), *(metric.name for metric in all_metrics())]  # the task will choose
     if not all(given) or not all(one.name or isinstance(one.source, str) for one in requests):
         names = None  # a user's metric may name its own values
     return {"unknown": unknown, "custom": custom, "supplies": bool(supplied), "names": names}

@@ -11,7 +11,7 @@ from aggregator.cli import display, options
 from aggregator.cli.exit_status import exit_for
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.results.clean import Kept, plan_cleaning
 from aggregator.results.removal import Removal, carry_out
 from aggregator.results.status import read_all_statuses
@@ -76,7 +76,7 @@ def clean(
 @app.command("metrics")
 def list_metrics() -> None:
     """List the metrics, with their tasks and options."""
-    rows = [display.describe_metric(metric) for metric in METRICS]
+    rows = [display.describe_metric(metric) for metric in all_metrics()]
     rows += [(f"{name}:COLUMN", "any", "", one.summary) for name, one in COLUMN_METRICS.items()]
     rows += [(name, "any", "", f"From {point.value}") for name, point in entry_points().items()]
     display.show_columns(("metric", "tasks", "options", "what it is"), rows)

@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 from aggregator import api
-from aggregator.cli import analyse, check, display, importing, manage, options
+from aggregator.cli import display, options
 from aggregator.cli.exit_status import FELL_SHORT, exit_for
 from aggregator.cli.requirements import Requirement, unmet
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
@@ -20,35 +20,8 @@ from aggregator.settings import ignore_progress
 from aggregator.sidecar.parent_job import ParentJob
 from writer.errors import InputError
 from writer.format.buckets.limits import stop_waiting
-from writer.format.records import FORMAT_VERSION
 
-app = typer.Typer(
-    help="Merge what the ranks logged, and compute the metrics. Exit status: 0 all complete, "
-    "1 one failed, 2 bad usage, 3 one is unfinished or there is none, 4 a --require is not met.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"gatherless {version('gatherless')} (format version {FORMAT_VERSION})")
-        raise typer.Exit
-
-
-@app.callback()
-def before_any_command(
-    context: typer.Context,
-    version: Annotated[
-        bool,
-        Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
-    ] = False,
-) -> None:
-    if not set(context.help_option_names) & set(sys.argv):
-        context.with_resource(display.output_kept_for_results())
+app = typer.Typer()
 
 
 @app.command()
@@ -127,9 +100,3 @@ def watch(
 def _interrupt(*_: object) -> None:
     stop_waiting()
     raise KeyboardInterrupt
-
-
-app.add_typer(manage.app)
-app.add_typer(analyse.app)
-app.add_typer(importing.app)
-app.add_typer(check.app)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -129,7 +128,6 @@ def _means(samples: Samples, context: Context) -> Array:
     return samples.mean_by_part("total", per="count")
 
 
-_Newer = partial(Metric, yields_to_users=True)
 COLUMN_METRICS = {
     metric.name: metric
     for metric in (
@@ -148,7 +146,7 @@ COLUMN_METRICS = {
             per_sample=lambda samples, context: SampleValues(samples["total"]),
             summary="The sum of every number in the column",
         ),
-        _Newer(
+        Metric(
             "nanmean",
             _totals_without_nan,
             _mean,
@@ -156,8 +154,8 @@ COLUMN_METRICS = {
             per_sample=mean_of("total", "count"),
             summary="The mean of the numbers that are not NaN or None",
         ),
-        _Newer("median", _numbers, _median, weighted=False, summary="The middle number"),
-        _Newer(
+        Metric("median", _numbers, _median, weighted=False, summary="The middle number"),
+        Metric(
             "std",
             _numbers,
             _std,
@@ -165,7 +163,7 @@ COLUMN_METRICS = {
             summary="The standard deviation, with n - 1",
             higher_is_better=NO_DIRECTION,
         ),
-        _Newer(
+        Metric(
             "stderr",
             _totals,
             _stderr,

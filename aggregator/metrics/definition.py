@@ -173,9 +173,6 @@ class Metric:
     is_table: bool = field(default=False, kw_only=True)
     # For a user's metric, a fingerprint of its code.
     code: str | None = None
-    # Whether a user's entry point or module of the same name is taken in place of this built-in.
-    # Every built-in that is added from now on must say so, or it would change users' numbers.
-    yields_to_users: bool = field(default=False, kw_only=True)
     # With None, the words of its name decide, or for `mean:` and its kind those of the column's.
     higher_is_better: bool | Directions | None = field(default=None, kw_only=True)
 

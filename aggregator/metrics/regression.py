@@ -233,7 +233,5 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    if context.task not in _TASKS:
-        return []
     ranks = [] if "weight" in context.columns else ["spearman"]
     return ["mse", "rmse", "mae", *(["r2", "pearson", *ranks] if _depth(context) <= 1 else [])]

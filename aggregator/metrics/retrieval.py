@@ -216,6 +216,4 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    return (
-        ["ndcg@10", "mrr", "map", "recall@10", "recall@100"] if context.task == "retrieval" else []
-    )
+    return ["ndcg@10", "mrr", "map", "recall@10", "recall@100"]

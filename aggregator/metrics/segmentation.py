@@ -253,4 +253,4 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    return ["miou", "dice", "pixel_accuracy"] if context.task == "segmentation" else []
+    return ["miou", "dice", "pixel_accuracy"]

@@ -218,5 +218,4 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    names = ["entity_precision", "entity_recall", "entity_f1", "entity_f1_per_type"]
-    return names if context.task in _TASKS else []
+    return ["entity_precision", "entity_recall", "entity_f1", "entity_f1_per_type"]

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.plan import Setup
 from aggregator.planning.requests import Request, parse_option, parse_requests
@@ -144,7 +144,7 @@ def _metrics(value: Any, key: str, folder: Path, importer: Importer) -> tuple[Re
 
 def _options(value: Any, key: str) -> dict[str, Any]:
     # `k` is part of a metric's name, and not a setting.
-    known = {n: one for metric in METRICS for n, one in metric.options.items() if n != "k"}
+    known = {n: one for metric in all_metrics() for n, one in metric.options.items() if n != "k"}
     return {
         n: parse_grouping(key, n, str(one))
         if n in GROUPING_OPTIONS

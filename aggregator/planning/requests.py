@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
-import importlib.util
 import math
 import os
 import re
@@ -17,7 +16,7 @@ from typing import Any
 
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Metric, Option
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics, metrics_named
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.spelling import suggest_metric
 from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
@@ -91,7 +90,7 @@ class Request:
 @cache
 def _built_ins(name: str, *, with_k: bool) -> Sequence[Metric]:
     """Finds the forms of a name. `recall@5` and `accuracy@5` are not `recall` and `accuracy`."""
-    return [one for one in METRICS if one.name == name and _takes_k(one, given=with_k)]
+    return [one for one in metrics_named(name) if _takes_k(one, given=with_k)]
 
 
 def parse_requests(
@@ -135,34 +134,16 @@ def request_for(metric: Metric, options: Mapping[str, str]) -> Request:
 def _parse_trusted(text: str, folder: Path, importer: Importer) -> list[Request]:
     _refuse_repeated(text, repeated_options(text))
     bare, _ = without_options(text)
-    point = entry_points().get(bare) if ":" not in bare and _may_be_users(bare) else None
+    point = None if ":" in bare or metrics_named(bare) else entry_points().get(bare)
     in_folder = ":" in bare and os.path.isfile(folder / f"{bare.partition(':')[0]}.py")
     path = point.value if point else bare
-    if not (point or (_may_be_users(bare) and (in_folder or _is_installed_total(bare)))):
+    if not point:
         try:
             return parse_built_in(text)
         except UnknownMetric:
             if not (in_folder or _is_import_path(bare)):
                 raise
     return [_with_common(Request(bare, Imported(path, folder, importer)), text)]
-
-
-def _may_be_users(text: str) -> bool:
-    """Tells whether a user's entry point or module of this name comes before a built-in."""
-    name = text.partition(":")[0]
-    built_in = [
-        one for one in (*METRICS, *COLUMN_METRICS.values()) if name in (one.name, one.group)
-    ]
-    return all(one.yields_to_users for one in built_in) or (
-        ":" not in text and name in COLUMN_METRICS
-    )
-
-
-def _is_installed_total(text: str) -> bool:
-    """Tells whether `std:x` names a module that can be imported."""
-    module, colon, _ = text.partition(":")
-    spec = importlib.util.find_spec(module) if colon and module in COLUMN_METRICS else None
-    return bool(spec and spec.origin)
 
 
 def _with_common(request: Request, text: str) -> Request:
@@ -183,8 +164,8 @@ def _with_common(request: Request, text: str) -> Request:
 
 def _is_import_path(text: str) -> bool:
     module, _, name = text.partition(":")
-    reserved = [kind for kind, one in COLUMN_METRICS.items() if not one.yields_to_users]
-    return bool(module and name) and not difflib.get_close_matches(module, reserved, cutoff=0.75)
+    is_misspelt_total = difflib.get_close_matches(module, ("mean", "sum"), cutoff=0.75)
+    return bool(module and name) and not is_misspelt_total
 
 
 def names_custom_metric(text: str) -> bool:
@@ -198,7 +179,8 @@ def parse_built_in(text: str) -> list[Request]:
     _refuse_repeated(text, repeated_options(text))
     text, named = without_options(text, [NAME_OPTION])
     match = _NAME.fullmatch(text)
-    members = [metric.name for metric in METRICS if match and metric.group == match["name"]]
+    name = match["name"] if match else ""
+    members = [metric.name for metric in metrics_named(name) if metric.group == name]
     if match is None or not members:
         return [_with_common(_parse_one(without_options(text)[0]), with_options(text, named))]
     before, after = text[: match.start("name")], text[match.end("name") :]
@@ -221,9 +203,9 @@ def _parse_one(text: str) -> Request:
     if colon and kind in COLUMN_METRICS and column:
         return Request(text, kind, column=column)
     match = _NAME.fullmatch(text)
-    candidates = [metric for metric in METRICS if match and metric.name == match["name"]]
+    candidates = metrics_named(match["name"]) if match else []
     if match is None or not candidates:
-        names = {name for metric in METRICS for name in (metric.name, metric.group) if name}
+        names = {name for metric in all_metrics() for name in (metric.name, metric.group) if name}
         names |= {f"{total}:{column}" for total in COLUMN_METRICS}
         hint = suggest_metric(text if colon or not match else match["name"], names)
         raise UnknownMetric(f"Unknown metric {text!r}.{hint} `aggregator metrics` lists them.")
@@ -234,9 +216,7 @@ def _parse_one(text: str) -> Request:
     fitting = _built_ins(match["name"], with_k="k" in written)
     known = {key: option for one in fitting or candidates for key, option in one.options.items()}
     if not fitting and "k" not in written:
-        other = suggest(
-            f"{match['name']}_macro", {m.name for m in METRICS} & {f"{match['name']}_macro"}
-        )
+        other = suggest(macro := f"{match['name']}_macro", {m.name for m in metrics_named(macro)})
         raise UnknownMetric(f"Metric {text!r} needs a number, as in {match['name']}@10.{other}")
     options = {
         key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()

@@ -305,4 +305,4 @@ def usual(context: Context) -> list[str]:
         ]
     if context.task == "multilabel":
         return ["accuracy", "f1_macro", "f1_micro", "per_class"]
-    return ["accuracy", "f1_macro"] if context.task == "tokens" else []
+    return ["accuracy", "f1_macro"]

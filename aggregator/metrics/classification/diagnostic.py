@@ -169,8 +169,7 @@ def _sensitivity(samples: Samples, context: Context) -> float | Outcome:
     return Outcome(_mean(values), thresholds)
 
 
-_define = partial(label_metric, yields_to_users=True)
-_PLAIN_SENSITIVITY = _define(
+_PLAIN_SENSITIVITY = label_metric(
     "sensitivity",
     partial(_overall, "sensitivity"),
     "The share of the positives found, or the most at a given specificity",
@@ -180,14 +179,14 @@ _PLAIN_SENSITIVITY = _define(
 )
 METRICS = [
     replace(_PLAIN_SENSITIVITY, statistics=_sensitivity_statistics, reduce=_sensitivity),
-    _define(
+    label_metric(
         "specificity",
         partial(_overall, "specificity"),
         "The share of the negatives rejected",
         per_sample=partial(_per_sample, "specificity"),
     ),
     *(
-        _define(f"{rate}_per_class", partial(_per_class, rate), "One value a class")
+        label_metric(f"{rate}_per_class", partial(_per_class, rate), "One value a class")
         for rate in _LACKING
     ),
 ]

@@ -236,7 +236,7 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    if context.task not in LABELLED or not has_scores(context):
+    if not has_scores(context):
         return []
     top_five = context.task in SINGLE_LABEL and (class_count(context) or 0) > 5
     calibration = context.task == "classification"

@@ -47,7 +47,5 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    if context.task != "detection":
-        return []
     logged = [group for group, shapes in _GROUPS.items() if not statistics.lacking(context, shapes)]
     return logged or ["coco"]

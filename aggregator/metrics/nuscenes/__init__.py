@@ -78,4 +78,4 @@ METRICS = [
 
 
 def usual(context: Context) -> list[str]:
-    return [_GROUP] if context.task == _TASK else []
+    return [_GROUP]

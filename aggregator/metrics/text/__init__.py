@@ -2,7 +2,6 @@
 
 from aggregator.metrics.definition import Context
 from aggregator.metrics.text import answers, error_rates, rouge, translation
-from aggregator.metrics.text.pairs import TASKS
 from writer.format.column_types import unnest
 
 __all__ = ["METRICS", "usual"]
@@ -11,8 +10,6 @@ METRICS = [*answers.METRICS, *rouge.METRICS, *translation.METRICS, *error_rates.
 
 
 def usual(context: Context) -> list[str]:
-    if context.task not in TASKS:
-        return []
     unweighted = [] if "weight" in context.columns else ["bleu", "chrf"]
     one_reference = [] if unnest(context.columns["target"])[1] else ["wer", "cer"]
     return ["exact_match", "token_f1", "rouge", *unweighted, *one_reference]

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from aggregator.metrics.groups import Groups, stable_order
 from aggregator.metrics.retrieval import NO_DOCUMENT
-from aggregator.metrics.text.answers import canonical
 from aggregator.pipeline.grouping.keys import keys_of
 from writer.format import arrays
 from writer.format.arrays import Array, regular_array, take_rows
@@ -114,6 +113,8 @@ def ballots(answers: pa.Array) -> pa.Array:
     """Puts text in the form that `exact_match` compares, with None for an empty answer."""
     if not pa.types.is_string(answers.type):
         return answers
+    from aggregator.metrics.text.answers import canonical  # it loads the whole family
+
     return pa.array([canonical(one or "") or None for one in answers.to_pylist()], answers.type)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from tests.support.jobs import only_result, share_out, write_ranks
 from tests.support.slow_mark import some_quick
 from writer import Writer
@@ -14,7 +14,11 @@ SIZE = 131
 TASKS = {"many": "classification", "two": "classification", "tags": "multilabel"}
 TASKS |= {"words": "tokens", "value": "regression"}
 NAMES = [
-    *(m.name + "@2" * ("k" in m.options) for m in METRICS if set(m.tasks) & set(TASKS.values())),
+    *(
+        m.name + "@2" * ("k" in m.options)
+        for m in all_metrics()
+        if set(m.tasks) & set(TASKS.values())
+    ),
     *("mean:loss", "sum:loss"),
 ]
 

@@ -89,12 +89,14 @@ def test_one_name_for_two_metrics_is_refused(root):
 
 
 @pytest.mark.slow
-def test_a_users_module_comes_before_a_newer_built_in(root, tmp_path, monkeypatch):
+def test_a_built_in_comes_before_a_users_module_unless_the_file_is_named(
+    root, tmp_path, monkeypatch
+):
     evaluate(root, COLUMNS, "accuracy")
-    (tmp_path / "std.py").write_text("def x(rows):\n    return len(rows)\n")
+    (tmp_path / "median.py").write_text("def x(rows):\n    return len(rows)\n")
     monkeypatch.chdir(tmp_path)
-    shown = cli("run", root, "-m", "std:x, median:x, std:x(per=target, as=mine)").stdout
-    assert "std:x=4 median:x=2.5 mine=2" in shown
+    shown = cli("run", root, "-m", "median.py:x, median:x, median.py:x(per=target, as=mine)").stdout
+    assert "median.py:x=4 median:x=2.5 mine=2" in shown
 
 
 def test_computing_one_name_again_keeps_the_names_under_it(root):

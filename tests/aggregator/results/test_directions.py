@@ -5,7 +5,7 @@ import pytest
 
 from aggregator import Metric, Scorer, aggregate
 from aggregator.analysis.rescore import Rescorer
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.planning.config import load_config
 from aggregator.results.directions import directions_of, higher_is_better
 from aggregator.settings import IN_THREADS, Settings
@@ -23,8 +23,8 @@ def published(root, config=None):
 
 
 def test_every_built_in_declares_a_direction():
-    assert [one.name for one in METRICS if one.higher_is_better is None] == []
-    assert {one.name for one in METRICS if one.higher_is_better is False} == {
+    assert [one.name for one in all_metrics() if one.higher_is_better is None] == []
+    assert {one.name for one in all_metrics() if one.higher_is_better is False} == {
         *("log_loss", "brier", "ece", "mse", "rmse", "mae", "wer", "cer", "perplexity"),
         *(f"nuscenes_a{error}e" for error in "tsova"),
     }

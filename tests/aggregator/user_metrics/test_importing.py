@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from aggregator import Metric, Undefined
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from aggregator.planning import plan
 from tests.support.jobs import evaluate, only_result, write_ranks
 from tests.support.metric_harness import check_metrics
@@ -105,7 +105,7 @@ def test_a_missing_extra_gives_its_command_and_is_tried_again(root, monkeypatch)
 
 def test_the_list_has_every_metric():
     listed = {line.split("\t")[0].removesuffix("@K") for line in cli("metrics").stdout.splitlines()}
-    assert listed == {metric.name for metric in METRICS} | {
+    assert listed == {metric.name for metric in all_metrics()} | {
         f"{kind}:COLUMN" for kind in ("mean", "sum", "nanmean", "median", "std", "stderr")
     }
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics as sk
 
 from aggregator.metrics.column_totals import COLUMN_METRICS
-from aggregator.metrics.registry import METRICS
+from aggregator.metrics.registry import all_metrics
 from tests.support.evaluations import columns_of, log
 from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
@@ -102,7 +102,9 @@ def test_each_quick_form_equals_the_metric_on_each_value(root, monkeypatch, weig
 
     quick = run(root / "quick")
     covered = {name.partition("(")[0].partition(":")[0].removesuffix("@2") for _, name in quick}
-    assert covered == {one.name for one in (*METRICS, *COLUMN_METRICS.values()) if one.reduce_parts}
+    assert covered == {
+        one.name for one in (*all_metrics(), *COLUMN_METRICS.values()) if one.reduce_parts
+    }
     monkeypatch.setattr("aggregator.pipeline.grouping.per_value._all_at_once", lambda *_: None)
     assert quick == {key: pytest.approx(values) for key, values in run(root / "slow").items()}
 
