@@ -56,7 +56,7 @@ class _SharedProcessLost(Exception):
 
 
 class _Question(NamedTuple):
-    content: Any
+    arguments: tuple[Any, ...]
 
 
 class ProcessPool:
@@ -79,7 +79,7 @@ class ProcessPool:
         *arguments: Any,
         seconds: float = math.inf,
         may_share: bool = False,
-        reply: Callable[[Any], Any] = lambda question: None,
+        reply: Callable[..., Any] = lambda *question: None,
     ) -> Any:
         """Returns or raises what the task does. Raises `TaskLost`, or `Cancelled` once closed.
 
@@ -185,7 +185,7 @@ class _Process:
         task: Callable[..., Any],
         arguments: tuple[Any, ...],
         seconds: float,
-        reply: Callable[[Any], Any],
+        reply: Callable[..., Any],
     ) -> Any:
         message, seconds_left = (number, task, arguments), seconds
         while True:
@@ -200,7 +200,7 @@ class _Process:
             if not isinstance(outcome := pickle.loads(future.result()), _Question):
                 self._check_for_leak(task)
                 return outcome
-            message = reply(outcome.content)
+            message = reply(*outcome.arguments)
 
     def stop(self) -> None:
         self.is_spent = True
@@ -303,7 +303,7 @@ _parent: Connection
 _sending = threading.Lock()
 
 
-def ask_parent(question: Any) -> Any:
+def ask_parent(*question: Any) -> Any:
     """Returns what the `reply` of `ProcessPool.run` gives for the question."""
     _tell_parent(_MAIN, _Question(question))
     return _parent.recv()

@@ -73,7 +73,7 @@ class Request:
         """The name of its value or scorer. It has a head only if the request names one."""
         if self.name or not isinstance(metric := self.candidates[0], ScorerMetric):
             return self.name or join_name(self.head or "", self.label)
-        if isinstance(self.source, Imported) and not metric.terms.is_named:
+        if isinstance(self.source, Imported) and not metric.is_named:
             return self.source.path.partition(":")[2]
         return metric.name
 

@@ -15,9 +15,9 @@ from aggregator.results.record import with_removed_samples
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Execution, RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
-from aggregator.verdicts.adoption import version_to_adopt
 from aggregator.verdicts.named import NamedScorer, scorers_of
 from aggregator.verdicts.reporting import with_stamp, without_outdated
+from aggregator.verdicts.store import version_to_adopt
 from aggregator.verdicts.update import make_tables, tables_due
 from writer.format import paths
 from writer.format.records import replace_record

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -43,7 +44,7 @@ class Source(Protocol):
         """Returns the user's own object. Raises `InputError`."""
 
     def checksum(self, definition: Any, modules: Iterable[ModuleType]) -> tuple[str, bool]:
-        """Fingerprints what was loaded, and tells whether that covers all that the metric is."""
+        """Returns a checksum of what was loaded, and whether it covers the whole metric."""
 
 
 class ImportPath(NamedTuple):
@@ -53,7 +54,22 @@ class ImportPath(NamedTuple):
     folder: Path
 
     def load(self) -> Any:
-        return import_definition(self.name, self.folder)
+        module, _, attributes = self.name.partition(":")
+        file = self.folder / module if module.endswith(".py") else None
+        folder = file.parent if file else self.folder
+        # Last, so that a file there cannot take the place of an installed package.
+        sys.path.append(str(folder))
+        try:
+            importlib.invalidate_caches()
+            found = _import_file(file) if file else importlib.import_module(module)
+            return attrgetter(attributes)(found)
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"Cannot import the metric {self.name!r}: {type(error).__name__}: {error}. "
+                f"Write it as module:function, with the module installed or in {folder}."
+            ) from None
+        finally:
+            sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(folder)))
 
     def checksum(self, definition: Any, modules: Iterable[ModuleType]) -> tuple[str, bool]:
         return checksum_of_code(self.name, definition, modules)
@@ -72,29 +88,7 @@ class Imported:
 
 def import_metric(path: str, folder: Path) -> Metric:
     """Imports a metric into this process. Raises `InputError`."""
-    return as_metric(import_definition(path, folder))
-
-
-def import_definition(path: str, folder: Path) -> Any:
-    """Imports `module:name`, whose module may also lie in `folder`. Raises `InputError`."""
-    module, _, attributes = path.partition(":")
-    file = folder / module if module.endswith(".py") else None
-    folder = file.parent if file else folder
-    # Last, so that a file there cannot take the place of an installed package.
-    sys.path.append(str(folder))
-    try:
-        importlib.invalidate_caches()
-        found: Any = _import_file(file) if file else importlib.import_module(module)
-        for attribute in attributes.split("."):
-            found = getattr(found, attribute)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"Cannot import the metric {path!r}: {type(error).__name__}: {error}. "
-            f"Write it as module:function, with the module installed or in {folder}."
-        ) from None
-    finally:
-        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(str(folder)))
-    return found
+    return as_metric(ImportPath(path, folder).load())
 
 
 def _import_file(file: Path) -> ModuleType:
@@ -114,7 +108,7 @@ def _import_file(file: Path) -> ModuleType:
 def checksum_of_code(path: str, definition: Any, modules: Iterable[ModuleType]) -> tuple[str, bool]:
     """Checksums a metric's files, and those of the user's own among the modules that it imported.
 
-    It also tells whether those files are all that the metric is: an object has state too.
+    It also tells whether the files define the whole metric. They do not for an object with state.
     """
     parts: list[Any] = (
         [definition.statistics, definition.reduce]

@@ -13,7 +13,7 @@ import pyarrow as pa
 from aggregator.metrics.definition import BadData, Context, Metric, Outcome
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics, check_statistics, no_statistics
-from aggregator.user_metrics.scorers.definition import as_scorer
+from aggregator.user_metrics.scorers.definition import Scorer, ScorerMetric, from_scorer
 from aggregator.user_metrics.torch_objects import from_torchmetric, is_torchmetric
 from writer.errors import InputError
 from writer.format.columns import INDEX
@@ -30,8 +30,10 @@ def random_code() -> str:
 
 def as_metric(definition: Any) -> Metric:
     """Wraps a definition. Its `code` is random, since nothing here can tell it from another."""
-    if scorer := as_scorer(definition):
-        return scorer
+    if isinstance(definition, ScorerMetric):
+        return definition
+    if isinstance(definition, Scorer):
+        return from_scorer(definition)
     code = random_code()
     if is_torchmetric(definition):
         definition = from_torchmetric(definition)

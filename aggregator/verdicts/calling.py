@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 import queue
 import random
@@ -13,19 +14,56 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+import numpy as np
+
+from aggregator.shards.shard_file import Columns
 from aggregator.user_metrics.isolation import waiting_for_scorer
-from aggregator.user_metrics.scorers.calls import Answer, BadAnswer, CallFailed
+from aggregator.user_metrics.scorers.calls import Answer, BadAnswer, CallFailed, Sample
 from aggregator.user_metrics.scorers.definition import ScorerMetric
-from aggregator.verdicts.samples import Row
 from aggregator.verdicts.store import Verdict, VerdictStore
+from writer.format.arrays import ids_at
 from writer.format.columns import DRAW, INDEX
 
+# Python's objects take many times the memory of Arrow's.
+_CONVERTED_BYTES = 1 << 20
 FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 # With this many rows waiting for another try, no new one is begun: the service may be overloaded.
 _MAX_PAUSED = 16
 # After this many rows in a row have failed for good, the rest would too.
 GIVE_UP_AFTER = 100
 _POLL_SECONDS = 0.02
+_random = random.Random()  # the caller's seeded sequence is left alone
+
+
+class Row(NamedTuple):
+    """One sample, and what its verdict is stored under."""
+
+    digest: str
+    sample: Sample
+
+
+def rows_of(columns: Columns) -> Iterator[Row]:
+    count = len(columns[INDEX])
+    step = max(1, count * _CONVERTED_BYTES // max(1, sum(one.nbytes for one in columns.values())))
+    for start in range(0, count, step):
+        values = {name: column.slice(start, step).to_pylist() for name, column in columns.items()}
+        values[INDEX] = ids_at(columns[INDEX], np.arange(start, min(start + step, count)))
+        for cells in zip(*values.values(), strict=True):
+            sample = dict(zip(values, cells, strict=True))
+            encoded = msgspec.msgpack.encode(_canonical(sample))
+            yield Row(hashlib.sha256(encoded).hexdigest()[:32], sample)
+
+
+def _canonical(value: Any) -> Any:
+    """Leaves out what changes when a shard's types are widened to the evaluation's."""
+    if isinstance(value, dict):
+        cells = {key: _canonical(value[key]) for key in sorted(value)}
+        return {key: cell for key, cell in cells.items() if cell is not None} or None
+    if isinstance(value, list):
+        return [_canonical(one) for one in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
+    return int(value) if is_whole else value
 
 
 @dataclass(eq=False)
@@ -33,18 +71,13 @@ class _Task:
     row: Row
     tries: int = 0
     due_at: float = 0.0
-
-
-class _Outcome(NamedTuple):
-    task: _Task
-    slot: object
-    answer: Answer | BaseException
+    slot: object = None
 
 
 class Calls:
-    """One pass over rows. A call keeps its slot until its verdict is durable, so a kill repeats
-    at most `concurrency` of them.
+    """Scores some rows.
 
+    A call keeps its slot until its verdict is stored, so a kill repeats at most `concurrency`.
     `check` sees each answer before it is stored, and ends the pass by raising.
     """
 
@@ -55,7 +88,7 @@ class Calls:
         self.has_given_up = False
         self._scorer, self._store, self._check = scorer, store, check
         # Not `SimpleQueue`, whose `get` can wait for ever if a signal handler outlasts its timeout.
-        self._outcomes = queue.Queue[_Outcome]()
+        self._outcomes = queue.Queue[tuple[_Task, Answer | BaseException]]()
         self._paused: list[_Task] = []
         self._running = self._failed_in_a_row = self.ended = 0
 
@@ -86,7 +119,7 @@ class Calls:
             if not task and has_more and len(self._paused) < _MAX_PAUSED:
                 has_more = (row := next(rows, None)) is not None
                 task = _Task(row) if row else None
-            has_room = self._running < self._scorer.terms.concurrency
+            has_room = self._running < self._scorer.concurrency
             if task and has_room and (slot := self._scorer.slots.take(self)):
                 self._start(task, slot)
                 task = None
@@ -110,29 +143,28 @@ class Calls:
 
     def _start(self, task: _Task, slot: object) -> None:
         def call() -> None:
-            answer: Answer | BaseException
             try:
                 # A copy, since the function may change it and there may be another try.
-                answer = self._scorer.call(copy.deepcopy(task.row.sample))
+                self._outcomes.put((task, self._scorer.call(copy.deepcopy(task.row.sample))))
             except BaseException as error:
-                answer = error
-            self._outcomes.put(_Outcome(task, slot, answer))
+                self._outcomes.put((task, error))
 
+        task.tries, task.slot = task.tries + 1, slot
         if self._scorer.on_calling_thread:
             call()
         else:
             threading.Thread(target=call, name="gatherless-scorer", daemon=True).start()
-        self._running, task.tries = self._running + 1, task.tries + 1
+        self._running += 1
 
     def _collect(self, seconds: float) -> None:
         """Stores all the verdicts that have come, in one file."""
-        outcomes: list[_Outcome] = []
+        outcomes: list[tuple[_Task, Answer | BaseException]] = []
         with suppress(queue.Empty):
             while True:
                 outcomes.append(self._outcomes.get(timeout=0 if outcomes else seconds))
         self._running -= len(outcomes)
         verdicts, errors = [], list[BaseException]()
-        for task, _, answer in outcomes:
+        for task, answer in outcomes:
             if isinstance(answer, CallFailed):
                 self._note_failure(task, answer)
             elif isinstance(answer, BaseException):
@@ -140,19 +172,20 @@ class Calls:
             else:
                 try:
                     self._check(answer)
-                    verdicts.append(_verdict_of(task.row, answer))
+                    digest, sample = task.row
+                    verdicts.append(Verdict(sample[INDEX], sample.get(DRAW), digest, answer))
                 except Exception as error:
                     errors.append(error)
         if verdicts:
             self._store.add(verdicts)
             self._failed_in_a_row, self.ended = 0, self.ended + len(verdicts)
-        for outcome in outcomes:
-            self._scorer.slots.give_back(outcome.slot)
+        for task, _ in outcomes:
+            self._scorer.slots.give_back(task.slot)
         if errors:
             raise errors[0]
 
     def _note_failure(self, task: _Task, failure: CallFailed) -> None:
-        if task.tries <= self._scorer.terms.retries and not isinstance(failure, BadAnswer):
+        if task.tries <= self._scorer.retries and not isinstance(failure, BadAnswer):
             pause = math.ldexp(FIRST_PAUSE_SECONDS, min(task.tries - 1, 30))
             jitter = _random.uniform(0.5, 1)
             task.due_at = time.monotonic() + jitter * min(pause, _LONGEST_PAUSE_SECONDS)
@@ -161,11 +194,3 @@ class Calls:
         self.failures[task.row.digest] = str(failure)
         self._failed_in_a_row, self.ended = self._failed_in_a_row + 1, self.ended + 1
         self.has_given_up |= self._failed_in_a_row >= GIVE_UP_AFTER
-
-
-_random = random.Random()  # the caller's seeded sequence is left alone
-
-
-def _verdict_of(row: Row, answer: Answer) -> Verdict:
-    sample: dict[str, Any] = row.sample
-    return Verdict(sample[INDEX], sample.get(DRAW), row.digest, answer)

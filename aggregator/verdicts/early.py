@@ -18,11 +18,10 @@ from aggregator.pipeline.choose_metrics import requests_from_job
 from aggregator.settings import Settings
 from aggregator.shards.shard_file import Columns, ShardFile, TransientFailure
 from aggregator.user_metrics.isolation import waiting_for_scorer
-from aggregator.verdicts.calling import Calls
-from aggregator.verdicts.columns import check_names
+from aggregator.verdicts.calling import Calls, Row, rows_of
 from aggregator.verdicts.named import NamedScorer, Refused, requests_of, scorers_in
-from aggregator.verdicts.samples import Row, rows_of
 from aggregator.verdicts.store import VerdictStore
+from aggregator.verdicts.update import check_names
 from writer.format import paths
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import DRAW, INDEX

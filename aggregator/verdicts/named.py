@@ -53,7 +53,7 @@ def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:
         name = request.reported_as
         if name == LAMBDA:
             raise Refused("A lambda with a version needs a name, as in metrics={name: scorer}.")
-        version, bound = metric.terms.version, "" if request.name or path else metric.terms.bound
+        version, bound = metric.version, "" if request.name or path else metric.bound
         scorer = found.setdefault(name, NamedScorer(name, version, metric, [], bound))
         is_another = path and import_paths.setdefault(name, path) != path
         if is_another or scorer.version != version:

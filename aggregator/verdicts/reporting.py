@@ -1,4 +1,4 @@
-"""Says which metrics verdicts bring with them, and which published ones they have outdated.
+"""Plans the metrics of scorers' columns, and finds published metrics whose verdicts have changed.
 
 A recipe's `versions` has `scorer:<name>` for each scorer whose columns the metric could read.
 """
@@ -74,7 +74,7 @@ def plan_with_verdicts(
     directions: dict[str | None, Directions] = {
         column: {"": said[owner]}
         for scored in evaluation.scored
-        if scored.scorer in scorers and (said := scorers[scored.scorer].metric.terms.directions)
+        if scored.scorer in scorers and (said := scorers[scored.scorer].metric.directions)
         for column in scored.columns
         if (owner := column if column in said else "") in said
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from aggregator.parallel import map_in_threads
+from aggregator.shards.verdicts import Scored
 from aggregator.user_metrics.scorers.calls import Answer
-from aggregator.verdicts.adoption import version_to_adopt
 from aggregator.verdicts.named import NamedScorer
 from writer.format import paths
 from writer.format.records import (
@@ -31,6 +32,7 @@ _JOIN_AT = 256
 _FILE_BYTES = 16 << 20
 # It ends the name of the file that is there from a scorer's first verdict until it has its table.
 _UNFINISHED = f"{'f' * 16}.json"
+_ARGUMENTS = re.compile(r"\+[0-9a-f]{8}\Z")
 
 
 class Verdict(Struct, frozen=True):
@@ -180,3 +182,41 @@ def _parts_of(verdicts: Sequence[Verdict]) -> Iterator[list[Verdict]]:
             part, size = [], 0
     if part:
         yield part
+
+
+class Adoption(Record, frozen=True, kw_only=True):
+    """The scorer's `version` has taken over the verdicts that are stored under `adopted`."""
+
+    scorer: str
+    version: str
+    adopted: str
+
+
+def version_to_adopt(attempt: Folder, scorer: NamedScorer) -> str | None:
+    """Claims the verdicts with no digest of their code, and returns their stored version.
+
+    The claim is created once, so an edit after it scores again. Returns None if there are no such
+    verdicts, or another version claimed them first. Raises `OSError`.
+    """
+    folder = attempt / paths.VERDICTS
+    file = f"{paths.verdicts_prefix(scorer.name, f'+{scorer.bound}')}{'0' * 16}.json"
+    if not (claim := read_if_valid(folder, file, Adoption)):
+        stored = read_if_valid(attempt, paths.scorer_file(scorer.name), Scored)
+        latest = stored.version if stored and stored.origin is not None else None
+        version = scorer.version if scorer.metric.is_pinned else latest or "1"
+        if scorer.bound:
+            version = f"{_ARGUMENTS.sub('', version)}+{scorer.bound}"
+        prefix = paths.verdicts_prefix(scorer.name, version)
+        files = (one for one in folder.list().files if one.startswith(prefix))
+        if not latest and not any(_has_origin(folder, one) for one in files):
+            return None
+        record = Adoption(scorer=scorer.name, version=scorer.version, adopted=version)
+        with suppress(FileExistsError):
+            folder.create(file, encode_record(record))
+        claim = read_if_valid(folder, file, Adoption)
+    return claim.adopted if claim and claim.version == scorer.version else None
+
+
+def _has_origin(folder: Folder, file: str) -> bool:
+    record = read_if_valid(folder, file, Verdicts)
+    return record is not None and record.origin is not None

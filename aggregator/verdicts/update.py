@@ -8,26 +8,27 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from aggregator.pipeline.dedup import Selection
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
-from aggregator.shards.verdicts import Scored, read_table
-from aggregator.user_metrics.scorers.calls import Cell
-from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls
-from aggregator.verdicts.columns import cells_of, check_names, explain_clash, to_columns
-from aggregator.verdicts.named import NamedScorer
-from aggregator.verdicts.samples import Row, rows_of
+from aggregator.shards.verdicts import CellType, Scored, read_table
+from aggregator.user_metrics.scorers.calls import Answer, Cell
+from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls, Row, rows_of
+from aggregator.verdicts.named import NamedScorer, Refused
 from aggregator.verdicts.store import VerdictStore, mark_finished, require_attempt
 from writer.errors import EvaluationFailed
-from writer.format import arrays, paths
-from writer.format.columns import INDEX
+from writer.format import arrays, column_types, paths
+from writer.format.columns import INDEX, Role, role_of
 from writer.format.messages import some_of, without_secrets
-from writer.format.records import crc32, replace_record
+from writer.format.records import Layout, crc32, replace_record
 from writer.format.shards import encode_shard
 
 _CHUNK_BYTES = 16 << 20
+_RENAME = "Return it under another key, or name the scorer, as in metrics={name: scorer}."
 
 
 class Due(NamedTuple):
@@ -36,6 +37,7 @@ class Due(NamedTuple):
     name: str
     version: str
     scorer: NamedScorer | None
+    origin: str | None = None
 
 
 def tables_due(evaluation: Evaluation, scorers: Sequence[NamedScorer]) -> list[Due]:
@@ -43,7 +45,7 @@ def tables_due(evaluation: Evaluation, scorers: Sequence[NamedScorer]) -> list[D
     visit = _visit_of(evaluation)
     stored = {one.scorer: one for one in evaluation.scored}
     due = {
-        name: Due(name, one.version, None)
+        name: Due(name, one.version, None, one.origin)
         for name, one in stored.items()
         if not _is_intact(evaluation, one)
     }
@@ -79,7 +81,8 @@ def make_tables(
             c: other.scorer for other in rest if other.scorer in settled for c in other.columns
         }
         before = next((other for other in evaluation.scored if other.scorer == one.name), None)
-        scored = _make_table(logged, one, before, selection, taken, report)
+        cells, failure = _collect_verdicts(logged, one, before, selection, taken, report)
+        scored = _store_table(logged, one, selection, cells, failure)
         if scored not in evaluation.scored:
             kept = [other for other in rest if other.columns.keys().isdisjoint(scored.columns)]
             outdated = [other for other in evaluation.scored if other not in kept]
@@ -116,14 +119,15 @@ def _replace_records(evaluation: Evaluation, outdated: Sequence[Scored], new: Sc
             (folder / paths.VERDICTS).delete(old.table_file)
 
 
-def _make_table(
+def _collect_verdicts(
     logged: Evaluation,
     due: Due,
     before: Scored | None,
     selection: Selection,
     taken: Mapping[str, str],
     report: OnProgress,
-) -> Scored:
+) -> tuple[list[Mapping[str, Cell]], str | None]:
+    """Makes the calls that are due. Returns each kept row's cells, and why any have none."""
     store, kept = VerdictStore(logged.folder, due.name, due.version, due.scorer), selection.kept
     check = partial(check_names, due.name, logged.layout, taken)
     calls = Calls(due.scorer.metric, store, check) if due.scorer else None
@@ -165,15 +169,14 @@ def _make_table(
         pass
     store.tidy()
     verdicts = map(store.find, digests)
-    cells = [cells_of(due.name, one.value) if one else {} for one in verdicts]
+    cells = [_cells_of(due.name, one.value) if one else {} for one in verdicts]
     missing = {digest: id_ for digest, id_ in lacking.items() if not store.find(digest)}
     failure = _explain_failure(due.name, missing, calls) if missing else None
     if failure and all(isinstance(cell, str) for row in cells for cell in row.values()):
         # Nothing says what its columns are, and some null metric has to carry the reason.
-        is_free = not explain_clash(due.name, logged.layout, taken) and not any(cells)
+        is_free = not _explain_clash(due.name, logged.layout, taken) and not any(cells)
         cells[0] = {**cells[0], due.name if is_free else f"{due.name}/verdict": None}
-    origin = before.origin if before and not due.scorer else None
-    return _store_table(logged, due, selection, cells, failure, origin)
+    return cells, failure
 
 
 def _store_table(
@@ -182,9 +185,8 @@ def _store_table(
     selection: Selection,
     cells: Sequence[Mapping[str, Cell]],
     failure: str | None,
-    origin: str | None,
 ) -> Scored:
-    columns, types = to_columns(due.name, [*cells, {}])
+    columns, types = _to_columns(due.name, [*cells, {}])
     # A repeat takes the verdict of its kept copy, and a row with neither takes the empty one.
     positions = np.full(logged.rows, len(cells))
     positions[selection.kept] = np.arange(len(cells))
@@ -199,7 +201,7 @@ def _store_table(
         table_bytes=len(data),
         table_crc32=crc32(data),
         failure=failure,
-        origin=origin,
+        origin=due.origin,
     )
     require_attempt(logged.folder)
     with (logged.folder / paths.VERDICTS).replace(scored.table_file) as stream:
@@ -221,3 +223,52 @@ def _explain_failure(name: str, missing: Mapping[str, Any], calls: Calls | None)
     if calls.has_given_up:
         said += f" The rest were left after {GIVE_UP_AFTER} failures in a row."
     return f"{said} The next run that names it tries only those again."
+
+
+def _cells_of(scorer: str, answer: Answer) -> Mapping[str, Cell]:
+    return answer if isinstance(answer, dict) else {scorer: answer}
+
+
+def _explain_clash(column: str, logged: Layout, others: Mapping[str, str]) -> str | None:
+    """Says why a scorer cannot have this column. `others` gives other scorers' columns' owners."""
+    if column in logged.columns or column in logged.batch_values:
+        return "which was logged too"
+    if column == INDEX or role_of(column) in (Role.WEIGHT, Role.DRAW):
+        return "whose name is reserved"
+    return f"and so does the scorer {others[column]!r}" if column in others else None
+
+
+def check_names(scorer: str, logged: Layout, others: Mapping[str, str], answer: Answer) -> None:
+    """Raises `Refused`."""
+    for column in _cells_of(scorer, answer):
+        if why := _explain_clash(column, logged, others):
+            raise Refused(f"The scorer {scorer!r} gives the column {column!r}, {why}. {_RENAME}")
+
+
+def _to_columns(
+    scorer: str, rows: Sequence[Mapping[str, Cell]]
+) -> tuple[Columns, dict[str, CellType]]:
+    """Gives each column and its type. What a row lacks is null. Raises `Refused`."""
+    columns, types = {}, {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        cells = [row.get(name) for row in rows]
+        kinds = {type(cell) for cell in cells if cell is not None}
+        if str in kinds and len(kinds) > 1:
+            raise Refused(
+                f"The scorer {scorer!r} gave both text and numbers as {name!r}. "
+                "Make it return one kind. If it has a version, change that too."
+            )
+        types[name] = _type_of(kinds)
+        if types[name] in ("int", "float"):
+            number = int if types[name] == "int" else float
+            cells = [None if cell is None else number(cell) for cell in cells]
+        columns[name] = pa.array(cells, column_types.to_arrow(types[name]))
+    return columns, types
+
+
+def _type_of(kinds: set[type]) -> CellType:
+    if str in kinds:
+        return "string"
+    if float in kinds or not kinds:
+        return "float"
+    return "int" if int in kinds else "bool"

@@ -1,4 +1,4 @@
-"""Makes one call of a scorer's function in this process, and checks what it returns."""
+"""Makes one call of a scorer's function, checks what it returns, and limits concurrent calls."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import inspect
 import math
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
 from concurrent.futures import wait
 from functools import cache
 from numbers import Integral, Real
@@ -26,6 +27,8 @@ Answer: TypeAlias = Cell | dict[str, Cell]
 _MAX_CHARACTERS = 1 << 20
 _RETURN = "Return a number, a bool, or a dict of numbers, bools and strings."
 _loop_lock = threading.Lock()
+# Once every call is this old they may all be hung, so a waiting evaluation gets one call more.
+STUCK_SECONDS = 10.0
 
 
 class CallFailed(Exception):
@@ -41,7 +44,7 @@ def _timed_out(seconds: float) -> CallFailed:
 
 
 def call_here(function: Callable[[Sample], Any], timeout: float | None, sample: Sample) -> Answer:
-    """Raises `CallFailed`. A thread cannot be killed, so a call that is late goes on unheard."""
+    """Raises `CallFailed`. A thread cannot be killed, so a late call's result is just ignored."""
     if timeout is None:
         return _call(function, sample, None)
     future = BackgroundCall(lambda: _call(function, sample, timeout), "scorer")
@@ -138,3 +141,45 @@ def _quoted(value: Any) -> str:
 
 def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()
+
+
+class Slots:
+    """Limits concurrent scorer calls, sharing them fairly among evaluations."""
+
+    def __init__(self, count: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._count, self._clock = count, clock
+        self._lock = threading.Lock()
+        self._waiting: dict[Hashable, None] = {}
+        self._held: dict[object, tuple[Hashable, float]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slots, (self._count,)
+
+    def take(self, owner: Hashable) -> object | None:
+        """Returns a slot, or None after keeping the owner's place in the queue."""
+        with self._lock:
+            now, held = self._clock(), self._held.values()
+            self._waiting.setdefault(owner)
+            is_due = len(held) < self._count and next(iter(self._waiting)) == owner
+            if not is_due and not (
+                len(held) >= self._count
+                and all(who != owner and now - since > STUCK_SECONDS for who, since in held)
+            ):
+                return None
+            del self._waiting[owner]
+            self._held[slot := object()] = owner, now
+            return slot
+
+    def give_back(self, slot: object) -> None:
+        with self._lock:
+            del self._held[slot]
+
+    def stop_waiting(self, owner: Hashable) -> None:
+        with self._lock:
+            self._waiting.pop(owner, None)
+
+    def leave(self, owner: Hashable) -> None:
+        """Gives up the owner's place and all its slots."""
+        with self._lock:
+            self._waiting.pop(owner, None)
+            self._held = {slot: held for slot, held in self._held.items() if held[0] != owner}

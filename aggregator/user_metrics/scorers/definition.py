@@ -18,40 +18,21 @@ from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from aggregator.metrics.definition import Directions, Metric, Outcome, as_directions
 from aggregator.metrics.samples import no_statistics
-from aggregator.user_metrics.scorers.calls import Answer, Sample, call_here
+from aggregator.user_metrics.scorers.calls import Answer, Sample, Slots, call_here
 from aggregator.user_metrics.scorers.identity import (
     Identity,
     Unidentifiable,
     checksum_of_file,
     identity_of,
 )
-from aggregator.user_metrics.scorers.slots import Slots
 from writer.errors import InputError
 from writer.format.records import crc32
 
 LAMBDA = "<lambda>"
-
-
-class Terms(NamedTuple):
-    """All of a scorer but its function. `name` was made up unless `is_named`.
-
-    `version` is a digest of the code unless `is_pinned`. `bound` tells which stored verdicts a
-    `functools.partial` may adopt.
-    """
-
-    name: str
-    is_named: bool
-    version: str
-    is_pinned: bool
-    concurrency: int
-    retries: int
-    timeout: float | None
-    bound: str
-    directions: Directions
 
 
 class Scorer:
@@ -142,43 +123,48 @@ class Scorer:
 
 @dataclass(frozen=True, kw_only=True)
 class ScorerMetric(Metric):
-    """Stands for a scorer among one command's metrics. It is never planned, but its columns are.
+    """Stands for a scorer among one command's metrics. Only its columns are ever planned.
 
-    `call` makes one try, and raises `CallFailed`.
+    `call` makes one try, and raises `CallFailed`. `version` is a digest of the code unless
+    `is_pinned`, and `name` was made up unless `is_named`. `bound` is the checksum of a partial's
+    arguments, which decides the stored verdicts that it may adopt.
     """
 
-    terms: Terms
     call: Callable[[Sample], Answer]
+    version: str
+    is_named: bool
+    is_pinned: bool
+    bound: str
+    concurrency: int
+    retries: int
+    timeout: float | None
+    directions: Directions
     on_calling_thread: bool
     slots: Slots
-    # The evaluations that this command has been through, whose failures it does not try again.
+    # The evaluations that this command has scored, whose failures it does not try again.
     visited: set[tuple[str, str]] = field(default_factory=set, compare=False)
 
-    @staticmethod
-    def of(terms: Terms, call: Callable[[Sample], Answer], *, is_here: bool) -> ScorerMetric:
-        return ScorerMetric(
-            terms.name,
-            no_statistics,
-            lambda samples, context: Outcome(),
-            code=terms.version,
-            terms=terms,
-            call=call,
-            on_calling_thread=is_here and terms.concurrency == 1,
-            slots=Slots(terms.concurrency),
-        )
 
-
-def as_scorer(definition: Any) -> ScorerMetric | None:
-    """Gives the metric that calls a `Scorer` in this process, or None for anything else."""
-    if not isinstance(definition, Scorer):
-        return definition if isinstance(definition, ScorerMetric) else None
-    function, timeout = definition.function, definition.timeout
-    name, is_pinned = definition.__name__, definition._pin is not None
-    is_named = name != LAMBDA and name == getattr(function, "__name__", None)
-    limits = definition.concurrency, definition.retries, timeout
-    bound, directions = _bound_in(function), definition.directions
-    terms = Terms(name, is_named, definition.version, is_pinned, *limits, bound, directions)
-    return ScorerMetric.of(terms, functools.partial(call_here, function, timeout), is_here=True)
+def from_scorer(scorer: Scorer) -> ScorerMetric:
+    """Returns the metric that calls the scorer in this process."""
+    function, name = scorer.function, scorer.__name__
+    return ScorerMetric(
+        name,
+        no_statistics,
+        lambda samples, context: Outcome(),
+        code=scorer.version,
+        call=functools.partial(call_here, function, scorer.timeout),
+        version=scorer.version,
+        is_named=name != LAMBDA and name == getattr(function, "__name__", None),
+        is_pinned=scorer._pin is not None,
+        bound=_bound_in(function),
+        concurrency=scorer.concurrency,
+        retries=scorer.retries,
+        timeout=scorer.timeout,
+        directions=scorer.directions,
+        on_calling_thread=scorer.concurrency == 1,
+        slots=Slots(scorer.concurrency),
+    )
 
 
 def _name_of(function: Any) -> str:
@@ -188,7 +174,7 @@ def _name_of(function: Any) -> str:
 
 
 def _bound_in(function: Any) -> str:
-    """Checksums a partial's constant arguments, as the version of verdicts to adopt has them."""
+    """Checksums a partial's constant arguments, as verdicts with no digest of their code did."""
 
     def spell(value: Any) -> str:
         if isinstance(value, tuple | frozenset):

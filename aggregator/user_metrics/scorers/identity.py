@@ -1,35 +1,39 @@
 """Digests what decides a function's answers: its source, and the plain values that it can see.
 
-The user's own functions, classes and modules are followed. A library's count by name, and its
-objects by class, since a client or a lock is not the same in the next process.
+The user's own functions, classes and modules are followed. Of a library's only the name counts, and
+of its objects only the class, since a client or a lock is not the same in the next process.
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
 import dataclasses
+import dis
 import functools
 import hashlib
 import importlib.util
 import inspect
+import linecache
 import os
 import re
 import sys
 import sysconfig
 import textwrap
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, MappingView, Set
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from numbers import Number
 from pathlib import PurePath
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple, get_args, get_origin
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple, TypeAlias, get_args, get_origin
 
 import numpy as np
 
-from aggregator.user_metrics.scorers.source import Source, Step, source_of, text_of
 from writer.format.records import crc32
 
 _PYTHONS_FOLDER = os.path.join(sysconfig.get_path("stdlib"), "")
@@ -39,6 +43,9 @@ _RECORDS = ("SimpleNamespace", "Namespace", "Template", "BaseModel", "Field", "F
 # Where a class keeps its fields, with the defaults and descriptions that its body gave them.
 _FIELDS = ("__annotations__", "__dataclass_fields__", "__pydantic_fields__")
 _MISSING = object()
+_Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_Step: TypeAlias = ast.Attribute | ast.Subscript
+_MARKED_LINE = 1 << 24
 
 
 class Unidentifiable(Exception):
@@ -63,7 +70,7 @@ def identity_of(function: Any) -> Identity:
         while isinstance(inner := inspect.unwrap(inner), functools.partial):
             inner = inner.func
         home = (getattr(inner, "__module__", None) or "").partition(".")[0]
-        text = (reader := _Reader(home)).spell(_as_called(function))
+        text = (reader := _Reader(home)).read(_as_called(function))
     except Unidentifiable:
         raise
     except Exception as error:
@@ -88,7 +95,7 @@ class _Reader:
         self.files, self.is_whole, self._home = set[str](), True, home
         self._seen: dict[tuple[int, ...], tuple[object, str]] = {}
 
-    def spell(self, value: Any) -> str:
+    def read(self, value: Any) -> str:
         if isinstance(value, _ATOMS) and not isinstance(value, Enum):
             return ascii(value.item() if isinstance(value, np.generic) else value)
         # Each look at a method makes a new object.
@@ -108,41 +115,41 @@ class _Reader:
         elif isinstance(value, functools.partial):
             yield from self._bound(value.func, value.args, value.keywords)
         elif origin := get_origin(value):  # such as `list[Verdict]` or `Literal["yes"]`
-            yield from map(self.spell, (origin, *get_args(value)))
+            yield from map(self.read, (origin, *get_args(value)))
         elif isinstance(value, type):
             yield from self._class(value)
         elif isinstance(value, ModuleType):
             is_own = self._is_own(value.__name__)
             yield from self._members(vars(value)) if is_own else [value.__name__]
         elif isinstance(value, property | functools.cached_property):
-            yield self.spell(value.fget if isinstance(value, property) else value.func)
+            yield self.read(value.fget if isinstance(value, property) else value.func)
         elif (inner := inspect.getattr_static(value, "__wrapped__", None)) is not None:
-            yield self.spell(getattr(value, "__wrapped__", inner))
+            yield self.read(getattr(value, "__wrapped__", inner))
         elif inspect.isroutine(value) or isinstance(value, np.ufunc):
-            yield from (getattr(value, "__name__", ""), self.spell(getattr(value, "__self__", 0)))
+            yield from (getattr(value, "__name__", ""), self.read(getattr(value, "__self__", 0)))
         else:
             if self._is_own(kind.__module__) and (call := _as_called(value)) is not value:
-                yield self.spell(call)
-            yield self.spell(kind)
+                yield self.read(call)
+            yield self.read(kind)
             yield from self._content(value)
 
     def _content(self, value: Any) -> Iterator[str]:
         kind = type(value)
         if isinstance(value, Enum):
-            yield from (value.name, self.spell(value.value))
+            yield from (value.name, self.read(value.value))
             return
         if isinstance(value, PurePath) or kind.__module__ in _MODULES_OF_VALUES:
             yield str(value)
         elif isinstance(value, re.Pattern):
             yield ascii((value.pattern, value.flags))
         elif isinstance(value, Mapping) and value is not os.environ:
-            yield from (self.spell(one) for pair in [*value.items()] for one in pair)
+            yield from (self.read(one) for pair in [*value.items()] for one in pair)
             if isinstance(value, defaultdict):
-                yield self.spell(value.default_factory)
+                yield self.read(value.default_factory)
         elif isinstance(value, Set):
-            yield from sorted(map(self.spell, [*value]))
+            yield from sorted(map(self.read, [*value]))
         elif isinstance(value, list | tuple | deque | MappingView):
-            yield from map(self.spell, [*value])  # type: ignore[misc]
+            yield from map(self.read, [*value])  # type: ignore[misc]
         elif _is_network(value):
             raise Unidentifiable(f"it can see a {kind.__name__}, whose weights are not read")
         elif hasattr(kind, "__array__"):
@@ -157,27 +164,27 @@ class _Reader:
         except (TypeError, RuntimeError):  # such as a tensor on a GPU
             array = np.asarray(value.tolist())
         yield f"{array.shape} {array.dtype}"
-        yield self.spell(array.tolist()) if array.dtype.hasobject else _digest(array.tobytes())
+        yield self.read(array.tolist()) if array.dtype.hasobject else _digest(array.tobytes())
         for axis in getattr(value, "axes", ()):  # pandas' labels
-            yield self.spell(list(axis))
+            yield self.read(list(axis))
 
     def _members(self, members: Mapping[str, Any]) -> Iterator[str]:
         for name in sorted(name for name in members if not name.startswith("__")):
-            yield from (name, self.spell(members[name]))
+            yield from (name, self.read(members[name]))
 
     def _class(self, kind: type) -> Iterator[str]:
         if not self._is_own(kind.__module__):
             yield kind.__name__
             return
         with suppress(OSError, TypeError, SyntaxError):  # a notebook keeps only its methods' source
-            yield text_of(ast.parse(textwrap.dedent(inspect.getsource(kind))))
-        yield from map(self.spell, kind.__bases__)
+            yield _text_of(ast.parse(textwrap.dedent(inspect.getsource(kind))))
+        yield from map(self.read, kind.__bases__)
         if kind.__doc__ and not kind.__doc__.startswith(f"{kind.__name__}("):  # not generated
             yield inspect.cleandoc(kind.__doc__)
         for name, member in sorted(vars(kind).items()):
             is_method = isinstance(member, FunctionType) and not _is_generated(member)
             if is_method or name in _FIELDS or not re.fullmatch("__.*|_.*_", name):
-                yield from (name, self.spell(member))
+                yield from (name, self.read(member))
 
     def _bound(
         self, function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
@@ -187,7 +194,7 @@ class _Reader:
             function, arguments = function.__func__, (function.__self__, *arguments)
         if isinstance(function, FunctionType):
             return self._function(function, arguments, keywords)
-        return map(self.spell, (function, arguments, keywords))
+        return map(self.read, (function, arguments, keywords))
 
     def _function(
         self, function: FunctionType, arguments: tuple[Any, ...], keywords: Mapping[str, Any]
@@ -200,46 +207,52 @@ class _Reader:
             # A library's decorator or factory holds the user's function or prompt.
             yield function.__qualname__
             held = [*cells.values(), getattr(function, "__wrapped__", None)]
-            yield from map(self.spell, (held, arguments, keywords))
+            yield from map(self.read, (held, arguments, keywords))
             return
-        if not (source := source_of(function)):
+        if not (source := _source_of(function)):
             raise Unidentifiable(
                 f"the source of {code.co_name} cannot be found, or was edited after it was loaded"
             )
         if module != "__main__" and "<" not in function.__qualname__:
             self.files.add(code.co_filename)
-        yield source.text
+        body = source.body if isinstance(source.body, list) else [source.body]
+        parameters = [one.arg for one in ast.walk(source.args) if isinstance(one, ast.arg)]
+        yield _text_of([parameters, body])  # without its name, its comments and its layout
+        nodes = [one for statement in body for one in ast.walk(statement)]
+        global_names = _global_names(code)
         bound = _bind(function, arguments, keywords)
-        if "globals" in source.global_names and "globals" not in function.__globals__:
+        if "globals" in global_names and "globals" not in function.__globals__:
             raise Unidentifiable(f"{code.co_name} calls globals(), and so can see anything")
-        names = (name for name in source.global_names if not _is_builtin(name, function))
+        names = (name for name in global_names if not _is_builtin(name, function))
         visible = {name: function.__globals__.get(name, _MISSING) for name in names}
-        visible |= cells | bound | self._imported(function, source)
-        for use in source.uses:
+        visible |= cells | bound | self._imported(function, nodes)
+        for name, steps, whole in _uses_in(nodes):
             try:
-                if use.name in visible:
-                    yield self._follow(visible[use.name], use.steps)
+                if name in visible:
+                    yield self._follow(visible[name], steps)
             except Unidentifiable as why:
-                raise Unidentifiable(f"{code.co_name} uses `{use.text}`, where {why}") from None
+                use = ast.unparse(whole)
+                raise Unidentifiable(f"{code.co_name} uses `{use}`, where {why}") from None
         # These reach a parameter without naming it.
-        if not source.global_names.isdisjoint(("super", "locals", "vars")):
-            yield self.spell(bound)
+        if not global_names.isdisjoint(("super", "locals", "vars")):
+            yield self.read(bound)
 
-    def _follow(self, value: Any, steps: tuple[Step, ...]) -> str:
-        """Spells only the part that is used, so `args.prompt` does not bring in `args.seed`."""
+    def _follow(self, value: Any, steps: list[_Step]) -> str:
+        """Digests only the part that is used, so `args.prompt` does not bring in `args.seed`."""
         while steps and (found := self._step(value, steps[0])) is not _MISSING:
             value, steps = found, steps[1:]
-        if steps == (Step("append"),) and type(value) in (list, deque):  # this reads nothing
-            return ""
+        if type(value) in (list, deque) and [getattr(s, "attr", "") for s in steps] == ["append"]:
+            return ""  # this reads nothing
         self.is_whole &= value is not _MISSING
-        return self.spell(value)
+        return self.read(value)
 
-    def _step(self, owner: Any, step: Step) -> Any:
+    def _step(self, owner: Any, step: _Step) -> Any:
         """Finds an item or an attribute, and runs no property. Gives `_MISSING` if it cannot."""
-        name, is_mapping = step.key, isinstance(owner, Mapping) and owner is not os.environ
-        if name is None:
+        name = step.attr if isinstance(step, ast.Attribute) else getattr(step.slice, "value", None)
+        if not isinstance(name, str):  # the source does not spell the key out
             return _MISSING
-        if step.is_item or (is_mapping and not hasattr(type(owner), name)):
+        is_mapping = isinstance(owner, Mapping) and owner is not os.environ
+        if isinstance(step, ast.Subscript) or (is_mapping and not hasattr(type(owner), name)):
             return owner[name] if is_mapping and name in owner else _MISSING
         if isinstance(owner, ModuleType):
             if not self._is_own(owner.__name__):
@@ -262,10 +275,10 @@ class _Reader:
             return MethodType(getter, owner) if getter else _MISSING
         return getattr(owner, name) if inspect.isroutine(member) else _MISSING
 
-    def _imported(self, function: FunctionType, source: Source) -> dict[str, Any]:
-        """Makes those imports in a function's body that are of the user's own modules."""
+    def _imported(self, function: FunctionType, nodes: list[ast.AST]) -> dict[str, Any]:
+        """Runs the imports of the user's own modules that are in a function's body."""
         found: dict[str, Any] = {"__package__": function.__globals__.get("__package__")}
-        for node in source.imports:
+        for node in (one for one in nodes if isinstance(one, ast.Import | ast.ImportFrom)):
             is_plain = isinstance(node, ast.Import)
             for alias in node.names:
                 module = alias.name if is_plain else getattr(node, "module", None) or ""
@@ -314,7 +327,7 @@ def _is_generated(method: FunctionType) -> bool:
     """Tells whether it is a special method such as a dataclass writes."""
     inner = inspect.unwrap(method)
     is_special = method.__name__.startswith("__") and isinstance(inner, FunctionType)
-    return is_special and inner.__code__.co_filename.startswith("<") and not source_of(inner)
+    return is_special and inner.__code__.co_filename.startswith("<") and not _source_of(inner)
 
 
 def _is_network(value: Any) -> bool:
@@ -340,3 +353,92 @@ def _content_of(cell: Any) -> Any:
 
 def _digest(data: str | bytes) -> str:
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
+
+
+def _source_of(function: FunctionType) -> _Function | None:
+    """Returns None if there is no source, or if the file no longer has the code that was loaded."""
+    code = function.__code__
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        with suppress(SyntaxError, LookupError):
+            return _find(code, text)
+        linecache.checkcache(code.co_filename)  # its module may have been reloaded
+    return None
+
+
+def _text_of(node: Any) -> str:
+    """Writes out a syntax tree. Empty fields are left out, since each Python adds some."""
+    if isinstance(node, list):
+        return f"[{','.join(map(_text_of, node))}]"
+    if not isinstance(node, ast.AST):
+        return ascii(node)
+    fields = (f"{k}={_text_of(v)}" for k, v in ast.iter_fields(node) if v not in (None, []))
+    return f"{type(node).__name__}({','.join(fields)})"
+
+
+@lru_cache(maxsize=1024)
+def _find(code: CodeType, text: str) -> _Function:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they were given when it was loaded
+        tree = ast.parse(text)
+        candidates = [
+            (node, statement)
+            for statement in tree.body
+            for node in ast.walk(statement)
+            if isinstance(node, _Function) and getattr(node, "name", "<lambda>") == code.co_name
+        ]
+        candidates.sort(key=lambda one: abs(one[0].lineno - code.co_firstlineno))
+        for node, statement in candidates:
+            # A notebook compiles each statement alone, which gives other instructions.
+            if any(_gives(code, node, one) for one in (tree, ast.Module([statement], []))):
+                return node
+    raise LookupError(code.co_name)
+
+
+def _gives(code: CodeType, node: _Function, module: ast.Module) -> bool:
+    """Tells whether compiling the node gives the code that was loaded."""
+    place = node.lineno, node.end_lineno
+    if isinstance(node, ast.Lambda):  # one line may have several
+        line = node.lineno = _MARKED_LINE
+        node.end_lineno = line + 1
+    else:
+        line = min([node.lineno, *(one.lineno for one in node.decorator_list)])
+    flags = code.co_flags & __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    node.lineno, node.end_lineno = place
+    found = (one for one in _within(compiled) if one.co_firstlineno == line)
+    return _without_lines(code) in map(_without_lines, found)
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _within(inner)
+
+
+def _without_lines(code: CodeType) -> tuple[Any, ...]:
+    constants = [_without_lines(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
+def _uses_in(nodes: list[ast.AST]) -> Iterator[tuple[str, list[_Step], ast.AST]]:
+    """Finds each read such as `config.judge["prompt"]`: its variable, its steps, and the whole."""
+    owners = {one.value for one in nodes if isinstance(one, _Step)}
+    for whole in nodes:
+        if whole not in owners and isinstance(getattr(whole, "ctx", None), ast.Load):
+            node, steps = whole, list[_Step]()
+            while isinstance(node, _Step):
+                steps.insert(0, node)
+                node = node.value
+            if isinstance(node, ast.Name):
+                yield node.id, steps, whole
+
+
+def _global_names(code: CodeType) -> set[str]:
+    return {
+        one.argval
+        for inner in _within(code)
+        for one in dis.get_instructions(inner)
+        if one.opname in ("LOAD_GLOBAL", "LOAD_NAME")  # the latter in a class's body
+    }

@@ -15,7 +15,7 @@ from aggregator import Scorer, aggregate
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.requests import parse_requests
 from aggregator.shards.opening import open_evaluation
-from aggregator.user_metrics.scorers.slots import STUCK_SECONDS, Slots
+from aggregator.user_metrics.scorers.calls import STUCK_SECONDS, Slots
 from aggregator.verdicts import calling, store
 from aggregator.verdicts.early import EarlyScoring
 from aggregator.verdicts.named import scorers_in
