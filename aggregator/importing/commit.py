@@ -16,7 +16,6 @@ from writer.format.columns import INDEX
 from writer.format.hiding import say_what_is_hidden
 from writer.format.notices import post_notices
 from writer.format.records import (
-    FORMAT_VERSION,
     AttemptRecord,
     Layout,
     Marker,
@@ -55,7 +54,6 @@ def commit(
                 stream.write(data)
         sequence = next_sequence(attempt)
         start = Start(
-            format=FORMAT_VERSION,
             rank=0,
             world_size=1,
             sequence=sequence,
@@ -85,7 +83,7 @@ def commit(
             f"Could not write to {attempt.path}: {error}. Check the space and permissions there."
         ) from error
     with suppress(OSError):  # the marker says all that these do
-        record = AttemptRecord(format=FORMAT_VERSION, sequence=sequence)
+        record = AttemptRecord(sequence=sequence)
         attempt.create(paths.ATTEMPT, encode_record(record))
         attempt.create(paths.record_file(0, "start"), encode_record(start))
     note_sequence(attempt, sequence)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from writer.errors import EvaluationFailed
 from writer.format.messages import some_of
+from writer.format.old_versions import rank_that_retried_alone
 from writer.format.records import Marker
 from writer.format.weights import WHY_WEIGHTS_DIFFER, digest_of_weights
 
@@ -23,7 +24,12 @@ def require_one_launch(markers: Sequence[Marker]) -> None:
                 "would be a mix of two runs. Give each rerun a new attempt=. If the ranks are "
                 "meant to be started one by one, pass rank= and world_size= beside attempt=."
             )
-    _refuse_stored_lone_retry(markers)
+    histories = {marker.rank: marker.origin for marker in markers if marker.origin}
+    if (rank := rank_that_retried_alone(histories)) is not None:
+        raise EvaluationFailed(
+            f"Rank {rank} retried this step alone, so this would be a mix of two evaluations. "
+            f"{_IN_STEP}."
+        )
 
 
 def require_one_model(markers: Sequence[Marker]) -> str | None:
@@ -65,16 +71,3 @@ def notes_on_meta(markers: Sequence[Marker]) -> dict[str, str]:
     ]
     note = f"The ranks' meta differs in {some_of(keys)}. The result has that of rank "
     return {"meta": f"{note}{given[0].rank}."} if keys else {}
-
-
-def _refuse_stored_lone_retry(markers: Sequence[Marker]) -> None:
-    """Keeps refusing what format version 2 recorded as a rank that retried alone."""
-    origins = {marker.rank: marker.origin for marker in markers if marker.origin}
-    for rank, origin in origins.items():
-        last = origin.number - 1
-        is_retry = last in origin.unexplained and not (origin.changed or origin.store_grew)
-        if is_retry and any(last not in other.unfinished for other in origins.values()):
-            raise EvaluationFailed(
-                f"Rank {rank} retried this step alone, so this would be a mix of two evaluations. "
-                f"{_IN_STEP}."
-            )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from writer.capture.batch_values import Mean, Sum
-from writer.capture.columns import NotABatch, capture
+from writer.capture.columns import NotABatch, capture, is_tensor
 from writer.capture.dtensor import TensorParts, localise
 from writer.capture.forms import (
     are_views_of_one,
@@ -16,7 +16,6 @@ from writer.capture.forms import (
     undo_collate,
 )
 from writer.capture.slabs import PinnedBuffer
-from writer.capture.tensors import is_tensor
 from writer.capture.transfers import copying_together
 from writer.errors import InputError
 from writer.format import column_types

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from writer.capture.tensors import is_tensor
+from writer.capture.columns import is_tensor
 from writer.format.rows.values import is_sequence
 
 _AS_THEY_ARE = (list, tuple, range)

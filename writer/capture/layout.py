@@ -1,22 +1,31 @@
-"""Checks that each batch has the columns, types and classes of those before it."""
+"""Checks that each batch has the columns, types and classes of those before it.
+
+The first batch's shapes are checked too, so that a slip shows before the whole evaluation has run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+
+import numpy as np
 
 from writer.capture.batch import Batch
-from writer.capture.first_batch import check_shapes
 from writer.errors import InputError
-from writer.format import choices, limits
+from writer.format import arrays, limits
 from writer.format.column_types import (
+    FLOATS,
     ColumnType,
     TypeConflict,
     fields_of,
+    is_leaf,
     unify_column,
+    unnest,
 )
+from writer.format.columns import CLASS_SCORES, OUTPUTS, PRED, TARGET, join_name
 from writer.format.records import Layout
 from writer.format.rows.layout import build_layout, count_classes, index_type
-from writer.format.rows.pieces import arrays_in, count_values
+from writer.format.rows.pieces import Dense, Piece, arrays_in, count_values, widths_of
 from writer.format.shards import MAX_DECODED_BYTES
 from writer.format.tasks import DeclaredTask, resolve_tasks
 
@@ -48,14 +57,14 @@ def extend_layout(known: Layout | None, batch: Batch, task: DeclaredTask) -> Lay
         if (columns, classes) == (known.columns, known.classes):
             return known
     tasks = resolve_tasks(columns, task)
-    if known is not None and not choices.tasks_to_score(known.tasks).items() <= tasks.items():
+    if known is not None and not known.tasks.items() <= tasks.items():
         raise InputError(
             "The types of 'pred' and 'target' changed, and with them the task. Log integers or "
             "floats throughout, or pass task= to Writer."
         )
     layout = build_layout(index, columns, batch_values, classes, tasks, slicing)
     if known is None:
-        check_shapes(batch, tasks)
+        _check_first_batch(batch, tasks)
     return layout
 
 
@@ -90,3 +99,76 @@ def _unify(name: str, before: ColumnType, now: ColumnType) -> ColumnType:
 def _list_columns(columns: dict[str, ColumnType], batch_values: Mapping[str, str]) -> str:
     marked = [f"{name} ({kind.title()})" for name, kind in batch_values.items()]
     return f"[{', '.join(sorted([*columns, *marked]))}]"
+
+
+def _check_first_batch(batch: Batch, tasks: Mapping[str, str]) -> None:
+    # Later batches need no check: had this one been transposed and not square, it was refused.
+    for name, fix in batch.maybe_transposed.items():
+        raise InputError(
+            f"Column {name!r} is a list of {batch.rows} by {batch.rows}, so its entries may be "
+            "samples or positions. If a DataLoader's default collate made it, they are positions: "
+            f"pass {fix}. If they are samples, pass tuple(values)."
+        )
+    for message in (*_misshapen(batch, tasks), *_not_labels(batch, tasks)):
+        warnings.warn(message, stacklevel=4)
+
+
+def _misshapen(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
+    """Finds the outputs that the built-in metrics will refuse. A user's own metric may not."""
+    for head, task in tasks.items():
+        target = batch.columns.get(join_name(head, TARGET))
+        if task not in ("multilabel", "tokens", "regression") or batch.tensor_parts:
+            continue
+        for leaf in ("pred",) if task == "regression" else OUTPUTS:
+            output = batch.columns.get(name := join_name(head, leaf))
+            if not (isinstance(output, Dense) and isinstance(target, Dense)):
+                continue
+            has_classes = task == "tokens" and leaf in CLASS_SCORES
+            shape = output.shape[:-1] if has_classes else output.shape
+            if _without_last_ones(shape) != _without_last_ones(target.shape):
+                needs = "[B, T, C] for a target of [B, T]" if has_classes else "the target's shape"
+                yield (
+                    f"Column {name!r} is {list(output.shape)} and its target is "
+                    f"{list(target.shape)}, so the built-in {task} metrics will fail the "
+                    f"evaluation. They need {needs}."
+                )
+
+
+def _not_labels(batch: Batch, tasks: Mapping[str, str]) -> Iterator[str]:
+    """Finds the rows of several values that classification cannot read as one-hot."""
+    fails = "so the built-in classification metrics will fail the evaluation"
+    for head, task in tasks.items():
+        if task != "classification" or batch.tensor_parts:
+            continue
+        outputs = (join_name(head, leaf) for leaf in CLASS_SCORES)
+        scores = next((batch.columns[name] for name in outputs if name in batch.columns), None)
+        classes = max({2, *widths_of(scores)}) if scores else None
+        for leaf in (PRED, TARGET):
+            piece = batch.columns.get(name := join_name(head, leaf))
+            if piece is None or (width := max(widths_of(piece), default=1)) == 1:
+                continue
+            # Beside listed scores, a one-hot row may be padded to a length that is yet to come.
+            if classes and (width < classes or (width > classes and isinstance(scores, Dense))):
+                yield (
+                    f"Column {name!r} has {width} values a sample, but the scores are for "
+                    f"{classes} classes, {fails}. Give one label a sample, or a one-hot row with "
+                    "a value for each class."
+                )
+            elif leaf == PRED and _holds_scores(piece):
+                yield (
+                    f"Column {name!r} has {width} floats a sample. They are not one-hot, "
+                    f"{fails}. If they are scores, name the column `logits` or `probs`."
+                )
+
+
+def _holds_scores(piece: Piece) -> bool:
+    """Whether it has floats other than 0 and 1. Those on a device are not read."""
+    if not is_leaf(unnest(piece.type)[0], FLOATS):
+        return False
+    if not all(array.is_filled for array in arrays_in(piece)):
+        return False
+    return not np.isin(arrays.to_numpy(arrays.flatten(piece.to_arrow())[0]), (0, 1)).all()
+
+
+def _without_last_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return _without_last_ones(shape[:-1]) if shape[-1:] == (1,) else shape

@@ -12,7 +12,7 @@ import numpy as np
 
 from writer.capture.slabs import Part, PinnedBuffer, Slab
 from writer.format.arrays import Array
-from writer.format.rows.pieces import Arriving
+from writer.format.rows.pieces import Dense
 
 # Below this, a tensor is joined to its neighbours on the device, and they share one copy.
 _SMALL_BYTES = 64 << 10
@@ -37,16 +37,19 @@ class _Copy:
 class _Source:
     """A tensor of the batch, and once its copy is queued, the way to its values."""
 
-    __slots__ = ("copy", "place", "tensor")
+    __slots__ = ("copy", "nbytes", "place", "shape", "tensor")
 
     def __init__(self, tensor: Any) -> None:
         self.tensor, self.place = tensor, slice(0)
+        self.shape, self.nbytes = tuple(tensor.shape), tensor.nbytes
         self.copy: _Copy | Array | None = None
 
-    def values(self) -> Array:
+    def reshape(self, shape: tuple[int, ...]) -> Array:
+        """Waits for the values, and returns them in this shape."""
         if self.copy is None:
-            return _copy_now(self.tensor)
-        return (self.copy.values() if isinstance(self.copy, _Copy) else self.copy)[self.place]
+            return _copy_now(self.tensor).reshape(shape)
+        copied = self.copy.values() if isinstance(self.copy, _Copy) else self.copy
+        return copied[self.place].reshape(shape)
 
 
 class _Collected(threading.local):
@@ -56,12 +59,12 @@ class _Collected(threading.local):
 _collected = _Collected()
 
 
-def copy_later(tensor: Any, dtype: str) -> Arriving:
+def copy_later(tensor: Any, dtype: str) -> Dense:
     """Has `tensor` copied as the `copying_together` block ends. Outside one, reading copies it."""
     source = _Source(tensor)
     if _collected.sources is not None:
         _collected.sources.append(source)
-    return Arriving(tuple(tensor.shape), dtype, tensor.nbytes, source.values)
+    return Dense(source, dtype)
 
 
 @contextmanager

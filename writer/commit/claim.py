@@ -13,7 +13,6 @@ from writer.errors import SetupError, WriteError
 from writer.format import paths
 from writer.format.progress import ONE_EVALUATION_A_STEP, read_progress
 from writer.format.records import (
-    FORMAT_VERSION,
     AttemptRecord,
     Record,
     Stamped,
@@ -47,7 +46,6 @@ def claim_rank(
         if id_was_given:
             _refuse_if_finished_by_fewer(attempt, rank)
         start = Start(
-            format=FORMAT_VERSION,
             rank=rank,
             world_size=world_size,
             sequence=_agree_on_sequence(attempt, opened.launch or opened.attempt),
@@ -130,7 +128,7 @@ def _agree_on_sequence(attempt: Folder, launch: str) -> int:
     """The attempt's sequence number, which the first rank to arrive records."""
     if record := read_if_valid(attempt, paths.ATTEMPT, AttemptRecord):
         return record.sequence
-    record = AttemptRecord(format=FORMAT_VERSION, sequence=next_sequence(attempt), launch=launch)
+    record = AttemptRecord(sequence=next_sequence(attempt), launch=launch)
     if _create_if_absent(attempt, paths.ATTEMPT, record):
         note_sequence(attempt, record.sequence)
         return record.sequence
@@ -144,7 +142,7 @@ def become_newest(attempt: Folder) -> bool:
     ours = place.sequence if (place := places.pop(attempt.name, None)) else None
     if ours is not None and all(ours > (other.sequence or 0) for other in places.values()):
         return False
-    record = AttemptRecord(format=FORMAT_VERSION, sequence=next_sequence(attempt))
+    record = AttemptRecord(sequence=next_sequence(attempt))
     if place:
         # Workers that start together take a ticket, since a bucket limits the writes to one object.
         newest = max((other.sequence or 0 for other in places.values()), default=0)

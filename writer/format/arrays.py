@@ -36,12 +36,15 @@ def from_numpy(values: Array) -> pa.Array:
     return array
 
 
-def from_text(values: Sequence[str]) -> pa.Array:
-    encoded = [value.encode() for value in values]
+def from_text(values: Sequence[str | None]) -> pa.Array:
+    encoded = [b"" if value is None else value.encode() for value in values]
     offsets = np.cumsum([0, *map(len, encoded)])
     if offsets[-1] >= 2**31:
         raise OverflowError("over 2 GiB of text in one batch")
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(encoded))]
+    valid = None
+    if b"" in encoded:
+        valid = from_numpy(np.array([value is not None for value in values])).buffers()[1]
+    buffers = [valid, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 

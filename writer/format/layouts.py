@@ -6,13 +6,26 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from writer.errors import EvaluationFailed
-from writer.format import choices, column_types
-from writer.format.columns import CLASS_SCORES, leaf_of
+from writer.format import column_types
+from writer.format.columns import CLASS_SCORES, join_name, leaf_of
 from writer.format.records import Layout
 
 Value = TypeVar("Value")
 
 _SAME_CODE = "Every rank must open its Writer with the same arguments and log the same columns."
+
+
+def fewest_of(column: str) -> str:
+    """The key in a layout's `classes` for the shortest row of scores that were logged as lists.
+
+    Such rows may differ in length, as in multiple choice. The column's own key has the longest.
+    """
+    return join_name(column, "fewest")
+
+
+def varying_columns(classes: Mapping[str, int]) -> list[str]:
+    """The columns whose rows of scores differ in length."""
+    return [name for name, most in classes.items() if classes.get(fewest_of(name), most) < most]
 
 
 def require_same(
@@ -62,20 +75,20 @@ def merge_layouts(
     with_tasks = {writer: one for writer, one in layouts.items() if _knows_its_task(one)}
     classes, fixed = _merge_classes([one.classes for one in with_classes.values()])
     same("the number of classes", with_classes, lambda one: {n: one.classes.get(n) for n in fixed})
-    same("the task", with_tasks, lambda one: choices.tasks_to_score(one.tasks))
-    tasks = next((choices.tasks_to_score(one.tasks) for one in with_tasks.values()), {})
+    same("the task", with_tasks, lambda one: one.tasks)
+    tasks = next((one.tasks for one in with_tasks.values()), {})
     return Layout(first.index, columns, first.batch_values, classes, tasks, first.slicing)
 
 
 def _merge_classes(counts: list[dict[str, int]]) -> tuple[dict[str, int], list[str]]:
     """Gives each column's most classes, and the columns in which some writer's rows cannot vary."""
     columns = dict.fromkeys(n for one in counts for n in one if leaf_of(n) in CLASS_SCORES)
-    fixed = [name for name in columns if not all(choices.fewest_of(name) in one for one in counts)]
+    fixed = [name for name in columns if not all(fewest_of(name) in one for one in counts)]
     merged = {}
     for name in columns:
         merged[name] = max(one.get(name, 0) for one in counts)
         if name not in fixed:
-            merged[choices.fewest_of(name)] = min(one[choices.fewest_of(name)] for one in counts)
+            merged[fewest_of(name)] = min(one[fewest_of(name)] for one in counts)
     return merged, fixed
 
 

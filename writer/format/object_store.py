@@ -24,7 +24,7 @@ except ImportError:
 from writer.format.buckets.aws import has_boto3
 from writer.format.buckets.clients import Bucket
 from writer.format.buckets.limits import OutageBudget, StoreUnavailable
-from writer.format.buckets.requests import ABSENCES, CONFLICTS, BadKey, Request
+from writer.format.buckets.requests import ABSENCES, CONFLICTS, BadKey, BucketRequest
 
 _IN_MEMORY_BYTES = 32 << 20
 _SHORT_UPLOAD_BYTES = 32 << 10
@@ -46,7 +46,7 @@ class ObjectStore:
     def list(self, path: str) -> Names:
         if "://" not in path:  # above the bucket
             return [], []
-        request = Request(path, self._budget)
+        request = BucketRequest(path, self._budget)
         try:
             return request.send(lambda bucket: _list(bucket, request.key))
         except BadKey as error:  # one such key fails obstore's whole listing
@@ -57,7 +57,7 @@ class ObjectStore:
             raise
 
     def read(self, path: str, max_bytes: int) -> bytes:
-        request = Request(path, self._budget)
+        request = BucketRequest(path, self._budget)
 
         def get(bucket: Bucket) -> bytes:
             found, data = obstore.get(bucket.client(), request.key), io.BytesIO()
@@ -71,11 +71,11 @@ class ObjectStore:
         return request.send(get)
 
     def create(self, path: str, data: bytes | memoryview) -> None:
-        request = Request(path, self._budget)
+        request = BucketRequest(path, self._budget)
         if _put_if_absent(request, data) == "theirs":
             raise FileExistsError(errno.EEXIST, "it already exists", path)
         if not request.bucket.creates_once:
-            if _put_if_absent(Request(path, self._budget), data) == "stored":
+            if _put_if_absent(BucketRequest(path, self._budget), data) == "stored":
                 why = (
                     "the server ignores If-None-Match, so two processes could claim one rank. "
                     "Upgrade it, or use another"
@@ -88,7 +88,7 @@ class ObjectStore:
         # Spooled, so that a failed upload can start again.
         with tempfile.TemporaryFile() as spool:
             yield spool
-            size, request = spool.tell(), Request(path, self._budget)
+            size, request = spool.tell(), BucketRequest(path, self._budget)
             is_long = size > _SHORT_UPLOAD_BYTES
 
             def put(bucket: Bucket) -> None:
@@ -104,7 +104,7 @@ class ObjectStore:
                 request.send(put, probing=is_long)
 
     def delete(self, path: str) -> None:
-        request = Request(path, self._budget)
+        request = BucketRequest(path, self._budget)
         with suppress(FileNotFoundError):
             request.send(lambda bucket: obstore.delete(bucket.client(), request.key))
 
@@ -118,7 +118,7 @@ class ObjectStore:
         return None
 
 
-def _put_if_absent(request: Request, data: bytes | memoryview) -> Outcome:
+def _put_if_absent(request: BucketRequest, data: bytes | memoryview) -> Outcome:
     """Believes that an object is in the way only once it has seen that object.
 
     S3 answers 409 to a put that races with another, which may itself fail. obstore reports that as

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
+from writer.format import old_versions
+
 ATTEMPT = "attempt.json"
 LATEST = ".latest.json"  # in a name's folder: the highest sequence number that it has given out
 SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
@@ -29,16 +31,9 @@ WORKERS, CLAIMS, SUSPECTS, PLANS, LEASES = HINT_FOLDERS
 # In `LEASES`. Once it is there, no worker may delete a shard that it has merged.
 SEALING = "sealing.json"
 
-Version2Kind = Literal["shard", "commit", "void"]
 RecordKind = Literal["start", "progress", "abort", "conflict", "reopened", "refused", "marker"]
 
 SHARD_PATTERN = r"^(?:rank-(\d{5,9})\.|(?:shards/)?worker-)([0-9a-f]+)\.(\d+)\.parquet\Z"
-_ENDINGS: dict[Version2Kind, str] = {
-    "shard": "parquet",
-    "commit": "commit.json",
-    "void": "void.json",
-}
-_VERSION_2_FILE = re.compile(r"worker-([0-9a-f]{12})\.(\d{6,9})\.(parquet|commit\.json|void\.json)")
 _TERMS = re.compile(r"terms\.(\d{6})\.json")
 _COMMITS = re.compile(r"([0-9a-f]{12})\.\d{6,9}\.json")
 _VOID = re.compile(r"([0-9a-f]{12})\.(\d{6,9})\.void\.json")
@@ -105,18 +100,6 @@ def reused_file(attempt_name: str) -> str:
 
 def is_reused_file(file: str) -> bool:
     return _REUSED.fullmatch(file) is not None
-
-
-def version_2_file(worker: str, number: int, kind: Version2Kind) -> str:
-    return f"worker-{worker}.{number:06d}.{_ENDINGS[kind]}"
-
-
-def version_2_files(files: Iterable[str]) -> dict[Version2Kind, set[tuple[str, int]]]:
-    """Finds the worker and the number of each file that version 2 kept in the attempt's folder."""
-    found: dict[str, set[tuple[str, int]]] = {ending: set() for ending in _ENDINGS.values()}
-    for match in filter(None, map(_VERSION_2_FILE.fullmatch, files)):
-        found[match[3]].add((match[1], int(match[2])))
-    return {kind: found[ending] for kind, ending in _ENDINGS.items()}
 
 
 def terms_file(number: int) -> str:
@@ -204,7 +187,7 @@ def is_ours(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == REMOVING or is_ours(draft[1])
     named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or is_receipt(file)
-    named = named or bool(_VERSION_2_FILE.fullmatch(file) or _TERMS.fullmatch(file))
+    named = named or bool(old_versions.WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file))
     return named or holds_samples(file) or is_scorer_file(file) or is_reused_file(file)
 
 

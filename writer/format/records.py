@@ -13,6 +13,7 @@ from msgspec import Meta, Struct, field
 from writer.errors import EvaluationFailed
 from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable
+from writer.format.old_versions import RENAMED_TASKS, LaunchHistory
 from writer.format.storage import Folder
 
 FORMAT_VERSION = 3
@@ -35,7 +36,7 @@ class Record(Struct, frozen=True, kw_only=True):
     """The base of every JSON file."""
 
     MAX_BYTES: ClassVar[int] = 64 << 20
-    format: int = 1
+    format: int = FORMAT_VERSION
 
 
 class Stamped(Record, frozen=True, kw_only=True):
@@ -51,18 +52,6 @@ class AttemptRecord(Stamped, frozen=True, kw_only=True):
     launch: str | None = None
 
 
-class Origin(Struct, frozen=True, kw_only=True):
-    """What version 2 stored of a rank's launch and retries. It is only read."""
-
-    process: str
-    launch: dict[str, str] = {}
-    number: Count = 0
-    unfinished: list[Count] = []
-    unexplained: list[Count] = []
-    store_grew: bool = False
-    changed: list[str] = []
-
-
 class Start(Stamped, frozen=True, kw_only=True):
     """A process's claim on a rank."""
 
@@ -76,12 +65,12 @@ class Start(Stamped, frozen=True, kw_only=True):
     size: Count | None = None  # for showing progress: only the marker's is checked
     launch: str | None = None
     relies_on_weights: bool = False  # only `model=` lets this rank open the step again
-    origin: Origin | None = None
+    origin: LaunchHistory | None = None
 
     @property
     def launch_token(self) -> str | None:
         """The token of its launch, in whichever version it was stored."""
-        return self.origin.launch.get("token", self.origin.process) if self.origin else self.launch
+        return self.origin.token if self.origin else self.launch
 
 
 class Progress(Stamped, frozen=True, kw_only=True):
@@ -146,6 +135,9 @@ class Layout(Struct, frozen=True):
     classes: dict[str, Count]
     tasks: dict[str, str]
     slicing: Slicing | None = None
+
+    def __post_init__(self) -> None:
+        self.tasks.update({head: RENAMED_TASKS.get(one, one) for head, one in self.tasks.items()})
 
 
 class Marker(Start, frozen=True, kw_only=True):

@@ -180,7 +180,7 @@ def next_sequence(attempt: Folder) -> int:
 
 def note_sequence(attempt: Folder, sequence: int) -> None:
     with suppress(OSError):
-        record = AttemptRecord(format=3, sequence=sequence)
+        record = AttemptRecord(sequence=sequence)
         replace_record(attempt.parent.parent, paths.LATEST, record)
 
 

@@ -14,6 +14,8 @@ from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
 from writer import InputError
+from writer.format.records import Marker, encode_record, read_record
+from writer.format.storage import Folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:sklearn")]
 
@@ -92,9 +94,14 @@ def test_ragged_choices_are_scored_as_if_padded(root, column):
     assert apart.metrics["brier"] == pytest.approx(expected["brier"])
     assert "auroc" not in evaluate(root / "c", {column: rows, "target": target}).metrics
     assert apart.tasks == {"": "classification"}
-    # A reader that cannot pad finds a task that it does not know.
-    (marker,) = (root / "a" / "alone").rglob("*.marker.json")
-    assert json.loads(marker.read_text())["layout"]["tasks"] == {"": "multiple_choice"}
+    # Format version 2 stored such rows under a task of their own.
+    (file,) = (root / "a" / "alone").rglob("*.marker.json")
+    marker = read_record(Folder.at(file.parent), file.name, Marker)
+    marker.layout.tasks[""] = "multiple_choice"
+    file.write_bytes(encode_record(marker))
+    (file.parent / "metrics.json").unlink()
+    done = cli("run", file.parent, "--metrics", "brier", "--json")
+    assert json.loads(done.stdout)["metrics"]["brier"] == pytest.approx(expected["brier"])
 
 
 def slices_of(root, column, metrics):

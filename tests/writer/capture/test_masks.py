@@ -8,7 +8,7 @@ import pytest
 import torch
 from pycocotools import mask as reference
 
-import writer.capture.masks
+import writer.capture.columns
 from tests.support.devices import no_synchronisation
 from tests.support.jobs import failure_of, only_result, write_ranks
 from writer import WriteError, Writer
@@ -62,13 +62,13 @@ def test_every_form_is_stored_alike(root):
 
 
 def test_the_caller_copies_and_neither_reads_nor_encodes(root, put, monkeypatch):
-    threads, run_lengths = set(), writer.capture.masks.count_runs
+    threads, run_lengths = set(), writer.capture.columns.count_runs
 
     def watched(mask):
         threads.add(threading.current_thread())
         return run_lengths(mask)
 
-    monkeypatch.setattr(writer.capture.masks, "count_runs", watched)
+    monkeypatch.setattr(writer.capture.columns, "count_runs", watched)
     soft, hard = put([[[[0.9, 0.1], [0.2, 0.7]]]]), put([[[True, True], [False, False]]])
     with Writer(root, size=2) as out, no_synchronisation(soft):
         out.log([0, 1], pred=[{"labels": [1], "masks": one} for one in (soft, hard)])

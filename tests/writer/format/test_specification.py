@@ -80,7 +80,7 @@ def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
 
 def test_other_engines_read_the_results(attempt):
     path = only_result(attempt).predictions
-    assert read_record(attempt / "metrics.json", 1)["metrics"]["accuracy"] == 1 / 3
+    assert read_record(attempt / "metrics.json")["metrics"]["accuracy"] == 1 / 3
     assert list(pd.read_parquet(path)) == ["index", "logits", "target", "extra"]
     rows = duckdb.execute("select index, logits, extra.doc from read_parquet(?)", [path]).fetchall()
     assert rows == [(index, logits, f"d{index}") for index, logits in enumerate(LOGITS.tolist())]

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from writer.errors import ResultTimeout, WriteError
 
@@ -32,25 +31,51 @@ def is_outage(error: BaseException | None) -> bool:
     return error is not None and is_outage(error.__cause__)
 
 
-@dataclass
-class _Deadline:
-    at: float
-    was_missed: bool = False
+class WaitLimit:
+    """When the requests that share this limit give up on a silent store. Then all fail at once.
+
+    Each silence may last `free_seconds`, and beyond that they draw on `seconds_left` together.
+    Nothing is left once a request is still silent after `ends_at`.
+    """
+
+    def __init__(
+        self, free_seconds: float = math.inf, seconds_left: float = 0, ends_at: float = math.inf
+    ) -> None:
+        self.free_seconds, self.seconds_left, self.ends_at = free_seconds, seconds_left, ends_at
+        self._lock, self._paid_until = threading.Lock(), -math.inf
+
+    def is_passed(self, silent_seconds: float, new_seconds: float) -> bool:
+        """Counts the last `new_seconds` of a silence, and tells whether to give up."""
+        if time.monotonic() >= self.ends_at and silent_seconds >= GRACE_SECONDS:
+            self.seconds_left = -math.inf
+        elif silent_seconds > self.free_seconds:
+            with self._lock:  # threads that wait at the same time pay only once
+                now = time.monotonic()
+                self.seconds_left -= min(new_seconds, now - self._paid_until)
+                self._paid_until = now
+        return self.seconds_left < 0
 
 
-_callers_deadline = ContextVar[_Deadline | None]("deadline", default=None)
-_process_deadline = _Deadline(math.inf)
+class OutageBudget(WaitLimit):
+    """The time that one evaluation's requests may lose together."""
+
+    def __init__(self) -> None:
+        super().__init__(BRIEF_SECONDS, BUDGET_SECONDS)
+
+
+_callers_limit = ContextVar[WaitLimit | None]("deadline", default=None)
+_process_limit = WaitLimit()
 
 
 @contextmanager
 def deadline(seconds: float | None) -> Iterator[None]:
     """Has this block's requests wait for a silent store until `seconds` are up, or for ever."""
-    at = math.inf if seconds is None else time.monotonic() + seconds
-    token = _callers_deadline.set(_Deadline(at))
+    ends_at = math.inf if seconds is None else time.monotonic() + seconds
+    token = _callers_limit.set(WaitLimit(ends_at=ends_at))
     try:
         yield
     finally:
-        _callers_deadline.reset(token)
+        _callers_limit.reset(token)
 
 
 @contextmanager
@@ -67,22 +92,7 @@ def within(seconds: float | None, path: str) -> Iterator[None]:
 
 def stop_waiting() -> None:
     """Makes every thread give up on a silent store, since the process is about to exit."""
-    _process_deadline.at = time.monotonic()
-
-
-class OutageBudget:
-    """The time that one evaluation's requests may lose together. Once it is spent, all fail."""
-
-    def __init__(self) -> None:
-        self.seconds_left = BUDGET_SECONDS
-        self._lock, self._paid_until = threading.Lock(), -math.inf
-
-    def pay_for_last(self, seconds: float) -> None:
-        """Threads that wait at the same time pay only once."""
-        with self._lock:
-            now = time.monotonic()
-            self.seconds_left -= min(seconds, now - self._paid_until)
-            self._paid_until = now
+    _process_limit.ends_at = time.monotonic()
 
 
 class Silence:
@@ -92,8 +102,7 @@ class Silence:
     """
 
     def __init__(self, budget: OutageBudget | None) -> None:
-        self._deadline = _callers_deadline.get()
-        self._budget = None if self._deadline else budget
+        self._limit = _callers_limit.get() or budget or WaitLimit(RETRY_SECONDS)
         self.seconds = self._paused = 0.0
         self._counted_at = time.monotonic()
 
@@ -110,12 +119,4 @@ class Silence:
         # A longer gap means that this process was stopped, which is not the store's fault.
         passed, self._counted_at = min(now - self._counted_at, 1.0), now
         self.seconds += passed
-        for one in filter(None, (self._deadline, _process_deadline)):
-            if one.was_missed or (now >= one.at and self.seconds >= GRACE_SECONDS):
-                one.was_missed = True
-                return True
-        if self._budget:
-            if self.seconds > BRIEF_SECONDS:
-                self._budget.pay_for_last(passed)
-            return self._budget.seconds_left <= 0
-        return self._deadline is None and self.seconds > RETRY_SECONDS
+        return any(one.is_passed(self.seconds, passed) for one in (self._limit, _process_limit))

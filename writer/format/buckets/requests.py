@@ -39,7 +39,7 @@ class BadKey(PermissionError):
     """obstore takes no key with `//`, a part that is `.` or `..`, or a control character."""
 
 
-class Request:
+class BucketRequest:
     """One operation on the object or prefix at `path`."""
 
     def __init__(self, path: str, budget: OutageBudget | None) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.background import backoff
+from writer.format.old_versions import version_2_file, version_2_files
 from writer.format.records import (
     DamagedRecord,
     Shard,
@@ -160,10 +161,13 @@ class Ledger:
             files = (self.attempt / folder).list().files
             listed += [f"{folder}/{file}" for file in files if paths.worker_of_commits(file)]
             void |= paths.void_shards(files)
-        old = paths.version_2_files(self.files)
+        old = version_2_files(self.files)
         # `clean` may have removed the shards of a sealed one.
         usable = old["commit"] if self.is_sealed else (old["commit"] & old["shard"]) - old["void"]
-        return [*listed, *(paths.version_2_file(*key, "commit") for key in sorted(usable))], void
+        return [
+            *listed,
+            *(version_2_file(*key, "commit") for key in sorted(usable)),
+        ], void
 
     def _read(self, file: str) -> Commits | None:
         with suppress(FileNotFoundError, DamagedRecord):

@@ -15,7 +15,6 @@ from msgspec import Meta, Struct
 from writer.format import paths
 from writer.format.background import backoff
 from writer.format.records import (
-    FORMAT_VERSION,
     Count,
     Layout,
     RecordT,
@@ -41,7 +40,6 @@ class Resumable(Stamped, frozen=True, kw_only=True):
     """The base of these records. Those that list ids or shards may be large."""
 
     MAX_BYTES: ClassVar[int] = 2 << 30
-    format: int = FORMAT_VERSION
 
 
 class Terms(Resumable, frozen=True, kw_only=True):

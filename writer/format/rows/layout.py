@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from writer.errors import InputError
-from writer.format import choices, limits
+from writer.format import limits
 from writer.format.column_types import (
     INTEGERS,
     NUMBERS,
@@ -24,8 +24,9 @@ from writer.format.columns import (
     join_name,
     leaf_of,
 )
+from writer.format.layouts import fewest_of, varying_columns
 from writer.format.records import BatchValueKind, Layout, Slicing
-from writer.format.rows.pieces import Dense, Piece
+from writer.format.rows.pieces import Dense, Piece, widths_of
 
 
 def build_layout(
@@ -38,14 +39,13 @@ def build_layout(
 ) -> Layout:
     """Checks a layout's parts, and joins them. Raises `InputError`, naming the column."""
     _check_reserved(columns, batch_values, tasks)
-    for name in choices.varying_columns(classes):
+    for name in varying_columns(classes):
         if tasks.get(head_of(name)) == "multilabel":
             raise InputError(
-                f"Column {name!r} has rows of {classes[choices.fewest_of(name)]} and of "
+                f"Column {name!r} has rows of {classes[fewest_of(name)]} and of "
                 f"{classes[name]} labels. Give each sample a score for every label."
             )
-    stored = choices.tasks_to_store(tasks, classes)
-    layout = Layout(index, columns, batch_values, classes, stored, slicing)
+    layout = Layout(index, columns, batch_values, classes, dict(tasks), slicing)
     if excess := limits.layout_excess(layout):
         raise InputError(f"With this batch, the evaluation would have {excess}.")
     _check_names([*columns, *batch_values])
@@ -74,8 +74,8 @@ def count_classes(
     for name, piece in columns.items():
         if name.endswith(CLASS_SCORES) and leaf_of(name) in CLASS_SCORES:
             whole = whole_widths.get(name)
-            fewest = choices.fewest_of(name)
-            widths = {whole} if whole else piece.widths()
+            fewest = fewest_of(name)
+            widths = {whole} if whole else widths_of(piece)
             if 0 in widths:
                 raise InputError(f"Column {name!r} has no classes. Give one score a class.")
             is_list = not isinstance(piece, Dense) and unnest(piece.type)[1] == 1

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,156 +15,119 @@ from writer.format.arrays import Array
 from writer.format.column_types import ColumnType
 
 # The Python objects around a piece count too, or tiny batches would slip past the buffer's bound.
-_OVERHEAD_BYTES = 400
-
-Kind = TypeVar("Kind")
+OVERHEAD_BYTES = 400
 
 
 class Unsupported(ValueError):
     """Raised for a value that cannot be stored. The caller adds the column's name."""
 
 
-class Piece(Protocol):
+class Piece:
     """Some consecutive values of one column."""
 
+    __slots__ = ("nbytes", "rows", "type")
     type: ColumnType
     nbytes: int
+    rows: int
 
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return self.rows
 
-    def to_arrow(self) -> pa.Array: ...
+    def to_arrow(self) -> pa.Array:
+        return join([self], self.type)
 
-    def widths(self) -> set[int]:
-        """The sizes that the last dimension takes. Empty if each value is a scalar."""
+
+class Arriving(Protocol):
+    """An array on its way from a device. `reshape` waits for it."""
+
+    shape: tuple[int, ...]
+    nbytes: int
+
+    def reshape(self, shape: tuple[int, ...], /) -> Array: ...
 
 
 _tensor_type = cache(column_types.nested)
 
 
-class Dense:
-    """An array whose first dimension is the rows."""
+class Dense(Piece):
+    """An array whose first dimension is the rows, in its own shape or in another."""
 
-    __slots__ = ("_values", "dtype", "nbytes", "shape", "type")
-    is_filled = True  # whether the values can be read without waiting for a device
+    __slots__ = ("_values", "dtype", "shape")
 
-    def __init__(self, values: Array, dtype: str) -> None:
-        self._values = values
-        self.dtype, self.shape = dtype, values.shape
-        self.type = _tensor_type(dtype, values.ndim - 1)
-        self.nbytes = values.nbytes + _OVERHEAD_BYTES
+    def __init__(self, values: Array | Arriving, dtype: str, shape: tuple[int, ...] = ()) -> None:
+        self._values, self.dtype = values, dtype
+        self.shape = shape = shape or values.shape
+        self.type = _tensor_type(dtype, len(shape) - 1)
+        self.rows, self.nbytes = shape[0], values.nbytes + OVERHEAD_BYTES
 
-    def __len__(self) -> int:
-        return int(self.shape[0])
+    @property
+    def is_filled(self) -> bool:
+        """Whether the values can be read without waiting for a device."""
+        return isinstance(self._values, np.ndarray)
 
     def as_one_row(self) -> Dense:
-        return Dense(self._values[None], self.dtype)
+        return Dense(self._values, self.dtype, (1, *self.shape))
 
     def values(self) -> Array:
-        return self._values
+        return self._values.reshape(self.shape)
 
     def to_arrow(self) -> pa.Array:
         return arrays.from_numpy(arrays.widen(self.values(), self.dtype))
 
-    def widths(self) -> set[int]:
-        return set(self.shape[1:][-1:])
 
-
-class Arriving(Dense):
-    """An array on its way from a device. `fetch` waits for it, and returns its values flat."""
-
-    __slots__ = ("_fetch",)
-    is_filled = False
-
-    def __init__(
-        self, shape: tuple[int, ...], dtype: str, nbytes: int, fetch: Callable[[], Array]
-    ) -> None:
-        self.dtype, self.shape, self._fetch = dtype, shape, fetch
-        self.type = _tensor_type(dtype, len(shape) - 1)
-        self.nbytes = nbytes + _OVERHEAD_BYTES
-
-    def as_one_row(self) -> Dense:
-        return Arriving((1, *self.shape), self.dtype, self.nbytes - _OVERHEAD_BYTES, self._fetch)
-
-    def values(self) -> Array:
-        return self._fetch().reshape(self.shape)
-
-
-class Scalars:
+class Scalars(Piece):
     """Values that are in Arrow already: strings, bytes, or numbers among which some are None."""
 
     def __init__(self, array: pa.Array, leaf: ColumnType) -> None:
-        self._array = array
-        self.type: ColumnType = leaf
-        self.nbytes: int = array.nbytes + _OVERHEAD_BYTES
-
-    def __len__(self) -> int:
-        return len(self._array)
+        self._array, self.type = array, leaf
+        self.rows, self.nbytes = len(array), array.nbytes + OVERHEAD_BYTES
 
     def to_arrow(self) -> pa.Array:
         return self._array
 
-    def widths(self) -> set[int]:
-        return set()
 
-
-class Lists:
+class Lists(Piece):
     """A list for each row, stored as all the items and each list's length."""
 
     def __init__(self, items: Piece, lengths: Array, missing: Array | None = None) -> None:
         self.items, self.lengths, self.missing = items, lengths, missing
-        self.type: ColumnType = {"list": items.type}
-        self.nbytes = items.nbytes + lengths.nbytes + _OVERHEAD_BYTES
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def to_arrow(self) -> pa.Array:
-        return arrays.lists_of(self.items.to_arrow(), self.lengths, _mask(self.missing))
-
-    def widths(self) -> set[int]:
-        if column_types.unnest(self.type)[1] > 1:
-            return self.items.widths()
-        return set() if self.items.type == "null" else set(self.lengths.tolist())
+        self.type = {"list": items.type}
+        self.rows, self.nbytes = len(lengths), items.nbytes + lengths.nbytes + OVERHEAD_BYTES
 
 
-class Structs:
+class Structs(Piece):
     """A dict for each row, stored as one piece for each key."""
 
     def __init__(self, fields: dict[str, Piece], rows: int, missing: Array | None = None) -> None:
-        self.fields, self._rows, self.missing = fields, rows, missing
-        self.type: ColumnType = {"struct": {key: piece.type for key, piece in fields.items()}}
-        self.nbytes = sum(piece.nbytes for piece in fields.values()) + _OVERHEAD_BYTES
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def to_arrow(self) -> pa.Array:
-        fields = {key: piece.to_arrow() for key, piece in self.fields.items()}
-        fields = fields or {column_types.NO_KEYS: pa.nulls(self._rows)}
-        return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=_mask(self.missing))
-
-    def widths(self) -> set[int]:
-        return set()
+        self.fields, self.rows, self.missing = fields, rows, missing
+        self.type = {"struct": {key: piece.type for key, piece in fields.items()}}
+        self.nbytes = sum(piece.nbytes for piece in fields.values()) + OVERHEAD_BYTES
 
 
-class Chain:
+class Chain(Piece):
     """Pieces one after another, such as tensors of different shapes."""
 
     def __init__(self, pieces: Sequence[Piece], *, in_dict: bool = False) -> None:
-        self.pieces = pieces
-        self.type: ColumnType = "null"
+        self.pieces, self.type, self.rows, self.nbytes = pieces, "null", 0, 0
         for piece in pieces:
             self.type = column_types.unify(self.type, piece.type, in_dict=in_dict)
-        self.nbytes = sum(piece.nbytes for piece in pieces)
-
-    def __len__(self) -> int:
-        return sum(map(len, self.pieces))
+            self.rows += piece.rows
+            self.nbytes += piece.nbytes
 
     def to_arrow(self) -> pa.Array:
         return join(self.pieces, self.type)
 
-    def widths(self) -> set[int]:
-        return set().union(*(piece.widths() for piece in self.pieces))
+
+def widths_of(piece: Piece) -> set[int]:
+    """The sizes that the last dimension takes. Empty if each value is a scalar or a dict."""
+    if isinstance(piece, Dense):
+        return set(piece.shape[1:][-1:])
+    if isinstance(piece, Chain):
+        return set().union(*map(widths_of, piece.pieces))
+    if not isinstance(piece, Lists) or piece.items.type == "null":
+        return set()
+    is_innermost = column_types.unnest(piece.type)[1] == 1
+    return set(piece.lengths.tolist()) if is_innermost else widths_of(piece.items)
 
 
 def parts_of(piece: Piece) -> Sequence[Piece]:
@@ -205,13 +168,9 @@ def bytes_of_absent_keys(piece: Piece, column_type: ColumnType) -> int:
 
 def stack(pieces: Sequence[Piece]) -> Dense | None:
     """The pieces as one array, if all their rows have one shape and dtype."""
-    dense = []
-    for piece in pieces:
-        for part in parts_of(piece):
-            if not isinstance(part, Dense):
-                return None
-            dense.append(part)
-    if len({(part.dtype, part.shape[1:]) for part in dense}) != 1:
+    parts = [part for piece in pieces for part in parts_of(piece)]
+    dense = [part for part in parts if isinstance(part, Dense)]
+    if len(dense) < len(parts) or len({(part.dtype, part.shape[1:]) for part in dense}) != 1:
         return None
     if len(dense) == 1:
         return dense[0]
@@ -219,20 +178,21 @@ def stack(pieces: Sequence[Piece]) -> Dense | None:
 
 
 def join(pieces: Sequence[Piece], column_type: ColumnType) -> pa.Array:
+    """The pieces as one Arrow array, of a type that holds each of theirs."""
+    if isinstance(column_type, dict):
+        dicts = [piece for piece in pieces if isinstance(piece, Structs)]
+        if "struct" in column_type and len(dicts) == len(pieces):
+            return _join_dicts(dicts, column_type)
+        lists = [piece for piece in pieces if isinstance(piece, Lists)]
+        if len(lists) == len(pieces):
+            items = join([one.items for one in lists], column_type["list"])
+            lengths = np.concatenate([one.lengths for one in lists])
+            return arrays.lists_of(items, lengths, _joined_mask(lists))
     wanted = column_types.to_arrow(column_type, stored=True)
     if (stacked := stack(pieces)) is not None:
         return arrays.conform(stacked.to_arrow(), wanted)
-    if column_types.fields_of(column_type) and len(dicts := _only(Structs, pieces)) == len(pieces):
-        return _join_dicts(dicts, column_type)
-    if len(lists := _only(Lists, pieces)) == len(pieces) and isinstance(column_type, dict):
-        items = join([one.items for one in lists], column_type["list"])
-        lengths = np.concatenate([one.lengths for one in lists])
-        return arrays.lists_of(items, lengths, _joined_mask(lists))
-    return pa.concat_arrays([arrays.conform(piece.to_arrow(), wanted) for piece in pieces])
-
-
-def _only(kind: type[Kind], pieces: Sequence[Piece]) -> list[Kind]:
-    return [piece for piece in pieces if isinstance(piece, kind)]
+    converted = [arrays.conform(piece.to_arrow(), wanted) for piece in pieces]
+    return converted[0] if len(converted) == 1 else pa.concat_arrays(converted)
 
 
 def _join_dicts(pieces: Sequence[Structs], column_type: ColumnType) -> pa.Array:
@@ -253,16 +213,13 @@ def _join_dicts(pieces: Sequence[Structs], column_type: ColumnType) -> pa.Array:
         rows += len(piece)
     for key in types:
         pad(key)
-    fields = [join(parts[key], types[key]) for key in types]
-    return pa.StructArray.from_arrays(fields, [*types], mask=_joined_mask(pieces))
+    fields = {key: join(parts[key], types[key]) for key in types}
+    fields = fields or {column_types.NO_KEYS: pa.nulls(rows)}
+    return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=_joined_mask(pieces))
 
 
 def _joined_mask(pieces: Sequence[Lists | Structs]) -> pa.Array | None:
     if all(one.missing is None for one in pieces):
         return None
     masks = [np.zeros(len(one), bool) if one.missing is None else one.missing for one in pieces]
-    return _mask(np.concatenate(masks))
-
-
-def _mask(missing: Array | None) -> pa.Array | None:
-    return None if missing is None else arrays.from_numpy(missing)
+    return arrays.from_numpy(np.concatenate(masks))

@@ -11,35 +11,26 @@ import pyarrow as pa
 
 from writer.format import arrays
 from writer.format.arrays import Array
-from writer.format.column_types import ColumnType
-from writer.format.rows.pieces import Lists, Piece, Unsupported
+from writer.format.rows.pieces import OVERHEAD_BYTES, Lists, Piece, Unsupported
 
-_OVERHEAD_BYTES = 400
 _BITS_A_CHARACTER, _CONTINUES, _NEGATIVE, _FIRST_CHARACTER = 5, 0x20, 0x10, ord("0")
 
 # Height, width and compressed run lengths, which are None for a mask that held NaN.
 Encoded: TypeAlias = tuple[int, int, str | None]
 
 
-class Masks:
+class Masks(Piece):
     """Masks one after another, which are not encoded until `to_arrow` calls `encode`."""
 
     def __init__(self, encode: Callable[[], list[Encoded]], count: int, nbytes: int) -> None:
-        self.encode, self._count = encode, count
-        self.type: ColumnType = {"struct": {"size": {"list": "int"}, "counts": "string"}}
-        self.nbytes = nbytes + _OVERHEAD_BYTES
-
-    def __len__(self) -> int:
-        return self._count
+        self.encode, self.rows, self.nbytes = encode, count, nbytes + OVERHEAD_BYTES
+        self.type = {"struct": {"size": {"list": "int"}, "counts": "string"}}
 
     def to_arrow(self) -> pa.Array:
         masks = self.encode()
         sizes = np.array([mask[:2] for mask in masks], np.int64).reshape(-1, 2)
-        counts = _strings([mask[2] for mask in masks])
+        counts = arrays.from_text([mask[2] for mask in masks])
         return pa.StructArray.from_arrays([arrays.from_numpy(sizes), counts], ["size", "counts"])
-
-    def widths(self) -> set[int]:
-        return set()
 
 
 def as_one_row(parts: Sequence[Masks]) -> Piece:
@@ -72,17 +63,6 @@ def copy_runs(mask: Mapping[str, Any]) -> Masks:
             "counts as a string or a list of run lengths"
         ) from None
     return Masks(lambda: [(height, width, compress(runs))], 1, runs.nbytes)
-
-
-def _strings(texts: Sequence[str | None]) -> pa.Array:
-    """Builds an Arrow array of strings from buffers.
-
-    `pyarrow.array` would hold the GIL against the loop to import pandas.
-    """
-    offsets = np.cumsum([0, *(len(text or "") for text in texts)], dtype=np.int32)
-    valid = np.packbits(np.array([text is not None for text in texts], bool), bitorder="little")
-    buffers = (valid, offsets, "".join(filter(None, texts)).encode())
-    return pa.Array.from_buffers(pa.string(), len(texts), list(map(pa.py_buffer, buffers)))
 
 
 def count_runs(mask: Array) -> Array:

@@ -158,7 +158,7 @@ def _capture_scalars(values: Sequence[Any], leaf: str, *, some_missing: bool) ->
         if leaf in column_types.NUMBERS and not some_missing:
             dtype = {"int": np.int64, "float": np.float64, "bool": np.bool_}[leaf]
             return Dense(np.array(values, dtype), leaf)
-        if leaf == "string" and not some_missing:
+        if leaf == "string":
             return Scalars(arrays.from_text(values), leaf)
         array = pa.array(values, column_types.to_arrow(leaf))
         if isinstance(array, pa.ChunkedArray):
