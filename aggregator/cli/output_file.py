@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Sequence
 
+from aggregator.shards.files import is_our_file
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.records import read_if_valid
@@ -67,7 +68,7 @@ def _belongs_to_evaluation(file: Folder) -> bool:
         folder = inside[0]
     elif folder.name == paths.VERDICTS:
         folder = folder.parent
-    elif not paths.is_ours(file.name.lower()):  # some file systems ignore case
+    elif not is_our_file(file.name.lower()):  # some file systems ignore case
         return False
     if paths.is_attempt(folder.list().files):
         return True

@@ -20,6 +20,7 @@ from aggregator.pipeline.summarise import (
 )
 from aggregator.planning.plan import Planned
 from aggregator.settings import Settings
+from aggregator.shards.files import rank_of_shard
 from aggregator.shards.shard_file import ShardFile
 from writer.format import paths
 from writer.format.records import Shard, Start, crc32, read_record
@@ -42,14 +43,14 @@ class Precomputer:
 
     def new_shards(self, attempt: Attempt) -> list[str]:
         unseen = (file for file in attempt.files if file not in self._seen)
-        return [file for file in unseen if paths.rank_of_shard(file) is not None]
+        return [file for file in unseen if rank_of_shard(file) is not None]
 
     def add(self, folder: Folder, file: str) -> None:
         """Summarises one shard, if it can."""
         self._seen.add(file)
         # Whatever is wrong will be found again, and reported, if a marker lists this shard.
         with suppress(Exception):
-            self._summarise(folder, paths.rank_of_shard(file) or 0, file)
+            self._summarise(folder, rank_of_shard(file) or 0, file)
 
     def _summarise(self, folder: Folder, rank: int, file: str) -> None:
         data = folder.read(file, _MAX_SHARD_BYTES)

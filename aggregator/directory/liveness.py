@@ -15,8 +15,8 @@ from aggregator.directory.discovery import Attempt
 from aggregator.directory.tally import Tally, count_commits
 from writer.format import paths
 from writer.format.messages import name_ranks
-from writer.format.progress import RankProgress, all_ranks, last_heard, read_progress
-from writer.format.records import AttemptRecord, read_if_valid
+from writer.format.progress import RankProgress, read_progress
+from writer.format.records import AttemptRecord, Marker, Progress, Start, read_if_valid
 from writer.format.resumable.records import Heartbeat
 from writer.format.resumable.workers import Sighting, WorkerWatch, beat_seconds, gone_after
 from writer.format.storage import Folder
@@ -91,14 +91,14 @@ class AttemptWatch:
         others = sorted(ranks.difference(still), key=lambda r: (r <= self._sampled_up_to, r))
         added = others[: _SAMPLED_RANKS - len(still)]
         self._sampled_up_to = added[-1] if added else self._sampled_up_to
-        read = {rank: last_heard(attempt.folder, rank) for rank in still + added}
+        read = {rank: _last_heard(attempt.folder, rank) for rank in still + added}
         stamps = {rank: stamp for rank, stamp in read.items() if stamp is not None}
         self._sampled = {r: at for r, at in stamps.items() if self._sampled.get(r, at) == at}
         silences = [self._silence(self._note(rank, at), False) for rank, at in stamps.items()]
         return stamps if silences and max(silences) < self.stale_after else None
 
     def look_at_ranks(self, attempt: Attempt, *, use_stamps: bool) -> Activity:
-        ranks = all_ranks(attempt.folder, attempt.files)
+        ranks = _all_ranks(attempt.folder, attempt.files)
         committed = [rank for rank in ranks if rank.state == "committed"]
         if not (seen := self._see_ranks(attempt, ranks)):
             return Activity(committed=committed)
@@ -158,7 +158,7 @@ class AttemptWatch:
     def _see(self, attempt: Attempt) -> list[Sighting]:
         if attempt.is_resumable:
             return [*self._see_workers(attempt).values()] if attempt.can_be_resumed else []
-        return [*self._see_ranks(attempt, all_ranks(attempt.folder, attempt.files)).values()]
+        return [*self._see_ranks(attempt, _all_ranks(attempt.folder, attempt.files)).values()]
 
     def _see_workers(self, attempt: Attempt) -> dict[str, Sighting]:
         """Until a worker has a heartbeat, the opening and any copy for `reuse=` stand for one."""
@@ -206,3 +206,24 @@ class AttemptWatch:
             fix = split or f"{progress.explain_absence()} {WHAT_TO_DO}"
             return f"There is no trace of {who}, and {still}. {fix}"
         return None
+
+
+def _all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
+    """The unfinished ranks, then those that have committed."""
+    ranks = read_progress(attempt, files).unfinished
+    for rank in paths.ranks_with("marker", files):
+        if marker := read_if_valid(attempt, paths.record_file(rank, "marker"), Marker):
+            rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
+            ranks.append(
+                RankProgress(
+                    rank, "committed", marker.host, rows, seconds, written_at=marker.written_at
+                )
+            )
+    return ranks
+
+
+def _last_heard(attempt: Folder, rank: int) -> float | None:
+    """Reads when an open rank last reported, by its own clock."""
+    record = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
+    found = record or read_if_valid(attempt, paths.record_file(rank, "start"), Start)
+    return found.written_at if found else None

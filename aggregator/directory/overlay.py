@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from aggregator.shards.files import is_scorer_file
 from writer.format import paths
 from writer.format.storage import Folder
 
@@ -18,7 +19,7 @@ def with_output(top: Folder, output: Folder) -> Folder:
 
 def _is_ours(path: str) -> bool:
     folder, name = posixpath.split(path)
-    is_scorers = paths.is_scorer_file(name) or posixpath.basename(folder) == paths.VERDICTS
+    is_scorers = is_scorer_file(name) or posixpath.basename(folder) == paths.VERDICTS
     return name in (paths.METRICS, paths.PREDICTIONS) or name.startswith(".") or is_scorers
 
 

@@ -11,10 +11,11 @@ from aggregator.results.leading import Contenders, best_step, contenders_of
 from aggregator.results.removal import Removal, our_files
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Settings
+from aggregator.shards.files import Receipt, holds_samples, is_receipt
 from aggregator.verdicts.reporting import is_owed_a_retry
 from writer.format import paths
 from writer.format.progress import explain_withdrawal, has_all_rows
-from writer.format.records import Receipt, read_if_valid
+from writer.format.records import read_if_valid
 from writer.format.result import read_published
 from writer.format.standing import Key
 from writer.format.storage import Folder
@@ -121,7 +122,7 @@ def plan_samples(
         folder, step = status.attempt.folder, status.attempt.key[0]
         if status.phase is not Phase.COMPLETE or step in kept or step in unsettled:
             continue
-        files = list(filter(paths.holds_samples, our_files(folder)))
+        files = list(filter(holds_samples, our_files(folder)))
         if not status.record.cleaned and (why := _why_in_use(status, waits_for_retry=True)):
             yield Kept(folder, why)
         elif files or not status.record.cleaned:
@@ -169,7 +170,7 @@ def _why_in_use(status: Status, *, waits_for_retry: bool = False) -> str | None:
 
 def _why_a_sink_needs_it(status: Status) -> str | None:
     folder = status.attempt.folder
-    files = filter(paths.is_receipt, _hidden_files(folder)) if status.attempt.is_cut_off else ()
+    files = filter(is_receipt, _hidden_files(folder)) if status.attempt.is_cut_off else ()
     for receipt in filter(None, (read_if_valid(folder, file, Receipt) for file in files)):
         if any(value is not None for value in receipt.metrics.values()):
             return (

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from msgspec.structs import replace
 
+from aggregator.shards.files import holds_samples, holds_verdicts, is_our_file
 from writer.format import paths
-from writer.format.notices import delete_notices
+from writer.format.notices import folders_to_notify
 from writer.format.records import replace_record
 from writer.format.result import read_published
 from writer.format.storage import Folder
@@ -38,15 +40,15 @@ def carry_out(removals: Sequence[Removal]) -> None:
             for file in [*filter(_is_start_record, removal.files), paths.REMOVING, paths.ATTEMPT]:
                 removal.folder.delete(file)
             removal.folder.delete_if_empty()
-            delete_notices(removal.folder)
+            _delete_notices(removal.folder)
 
 
 def our_files(folder: Folder) -> list[str]:
     """An attempt's files that have our names. A worker's shards are named by their path."""
     folders, files = folder.store.list(folder.path)
     shards = folder.store.list(folder.path_of(paths.SHARDS))[1] if paths.SHARDS in folders else []
-    named = (f"{paths.SHARDS}/{file}" for file in filter(paths.holds_samples, shards))
-    return sorted([*filter(paths.is_ours, files), *named])
+    named = (f"{paths.SHARDS}/{file}" for file in filter(holds_samples, shards))
+    return sorted([*filter(is_our_file, files), *named])
 
 
 def _is_start_record(file: str) -> bool:
@@ -65,7 +67,7 @@ def _empty(removal: Removal) -> None:
         if file != paths.ATTEMPT and not _is_start_record(file):
             folder.delete(file)
     _drop_workers_folders(folder, [*paths.HINT_FOLDERS, paths.COMMITS])
-    _drop_folders(folder, [paths.VERDICTS], paths.holds_verdicts)
+    _drop_folders(folder, [paths.VERDICTS], holds_verdicts)
 
 
 def _drop_samples(removal: Removal) -> None:
@@ -103,7 +105,7 @@ def _write_first(removal: Removal, write: Callable[[], None]) -> None:
     # What can be made again goes before the shards, and those before the records.
     spare = sorted(
         (file for file in removal.files if file != paths.ATTEMPT),
-        key=lambda file: (not paths.holds_samples(file), paths.is_shard(file)),
+        key=lambda file: (not holds_samples(file), paths.is_shard(file)),
     )
     for file in spare:
         try:
@@ -113,3 +115,13 @@ def _write_first(removal: Removal, write: Callable[[], None]) -> None:
                 raise
         removal.folder.delete(file)
     return write()
+
+
+def _delete_notices(attempt: Folder) -> None:
+    """Deletes, where it may, the notices of an attempt that has been removed."""
+    subject = paths.notice_subject(attempt.path)
+    for notices in (folder / paths.NOTICES for folder in folders_to_notify(attempt)):
+        with suppress(OSError):
+            for one in paths.notices_in(notices.list().files):
+                if one.subject == subject:
+                    notices.delete(one.file)

@@ -15,6 +15,7 @@ from aggregator.results.record import with_removed_samples
 from aggregator.results.status import Phase, Status
 from aggregator.settings import Execution, RepeatPolicy, Settings
 from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.files import scorer_file
 from aggregator.verdicts.named import NamedScorer, scorers_of
 from aggregator.verdicts.reporting import with_stamp, without_outdated
 from aggregator.verdicts.store import version_to_adopt
@@ -67,7 +68,7 @@ def _adopt(evaluation: Evaluation, scorers: list[NamedScorer]) -> bool:
         # The metrics go first, so that after a kill the next run finishes the change.
         if (published := read_published(folder)) and evaluation.is_source_of(published):
             replace_record(folder, paths.METRICS, with_stamp(published, old, new))
-        replace_record(folder, paths.scorer_file(new.scorer), new)
+        replace_record(folder, scorer_file(new.scorer), new)
         logging.getLogger("gatherless").warning(
             f"The stored verdicts of {new.scorer!r} in {folder.path!r} now belong to its present "
             "code. If other code gave them, pass a new version= to score again."

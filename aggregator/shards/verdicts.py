@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from msgspec import Meta
 
+from aggregator.shards.files import is_scorer_file, scorer_file, verdict_table
 from aggregator.shards.shard_file import Columns
 from writer.errors import EvaluationFailed, InputError
 from writer.format import arrays, column_types, paths
@@ -40,7 +41,7 @@ class Scored(Record, frozen=True, kw_only=True):
 
     @property
     def table_file(self) -> str:
-        return paths.verdict_table(self.scorer, self.table_crc32)
+        return verdict_table(self.scorer, self.table_crc32)
 
     @property
     def stamp(self) -> str:
@@ -53,9 +54,9 @@ def read_scored(
 ) -> list[Scored]:
     """Reads the valid records of these segments, less any that has a column that is `taken`."""
     found, names = [], set(taken)
-    for file in filter(paths.is_scorer_file, files):
+    for file in filter(is_scorer_file, files):
         one = read_if_valid(folder, file, Scored)
-        is_ours = one and one.markers_digest == digest and paths.scorer_file(one.scorer) == file
+        is_ours = one and one.markers_digest == digest and scorer_file(one.scorer) == file
         if one and is_ours and names.isdisjoint(one.columns):
             found.append(one)
             names.update(one.columns)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from aggregator.shards.files import Receipt, receipt_file
 from aggregator.sinks.base import Delivery, Sink
-from writer.format import paths
-from writer.format.records import Receipt, read_if_valid, replace_record
+from writer.format.records import read_if_valid, replace_record
 from writer.format.result import Result
 from writer.format.storage import Folder
 
@@ -17,7 +17,7 @@ class Receipts:
 
     def __init__(self, sink: Sink, top: Folder) -> None:
         self._sink, self._top = sink, top
-        self._file = paths.receipt_file(sink.name, sink.address)
+        self._file = receipt_file(sink.name, sink.address)
 
     def still_owed(self, result: Result) -> Delivery | None:
         attempt = Folder(result.path, self._top.store)

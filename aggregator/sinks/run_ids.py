@@ -5,8 +5,8 @@ from __future__ import annotations
 import secrets
 from contextlib import suppress
 
+from aggregator.shards.files import receipt_file
 from aggregator.sinks.base import Sink, digest
-from writer.format import paths
 from writer.format.records import Record, encode_record, read_record, replace_record
 from writer.format.storage import Folder
 
@@ -22,7 +22,7 @@ class RunIds:
 
     def __init__(self, sink: Sink, top: Folder) -> None:
         self._store = top.store
-        self._file = paths.receipt_file(sink.name, sink.address)
+        self._file = receipt_file(sink.name, sink.address)
         self._unstored: dict[str, str] = {}
 
     def of(self, root: str) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 from aggregator.parallel import Cancelled
 from aggregator.pipeline.choose_metrics import requests_from_job
 from aggregator.settings import Settings
+from aggregator.shards.files import rank_of_shard
 from aggregator.shards.shard_file import Columns, ShardFile, TransientFailure
 from aggregator.user_metrics.isolation import waiting_for_scorer
 from aggregator.verdicts.calling import Calls, Row, rows_of
@@ -148,7 +149,7 @@ class EarlyScoring:
     def _shards_that_count(self, files: Sequence[str]) -> list[str]:
         """Lists the ranks' shards, or those that workers have committed, each writer's in order."""
         if self._ledger is None:
-            return sorted(file for file in files if paths.rank_of_shard(file) is not None)
+            return sorted(file for file in files if rank_of_shard(file) is not None)
         self._ledger.refresh(files)
         return [self._ledger.shards[key].shard.file for key in sorted(self._ledger.shards)]
 
@@ -157,7 +158,7 @@ class EarlyScoring:
         layout, rows = describe_shard(data)
         if layout.slicing:  # it needs other ranks' shards, which only the markers identify
             return
-        rank = paths.rank_of_shard(file)
+        rank = rank_of_shard(file)
         listed = Shard(file, rows, len(data), crc32(data), len(data))
         names = [INDEX, *({DRAW} & layout.columns.keys())]
         columns, batch_rows = ShardFile(self._folder, 0, listed, data=data).read(layout, names)

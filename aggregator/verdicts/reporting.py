@@ -17,6 +17,7 @@ from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import Request, parse_built_in
 from aggregator.settings import Settings
 from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.files import holds_verdicts
 from aggregator.shards.verdicts import Scored
 from aggregator.verdicts.named import requests_of, scorers_in
 from aggregator.verdicts.store import has_unfinished_scorer
@@ -97,7 +98,7 @@ def is_owed_a_retry(evaluation: Evaluation) -> bool:
         return True
     if evaluation.scored:
         return has_unfinished_scorer(evaluation.folder)
-    return any(map(paths.holds_verdicts, (evaluation.folder / paths.VERDICTS).list().files))
+    return any(map(holds_verdicts, (evaluation.folder / paths.VERDICTS).list().files))
 
 
 def stamps_of(evaluation: Evaluation, planned: Planned) -> dict[str, str | None]:

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from aggregator.parallel import map_in_threads
+from aggregator.shards.files import scorer_file, verdicts_prefix
 from aggregator.shards.verdicts import Scored
 from aggregator.user_metrics.scorers.calls import Answer
 from aggregator.verdicts.named import NamedScorer
@@ -65,7 +66,7 @@ class VerdictStore:
     ) -> None:
         self._attempt, self._folder = attempt, attempt / paths.VERDICTS
         self._scorer, self._version, self._named = scorer, version, named
-        self._prefix, self._has_begun = paths.verdicts_prefix(scorer, version), False
+        self._prefix, self._has_begun = verdicts_prefix(scorer, version), False
         own = self._read_all(attempt, version)
         self._small = {file: found for file, found in own.items() if len(found) < _JOIN_AT}
         self._own = _by_row(own)
@@ -121,7 +122,7 @@ class VerdictStore:
         return _by_row(self._read_all(attempt, version))
 
     def _read_all(self, attempt: Folder, version: str) -> dict[str, list[Verdict]]:
-        prefix = paths.verdicts_prefix(self._scorer, version)
+        prefix = verdicts_prefix(self._scorer, version)
         folder, found = attempt / paths.VERDICTS, dict[str, list[Verdict]]()
 
         def read(file: str) -> list[Verdict] | None:
@@ -159,7 +160,7 @@ def mark_finished(attempt: Folder, scorer: str) -> None:
 
 
 def _unfinished_file(scorer: str) -> str:
-    return paths.verdicts_prefix(scorer, "") + _UNFINISHED
+    return verdicts_prefix(scorer, "") + _UNFINISHED
 
 
 def _by_row(files: Mapping[str, Sequence[Verdict]]) -> dict[str, Verdict]:
@@ -199,14 +200,14 @@ def version_to_adopt(attempt: Folder, scorer: NamedScorer) -> str | None:
     verdicts, or another version claimed them first. Raises `OSError`.
     """
     folder = attempt / paths.VERDICTS
-    file = f"{paths.verdicts_prefix(scorer.name, f'+{scorer.bound}')}{'0' * 16}.json"
+    file = f"{verdicts_prefix(scorer.name, f'+{scorer.bound}')}{'0' * 16}.json"
     if not (claim := read_if_valid(folder, file, Adoption)):
-        stored = read_if_valid(attempt, paths.scorer_file(scorer.name), Scored)
+        stored = read_if_valid(attempt, scorer_file(scorer.name), Scored)
         latest = stored.version if stored and stored.origin is not None else None
         version = scorer.version if scorer.metric.is_pinned else latest or "1"
         if scorer.bound:
             version = f"{_ARGUMENTS.sub('', version)}+{scorer.bound}"
-        prefix = paths.verdicts_prefix(scorer.name, version)
+        prefix = verdicts_prefix(scorer.name, version)
         files = (one for one in folder.list().files if one.startswith(prefix))
         if not latest and not any(_has_origin(folder, one) for one in files):
             return None

@@ -13,6 +13,7 @@ import pyarrow as pa
 from aggregator.pipeline.dedup import Selection
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
+from aggregator.shards.files import scorer_file
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
 from aggregator.shards.verdicts import CellType, Scored, read_table
@@ -112,8 +113,8 @@ def _replace_records(evaluation: Evaluation, outdated: Sequence[Scored], new: Sc
     folder = evaluation.folder
     for old in outdated:
         if old.scorer != new.scorer:
-            folder.delete(paths.scorer_file(old.scorer))
-    replace_record(folder, paths.scorer_file(new.scorer), new)
+            folder.delete(scorer_file(old.scorer))
+    replace_record(folder, scorer_file(new.scorer), new)
     for old in outdated:
         if old.table_file != new.table_file:
             (folder / paths.VERDICTS).delete(old.table_file)

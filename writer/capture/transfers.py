@@ -60,7 +60,7 @@ _collected = _Collected()
 
 
 def copy_later(tensor: Any, dtype: str) -> Dense:
-    """Has `tensor` copied as the `copying_together` block ends. Outside one, reading copies it."""
+    """Copies `tensor` when the `copying_together` block ends, or outside one, when it is read."""
     source = _Source(tensor)
     if _collected.sources is not None:
         _collected.sources.append(source)

@@ -91,7 +91,7 @@ def refuse_second_open(earlier: Folder, rank: int | None) -> NoReturn:
 
 
 def _may_have_joined(attempt: Folder, refused: Start) -> bool:
-    """Tells whether the peers of a refused process may be among the attempt's ranks, unnoticed."""
+    """Tells whether other ranks of the refused process's job may have joined this attempt."""
     progress = read_progress(attempt, attempt.list().files)
     launches = {start.launch_token for start in progress.starts.values()}
     if progress.world_size == 1:

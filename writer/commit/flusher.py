@@ -31,7 +31,7 @@ LOGGED_TOO_LATE = (
 
 
 class ShardStore(Protocol):
-    """Makes a flusher's shards durable. It is called from so many background `threads`."""
+    """Makes a flusher's shards durable. `threads` background threads call it at once."""
 
     threads: int
 
@@ -41,7 +41,7 @@ class ShardStore(Protocol):
 
 
 class Flusher:
-    """Buffers one process's batches, and has them stored as shards in background threads.
+    """Buffers one process's batches, which background threads store as shards.
 
     A shard is cut when it is full, or when `max_wait_seconds` have passed since the last. The
     caller takes no lock, so a signal handler may interrupt one method and call `finish`.
@@ -89,7 +89,7 @@ class Flusher:
             self._news.put(None)
 
     def hurry(self) -> None:
-        """Has what is buffered written now, or else the next batch, without waiting for that."""
+        """Asks the threads to write the buffer now, or the next batch if it is empty."""
         self._due_at = 0
         self._news.put(None)
 

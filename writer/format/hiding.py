@@ -1,4 +1,4 @@
-"""Says, in one line, that a new attempt supersedes finished evaluations."""
+"""Logs a warning when a new attempt supersedes finished evaluations."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ADVICE = (
     "Nothing is deleted, and `aggregator run --all` shows every result. To show them side by "
     "side, give each its own step, name or root."
 )
-# Only for the names at which this process has met another attempt, since it takes every step.
+# Kept only for names where this process has seen a step redone, since it means reading every step.
 _standings: dict[Folder, Standings] = {}
 
 

@@ -1,4 +1,4 @@
-"""Says in one place which attempts have news, so that a watcher of a bucket lists one prefix.
+"""Notices: small files that name the attempts that changed, so that a watcher lists one prefix.
 
 Notices are hints. No result depends on one, and no two clocks are compared.
 """
@@ -30,21 +30,11 @@ def post_notices(attempt: Folder) -> None:
     """
     # Not from the evaluation's `OutageBudget`, or a hint that hangs could cost it its result.
     with deadline(RETRY_SECONDS):
-        for folder in _folders_to_notify(attempt):
+        for folder in folders_to_notify(attempt):
             _post(folder, attempt)
 
 
-def delete_notices(attempt: Folder) -> None:
-    """Deletes, where it may, the notices of an attempt that has been removed."""
-    subject = paths.notice_subject(attempt.path)
-    for notices in (folder / paths.NOTICES for folder in _folders_to_notify(attempt)):
-        with suppress(OSError):
-            for one in paths.notices_in(notices.list().files):
-                if one.subject == subject:
-                    notices.delete(one.file)
-
-
-def _folders_to_notify(attempt: Folder) -> Iterator[Folder]:
+def folders_to_notify(attempt: Folder) -> Iterator[Folder]:
     """The root comes first, so that a watcher that asks too late for its own finds that notice."""
     if not attempt.is_in_bucket:
         return

@@ -9,8 +9,6 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 from urllib.parse import quote, unquote
 
-from writer.format import old_versions
-
 ATTEMPT = "attempt.json"
 LATEST = ".latest.json"  # in a name's folder: the highest sequence number that it has given out
 SCORING = ".scoring.json"  # hidden, so that it is no news to other aggregators
@@ -41,11 +39,7 @@ _REUSED = re.compile(r"reused\.[0-9a-f]{20}\.json")
 _CLAIM = re.compile(r"([\w-]+)\.(\d{1,9})\.json")
 _RESUMABLE = re.compile(r"resume-[0-9a-f]{20}")
 _RECORD = re.compile(rf"rank-(\d{{5,9}})\.({'|'.join(get_args(RecordKind))})\.json", re.ASCII)
-_RECEIPT = re.compile(r"\.sent\.\w+\.[0-9a-f]+\.json")
 _NOTICE = re.compile(r"([1-9]\d{0,29})\.([0-9a-f]{16})\.json", re.ASCII)
-_SCORER = re.compile(r"scorer\.[0-9a-f]{16}\.json")
-_IN_VERDICTS = re.compile(r"[0-9a-f]{16}\.(?:[0-9a-f]{16}\.json|[0-9a-f]{8}\.parquet)")
-_DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 _STEP = re.compile(r"0|-?[1-9]\d*", re.ASCII)
 _UNSAFE_IN_FOLDER = re.compile(r"^\.|[/\\%\x00-\x1f]")
 
@@ -120,14 +114,6 @@ def latest_claims(files: Iterable[str]) -> dict[str, int]:
     return dict(sorted((unit, int(generation)) for unit, generation in claims))
 
 
-def receipt_file(sink: str, address: str) -> str:
-    return f".sent.{sink}.{address}.json"  # hidden, so that it is no news to a watcher
-
-
-def is_receipt(file: str) -> bool:
-    return _RECEIPT.fullmatch(file) is not None
-
-
 class NoticeName(NamedTuple):
     """A notice's place in the order, and a digest of its attempt's path."""
 
@@ -140,7 +126,7 @@ class NoticeName(NamedTuple):
 
 
 def notice_subject(attempt_path: str) -> str:
-    return _short_digest(attempt_path)
+    return short_digest(attempt_path)
 
 
 def notices_in(files: Iterable[str]) -> list[NoticeName]:
@@ -149,46 +135,8 @@ def notices_in(files: Iterable[str]) -> list[NoticeName]:
     return sorted(NoticeName(int(match[1]), match[2]) for match in matches)
 
 
-def scorer_file(scorer: str) -> str:
-    return f"scorer.{_short_digest(scorer)}.json"
-
-
-def is_scorer_file(file: str) -> bool:
-    return _SCORER.fullmatch(file) is not None
-
-
-def verdict_table(scorer: str, checksum: str) -> str:
-    return f"{_short_digest(scorer)}.{checksum}.parquet"
-
-
-def verdicts_prefix(scorer: str, version: str) -> str:
-    """How the names begin of the files that hold one version of a scorer's verdicts."""
-    return _short_digest(f"{scorer}\n{version}") + "."
-
-
-def holds_verdicts(file: str) -> bool:
-    """Tells whether a file in `VERDICTS` is one of ours, or a draft of one."""
-    return bool(_IN_VERDICTS.fullmatch(draft[1] if (draft := _DRAFT.fullmatch(file)) else file))
-
-
-def _short_digest(text: str) -> str:
+def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def holds_samples(file: str) -> bool:
-    """Tells whether a file is a shard or the merged predictions, or a draft of one."""
-    file = file.removeprefix(f"{SHARDS}/")
-    name = draft[1] if (draft := _DRAFT.fullmatch(file)) else file
-    return name == PREDICTIONS or is_shard(name)
-
-
-def is_ours(file: str) -> bool:
-    """Tells whether Gatherless writes files of this name, `REMOVING` itself aside."""
-    if draft := _DRAFT.fullmatch(file):
-        return draft[1] == REMOVING or is_ours(draft[1])
-    named = file in (METRICS, SCORING, ABANDONED) or is_attempt([file]) or is_receipt(file)
-    named = named or bool(old_versions.WORKER_FILE.fullmatch(file) or _TERMS.fullmatch(file))
-    return named or holds_samples(file) or is_scorer_file(file) or is_reused_file(file)
 
 
 def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:
@@ -202,11 +150,6 @@ def ranks_with(kind: RecordKind, files: Iterable[str]) -> list[int]:
 
 def is_shard(file: str) -> bool:
     return re.match(SHARD_PATTERN, file, re.ASCII) is not None
-
-
-def rank_of_shard(file: str) -> int | None:
-    match = re.match(SHARD_PATTERN, file, re.ASCII)
-    return int(match[1]) if match and match[1] else None
 
 
 def is_attempt(files: Iterable[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from writer.format import paths
 from writer.format.messages import name_ranks, some_of
-from writer.format.records import Abort, Marker, Progress, Start, crc32, read_if_valid
+from writer.format.records import Abort, Progress, Start, crc32, read_if_valid
 from writer.format.resumable.records import read_each
 from writer.format.storage import Folder
 
@@ -146,7 +146,7 @@ def explain_withdrawal(files: Sequence[str]) -> str | None:
 
 
 def has_all_rows(attempt: Folder, files: Sequence[str]) -> bool:
-    """Tells whether an attempt is sealed, or every rank has a marker. If in doubt, it says so."""
+    """Tells whether an attempt is sealed, or every rank has a marker. If in doubt, it says yes."""
     if paths.is_resumable(attempt.name):
         return paths.SEAL in files
     ranks = paths.ranks_with("marker", files)
@@ -178,27 +178,6 @@ def read_progress(attempt: Folder, files: Sequence[str]) -> AttemptProgress:
     )
 
 
-def all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:
-    """The unfinished ranks, then those that have committed."""
-    ranks = read_progress(attempt, files).unfinished
-    for rank in paths.ranks_with("marker", files):
-        if marker := read_if_valid(attempt, paths.record_file(rank, "marker"), Marker):
-            rows, seconds = sum(one.rows for one in marker.shards), marker.seconds.get("wall", 0)
-            ranks.append(
-                RankProgress(
-                    rank, "committed", marker.host, rows, seconds, written_at=marker.written_at
-                )
-            )
-    return ranks
-
-
-def last_heard(attempt: Folder, rank: int) -> float | None:
-    """Reads when an open rank last reported, by its own clock."""
-    record = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
-    found = record or read_if_valid(attempt, paths.record_file(rank, "start"), Start)
-    return found.written_at if found else None
-
-
 def _read_rank(attempt: Folder, rank: int, start: Start | None, *, aborted: bool) -> RankProgress:
     if aborted and (abort := read_if_valid(attempt, paths.record_file(rank, "abort"), Abort)):
         return RankProgress(
@@ -207,13 +186,6 @@ def _read_rank(attempt: Folder, rank: int, start: Start | None, *, aborted: bool
     if start is None:
         return RankProgress(rank, "not started")
     progress = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
-    if progress is None:
-        return RankProgress(rank, "running", start.host, written_at=start.written_at)
-    return RankProgress(
-        rank,
-        "running",
-        start.host,
-        progress.rows,
-        progress.elapsed_seconds,
-        written_at=progress.written_at,
-    )
+    rows, seconds = (progress.rows, progress.elapsed_seconds) if progress else (0, 0.0)
+    written_at = (progress or start).written_at
+    return RankProgress(rank, "running", start.host, rows, seconds, written_at=written_at)

@@ -100,13 +100,6 @@ class Abandoned(Record, frozen=True, kw_only=True):
     digest: str
 
 
-class Receipt(Record, frozen=True, kw_only=True):
-    """What a sink has received of one attempt."""
-
-    error: str | None
-    metrics: dict[str, float | None]
-
-
 class Slicing(Struct, frozen=True):
     """Which part of each sharded tensor a rank holds. The ranks of its `team` hold the rest."""
 

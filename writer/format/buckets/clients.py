@@ -23,7 +23,7 @@ STALL_SECONDS = 15.0
 _UPLOAD_LIMIT, _DOWNLOAD_LIMIT = timedelta(hours=1), timedelta(days=1)
 
 _buckets: dict[tuple[object, ...], Bucket] = {}
-_is_fork_of_a_user = False
+_forked_after_use = False
 
 
 class Bucket:
@@ -77,7 +77,7 @@ class Bucket:
 
 def bucket_at(url: str) -> Bucket:
     """Raises `StoreUnavailable` in a fork of a process that has used a bucket."""
-    if _is_fork_of_a_user:
+    if _forked_after_use:
         raise StoreUnavailable(
             errno.ENOTSUP,
             "this process is a fork of one that has used a bucket, and the client does not "
@@ -93,8 +93,8 @@ def bucket_at(url: str) -> Bucket:
 
 def _disown_clients() -> None:
     """Keeps a fork off obstore's one event loop, whose descriptors it shares with the parent."""
-    global _is_fork_of_a_user
-    _is_fork_of_a_user = bool(_buckets)
+    global _forked_after_use
+    _forked_after_use = bool(_buckets)
     # Even freeing a client, as Python does at exit, would touch that loop.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_buckets))
 

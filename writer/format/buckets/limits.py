@@ -16,7 +16,8 @@ from writer.errors import ResultTimeout, WriteError
 RETRY_SECONDS = 60.0
 # Past a deadline a request still gets this long, or a time-out of 0 could read nothing.
 GRACE_SECONDS = 2.0
-# An `OutageBudget` pays for what each silence lasts beyond the brief. Their sum is under 30 s.
+# Under an `OutageBudget` a brief silence is free, and longer ones share the budget.
+# The two add up to under 30 s.
 BRIEF_SECONDS, BUDGET_SECONDS = 5.0, 20.0
 
 
@@ -69,7 +70,7 @@ _process_limit = WaitLimit()
 
 @contextmanager
 def deadline(seconds: float | None) -> Iterator[None]:
-    """Has this block's requests wait for a silent store until `seconds` are up, or for ever."""
+    """Limits how long this block's requests wait for a silent store. None means for ever."""
     ends_at = math.inf if seconds is None else time.monotonic() + seconds
     token = _callers_limit.set(WaitLimit(ends_at=ends_at))
     try:
