@@ -12,15 +12,15 @@ import pyarrow as pa
 from aggregator.metrics.definition import Stopped, Undefined
 from aggregator.metrics.groups import Groups, queries_in
 from aggregator.metrics.registry import all_metrics
-from aggregator.metrics.samples import HAS_NAN, Samples
+from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.parallel import THREADS
 from aggregator.pipeline.choose_metrics import choose_metrics
 from aggregator.pipeline.footprint import WORKING_BYTES_PER_ROW
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.reduce import Scores, reduce_all
-from aggregator.pipeline.run import evaluate_in_memory
-from aggregator.pipeline.selecting import SamplesOf
+from aggregator.pipeline.run import evaluate
+from aggregator.pipeline.selecting import SamplesOf, Selector
 from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import options_in, requests_for, requests_with
 from aggregator.results.directions import as_published
@@ -29,7 +29,6 @@ from aggregator.shards.opening import open_evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
 from writer.errors import EvaluationFailed
-from writer.format import arrays
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import DRAW, INDEX, head_of, join_name, leaf_of
 from writer.format.result import CLEANED, Result
@@ -44,7 +43,7 @@ class Rescorer:
 
     `metrics` are the result's own, and `peer`'s. `extras` are further built-in ones, with `<head>/`
     before each name, which are computed with the options that the result's were. Raises
-    as `evaluate_in_memory` does.
+    as `evaluate` does.
     """
 
     def __init__(
@@ -110,11 +109,12 @@ class Rescorer:
                 sides * (held + (1 + THREADS) * resample)
             )
 
-        self._evaluated = evaluate_in_memory(
+        rows = evaluate(
             self.evaluation, plan, execution, repeats="first", require_room=require_room
-        )
-        self.kept = self._evaluated.selection.kept
-        self._whole = self._evaluated.selector.samples_of(plan.metrics)
+        ).rows
+        self._range, self._selector = rows.whole, Selector(rows)
+        self.kept = self._range.selection.kept
+        self._whole = self._selector.samples_of(plan.metrics)
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
     def can_resample_in_threads(self, metrics: Sequence[Planned]) -> bool:
@@ -133,16 +133,11 @@ class Rescorer:
 
     @property
     def key_columns(self) -> KeyColumns:
-        return self._evaluated.selector.keys
+        return self._selector.keys
 
     def with_nan(self) -> Array:
         """The positions of the rows whose NaN or missing values make a metric null."""
-        found = np.zeros(len(self.kept), bool)
-        for shards in self._evaluated.summaries.statistics.values():
-            flags = [s[HAS_NAN] for s in shards if not isinstance(s, Undefined) and HAS_NAN in s]
-            if flags and len(flags) == len(shards):
-                found |= np.concatenate(flags)[self.kept]
-        return np.flatnonzero(found)
+        return self._selector.with_nan()
 
     def select(self, metrics: Sequence[Planned], positions: Array) -> SamplesOf:
         """Returns a way to each metric's samples, as if only these rows had been logged."""
@@ -160,7 +155,7 @@ class Rescorer:
                 found[planned.samples_key] = whole.take(np.flatnonzero(sizes))
             else:  # some group has rows on both sides
                 to_pool.append(planned)
-        found |= self._evaluated.selector.pooled(to_pool, positions)
+        found |= self._selector.pooled(to_pool, positions)
         return lambda one: found[one.samples_key] if one.samples_key in found else self.samples(one)
 
     def score(self, metrics: Sequence[Planned], positions: Array | None = None) -> Scores:
@@ -183,8 +178,8 @@ class Rescorer:
     @cached_property
     def keys(self) -> Columns:
         """What identifies each kept row: its index, and its draw if there are draws."""
-        logged, kept = self._evaluated.summaries.bookkeeping, arrays.from_numpy(self.kept)
-        return {name: logged[name].take(kept) for name in (INDEX, DRAW) if name in logged}
+        names = [name for name in (INDEX, DRAW) if name in self._range.columns]
+        return {name: self._range.of_kept(name) for name in names}
 
     def ids(self, positions: Array) -> list[object]:
         return ids_at(self.keys[INDEX], positions)

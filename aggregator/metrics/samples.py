@@ -35,7 +35,7 @@ RANGE_ROWS = 1 << 16
 _ROWS_PER_TASK = 1 << 19
 
 Part = TypeVar("Part")
-Piece = TypeVar("Piece")
+Sent = TypeVar("Sent")
 Gathered = TypeVar("Gathered")
 Gathering = TypeVar("Gathering", covariant=True)
 
@@ -203,14 +203,14 @@ class Samples(Sharing):
 
     def exchange(
         self,
-        split: Callable[[Samples], tuple[Part, Sequence[Piece]]],
+        split: Callable[[Samples], tuple[Part, Sequence[Sent]]],
         rows: int,
         count: int,
-    ) -> tuple[list[Part], Gather[Piece]]:
+    ) -> tuple[list[Part], Gather[Sent]]:
         """Splits each range into `count` pieces. Returns each range's summary, and a `Gather`."""
         found = list(self.by_range(split, rows))
 
-        def gather(work: Callable[[int, Sequence[Piece]], Gathered]) -> Iterator[Gathered]:
+        def gather(work: Callable[[int, Sequence[Sent]], Gathered]) -> Iterator[Gathered]:
             return map_in_threads(
                 lambda at: work(at, [pieces[at] for _, pieces in found]), range(count)
             )
@@ -416,10 +416,13 @@ def concatenate_statistics(shards: Sequence[Statistics | Undefined]) -> Statisti
             raise Undefined.from_error(shard)
         parts.append(shard)
     try:
-        return {name: concatenate([part[name] for part in parts]) for name in parts[0]}
+        return {name: joined([part[name] for part in parts]) for name in parts[0]}
     except (KeyError, ValueError, TypeError) as error:
         raise Undefined(f"Shards gave statistics of different names or shapes: {error}") from None
 
 
-def concatenate(parts: list[Any]) -> Any:
+def joined(parts: Sequence[Any]) -> Any:
+    """Joins NumPy or Arrow arrays end to end."""
+    if len(parts) == 1:
+        return parts[0]
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)

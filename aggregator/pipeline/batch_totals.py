@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from aggregator.metrics.definition import Undefined, Value
-from aggregator.pipeline.kept_rows import KeptRows
 from aggregator.shards.shard_file import Columns
 from writer.format import arrays
 from writer.format.arrays import Array
@@ -32,7 +31,7 @@ _PARTLY_REPEATED = (
 
 
 @dataclass(frozen=True)
-class Batches:
+class BatchValues:
     """For each logged batch: its rows, and each `Mean` or `Sum` as its value and its weight.
 
     `sample_weights` has the sum, the lowest and the highest of its samples' weights.
@@ -43,7 +42,7 @@ class Batches:
     sample_weights: Array | None = None
 
     @staticmethod
-    def of(columns: Columns, rows: Array, layout: Layout) -> Batches:
+    def of(columns: Columns, rows: Array, layout: Layout) -> BatchValues:
         starts, sample_weights = np.cumsum(rows) - rows, None
         values = {
             name: np.column_stack(
@@ -55,34 +54,36 @@ class Batches:
             weights = arrays.to_numpy(columns[WEIGHT]).astype(np.float64)
             ways = np.add, np.minimum, np.maximum
             sample_weights = np.column_stack([way.reduceat(weights, starts) for way in ways])
-        return Batches(rows, values, sample_weights)
+        return BatchValues(rows, values, sample_weights)
 
     @staticmethod
-    def joined(parts: Sequence[Batches]) -> Batches:
+    def joined(parts: Sequence[BatchValues]) -> BatchValues:
         if not parts:
-            return Batches(np.zeros(0, np.int64), {})
+            return BatchValues(np.zeros(0, np.int64), {})
         weights = [one.sample_weights for one in parts if one.sample_weights is not None]
-        return Batches(
+        return BatchValues(
             np.concatenate([one.rows for one in parts]),
             {name: np.concatenate([one.values[name] for one in parts]) for name in parts[0].values},
             np.concatenate(weights) if weights else None,
         )
 
 
-def total_batch_values(layout: Layout, batches: Batches, rows: KeptRows) -> dict[str, Value]:
-    """Totals each `Mean` and `Sum` column."""
+def total_batch_values(
+    layout: Layout, batches: BatchValues, dropped: Iterable[Array]
+) -> dict[str, Value]:
+    """Totals each `Mean` and `Sum` column. `dropped` gives the numbers of the repeated rows."""
     if not layout.batch_values:
         return {}
     ends, repeats = np.cumsum(batches.rows), np.zeros(len(batches.rows), np.int64)
-    for dropped in rows.each(lambda one: one.selection.dropped) if rows.counts.dropped else ():
-        np.add.at(repeats, np.searchsorted(ends, dropped, "right"), 1)
+    for rows in dropped:
+        np.add.at(repeats, np.searchsorted(ends, rows, "right"), 1)
     return {
         f"{kind}:{name}": _total(kind, batches, name, repeats)
         for name, kind in layout.batch_values.items()
     }
 
 
-def _total(kind: BatchValueKind, batches: Batches, name: str, repeats: Array) -> Value:
+def _total(kind: BatchValueKind, batches: BatchValues, name: str, repeats: Array) -> Value:
     """A batch that holds only repeats is left out."""
     (values, weights), is_kept = batches.values[name].T, repeats == 0
     if not (np.isfinite(weights) & (weights >= 0)).all():

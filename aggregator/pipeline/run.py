@@ -1,39 +1,28 @@
 """From shards to numbers: verify, drop repeats, check coverage, compute.
 
-`run`, `watch` and partial results come through `evaluate`, which works in memory or by ranges.
-Analysis and scorers need every row at hand, and come through `evaluate_in_memory`.
+The rows are sorted into ranges of ids, and every later step is a task for each range. An evaluation
+that fits in memory is one range. A larger one is spilled to temporary files, or runs on a cluster.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
 
 from aggregator.metrics.definition import Undefined, Value
 from aggregator.parallel import map_in_threads, map_in_turn
-from aggregator.pipeline.batch_totals import Batches, total_batch_values
+from aggregator.pipeline.batch_totals import BatchValues, total_batch_values
 from aggregator.pipeline.column_hints import explain_no_task, explain_weights
 from aggregator.pipeline.coverage import check_coverage
-from aggregator.pipeline.dedup import Selection, select
-from aggregator.pipeline.draws import check_draws, explain_draws, refuse_unnumbered, unnumbered
+from aggregator.pipeline.draws import check_draws, explain_draws
 from aggregator.pipeline.footprint import Footprint
-from aggregator.pipeline.kept_rows import KeptRows, RowsInMemory
+from aggregator.pipeline.kept_rows import KeptRows
 from aggregator.pipeline.reduce import Scores, reduce_all
 from aggregator.pipeline.repeats import check_repeats
 from aggregator.pipeline.selecting import Selector
-from aggregator.pipeline.spilled.rows import SpilledRows
-from aggregator.pipeline.spilled.samples import spilled_samples
-from aggregator.pipeline.spilled.sizing import Tasks
-from aggregator.pipeline.spilled.sorting import sort_rows
-from aggregator.pipeline.summarise import (
-    NEEDS_EVERY_ROW,
-    ShardSummary,
-    Summaries,
-    SummaryKey,
-    built_ins_of,
-    summarise_all,
-)
+from aggregator.pipeline.sorting import sort_rows
+from aggregator.pipeline.summarise import NEEDS_EVERY_ROW, Ready, built_ins_of
+from aggregator.pipeline.tasks import Tasks
 from aggregator.planning.plan import Plan, Planned
 from aggregator.settings import Execution, RepeatPolicy
 from aggregator.shards.evaluation import Evaluation
@@ -41,57 +30,48 @@ from aggregator.spilling.memory import TooLarge
 from writer.format import column_types
 from writer.format.columns import DRAW
 
-Ready = Mapping[SummaryKey, ShardSummary]
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """Every row's ids and statistics, and which rows are kept."""
-
-    evaluation: Evaluation
-    summaries: Summaries
-    selection: Selection
-    execution: Execution
-
-    @staticmethod
-    def read(
-        evaluation: Evaluation, metrics: Sequence[Planned], execution: Execution, ready: Ready
-    ) -> InMemory:
-        summaries = summarise_all(evaluation, metrics, execution, ready)
-        refuse_unnumbered(unnumbered(summaries.bookkeeping))
-        selection = select(evaluation, summaries.index, summaries.bookkeeping.get(DRAW))
-        return InMemory(evaluation, summaries, selection, execution)
-
-    @property
-    def rows(self) -> KeptRows:
-        return RowsInMemory(self.evaluation, self.summaries.bookkeeping, self.selection)
-
-    @cached_property
-    def selector(self) -> Selector:
-        return Selector(self.evaluation, self.summaries, self.selection, self.execution.memory)
-
-    def reduce(self, metrics: Sequence[Planned]) -> dict[str, Value]:
-        samples_of = self.selector.samples_of(metrics)
-        return reduce_all(metrics, samples_of, map_in_threads, self.execution.on_progress)
-
 
 @dataclass(frozen=True)
 class Evaluated:
-    """An evaluation whose rows have passed every check, with the statistics that a plan needs."""
+    """An evaluation whose rows have passed every check.
+
+    `rows` has the statistics of the `loaded` metrics: all the plan's, unless it is spilled.
+    """
 
     evaluation: Evaluation
     plan: Plan
+    loaded: Sequence[Planned]
+    footprint: Footprint
     rows: KeptRows
-    batches: Batches
+    batches: BatchValues
     warnings: Mapping[str, str]
-    reduce: Callable[[Sequence[Planned]], dict[str, Value]]
 
     def scores(self) -> Scores:
         """Computes the plan's metrics, and those logged for whole batches, over every sample."""
-        values = self.reduce(self.plan.metrics)
-        values |= total_batch_values(self.evaluation.layout, self.batches, self.rows)
+        values = _reduce(self.loaded, self.rows)
+        values |= self._reduce_in_turns([one for one in self.plan.metrics if one.key not in values])
+        values = {planned.key: values[planned.key] for planned in self.plan.metrics}
+        dropped = self.rows.each(lambda one: one.selection.dropped)
+        values |= total_batch_values(self.evaluation.layout, self.batches, dropped)
         values |= {name: values[key] for name, key in self.plan.aliases.items()}
         return Scores.of({**values, **self.plan.inapplicable}, self.warnings)
+
+    def _reduce_in_turns(self, metrics: Sequence[Planned]) -> dict[str, Value]:
+        """Reads the shards again for metrics that need every row, as many as fit at once."""
+        execution, needs = self.rows.tasks.execution, self.footprint.in_memory
+        values, turns = dict[str, Value](), [list[Planned]()]
+        for planned in metrics:
+            try:
+                execution.memory.require_room(needs([planned]), NEEDS_EVERY_ROW)
+            except TooLarge as error:
+                values[planned.key] = Undefined.from_error(error)
+                continue
+            if not execution.memory.has_room(needs([*turns[-1], planned])):
+                turns.append([])
+            turns[-1].append(planned)
+        for turn in filter(None, turns):
+            values |= _reduce(turn, sort_rows(turn, Tasks(self.evaluation, execution), {})[0])
+        return values
 
 
 def evaluate(
@@ -102,56 +82,38 @@ def evaluate(
     repeats: RepeatPolicy,
     require_coverage: bool = True,
     ready: Ready | None = None,
+    require_room: Callable[[float], None] | None = None,
 ) -> Evaluated:
     """Reads every shard, drops the repeats and checks what is left. It publishes nothing.
 
-    `ready` has summaries that were made as the shards landed. Raises `EvaluationFailed` unless the
-    shards hold each expected sample, consistently. The caller closes the `rows`.
+    `ready` has summaries that were made as the shards landed. With `require_room`, the rows stay in
+    memory once it has accepted the bytes that they need. Otherwise the caller closes `rows.tasks`.
+    Raises `EvaluationFailed` unless the shards hold each expected sample, consistently.
     """
-    budget, metrics = execution.memory.spills_past, plan.metrics
-    footprint = Footprint.of(evaluation, metrics, 0 if execution.cluster else budget)
-    fits = footprint.in_memory(metrics) + footprint.for_reading <= budget
-    rows: KeptRows
-    if (fits and not execution.cluster) or not evaluation.rows:
-        held = InMemory.read(evaluation, metrics, execution, ready or {})
-        rows, batches, reduce = held.rows, held.summaries.batches, held.reduce
+    budget, loaded = execution.memory.spills_past, plan.metrics
+    tasks = Tasks(evaluation, execution)
+    if require_room:
+        footprint = Footprint.of(evaluation, loaded, budget // 4)
+        require_room(footprint.in_memory(loaded))
     else:
-        by_range = [planned for planned in built_ins_of(metrics) if planned.per is None]
-        rows, batches = sort_rows(by_range, Tasks.of(footprint, by_range, execution))
-        reduce = partial(_reduce_spilled, rows, footprint, execution)
+        footprint = Footprint.of(evaluation, loaded, 0 if execution.cluster else budget)
+        fits = footprint.in_memory(loaded) + footprint.for_reading <= budget
+        if evaluation.rows and (execution.cluster or not fits):
+            loaded = [planned for planned in built_ins_of(loaded) if planned.per is None]
+            tasks = Tasks.spilled(footprint, loaded, execution)
     try:
-        warnings = _check(evaluation, plan, rows, batches, repeats, require_coverage)
+        rows, batches = sort_rows(loaded, tasks, ready or {})
+        warnings = _check(plan, rows, batches, repeats, require_coverage)
     except BaseException:
-        rows.close()
+        tasks.close()
         raise
-    return Evaluated(evaluation, plan, rows, batches, warnings, reduce)
-
-
-def evaluate_in_memory(
-    evaluation: Evaluation,
-    plan: Plan,
-    execution: Execution,
-    *,
-    repeats: RepeatPolicy,
-    require_coverage: bool = True,
-    require_room: Callable[[float], None],
-) -> InMemory:
-    """Reads and checks as `evaluate` does, once `require_room` has accepted the bytes it needs."""
-    footprint = Footprint.of(evaluation, plan.metrics, execution.memory.spills_past // 4)
-    require_room(footprint.in_memory(plan.metrics))
-    held = InMemory.read(evaluation, plan.metrics, execution, {})
-    _check(evaluation, plan, held.rows, held.summaries.batches, repeats, require_coverage)
-    return held
+    return Evaluated(evaluation, plan, loaded, footprint, rows, batches, warnings)
 
 
 def _check(
-    evaluation: Evaluation,
-    plan: Plan,
-    rows: KeptRows,
-    batches: Batches,
-    repeats: RepeatPolicy,
-    require_coverage: bool,
+    plan: Plan, rows: KeptRows, batches: BatchValues, repeats: RepeatPolicy, require_coverage: bool
 ) -> dict[str, str]:
+    evaluation = rows.tasks.evaluation
     layout = evaluation.layout
     warnings: dict[str, str | None] = {
         **evaluation.notes,
@@ -168,24 +130,8 @@ def _check(
     return {key: text for key, text in warnings.items() if text}
 
 
-def _reduce_spilled(
-    rows: SpilledRows, footprint: Footprint, execution: Execution, metrics: Sequence[Planned]
-) -> dict[str, Value]:
-    """Reduces by ranges. Users' and grouped metrics are read in, as many as fit at once."""
-    by_range = [one for one in built_ins_of(metrics) if one.per is None]
-    values = reduce_all(
-        by_range, partial(spilled_samples, rows), map_in_turn, execution.on_progress
-    )
-    memory, turns = execution.memory, [list[Planned]()]
-    for planned in (one for one in metrics if one.key not in values):
-        try:
-            memory.require_room(footprint.in_memory([planned]), NEEDS_EVERY_ROW)
-        except TooLarge as error:
-            values[planned.key] = Undefined.from_error(error)
-            continue
-        if not memory.has_room(footprint.in_memory([*turns[-1], planned])):
-            turns.append([])
-        turns[-1].append(planned)
-    for turn in filter(None, turns):
-        values |= InMemory.read(footprint.evaluation, turn, execution, {}).reduce(turn)
-    return {planned.key: values[planned.key] for planned in metrics}
+def _reduce(metrics: Sequence[Planned], rows: KeptRows) -> dict[str, Value]:
+    # Spilled metrics take turns, since each one's tasks use all the memory that is allowed.
+    engine = map_in_threads if rows.tasks.in_memory else map_in_turn
+    samples_of = Selector(rows).samples_of(metrics)
+    return reduce_all(metrics, samples_of, engine, rows.tasks.execution.on_progress)

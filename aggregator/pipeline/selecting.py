@@ -2,49 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.metrics.groups import Keys
-from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, concatenate_statistics
-from aggregator.pipeline.dedup import Selection
+from aggregator.metrics.samples import HAS_NAN, LoggedStatistics, Samples, Statistics
+from aggregator.parallel import map_in_threads
 from aggregator.pipeline.grouping.keys import KeyColumns
 from aggregator.pipeline.grouping.pooled import PooledRows
-from aggregator.pipeline.kept_rows import SomeIds
-from aggregator.pipeline.summarise import Summaries
+from aggregator.pipeline.kept_rows import IdRange, KeptRows, SomeIds, StoredStatistics
+from aggregator.pipeline.spilled_samples import spilled_samples
+from aggregator.pipeline.summarise import as_weights, bookkeeping_columns, read_again
 from aggregator.planning.plan import Planned
-from aggregator.shards.evaluation import Evaluation
-from aggregator.shards.take import read_rows_at
-from aggregator.spilling.memory import Memory
 from writer.errors import EvaluationFailed
-from writer.format import arrays
-from writer.format.arrays import Array, ids_at
+from writer.format.arrays import Array, ids_at, to_numpy
 from writer.format.columns import INDEX, WEIGHT, join_name
 from writer.format.messages import name_ranks, some_of
 
 SamplesOf = Callable[[Planned], Samples | Undefined]
 
-NO_SAMPLES = "There are no samples."
 _HAS_NAN = "NaN, infinite or missing values"
 
 
 class Selector:
     """Selects from one evaluation's statistics. Positions count the kept rows, in index order."""
 
-    def __init__(
-        self, evaluation: Evaluation, summaries: Summaries, selection: Selection, memory: Memory
-    ) -> None:
-        self._memory = memory
-        self._evaluation, self._summaries, self._selection = evaluation, summaries, selection
+    def __init__(self, rows: KeptRows) -> None:
+        self._rows, self._evaluation = rows, rows.tasks.evaluation
 
     @cached_property
     def keys(self) -> KeyColumns:
-        return KeyColumns(self._evaluation, self._summaries.index, self._selection.kept)
+        whole = self._rows.whole
+        return KeyColumns(self._evaluation, whole.stored(INDEX), whole.selection.kept)
+
+    def with_nan(self) -> Array:
+        """The positions of the rows whose NaN or missing values make a metric null."""
+        whole = self._rows.whole
+        found = np.zeros(whole.counts.kept, bool)
+        for one in self._rows.statistics.values():
+            if not isinstance(one, Undefined) and (one.number, HAS_NAN) in one.columns:
+                found |= whole.of_kept((one.number, HAS_NAN))
+        return np.flatnonzero(found)
 
     def samples_of(self, plan: Sequence[Planned]) -> SamplesOf:
         """Pools what has to be, and returns a way to each metric's samples, or to why it has none.
@@ -75,14 +78,15 @@ class Selector:
     def _pool(
         self, plan: Sequence[Planned], positions: Array | None
     ) -> dict[Hashable, Samples | Undefined]:
-        kept, pooling = self._require_rows(), plan[0].pooling
+        self._require_rows()
+        whole, pooling = self._rows.whole, plan[0].pooling
+        kept = whole.selection.kept
         assert pooling is not None
         chosen = np.arange(len(kept)) if positions is None else positions
         rows = PooledRows(self._evaluation, kept, self.keys, pooling, chosen)
-        weight = self._weights(plan[0].context.head)
-        sources = rows.sources(
-            plan, None if weight is None else rows.constant(WEIGHT, weight[kept])
-        )
+        name = self._weight_column(plan[0].context.head)
+        weight = rows.constant(WEIGHT, as_weights(whole.of_kept(name))) if name else None
+        sources = rows.sources(plan, weight)
 
         def samples(planned: Planned) -> Samples | Undefined:
             if isinstance(source := sources[planned.statistics_key], Undefined):
@@ -104,74 +108,82 @@ class Selector:
         return {planned.samples_key: samples(planned) for planned in plan}
 
     def _by_row(self, planned: Planned) -> Samples | Undefined:
-        evaluation, summaries, head = self._evaluation, self._summaries, planned.context.head
+        rows, evaluation = self._rows, self._evaluation
         if missing := evaluation.explain_missing_verdicts(planned.all_columns):
             return Undefined(missing)
-
-        def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
-            for chunk in read_rows_at(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
-                yield Rows(chunk, head)
-
         try:
-            kept = self._require_rows()
+            self._require_rows()
             parts = self.keys[planned.per] if planned.per else None
-            statistics = concatenate_statistics(summaries.statistics[planned.statistics_key])
+            if isinstance(stored := rows.statistics[planned.statistics_key], Undefined):
+                return stored
+            weight = self._weight_column(planned.context.head)
+            self._refuse_nan(stored)
+            if not rows.tasks.in_memory:
+                return spilled_samples(rows, planned, stored, weight)
+            statistics = self._load(stored)
         except (Undefined, BadGrouping) as why:
             return _unless_fatal(planned, why)
-        weight, dropped = self._weights(head), self._selection.dropped
-        has_nan = HAS_NAN in statistics and statistics[HAS_NAN].any()
-        if has_nan and len(bad := kept[statistics[HAS_NAN][kept]]):
-            return explain_nan(SomeIds.at(summaries.index, bad), evaluation.ranks_of(bad))
         source = LoggedStatistics(
-            statistics, summaries.index, weight, reread, dropped, self._memory
+            statistics,
+            rows.whole.stored(INDEX),
+            as_weights(rows.whole.stored(weight)) if weight else None,
+            partial(read_again, evaluation, planned),
+            rows.whole.selection.dropped,
+            rows.tasks.execution.memory,
         )
-        return Samples(source, kept, parts=parts)
+        return Samples(source, rows.whole.selection.kept, parts=parts)
 
-    def _require_rows(self) -> Array:
-        if not len(self._selection.kept):
-            raise Undefined(NO_SAMPLES)
-        return self._selection.kept
+    def _load(self, stored: StoredStatistics) -> Statistics:
+        try:
+            loaded = map_in_threads(self._rows.whole.stored, stored.columns)
+            found = {name: one for (_, name), one in zip(stored.columns, loaded, strict=True)}
+        except (ValueError, TypeError) as error:
+            raise Undefined(f"The shards' statistics cannot be joined: {error}") from None
+        unset = np.zeros(self._evaluation.rows, bool)
+        return {name: found.get(name, unset) for name in stored.shapes}
 
-    def _weights(self, head: str) -> Array | None:
-        summaries, kept = self._summaries, self._selection.kept
-        if (name := weight_column(head, summaries.bookkeeping)) is None:
-            return None
-        weights = as_weights(summaries.bookkeeping[name])
-        refuse_weights(name, SomeIds.at(summaries.index, kept[are_unusable(weights)[kept]]))
-        return weights
+    def _require_rows(self) -> None:
+        if not self._rows.counts.kept:
+            raise Undefined("There are no samples.")
+
+    def _where(self, name: Hashable, test: Callable[[Any], Array]) -> tuple[SomeIds, list[int]]:
+        """Finds the kept rows whose value passes a test. Returns their ids and their ranks."""
+        evaluation = self._evaluation
+
+        def find(id_range: IdRange) -> tuple[SomeIds, list[int]]:
+            ids, rows = id_range.where(name, test)
+            return ids, np.unique(evaluation.ranks_of(rows)).tolist()
+
+        ids, ranks = zip(*self._rows.each(find), strict=True)
+        return SomeIds.joined(ids), sorted(set().union(*ranks))
+
+    def _refuse_nan(self, stored: StoredStatistics) -> None:
+        if (flag := (stored.number, HAS_NAN)) in stored.columns:
+            ids, ranks = self._where(flag, np.asarray)
+            if ids.total:
+                plural = "s" if ids.total > 1 else ""
+                raise Undefined(f"{_HAS_NAN} at id{plural} {ids}, logged by {name_ranks(ranks)}.")
+
+    def _weight_column(self, head: str) -> str | None:
+        """Names a head's own `weight` column, or else the shared one. Raises `EvaluationFailed`."""
+        columns = bookkeeping_columns(self._evaluation.layout)
+        name = next((one for one in (join_name(head, WEIGHT), WEIGHT) if one in columns), None)
+        if name and (unusable := self._where(name, _are_unusable)[0]).total:
+            raise EvaluationFailed(
+                f"Column {name!r} is negative, infinite or NaN at ids {unusable}. It is "
+                "reserved for sample weights: rename it if it means something else."
+            )
+        return name
 
 
-def weight_column(head: str, columns: Container[str]) -> str | None:
-    """Names a head's own `weight` column, or else the shared one."""
-    return next((name for name in (join_name(head, WEIGHT), WEIGHT) if name in columns), None)
-
-
-def as_weights(column: pa.Array) -> Array:
-    return arrays.to_numpy(column).astype(np.float64)
-
-
-def are_unusable(weights: Array) -> Array:
+def _are_unusable(column: pa.Array) -> Array:
+    weights = to_numpy(column)
     return np.asarray(~(np.isfinite(weights) & (weights >= 0)))
-
-
-def refuse_weights(name: str, unusable: SomeIds) -> None:
-    if unusable.total:
-        raise EvaluationFailed(
-            f"Column {name!r} is negative, infinite or NaN at ids {unusable}. It is "
-            "reserved for sample weights: rename it if it means something else."
-        )
-
-
-def explain_nan(ids: SomeIds, ranks: Array) -> Undefined:
-    return Undefined(
-        f"{_HAS_NAN} at id{'s' if ids.total > 1 else ''} {ids}, "
-        f"logged by {name_ranks(np.unique(ranks).tolist())}."
-    )
 
 
 def _unless_fatal(planned: Planned, why: Undefined | BadGrouping) -> Undefined:
     if isinstance(why, Undefined):
-        return why
+        return Undefined.from_error(why)
     if planned.is_optional:
         return Undefined(str(why))
     raise EvaluationFailed(f"{planned.key}: {why}") from None

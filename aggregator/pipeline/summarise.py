@@ -1,26 +1,32 @@
-"""Reads every shard once, and keeps only the ids and the small per-sample statistics."""
+"""Reads a shard, and keeps only its ids and its small per-sample statistics."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.metrics.definition import BadData, Stopped, Undefined
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Statistics, check_statistics, no_statistics
+from aggregator.metrics.samples import (
+    Statistics,
+    check_statistics,
+    concatenate_statistics,
+    no_statistics,
+)
 from aggregator.parallel import TaskLost, map_in_threads
-from aggregator.pipeline.batch_totals import Batches
+from aggregator.pipeline.batch_totals import BatchValues
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns, ShardFile
+from aggregator.shards.take import read_rows_at
 from aggregator.spilling.memory import TooLarge
 from writer.errors import EvaluationFailed
-from writer.format import arrays, column_types
+from writer.format import arrays
+from writer.format.arrays import Array
 from writer.format.columns import DRAW, INDEX, Role, role_of
 from writer.format.records import Layout, Shard
 
@@ -38,7 +44,7 @@ class ShardSummary:
     """One shard's ids, and its statistics for each `statistics_key` in the plan's order."""
 
     bookkeeping: Columns
-    batches: Batches
+    batches: BatchValues
     statistics: Sequence[Statistics | Undefined]
 
     @property
@@ -47,17 +53,8 @@ class ShardSummary:
         return sum(values.nbytes for group in groups for values in group.values())
 
 
-@dataclass(frozen=True)
-class Summaries:
-    """The ids and statistics of all shards, by row number and with the repeats."""
-
-    bookkeeping: Columns
-    batches: Batches
-    statistics: dict[Hashable, list[Statistics | Undefined]]
-
-    @property
-    def index(self) -> pa.Array:
-        return self.bookkeeping[INDEX]
+# Summaries that were made as the shards landed.
+Ready = Mapping[SummaryKey, ShardSummary]
 
 
 def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -> ShardSummary:
@@ -70,10 +67,8 @@ def summarise_shard(shard: ShardFile, layout: Layout, plan: Sequence[Planned]) -
         if planned.statistics_key not in statistics:
             rows = rows_by_head[planned.context.head]
             statistics[planned.statistics_key] = _compute(planned, rows, shard.rank)
-    bookkeeping, batches = (
-        {name: columns[name] for name in kept},
-        Batches.of(columns, batch_rows, layout),
-    )
+    bookkeeping = {name: columns[name] for name in kept}
+    batches = BatchValues.of(columns, batch_rows, layout)
     return ShardSummary(bookkeeping, batches, list(statistics.values()))
 
 
@@ -86,36 +81,12 @@ def summary_key(shard: Shard, method: str) -> SummaryKey:
     return shard.file, shard.crc32, shard.bytes, shard.rows, method
 
 
-def summarise_all(
-    evaluation: Evaluation,
-    plan: Sequence[Planned],
-    execution: Execution,
-    ready: Mapping[SummaryKey, ShardSummary],
-) -> Summaries:
-    """Summarises each shard that is not `ready`. Raises `EvaluationFailed` for a bad one."""
-    layout, shards, summaries = evaluation.layout, evaluation.shards, []
-    users = {one.statistics_key: one for one in plan if one.metric.is_users and not one.pooling}
-    plan = built_ins_of(plan)
-    method = method_of(layout, plan) if ready else ""
-    known = [ready.get(summary_key(shard.listed, method)) for shard in shards]
-    work = partial(summarise_shard, layout=layout, plan=plan)
-    fresh = execution.engine(work, [s for s, one in zip(shards, known, strict=True) if one is None])
-    for summary in known:
-        summaries.append(summary or next(fresh))
-        execution.on_progress("Reading shards", len(summaries), len(shards))
-    keys = dict.fromkeys(planned.statistics_key for planned in plan)
-    if not summaries:
-        no_ids = pa.nulls(0, column_types.to_arrow(layout.index))
-        return Summaries({INDEX: no_ids}, Batches.joined([]), {})
-    return Summaries(
-        {
-            name: join_bookkeeping([summary.bookkeeping[name] for summary in summaries])
-            for name in bookkeeping_columns(layout)
-        },
-        Batches.joined([summary.batches for summary in summaries]),
-        {key: [one.statistics[at] for one in summaries] for at, key in enumerate(keys)}
-        | {key: _users_statistics(evaluation, one, execution) for key, one in users.items()},
-    )
+def find_ready(
+    evaluation: Evaluation, plan: Sequence[Planned], ready: Ready
+) -> list[ShardSummary | None]:
+    """Finds each shard's summary, if it has been made already and for this plan."""
+    method = method_of(evaluation.layout, plan) if ready else ""
+    return [ready.get(summary_key(shard.listed, method)) for shard in evaluation.shards]
 
 
 def built_ins_of(plan: Sequence[Planned]) -> list[Planned]:
@@ -123,13 +94,13 @@ def built_ins_of(plan: Sequence[Planned]) -> list[Planned]:
     return [planned for planned in plan if not (planned.metric.is_users or planned.pooling)]
 
 
-def _users_statistics(
+def users_statistics(
     evaluation: Evaluation, planned: Planned, execution: Execution
-) -> list[Statistics | Undefined]:
+) -> Statistics | Undefined:
     """Computes a user's statistics in a pass of their own, which ends at the first failure."""
     if planned.metric.statistics is no_statistics:
-        return [{}]
-    layout, shards, found = evaluation.layout, evaluation.shards, list[Statistics | Undefined]()
+        return {}
+    layout, shards, found = evaluation.layout, evaluation.shards, list[Statistics]()
 
     def read(shard: ShardFile) -> tuple[Rows, int]:
         columns, _ = shard.read(layout, sorted({INDEX, *planned.columns}))
@@ -143,16 +114,28 @@ def _users_statistics(
     try:
         for statistics in computed:
             if isinstance(statistics, Undefined):
-                return [statistics]
+                return statistics
             found.append(statistics)
             nbytes += sum(values.nbytes for values in statistics.values())
             execution.memory.require_room(nbytes * COPIES_OF_STATISTICS, NEEDS_EVERY_ROW)
             execution.on_progress(f"Computing {planned.key}", len(found), len(shards))
+        return concatenate_statistics(found)
     except TaskLost as lost:
-        return [Stopped(f"{lost}.")]
-    except TooLarge as error:
-        return [Undefined.from_error(error)]
-    return found
+        return Stopped(f"{lost}.")
+    except (TooLarge, Undefined) as error:
+        return Undefined.from_error(error)
+
+
+def read_again(
+    evaluation: Evaluation, planned: Planned, rows: Array, rows_per_chunk: int
+) -> Iterator[Rows]:
+    """Reads a metric's columns at some row numbers, for a second pass."""
+    for chunk in read_rows_at(evaluation, rows, [INDEX, *planned.columns], rows_per_chunk):
+        yield Rows(chunk, planned.context.head)
+
+
+def as_weights(column: pa.Array) -> Array:
+    return arrays.to_numpy(column).astype(np.float64)
 
 
 def bookkeeping_columns(layout: Layout) -> list[str]:
@@ -162,6 +145,8 @@ def bookkeeping_columns(layout: Layout) -> list[str]:
 
 def join_bookkeeping(parts: list[pa.Array]) -> pa.Array:
     """Joins ids, draws or weights, however much text they come to."""
+    if len(parts) == 1:
+        return parts[0]
     if pa.types.is_integer(parts[0].type) and not any(part.null_count for part in parts):
         # NumPy asks for huge pages, so it faults far less often than Arrow.
         return arrays.from_numpy(np.concatenate([arrays.to_numpy(part) for part in parts]))

@@ -41,7 +41,7 @@ def evaluate_partial(
         scorers = [] if plan else scorers_of(evaluation, settings, is_new=False)
         if due := tables_due(evaluation, scorers):
             logged = rows_to_score(evaluation, execution, repeats, require_coverage=False)
-            if not _lacks_only_samples(status, evaluation, logged.rows.counts):
+            if not _lacks_only_samples(status, evaluation, logged.counts):
                 return None
             report = execution.on_progress
             evaluation = make_tables(evaluation, due, scorers, logged.selection, report)

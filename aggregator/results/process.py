@@ -132,9 +132,9 @@ def _update(
     with ExitStack() as stack:
         with announced(evaluation):
             evaluated = evaluate(evaluation, plan, execution, repeats=work.repeats, ready=ready)
-            stack.callback(evaluated.rows.close)
+            stack.callback(evaluated.rows.tasks.close)
             record = score_as_record(evaluated)
-        kept = evaluated.rows if work.predictions else None
+        kept = evaluated.rows.without_columns() if work.predictions else None
         del evaluated  # the statistics are no longer needed, and can be large
         record = publish(evaluation, record, kept, execution.on_progress)
     if explain_withdrawal(evaluation.folder.list().files):  # while it was being scored

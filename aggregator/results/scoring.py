@@ -8,7 +8,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from aggregator.pipeline.run import InMemory, evaluate_in_memory
+from aggregator.pipeline.kept_rows import IdRange
+from aggregator.pipeline.run import evaluate
 from aggregator.planning.plan import Plan
 from aggregator.results.publish import announced, withdraw_outdated
 from aggregator.results.record import with_removed_samples
@@ -83,9 +84,9 @@ def rows_to_score(
     repeats: RepeatPolicy,
     *,
     require_coverage: bool = True,
-) -> InMemory:
+) -> IdRange:
     """Checks the logged rows, and selects those that the scorers are called on."""
-    return evaluate_in_memory(
+    return evaluate(
         evaluation.with_scored(()),
         Plan(),
         execution,
@@ -94,7 +95,7 @@ def rows_to_score(
         require_room=partial(
             execution.memory.require_room, why="A scorer holds every row's verdict at once."
         ),
-    )
+    ).rows.whole
 
 
 def _without_other_versions(status: Status, scorers: list[NamedScorer]) -> Status:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 from weakref import WeakSet
 
@@ -21,6 +22,16 @@ class Piece(Protocol):
 
     def load(self) -> Any:
         """Returns the value, whose arrays may be read-only."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """A piece that stays in memory."""
+
+    value: Any
+
+    def load(self) -> Any:
+        return self.value
 
 
 Pieces: TypeAlias = list[Piece | None]

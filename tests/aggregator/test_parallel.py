@@ -31,7 +31,7 @@ DYING_IN_EACH_STEP = """\
 import os, pathlib, signal, ray
 from aggregator.cli import main
 from aggregator.metrics.classification import score_ranges
-from aggregator.pipeline.spilled import rereading, sorting
+from aggregator.pipeline import rereading, sorting
 
 def die_once_in(module, name, driver=os.getpid(), here=pathlib.Path(__file__).parent):
     def dying(*arguments, path=module.__name__):

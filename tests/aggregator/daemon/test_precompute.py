@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from aggregator.daemon.watch import Watcher
-from aggregator.pipeline import summarise
+from aggregator.pipeline import sorting
 from aggregator.settings import Settings
 from tests.support.jobs import evaluate
 from tests.support.processes import eventually
@@ -15,15 +15,15 @@ from writer.format.storage import Folder
 @pytest.fixture
 def watch_job(root, monkeypatch):
     """Returns the result, and the shards that were summarised only after the marker."""
-    late, original = [], summarise.summarise_shard
+    late, original = [], sorting.summarise_shard
     watcher = Watcher(Folder.at(root), Settings(predictions=False))
 
-    def count(shard, **options):
+    def count(shard, *arguments):
         late.append(shard.listed.file[-14:-8])
-        return original(shard, **options)
+        return original(shard, *arguments)
 
     def run(batches, meddle=lambda shards: None):
-        monkeypatch.setattr(summarise, "summarise_shard", count)
+        monkeypatch.setattr(sorting, "summarise_shard", count)
         assert not list(watcher.scan())
         with Writer(root, size=len(batches), buffer_bytes=1) as writer:
             for number, columns in enumerate(batches[:-1]):

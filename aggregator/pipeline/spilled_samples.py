@@ -1,35 +1,34 @@
-"""Gives a metric its samples when they have been put aside, and runs its work on each range."""
+"""Gives a metric its samples when they have been spilled, and runs its work on each range."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
-from aggregator.metrics.definition import Undefined
 from aggregator.metrics.rows import Rows, Sharing
-from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Gather, LoggedStatistics, Samples
-from aggregator.pipeline.footprint import WORKING_BYTES_PER_ROW, grouping_bytes_per_row
-from aggregator.pipeline.kept_rows import SomeIds
-from aggregator.pipeline.selecting import (
-    NO_SAMPLES,
-    are_unusable,
-    as_weights,
-    explain_nan,
-    refuse_weights,
-    weight_column,
+from aggregator.metrics.samples import (
+    RANGE_ROWS,
+    Gather,
+    LoggedStatistics,
+    Samples,
+    joined,
 )
-from aggregator.pipeline.spilled.rows import ROW, SpilledRange, SpilledRows, SpilledStatistics
-from aggregator.pipeline.spilled.tables import joined
-from aggregator.pipeline.summarise import COPIES_OF_STATISTICS, NEEDS_EVERY_ROW, join_bookkeeping
+from aggregator.pipeline.footprint import WORKING_BYTES_PER_ROW, grouping_bytes_per_row
+from aggregator.pipeline.kept_rows import IdRange, KeptRows, StoredStatistics
+from aggregator.pipeline.summarise import (
+    COPIES_OF_STATISTICS,
+    NEEDS_EVERY_ROW,
+    as_weights,
+    join_bookkeeping,
+    read_again,
+)
 from aggregator.planning.plan import Planned
-from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
-from aggregator.shards.take import read_rows_at
 from aggregator.spilling.memory import Memory
 from aggregator.spilling.workspace import Piece, columns_of
 from writer.format.arrays import Array
@@ -45,44 +44,17 @@ _ACTIVITY = "Computing by ranges"
 _RANGES_PER_GATHER = 3
 
 
-def spilled_samples(rows: SpilledRows, planned: Planned) -> Samples | Undefined:
-    """Returns a metric's samples, or why it has none. Raises `EvaluationFailed` for bad weights."""
-    tasks, statistics = rows.tasks, rows.statistics[planned.statistics_key]
-    if missing := tasks.evaluation.explain_missing_verdicts(planned.all_columns):
-        return Undefined(missing)
-    if not rows.counts.kept:
-        return Undefined(NO_SAMPLES)
-    if isinstance(statistics, Undefined):
-        return statistics
-    if weight := weight_column(planned.context.head, tasks.evaluation.layout.columns):
-        found = tasks.map(_ACTIVITY, partial(_unusable_weights, weight), rows.ranges)
-        refuse_weights(weight, SomeIds.joined(found))
-    if (flag := (statistics.number, HAS_NAN)) in statistics.stored:
-        find = partial(_flagged, tasks.evaluation, flag)
-        ids, ranks = zip(*tasks.map(_ACTIVITY, find, rows.ranges), strict=True)
-        if (with_nan := SomeIds.joined(ids)).total:
-            return explain_nan(with_nan, np.concatenate(ranks))
+def spilled_samples(
+    rows: KeptRows, planned: Planned, statistics: StoredStatistics, weight: str | None
+) -> Samples:
     return _SpilledSamples(rows, planned, _Reader(statistics, weight))
-
-
-def _unusable_weights(name: str, id_range: SpilledRange) -> SomeIds:
-    found = np.flatnonzero(are_unusable(as_weights(id_range.of_kept(name))))
-    return SomeIds.at(id_range.of_kept(INDEX), found)
-
-
-def _flagged(
-    evaluation: Evaluation, flag: Hashable, id_range: SpilledRange
-) -> tuple[SomeIds, Array]:
-    found = np.flatnonzero(id_range.of_kept(flag))
-    ranks = np.unique(evaluation.ranks_of(id_range.of_kept(ROW)[found]))
-    return SomeIds.at(id_range.of_kept(INDEX), found), ranks
 
 
 @dataclass(frozen=True)
 class _Stretch:
     """Consecutive kept rows, as the ranges that hold them and the rows to take of each."""
 
-    parts: Sequence[tuple[SpilledRange, slice]]
+    parts: Sequence[tuple[IdRange, slice]]
 
     def __len__(self) -> int:
         return sum(span.stop - span.start for _, span in self.parts)
@@ -115,7 +87,7 @@ class _LoadedWhenUsed(Mapping[str, Any]):
 class _Reader:
     """Turns a stretch into `Samples`, less those that have the flag `left_out`."""
 
-    statistics: SpilledStatistics
+    statistics: StoredStatistics
     weight: str | None
     left_out: str | None = None
 
@@ -164,9 +136,11 @@ def _cannot_reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
 class _SpilledSamples(Samples):
     """Works on ranges where they lie. Anything else first loads all the rows, if they fit."""
 
-    def __init__(self, rows: SpilledRows, planned: Planned, reader: _Reader) -> None:
+    def __init__(self, rows: KeptRows, planned: Planned, reader: _Reader) -> None:
         Sharing.__init__(self)
         self._spilled, self._planned, self._reader = rows, planned, reader
+        # Where each range's kept rows begin among all, and then their number.
+        self._starts = [0, *accumulate(one.counts.kept for one in rows.ranges)]
         self.is_whole, self.resampled, self.parts = reader.left_out is None, None, None
 
     @cached_property
@@ -178,9 +152,8 @@ class _SpilledSamples(Samples):
         everything, planned = self._stretch(0, count), self._planned
 
         def reread(rows: Array, rows_per_chunk: int) -> Iterator[Rows]:
-            numbers, names = everything.load(ROW)[rows], [INDEX, *planned.columns]
-            for chunk in read_rows_at(tasks.evaluation, numbers, names, rows_per_chunk):
-                yield Rows(chunk, planned.context.head)
+            kept = joined([one.selection.kept for one in self._spilled.ranges])
+            return read_again(tasks.evaluation, planned, kept[rows], rows_per_chunk)
 
         return _LoadedSource(self._reader, everything, reread)
 
@@ -266,16 +239,16 @@ class _SpilledSamples(Samples):
 
     def _stretches(self, rows: int) -> list[_Stretch]:
         """Divides the rows about as the ranges of ids do, but only at multiples of `rows`."""
-        *starts, total = self._spilled.starts.tolist()
+        *starts, total = self._starts
         edges = sorted({*(start - start % rows for start in starts), total})
         return [self._stretch(start, stop) for start, stop in pairwise(edges)]
 
     def _stretch(self, start: int, stop: int) -> _Stretch:
-        starts = self._spilled.starts.tolist()
+        spans = pairwise(self._starts)
         return _Stretch(
             [
                 (one, slice(max(start, first) - first, min(stop, end) - first))
-                for one, (first, end) in zip(self._spilled.ranges, pairwise(starts), strict=True)
+                for one, (first, end) in zip(self._spilled.ranges, spans, strict=True)
                 if max(start, first) < min(stop, end)
             ]
         )

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.samples import concatenate
+from aggregator.metrics.samples import joined
 from writer.format.arrays import Array, take_rows
 
 Table: TypeAlias = Mapping[Hashable, Any]
@@ -21,10 +21,6 @@ def taken(values: Any, rows: Array | slice) -> Any:
     # Joining copies a slice, which would otherwise be pickled with all the rows around it.
     some = values[rows] if isinstance(rows, slice) else take_rows(values, rows)
     return pa.concat_arrays([some]) if some.get_total_buffer_size() > some.nbytes + 64 else some
-
-
-def joined(parts: Sequence[Any]) -> Any:
-    return parts[0] if len(parts) == 1 else concatenate(list(parts))
 
 
 def joined_tables(tables: Sequence[Table]) -> dict[Hashable, Any]:

@@ -9,8 +9,7 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from aggregator.metrics.classification import score_ranges
-from aggregator.pipeline import summarise
-from aggregator.pipeline.spilled import sorting
+from aggregator.pipeline import run, summarise
 from aggregator.results import predictions
 from aggregator.spilling import memory
 from tests.support.jobs import only_result, share_out, write_ranks
@@ -22,14 +21,15 @@ MANY = 140_000  # three ranges of a sum
 @pytest.fixture(autouse=True)
 def ranges(monkeypatch):
     """How many ranges of ids each evaluation that spilled had."""
-    found, sort = [], sorting._sort
+    found, sort = [], run.sort_rows
 
     def counted(*arguments):
         rows, batches = sort(*arguments)
-        found.append(len(rows.ranges))
+        if not rows.tasks.in_memory:
+            found.append(len(rows.ranges))
         return rows, batches
 
-    monkeypatch.setattr(sorting, "_sort", counted)
+    monkeypatch.setattr(run, "sort_rows", counted)
     monkeypatch.setattr(predictions, "_ROW_GROUP_BYTES", 300_000)
     return found
 

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from aggregator.pipeline.footprint import logged_bytes
-from aggregator.pipeline.spilled.sizing import Tasks
-from aggregator.pipeline.spilled.tables import Table, divided, joined_tables, taken
+from aggregator.pipeline.tables import Table, divided, joined_tables, taken
+from aggregator.pipeline.tasks import Tasks
 from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import rows_within

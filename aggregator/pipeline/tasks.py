@@ -1,4 +1,4 @@
-"""Decides how large the tasks are. None of it changes a number."""
+"""Decides how large an evaluation's tasks are, and runs them. None of it changes a number."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aggregator.parallel import THREADS
+from aggregator.parallel import THREADS, map_in_turn
 from aggregator.pipeline.footprint import COPIES_OF_A_SHARD, Footprint, logged_bytes
 from aggregator.planning.plan import Planned
 from aggregator.settings import Execution
 from aggregator.shards.evaluation import Evaluation
 from aggregator.spilling.memory import MIB
-from aggregator.spilling.workspace import LocalWorkspace, Pieces, Workspace
+from aggregator.spilling.workspace import Held, LocalWorkspace, Pieces, Workspace
 from writer.format.arrays import Array
 
 Item = TypeVar("Item")
@@ -32,26 +32,30 @@ _ROW_NUMBER_BYTES = 8
 
 @dataclass(frozen=True)
 class Tasks:
-    """Runs one evaluation's tasks. `held_bytes` is what its ids and statistics come to."""
+    """Runs one evaluation's tasks. With no `workspace`, what they give stays in memory."""
 
     evaluation: Evaluation
     execution: Execution
-    workspace: Workspace
-    held_bytes: float
-    most_bytes: float  # in one task's input
+    workspace: Workspace | None = None
+    held_bytes: float = 0  # of the ids and statistics that are spilled
+    most_bytes: float = math.inf  # in one task's input
 
     @staticmethod
-    def of(footprint: Footprint, plan: Sequence[Planned], execution: Execution) -> Tasks:
+    def spilled(footprint: Footprint, plan: Sequence[Planned], execution: Execution) -> Tasks:
         evaluation, keys = footprint.evaluation, {planned.statistics_key for planned in plan}
         held = footprint.bookkeeping + _ROW_NUMBER_BYTES * evaluation.rows
         held += sum(footprint.statistics.get(key, 0) for key in keys)
         if execution.cluster:
-            return Tasks(evaluation, execution, execution.cluster, held, math.inf)
+            return Tasks(evaluation, execution, execution.cluster, held)
         budget = execution.memory.budget
         reading = COPIES_OF_A_SHARD * max(shard.memory_bytes for shard in evaluation.shards)
         at_once = min(THREADS, max(1, budget // (reading + 3 * _USUAL_TASK_BYTES)))
         most = (budget / at_once - reading) / COPIES_IN_A_TASK
         return Tasks(evaluation, execution, LocalWorkspace(at_once), held, most)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.workspace is None
 
     def count_for(self, nbytes: float) -> int:
         """How many tasks so many bytes are shared among."""
@@ -68,6 +72,8 @@ class Tasks:
 
     def shard_groups(self, nbytes: float) -> list[range]:
         """Groups consecutive shards, which give `nbytes` in all, into one task each."""
+        if self.in_memory:
+            return [range(at, at + 1) for at in range(len(self.evaluation.shards))]
         shares = self.shares()
         groups = ((np.cumsum(shares) - shares / 2) * self.count_for(nbytes)).astype(int)
         edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(shares)]
@@ -76,7 +82,11 @@ class Tasks:
     def map(
         self, activity: str, work: Callable[[Item], Output], items: Sequence[Item]
     ) -> Iterator[Output]:
-        return self._reported(activity, len(items), self.workspace.map(work, items))
+        if self.workspace:
+            return self._reported(activity, len(items), self.workspace.map(work, items))
+        # The one range stays in this process, even if a cluster reads the shards.
+        engine = self.execution.engine if len(items) > 1 else map_in_turn
+        return self._reported(activity, len(items), engine(work, items))
 
     def scatter(
         self,
@@ -86,8 +96,15 @@ class Tasks:
         count: int,
     ) -> list[tuple[Output, Pieces]]:
         """Empties `items` as it goes, so that pieces which only they hold are freed early."""
+        if not self.workspace:
+            found = self.map(activity, work, items)
+            return [(output, [*map(Held, values)]) for output, values in found]
         total, taken = len(items), (items.pop(0) for _ in range(len(items)))
         return list(self._reported(activity, total, self.workspace.scatter(work, taken, count)))
+
+    def close(self) -> None:
+        if self.workspace:
+            self.workspace.close()
 
     def _reported(self, activity: str, total: int, outputs: Iterable[Output]) -> Iterator[Output]:
         for done, output in enumerate(outputs, 1):
