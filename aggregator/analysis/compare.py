@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from aggregator.analysis.breakdown import numeric_metrics
-from aggregator.analysis.intervals import TAIL, Bootstrap, Interval, Statistic
-from aggregator.analysis.resampled_scores import (
-    ResampledScores,
-    column_to_resample_by,
-    resampled_alike,
-)
-from aggregator.analysis.resampling import Resample
+from aggregator.analysis.intervals import Bootstrap, Subset, subtract
+from aggregator.analysis.resampling import Values
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
-from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.pipeline.dedup import order_codes
 from aggregator.planning.plan import Planned
 from aggregator.results.methods import method_of
@@ -43,14 +35,14 @@ _VERDICTS_CHANGED = (
     "rows. It samples, some of its calls failed, or something that it depends on has changed."
 )
 
-Verdict = Literal["identical", "different data", "same data, different predictions"]
+Outcome = Literal["identical", "different data", "same data, different predictions"]
 
 
 @dataclass
 class Comparison:
     """How two evaluations differ. docs/analysis.md describes each field."""
 
-    verdict: Verdict
+    verdict: Outcome
     passed: bool
     a: str
     b: str
@@ -94,7 +86,7 @@ def compare(
         for one, other in ((a, b), (b, a))
     )
     for one in (first, second):
-        column_to_resample_by(one, bootstrap.by)
+        bootstrap.column_in(one)
     in_a, in_b = _pair_up(first, second)
     disputed = _disputed_columns(first, second)
     shared = [n for n in first.layout.columns if n in second.layout.columns and n not in disputed]
@@ -109,13 +101,15 @@ def compare(
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
     same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_logged)))
 
-    again = [side.score(numeric_metrics(side)).metrics for side in (first, second)]
+    again = [side.score(side.numeric_metrics).metrics for side in (first, second)]
     unlike = _unlike_published(a, b, again) | _unlike_metrics(first, second, disputed)
     resampling = bootstrap if (targets | predictions).any() else None
     may_differ = targets | predictions | bool(lone_columns)
-    metrics, remarks = _metric_differences(
-        (first, second), again, in_a, in_b, may_differ, resampling, unlike
-    )
+    subsets = [
+        Subset(side, [one for one in side.numeric_metrics if one.key not in unlike], positions)
+        for side, positions in ((first, in_a), (second, in_b))
+    ]
+    metrics, remarks = _metric_differences(subsets, again, may_differ, resampling)
     names = {*a.recipes, *(planned.key for planned in first.metrics)}
     not_compared = {k: unlike[owner] for k in metrics if (owner := owner_of(k, names)) in unlike}
     # Two nulls say nothing of how close the runs are.
@@ -124,7 +118,7 @@ def compare(
         for key, m in metrics.items()
         if (m["a"], m["b"]) != (None, None) and key not in not_compared
     ]
-    verdict: Verdict = "different data"
+    verdict: Outcome = "different data"
     if same_data:
         # A Mean or Sum has no column to compare, and its rounding depends on the batches.
         differs = predictions.any() or lone_logged or max(gaps, default=0) > 1e-6
@@ -260,9 +254,7 @@ def _disputed_columns(first: Rescorer, second: Rescorer) -> dict[str, str]:
     }
 
 
-def _unlike_published(
-    a: Result, b: Result, again: Sequence[Mapping[str, float | None]]
-) -> dict[str, str]:
+def _unlike_published(a: Result, b: Result, again: Sequence[Values]) -> dict[str, str]:
     """Finds the metrics that cannot be computed again here, and were published by two recipes."""
     return {
         (name := owner_of(key, a.recipes) or key): _explain_recipes(name, in_a, in_b)
@@ -316,29 +308,21 @@ def _settings_of(planned: Planned) -> dict[str, Any]:
 
 
 def _metric_differences(
-    sides: Sequence[Rescorer],
-    again: Sequence[Mapping[str, float | None]],
-    in_a: Array,
-    in_b: Array,
+    subsets: Sequence[Subset],
+    again: Sequence[Values],
     may_differ: Array,
     bootstrap: Bootstrap | None,
-    unlike: Container[str],
 ) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """Gives each side's value on its own samples, and scores their difference on the shared ones.
 
     The sentences say which intervals are absent, or were extended to 0.
     """
-    first, second = sides
-    own = [_own_metrics(side.result, values) for side, values in zip(sides, again, strict=True)]
-    plans = [[one for one in numeric_metrics(side) if one.key not in unlike] for side in sides]
-    paired, remarks = {}, list[str]()
-    if len(in_a):
-        paired = _subtract(
-            first.score(plans[0], in_a).metrics, second.score(plans[1], in_b).metrics
-        )
+    a, b = subsets
+    own = _own_metrics(a.rescorer.result, again[0]), _own_metrics(b.rescorer.result, again[1])
+    paired, remarks = subtract(a.score(), b.score()) if len(a.positions) else {}, list[str]()
     intervals = {key: [0.0, 0.0] if value == 0 else None for key, value in paired.items()}
-    if bootstrap and len(in_a):
-        intervals, remarks = _paired_intervals(sides, plans, (in_a, in_b), may_differ, bootstrap)
+    if bootstrap:
+        intervals, remarks = bootstrap.of_differences(a, b, may_differ)
     rows = {
         key: {
             "a": value,
@@ -349,78 +333,17 @@ def _metric_differences(
         for key, value in own[0].items()
         if key in own[1]
     }
-    return dict(sorted(rows.items(), key=lambda item: _standing(item[1]))), remarks
+    return dict(sorted(rows.items(), key=lambda item: _order_of(item[1]))), remarks
 
 
-def _standing(row: dict[str, Any]) -> int:
+def _order_of(row: dict[str, Any]) -> int:
     """Orders the metrics: clear changes, other changes, no change, and no value on either side."""
     if row["a"] == row["b"] and not row["difference"]:
         return 3 if row["a"] is None else 2
     return 0 if row["interval"] and not row["interval"][0] <= 0 <= row["interval"][1] else 1
 
 
-def _subtract(
-    a: Mapping[str, float | None], b: Mapping[str, float | None]
-) -> dict[str, float | None]:
-    pairs = {key: (value, b.get(key)) for key, value in a.items()}
-    return {key: None if x is None or y is None else y - x for key, (x, y) in pairs.items()}
-
-
-def _paired_intervals(
-    sides: Sequence[Rescorer],
-    plans: Sequence[Sequence[Planned]],
-    shared: Sequence[Array],
-    may_differ: Array,
-    bootstrap: Bootstrap,
-) -> tuple[dict[str, Interval], list[str]]:
-    """Resamples both sides alike. A metric has no interval unless its samples pair up."""
-    by = [column_to_resample_by(one, bootstrap.by) for one in sides]
-    in_b, found = {planned.key: planned for planned in plans[1]}, dict[str, Interval]()
-    remarks, by_chance = [], list[str]()
-    for alike in resampled_alike(plans[0]):
-        for others in resampled_alike(in_b[one.key] for one in alike if one.key in in_b):
-            ours = [one for one in alike if one.key in {other.key for other in others}]
-            names = some_of([one.key for one in ours])
-            try:
-                a, b = map(ResampledScores, sides, (ours, others), shared, by)
-                if not np.array_equal(a.sample_of_row, b.sample_of_row):
-                    raise Undefined("A and B group the shared rows differently.")
-                intervals = bootstrap.intervals(
-                    partial(_difference, partial(a.score, ours), partial(b.score, others)),
-                    a.resampling,
-                    in_threads=all(one.can_resample_in_threads([*ours, *others]) for one in sides),
-                )
-            except (Undefined, BadGrouping) as why:
-                remarks.append(f"There is no interval for {names}. {why}")
-                continue
-            in_a = {one.key: one for one in ours}
-            for key, ends in intervals.items():
-                if ends and not ends[0] <= 0 <= ends[1]:
-                    x, y = (a.terms(in_a[key]), b.terms(in_b[key])) if key in in_a else (None, None)
-                    p = x.paired_p_value(y) if x and y else None
-                    if (_least_p_value(a, may_differ) if p is None else p) > 2 * TAIL:
-                        intervals[key] = [min(ends[0], 0.0), max(ends[1], 0.0)]
-                        by_chance.append(key)
-            found |= intervals
-    if by_chance:
-        remarks.append(
-            f"An exact paired test does not tell A and B apart in {some_of(by_chance)}, so those "
-            "intervals reach 0."
-        )
-    return found, remarks
-
-
-def _least_p_value(scores: ResampledScores, may_differ: Array) -> float:
-    """The least that swapping A and B gives any metric, when only the flagged rows differ."""
-    by_sample = np.bincount(scores.sample_of_row, may_differ)
-    return 2 * 0.5 ** int(np.count_nonzero(scores.resampling.sums(by_sample)))
-
-
-def _difference(a: Statistic, b: Statistic, drawn: Resample) -> dict[str, float | None]:
-    return _subtract(a(drawn), b(drawn))
-
-
-def _own_metrics(result: Result, again: Mapping[str, float | None]) -> dict[str, float | None]:
+def _own_metrics(result: Result, again: Values) -> dict[str, float | None]:
     """Keeps the published value of what cannot be computed again here."""
     published = result.metrics
     return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}

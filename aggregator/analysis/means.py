@@ -9,8 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from aggregator.analysis.intervals import TAIL, Interval
-from aggregator.analysis.resampling import Resampling
+from aggregator.analysis.resampling import TAIL, Interval, Resampling
 from aggregator.metrics.classification.ignoring import ignored_among
 from aggregator.metrics.definition import SampleValues, Undefined
 from aggregator.metrics.samples import Samples
@@ -34,7 +33,7 @@ def own_values(planned: Planned, samples: Samples) -> SampleValues | None:
 
 
 @dataclass(frozen=True)
-class Terms:
+class WeightedMean:
     """A metric as `sum(weights * values)`, over the samples that `resampling` draws."""
 
     values: Array
@@ -43,7 +42,7 @@ class Terms:
     resampling: Resampling
 
     @staticmethod
-    def of(planned: Planned, samples: Samples, resampling: Resampling) -> Terms | None:
+    def of(planned: Planned, samples: Samples, resampling: Resampling) -> WeightedMean | None:
         own = own_values(planned, samples)
         if own is None or own.counts is None or (own.is_grouped and samples.parts):
             return None
@@ -55,7 +54,7 @@ class Terms:
         parts = samples.parts.codes if samples.parts else np.zeros(len(samples), np.int64)
         totals = np.bincount(parts, weights)
         weights = weights / np.where(totals, totals * np.count_nonzero(totals), 1)[parts]
-        return Terms(np.where(known, own.values, 0), weights, parts, resampling)
+        return WeightedMean(np.where(known, own.values, 0), weights, parts, resampling)
 
     def wilson_interval(self) -> Interval:
         """Computes Wilson's interval, or gives None unless every value is 0 or 1."""
@@ -83,8 +82,8 @@ class Terms:
         variance /= 1 - self.resampling.variance_lost
         return float(1 / max(variance / (share * (1 - share)), np.square(weights).sum()))
 
-    def paired_p_value(self, other: Terms) -> float | None:
-        """Tests the difference by swapping the two sides within clusters, if they weigh alike."""
+    def paired_p_value(self, other: WeightedMean) -> float | None:
+        """Runs a paired permutation test on the clusters. Gives None if the weights differ."""
         if not np.array_equal(self.weights, other.weights):
             return None
         return _sign_flip_test(self.resampling.sums(self.weights * (other.values - self.values)))

@@ -1,17 +1,36 @@
-"""Decides what a bootstrap draws for a metric: samples, ids, groups, or the values of a column."""
+"""Draws a bootstrap's resamples: of samples, ids, groups, or the values of a column.
+
+A sample that is drawn twice must count as two. A user's metric may group its rows by an id or a
+column, which would merge the copies, so it gets new values there.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.groups import Groups, Keys
+from aggregator.metrics.samples import Samples
 from writer.format import arrays
 from writer.format.arrays import Array
+
+# The share of resamples that lie beyond each end of a 95% interval.
+TAIL = 0.025
+# New ids lie far above real ones, with random gaps, so they share no residue or range with them.
+_FIRST_NEW_ID, _MAX_GAP = 10**15, 1 << 20
+# Parts are tried too, since a mean of equal blocks' means is the same whatever the blocks are.
+_SHARES_TRIED = (1, *[0.5] * 12, *[0.1] * 4, *[0.01] * 4)
+
+Interval = list[float] | None
+Values = Mapping[str, float | None]
+# The columns that get new values. Each has its real ones, and whether they name clusters or ids.
+Renamed = Mapping[str, tuple[pa.Array, bool]]
 
 
 class Resample(NamedTuple):
@@ -25,6 +44,18 @@ class Resample(NamedTuple):
     clusters: Groups
     ids: Groups
     parts: Keys | None
+
+    def of(self, samples: Samples, renamed: Renamed, seed: int = 0) -> Samples:
+        """Takes this resample. New ids keep the order of the real ones, and text stays text."""
+        taken, replaced = samples.take(self.positions, self.ids, self.parts), {}
+        for name, (values, names_clusters) in renamed.items():
+            units = self.clusters if names_clusters else self.ids
+            gaps = np.random.default_rng(seed).integers(1, _MAX_GAP, len(units))
+            new = np.empty_like(gaps)
+            new[np.argsort(self.positions[units.starts], kind="stable")] = np.cumsum(gaps)
+            real = arrays.take_rows(values, self.positions)
+            replaced[name] = _like(real, np.repeat(_FIRST_NEW_ID + new, units.sizes))
+        return taken.detached(replaced) if replaced else taken
 
 
 @dataclass(frozen=True)
@@ -106,12 +137,28 @@ class Resampling:
             parts = Keys(codes, len(distinct))
         return Resample(positions, clusters, ids, parts)
 
-    def without_repeats(self, shares: tuple[float, ...]) -> Iterator[Resample]:
-        """Yields a seeded random choice of the clusters for each share."""
+    def needs_real_values(
+        self, score: Callable[[Samples], Values], samples: Samples, renamed: Renamed
+    ) -> bool:
+        """Tells whether new values change a metric, on all the samples or on random parts."""
         random = np.random.default_rng(0)
-        for share in shares:
+        for seed, share in enumerate(_SHARES_TRIED):
             count = min(self.count, max(2, int(share * self.count)))
-            yield self.resample(np.sort(random.choice(self.count, count, False)))
+            part = self.resample(np.sort(random.choice(self.count, count, False)))
+            if not _are_same(score(part.of(samples, {})), score(part.of(samples, renamed, seed))):
+                return True
+        return False
+
+    def merges_copies(
+        self, score: Callable[[Samples], Values], samples: Samples, renamed: Renamed
+    ) -> bool:
+        """Tells whether a metric counts a cluster's copies once, in each of a few resamples."""
+
+        def value(drawn: Array) -> Values:
+            return score(self.resample(drawn).of(samples, renamed))
+
+        tried = self.draw(np.random.default_rng(0), 5)
+        return all(_are_same(value(np.sort(one)), value(np.unique(one))) for one in tried)
 
 
 def lies_within(inner: Keys, outer: Keys) -> bool:
@@ -119,3 +166,19 @@ def lies_within(inner: Keys, outer: Keys) -> bool:
     of_value = np.zeros(inner.count, np.int64)
     of_value[inner.codes] = outer.codes
     return bool((of_value.take(inner.codes) == outer.codes).all())
+
+
+def _are_same(first: Values, second: Values) -> bool:
+    def is_same(a: float | None, b: float | None) -> bool:
+        # A sum over a set of ids is taken in another order.
+        return a is b if a is None or b is None else math.isclose(a, b, rel_tol=1e-12)
+
+    return first.keys() == second.keys() and all(is_same(first[k], second[k]) for k in first)
+
+
+def _like(values: pa.Array, numbers: Array) -> pa.Array:
+    if not pa.types.is_struct(values.type):
+        renamed = arrays.from_numpy(numbers)
+        return renamed if pa.types.is_primitive(values.type) else renamed.cast(values.type)
+    first, *rest = values.flatten()
+    return pa.StructArray.from_arrays([_like(first, numbers), *rest], values.type.names)

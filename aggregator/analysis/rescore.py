@@ -105,7 +105,7 @@ class Rescorer:
             sides, resample = 2 if peer else 1, WORKING_BYTES_PER_ROW * self.evaluation.rows
             execution.memory.require_room(sides * (held + resample), _HOLDS_ALL)
             # With room for one resample only, they take turns.
-            self._has_room_for_threads = execution.memory.has_room(
+            self.has_room_for_threads = execution.memory.has_room(
                 sides * (held + (1 + THREADS) * resample)
             )
 
@@ -117,8 +117,10 @@ class Rescorer:
         self._whole = self._selector.samples_of(plan.metrics)
         self._samples: dict[Hashable, Samples | Undefined] = {}
 
-    def can_resample_in_threads(self, metrics: Sequence[Planned]) -> bool:
-        return self._has_room_for_threads and not any(one.metric.is_users for one in metrics)
+    @property
+    def numeric_metrics(self) -> list[Planned]:
+        """The metrics, less those that give only a table, such as the confusion matrix."""
+        return [one for one in self.metrics if not one.metric.is_table]
 
     def extra(self, head: str, name: str) -> Planned | None:
         key = join_name(head, name)
@@ -140,7 +142,7 @@ class Rescorer:
         return self._selector.with_nan()
 
     def select(self, metrics: Sequence[Planned], positions: Array) -> SamplesOf:
-        """Returns a way to each metric's samples, as if only these rows had been logged."""
+        """Selects each metric's samples, as if only these rows had been logged."""
         found: dict[Hashable, Samples | Undefined] = {}
         to_pool = []
         for planned in metrics:
@@ -166,7 +168,7 @@ class Rescorer:
     def score_selected(self, metrics: Sequence[Planned], samples_of: SamplesOf) -> Scores:
         available = [one for one in metrics if one.key not in self._unavailable]
         values = reduce_all(available, samples_of, whole_of=self.samples)
-        # Or each resample would wait as long.
+        # A metric that timed out is not tried again, or each resample would wait as long.
         self._unavailable |= {k: one for k, one in values.items() if isinstance(one, Stopped)}
         return Scores.of(
             {
@@ -183,6 +185,10 @@ class Rescorer:
 
     def ids(self, positions: Array) -> list[object]:
         return ids_at(self.keys[INDEX], positions)
+
+    def count_samples(self, positions: Array) -> int:
+        """Counts the ids among some rows, since an id has a row for each draw."""
+        return len(set(self.ids(positions))) if DRAW in self.keys else len(positions)
 
     def groups(self, positions: Array) -> Groups | None:
         """Groups the rows that are scored together: an id's draws, or a query's documents."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from aggregator.analysis.intervals import Bootstrap, Subset
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.column_totals import paths_in
 from aggregator.metrics.rows import Rows
@@ -18,12 +19,14 @@ from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS, is_leaf
-from writer.format.columns import DRAW
 from writer.format.messages import suggest
 from writer.format.records import Layout
 
 MAX_SLICES = 1000
 _QUANTILE_BINS = 5
+
+Slice = dict[str, Any]
+RowGroups = list[tuple[Any, Array]]
 
 
 def sliceable(layout: Layout) -> dict[str, str]:
@@ -36,7 +39,7 @@ def sliceable(layout: Layout) -> dict[str, str]:
     }
 
 
-def group_rows(rescorer: Rescorer, by: str, limit: int = MAX_SLICES) -> list[tuple[Any, Array]]:
+def group_rows(rescorer: Rescorer, by: str, limit: int = MAX_SLICES) -> RowGroups:
     """Each value or bin, and its positions. `by` is `COLUMN`, or `COLUMN:edge,edge`."""
     columns = sliceable(rescorer.layout)
     path, _, edges = (by, "", "") if by in columns or ":" not in by else by.rpartition(":")
@@ -60,18 +63,22 @@ def group_rows(rescorer: Rescorer, by: str, limit: int = MAX_SLICES) -> list[tup
     return [(label, group) for label, group in zip(labels, groups, strict=False) if len(group)]
 
 
-def score_slices(
-    rescorer: Rescorer, metrics: Sequence[Planned], groups: Sequence[tuple[Any, Array]]
-) -> list[dict[str, Any]]:
-    slices = []
-    for value, positions in groups:
-        scores = rescorer.score(metrics, positions)
-        samples = len(set(rescorer.ids(positions))) if DRAW in rescorer.keys else len(positions)
-        notes = {key: note for key, note in scores.notes.items() if key in scores.metrics}
-        slices.append(
-            {"value": value, "samples": samples, "metrics": scores.metrics, "notes": notes}
-        )
-    return slices
+def score_slices(rescorer: Rescorer, metrics: Sequence[Planned], groups: RowGroups) -> list[Slice]:
+    return [
+        {
+            "value": value,
+            "samples": rescorer.count_samples(positions),
+            "metrics": (scores := rescorer.score(metrics, positions)).metrics,
+            "notes": {key: note for key, note in scores.notes.items() if key in scores.metrics},
+            "intervals": {},
+        }
+        for value, positions in groups
+    ]
+
+
+def add_intervals(one: Slice, bootstrap: Bootstrap, subset: Subset) -> None:
+    one["intervals"], notes = bootstrap.of_values(subset)
+    one["notes"] |= notes
 
 
 def _categories(values: pa.Array) -> tuple[list[Any], Array]:

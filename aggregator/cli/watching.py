@@ -52,7 +52,7 @@ def watch_until_stopped(
         bar(activity, done, total)
 
     def show(result: Result, settings: Settings) -> None:
-        display.show_result(breakdown.of(result, settings, execution).result, as_json=as_json)
+        display.show_result(breakdown.of(result, settings, execution), as_json=as_json)
 
     execution = dataclasses.replace(execution, on_progress=on_progress)
     if job:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,12 +23,11 @@ from writer.format.result_text import group_notes
 
 def describe(
     result: Result, settings: Settings, execution: Execution, breakdown: Breakdown
-) -> tuple[dict[str, Any], Mapping[str, str]]:
-    """Builds one evaluation's details, and says why it cannot be sliced by some columns.
+) -> tuple[dict[str, Any], Result]:
+    """Builds one evaluation's details, and returns them with the analysed result.
 
     What cannot be built is left out, and `damage` says why.
     """
-    refused: Mapping[str, str] = {}
     details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None, "slices": []}
     shown, problems = shown_metrics(result, contenders_of(result, settings)), list[str]()
     with _noting(problems, "samples"):
@@ -36,7 +35,7 @@ def describe(
         rescorer = Rescorer(result, settings, execution, extras)
         details["proof"] = _proof(rescorer)
         with _noting(problems, "slices"):
-            result, refused = breakdown.of_rescorer(rescorer)
+            result = breakdown.of_rescorer(rescorer)
             details["slices"] = slicings_of(rescorer, breakdown, result.slices, shown)
         with _noting(problems, "charts"):
             details["pictures"] = list(charts_of(rescorer))
@@ -56,7 +55,7 @@ def describe(
         "weights": result.weights,
         "intervals": {key: result.intervals.get(key) for key in shown},
         "health": {**result.health, "ranks": slowest},
-    }, refused
+    }, result
 
 
 @contextmanager

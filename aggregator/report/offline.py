@@ -16,7 +16,6 @@ from aggregator.results.directions import directions_of
 from aggregator.results.leading import Contenders, best_step, contenders_of, leading_metric
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
-from writer.errors import InputError
 from writer.format import paths
 from writer.format.result import Result
 
@@ -42,19 +41,14 @@ def build_report(
         declared = directions_of(result, settings)
         directions[result.name].update({key: declared[key] for key in summary["metrics"]})
     leading, detailed = choose_detailed(results, contenders)
-    details, refusals = {}, []
-    for result in detailed:
-        details[key_of(result)], refused = describe(result, settings, execution, breakdown)
-        refusals.append(refused)
-    for by in breakdown.by:
-        if refusals and all(by in refused for refused in refusals):
-            raise InputError(refusals[-1][by])
+    described = {key_of(one): describe(one, settings, execution, breakdown) for one in detailed}
+    breakdown.check_columns([analysed for _, analysed in described.values()])
     return render(
         {
             "title": title,
             "live": False,
             "evaluations": evaluations,
-            "details": details,
+            "details": {key: details for key, (details, _) in described.items()},
             "directions": directions,
             "leading": leading,
         }

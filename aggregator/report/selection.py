@@ -72,13 +72,9 @@ def selected_samples(
     else:
         found = render_samples(rescorer, settings, positions[:SHOWN], None, None)
         found["note"] = UNRANKED * (len(positions) > SHOWN)
-    matching, counted = len(positions), ""
-    if DRAW in rescorer.keys:
-        matching, counted = (
-            len(set(rescorer.ids(positions))),
-            f", in {_count(len(positions), 'draw')}",
-        )
-    counted = f"{_count(matching, 'sample')} match{'es' * (matching == 1)}{counted}."
+    matching = rescorer.count_samples(positions)
+    draws = f", in {_count(len(positions), 'draw')}" if DRAW in rescorer.keys else ""
+    counted = f"{_count(matching, 'sample')} match{'es' * (matching == 1)}{draws}."
     for end in filter(None, [found, found.get("other")]):
         end["note"] = " ".join(filter(None, [counted, selected.remark, end["note"]]))
     return {**found, "title": selected.title, "matching": matching}

@@ -8,17 +8,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from aggregator.analysis.breakdown import Breakdown, numeric_metrics
-from aggregator.analysis.intervals import Bootstrap
-from aggregator.analysis.resampled_scores import column_to_resample_by
+from aggregator.analysis.breakdown import Breakdown
+from aggregator.analysis.intervals import Bootstrap, Subset
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.slices import group_rows, score_slices, sliceable
+from aggregator.analysis.slices import (
+    RowGroups,
+    Slice,
+    add_intervals,
+    group_rows,
+    score_slices,
+    sliceable,
+)
 from aggregator.metrics.classification.ranking import positive_scores
 from aggregator.metrics.definition import Undefined
 from aggregator.planning.plan import Planned
 from aggregator.report.selection import slice_texts
 from writer.errors import InputError
-from writer.format.arrays import Array
 from writer.format.column_types import FLOATS, is_leaf
 from writer.format.columns import Role, roles_along
 
@@ -36,9 +41,6 @@ _WORK_PER_SLICE, _WORK_PER_VALUE = 60_000, 1000
 _FEWEST_TO_RESAMPLE = 10
 _MATCHED_TASKS = ("detection", "detection3d")
 
-Slice = dict[str, Any]
-RowGroups = list[tuple[Any, Array]]
-
 
 def slicings_of(
     rescorer: Rescorer,
@@ -47,7 +49,7 @@ def slicings_of(
     shown: Container[str],
 ) -> list[dict[str, Any]]:
     """Gives each column's slices, for the metrics in `shown`. `asked_for` are those of `--by`."""
-    metrics, slices = numeric_metrics(rescorer), dict(asked_for)
+    metrics, slices = rescorer.numeric_metrics, dict(asked_for)
     if breakdown.by:
         groups = {} if breakdown.bootstrap else {by: group_rows(rescorer, by) for by in slices}
     else:
@@ -57,7 +59,10 @@ def slicings_of(
         slices = {by: score_slices(rescorer, metrics, found) for by, found in groups.items()}
     bootstrap = breakdown.bootstrap or _QUICK
     for by, affordable in _affordable(rescorer, metrics, groups).items():
-        _add_intervals(rescorer, affordable, slices[by], groups[by], bootstrap)
+        for one, (_, positions) in zip(slices[by], groups[by], strict=True):
+            with suppress(InputError):  # the result's notes say what is wrong with --resample-by
+                if one["samples"] >= _FEWEST_TO_RESAMPLE:
+                    add_intervals(one, bootstrap, Subset(rescorer, affordable, positions))
     return [
         {
             "column": by,
@@ -97,7 +102,7 @@ def _suggest_groups(rescorer: Rescorer) -> dict[str, RowGroups]:
 def _affordable(
     rescorer: Rescorer, metrics: Sequence[Planned], groups: Mapping[str, RowGroups]
 ) -> dict[str, list[Planned]]:
-    """Chooses the metrics to resample for each column, first ones first, within the work."""
+    """Chooses the metrics to resample for each column, in order, until the budget is spent."""
     chosen: dict[str, list[Planned]] = {}
     work = _WORK_PER_RESAMPLE
     for planned in filter(_is_arithmetic, metrics):
@@ -127,21 +132,6 @@ def _grows_with_size(planned: Planned) -> bool:
     return not planned.metric.is_users and planned.metric.name == "sum"
 
 
-def _add_intervals(
-    rescorer: Rescorer,
-    metrics: Sequence[Planned],
-    slices: Sequence[Slice],
-    groups: RowGroups,
-    bootstrap: Bootstrap,
-) -> None:
-    with suppress(InputError):  # the result's notes say what is wrong with --resample-by
-        by, breakdown = column_to_resample_by(rescorer, bootstrap.by), Breakdown((), bootstrap)
-        for one, (_, positions) in zip(slices, groups, strict=True):
-            if one["samples"] >= _FEWEST_TO_RESAMPLE:
-                one["intervals"], said = breakdown.intervals(rescorer, metrics, positions, by)
-                one["notes"] = {**one["notes"], **said}
-
-
 def _for_page(slices: Sequence[Slice], shown: Container[str], told: Collection[str]) -> list[Slice]:
     def of_shown(by_key: Mapping[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in by_key.items() if k.removeprefix("intervals:") in shown}
@@ -150,7 +140,7 @@ def _for_page(slices: Sequence[Slice], shown: Container[str], told: Collection[s
         {
             **one,
             "text": text,
-            **{name: of_shown(one.get(name, {})) for name in ("metrics", "intervals")},
+            **{name: of_shown(one[name]) for name in ("metrics", "intervals")},
             "notes": {k: note for k, note in of_shown(one["notes"]).items() if note not in told},
         }
         for one, text in zip(slices, slice_texts([one["value"] for one in slices]), strict=True)

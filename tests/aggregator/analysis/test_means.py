@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.analysis.means import Terms
+from aggregator.analysis.means import WeightedMean
 from aggregator.analysis.resampling import Resampling
 from tests.support.evaluations import log
 from tests.support.jobs import count_rows, only_result
@@ -116,7 +116,7 @@ def test_four_changed_rows_tell_no_metric_apart(root):
 def p_value(differences):
     size = len(differences)
     a, b = (
-        Terms(values, np.full(size, 1 / size), np.zeros(size, int), Resampling(size))
+        WeightedMean(values, np.full(size, 1 / size), np.zeros(size, int), Resampling(size))
         for values in (np.zeros(size), np.array(differences, float))
     )
     return a.paired_p_value(b)

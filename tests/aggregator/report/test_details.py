@@ -31,7 +31,7 @@ def test_slices_have_the_intervals_of_ci_where_they_are_quick(root):
     details = details_of(result)
     (suggested,) = details["slices"]
     alone = small_result(root / "alone")
-    asked = Breakdown(["site"], Bootstrap(200)).of(alone, Settings(), IN_THREADS).result
+    asked = Breakdown(["site"], Bootstrap(200)).of(alone, Settings(), IN_THREADS)
     assert (suggested["column"], suggested["resamples"], details["damage"]) == ("site", 200, None)
     assert [one["intervals"] for one in suggested["slices"]] == [
         one["intervals"] for one in asked.slices["site"]
