@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from aggregator.analysis.intervals import Bootstrap, Subset
+from aggregator.analysis.resampling import Interval
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import add_intervals, group_rows, score_slices
 from aggregator.settings import Execution, Settings
@@ -48,7 +49,7 @@ class Breakdown:
 
     def of_rescorer(self, rescorer: Rescorer) -> Result:
         metrics, notes = rescorer.numeric_metrics, dict(rescorer.result.notes)
-        bootstrap, slices, intervals = self.bootstrap, {}, {}
+        bootstrap, slices, intervals = self.bootstrap, {}, dict[str, Interval]()
         if bootstrap:
             try:
                 bootstrap.column_in(rescorer)

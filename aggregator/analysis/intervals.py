@@ -75,7 +75,7 @@ class Bootstrap:
 
     def of_values(self, subset: Subset) -> tuple[dict[str, Interval], dict[str, str]]:
         """Computes each metric's interval, with notes on those that have none."""
-        values, found, notes = subset.score(), dict[str, Interval](), {}
+        values, found, notes = subset.score(), dict[str, Interval](), dict[str, str]()
         # A metric that is null on all the samples needs no resamples to say so.
         metrics = [one for one in subset.metrics if values.get(one.key, 0) is not None]
         for keys in _resampled_alike(metrics):

@@ -72,7 +72,7 @@ class LiveFeed:
         if status.phase is Phase.FAILED or status.may_pass:
             self._setbacks[folder] = status
         entry = self._state.entry(key_of(result))
-        shown = entry and (entry.summary["version"], entry.summary["error"])
+        shown = entry and (entry.summary.fields["version"], entry.summary.fields["error"])
         if shown != (version_of(result), result.error):
             self._read_step(folder.parent)  # it may have been replaced while it was being scored
 

@@ -1,44 +1,84 @@
-"""Remembers the answers that took reading every shard, for as long as they hold."""
+"""Computes and caches the live page's answers that have to read every shard."""
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
+import asyncio
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
-from aggregator.report.summaries import key_of, version_of
+from aggregator.parallel import Cancelled
+from aggregator.report.summaries import version_of
+from aggregator.settings import OnProgress
 from writer.format.result import Result
 
 _KEPT = 32
+_LOOK_FOR_DISCONNECT_SECONDS = 0.5
+
+Work = Callable[[OnProgress], Any]
+
+
+@dataclass
+class _Job:
+    """One answer as JSON, and how many requests wait for it. It is None if it was cancelled."""
+
+    waiting: int = 0
+    answer: asyncio.Future[msgspec.Raw | Exception | None] = field(init=False)
 
 
 class Answers:
-    """Works out one answer at a time, and keeps the latest few as JSON."""
+    """Computes one answer at a time on a thread of its own, and keeps the latest few.
+
+    Work whose requests have all ended goes on, in case of a reload. If another answer is asked
+    for, it is cancelled when it next reports progress.
+    """
 
     def __init__(self) -> None:
-        self._kept = OrderedDict[Hashable, msgspec.Raw]()
-        self._working, self._keeping = threading.Lock(), threading.Lock()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="gatherless-page")
+        self._jobs: dict[Hashable, _Job] = {}
 
-    def get(
-        self, question: Hashable, results: Sequence[Result], work: Callable[[], Any]
-    ) -> msgspec.Raw:
-        """Calls `work`, unless `question` has been answered for these versions of the results."""
-        key = (question, *((key_of(one), version_of(one)) for one in results))
-        if answer := self._recall(key):
-            return answer
-        with self._working:
-            answer = self._recall(key) or msgspec.Raw(msgspec.json.encode(work()))
-            with self._keeping:
-                self._kept[key] = answer
-                if len(self._kept) > _KEPT:
-                    self._kept.popitem(last=False)
-        return answer
+    async def get(self, request: Request, results: Sequence[Result], work: Work) -> msgspec.Raw:
+        """Calls `work`, unless this URL has been answered for these versions of the results."""
+        key = request.url.path, request.url.query, *map(version_of, results)
+        while True:
+            job = self._job_for(key, work)
+            job.waiting += 1
+            try:
+                while not job.answer.done():
+                    if await request.is_disconnected():
+                        raise HTTPException(408, "The request ended before it was answered.")
+                    await asyncio.wait([job.answer], timeout=_LOOK_FOR_DISCONNECT_SECONDS)
+            finally:
+                job.waiting -= 1
+            if isinstance(answer := job.answer.result(), Exception):
+                raise answer
+            if answer:
+                return answer
 
-    def _recall(self, key: Hashable) -> msgspec.Raw | None:
-        with self._keeping:
-            if key in self._kept:
-                self._kept.move_to_end(key)
-            return self._kept.get(key)
+    def _job_for(self, key: Hashable, work: Work) -> _Job:
+        job = self._jobs.pop(key, None)
+        # A failure is not kept, since its cause may pass.
+        if not job or (job.answer.done() and not isinstance(job.answer.result(), msgspec.Raw)):
+            job = _Job()
+            job.answer = asyncio.wrap_future(self._thread.submit(self._run, job, work))
+        self._jobs[key] = job
+        for old in [key for key, one in self._jobs.items() if one.answer.done()][:-_KEPT]:
+            del self._jobs[old]
+        return job
+
+    def _run(self, job: _Job, work: Work) -> msgspec.Raw | Exception | None:
+        def give_way(*progress: object) -> None:
+            if not job.waiting and any(other.waiting for other in [*self._jobs.values()]):
+                raise Cancelled
+
+        try:
+            return msgspec.Raw(msgspec.json.encode(work(give_way)))
+        except Cancelled:
+            return None
+        except Exception as error:  # asyncio would log it, were it raised with nobody waiting
+            return error

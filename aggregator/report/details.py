@@ -10,9 +10,9 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
+from aggregator.report.selection import worst_samples
 from aggregator.report.slice_data import slicings_of
 from aggregator.report.summaries import MAX_RANKS, shown_metrics
-from aggregator.report.worst import worst_samples
 from aggregator.results.leading import contenders_of
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, GatherlessError
@@ -69,8 +69,12 @@ def _noting(problems: list[str], part: str) -> Iterator[None]:
             "The metrics shown were computed before that."
         )
     except Exception as error:
-        why = error if isinstance(error, GatherlessError | OSError) else repr(error)
-        problems.append(f"The {part} could not be shown: {str(why).removesuffix('.')}.")
+        problems.append(f"The {part} could not be shown: {reason_for(error).removesuffix('.')}.")
+
+
+def reason_for(error: Exception) -> str:
+    """Gives an expected error's message, and an unexpected one's type too."""
+    return str(error) if isinstance(error, GatherlessError | OSError) else repr(error)
 
 
 def _is_cleaned(result: Result) -> bool:

@@ -9,9 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aggregator.directory.discovery import Attempt, step_order
-from aggregator.report.summaries import shown_metrics, summarise
-from aggregator.results.directions import directions_of
-from aggregator.results.leading import Contenders, contenders_of, leading_metric
+from aggregator.report.summaries import Summary, directions_and_leading, shown_metrics, summarise
 from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings
@@ -28,10 +26,8 @@ class Entry:
 
     attempt: Attempt  # less its files
     order: tuple[str, int]
-    summary: dict[str, Any]
+    summary: Summary
     scraped_metrics: dict[str, float | None]
-    directions: dict[str, bool | None]
-    contenders: Contenders
     result_without_numbers: Result | None
     changed_at: int
 
@@ -50,33 +46,20 @@ class LiveState:
         self._count = self._oldest_answerable = 0
 
     def put(self, attempt: Attempt, result: Result, progress: EvaluationProgress) -> None:
-        contenders = contenders_of(result, self._settings)
-        summary = summarise(result, contenders, progress)
-        key, folder = summary["key"], result.folder
-        scraped = summary["metrics"]
-        if summary["more_metrics"]:
-            scraped = shown_metrics(result, contenders, _MAX_SCRAPED_METRICS)
-        declared = directions_of(result, self._settings)
-        directions = {metric: declared[metric] for metric in summary["metrics"]}
+        summary = summarise(result, self._settings, progress)
+        key, folder, scraped = summary.fields["key"], result.folder, summary.fields["metrics"]
+        if summary.fields["more_metrics"]:
+            scraped = shown_metrics(result, summary.contenders, _MAX_SCRAPED_METRICS)
         kept = None if result.has_numbers else result
         with self._lock:
-            if (before := self._entries.get(key)) and before.summary == summary:
+            if (before := self._entries.get(key)) and before.summary.fields == summary.fields:
                 return
             self._count += 1
             self._keys[folder] = key
             self._removed_at.pop(key, None)
-            order = step_order(folder.parent)
-            self._entries[key] = Entry(
-                replace(attempt, files=()),
-                order,
-                summary,
-                scraped,
-                directions,
-                contenders,
-                kept,
-                self._count,
-            )
-            if directions or (before and before.directions):
+            attempt, order = replace(attempt, files=()), step_order(folder.parent)
+            self._entries[key] = Entry(attempt, order, summary, scraped, kept, self._count)
+            if summary.directions or (before and before.summary.directions):
                 self._by_name = None
 
     def remove(self, attempt: Folder) -> None:
@@ -101,6 +84,9 @@ class LiveState:
     def changes(self, token: str) -> dict[str, Any]:
         """Says what has changed since the answer that gave `token`, or else gives everything."""
         with self._lock:
+            if self._by_name is None:
+                in_order = _in_order(self._entries.values())
+                self._by_name = directions_and_leading(one.summary for one in in_order)
             since = self._count_in(token)
             changed = (one for one in self._entries.values() if one.changed_at > (since or 0))
             removed = [] if since is None else self._removed_at.items()
@@ -108,9 +94,9 @@ class LiveState:
                 "token": f"{self._instance}-{self._count}",
                 "reset": since is None,
                 "loading": self.is_loading,
-                "changed": [one.summary for one in _in_order(changed)],
+                "changed": [one.summary.fields for one in _in_order(changed)],
                 "removed": [key for key, at in removed if at > (since or 0)],
-                **self._of_each_name(),
+                **self._by_name,
             }
 
     def result(self, key: str) -> Result | None:
@@ -121,19 +107,6 @@ class LiveState:
             return entry.result_without_numbers
         files = entry.attempt.folder.list().files
         return read_status(replace(entry.attempt, files=files)).result() if files else None
-
-    def _of_each_name(self) -> dict[str, Any]:
-        """Gives the `directions` and the `leading` metric of each name."""
-        if self._by_name is None:
-            directions: dict[str, dict[str, bool | None]] = {}
-            runs: dict[str, dict[str, list[Contenders]]] = {}
-            for one in _in_order(self._entries.values()):
-                name, run = one.summary["name"], one.summary["run"]
-                directions.setdefault(name, {}).update(one.directions)
-                runs.setdefault(name, {}).setdefault(run, []).append(one.contenders)
-            leading = {name: leading_metric(*steps.values()) for name, steps in runs.items()}
-            self._by_name = {"directions": directions, "leading": leading}
-        return self._by_name
 
     def _count_in(self, token: str) -> int | None:
         instance, _, count = token.partition("-")

@@ -11,9 +11,8 @@ from itertools import chain, zip_longest
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.details import describe
 from aggregator.report.page import render
-from aggregator.report.summaries import key_of, summarise
-from aggregator.results.directions import directions_of
-from aggregator.results.leading import Contenders, best_step, contenders_of, leading_metric
+from aggregator.report.summaries import directions_and_leading, key_of, summarise
+from aggregator.results.leading import Contenders, best_step
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
 from writer.format import paths
@@ -33,32 +32,24 @@ def build_report(
     progress: Mapping[str, EvaluationProgress],
 ) -> str:
     """Renders every step's metrics, and the details of the best and latest steps."""
-    contenders = {result.path: contenders_of(result, settings) for result in results}
-    evaluations, directions = [], defaultdict[str, dict[str, bool | None]](dict)
-    for result in results:
-        summary = summarise(result, contenders[result.path], progress.get(result.path))
-        evaluations.append({**summary, "quoted": _quoted_folders(result)})
-        declared = directions_of(result, settings)
-        directions[result.name].update({key: declared[key] for key in summary["metrics"]})
-    leading, detailed = choose_detailed(results, contenders)
+    summaries = {one.path: summarise(one, settings, progress.get(one.path)) for one in results}
+    by_name = directions_and_leading(summaries.values())
+    contenders = {path: summary.contenders for path, summary in summaries.items()}
+    detailed = choose_detailed(results, contenders, by_name["leading"])
     described = {key_of(one): describe(one, settings, execution, breakdown) for one in detailed}
     breakdown.check_columns([analysed for _, analysed in described.values()])
-    return render(
-        {
-            "title": title,
-            "live": False,
-            "evaluations": evaluations,
-            "details": {key: details for key, (details, _) in described.items()},
-            "directions": directions,
-            "leading": leading,
-        }
-    )
+    evaluations = [{**summaries[r.path].fields, "quoted": _quoted_folders(r)} for r in results]
+    details = {key: found for key, (found, _) in described.items()}
+    data = {"title": title, "live": False, "evaluations": evaluations, "details": details}
+    return render(data | by_name)
 
 
 def choose_detailed(
-    results: Sequence[Result], contenders: Mapping[str, Contenders]
-) -> tuple[dict[str, str | None], list[Result]]:
-    """Gives each name's leading metric, and the evaluations to show in detail.
+    results: Sequence[Result],
+    contenders: Mapping[str, Contenders],
+    leading: Mapping[str, str | None],
+) -> list[Result]:
+    """Chooses the evaluations to show in detail, by each name's `leading` metric.
 
     Those are each run's latest and best step, from the best run down, and each name in turn. If
     there is room for every latest step, those come first. `contenders` are by a result's path.
@@ -67,23 +58,21 @@ def choose_detailed(
     for result in results:
         if result.has_numbers:
             names[result.name][result.run].append(result)
-    leading, ranked = {}, []
-    for name, runs in names.items():
-        steps = [[contenders[one.path] for one in run] for run in runs.values()]
-        leading[name] = leading_metric(*steps)
-        ranked.append(_best_and_latest(zip(runs.values(), steps, strict=True), leading[name]))
-    pairs = _in_turn(ranked)
+    pairs = _in_turn(
+        _best_and_latest(runs.values(), contenders, leading[name]) for name, runs in names.items()
+    )
     first = [latest for _, latest in pairs] if len(pairs) <= MAX_DETAILED else []
     wanted = {result.path: result for result in chain(first, *pairs)}
-    return leading, [*wanted.values()][:MAX_DETAILED]
+    return [*wanted.values()][:MAX_DETAILED]
 
 
 def _best_and_latest(
-    runs: Iterable[tuple[Sequence[Result], Sequence[Contenders]]], metric: str | None
+    runs: Iterable[Sequence[Result]], contenders: Mapping[str, Contenders], metric: str | None
 ) -> list[_Pair]:
     """Puts the best runs first. Runs with different recipes are ranked apart, and take turns."""
     by_method, unranked = defaultdict[str, list[tuple[float, _Pair]]](list), []
-    for results, steps in runs:
+    for results in runs:
+        steps = [contenders[one.path] for one in results]
         if found := best_step(steps, metric):
             best = next(one for one in steps[found[0]] if one.key == found[1])
             by_method[best.method].append((best.merit, (results[found[0]], results[-1])))

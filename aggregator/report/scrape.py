@@ -23,16 +23,16 @@ def prometheus_text(state: LiveState) -> bytes:
         return generate_latest(registry)
     entries = state.entries()
     states = gauge("evaluations", "Evaluations in each state.", "state")
-    counts = Counter(one.summary["state"] for one in entries)
+    counts = Counter(one.summary.fields["state"] for one in entries)
     for name in {*_STATES, *counts}:
         states.labels(name).set(counts[name])
     values = gauge("metric", "Each metric at the latest complete step.", "run", "name", "metric")
     steps = gauge("step", "The latest complete step.", "run", "name")
     left_out = gauge("metrics_left_out", "That step's metrics that are not here.", "run", "name")
-    complete = (one for one in entries if one.summary["state"] == "complete")
-    latest = {(one.summary["run"], one.summary["name"]): one for one in complete}
+    complete = (one for one in entries if one.summary.fields["state"] == "complete")
+    latest = {(one.summary.fields["run"], one.summary.fields["name"]): one for one in complete}
     for series, one in latest.items():
-        summary, scraped = one.summary, one.scraped_metrics
+        summary, scraped = one.summary.fields, one.scraped_metrics
         labels = [text.encode(errors="replace").decode() for text in series]
         steps.labels(*labels).set(summary["step"])
         count = len(summary["metrics"]) + summary["more_metrics"]

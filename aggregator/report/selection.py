@@ -1,4 +1,4 @@
-"""The samples of one confusion cell or one slice, and the texts by which a page asks for them."""
+"""Chooses the samples that a page shows: the worst of all, of a confusion cell or of a slice."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aggregator.analysis.rescore import Rescorer
+from aggregator.analysis.sample_order import Order, first_of
 from aggregator.analysis.slices import group_rows
-from aggregator.analysis.worst import extras_for, score_singly
+from aggregator.analysis.worst import SampleScores, extras_for, score_singly
 from aggregator.metrics.classification.class_counts import class_counts, number_names
 from aggregator.metrics.classification.ignoring import ignored_among, with_targets
 from aggregator.metrics.classification.labelled import has_named_classes
@@ -18,7 +19,8 @@ from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.report.samples.cards import render_samples
-from aggregator.report.worst import SHOWN, UNRANKED, worst_of
+from aggregator.report.samples.sample import sentences
+from aggregator.results.directions import higher_is_better
 from aggregator.settings import Execution, Settings
 from writer.errors import InputError
 from writer.format.arrays import Array, lengths_of, sum_by_row
@@ -26,7 +28,70 @@ from writer.format.columns import DRAW
 from writer.format.messages import some_of, suggest
 from writer.format.result import Result
 
+_SHOWN = 20
+_UNRANKED = "No metric ranks them, so these are the first."
+
 _FORMS = ({"target", "pred"}, {"head", "target", "pred"}, {"by", "value"})
+
+
+def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
+    """Builds the worst of all samples or, if no metric ranks them, those with NaN."""
+    scores = score_singly(rescorer, rescorer.everything)
+    if scores is None:
+        broken = rescorer.with_nan()
+        note = f"Those with NaN or missing values: {len(broken):,}." if len(broken) else _UNRANKED
+        positions = (broken if len(broken) else rescorer.everything)[:_SHOWN]
+        return {"note": note, **render_samples(rescorer, settings, positions)}
+    return _worst_of(rescorer, settings, scores)
+
+
+def _worst_of(
+    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, fill: bool = False
+) -> dict[str, Any]:
+    """Builds the worst of those scored, which with no direction are the highest, as for a loss.
+
+    If the reader may flip the measure, `other` is its other end. With `fill`, those with no value
+    may follow.
+    """
+    metric, higher = scores.planned.metric, higher_is_better(scores.planned)
+    found = _one_end(rescorer, settings, scores, highest=not higher, fill=fill)
+    if metric.is_users or metric.higher_is_better is None:
+        found["other"] = _one_end(rescorer, settings, scores, highest=bool(higher), fill=fill)
+    return {**found, "higher_is_better": higher}
+
+
+def _one_end(
+    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, highest: bool, fill: bool
+) -> dict[str, Any]:
+    order = first_of(rescorer, scores, _SHOWN, highest=highest)
+    places, end = order.places, "highest" if highest else "lowest"
+    if fill:
+        places = np.concatenate([places, np.flatnonzero(np.isnan(scores.values))[:_SHOWN]])[:_SHOWN]
+    positions, values = scores.positions[places], scores.values[places]
+    among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
+    unit = "draw" if DRAW in rescorer.keys and not scores.is_grouped else "sample"
+    fate = "which come last" if fill else "which are left out"
+    note = sentences(
+        f"The {end} by each {unit}'s own {scores.measure}, among {among} {scores.out_of:,}.",
+        _ties(order, scores.values[order.places], f"{unit}s"),
+        *scores.remarks,
+        f"It is undefined for {scores.undefined:,}, {fate}." if scores.undefined else "",
+    )
+    cards = render_samples(rescorer, settings, positions, scores.measure, values)
+    return {"end": end, "note": note, **cards}
+
+
+def _ties(order: Order, values: Array, units: str) -> str:
+    shown = np.count_nonzero(values == values[-1]) if len(values) else 0
+    if order.tied <= shown:
+        first = f"Of equal values, those with the most {order.errors} come first."
+        return first if order.errors else ""
+    some = "one" if shown == 1 else shown
+    which = f"{some} with the most {order.errors}" if order.errors else f"first {some} by id"
+    return (
+        f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {which} "
+        f"{'is' if shown == 1 else 'are'} shown."
+    )
 
 
 class _Selected(NamedTuple):
@@ -68,15 +133,15 @@ def selected_samples(
         selected = _cell(rescorer, query.get("head", ""), query["target"], query["pred"])
     positions = selected.positions
     if len(positions) and (scores := score_singly(rescorer, positions, selected.head)):
-        found = worst_of(rescorer, settings, scores, fill=True)
+        found = _worst_of(rescorer, settings, scores, fill=True)
     else:
-        found = render_samples(rescorer, settings, positions[:SHOWN], None, None)
-        found["note"] = UNRANKED * (len(positions) > SHOWN)
+        found = render_samples(rescorer, settings, positions[:_SHOWN])
+        found["note"] = _UNRANKED * (len(positions) > _SHOWN)
     matching = rescorer.count_samples(positions)
     draws = f", in {_count(len(positions), 'draw')}" if DRAW in rescorer.keys else ""
     counted = f"{_count(matching, 'sample')} match{'es' * (matching == 1)}{draws}."
     for end in filter(None, [found, found.get("other")]):
-        end["note"] = " ".join(filter(None, [counted, selected.remark, end["note"]]))
+        end["note"] = sentences(counted, selected.remark, end["note"])
     return {**found, "title": selected.title, "matching": matching}
 
 

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ import msgspec
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -26,15 +28,17 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from aggregator.analysis.breakdown import Breakdown
+from aggregator.analysis.compare import compare
+from aggregator.analysis.intervals import Bootstrap
 from aggregator.report.answers import Answers
 from aggregator.report.chart_library import chart_library
-from aggregator.report.details import describe
-from aggregator.report.live_comparisons import LiveComparisons
+from aggregator.report.comparison import describe_comparison
+from aggregator.report.details import describe, reason_for
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.scrape import prometheus_text
 from aggregator.report.selection import selected_samples
-from aggregator.settings import Execution, Settings
+from aggregator.settings import Execution, OnProgress, Settings
 from aggregator.spilling.memory import Memory
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import Result
@@ -90,7 +94,8 @@ def _application(
     trouble: Callable[[], str | None],
     memory: Memory,
 ) -> Starlette:
-    answers, execution = Answers(), Execution(memory=memory)
+    # Comparisons can take minutes, so they queue apart.
+    answers, comparisons, execution = Answers(), Answers(), Execution(memory=memory)
 
     def find(key: str) -> Result:
         try:
@@ -102,27 +107,46 @@ def _application(
             raise HTTPException(503, "The directory is still being read. Try again soon.")
         raise HTTPException(404, "There is no such evaluation. /api/evaluations lists their keys.")
 
-    def scored(request: Request) -> Result:
-        result = find(request.path_params["key"])
+    async def scored(request: Request) -> Result:
+        result = await run_in_threadpool(find, request.path_params["key"])
         if not result.has_numbers:
             raise HTTPException(409, result.error)
         return result
 
-    def samples(request: Request) -> Response:
-        result, query = scored(request), dict(request.query_params)
-        work = partial(selected_samples, result, settings, execution, query)
+    async def samples(request: Request) -> Response:
+        result = await scored(request)
+        work = partial(selected_samples, result, settings, execution, dict(request.query_params))
         try:
-            return _json(answers.get(frozenset(query.items()), [result], work))
+            return _json(await answers.get(request, [result], lambda _: work()))
         except (InputError, EvaluationFailed) as error:
             raise HTTPException(400 if isinstance(error, InputError) else 409, str(error)) from None
 
-    def details(request: Request) -> Response:
-        result = scored(request)
-        return _json(
-            answers.get(
-                "details", [result], lambda: describe(result, settings, execution, breakdown)[0]
-            )
-        )
+    async def details(request: Request) -> Response:
+        result = await scored(request)
+        work = partial(describe, result, settings, execution, breakdown)
+        return _json(await answers.get(request, [result], lambda _: work()[0]))
+
+    def side(request: Request, name: str) -> Result:
+        if name not in request.query_params:
+            raise HTTPException(400, "Name two evaluations, as in api/compare?a=KEY&b=KEY.")
+        result = find(request.query_params[name])
+        if result.error:
+            raise HTTPException(409, f"{name.upper()} is {result.state}. {result.error}")
+        return result
+
+    async def comparison(request: Request) -> Response:
+        a, b = [await run_in_threadpool(side, request, name) for name in "ab"]
+
+        def work(on_progress: OnProgress) -> dict[str, Any]:
+            bootstrap = replace(breakdown.bootstrap or Bootstrap(), on_progress=on_progress)
+            how = replace(execution, on_progress=on_progress)
+            try:
+                compared = compare(a, b, settings, how, bootstrap, 0)
+                return describe_comparison(compared, settings, bootstrap)
+            except Exception as error:
+                raise HTTPException(409, f"They cannot be compared. {reason_for(error)}") from None
+
+        return _json(await comparisons.get(request, [a, b], work))
 
     async def until_loaded(request: Request, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -131,10 +155,10 @@ def _application(
                 return
             await asyncio.sleep(0.05)
 
-    # These read no file, so they need none of the threads that slow requests may all be holding.
+    # These read no file, so slow requests that fill the thread pool cannot hold them up.
     async def evaluations(request: Request) -> Response:
         await until_loaded(request, math.inf)  # a list cannot say that it is incomplete
-        return _json([one.summary for one in live_state.entries()])
+        return _json([one.summary.fields for one in live_state.entries()])
 
     async def changes(request: Request) -> Response:
         found = live_state.changes(request.query_params.get("since", ""))
@@ -144,11 +168,6 @@ def _application(
         await until_loaded(request, _SCRAPE_WAIT_SECONDS)
         text = await asyncio.to_thread(prometheus_text, live_state)
         return Response(text, media_type=CONTENT_TYPE_LATEST)
-
-    comparisons = LiveComparisons(find, settings, breakdown.bootstrap, memory)
-
-    async def compare(request: Request) -> Response:
-        return _json(await comparisons.answer(request))
 
     def page(request: Request) -> Response:
         try:
@@ -174,7 +193,7 @@ def _application(
         ),
         Route("/api/evaluations/{key}/details", details),
         Route("/api/evaluations/{key}/samples", samples),
-        Route("/api/compare", compare),
+        Route("/api/compare", comparison),
     ]
     middleware = [
         Middleware(TrustedHostMiddleware, allowed_hosts=hosts),

@@ -8,11 +8,13 @@ import statistics
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from aggregator.results.leading import Contenders, wholes_first
+from aggregator.results.directions import directions_of
+from aggregator.results.leading import Contenders, contenders_of, leading_metric, wholes_first
 from aggregator.results.methods import method_of
 from aggregator.results.progress import EvaluationProgress
+from aggregator.settings import Settings
 from writer.format import paths
 from writer.format.messages import describe_value
 from writer.format.progress import RankProgress
@@ -22,6 +24,14 @@ _MAX_METRICS = 40
 MAX_RANKS = 256
 _FIELDS = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
 _WORST_STATE_FIRST = ("aborted", "silent", "not started", "running", "live", "gone", "committed")
+
+
+class Summary(NamedTuple):
+    """One evaluation's `fields` for the page, and what `directions_and_leading` needs of it."""
+
+    fields: dict[str, Any]
+    directions: dict[str, bool | None]
+    contenders: Contenders
 
 
 def key_of(result: Result) -> str:
@@ -44,13 +54,12 @@ def shown_metrics(
     return {sys.intern(key): result.metrics[key] for key in keys if key in kept}
 
 
-def summarise(
-    result: Result, contenders: Contenders, progress: EvaluationProgress | None
-) -> dict[str, Any]:
+def summarise(result: Result, settings: Settings, progress: EvaluationProgress | None) -> Summary:
     if progress is None:
         progress = EvaluationProgress(result.samples if result.coverage == "verified" else None)
+    contenders, declared = contenders_of(result, settings), directions_of(result, settings)
     metrics, ranks = shown_metrics(result, contenders), _slowest(progress.ranks)
-    return {
+    fields = {
         "key": key_of(result),
         "version": version_of(result),
         **{name: getattr(result, name) for name in _FIELDS},
@@ -71,6 +80,19 @@ def summarise(
         ],
         "more_ranks": len(progress.ranks) - len(ranks),
     }
+    return Summary(fields, {key: declared[key] for key in metrics}, contenders)
+
+
+def directions_and_leading(summaries: Iterable[Summary]) -> dict[str, Any]:
+    """Gives each name's `directions` and `leading` metric. A run's steps must come in order."""
+    directions: dict[str, dict[str, bool | None]] = {}
+    runs: dict[str, dict[str, list[Contenders]]] = {}
+    for one in summaries:
+        name, run = one.fields["name"], one.fields["run"]
+        directions.setdefault(name, {}).update(one.directions)
+        runs.setdefault(name, {}).setdefault(run, []).append(one.contenders)
+    leading = {name: leading_metric(*steps.values()) for name, steps in runs.items()}
+    return {"directions": directions, "leading": leading}
 
 
 def _methods(result: Result, keys: Iterable[str]) -> dict[str, str]:

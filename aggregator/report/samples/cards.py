@@ -2,24 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from aggregator.analysis.rescore import Rescorer
-from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.definition import BadData, Context, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.tasks import profile_of
-from aggregator.report.samples.fields import field_of
-from aggregator.report.samples.images import read_pixels
-from aggregator.report.samples.sample import Sample
-from aggregator.report.samples.views import VIEWS, context_of, undrawn, view_of
+from aggregator.planning.plan import Setup, plan_metrics
+from aggregator.report.samples.boxes import detection3d_view, detection_view
+from aggregator.report.samples.images import as_image, photo_url, read_pixels
+from aggregator.report.samples.maps import segmentation_view
+from aggregator.report.samples.sample import Sample, View, abridge, clipped, exact, left_out
+from aggregator.report.samples.sequences import tagging_view, text_view, tokens_view
+from aggregator.report.samples.tables import (
+    classification_view,
+    multilabel_view,
+    regression_view,
+    retrieval_view,
+)
 from aggregator.settings import Settings
 from aggregator.shards.shard_file import Columns
-from writer.format.arrays import Array
-from writer.format.columns import DRAW, INDEX, OUTPUTS, TARGET, Role, head_of, join_name, role_of
+from writer.errors import InputError
+from writer.format.arrays import Array, regular_array, to_numpy, unwrap
+from writer.format.columns import (
+    DRAW,
+    INDEX,
+    OUTPUTS,
+    PRED,
+    TARGET,
+    Role,
+    head_of,
+    join_name,
+    role_of,
+)
+
+_PAIR, _CLASSIFIED = (PRED, TARGET), (*OUTPUTS, TARGET)
+# Each task's view, and the columns that it stands in for.
+_VIEWS: dict[str, tuple[Callable[[Sample], View], tuple[str, ...]]] = {
+    "classification": (classification_view, _CLASSIFIED),
+    "multilabel": (multilabel_view, _CLASSIFIED),
+    "tokens": (tokens_view, _CLASSIFIED),
+    "regression": (regression_view, _PAIR),
+    "text": (text_view, _PAIR),
+    "tagging": (tagging_view, _PAIR),
+    "segmentation": (segmentation_view, _PAIR),
+    "detection": (detection_view, _PAIR),
+    "detection3d": (detection3d_view, _PAIR),
+    "retrieval": (retrieval_view, ("ids", "scores", "relevance")),
+}
+_TAKE_A_FILE = ("detection", "detection3d")
+
+_CHARACTERS = 1200
+_ITEMS, _NESTED_ITEMS = 24, 4
 
 
 def render_samples(
@@ -35,9 +74,9 @@ def render_samples(
     names = sorted(rescorer.layout.columns, key=lambda n: (*first, n).index(n))
     setup = settings.config.section(rescorer.result.name).setup
     contexts = {
-        head: context_of(rescorer, setup, head, measure)
+        head: _context_of(rescorer, setup, head, measure)
         for head, task in rescorer.layout.tasks.items()
-        if task in VIEWS
+        if task in _VIEWS
     }
     singles = (
         {name: column.slice(row, 1) for name, column in chunk.items()}
@@ -103,7 +142,7 @@ def _card(
     views, used = [], {INDEX}
     for head, context in contexts.items():
         if isinstance(context, Undefined):
-            views.append(undrawn(head, str(context)))
+            views.append(_undrawn(head, str(context)))
             continue
         # The head's own image comes before one that all heads share, and another head's never.
         images = [
@@ -114,7 +153,86 @@ def _card(
         ]
         rows = Rows(query if join_name(head, "scores") in query else logged, head)
         sample = Sample(rows, context, images[0] if images else None, words)
-        views.append(view_of(sample))
+        views.append(_view_of(sample))
         used |= sample.used
-    fields = [field_of(n, value, pixels[n]) for n, value in logged.items() if n not in used]
+    fields = [_field_of(n, value, pixels[n]) for n, value in logged.items() if n not in used]
     return {"views": views, "fields": fields}
+
+
+def _context_of(
+    rescorer: Rescorer, setup: Setup, head: str, measure: str | None
+) -> Context | Undefined:
+    """Takes each option from the measure, or else from the first metric that has it."""
+    task = rescorer.layout.tasks[head]
+    recipes = filter(None, rescorer.result.recipes.values())
+    if task in _TAKE_A_FILE and not setup.ground_truth and any(r.ground_truth for r in recipes):
+        return Undefined("It was scored against a ground_truth file. Name the config again.")
+    extras = (rescorer.extra(head, name) for name in profile_of(task).by_sample)
+    usual = plan_metrics((), rescorer.layout, setup, {})
+    planned = [
+        one
+        for one in (*rescorer.metrics, *filter(None, extras), *usual.metrics)
+        if (one.context.head, one.context.task) == (head, task) and not one.metric.is_users
+    ]
+    if not planned:
+        return next(iter(usual.inapplicable.values()), Undefined("No metric applies to it."))
+    planned.sort(key=lambda one: one.key != measure)
+    options = {k: v for one in reversed(planned) for k, v in one.context.options.items()}
+    # A metric that pools rows may see fewer columns than were logged.
+    widest = max((one.context for one in planned), key=lambda context: len(context.columns))
+    return dataclasses.replace(widest, options=options)
+
+
+def _view_of(sample: Sample) -> View:
+    """Draws the sample and adds the columns shown to `sample.used`, or else says why it cannot."""
+    head = sample.context.head
+    draw, columns = _VIEWS[str(sample.context.task)]
+    try:
+        view = draw(sample)
+    except Exception as error:  # one odd sample must not cost the reader the page
+        sample.used.clear()
+        is_worded = isinstance(error, Undefined | BadData | InputError)
+        return _undrawn(head, str(error) if is_worded else f"{type(error).__name__}: {error}")
+    sample.used.update(join_name(head, name) for name in columns)
+    return {**view, "head": head}
+
+
+def _undrawn(head: str, reason: str) -> View:
+    return {"kind": "undrawn", "head": head, "note": f"Shown as text. {reason}"}
+
+
+def _field_of(name: str, value: pa.Array, pixels: Array | None) -> dict[str, str]:
+    """Shows one row's value as short text, or as a thumbnail if it has `pixels`."""
+    if pixels is not None and (image := as_image(pixels)):
+        return {"name": name, "image": photo_url(image)}
+    return {"name": name, "text": clipped(_as_text(value, top=True), _CHARACTERS)}
+
+
+def _as_text(value: pa.Array, *, top: bool = False) -> str:
+    kind = value.type
+    if value.null_count:
+        return "None"
+    if pa.types.is_floating(kind):
+        return exact(to_numpy(value)[0])
+    if pa.types.is_binary(kind):
+        return f"{len(value[0].as_py()):,} bytes"
+    if pa.types.is_struct(kind):
+        pairs = zip(kind.names, value.flatten(), strict=True)
+        parts = [f"{key}: {_as_text(one)}" for key, one in pairs if not one.null_count]
+        return "\n".join(parts) if top else f"{{{', '.join(parts)}}}"
+    return _list_as_text(value) if pa.types.is_list(kind) else str(value[0].as_py())
+
+
+def _list_as_text(value: pa.Array) -> str:
+    items, array = unwrap(value)[0], regular_array(value)
+    if array is not None and array.ndim > 2 and array.size > 2 * _ITEMS:
+        nans = np.count_nonzero(np.isnan(array))
+        return f"{array.dtype} {list(array.shape[1:])}{f', {nans:,} NaN' if nans else ''}"
+    is_flat = array is not None and array.ndim == 2
+    broken = np.isnan(array[0]) if array is not None and is_flat else np.zeros(len(items), bool)
+    most = _NESTED_ITEMS if items.type.num_fields else _ITEMS
+    parts = [
+        left_out(broken[at], "NaN") if isinstance(at, slice) else _as_text(items.slice(at, 1))
+        for at in abridge(broken, whole=most, around=1, most=most // 3)
+    ]
+    return f"[{', '.join(parts)}]"

@@ -45,7 +45,7 @@ class Served:
     def only(self, seconds=watch.SCAN_SECONDS):
         self.run(seconds)
         (entry,) = self.state.entries()
-        return entry.summary
+        return entry.summary.fields
 
     def scraped(self, name, **labels):
         families = text_string_to_metric_families(prometheus_text(self.state).decode())
@@ -137,7 +137,7 @@ def test_all_is_listed_before_any_is_scored_and_nothing_is_scraped_before_that(r
     assert served.state.changes("")["loading"]
     assert (served.scraped("loading"), served.scraped("evaluations")) == ([1], [])
     next(served.watcher.scan())
-    listed = [one.summary for one in served.state.entries()]
+    listed = [one.summary.fields for one in served.state.entries()]
     assert [one["state"] for one in listed] == ["complete", "waiting", "waiting"]
     assert "being scored" in listed[-1]["error"]
     assert served.scraped("loading") == [0]
@@ -204,7 +204,7 @@ def test_serving_an_idle_bucket_costs_no_request(monkeypatch):
             served.run(60)
             assert len(served.store.requests) <= 12
         served.run(400)
-    first, second = (one.summary["quiet_seconds"] for one in served.state.entries()[-2:])
+    first, second = (one.summary.fields["quiet_seconds"] for one in served.state.entries()[-2:])
     assert (first > 2000, second > DAY + 2000) == (True, True)
 
 

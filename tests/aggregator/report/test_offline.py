@@ -28,7 +28,8 @@ def chosen(results, higher=False):
         else ()
         for one in results
     }
-    return [one.path for one in choose_detailed(results, contenders)[1]]
+    leading = {"eval": "loss", "test": "loss"}
+    return [one.path for one in choose_detailed(results, contenders, leading)]
 
 
 def test_one_run_has_its_latest_and_best_steps():

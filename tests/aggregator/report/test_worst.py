@@ -12,7 +12,7 @@ from aggregator.analysis.worst import extras_for, score_singly
 from aggregator.metrics.tasks import PROFILES
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
-from aggregator.report.worst import worst_samples
+from aggregator.report.selection import worst_samples
 from aggregator.settings import IN_THREADS, Settings
 from tests.support import evaluations
 from tests.support.boxes import G, found

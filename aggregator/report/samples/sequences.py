@@ -1,10 +1,11 @@
-"""Marks the words in which a predicted text and its references differ."""
+"""Marks where a predicted sequence differs from its target: in words, tags or tokens."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -12,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.classification.class_counts import predicted_labels
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.text.pairs import pairs_of
 from aggregator.metrics.text.tokenizers import TOKENIZERS, has_unspaced_script
-from aggregator.report.samples.abridging import abridge, left_out
 from aggregator.report.samples.sample import (
     FALSE,
     MISSED,
@@ -23,7 +24,12 @@ from aggregator.report.samples.sample import (
     NO_ANSWER_REASON,
     Sample,
     View,
+    abridge,
+    clipped,
+    left_out,
+    require_numbers,
 )
+from writer.format.columns import IGNORED_LABEL
 
 _RULE = (
     "Words that differ when the texts are aligned in order are marked. Differences of case or "
@@ -35,6 +41,8 @@ _LONGEST_WORD = 40
 # Aligning takes quadratic time, so it covers this many words from the first difference.
 _MOST_ALIGNED = 1500
 _BLANKS = re.compile(r"(\s{8})\s+")
+
+_TAGS_RULE = "Where they differ, the target stands above the prediction."
 
 
 class _Kinds(dict[int, str]):
@@ -54,7 +62,7 @@ _WORD = re.compile(rf" *(?:l[lm]{{0,{_LONGEST_WORD}}}|[am]m{{0,8}}) *")
 
 
 @dataclass
-class _Side:
+class _Words:
     """A text's words, each with the spaces after it, and which of them the reader must see."""
 
     words: list[str]
@@ -62,10 +70,10 @@ class _Side:
     matters: list[bool]
 
     @staticmethod
-    def of(text: str) -> _Side:
+    def of(text: str) -> _Words:
         text = _BLANKS.sub(r"\1", text)
         words = [text[slice(*one.span())] for one in _WORD.finditer(text.translate(_KINDS))]
-        return _Side(words, [None] * len(words), [False] * len(words))
+        return _Words(words, [None] * len(words), [False] * len(words))
 
     def mark(self, start: int, end: int, mark: str) -> None:
         for at in range(start, end):
@@ -106,7 +114,7 @@ def text_view(sample: Sample) -> View:
     lines: list[dict[str, Any]] = []
     notes = []
     for at in order[:_MOST_REFERENCES]:
-        said, meant = _Side.of(pred), _Side.of(references[at])
+        said, meant = _Words.of(pred), _Words.of(references[at])
         if not _align(said, meant):
             notes.append(f"Only {_MOST_ALIGNED:,} words from the first difference were compared.")
         if not lines:
@@ -130,7 +138,7 @@ def _shared_start(first: list[str], second: list[str]) -> int:
     return next((at for at in range(most) if first[at] != second[at]), most)
 
 
-def _align(said: _Side, meant: _Side) -> bool:
+def _align(said: _Words, meant: _Words) -> bool:
     """Marks both sides, and tells whether it reached their ends."""
     ours, theirs = (
         [unicodedata.normalize("NFKC", word).strip().casefold() for word in side.words]
@@ -161,3 +169,49 @@ def _align(said: _Side, meant: _Side) -> bool:
             said.matters[a] |= are_only
             meant.matters[b] |= are_only
     return is_whole
+
+
+def tagging_view(sample: Sample) -> View:
+    target, pred = (sample.rows.values(name)[0] for name in ("target", "pred"))
+    if pred is None:
+        raise Undefined(NO_ANSWER_REASON)
+    if target is None or None in target + pred:
+        raise Undefined(NAN_REASON)
+    return _tags_view(sample, target, pred, range(len(target)), len(target))
+
+
+def tokens_view(sample: Sample) -> View:
+    labels = predicted_labels(sample.rows, sample.context)
+    require_numbers(labels)
+    target, pred = (labels[name][0].as_py() for name in ("target", "pred"))
+    logged = sample.rows.flat("target")[0]
+    places = np.flatnonzero(logged != IGNORED_LABEL).tolist()
+    return _tags_view(sample, target, pred, places, len(logged))
+
+
+def _tags_view(
+    sample: Sample, target: list[Any], pred: list[Any], places: Sequence[int], length: int
+) -> View:
+    """`places` are those of the scored items, among the `length` that were logged."""
+    wrong = np.array([one != other for one, other in zip(target, pred, strict=True)], bool)
+    column = next((name for name, words in sample.words.items() if len(words) == length), None)
+    if column:
+        sample.used.add(column)
+
+    def name_of(tag: str | int) -> str:
+        return clipped(tag if isinstance(tag, str) else sample.context.class_name(tag))
+
+    items = [
+        {"gap": left_out(wrong[at], "differ")}
+        if isinstance(at, slice)
+        else {
+            "at": places[at],
+            "word": clipped(sample.words[column][places[at]]) if column else None,
+            "target": name_of(target[at]),
+            "pred": name_of(pred[at]) if wrong[at] else None,
+        }
+        for at in abridge(wrong, whole=40, around=2, most=100)
+    ]
+    ignored = f" {length - len(places):,} more are ignored." if len(places) < length else ""
+    note = f"{np.count_nonzero(wrong):,} of {len(wrong):,} differ.{ignored}"
+    return {"kind": "tags", "rule": _TAGS_RULE, "note": note, "items": items}
