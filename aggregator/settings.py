@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
 from aggregator.parallel import Engine, map_in_threads
 from aggregator.planning.config import Config
@@ -21,12 +21,6 @@ def ignore_progress(activity: str, done: int, total: int) -> None:
     pass
 
 
-class FindJobObjects(Protocol):
-    """Returns the requests that markers' texts stand for, or None if they are another job's."""
-
-    def __call__(self, texts: Sequence[str], *, is_new: bool) -> list[Request] | None: ...
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What to compute. It can be pickled, unless a metric given as an object cannot."""
@@ -39,8 +33,8 @@ class Settings:
     # Commands that only look leave a published result's metrics as they are.
     add_metrics: bool = True
     recompute: bool = False
-    # Only an aggregator that a job started has this.
-    find_job_objects: FindJobObjects | None = None
+    # The objects that the job has handed over for the one attempt that is being scored.
+    job_objects: tuple[Request, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,6 @@ from typing import Protocol
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.buckets.limits import deadline, is_outage, within
-from writer.format.job_metrics import lacks_job_metrics, with_job_metrics
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid
 from writer.format.result import Published, Result, read_published, result_of
@@ -61,7 +60,7 @@ class RanksOutcome:
         if first is None or first.nonce not in published.nonces:
             return None
         result = result_of(published, attempt, run=attempt.parent.parent.parent.name)
-        return with_job_metrics(result) if self._aggregator.metrics.objects else result
+        return None if self._aggregator.has_yet_to_add_to(result) else result
 
     def raise_if_hopeless(self) -> None:
         """Reads the ranks' records if one has aborted, or once for each record of abandonment."""
@@ -131,7 +130,7 @@ def look_once(look: Callable[[], Result | None]) -> Result | None:
 
 def explain_unscored(attempt: Folder, state: str) -> str:
     """Says whether an aggregator is at work on an attempt that has all its rows."""
-    if (published := read_published(attempt)) and lacks_job_metrics(published):
+    if (published := read_published(attempt)) and published.left_to_job:
         return (
             f"{state}, and another aggregator has scored it, but the job's own has not yet added "
             "the metrics that were given as objects. Wait longer."

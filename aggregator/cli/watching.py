@@ -15,7 +15,6 @@ import typer
 from aggregator import api
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
-from aggregator.daemon.job_results import JobResults
 from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.watch import Watcher
 from aggregator.report import require_extra
@@ -57,7 +56,6 @@ def watch_until_stopped(
     execution = dataclasses.replace(execution, on_progress=on_progress)
     if job:
         context.call_on_close(job.objects.close)
-        settings = dataclasses.replace(settings, find_job_objects=job.objects.find)
     live_state = LiveState(top, settings)
     watcher = Watcher(
         top,
@@ -66,6 +64,7 @@ def watch_until_stopped(
         stale_after=stale_after,
         keep_last=keep_last,
         jobs=jobs,
+        parent=job,
         on_advance=display.tell_advance,
         page=live_state if address else None,
     )
@@ -99,12 +98,12 @@ def watch_until_stopped(
                 show(result, settings)
                 return None
 
-            results = stack.enter_context(closing(watcher.follow(job)))
             if job:
                 job.wait_for_first_message()
-                JobResults(job, top, settings, execution, deliver).take_all(results)
-            else:
-                for result in results:
+            for result in stack.enter_context(closing(watcher.follow())):
+                if job:
+                    job.deliver(result, settings, deliver)
+                else:
                     deliver(result, settings)
             for future in analysing:
                 future.result()

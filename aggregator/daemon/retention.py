@@ -41,11 +41,11 @@ class Retention:
             known[status.attempt.folder.name] = CompleteStep.of(status, self._settings)
             self._scored_last[step.parent] = int(step.name)
 
-    def clean(self, name: Folder, busy: Collection[Folder]) -> list[Removal]:
+    def clean(self, name: Folder, busy: Collection[Folder]) -> None:
         """Cleans a name's steps, but not the one scored last, whose job may be about to read it."""
         complete, still_open = self._complete[name], self._open[name]
         if not (known := [one for of_step in complete.values() for one in of_step.values()]):
-            return []
+            return
         kept = {*steps_to_keep(known, self._keep_last), self._scored_last[name]}
         latest = max(one.order for one in known)
         steps = sorted(still_open.difference(busy), key=step_order)
@@ -64,7 +64,6 @@ class Retention:
             if not (status.attempt.folder in done or status.record.cleaned or _has_ended(status))
         }
         still_open -= {status.attempt.folder.parent for status in statuses} - left
-        return removals
 
 
 def _has_ended(status: Status) -> bool:

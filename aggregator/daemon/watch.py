@@ -1,4 +1,4 @@
-"""The daemon: scores each evaluation as it completes."""
+"""The daemon's loop: visits each attempt that has changed or is due, and has it scored."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from aggregator.daemon.early_work import EarlyWork
 from aggregator.daemon.file_events import FileEvents
 from aggregator.daemon.jobs import Jobs
 from aggregator.daemon.live_feed import LiveFeed
-from aggregator.daemon.precompute import Precomputer
+from aggregator.daemon.reporting import LastReport
 from aggregator.daemon.retention import Retention
+from aggregator.daemon.silence import SilenceCheck
 from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, AttemptIndex, is_within, step_order
 from aggregator.directory.liveness import STALE_AFTER_SECONDS, AttemptWatch, Clock
@@ -26,56 +28,30 @@ from aggregator.results.publish import publish_abandonment
 from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
 from aggregator.settings import IN_THREADS, Execution, Settings
 from aggregator.sidecar.parent_job import ParentJob
-from aggregator.verdicts.early import EarlyScoring, early_scorers
-from aggregator.verdicts.named import Refused
 from writer.format import paths
-from writer.format.result import PredictionsFile, Result, read_published
+from writer.format.result import PredictionsFile, Result
 from writer.format.storage import Folder
 
 SCAN_SECONDS = 0.5
 RETRY_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 3600.0
 STUCK_SECONDS = 300.0
-_SILENCE_CHECK_SECONDS, _PROGRESS_SECONDS = 15.0, 10.0
-# Then finished evaluations get their turn.
-_PRECOMPUTE_SECONDS = 0.5
-_MAX_PRECOMPUTED_BYTES = 1 << 30
-_DROP_PRECOMPUTED_AFTER_SECONDS = 900.0
 
 
 @dataclass(slots=True)
 class _Followed:
-    """All that the daemon remembers of one attempt. Files and outcomes are kept as hashes."""
+    """All that the daemon remembers of one attempt. `files` is a hash of their names."""
 
-    watch: AttemptWatch
+    silence: SilenceCheck
     grace: GracePeriod
+    reported: LastReport = field(default_factory=LastReport)
     files: int | None = None
     changed_at: float = 0.0
     retry_at: float = math.inf
     retry_pause: float = 0.0
-    check_silence_at: float = math.inf
-    seal_at: float = 0.0
-    is_abandoned: bool = False  # and has not moved since
-    stamps: int | None = None
-    moved_at: float = 0.0
-    precomputer: Precomputer | None = None
-    early: EarlyScoring | None = None
-    reported: int | None = None
-    progress_told: tuple[int, int] | None = None
-    superseded: bool = False
-    is_cut_off: bool = False
-    cleaned: bool = False
-
-    def check_silence_soon(self, now: float) -> None:
-        self.check_silence_at = min(self.check_silence_at, now + _SILENCE_CHECK_SECONDS)
 
     def report_again(self) -> None:
-        self.files = self.reported = None
-
-    def drop_early_work(self) -> None:
-        if self.early:
-            self.early.stop(wait=False)
-        self.early = self.precomputer = None
+        self.files = self.reported.outcome = None
 
 
 class _Job(NamedTuple):
@@ -89,7 +65,7 @@ class Watcher:
     """Follows the attempts under `top`, scores them and reports each outcome once.
 
     `on_advance` hears when an unfinished resumable attempt has come further. `page` is kept
-    up to date for the live page.
+    up to date for the live page. `parent` is the job that started this aggregator, if one did.
     """
 
     def __init__(
@@ -101,6 +77,7 @@ class Watcher:
         stale_after: float = STALE_AFTER_SECONDS,
         keep_last: int | None = None,
         jobs: Jobs | None = None,
+        parent: ParentJob | None = None,
         on_advance: Callable[[Result], None] = lambda result: None,
         page: LiveState | None = None,
         clock: Clock = time.monotonic,
@@ -112,7 +89,8 @@ class Watcher:
         self._steps: dict[Folder, dict[str, _Followed]] = {}
         # When to visit a step although no file changes, so that a scan skips the finished ones.
         self._due: dict[Folder, float] = {}
-        self._on_advance = on_advance
+        self._on_advance, self._parent = on_advance, parent
+        self._early = EarlyWork(settings, execution.memory.budget, parent, clock)
         self._feed = page and LiveFeed(page, self._index, self._watch_of, clock)
         self._jobs = jobs or Jobs(wait_seconds=None)
         self._scoring: dict[Folder, _Job] = {}
@@ -124,15 +102,16 @@ class Watcher:
         self._has_scanned = False
         self._scanned_at = self._had_room_at = clock()
 
-    def follow(self, job: ParentJob | None = None) -> Generator[Result, None, None]:
-        """Yields each outcome, for ever or until `job` has ended. The directory need not exist."""
+    def follow(self) -> Generator[Result, None, None]:
+        """Yields each outcome, for ever or until `parent` ends. The directory need not exist."""
+        job = self._parent
         with closing(FileEvents(self._top.path)) as events:
             yield from self.scan()
             while (last := job.finished_attempts() if job else None) is None:
                 is_behind = min(self._due.values(), default=math.inf) <= self._clock()
                 hints = events.wait(0 if is_behind else SCAN_SECONDS)
-                yield from self.scan(hints | self._news_of(job))
-        yield from self.scan({attempt.path for attempt in last} | self._news_of(job))
+                yield from self.scan(hints | self._news_of_parent())
+        yield from self.scan({attempt.path for attempt in last} | self._news_of_parent())
         while (
             self._scoring or self._queued or any(self._followed(a).grace.is_running for a in last)
         ):
@@ -148,8 +127,8 @@ class Watcher:
             self._feed.note_changes(steps)
         for attempt in self._tracker.announced:  # one that had been still may be at work again
             if followed := self._steps.get(attempt.parent, {}).get(attempt.name):
-                followed.check_silence_soon(now)
-                self._visit_at(attempt.parent, followed.check_silence_at)
+                followed.silence.look_soon()
+                self._visit_at(attempt.parent, followed.silence.due_at)
         steps.update(step for step, due in self._due.items() if due <= now)
         for step in sorted(steps, key=step_order):
             yield from self._visit_step(step)
@@ -173,13 +152,14 @@ class Watcher:
             return f"Every scoring thread has been busy for {seconds:,.0f} s. Does a metric hang?"
         return None
 
-    def _news_of(self, job: ParentJob | None) -> set[str]:
+    def _news_of_parent(self) -> set[str]:
         """The paths of the job's new attempts. One that was reported too early is so again."""
-        new = job.new_attempts() if job else []
-        for attempt in new:
-            if job and job.was_held_back(attempt):
+        if (job := self._parent) is None:
+            return set()
+        for attempt in (new := job.new_attempts()):
+            if job.was_held_back(attempt):
                 self._followed(attempt).report_again()
-                self._visit_at(attempt.parent, self._clock())
+            self._visit_at(attempt.parent, self._clock())
         return {attempt.path for attempt in new}
 
     def _refresh_feed(self) -> None:
@@ -190,11 +170,12 @@ class Watcher:
         known = self._steps.setdefault(attempt.parent, {})
         if attempt.name not in known:
             watch = AttemptWatch(attempt, self._stale_after, self._clock)
-            known[attempt.name] = _Followed(watch, GracePeriod(self._clock))
+            silence = SilenceCheck(watch, self._tracker, SCAN_SECONDS, self._clock)
+            known[attempt.name] = _Followed(silence, GracePeriod(self._clock))
         return known[attempt.name]
 
     def _watch_of(self, attempt: Folder) -> AttemptWatch:
-        return self._followed(attempt).watch
+        return self._followed(attempt).silence.watch
 
     def _visit_at(self, step: Folder, when: float) -> None:
         if when < self._due.get(step, math.inf):
@@ -209,10 +190,11 @@ class Watcher:
         self._queued.pop(step, None)
         try:
             attempts = self._index.attempts_of(step)
-            self._steps[step] = {one.folder.name: self._followed(one.folder) for one in attempts}
-            for folder in [one for one in self._scoring if one.parent == step]:
-                if folder.name not in self._steps[step]:
-                    del self._scoring[folder]  # it was deleted, and its job will publish nothing
+            found = {one.folder.name: self._followed(one.folder) for one in attempts}
+            for deleted in self._steps.get(step, {}).keys() - found.keys():
+                self._scoring.pop(step / deleted, None)  # its job will publish nothing
+                self._early.drop(step / deleted)
+            self._steps[step] = found
             if self._retention:
                 self._retention.note_attempts(step, attempts)
             for attempt in attempts:
@@ -224,60 +206,59 @@ class Watcher:
         self._scanned_at = self._clock()
 
     def _visit(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
+        folder, silence = attempt.folder, followed.silence
         yield from self._finish_job(attempt, followed)
-        if attempt.folder in self._scoring:
+        if folder in self._scoring:
             return
-        if followed.superseded and not attempt.superseded:  # such as by resume= opening it again
+        was_early = followed.reported.outcome is not None and (
+            self._parent and self._parent.is_owed_a_result(folder)
+        )
+        if followed.reported.note_standing(attempt) or was_early:
             followed.report_again()
-        if attempt.is_cut_off and not followed.is_cut_off and self._leaves_a_gap(attempt):
-            followed.report_again()
-        followed.superseded, followed.is_cut_off = attempt.superseded, attempt.is_cut_off
-        if attempt.superseded and followed.early:
-            followed.drop_early_work()
+        if attempt.superseded:
+            self._early.drop(folder)
         if hash(frozenset(attempt.files)) != followed.files or followed.retry_at <= self._clock():
             followed.changed_at = self._clock()
             if is_plainly_writing(attempt):
                 self._note_outcome(attempt, followed, None)
             else:
-                self._start_job(attempt, partial(self._score, attempt, followed))
-        if attempt.folder not in self._scoring and followed.check_silence_at <= self._clock():
+                self._start_job(attempt, followed)
+        if folder not in self._scoring and silence.due_at <= self._clock():
             self._check_silence(attempt, followed)
         yield from self._finish_job(attempt, followed)
-        if attempt.folder not in self._scoring and attempt.folder.parent not in self._queued:
-            if followed.early:
-                followed.early.offer(attempt.files, followed.watch.tally)
-            self._precompute(attempt, followed)
-            self._visit_at(attempt.folder.parent, min(followed.retry_at, followed.check_silence_at))
+        if folder not in self._scoring and folder.parent not in self._queued:
+            if self._early.advance(attempt, silence.watch.tally, followed.changed_at):
+                self._visit_at(folder.parent, self._clock())
+            self._visit_at(folder.parent, min(followed.retry_at, silence.due_at))
 
-    def _start_job(self, attempt: Attempt, work: Callable[[], Status]) -> None:
+    def _start_job(
+        self, attempt: Attempt, followed: _Followed, abandoned: Status | None = None
+    ) -> None:
+        """Scores an attempt, or what there is of one that is `abandoned`, once there is room."""
         large, step = is_large(attempt), attempt.folder.parent
         if not self._jobs.has_room(is_large=large):
             self._queued[step] = large and self._queued.get(step, True)
             return
+        recompute = self._settings.recompute and followed.reported.outcome is None
+        settings = replace(self._settings, recompute=recompute)
 
-        early = self._followed(attempt.folder).early
-
-        def run() -> tuple[Status, Status]:
-            status = work()
+        def score(settings: Settings) -> tuple[Status, Status]:
+            status = abandoned or process_attempt(
+                attempt,
+                settings,
+                self._execution,
+                grace=followed.grace,
+                ready=self._early.finish(attempt),
+            )
             if status.phase not in (Phase.FAILED, Phase.ABANDONED):
                 return status, status
-            if early:
-                early.stop(wait=self._settings.allow_partial)
-            return status, score_partial(status, self._settings, self._execution)
+            self._early.drop(attempt.folder, wait=settings.allow_partial)
+            return status, score_partial(status, settings, self._execution)
 
+        work = partial(self._parent.score, attempt, score) if self._parent else score
         self._had_room_at = began = self._clock()
-        self._scoring[attempt.folder] = _Job(self._jobs.start(run, is_large=large), began)
-
-    def _score(self, attempt: Attempt, followed: _Followed) -> Status:
-        with suppress(OSError):
-            if (early := followed.early) and read_status(attempt).phase is not Phase.WRITING:
-                early.stop(wait=True)  # or the calls under way would be made twice
-        ready = followed.precomputer.summaries if followed.precomputer else {}
-        is_first = followed.reported is None
-        settings = replace(self._settings, recompute=self._settings.recompute and is_first)
-        return process_attempt(
-            attempt, settings, self._execution, grace=followed.grace, ready=ready
-        )
+        future = self._jobs.start(lambda: work(settings), is_large=large)
+        self._scoring[attempt.folder] = _Job(future, began)
 
     def _finish_job(self, attempt: Attempt, followed: _Followed) -> Iterator[Result]:
         job = self._scoring.get(attempt.folder)
@@ -299,133 +280,46 @@ class Watcher:
             if self._top.is_in_bucket:  # where each try costs money
                 pause = max(pause, min(2 * followed.retry_pause, _LONGEST_RETRY_SECONDS))
             followed.retry_at, followed.retry_pause = now + pause, pause
-        yield from self._report(status, shown, followed)
+        if self._retention:
+            self._retention.note_outcome(status)
+        if result := followed.reported.news(status, shown):
+            yield result
+            name = attempt.folder.parent.parent
+            has_samples = status.phase is Phase.COMPLETE and not status.record.cleaned
+            if self._retention and has_samples and is_within(name, self._top):
+                busy = {one.parent for one in self._scoring} | self._queued.keys()
+                self._retention.clean(name, busy)
 
     def _note_outcome(self, attempt: Attempt, followed: _Followed, status: Status | None) -> None:
+        """Remembers what came of a visit. With no `status`, the attempt is still being written."""
         # Our own files count as seen, so that only their removal is a change.
         files = frozenset(attempt.files) | (_files_published_by(status) if status else set())
         followed.files, followed.retry_at = hash(files), math.inf
-        followed.is_abandoned = status is not None and status.phase is Phase.ABANDONED
-        if not followed.is_abandoned:
-            followed.watch.tally = None  # new terms, a reused copy or damage may have changed it
-        if status and status.phase not in (Phase.WRITING, Phase.COMMITTED):
-            followed.drop_early_work()
-            # On a disk, a paused worker that goes on adds no file here and leaves no notice.
-            if not (followed.is_abandoned and attempt.can_be_resumed) or self._top.is_in_bucket:
-                followed.check_silence_at = math.inf
-            return
-        if followed.check_silence_at == math.inf:
-            followed.check_silence_at = self._clock()
-        followed.check_silence_soon(self._clock())
-        if attempt.superseded:
-            followed.drop_early_work()
-        elif not (followed.early or followed.precomputer):
-            self._begin_early_work(attempt, followed)
-
-    def _begin_early_work(self, attempt: Attempt, followed: _Followed) -> None:
-        # What was unfinished before we started may well be dead, so it waits for a change.
-        with suppress(Refused, OSError):  # either is reported when the attempt is scored
-            if (scorers := early_scorers(attempt.folder, attempt.files, self._settings)) is None:
-                return
-            if scorers:
-                if self._has_scanned or followed.watch.was_written_lately(attempt):
-                    followed.early = EarlyScoring(attempt.folder, scorers)
-            elif self._has_scanned:
-                followed.precomputer = Precomputer(self._settings)
+        phase = status.phase if status else Phase.WRITING
+        followed.silence.note_phase(attempt, phase)
+        if phase in (Phase.WRITING, Phase.COMMITTED):
+            self._early.begin(attempt, followed.silence.watch, is_old=not self._has_scanned)
+        else:
+            self._early.drop(attempt.folder)
 
     def _check_silence(self, attempt: Attempt, followed: _Followed) -> None:
         """Reports an attempt's progress, or that its ranks or workers have stopped."""
-        longest = _PROGRESS_SECONDS if attempt.can_be_resumed else _SILENCE_CHECK_SECONDS
-        pause = max(SCAN_SECONDS, min(self._stale_after / 4, longest))
-        followed.check_silence_at = self._clock() + pause
-        if stamps := followed.watch.sample(attempt):
-            self._note_stamps(attempt, followed, stamps)
+        silence = followed.silence
+        status = silence.look(attempt)
+        if silence.has_just_moved and attempt.can_be_resumed:  # its workers add no file to say so
+            self._early.begin(attempt, silence.watch, is_old=not self._has_scanned)
+        if status is None:
             return
-        status = read_status(attempt, followed.watch)
-        self._note_stamps(attempt, followed, {r.rank: r.written_at for r in status.activity.ranks})
-        if status.phase is Phase.ABANDONED and followed.is_abandoned:
-            followed.check_silence_at += (self._clock() - followed.moved_at) / 4
-        elif status.phase is Phase.ABANDONED:
+        if status.phase is Phase.ABANDONED:
             if not attempt.is_resumable:  # its workers watch each other
                 publish_abandonment(attempt, status.record.error or "")
-            self._start_job(attempt, lambda: status)
+            self._start_job(attempt, followed, abandoned=status)
         elif status.phase is Phase.COMMITTED and attempt.can_be_resumed:
-            if (now := self._clock()) >= followed.seal_at:  # each try reads every shard
-                followed.seal_at = now + (now - followed.moved_at)
-                self._start_job(attempt, partial(self._score, attempt, followed))
-        elif (progress := status.record.progress) and not attempt.superseded:
-            if (counts := (progress["done"], progress["live"])) != followed.progress_told:
-                followed.progress_told = counts
-                self._on_advance(status.result())
+            self._start_job(attempt, followed)
+        elif followed.reported.has_advanced(status):
+            self._on_advance(status.result())
         elif status.phase in (Phase.COMPLETE, Phase.FAILED):
-            followed.drop_early_work()
-            followed.check_silence_at = math.inf
-
-    def _note_stamps(self, attempt: Attempt, followed: _Followed, stamps: dict[int, float]) -> None:
-        """Follows an attempt that moves. A still one waits for a notice, or until it is stale."""
-        now, digest = self._clock(), hash(frozenset(stamps.items()))
-        if digest != followed.stamps:
-            has_none = not (followed.early or followed.precomputer or attempt.superseded)
-            if followed.stamps is not None and attempt.can_be_resumed and has_none:
-                self._begin_early_work(attempt, followed)  # its workers add no file to tell of it
-            followed.stamps, followed.moved_at, followed.is_abandoned = digest, now, False
-            self._tracker.follow(attempt.folder)
-        elif not self._tracker.is_following(attempt.folder):
-            still = now - followed.moved_at
-            pause = self._stale_after - still if still < self._stale_after else still
-            followed.check_silence_at = max(followed.check_silence_at, now + pause)
-
-    def _precompute(self, attempt: Attempt, followed: _Followed) -> None:
-        began = self._clock()
-        if began - followed.changed_at > _DROP_PRECOMPUTED_AFTER_SECONDS:
-            followed.precomputer = None
-        if (precomputer := followed.precomputer) is None:
-            return
-        most = min(_MAX_PRECOMPUTED_BYTES, self._execution.memory.budget // 8)
-        for file in precomputer.new_shards(attempt):
-            if precomputer.nbytes + self._precomputed_bytes(but=followed) > most:
-                return
-            if self._clock() - began > _PRECOMPUTE_SECONDS:
-                self._visit_at(attempt.folder.parent, began)
-                return
-            precomputer.add(attempt.folder, file)
-
-    def _precomputed_bytes(self, but: _Followed) -> int:
-        unfinished = (one for step in self._due for one in self._steps.get(step, {}).values())
-        return sum(
-            one.precomputer.nbytes for one in unfinished if one.precomputer and one is not but
-        )
-
-    def _report(self, status: Status, shown: Status, followed: _Followed) -> Iterator[Result]:
-        attempt, is_complete = status.attempt, status.phase is Phase.COMPLETE
-        if self._retention:
-            self._retention.note_outcome(status)
-        has_ended = status.phase in (Phase.FAILED, Phase.ABANDONED) and not attempt.superseded
-        if not (is_complete or has_ended):
-            return
-        # Shard names hold a nonce, so a folder that was emptied and reused is news again.
-        shards = tuple(file for file in attempt.files if file.endswith(".000000.parquet"))
-        done = status.record.progress and status.record.progress["done"]
-        rows = status.evaluation.digest if status.evaluation else (shards, done)
-        before, followed.reported = followed.reported, hash((status.phase, rows))
-        followed.cleaned = status.record.cleaned
-        if followed.reported == before or (followed.cleaned and before is not None):
-            return
-        result = shown.result()
-        yield replace(result, withdrawn=True) if self._leaves_a_gap(attempt) else result
-        name = attempt.folder.parent.parent
-        if self._retention and is_complete and not followed.cleaned and is_within(name, self._top):
-            busy = {one.parent for one in self._scoring} | self._queued.keys()
-            for removal in self._retention.clean(name, busy):
-                self._followed(removal.folder).cleaned = True
-
-    def _leaves_a_gap(self, attempt: Attempt) -> bool:
-        """Tells whether a rerun has cut an attempt off, and has no result to put in its place."""
-        if not (attempt.is_cut_off and attempt.standings):
-            return False
-        current = attempt.standings.current(attempt.key[0])
-        results = (read_published(attempt.folder.parent / name) for name in current)
-        return not any(one and one.state == "complete" for one in results)
+            self._early.drop(attempt.folder)
 
     def _timed_statuses(self, step: Folder) -> list[Status]:
         attempts = self._index.attempts_of(step)

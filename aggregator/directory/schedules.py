@@ -113,7 +113,8 @@ class DiskSchedule:
 class BucketSchedule:
     """Reads the notices, and follows an attempt for as long as it shows life.
 
-    For writers that leave no notice, it also lists every folder in turn, slowly.
+    It also lists every folder in turn, slowly, since a removal leaves no notice, and nor does a
+    writer that may not write one.
     """
 
     def __init__(

@@ -16,17 +16,13 @@ from aggregator.planning.requests import (
 from aggregator.settings import Settings
 from aggregator.user_metrics.scorers.definition import ScorerMetric
 from writer.errors import EvaluationFailed
-from writer.format.job_metrics import PREFIX, is_from_job, name_of
+from writer.format.job_metrics import is_from_job, name_of
 from writer.format.metric_names import split_names
 from writer.format.records import Layout
 
 _NOT_IMPORTED = (
     "Code is never imported on the word of the watched directory. "
     "Name this metric with --metrics or in the config file."
-)
-_HELD_BY_JOB = (
-    "The job holds this metric as an object, which only its own aggregator is given. If that has "
-    "stopped, put the metric in a module and name it with --metrics, under another name."
 )
 
 
@@ -66,14 +62,13 @@ def choose_metrics(
                 ) from None
     if trusted or lenient:  # a grouping that the data does not allow is frozen there too
         requests = [dataclasses.replace(one, is_optional=True) for one in requests]
-    from_job = requests_from_job(objects, settings, is_new=not lenient)
     # A scorer gives columns, which are in the layout by now.
-    requests += [one for one in (*trusted, *from_job) if not is_scorer(one)]
-    if from_job or not objects:
+    requests += [one for one in (*trusted, *settings.job_objects) if not is_scorer(one)]
+    if settings.job_objects or not objects:
         plan = plan_metrics(requests, layout, setup, refused, earlier)
     else:
         plan = plan_metrics(requests, layout, setup, refused, earlier) if requests else Plan()
-        plan = _leaving_to_job(plan, objects, refused, is_new=not lenient)
+        plan = _leaving_to_job(plan, {*map(name_of, objects)}, refused)
     named = [name for text in texts for name in _names_for(text, trusted)]
     # The job may read any name that it gave, so the null for one of those is stored.
     mistyped = {key: why for key, why in plan.mistyped.items() if key not in named}
@@ -93,31 +88,13 @@ def _names_for(text: str, trusted: Sequence[Request]) -> list[str]:
         return [request.reported_as for request in trusted if request.text == text]
 
 
-def requests_from_job(
-    from_writers: Iterable[str], settings: Settings, *, is_new: bool
-) -> Sequence[Request]:
-    """Finds the objects that the writers name, if this is their job's own aggregator."""
-    objects, find = (
-        [text for text in split_names(from_writers) if is_from_job(text)],
-        settings.find_job_objects,
-    )
-    return (find and objects and find(objects, is_new=is_new)) or ()
-
-
 def is_scorer(request: Request) -> bool:
     return isinstance(request.candidates[0], ScorerMetric)
 
 
-def _leaving_to_job(
-    plan: Plan, objects: Sequence[str], refused: Mapping[str, str], *, is_new: bool
-) -> Plan:
-    """Leaves the names of a job's objects free, and in a new result says why they are absent.
-
-    Those nulls have names of their own, so that one can never replace the job's value.
-    """
-    names = dict.fromkeys(map(name_of, objects))
-    absent = {**refused, **{PREFIX + name: _HELD_BY_JOB for name in names if is_new}}
-    nulls = {**{key: Undefined(why) for key, why in absent.items()}, **plan.inapplicable}
+def _leaving_to_job(plan: Plan, names: set[str], refused: Mapping[str, str]) -> Plan:
+    """Leaves out whatever would be reported under the name of one of the job's objects."""
+    nulls = {**{key: Undefined(why) for key, why in refused.items()}, **plan.inapplicable}
     return dataclasses.replace(
         plan,
         metrics=[planned for planned in plan.metrics if planned.key not in names],

@@ -38,7 +38,7 @@ def evaluate_partial(
         evaluation = open_evaluation(
             status.attempt.folder, status.attempt.files, allow_missing=True
         )
-        scorers = [] if plan else scorers_of(evaluation, settings, is_new=False)
+        scorers = [] if plan else scorers_of(evaluation.name, settings)
         if due := tables_due(evaluation, scorers):
             logged = rows_to_score(evaluation, execution, repeats, require_coverage=False)
             if not _lacks_only_samples(status, evaluation, logged.counts):

@@ -11,7 +11,8 @@ from aggregator.directory.discovery import Attempt
 from aggregator.directory.liveness import Clock
 from aggregator.pipeline.run import evaluate
 from aggregator.pipeline.summarise import ShardSummary, SummaryKey
-from aggregator.results.due import work_due
+from aggregator.planning.plan import Plan
+from aggregator.results.due import Work, work_due
 from aggregator.results.publish import Replaced, announced, publish, publish_failure
 from aggregator.results.record import (
     score_as_record,
@@ -115,13 +116,18 @@ def _update(
     before = status.record if status.phase is Phase.COMPLETE else None
     assert evaluation is not None
     work = work_due(evaluation, before, status.attempt.files, settings)
+    has_objects = bool(settings.job_objects)
+    # The job waits to hear that its objects were applied, even if they add no metric.
+    is_awaited = has_objects and before and before.left_to_job
+    if work is None and is_awaited:
+        work = Work(Plan(), predictions=False, repeats="first")
     if work is None:
         return status
     asked = work.plan
     if any(one.failure for one in evaluation.scored):  # the column may be that scorer's
         asked = dataclasses.replace(asked, mistyped={})
     plan = without_mistyped(asked)
-    if before and (before.cleaned or not (plan.keys or work.predictions)):
+    if before and (before.cleaned or not (plan.keys or work.predictions or is_awaited)):
         too_late = [
             key
             for key in plan.keys
@@ -136,7 +142,7 @@ def _update(
             record = score_as_record(evaluated)
         kept = evaluated.rows.without_columns() if work.predictions else None
         del evaluated  # the statistics are no longer needed, and can be large
-        record = publish(evaluation, record, kept, execution.on_progress)
+        record = publish(evaluation, record, kept, execution.on_progress, has_objects)
     if explain_withdrawal(evaluation.folder.list().files):  # while it was being scored
         return status.read_again()
     return dataclasses.replace(status, phase=Phase.COMPLETE, record=with_mistyped(record, asked))

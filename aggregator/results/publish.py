@@ -21,6 +21,7 @@ from aggregator.shards.evaluation import Evaluation
 from aggregator.spilling.files import SpillFailed
 from aggregator.verdicts.reporting import without_outdated
 from writer.format import paths
+from writer.format.job_metrics import is_from_job, name_of
 from writer.format.progress import read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid, replace_record
 from writer.format.result import Published, read_published
@@ -47,10 +48,17 @@ def announced(evaluation: Evaluation) -> Iterator[None]:
 
 
 def publish(
-    evaluation: Evaluation, record: Published, kept: KeptRows | None, report: OnProgress
+    evaluation: Evaluation,
+    record: Published,
+    kept: KeptRows | None,
+    report: OnProgress,
+    has_job_objects: bool,
 ) -> Published:
     """Publishes the metrics, and then the `kept` rows if they are given. Raises `OSError`."""
-    record = _with_stored(evaluation, record)
+    objects = filter(is_from_job, evaluation.named_metrics)
+    record = _with_stored(evaluation, replace(record, left_to_job=sorted({*map(name_of, objects)})))
+    if has_job_objects:  # no other aggregator writes this file, so the values cannot be lost
+        record = _store(evaluation, replace(record, left_to_job=[]), paths.JOB_METRICS)
     if kept is None or record.cleaned:
         return _store(evaluation, record)
     record = _store(evaluation, replace(record, predictions_file="pending"))
@@ -112,9 +120,9 @@ def _with_stored(evaluation: Evaluation, record: Published) -> Published:
     return add_to(without_outdated(stored, evaluation), record)
 
 
-def _store(evaluation: Evaluation, record: Published) -> Published:
+def _store(evaluation: Evaluation, record: Published, file: str = paths.METRICS) -> Published:
     _require_still_stored(evaluation)
-    replace_record(evaluation.folder, paths.METRICS, record)
+    replace_record(evaluation.folder, file, record)
     return record
 
 

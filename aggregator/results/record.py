@@ -80,6 +80,7 @@ def add_to(before: Published, new: Published) -> Published:
         recipes={**before.recipes, **new.recipes},
         predictions_file=before.predictions_file,
         cleaned=before.cleaned,
+        left_to_job=[name for name in new.left_to_job if name in before.left_to_job],
     )
 
 

@@ -36,7 +36,7 @@ def with_verdicts(status: Status, settings: Settings, execution: Execution) -> S
     evaluation, attempt = status.evaluation, status.attempt
     is_published = status.phase is Phase.COMPLETE
     assert evaluation is not None
-    scorers = scorers_of(evaluation, settings, is_new=not is_published)
+    scorers = scorers_of(evaluation.name, settings)
     # No job waits for a superseded attempt that has its result, and calls may cost money.
     is_past = attempt.superseded and not attempt.was_named
     if is_published and (is_past or not settings.add_metrics):

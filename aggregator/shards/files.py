@@ -62,7 +62,7 @@ def is_our_file(file: str) -> bool:
     if draft := _DRAFT.fullmatch(file):
         return draft[1] == paths.REMOVING or is_our_file(draft[1])
     named = (
-        file in (paths.METRICS, paths.SCORING, paths.ABANDONED)
+        file in (paths.METRICS, paths.JOB_METRICS, paths.SCORING, paths.ABANDONED)
         or paths.is_attempt([file])
         or is_receipt(file)
     )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from aggregator.metrics.definition import Context, Metric, Raised
 from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.planning.requests import Request, request_for
+from aggregator.results.status import Phase
 from aggregator.sidecar.from_job import FromJob
 from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
@@ -16,19 +17,19 @@ from writer.format.background import BackgroundCall
 from writer.format.job_metrics import CODE_PREFIX, Message
 from writer.format.storage import Folder
 
-# A large pickle may arrive after the markers. If it is later still, the attempt is scored again.
-_ARRIVAL_SECONDS = 2.0
-
 
 @dataclass(eq=False)
 class Handover:
-    """One attempt's objects, by the text that names each. `is_used` once a plan has them."""
+    """One attempt's objects, by the text that names each.
+
+    `phase` is what came of the last scoring that had them.
+    """
 
     attempt: Folder
     sources: Mapping[str, FromJob]
     options: Mapping[str, Mapping[str, str]]
     reply: str | None
-    is_used: bool = False
+    phase: Phase | None = None
 
 
 class _Loaded:
@@ -54,7 +55,7 @@ def _failing(name: str, why: str) -> Metric:
 
 
 class JobObjects:
-    """Finds the objects that an evaluation's markers name. Equal ones share their processes."""
+    """Keeps each attempt's objects until it is scored. Equal ones share their processes."""
 
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout
@@ -79,36 +80,22 @@ class JobObjects:
             self._newest[handover.attempt.parent.parent] = handover
             self._changed.notify_all()
 
-    def waiting(self) -> dict[str, Handover]:
-        """The handovers that have no result yet, by the attempt's path."""
+    def of(self, attempt: Folder, wait_seconds: float = 0) -> Handover | None:
+        """The objects that are still to be applied to an attempt."""
         with self._changed:
-            return dict(self._waiting)
+            return self._changed.wait_for(lambda: self._waiting.get(attempt.path), wait_seconds)
 
-    def find(self, texts: Sequence[str], *, is_new: bool) -> list[Request] | None:
-        """Returns the requests that `texts` stand for, or None if they are another job's."""
-        # The daemon's own thread only looks ahead, and must never wait for a user's code.
-        may_wait = threading.current_thread() is not threading.main_thread()
-
-        def named() -> Handover | None:
-            found = (one for one in self._waiting.values() if one.sources.keys() & texts)
-            return next(found, None)
-
+    def are_loaded(self, handover: Handover) -> bool:
         with self._changed:
-            handover = self._changed.wait_for(named, _ARRIVAL_SECONDS * (may_wait and is_new))
-            if handover is None:
-                return None
-            if may_wait:
-                handover.is_used = True
-            elif not all(one.metric.done() for one in self._load(handover).values()):
-                return None
-        return self.requests(handover)
+            return all(one.metric.done() for one in self._load(handover).values())
 
-    def requests(self, handover: Handover) -> list[Request]:
+    def requests(self, handover: Handover) -> tuple[Request, ...]:
+        """Waits for the objects to load, and returns them as metrics to compute."""
         with self._changed:
             loaded = self._load(handover)
-        return [
+        return tuple(
             request_for(one.metric.result(), handover.options[text]) for text, one in loaded.items()
-        ]
+        )
 
     def mark_scored(self, handover: Handover) -> None:
         """Stops applying a handover. Its processes stay until `release`."""

@@ -14,26 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aggregator.parallel import Cancelled
-from aggregator.pipeline.choose_metrics import requests_from_job
-from aggregator.settings import Settings
 from aggregator.shards.files import rank_of_shard
 from aggregator.shards.shard_file import Columns, ShardFile, TransientFailure
+from aggregator.shards.unlisted import open_unlisted
 from aggregator.user_metrics.isolation import waiting_for_scorer
 from aggregator.verdicts.calling import Calls, Row, rows_of
-from aggregator.verdicts.named import NamedScorer, Refused, requests_of, scorers_in
+from aggregator.verdicts.named import NamedScorer, Refused
 from aggregator.verdicts.store import VerdictStore
 from aggregator.verdicts.update import check_names
 from writer.format import paths
 from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import DRAW, INDEX
-from writer.format.job_metrics import is_from_job
-from writer.format.records import Layout, Shard, Start, crc32, read_if_valid, read_record
-from writer.format.result import identity_of
+from writer.format.records import Layout, Start, read_record
 from writer.format.resumable.ledger import Ledger
-from writer.format.shards import describe_shard
 from writer.format.storage import Folder
-
-_MAX_SHARD_BYTES = 256 << 20
 
 
 class _Landed(NamedTuple):
@@ -43,24 +37,6 @@ class _Landed(NamedTuple):
     layout: Layout
     keys: list[Any]
     padding_from: int
-
-
-def early_scorers(
-    folder: Folder, files: Sequence[str], settings: Settings
-) -> list[NamedScorer] | None:
-    """Finds an unfinished attempt's scorers, or None while its job may yet hand some over."""
-    named: Sequence[str] = ()
-    # A resumable evaluation's objects come only once it is complete.
-    if settings.find_job_objects and not paths.is_resumable(folder.name):
-        ranks = paths.ranks_with("start", files)
-        start = (
-            read_if_valid(folder, paths.record_file(ranks[0], "start"), Start) if ranks else None
-        )
-        named = start.metrics if start else ()
-        is_absent = not requests_from_job(named, settings, is_new=False)
-        if not ranks or (is_absent and any(map(is_from_job, named))):
-            return None
-    return scorers_in(requests_of(identity_of(folder)[0], settings, named, is_new=False))
 
 
 class EarlyScoring:
@@ -154,14 +130,11 @@ class EarlyScoring:
         return [self._ledger.shards[key].shard.file for key in sorted(self._ledger.shards)]
 
     def _look_at(self, file: str) -> None:
-        data = self._folder.read(file, _MAX_SHARD_BYTES)
-        layout, rows = describe_shard(data)
-        if layout.slicing:  # it needs other ranks' shards, which only the markers identify
+        if not (opened := open_unlisted(self._folder, file)):
             return
-        rank = rank_of_shard(file)
-        listed = Shard(file, rows, len(data), crc32(data), len(data))
-        names = [INDEX, *({DRAW} & layout.columns.keys())]
-        columns, batch_rows = ShardFile(self._folder, 0, listed, data=data).read(layout, names)
+        (in_memory, layout), rank = opened, rank_of_shard(file)
+        listed, rows = in_memory.listed, in_memory.listed.rows
+        columns, batch_rows = in_memory.read(layout, [INDEX, *({DRAW} & layout.columns.keys())])
         ids = ids_at(columns[INDEX], np.arange(rows))
         keys = list(zip(ids, columns[DRAW].to_pylist(), strict=True)) if DRAW in columns else ids
         start = 0 if rank is None else self._rows_of_rank.get(rank, 0)

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from aggregator.pipeline.choose_metrics import requests_from_job
 from aggregator.planning.requests import Request
 from aggregator.settings import Settings
-from aggregator.shards.evaluation import Evaluation
 from aggregator.user_metrics.importing import Imported
 from aggregator.user_metrics.scorers.definition import LAMBDA, ScorerMetric
 from writer.errors import InputError
@@ -28,18 +26,14 @@ class NamedScorer(NamedTuple):
     bound: str  # the checksum of an unnamed partial's arguments, for `adoption`
 
 
-def requests_of(
-    evaluation_name: str, settings: Settings, from_writers: Sequence[str], *, is_new: bool
-) -> list[Request]:
+def requests_of(evaluation_name: str, settings: Settings) -> list[Request]:
     """Lists what may be a scorer: what the config and the flags name, and the job's objects."""
-    from_job = requests_from_job(from_writers, settings, is_new=is_new)
-    return [*settings.config.section(evaluation_name).metrics, *settings.metrics, *from_job]
+    configured = settings.config.section(evaluation_name).metrics
+    return [*configured, *settings.metrics, *settings.job_objects]
 
 
-def scorers_of(evaluation: Evaluation, settings: Settings, *, is_new: bool) -> list[NamedScorer]:
-    return scorers_in(
-        requests_of(evaluation.name, settings, evaluation.named_metrics, is_new=is_new)
-    )
+def scorers_of(evaluation_name: str, settings: Settings) -> list[NamedScorer]:
+    return scorers_in(requests_of(evaluation_name, settings))
 
 
 def scorers_in(requests: Sequence[Request]) -> list[NamedScorer]:

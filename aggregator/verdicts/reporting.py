@@ -49,7 +49,7 @@ def plan_with_verdicts(
         raise BadGrouping(
             f"{why} {evaluation.explain_missing_verdicts(layout.columns)}".strip()
         ) from None
-    requests = requests_of(name, settings, named, is_new=False)
+    requests = requests_of(name, settings)
     scorers = {one.name: one for one in scorers_in(requests)}
     groupings = {name: one.groupings for name, one in scorers.items()}
     texts = {request.text for request in requests} | set(filter(is_from_job, named))

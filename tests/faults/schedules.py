@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from aggregator.daemon import watch
+from aggregator.daemon import silence, watch
 from aggregator.settings import Settings
 from tests.faults.forks import finish, fork, must
 from tests.faults.late_files import see_files_late
@@ -182,7 +182,7 @@ class Schedule:
 
     def daemon(self):
         self.delay_files("daemon")
-        watch.SCAN_SECONDS = watch.RETRY_SECONDS = watch._PROGRESS_SECONDS = 0.1
+        watch.SCAN_SECONDS = watch.RETRY_SECONDS = silence._WORKERS_SECONDS = 0.1
         watcher = watch.Watcher(Folder.at(self.root), Settings(), execution_with(self.memory))
         while True:
             for result in watcher.scan({str(job.folder) for job in self.jobs}):

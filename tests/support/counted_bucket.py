@@ -82,11 +82,11 @@ class Counted:
 class Watching:
     """Scans as the daemon does, on a clock of its own."""
 
-    def __init__(self, top, find_job_objects=None, **options):
+    def __init__(self, top, **options):
         top = top if isinstance(top, Folder) else Folder.at(top)
         self.clock, self.store = Clock(), Counted(top.store)
         self.requests = self.store.requests
-        settings = Settings(predictions=False, find_job_objects=find_job_objects)
+        settings = Settings(predictions=False)
         self._watcher = watch.Watcher(
             Folder(top.path, self.store), settings, clock=self.clock, **options
         )

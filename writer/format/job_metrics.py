@@ -1,12 +1,11 @@
 """How the files name a metric that a job holds as an object, and how that reaches its aggregator.
 
 A marker names it as `<job>:f1#<token>`. The token is one Writer's, and only the job's own
-aggregator is told what it stands for. Any other publishes a null under `<job>:f1`.
+aggregator is told what it stands for. Any other lists `f1` in its result's `left_to_job`.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from writer.format.metric_names import NAME_OPTION, with_options, without_options
-from writer.format.result import Published, Result
 
 PREFIX = "<job>:"
 # It begins the `code` in the recipe of such a metric.
@@ -80,38 +78,3 @@ def given_name(text: str) -> str | None:
 def name_of(text: str) -> str:
     """The name under which a metric is reported, as far as its text tells."""
     return given_name(text) or without_token(text).removeprefix(PREFIX)
-
-
-def without_stand_ins(result: Result) -> Result:
-    """Drops the nulls that another aggregator published in place of the job's metrics."""
-    return dataclasses.replace(result, **join_by_metric(result))
-
-
-def with_job_metrics(result: Result) -> Result | None:
-    """Returns the result as a job that has objects should see it, or None if it must wait."""
-    if lacks_job_metrics(result):
-        return None
-    return result if result.cleaned else without_stand_ins(result)
-
-
-def join_by_metric(*records: Published | Result) -> dict[str, Any]:
-    """Joins the fields that have an entry for each metric, less those nulls. The last one wins."""
-    return {
-        field: {
-            key: value
-            for record in records
-            for key, value in getattr(record, field).items()
-            if not is_from_job(key)
-        }
-        for field in ("metrics", "notes", "tables", "recipes")
-    }
-
-
-def lacks_job_metrics(published: Published | Result) -> bool:
-    """Tells whether another aggregator was first, and the job's own has yet to add its metrics."""
-    codes = (recipe.code or "" for recipe in published.recipes.values() if recipe)
-    return (
-        not published.cleaned
-        and any(map(is_from_job, published.metrics))
-        and not any(code.startswith(CODE_PREFIX) for code in codes)
-    )

@@ -16,6 +16,7 @@ ABANDONED = ".abandoned.json"
 # Says that removal has begun, after which the attempt's own files no longer tell its state.
 REMOVING = ".removing"
 METRICS = "metrics.json"
+JOB_METRICS = ".job-metrics.json"  # the result as the job's own aggregator published it
 PREDICTIONS = "predictions.parquet"
 VERDICTS = ".verdicts"  # a folder, hidden so that `watch` does not list it
 # In a bucket, a root has this folder. One above it has it too if a watcher has asked for that.

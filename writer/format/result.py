@@ -20,6 +20,8 @@ from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
 from writer.format.buckets.limits import StoreUnavailable, within
 from writer.format.columns import INDEX
+from writer.format.job_metrics import is_from_job, name_of
+from writer.format.messages import some_of
 from writer.format.progress import explain_withdrawal
 from writer.format.recipes import Recipe, migrate_signature, signature_of, stamps_in
 from writer.format.records import Count, Marker, Record, read_if_valid
@@ -37,6 +39,11 @@ Coverage = Literal["verified", "unverified"]
 Table = dict[str, list[Any]]
 
 CLEANED = "`aggregator clean` has removed the samples, and only the metrics are left."
+_LEFT_TO_JOB = (
+    "The job holds {} as an object, which only its own aggregator can compute. If that has "
+    "stopped, put the metric in a module and name it with --metrics, under another name."
+)
+_BY_METRIC = ("metrics", "notes", "tables", "recipes")
 
 
 class PredictionsFile(Struct, frozen=True):
@@ -66,6 +73,7 @@ class Published(Record, frozen=True, kw_only=True):
     resume: Any = None
     tasks: dict[str, str] = {}
     named: list[str] = []
+    left_to_job: list[str] = []
     recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
     health: dict[str, Any] = {}
@@ -86,13 +94,26 @@ class _Stored(Published, frozen=True, kw_only=True):
 
 
 def read_published(attempt: Folder) -> Published | None:
-    """Reads `metrics.json`. Returns None unless it is there, valid and this attempt's own."""
+    """Reads `metrics.json`. Returns None unless it is there, valid and this attempt's own.
+
+    Another aggregator may have written over the values of the job's objects. So the job's own
+    keeps a copy of its result, which is merged in here.
+    """
     stored = read_if_valid(attempt, paths.METRICS, _Stored)
     if not stored or (stored.name, stored.step, stored.attempt) != identity_of(attempt):
         return None
     record = asdict(stored)
     recovered = {key: migrate_signature(text) for key, text in record.pop("signatures").items()}
-    return Published(**{**record, "recipes": {**recovered, **stored.recipes}})
+    record["recipes"] = {**recovered, **stored.recipes}
+    if nulls := [*filter(is_from_job, stored.metrics)]:  # as an earlier release stored the list
+        record["left_to_job"] = [*map(name_of, nulls)]
+        for key in _BY_METRIC:
+            record[key] = {name: one for name, one in record[key].items() if name not in nulls}
+    own = record["left_to_job"] and read_if_valid(attempt, paths.JOB_METRICS, Published)
+    if own and own.markers_digest == stored.markers_digest:
+        record |= {key: record[key] | getattr(own, key) for key in _BY_METRIC}
+        record["left_to_job"] = []
+    return Published(**record)
 
 
 def digest_of(markers: Iterable[Marker | SealedWorker]) -> str:
@@ -149,6 +170,7 @@ class Result:
     ties_for_newest: bool = field(default=False, compare=False)
     recipes: dict[str, Recipe | None] = field(default_factory=dict, compare=False)
     named: list[str] = field(default_factory=list, compare=False)
+    left_to_job: list[str] = field(default_factory=list, compare=False)
 
     @property
     def signatures(self) -> dict[str, str]:
@@ -251,6 +273,9 @@ def result_of(published: Published, attempt: Folder, run: str) -> Result:
     written = isinstance(published.predictions_file, PredictionsFile)
     if published.cleaned:
         published = replace(published, notes={**published.notes, "cleaned": CLEANED})
+    if published.left_to_job:
+        why = _LEFT_TO_JOB.format(some_of(published.left_to_job))
+        published = replace(published, notes={**published.notes, "left_to_job": why})
     shared = {item.name for item in fields(Result)} & set(published.__struct_fields__)
     return Result(
         run=run,

@@ -7,7 +7,6 @@ from itertools import islice
 
 from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.job_metrics import with_job_metrics
 from writer.format.messages import some_of
 from writer.format.records import read_if_valid
 from writer.format.result import Result, read_published, result_of
@@ -42,8 +41,8 @@ class SealedOutcome:
         found = self._read()
         if not (found and self._aggregator.has_objects):
             return found
-        if not self._worker.was_sealed and (whole := with_job_metrics(found)):
-            return whole
+        if not (self._worker.was_sealed or self._aggregator.has_yet_to_add_to(found)):
+            return found
         # It is another aggregator's result, or that of an earlier run's objects.
         self._worker.wait_for_seal(0)
         self.on_close()

@@ -18,6 +18,7 @@ import msgspec
 from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
 from writer.format.job_metrics import Message
+from writer.format.result import Result
 from writer.format.storage import Folder
 from writer.sidecar.metrics import JobMetrics
 
@@ -165,6 +166,10 @@ class OwnAggregator:
         """Lets the job exit without waiting for the attempt."""
         if self._sidecar:
             self._sidecar.expect(Message(self._attempt.path, is_given_up=True))
+
+    def has_yet_to_add_to(self, result: Result) -> bool:
+        """Tells whether another aggregator was first, so that `result` lacks our objects."""
+        return bool(self.metrics.objects and result.left_to_job) and not result.cleaned
 
     def has_replied(self) -> bool:
         """Tells whether the objects that were handed over have been applied."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from writer.errors import EvaluationFailed, InputError
-from writer.format.job_metrics import TRAINER_METRIC, given_name, without_stand_ins
+from writer.format.job_metrics import TRAINER_METRIC, given_name
 from writer.format.result import Result
 from writer.frameworks.writers import Writers, warn_of_nulls
 from writer.sidecar.check import check_metrics, why_never_reported
@@ -43,7 +43,7 @@ def as_trainer_metrics(
         return name if name.startswith(f"{prefix}_") else f"{prefix}_{name}"
 
     given = {*map(given_name, asked.texts())}
-    values, metrics, notes = without_stand_ins(result).metrics, {}, {}
+    values, metrics, notes = result.metrics, {}, {}
     if TRAINER_METRIC in given:
         values = {k: v for k, v in values.items() if k.partition("/")[0] != TRAINER_METRIC}
     for name, value in values.items():

@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from aggregator.directory.overlay import with_output
+from aggregator.sidecar.parent_job import ParentJob
 from tests.support.clock import Clock
 from tests.support.counted_bucket import Counted, MemoryBucket, Watching
 from tests.support.in_process import call_main
@@ -198,7 +199,7 @@ def test_a_watcher_that_starts_in_an_outage_asks_for_notices_after_it(bucket):
 
 
 def test_a_jobs_own_aggregator_scores_again_after_an_outage(bucket):
-    watching = Watching(TOP, find_job_objects=lambda *_: None)
+    watching = Watching(TOP, parent=ParentJob([]))
     write(TOP)
 
     def cut(name, path):

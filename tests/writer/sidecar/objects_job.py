@@ -76,14 +76,16 @@ def after_another_aggregator(name, **options):
             early = str(error)
     finally:
         own._process.send_signal(signal.SIGCONT)
-    return {"other": other.metrics, "early": early, "own": writer.result(120).metrics}
+    own = writer.result(120)
+    notes = [one.notes.get("left_to_job") for one in (other, own)]
+    return {"other": other.metrics, "early": early, "own": own.metrics, "notes": notes}
 
 
 def overwritten():
     """Another aggregator read the result before the job's was there, and wrote after it."""
     writer = logged("overwritten", [accuracy])
     (result := writer.result(120)).to_pandas()
-    theirs = {"metrics": {"<job>:accuracy": None}, "recipes": {}}
+    theirs = {"metrics": {}, "recipes": {}, "left_to_job": ["accuracy"]}
     replace_record(result.folder, paths.METRICS, replace(read_published(result.folder), **theirs))
     return writer.result(120).metrics
 

@@ -33,7 +33,9 @@ def test_the_jobs_aggregator_slices_them_too(job):
 def test_another_aggregator_leaves_the_name_free_and_the_job_waits_for_its_own(job, case):
     found = job[0][case]
     mcc = pytest.approx(1 / 3)
-    assert found["other"] == {"mcc": mcc, "<job>:accuracy": None}
+    assert found["other"] == {"mcc": mcc}
+    assert "accuracy" in found["notes"][0]
+    assert found["notes"][1] is None
     assert "the job's own has not yet added" in found["early"]
     assert found["own"] == {"mcc": mcc, "accuracy": 44}
 
