@@ -22,6 +22,7 @@ from writer.commit.flusher import LOGGED_TOO_LATE
 from writer.commit.rank_files import RankFiles
 from writer.errors import EvaluationFailed, InputError, SetupError, WriteError
 from writer.format import paths
+from writer.format.background import BackgroundCall
 from writer.format.buckets.limits import OutageBudget
 from writer.format.records import Layout
 from writer.format.result import Result
@@ -36,7 +37,7 @@ from writer.resume.ids import DoneIds
 from writer.resume.outcome import SealedOutcome
 from writer.resume.remaining import remaining
 from writer.resume.worker import Worker
-from writer.sidecar.check import BackgroundCheck, check_in_background
+from writer.sidecar.check import check_in_background
 from writer.sidecar.metrics import JobMetrics
 from writer.sidecar.process import OwnAggregator
 from writer.waiting import Outcome, RanksOutcome, look_once, wait_for
@@ -141,7 +142,7 @@ class Writer:
                 )
                 self._outcome = SealedOutcome(worker, self._aggregator)
         self._size_check = ColumnSizeCheck(self._size, len(writers))
-        self._names_check: BackgroundCheck | None = None
+        self._names_check: BackgroundCall[str | None] | None = None
         if sidecar_flags is not None and self.rank == writers[0]:
             self._names_check = check_in_background(metrics.texts(), sidecar_flags)
         self._opened_at, self._seconds_in_log = time.perf_counter(), 0.0
@@ -212,8 +213,8 @@ class Writer:
         with self._lock:
             if not self._is_open:
                 raise InputError(LOGGED_TOO_LATE)
-            if self._names_check and self._names_check.problem:
-                self._report_bad_names(self._names_check.problem)
+            if self._names_check and self._names_check.done():
+                self._report_bad_names(self._names_check.result())
             if (member := self._member) is None or self._has_given_up:
                 return
             try:
@@ -399,11 +400,12 @@ class Writer:
             what = "this worker adds no more" if self._resumes else "this evaluation gets no result"
             warnings.warn(f"The job goes on, but {what}. {error}", stacklevel=3)
 
-    def _report_bad_names(self, problem: str) -> None:
+    def _report_bad_names(self, problem: str | None) -> None:
         self._names_check = None
-        if self._on_error == "raise":
+        if problem and self._on_error == "raise":
             raise InputError(problem)
-        warnings.warn(problem, stacklevel=3)
+        if problem:
+            warnings.warn(problem, stacklevel=3)
 
     def _require_outcome(self) -> Outcome:
         # Other workers may complete a resumable one. A rank's abort record may have been lost.

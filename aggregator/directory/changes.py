@@ -62,7 +62,7 @@ class ChangeTracker:
         return changed
 
     def follow(self, attempt: Folder) -> None:
-        """Has an attempt that shows life checked often for a while, even if no file is added."""
+        """Checks a live attempt often for a while, even if no file is added to it."""
         if attempt in self._nodes:
             self._schedule.note_activity(attempt)
 
@@ -123,7 +123,7 @@ class ChangeTracker:
         return added
 
     def _retry_later(self, folder: Folder, error: OSError) -> None:
-        """No notice comes twice, so it never gives up. A refusal is retried ever more rarely."""
+        """Plans the next try. It never gives up, since no notice comes twice, but it backs off."""
         now = self._clock()
         since = self._failed[folder].since if folder in self._failed else now
         self._failed[folder] = _Failure(since, now if is_outage(error) else now + (now - since))

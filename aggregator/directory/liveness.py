@@ -52,7 +52,7 @@ class Activity:
 class AttemptWatch:
     """Watches the heartbeats of one attempt. Its methods raise `OSError`.
 
-    Those who cannot watch for long `use_stamps`, which add a heartbeat's age at first sight.
+    A command that cannot watch for long passes `use_stamps`, to trust each heartbeat's own time.
     """
 
     def __init__(self, attempt: Folder, stale_after: float, clock: Clock = time.monotonic) -> None:

@@ -86,7 +86,7 @@ class ParentJob:
         return new
 
     def owns(self, attempt: Folder) -> bool:
-        """Tells whether the job has opened an attempt. If not, it may still say so."""
+        """Tells whether the job has opened an attempt. Its message may also be on the way."""
         with self._lock:
             if not (is_ours := attempt in reversed(self._attempts)):
                 self._held_back.add(attempt.path)

@@ -59,7 +59,7 @@ class EarlyScoring:
         self._first: dict[Any, tuple[int, int, str]] = {}
 
     def offer(self, files: Sequence[str], commits: object = None) -> None:
-        """Has the attempt's shards scored, and returns at once.
+        """Starts to score the attempt's shards, and returns at once.
 
         Workers add nothing to the attempt's `files`, so `commits` must change when they commit.
         """

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import re
 import subprocess
-import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from writer.errors import InputError
+from writer.format.background import BackgroundCall
 from writer.format.job_metrics import is_from_job
 from writer.format.messages import suggest
 from writer.sidecar.process import aggregator_command
@@ -30,6 +30,7 @@ class _Answer:
 
 
 _accepted: dict[tuple[tuple[str, ...], ...], _Answer] = {}
+_in_background: dict[tuple[tuple[str, ...], ...], BackgroundCall[str | None]] = {}
 
 
 def check_metrics(metrics: Sequence[str], flags: Sequence[str] | None, *, wait: bool) -> None:
@@ -59,34 +60,26 @@ def check_metrics(metrics: Sequence[str], flags: Sequence[str] | None, *, wait: 
         warnings.warn(problem, stacklevel=3)
 
 
-class BackgroundCheck:
-    """Asks in a thread about the names. `problem` is set if they will fail the evaluation."""
-
-    def __init__(self, metrics: tuple[str, ...], flags: tuple[str, ...]) -> None:
-        self.problem: str | None = None
-        threading.Thread(target=self._check, args=(metrics, flags), daemon=True).start()
-
-    def _check(self, metrics: tuple[str, ...], flags: tuple[str, ...]) -> None:
-        # The flags may import the user's code, so they are looked at only if a name is unknown.
-        if _ask(metrics, ()).unknown:
-            answer = _ask(metrics, flags)
-            if answer.unknown and not answer.supplies:
-                self.problem = " ".join(f"In metrics=: {message}" for message in answer.unknown)
-
-
-_in_background: dict[tuple[tuple[str, ...], ...], BackgroundCheck] = {}
-
-
-def check_in_background(metrics: Sequence[str], flags: Sequence[str]) -> BackgroundCheck | None:
-    """Starts a check, unless these have had one or there is no name to check."""
+def check_in_background(
+    metrics: Sequence[str], flags: Sequence[str]
+) -> BackgroundCall[str | None] | None:
+    """Starts to look for a name that will fail the evaluation, unless there is none to check."""
     key = tuple(metrics), tuple(flags)
     is_known = key in _accepted and not _accepted[key].unknown
     if is_known or all(map(is_from_job, metrics)):
         return None
+    earlier = _in_background.get(key)
     # A config file that would supply the name may have been corrected.
-    if key not in _in_background or (flags and _in_background[key].problem):
-        _in_background[key] = BackgroundCheck(*key)
+    if not earlier or (flags and earlier.done() and earlier.result()):
+        _in_background[key] = BackgroundCall(lambda: _explain_fatal_names(*key), "check")
     return _in_background[key]
+
+
+def _explain_fatal_names(metrics: tuple[str, ...], flags: tuple[str, ...]) -> str | None:
+    # The flags may import the user's code, so they are looked at only if a name is unknown.
+    if _ask(metrics, ()).unknown and not (answer := _ask(metrics, flags)).supplies:
+        return " ".join(f"In metrics=: {message}" for message in answer.unknown)
+    return None
 
 
 def why_never_reported(key: str, metrics: Sequence[str], flags: Sequence[str]) -> str | None:

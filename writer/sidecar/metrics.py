@@ -37,7 +37,7 @@ class JobMetrics:
 
     @staticmethod
     def of_object(name: str, metric: Any) -> JobMetrics:
-        """Names one object, whatever it looks like. Raises `InputError`."""
+        """Takes `metric` as one object, even if it is a tuple or a dict. Raises `InputError`."""
         return JobMetrics((_pickled(metric, {NAME_OPTION: name}, has_aggregator=True),))
 
     def __add__(self, other: JobMetrics) -> JobMetrics:

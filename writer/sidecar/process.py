@@ -131,13 +131,6 @@ class Sidecar:
 _sidecars: dict[tuple[str, ...], Sidecar] = {}
 
 
-def sidecar_for(root: Folder, flags: Sequence[str]) -> Sidecar:
-    key = (root.path, *flags)
-    if key not in _sidecars or not _sidecars[key].running:
-        _sidecars[key] = Sidecar(root.path, flags)
-    return _sidecars[key]
-
-
 class OwnAggregator:
     """What one Writer asks of the job's aggregator. With `flags` of None, there is none."""
 
@@ -155,12 +148,18 @@ class OwnAggregator:
         return self._flags is not None and bool(self.metrics.objects)
 
     def start(self, named: Iterable[str], *, with_reply: bool = False) -> None:
-        """Has the attempt scored, with those of the objects that its files have `named`."""
-        if self._flags is not None:
-            message = self.metrics.message(self._attempt.path, named, with_reply=with_reply)
-            self._sidecar = sidecar_for(self._attempt.parent.parent.parent, self._flags)
-            self._sidecar.expect(message)
-            self._reply = message.reply
+        """Asks the aggregator to score the attempt, with the objects that its files have `named`.
+
+        One process serves every Writer of this root and these flags.
+        """
+        if self._flags is None:
+            return
+        root = self._attempt.parent.parent.parent.path
+        if (key := (root, *self._flags)) not in _sidecars or not _sidecars[key].running:
+            _sidecars[key] = Sidecar(root, self._flags)
+        message = self.metrics.message(self._attempt.path, named, with_reply=with_reply)
+        self._sidecar, self._reply = _sidecars[key], message.reply
+        self._sidecar.expect(message)
 
     def give_up(self) -> None:
         """Lets the job exit without waiting for the attempt."""
