@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from aggregator.metrics.definition import Undefined
-from aggregator.user_metrics.torch_objects.receivers import Receiver, origin_of
+from aggregator.user_metrics.torch_objects.receivers import Receiver, kind_of
 from writer.format.columns import CLASS_SCORES, DRAW, OUTPUTS, PRED, TARGET, join_name
 
 _FOR_OUTPUT = {"preds", "pred", "prediction", "predictions", "output", "outputs", "y_pred", "y_hat"}
@@ -33,7 +33,7 @@ class Argument(NamedTuple):
 
 def arguments_of(receiver: Receiver) -> list[Argument]:
     metric = receiver.innermost
-    package, name = origin_of(metric)
+    package, name = kind_of(metric)
     if package == "retrieval":
         return [
             Argument("preds", ("scores", *OUTPUTS)),
@@ -74,13 +74,13 @@ def columns_needed(receiver: Receiver) -> list[str]:
     """Names the columns of which a head must have one for the metric to apply to it."""
     first = arguments_of(receiver)[0]
     # These get as far as `choose_columns`, which says what to log in their place.
-    shrunk = (PRED, "probs", "nll") if receiver.origin.name == "Perplexity" else ()
+    shrunk = (PRED, "probs", "nll") if receiver.kind.name == "Perplexity" else ()
     return [name for one in (*first.columns, *shrunk) for name in _spellings(receiver, one)]
 
 
 def columns_read(receiver: Receiver) -> list[str] | None:
     """Names every column that the metric could take. None is any."""
-    if not receiver.origin.package:
+    if not receiver.kind.package:
         return None
     columns = [column for one in arguments_of(receiver) for column in one.columns]
     columns += [join_name(TARGET, key) for key in _TARGET_KEYS]
@@ -122,7 +122,7 @@ def _spellings(receiver: Receiver, column: str) -> list[str]:
 
 
 def _say_what_to_log(receiver: Receiver, argument: Argument) -> str:
-    if receiver.origin.name == "Perplexity" and argument.name == "preds":
+    if receiver.kind.name == "Perplexity" and argument.name == "preds":
         return (
             "Perplexity needs the whole `logits`, as [B, T, C]. The built-in `perplexity` gives "
             "the same number from the much smaller columns of `writer.token_nll`."

@@ -1,4 +1,4 @@
-"""Hands a classification metric its scores in a form about which it cannot guess wrong.
+"""Converts and checks the scores and targets of classification and regression metrics.
 
 torchmetrics takes a batch for logits if any score lies outside 0 to 1. Here the column's name
 decides. The sigmoid or softmax is the metric's own, but it keeps large logits in order.
@@ -7,14 +7,24 @@ decides. The sigmoid or softmax is the metric's own, but it keeps large logits i
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from aggregator.metrics.definition import Undefined
-from aggregator.user_metrics.torch_objects.receivers import origin_of
+from aggregator.metrics.classification.items import Items
+from aggregator.metrics.classification.lookalikes import scale_mistakes
+from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.flags import OR_AS_LOGGED, Mistake
+from aggregator.metrics.regression import target_mistakes
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Statistics
+from aggregator.user_metrics.torch_objects.arguments import Chosen
+from aggregator.user_metrics.torch_objects.receivers import Receiver, kind_of
+from writer.format.arrays import sum_by_row
+from writer.format.columns import IGNORED_LABEL, INDEX, TARGET
 
 # The other multiclass metrics only rank a row's scores, among which a softmax could make ties.
 _WITH_SOFTMAX = {
@@ -24,17 +34,20 @@ _WITH_SOFTMAX = {
 }
 _LOWEST, _HIGHEST = -600, 17  # beyond these log-odds, float32 gives exactly 0 and 1
 _ROUNDING = 0.01  # how far a 16-bit probability may stray from 0 to 1
+_NOT_IGNORED = Mistake(
+    f"A target of {IGNORED_LABEL} marks no target. Give the metric ignore_index={IGNORED_LABEL}."
+)
 
 
 def declare_scores(metric: Any, column: str, task: str | None) -> None:
     """Makes the metric's `update` take its first argument for what the column's name says."""
-    if origin_of(metric).package == "classification":
+    if kind_of(metric).package == "classification":
         metric.update = partial(_update, metric.update, metric, column, task)
 
 
 def activation_of(metric: Any) -> str | None:
     """Names the function that a classification metric applies to logits, if any."""
-    if (name := origin_of(metric).name).startswith("Multiclass"):
+    if (name := kind_of(metric).name).startswith("Multiclass"):
         return "softmax" if name in _WITH_SOFTMAX else None
     return "sigmoid" if getattr(metric, "normalization", "sigmoid") == "sigmoid" else None
 
@@ -42,7 +55,7 @@ def activation_of(metric: Any) -> str | None:
 def _update(
     update: Callable[..., None], metric: Any, column: str, task: str | None, *args: Any, **more: Any
 ) -> None:
-    (preds, *others), name = args, origin_of(metric).name
+    (preds, *others), name = args, kind_of(metric).name
     if name.startswith("Binary") and others:
         _require_one_score_a_label(preds, others[0], column)
     if isinstance(preds, torch.Tensor) and (preds.is_floating_point() or column == "logits"):
@@ -93,3 +106,36 @@ def _probabilities(scores: torch.Tensor, column: str) -> torch.Tensor:
             "Log logits as `logits`."
         )
     return scores.clamp(0, 1)
+
+
+def mistakes_in(
+    receiver: Receiver, chosen: Mapping[str, Chosen], rows: Rows, context: Context
+) -> Statistics:
+    def has_numbers(name: str) -> bool:
+        one = chosen.get(name)
+        return bool(one and not one.keys and rows.flat(one.column)[0].dtype.kind in "iuf")
+
+    metric, package = receiver.innermost, receiver.kind.package
+    found: list[Statistics] = []
+    if package == "regression" and has_numbers(TARGET):
+        target = rows.arrow(chosen[TARGET].column)
+        found.append(target_mistakes(Rows({INDEX: rows.index, TARGET: target}), context))
+    if package == "classification":
+        if has_numbers(TARGET) and getattr(metric, "ignore_index", None) != IGNORED_LABEL:
+            labels, counts = rows.flat(chosen[TARGET].column)
+            found.append({_NOT_IGNORED: sum_by_row(labels == IGNORED_LABEL, counts) > 0})
+        if chosen["preds"].leaf == "logits" and activation_of(metric) and has_numbers("preds"):
+            scores, counts = rows.flat(chosen["preds"].column)
+            if activation_of(metric) == "softmax" and not (counts % metric.num_classes).any():
+                scores = scores.reshape(-1, metric.num_classes)
+                counts = counts // metric.num_classes
+            items = Items(np.zeros(len(scores), np.int8), None, scores, True, counts, None, None)
+            found.append(scale_mistakes(items))
+    return {_reword(k, receiver.head): v for flags in found for k, v in flags.items()}
+
+
+def _reword(mistake: str, head: str) -> Mistake:
+    """An object takes no options, and each head of a wrapper needs a flag of its own."""
+    assert isinstance(mistake, Mistake)
+    text = mistake.removesuffix(f" {OR_AS_LOGGED}")
+    return Mistake(f"{head}: {text}" if head else text, mistake.min_share)

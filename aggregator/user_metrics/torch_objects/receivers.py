@@ -1,14 +1,17 @@
-"""Looks through wrappers and collections for the metrics that take the rows."""
+"""Looks inside a torchmetrics object for the metrics that take the rows, and copies it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from torchmetrics import Metric, MetricCollection
+import torch
+from torchmetrics import Metric, MetricCollection, MinMaxMetric
 from torchmetrics.wrappers import MetricInputTransformer
 
+from writer.errors import InputError
 from writer.format.columns import join_name
 
 # The attributes that hold a wrapper's metrics. These wrappers hand their arguments on unchanged,
@@ -24,21 +27,22 @@ _CHANGING = {
     "MetricInputTransformer": "wrapped_metric",
     "Running": "base_metric",
 }
+_LEFT_BEHIND = ("process_group", "dist_sync_fn", "_computed", "_forward_cache", "_cache")
 
 
-class Origin(NamedTuple):
-    """The package of torchmetrics and the class that define a method. A user's has neither."""
+class Kind(NamedTuple):
+    """The torchmetrics package and class that define a method. Both are empty for a user's."""
 
     package: str = ""
     name: str = ""
 
 
-def origin_of(metric: Any, method: str = "update") -> Origin:
+def kind_of(metric: Any, method: str = "update") -> Kind:
     owner = next(cls for cls in type(metric).__mro__ if method in vars(cls))
     library, _, rest = owner.__module__.partition(".")
     if library != "torchmetrics":
-        return Origin()
-    return Origin(rest.partition(".")[0], owner.__name__)
+        return Kind()
+    return Kind(rest.partition(".")[0], owner.__name__)
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Receiver:
     @property
     def nested(self) -> list[Any]:
         """The metric, and those to which it hands its arguments, outermost first."""
-        return list(_nested(self.metric))
+        return [self.metric, *(one for held in _held(self.metric) for one in Receiver(held).nested)]
 
     @property
     def innermost(self) -> Any:
@@ -59,14 +63,14 @@ class Receiver:
         return self.nested[-1]
 
     @property
-    def origin(self) -> Origin:
-        """That of the `update` whose needs the columns must meet, or none if a user's code is."""
-        return Origin() if any(map(_transforms, self.nested)) else origin_of(self.innermost)
+    def kind(self) -> Kind:
+        """The kind of the innermost metric. It is empty if a user's code gets the rows first."""
+        return Kind() if any(map(_transforms, self.nested)) else kind_of(self.innermost)
 
 
 def receivers_in(metric: Any, head: str = "") -> list[Receiver]:
     """Lists the metrics which, once each is updated, leave `metric` ready to compute."""
-    name = origin_of(metric).name
+    name = kind_of(metric).name
     if name == "MultitaskWrapper":
         tasks = metric.task_metrics.items()
         return [r for task, one in tasks for r in receivers_in(one, join_name(head, task))]
@@ -75,14 +79,8 @@ def receivers_in(metric: Any, head: str = "") -> list[Receiver]:
     return [Receiver(metric, head)]
 
 
-def _nested(metric: Any) -> Iterator[Any]:
-    yield metric
-    for one in _held(metric):
-        yield from _nested(one)
-
-
 def _held(metric: Any) -> list[Any]:
-    name = origin_of(metric).name
+    name = kind_of(metric).name
     if name == "MetricCollection":
         return list(metric.values(copy_state=False))
     if name in _CHANGING:
@@ -98,3 +96,54 @@ def _transforms(metric: Any) -> bool:
         return False
     function = getattr(metric.transform_pred, "__func__", None)
     return function is not MetricInputTransformer.transform_pred
+
+
+def blank_copy(original: Any) -> Any:
+    """Makes a copy on the CPU that has seen no data and never syncs. Raises `InputError`."""
+    # `deepcopy` takes these in place of the originals. A process group and a tensor with a graph
+    # cannot be copied, and a state may fill a GPU.
+    memo: dict[int, Any] = {}
+    for metric in (one for one in original.modules() if isinstance(one, Metric)):
+        held = (getattr(metric, name) for name in _LEFT_BEHIND)
+        memo |= {id(one): None for one in held if not isinstance(one, int | float)}
+        memo |= {id(getattr(metric, k)): _blank(v) for k, v in metric._defaults.items()}
+    try:
+        copied = copy.deepcopy(original, memo)
+    except Exception as error:
+        raise InputError(
+            f"Cannot copy the {type(original).__name__} object: {type(error).__name__}: {error}. "
+            "Give one on which `clone()` works."
+        ) from None
+    # The memo also has the metrics that are kept in plain lists, which `modules` misses.
+    for collection in (one for one in memo.values() if isinstance(one, MetricCollection)):
+        # It would take members whose states agree after one update to agree for ever.
+        collection._enable_compute_groups = collection._groups_checked = False
+    metrics = [one for one in memo.values() if isinstance(one, Metric)]
+    for metric in metrics:
+        _isolate(metric)
+    for metric in metrics:
+        metric.cpu().eval().reset()
+    return copied.cpu().eval()
+
+
+def working_copy(blank: Any) -> Any:
+    """Copies a blank copy, and shares the weights of any network in it."""
+    return copy.deepcopy(blank, {id(weights): weights for weights in blank.parameters()})
+
+
+def _isolate(metric: Metric) -> None:
+    metric.sync_on_compute = metric._to_sync = metric.dist_sync_on_step = False
+    metric.distributed_available_fn = _never
+    # `reset` is not enough: a collection's members share states, and FID may keep some.
+    for name, default in metric._defaults.items():
+        setattr(metric, name, _blank(default))
+    if isinstance(metric, MinMaxMetric):
+        metric.min_val, metric.max_val = torch.tensor(math.inf), torch.tensor(-math.inf)
+
+
+def _blank(default: Any) -> Any:
+    return default.detach().to("cpu", copy=True) if isinstance(default, torch.Tensor) else []
+
+
+def _never() -> bool:
+    return False

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from aggregator.metrics.definition import Context, Outcome, Undefined
-from aggregator.user_metrics.torch_objects.receivers import origin_of
+from aggregator.user_metrics.torch_objects.receivers import kind_of
 from writer.format.arrays import Array
 from writer.format.columns import join_name
 from writer.format.result import Table
@@ -46,7 +46,7 @@ _MINUS_ONE_IS_NONE = {"MeanAveragePrecision", "MeanIoU"}
 
 
 @dataclass
-class Report:
+class Results:
     """Collects numbers and tables by their path, which is "" for the metric itself."""
 
     context: Context
@@ -63,7 +63,7 @@ class Report:
 
     def add(self, path: str, result: Any, metric: Any) -> None:
         """Adds what `metric` computed, or a piece of it."""
-        name = origin_of(metric, "compute").name
+        name = kind_of(metric, "compute").name
         if isinstance(result, Undefined):
             self.numbers[path] = result
         elif columns := _by_ending(_CURVES, name):
@@ -84,13 +84,9 @@ class Report:
             self.numbers[path] = Undefined(f"It gave a {type(result).__name__}, not numbers.")
 
     def _add_mapping(self, path: str, result: Mapping[Any, Any], metric: Any) -> None:
-        name, members = origin_of(metric, "compute").name, {}
-        if name == "MeanAveragePrecision" and "classes" in result:
+        if kind_of(metric, "compute").name == "MeanAveragePrecision" and "classes" in result:
             result = self._by_detected_class(result, metric)
-        elif name == "MultitaskWrapper":
-            members = dict(zip(result, metric.task_metrics.values(), strict=True))
-        elif name == "MetricCollection":
-            members = dict(metric.items(copy_state=False))
+        members = _members(metric)
         for key, one in result.items():
             self.add(join_name(path, str(key)), one, members.get(key, metric))
 
@@ -109,7 +105,7 @@ class Report:
         return found
 
     def _add_array(self, path: str, array: Array, metric: Any) -> None:
-        name, classes = origin_of(metric, "compute").name, self._classes(metric)
+        name, classes = kind_of(metric, "compute").name, self._classes(metric)
         if not array.ndim:
             self.numbers[path] = _as_number(float(array), name)
             return
@@ -185,21 +181,25 @@ class Report:
 
 def directions_in(metric: Any, path: str = "") -> dict[str, bool | None]:
     """Collects `higher_is_better` from an object and its members, by the paths that `add` gives."""
-    name, members = origin_of(metric, "compute").name, {}
+    name = kind_of(metric, "compute").name
     if name == "ClasswiseWrapper":
         return directions_in(metric.metric, path)
-    if name == "MultitaskWrapper":
-        members = dict(zip(metric.keys(flatten=False), metric.task_metrics.values(), strict=True))
-    elif name == "MetricCollection":
-        members = dict(metric.items(copy_state=False))
     found: dict[str, bool | None] = {}
     if isinstance(own := getattr(metric, "higher_is_better", None), bool):
         found[path] = own
     if second := _by_ending(_SECOND_OF_A_PAIR, name):
         found[join_name(path, second)] = None
-    for key, member in members.items():
+    for key, member in _members(metric).items():
         found |= directions_in(member, join_name(path, key))
     return found
+
+
+def _members(metric: Any) -> dict[str, Any]:
+    """Returns the metrics of a collection or a `MultitaskWrapper`, by their keys in its result."""
+    name = kind_of(metric, "compute").name
+    if name == "MultitaskWrapper":
+        return dict(metric.items(flatten=False))
+    return dict(metric.items(copy_state=False)) if name == "MetricCollection" else {}
 
 
 def _by_ending(table: Mapping[str, Any], name: str) -> Any:
@@ -210,9 +210,9 @@ def _is_for_each_sample(metric: Any) -> bool:
     own = vars(metric)
     return bool(
         own.get("multidim_average") == "samplewise"
-        or (origin_of(metric).package and own.get("reduction", "") in (None, "none"))
+        or (kind_of(metric).package and own.get("reduction", "") in (None, "none"))
         or own.get("return_sentence_level_score")
-        or origin_of(metric, "compute").name in ("CatMetric", "BERTScore")
+        or kind_of(metric, "compute").name in ("CatMetric", "BERTScore")
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,10 +14,14 @@ from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from aggregator.user_metrics.torch_objects.arguments import columns_needed, columns_read
-from aggregator.user_metrics.torch_objects.copies import blank_copy, working_copy
-from aggregator.user_metrics.torch_objects.receivers import origin_of, receivers_in
-from aggregator.user_metrics.torch_objects.results import Report, directions_in
-from aggregator.user_metrics.torch_objects.updating import statistics_for, update
+from aggregator.user_metrics.torch_objects.receivers import (
+    blank_copy,
+    kind_of,
+    receivers_in,
+    working_copy,
+)
+from aggregator.user_metrics.torch_objects.results import Results, directions_in
+from aggregator.user_metrics.torch_objects.updating import Updater
 from writer.errors import EvaluationFailed
 
 _MAX_WARNINGS = 3
@@ -29,29 +33,33 @@ def define(original: Any) -> Metric:
     """Defines the metric. Later changes to the object do not reach it. Raises `InputError`."""
     blank = blank_copy(original)
     receivers = receivers_in(blank)
-    is_collection = origin_of(blank, "compute").name == "MetricCollection"
+    is_collection = kind_of(blank, "compute").name == "MetricCollection"
     members = dict(blank.items(copy_state=False)) if is_collection else {"": blank}
 
     def statistics(rows: Rows, context: Context) -> Statistics:
-        return {k: v for one in receivers for k, v in statistics_for(one, rows, context).items()}
+        updaters = []
+        for receiver in receivers:
+            with suppress(Undefined):  # `reduce` says why, and the other members carry on
+                updaters.append(Updater(receiver, context))
+        return {name: value for one in updaters for name, value in one.statistics(rows).items()}
 
     def reduce(samples: Samples, context: Context) -> Outcome:
-        report, notes = Report(context), []
+        results, notes = Results(context), []
         for path, member in members.items():  # each fails alone
             said: list[str] = []
             try:
                 with _undisturbed(member, said):
                     metric = working_copy(member)
                     for receiver in receivers_in(metric):
-                        said += update(receiver, samples, context)
+                        said += Updater(receiver, context).update(samples)
                     computed = metric.compute()
-                report.add(path, computed, metric)
+                results.add(path, computed, metric)
             except EvaluationFailed:
                 raise
             except Exception as error:
-                report.numbers[path] = Undefined.from_error(error)
+                results.numbers[path] = Undefined.from_error(error)
             notes += [f"{path}: {note}" if path else note for note in said]
-        return report.outcome(notes)
+        return results.outcome(notes)
 
     read = [columns_read(one) for one in receivers]
     return Metric(

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from aggregator.metrics.definition import Context, Raised, Undefined
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from aggregator.user_metrics.torch_objects import queries
-from aggregator.user_metrics.torch_objects.arguments import Chosen, arguments_of, choose_columns
-from aggregator.user_metrics.torch_objects.class_scores import declare_scores
-from aggregator.user_metrics.torch_objects.forms import batches_for, keeps_python_values
-from aggregator.user_metrics.torch_objects.mistakes import mistakes_in
-from aggregator.user_metrics.torch_objects.receivers import Receiver, origin_of
+from aggregator.user_metrics.torch_objects.arguments import arguments_of, choose_columns
+from aggregator.user_metrics.torch_objects.class_scores import declare_scores, mistakes_in
+from aggregator.user_metrics.torch_objects.receivers import Receiver, kind_of
 from aggregator.user_metrics.torch_objects.tensors import (
+    batches_for,
     count_values,
     has_missing,
     runs_of_one_shape,
@@ -32,6 +33,7 @@ from writer.format.messages import some_of
 ROWS_PER_UPDATE = 1 << 13
 VALUES_PER_UPDATE = 1 << 21
 
+_RULES_FOR_NAN = ("nan_strategy", "remove_nans")
 # These give a batch's groups the wrong numbers if it lacks one.
 _IN_ONE_UPDATE = {"BinaryFairness", "BinaryGroupStatRates"}
 # These packages would take a row's values for separate outputs, so ragged rows are joined.
@@ -44,178 +46,143 @@ _ROW_IS_A_VECTOR = {
 }
 
 
-def statistics_for(receiver: Receiver, rows: Rows, context: Context) -> Statistics:
-    """Measures each row, and notes whether it has missing values or mistakes."""
-    try:
-        chosen = choose_columns(receiver, context.columns)
-    except Undefined:
-        return {}  # `update` says why, and a collection's other members carry on
-    found = dict(queries.query_statistics(rows, chosen)) if _ranks_queries(receiver) else {}
-    for name in _columns(chosen):
-        found[f"values in {name}"] = count_values(rows.arrow(name))
-        found[f"missing in {name}"] = has_missing(rows.arrow(name))
-    return {**found, **mistakes_in(receiver, chosen, rows, context)}
+class Updater:
+    """Feeds one receiver from the logged columns. Raises `Undefined` if one is missing."""
 
+    def __init__(self, receiver: Receiver, context: Context) -> None:
+        self._receiver, self._context = receiver, context
+        self._package, self._name = receiver.kind
+        self._chosen = choose_columns(receiver, context.columns)
+        self._columns = [name for one in self._chosen.values() for name in one.columns]
+        self._ranks_queries = kind_of(receiver.innermost).package == "retrieval"
 
-def update(receiver: Receiver, samples: Samples, context: Context) -> list[str]:
-    """Updates the metric with every sample, and returns notes. Raises `Undefined`."""
-    chosen = choose_columns(receiver, context.columns)
-    _refuse_what_has_no_answer(receiver, chosen, samples, context)
-    notes = [
-        f"No column is called `{name}`, so that argument was given `{one.column}`."
-        for name, one in chosen.items()
-        if one.argument.is_assumed and one.leaf != name
-    ]
-    if receiver.origin.name.endswith("StructuralSimilarityIndexMeasure"):
-        notes += _set_data_range(receiver, chosen, samples)
-    if receiver.origin.package == "classification":
-        task = None if receiver.head else context.task
-        for metric in receiver.nested:
-            declare_scores(metric, chosen["preds"].leaf, task)
-    chunks = (rows for rows, _ in samples.reread(_rows_per_update(receiver, chosen, samples)))
-    if _ranks_queries(receiver):
-        has_lists = unnest(context.columns[chosen["preds"].column])[1] > 0
+    def statistics(self, rows: Rows) -> Statistics:
+        """Measures each row, and notes whether it has missing values or mistakes."""
+        found = dict(queries.query_statistics(rows, self._chosen)) if self._ranks_queries else {}
+        for name in self._columns:
+            found[f"values in {name}"] = count_values(rows.arrow(name))
+            found[f"missing in {name}"] = has_missing(rows.arrow(name))
+        return {**found, **mistakes_in(self._receiver, self._chosen, rows, self._context)}
+
+    def update(self, samples: Samples) -> list[str]:
+        """Updates the metric with every sample, and returns notes. Raises `Undefined`."""
+        self._refuse_what_has_no_answer(samples)
+        notes = [
+            f"No column is called `{name}`, so that argument was given `{one.column}`."
+            for name, one in self._chosen.items()
+            if one.argument.is_assumed and one.leaf != name
+        ]
+        if self._name.endswith("StructuralSimilarityIndexMeasure"):
+            notes += self._set_data_range(samples)
+        if self._package == "classification":
+            task = None if self._receiver.head else self._context.task
+            for metric in self._receiver.nested:
+                declare_scores(metric, self._chosen["preds"].leaf, task)
+        (self._update_by_query if self._ranks_queries else self._update_by_row)(samples)
+        return notes
+
+    def _update_by_query(self, samples: Samples) -> None:
+        metric, chosen = self._receiver.innermost, self._chosen
+        has_lists = unnest(self._context.columns[chosen["preds"].column])[1] > 0
         numbers = queries.number_queries(samples, chosen, has_lists=has_lists)
-        for rows in chunks:
-            documents = queries.documents_in(receiver.innermost, rows, chosen, numbers[: len(rows)])
+        for rows in self._chunks(samples):
+            documents = queries.documents_in(metric, rows, chosen, numbers[: len(rows)])
             numbers = numbers[len(rows) :]
             if len(documents[0]):
-                _call(receiver, documents, {}, chosen, context)
-        return notes
-    joins = _joins_rows(receiver, chosen, samples, context)
-    positional = _positional(receiver, chosen)
-    for rows in chunks:
-        for batch in _batches(receiver, chosen, rows, joins=joins):
-            _call(receiver, [batch.pop(name) for name in positional], batch, chosen, context)
-    return notes
+                self._call(documents, {})
 
-
-def _batches(
-    receiver: Receiver, chosen: Mapping[str, Chosen], rows: Rows, *, joins: bool
-) -> Iterator[dict[str, Any]]:
-    def convert(some: Rows, name: str) -> Any:
-        column = flatten(some.arrow(name))[0] if joins else some.arrow(name)
-        return column.to_pylist() if keeps_python_values(receiver, column) else to_batch(column)
-
-    runs = runs_of_one_shape(map(rows.arrow, _columns(chosen)), len(rows))
-    for some in [rows] if joins else (rows.slice(*run) for run in runs):
-        batch = {
-            name: {key: convert(some, join_name(one.column, key)) for key in one.keys}
-            or convert(some, one.column)
-            for name, one in chosen.items()
-        }
-        yield from batches_for(receiver, batch)
-
-
-def _call(
-    receiver: Receiver,
-    args: list[Any],
-    kwargs: dict[str, Any],
-    chosen: Mapping[str, Chosen],
-    context: Context,
-) -> None:
-    try:
-        receiver.metric.update(*args, **kwargs)
-    except Undefined:
-        raise
-    except Exception as error:
-        given = ", ".join(f"`{n}` {describe(context.columns[n])}" for n in _columns(chosen))
-        shapes = [str(list(one.shape)) for one in args if isinstance(one, torch.Tensor)]
-        raise Raised(
-            f"{type(receiver.metric).__name__}.update raised {type(error).__name__}: "
-            f"{str(error).rstrip('.')}. It was given {given}"
-            f"{', in a batch of ' if shapes else ''}{' and '.join(shapes)}."
-        ) from None
-
-
-def _refuse_what_has_no_answer(
-    receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples, context: Context
-) -> None:
-    if any(origin_of(metric).name == "Running" for metric in receiver.nested):
-        raise Undefined(
-            "It scores the last few batches, which depend on the ranks and the batch size. "
-            "Give the metric that it wraps."
+    def _update_by_row(self, samples: Samples) -> None:
+        receiver, joins = self._receiver, self._joins_rows(samples)
+        # Wrappers expect their arguments by position.
+        positional = list(
+            takewhile(lambda a: a.is_positional and a.name in self._chosen, arguments_of(receiver))
         )
-    if receiver.origin.name == "PeakSignalNoiseRatioWithBlockedEffect":
-        raise Undefined(
-            "It adds up a blocking effect for each batch, so its value depends on how many there "
-            "are. Log each image's own value, and ask for `mean:` of that column."
-        )
-    package = receiver.origin.package
-    has_task = context.head and context.task and package in ("classification", "regression")
-    if has_task and (package == "regression") != (context.task == "regression"):
-        raise Undefined(
-            f"It is a {package} metric, and this head's task is {context.task}. "
-            "A MultitaskWrapper gives each head its own metrics."
-        )
-    # A user's code and a metric that has a rule for NaN get the values as they are.
-    has_rule = any({"nan_strategy", "remove_nans"} & _set_on(one) for one in receiver.nested)
-    if package in ("", "retrieval") or has_rule:
-        return
-    for name in _columns(chosen):
-        if len(rows := np.flatnonzero(samples[f"missing in {name}"])):
-            ids = some_of(ids_at(samples.index, rows[:8]), len(rows))
-            plural = "s" if len(rows) > 1 else ""
-            raise Undefined(f"NaN or missing values in `{name}` at id{plural} {ids}.")
 
+        def convert(rows: Rows, name: str) -> Any:
+            column = flatten(rows.arrow(name))[0] if joins else rows.arrow(name)
+            keeps_lists = self._package == "text" and pa.types.is_struct(column.type)
+            return column.to_pylist() if keeps_lists else to_batch(column)
 
-def _set_data_range(
-    receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples
-) -> list[str]:
-    """Gives SSIM the range of all the images, where it would take each batch's own."""
-    unset = [one for one in receiver.nested if getattr(one, "data_range", 0) is None]
-    if not unset:
-        return []
-    ends: dict[str, list[float]] = {name: [] for name in _columns(chosen)}
-    for rows, _ in samples.reread(_rows_per_update(receiver, chosen, samples)):
-        for name, found in ends.items():
-            values, _ = rows.flat(name)
-            found += [float(values.min()), float(values.max())]
-    data_range = max(max(found) - min(found) for found in ends.values())
-    for metric in unset:
-        metric.data_range = data_range
-    return [f"Its data_range is {data_range:g}, the range of all the images."]
+        for chunk in self._chunks(samples):
+            runs = runs_of_one_shape(map(chunk.arrow, self._columns), len(chunk))
+            for rows in [chunk] if joins else (chunk.slice(*run) for run in runs):
+                values = {
+                    name: {key: convert(rows, join_name(one.column, key)) for key in one.keys}
+                    or convert(rows, one.column)
+                    for name, one in self._chosen.items()
+                }
+                for batch in batches_for(receiver, values):
+                    self._call([batch.pop(one.name) for one in positional], batch)
 
+    def _call(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        metric = self._receiver.metric
+        try:
+            metric.update(*args, **kwargs)
+        except Undefined:
+            raise
+        except Exception as error:
+            given = ", ".join(f"`{n}` {describe(self._context.columns[n])}" for n in self._columns)
+            shapes = [str(list(one.shape)) for one in args if isinstance(one, torch.Tensor)]
+            raise Raised(
+                f"{type(metric).__name__}.update raised {type(error).__name__}: "
+                f"{str(error).rstrip('.')}. It was given {given}"
+                f"{', in a batch of ' if shapes else ''}{' and '.join(shapes)}."
+            ) from None
 
-def _rows_per_update(receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples) -> int:
-    if receiver.origin.name in _IN_ONE_UPDATE:
-        return len(samples)
-    largest = sum(int(samples[f"values in {name}"].max()) for name in _columns(chosen))
-    most = min(ROWS_PER_UPDATE, max(1, VALUES_PER_UPDATE // max(largest, 1)))
-    # Even chunks, since a user's metric may guess from a batch whether it holds logits.
-    return math.ceil(len(samples) / math.ceil(len(samples) / most))
+    def _refuse_what_has_no_answer(self, samples: Samples) -> None:
+        package, task, nested = self._package, self._context.task, self._receiver.nested
+        if any(kind_of(metric).name == "Running" for metric in nested):
+            raise Undefined(
+                "It scores the last few batches, which depend on the ranks and the batch size. "
+                "Give the metric that it wraps."
+            )
+        if self._name == "PeakSignalNoiseRatioWithBlockedEffect":
+            raise Undefined(
+                "It adds up a blocking effect for each batch, so its value depends on how many "
+                "there are. Log each image's own value, and ask for `mean:` of that column."
+            )
+        has_task = self._context.head and task and package in ("classification", "regression")
+        if has_task and (package == "regression") != (task == "regression"):
+            raise Undefined(
+                f"It is a {package} metric, and this head's task is {task}. "
+                "A MultitaskWrapper gives each head its own metrics."
+            )
+        # A user's code and a metric that has a rule for NaN get the values as they are.
+        rules = (vars(one).get(name, False) for one in nested for name in _RULES_FOR_NAN)
+        if package in ("", "retrieval") or any(rule is not False for rule in rules):
+            return
+        for name in self._columns:
+            if len(rows := np.flatnonzero(samples[f"missing in {name}"])):
+                ids = some_of(ids_at(samples.index, rows[:8]), len(rows))
+                plural = "s" if len(rows) > 1 else ""
+                raise Undefined(f"NaN or missing values in `{name}` at id{plural} {ids}.")
 
+    def _set_data_range(self, samples: Samples) -> list[str]:
+        """Gives SSIM the range of all the images, where it would take each batch's own."""
+        unset = [one for one in self._receiver.nested if getattr(one, "data_range", 0) is None]
+        if not unset:
+            return []
+        ends: dict[str, list[float]] = {name: [] for name in self._columns}
+        for rows in self._chunks(samples):
+            for name, found in ends.items():
+                values, _ = rows.flat(name)
+                found += [float(values.min()), float(values.max())]
+        data_range = max(max(found) - min(found) for found in ends.values())
+        for metric in unset:
+            metric.data_range = data_range
+        return [f"Its data_range is {data_range:g}, the range of all the images."]
 
-def _joins_rows(
-    receiver: Receiver, chosen: Mapping[str, Chosen], samples: Samples, context: Context
-) -> bool:
-    package, name = receiver.origin
-    columns = _columns(chosen)
-    if package not in _JOIN_RAGGED or name in _ROW_IS_A_VECTOR:
-        return False
-    first, *others = (samples[f"values in {column}"] for column in columns)
-    is_flat = all(unnest(context.columns[column])[1] == 1 for column in columns)
-    is_aligned = all((first == other).all() for other in others)
-    return is_flat and is_aligned and bool((first != first[0]).any())
+    def _chunks(self, samples: Samples) -> Iterator[Rows]:
+        largest = sum(int(samples[f"values in {name}"].max()) for name in self._columns)
+        most = min(ROWS_PER_UPDATE, max(1, VALUES_PER_UPDATE // max(largest, 1)))
+        count = 1 if self._name in _IN_ONE_UPDATE else math.ceil(len(samples) / most)
+        # Even chunks, since a user's metric may guess from a batch whether it holds logits.
+        return (rows for rows, _ in samples.reread(math.ceil(len(samples) / count)))
 
-
-def _positional(receiver: Receiver, chosen: Mapping[str, Chosen]) -> list[str]:
-    """Names the arguments to pass by position, which is how wrappers expect them."""
-    names = []
-    for argument in arguments_of(receiver):
-        if argument.name not in chosen or not argument.is_positional:
-            break
-        names.append(argument.name)
-    return names
-
-
-def _columns(chosen: Mapping[str, Chosen]) -> list[str]:
-    return [name for one in chosen.values() for name in one.columns]
-
-
-def _set_on(metric: Any) -> set[str]:
-    return {name for name, value in vars(metric).items() if value is not False}
-
-
-def _ranks_queries(receiver: Receiver) -> bool:
-    return origin_of(receiver.innermost).package == "retrieval"
+    def _joins_rows(self, samples: Samples) -> bool:
+        if self._package not in _JOIN_RAGGED or self._name in _ROW_IS_A_VECTOR:
+            return False
+        first, *others = (samples[f"values in {name}"] for name in self._columns)
+        is_flat = all(unnest(self._context.columns[name])[1] == 1 for name in self._columns)
+        is_aligned = all((first == other).all() for other in others)
+        return is_flat and is_aligned and bool((first != first[0]).any())
