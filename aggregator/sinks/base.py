@@ -7,12 +7,16 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from typing import ClassVar
 
+from aggregator.process_pool import ask_parent
+from aggregator.shards import files
 from writer.errors import InputError
 from writer.format.extras import install_command
 from writer.format.result import Result
+from writer.format.storage import Folder
 
 
 @dataclass(frozen=True)
@@ -20,15 +24,13 @@ class Delivery:
     """One result, as it is sent to one sink.
 
     `numbers` are the result's metrics that this sink lacks, less the nulls. If the result has been
-    withdrawn, or cut off by a rerun, they are NaN for each that the sink was sent. `run_id` is for
-    a sink that `needs_run_id`.
+    withdrawn, or cut off by a rerun, they are NaN for each that the sink was sent.
     """
 
     result: Result
     numbers: dict[str, float]
-    root: str
+    root: Folder
     is_one_of_many_runs: bool
-    run_id: str = ""
 
 
 class Sink(ABC):
@@ -56,33 +58,24 @@ class Sink(ABC):
         self.target = target
 
     @property
-    def address(self) -> str:
-        """A digest of where this sink's results go.
-
-        It is equal for two sinks only if what one has received, the other has too.
-        """
+    def receipt_file(self) -> str:
+        """The name of this sink's receipts. Two sinks share it only if they send to one place."""
         variables = [os.environ.get(name, "") for name in self.address_variables]
-        return digest("\0".join([self.target, *variables]))
+        return files.receipt_file(self.name, digest("\0".join([self.target, *variables])))
 
-    @property
-    def needs_run_id(self) -> bool:
-        """Whether the service has its client choose the id of each root's run."""
-        return False
-
-    def means_run_is_gone(self, failure: str) -> bool:
-        """Whether this message from `send` says that the service will never take that id again."""
-        return False
-
-    @abstractmethod
     def prepare(self) -> None:
-        """Import the library, ahead of the first result."""
+        """Imports the library, ahead of the first result."""
+        if self.needs_library:
+            import_module(self.name)
 
     @abstractmethod
     def send(self, deliveries: Sequence[Delivery]) -> None:
-        """Send up to `batch_size` results of one run.
+        """Sends up to `batch_size` results of one run. Returns once they are stored, or raises."""
 
-        Returns once they are stored, or else raises.
-        """
+
+def tell(message: str) -> None:
+    """Has `watch` print a line. Only `Sink.send` may call this."""
+    ask_parent(message)
 
 
 def digest(text: str) -> str:

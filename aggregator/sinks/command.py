@@ -17,9 +17,6 @@ class Command(Sink):
     needs_library = False
     numbers_only = False
 
-    def prepare(self) -> None:
-        """Does nothing, since there is no library to import."""
-
     def send(self, deliveries: Sequence[Delivery]) -> None:
         (delivery,) = deliveries
         line = json.dumps(delivery.result.to_dict()) + "\n"

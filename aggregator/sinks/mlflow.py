@@ -28,7 +28,7 @@ class MLflow(Sink):
         # Its own retries last minutes, in silence.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        import_module("mlflow")
+        super().prepare()
 
     def send(self, deliveries: Sequence[Delivery]) -> None:
         from mlflow import MlflowClient
@@ -46,7 +46,7 @@ class MLflow(Sink):
 
 
 def _run_for(delivery: Delivery, client: MlflowClient) -> str:
-    experiment, root = _experiment(client), digest(delivery.root)
+    experiment, root = _experiment(client), digest(delivery.root.path)
     if found := client.search_runs([experiment], f"tags.`{_ROOT_TAG}` = '{root}'", max_results=1):
         return str(found[0].info.run_id)
     run = client.create_run(experiment, tags={_ROOT_TAG: root}, run_name=delivery.result.run)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import posixpath
 import threading
 from collections.abc import Callable
@@ -14,8 +13,6 @@ from aggregator.parallel import Cancelled
 from aggregator.process_pool import ProcessPool, TaskLost
 from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.receipts import Receipts
-from aggregator.sinks.run_ids import RunIds
-from writer.errors import EvaluationFailed
 from writer.format.background import backoff
 from writer.format.messages import without_secrets
 from writer.format.result import Result
@@ -30,7 +27,6 @@ class SinkQueue:
 
     def __init__(self, sink: Sink, top: Folder, tell: Callable[[str], None]) -> None:
         self._sink, self._receipts, self._tell = sink, Receipts(sink, top), tell
-        self._run_ids = RunIds(sink, top)
         self._pending: dict[str, Result] = {}
         self._given_up: list[Result] = []
         self._changed = threading.Condition()
@@ -109,43 +105,18 @@ class SinkQueue:
                     self._pending[place] = result
 
     def _deliver(self, batch: list[Result]) -> str | None:
+        """Sends what the sink lacks of these results. Returns the reason if that fails."""
         try:
-            deliveries = [owed for result in batch if (owed := self._receipts.still_owed(result))]
+            owed = [one for result in batch if (one := self._receipts.still_owed(result))]
+            if owed:
+                self._pool.run(_send, owed, seconds=DELIVERY_SECONDS, reply=self._say)
         except OSError as error:
-            return str(error)
-        if not deliveries:
-            return None
-        try:
-            failure = self._send(deliveries)
-        except (OSError, EvaluationFailed) as error:
             return str(error)
         except (TaskLost, Cancelled) as lost:  # it is cancelled by `stop`, which says what is left
             return f"it {lost}"
-        if failure is None:
-            for delivery in deliveries:
-                self._keep_receipt(delivery.result)
-        return failure
-
-    def _send(self, deliveries: list[Delivery], *, may_renew: bool = True) -> str | None:
-        if not self._sink.needs_run_id:
-            return self._send_in_child(deliveries)
-        root = deliveries[0].root
-        run_id = self._run_ids.of(root)
-        addressed = [dataclasses.replace(one, run_id=run_id) for one in deliveries]
-        failure = self._send_in_child(addressed)
-        if not (may_renew and failure and self._sink.means_run_is_gone(failure)):
-            return failure
-        if self._run_ids.of(root) == run_id:  # or another aggregator has renewed it
-            self._run_ids.renew(root)
-        self._say(
-            f"--{self._sink.name}: run {run_id} was deleted, so new results of {root} go to run "
-            f"{self._run_ids.of(root)}."
-        )
-        return self._send(deliveries, may_renew=False)
-
-    def _send_in_child(self, deliveries: list[Delivery]) -> str | None:
-        failure: str | None = self._pool.run(_failure_of, deliveries, seconds=DELIVERY_SECONDS)
-        return failure
+        for delivery in owed:
+            self._keep_receipt(delivery.result)
+        return None
 
     def _keep_receipt(self, result: Result) -> None:
         try:
@@ -179,12 +150,11 @@ def _prepared(sink: Sink) -> Sink:
     return sink
 
 
-def _failure_of(sink: Sink, deliveries: list[Delivery]) -> str | None:
+def _send(sink: Sink, deliveries: list[Delivery]) -> None:
     try:
         sink.send(deliveries)
-    except Exception as error:
-        return str(error) or type(error).__name__
-    return None
+    except Exception as error:  # its class may be the library's, which the parent must not import
+        raise OSError(str(error) or type(error).__name__) from None
 
 
 def _makes_obsolete(new: Result, pending: Result) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from aggregator.shards.files import Receipt, receipt_file
+from aggregator.shards.files import Receipt
 from aggregator.sinks.base import Delivery, Sink
 from writer.format.records import read_if_valid, replace_record
 from writer.format.result import Result
@@ -17,7 +17,7 @@ class Receipts:
 
     def __init__(self, sink: Sink, top: Folder) -> None:
         self._sink, self._top = sink, top
-        self._file = receipt_file(sink.name, sink.address)
+        self._file = sink.receipt_file
 
     def still_owed(self, result: Result) -> Delivery | None:
         attempt = Folder(result.path, self._top.store)
@@ -31,8 +31,8 @@ class Receipts:
             result = dataclasses.replace(result, metrics=dict.fromkeys(sent))
         if not numbers and (is_of_numbers or receipt == _receipt_for(result)):
             return None
-        root = attempt.parent.parent.parent.path
-        return Delivery(result, numbers, root, root.startswith(self._top.path_of("")))
+        root = attempt.parent.parent.parent
+        return Delivery(result, numbers, root, root.path.startswith(self._top.path_of("")))
 
     def record(self, result: Result) -> None:
         attempt = Folder(result.path, self._top.store)

@@ -52,7 +52,7 @@ class TensorBoard(Sink):
 
         The first root of a name gets that name. Another must not replace its curves.
         """
-        plain, root = Path(self.target, delivery.result.run), digest(delivery.root)
+        plain, root = Path(self.target, delivery.result.run), digest(delivery.root.path)
         with suppress(FileExistsError):
             if not (plain / _OWNER).exists():
                 Folder.at(plain).create(_OWNER, root.encode())

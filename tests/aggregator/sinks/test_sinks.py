@@ -22,7 +22,6 @@ from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
 from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
-from aggregator.sinks.run_ids import RunIds
 from aggregator.sinks.wandb import WeightsAndBiases
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
@@ -364,15 +363,15 @@ def test_wandb_keeps_a_run_until_it_is_deleted(root, wandb_online, monkeypatch):
     assert said == f"--wandb: run {old} was deleted, so new results of {root} go to run {new}."
 
 
-def run_ids(root):
-    return RunIds(WeightsAndBiases("p"), Folder.at(root))
+def run_id(root):
+    return WeightsAndBiases("p").run_id(Folder.at(root))
 
 
 def test_a_copied_root_has_its_own_run_id(root, tmp_path):
     write(root, 0, 0)
-    original = run_ids(root).of(str(root))
+    original = run_id(root)
     copy = shutil.copytree(root, tmp_path / "copy")
-    assert run_ids(copy).of(str(copy)) != original == run_ids(root).of(str(root))
+    assert run_id(copy) != original == run_id(root)
 
 
 def test_a_root_that_cannot_be_written_has_a_steady_run_id(root, monkeypatch):
@@ -382,15 +381,15 @@ def test_a_root_that_cannot_be_written_has_a_steady_run_id(root, monkeypatch):
     write(root, 0, 0)
     monkeypatch.setattr(Folder, "create", refuse)
     monkeypatch.setattr(Folder, "replace", refuse)
-    ids, restarted = run_ids(root), run_ids(root)
-    before = ids.of(str(root))
-    ids.renew(str(root))
-    assert ids.of(str(root)) != before == restarted.of(str(root))
+    sink, folder = WeightsAndBiases("p"), Folder.at(root)
+    before = sink.run_id(folder)
+    sink.renew_run_id(folder)
+    assert sink.run_id(folder) != before == run_id(root)
 
 
 def test_a_damaged_run_id_is_named_and_nothing_is_sent(root, tmp_path):
     result = scored(root, 0, {"x": 1})
-    run_ids(root).of(str(root))
+    run_id(root)
     (file,) = root.glob(".sent.wandb.*.json")
     file.write_text("{")
     assert file.name in send(root, [result], wandb="p")[0]
@@ -412,7 +411,7 @@ def test_keys_are_distinct_and_mlflow_accepts_them(any_result, label, names):
 
     metrics = dict.fromkeys(names, 1.0)
     result = replace(any_result, run=label, name=label, metrics=metrics)
-    keys = keyed_numbers(Delivery(result, metrics, "", True), "-.: ", attached=True)
+    keys = keyed_numbers(Delivery(result, metrics, result.folder, True), "-.: ", attached=True)
     assert len(keys) == len(names)
     for key in keys:
         _validate_metric(key, 1.0, 0, 0)
