@@ -25,7 +25,7 @@ from writer.lightning.loops import LoopPatch, loop_of
 from writer.lightning.monitors import check_filenames, log_results, warn_of_monitors
 from writer.lightning.outputs import STEP_NAMES, columns_of, has_target
 from writer.lightning.replicas import ddp_will_share_buffers, replicas_of
-from writer.lightning.resumable import require_positions, require_resumable
+from writer.lightning.resuming import require_positions, require_resumable
 from writer.loader.chosen import sampling_of
 from writer.resume import sigterm
 from writer.sidecar.check import check_metrics
@@ -191,12 +191,13 @@ class WriterCallback(Callback):
         assert self._patch is not None
         proxy = self._patch.proxies[name]
         positions = proxy.indices.pop(batch_idx, None)
+        fetches = self._patch.step_fetches_for_itself
         if self._resumes:
-            require_positions(columns.pop("index", None), positions, self._patch)
+            require_positions(columns.pop("index", None), positions, fetches_for_itself=fetches)
         if "index" in columns:
             return columns.pop("index")
         reason = proxy.no_index_because
-        if self._patch.step_fetches_for_itself:
+        if fetches:
             reason = "the step fetches its own batches from dataloader_iter"
         if reason:
             raise InputError(

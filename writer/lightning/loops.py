@@ -19,7 +19,7 @@ from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
 from writer.lightning.loaders import LoaderProxy
 from writer.lightning.outputs import STEP_NAMES
-from writer.lightning.partial import PartialOutputs
+from writer.lightning.resuming import PartialOutputs
 
 _WRAPPED = ("run", "reset", "on_run_start", "on_run_end")
 

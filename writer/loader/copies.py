@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from writer.libraries.private import Need
 from writer.libraries.versions import warn_of_versions
-from writer.loader.stateful import StateLink
 from writer.loader.timing import time_iterators
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ _NOT_SETTINGS = {_KEPT, "_iterator", "next_iter_state", "_initial_iter_for_state
 _OWN_IDS = "log the samples' own ids"
 _WORKERS = Need("torch", "Indexing a loader with persistent workers", _OWN_IDS)
 _PREPARED = Need("accelerate", "Indexing a prepared loader", _OWN_IDS)
+_STATE = Need("torchdata", "Indexing a StatefulDataLoader", _OWN_IDS)
 
 
 def innermost(loader: Any) -> Any:
@@ -99,11 +99,11 @@ class _Kept:
         self.original, self.copy, self._replaced = weakref.ref(original), copy, replaced
         self._seen = _settings(original)
         self._base: _Kept | None = None
-        self._link: StateLink | None = None
+        self._link: _StateLink | None = None
         if inner := _inner_name(original):
             self._base = _Kept(self._seen[inner], vars(copy)[inner], replaced)
         elif "next_iter_state" in vars(original):
-            self._link = StateLink(original, copy)
+            self._link = _StateLink(original, copy)
 
     def update(self) -> bool:
         """Passes on what was since set on the original. Returns False if that needs a new copy."""
@@ -127,3 +127,46 @@ class _Copies(dict[str, _Kept]):
 
 def _settings(loader: Any) -> dict[str, Any]:
     return {key: value for key, value in vars(loader).items() if key not in _NOT_SETTINGS}
+
+
+class _StateLink:
+    """Lets a torchdata `StatefulDataLoader` and its copy share one saved position."""
+
+    def __init__(self, original: Any, copy: Any) -> None:
+        _STATE.check(original, "_get_iterator", "_iterator", "_initial_iter_for_state_dict")
+        # A cycle would keep the workers alive.
+        self._original, self._copy = weakref.ref(original), weakref.ref(copy)
+        self._taken: Any = None
+        self._get_iterator = copy._get_iterator
+        vars(copy)["_get_iterator"] = self._start
+        self.take_loaded_state()
+
+    def take_loaded_state(self) -> None:
+        original, copy = self._original(), self._copy()
+        if original is None or copy is None:
+            return
+        # Asking for the state before an epoch moves it into an iterator, which waits unused.
+        waiting = original._iterator if original._initial_iter_for_state_dict else None
+        loaded = original.next_iter_state if waiting is None else waiting
+        if loaded is not None and loaded is not self._taken:
+            self._taken = loaded
+            copy.load_state_dict(loaded if waiting is None else waiting.state_dict())
+
+    def _start(self) -> Any:
+        self.take_loaded_state()
+        iterator = self._get_iterator()
+        self._taken = None
+        if (original := self._original()) is not None:
+            original.next_iter_state, original._initial_iter_for_state_dict = None, False
+            original._iterator = _CopysIterator(iterator)
+        return iterator
+
+
+class _CopysIterator:
+    """Stands in for the original's iterator, to give the state of the copy's."""
+
+    def __init__(self, iterator: Any) -> None:
+        self.state_dict = iterator.state_dict
+
+    def _reset(self, loader: Any) -> None:
+        loader._iterator = loader._get_iterator()  # the original needs workers of its own

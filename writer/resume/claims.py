@@ -63,7 +63,7 @@ class Survey:
 
 
 def plan_page(start: int, left: int, pace: float, seconds: float, peers: float) -> list[int]:
-    """Counts off a page's chunks among the `left` batches. `pace` is in batches a second.
+    """Returns where a page's chunks end among the `left` batches. `pace` is in batches a second.
 
     Chunks shrink towards the end, so that no slow worker is left with much.
     """
@@ -124,7 +124,7 @@ class Claims:
     def survey(self, in_hand: Set[Id], most: int | None = None) -> Survey:
         """Finds out who holds each unfinished chunk, or the `most` that it draws at random.
 
-        Ids `in_hand` are not offered again.
+        The ids `in_hand`, which our own loop has yet to log, are not offered again.
         """
         self._note_what_is_done()
         self._taken.clear()

@@ -104,6 +104,7 @@ class Evidence:
         return [self._tally(name) for name in self._columns()]
 
     def is_suggestive(self) -> bool:
+        """Tells whether the stored copy is the odd one out in over a third of the cases."""
         return any(2 * len(one.changed) > one.new_is_odd for one in self.tallies())
 
     def proof(self) -> Tally | None:

@@ -29,7 +29,8 @@ _MOST_TRIES = 4
 class Gate:
     """Takes out the rows that are only copies, and holds the others back while it is undecided.
 
-    It opens only on evidence, and then calls `on_pass`. A refusal names `subject`.
+    A copy is a row of a stored sample that was done again for the check, or of a filler. The gate
+    opens once the copies pass, and then calls `on_pass`. If they fail, the error names `subject`.
     """
 
     def __init__(
@@ -67,7 +68,8 @@ class Gate:
         self._evidence, self._is_all_handed_out, self.has_begun = evidence, False, True
         self._due, self._look_at = Counter(), time.monotonic() + self._flusher.max_wait_seconds
 
-    def expect(self, ids: Iterable[Id]) -> None:
+    def expect_copies(self, ids: Iterable[Id]) -> None:
+        """Notes that the loop will be given these ids, whose rows are not to be stored."""
         with self._lock:
             for one in ids:
                 self._due[one] += self._draws

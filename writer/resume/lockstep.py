@@ -81,7 +81,7 @@ def lockstep_rounds(
     steps = deal(batches, launch.world_size, recut=not order.is_callers)
     ours = [step[launch.rank] for step in steps]
     if ours and isinstance(ours[-1], Filler):
-        worker.expect_copies([order.ids[ours[-1][0]]])
+        worker.gate.expect_copies([order.ids[ours[-1][0]]])
     if plan.again or ours:
         yield chain(plan.again, ours)
 

@@ -1,4 +1,4 @@
-"""Has a worker that joins earlier work do a few of its samples again, before it adds any."""
+"""Checks that nothing has changed, by doing a few stored samples again before adding any."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from writer.resume.evidence import AT_A_TIME, Evidence, Stored, Tally, has_answe
 from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
 
-Batches = list[list[Id]]
+IdBatches = list[list[Id]]
 
 _MOST_SAMPLES = 64
 # The samples come from this many stored batches, since neighbours are often alike.
@@ -32,14 +32,14 @@ _CONFIRMED_SAMPLES, _CONFIRMING_COPIES = 4, 16
 
 
 class Recheck:
-    """Chooses stored samples to do again, and tells the worker what came of it.
+    """Chooses stored samples to do again, and opens or shuts the worker's gate by the result.
 
     Where each batch is logged before the next is asked for, it goes on only while there is doubt.
     Otherwise it hands out a fixed schedule, and the worker holds its new rows back meanwhile.
     """
 
     def __init__(self, worker: Worker, order: Order, batch_size: int, peers: int = 1) -> None:
-        self._worker, self._order = worker, order
+        self._worker, self._gate, self._order = worker, worker.gate, order
         self._size = 1 if order.is_callers else batch_size
         self._peers = max(peers, len(worker.ledger.authors))
         self._random = random.Random(worker.nonce)
@@ -49,18 +49,18 @@ class Recheck:
 
     def rounds(self) -> Iterator[Iterator[list[int]]]:
         """Yields the batches to do again. Raises `InputError` if their outputs have changed."""
-        if self._worker.gate.has_begun and self._worker.gate.is_open:  # in an earlier loop
+        if self._gate.has_begun and self._gate.is_open:  # in an earlier loop
             return
         with storing(self._worker.attempt):
             self._load(self._choose_shards(), _SPREAD)
-        evidence = self._begin()
+        self._gate.begin(evidence := self._evidence)
         for batches in self._stages(evidence) if evidence.stored else ():
             yield iter(self._handed_out(batches))
-        self._worker.gate.decide_when_all_are_in()
+        self._gate.decide_when_all_are_in()
 
     def among(self, batches: Iterator[list[int]]) -> Iterator[list[int]]:
         """Yields `batches`, and between them the check's again, whenever too few have come back."""
-        gate, copies = self._worker.gate, self._evidence.copies
+        gate, copies = self._gate, self._evidence.copies
         for batch in batches:
             yield batch
             if gate.wants_more:
@@ -68,8 +68,8 @@ class Recheck:
                 owed = [one for one in self._judged() if len(copies.get(one, ())) < 2]
                 yield from self._handed_out(self._schedule(owed, ()))
 
-    def _handed_out(self, batches: Batches) -> list[list[int]]:
-        self._worker.expect_copies([*chain.from_iterable(batches)])
+    def _handed_out(self, batches: IdBatches) -> list[list[int]]:
+        self._gate.expect_copies(chain.from_iterable(batches))
         return [[self._positions[one] for one in batch] for batch in batches]
 
     def added_to(self, plan: LockstepPlan) -> LockstepPlan:
@@ -86,16 +86,12 @@ class Recheck:
             self._evidence = Evidence({}, None, self._peers)
         elif plan.stored != self._shards or not judged <= self._evidence.stored.keys():
             self._load(plan.stored, None, judged)
-        self._begin()
-        self._worker.expect_copies([self._order.ids[at] for batch in plan.again for at in batch])
-        self._worker.gate.decide_when_all_are_in()
+        self._gate.begin(self._evidence)
+        self._gate.expect_copies(self._order.ids[at] for batch in plan.again for at in batch)
+        self._gate.decide_when_all_are_in()
 
-    def _begin(self) -> Evidence:
-        self._worker.gate.begin(self._evidence)
-        return self._evidence
-
-    def _stages(self, evidence: Evidence) -> Iterator[Batches]:
-        gate, samples = self._worker.gate, list(evidence.stored)
+    def _stages(self, evidence: Evidence) -> Iterator[IdBatches]:
+        gate, samples = self._gate, list(evidence.stored)
         for start in range(0, len(samples), AT_A_TIME):
             group = samples[start : start + AT_A_TIME]
             yield [*cut(group, self._size)]
@@ -119,7 +115,7 @@ class Recheck:
             )
         return None
 
-    def _confirm(self, evidence: Evidence, tally: Tally, *, copies: int) -> Iterator[Batches]:
+    def _confirm(self, evidence: Evidence, tally: Tally, *, copies: int) -> Iterator[IdBatches]:
         """Does some changed samples again in the batches that they had, since that can matter.
 
         With several `copies`, all must agree too, since so few samples may have agreed by chance.
@@ -132,30 +128,30 @@ class Recheck:
         )
         is_chance = copies > 1 and not evidence.plain_change()
         if 2 * as_stored > len(later) or is_chance:
-            self._worker.gate.open()
+            self._gate.open()
         else:
-            self._worker.gate.refuse(tally)
+            self._gate.refuse(tally)
 
     def _judged(self) -> list[Id]:
         return list(self._evidence.stored)[: self._evidence.scheduled]
 
     def _schedule(
         self, judged: Sequence[Id], begun: Collection[Id], once: Sequence[Id] = ()
-    ) -> Batches:
-        """Has each sample done in the batch that it had, and in another. `once` lack the first."""
+    ) -> IdBatches:
+        """Puts each sample in its stored batch and in another. Those in `once` get the first."""
         fresh = [one for one in judged if one not in begun]
         both = [*self._as_they_were([*once, *fresh]), *self._regrouped(fresh)]
         # A few samples can agree by chance, so they are done more often.
         more = (_CONFIRMING_COPIES - 1) // (2 * max(1, len(self._evidence.stored)))
         return [*both, *self._as_they_were(judged) * 2 * more]
 
-    def _as_they_were(self, samples: Sequence[Id]) -> Batches:
+    def _as_they_were(self, samples: Sequence[Id]) -> IdBatches:
         stored = [self._evidence.stored[one].batch for one in samples]
         others = [one for one, batch in zip(samples, stored, strict=True) if not batch]
         whole = dict.fromkeys(tuple(batch) for batch in stored if batch)
         return [*map(list, whole), *cut(others, self._size)]
 
-    def _regrouped(self, samples: Sequence[Id]) -> Batches:
+    def _regrouped(self, samples: Sequence[Id]) -> IdBatches:
         return [*cut(samples[::-1], max(1, min(self._size, len(samples)) * 3 // 8))]
 
     def _choose_shards(self) -> list[Shard]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,15 +24,8 @@ from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round, shared_rounds
 from writer.resume.worker import Worker, storing
 
-
-class _Source(NamedTuple):
-    """The ids by position, how to batch them, and what makes a round's items, each with its ids."""
-
-    ids: Sequence[Id]
-    run: Callable[[Round], Iterator[tuple[Sequence[Id], Any]]]
-    batch_size: int = 1
-    batches: Any = None
-    shuffle: bool = False
+# Loads a round's batches of positions, and yields each one's ids with what the loop gets.
+_Load = Callable[[Round], Iterator[tuple[Sequence[Id], Any]]]
 
 
 def remaining(
@@ -47,25 +40,24 @@ def remaining(
     stall_seconds: float,
 ) -> Generator[Any, None, None]:
     """Checks the arguments against the terms at once, and returns the loop's iterator."""
-    found, terms = _read_source(source, ids, batch_size, batches, worker.terms.size), worker.terms
+    found, load = _read_source(source, ids, batch_size, batches, worker.terms.size)
+    terms, ids, batch_size = worker.terms, found.keys, found.batch_size or 1
     own = None if found.batches is None else checked_batches(found.batches, terms.size)
     launch = next_launch(worker) if lockstep else None
-    allowed = IdSet.of(found.ids)
-    _require_reused_among(worker, allowed, found.ids)
+    allowed = IdSet.of(ids)
+    _require_reused_among(worker, allowed, ids)
     with storing(worker.attempt):
-        ours = replace(
-            terms, ids=allowed.digest(like=terms.ids), chunk=None if own else found.batch_size
-        )
+        ours = replace(terms, ids=allowed.digest(like=terms.ids), chunk=None if own else batch_size)
         worker.terms = terms = agree_on(worker.attempt, ours)
     worker.allowed, worker.stall_seconds = allowed, stall_seconds
     # Workers that share the batches cut them as the first did, and then again to their own size.
-    cut_to = found.batch_size if launch else terms.chunk or 1
-    order = Order(found.ids, terms.ids or "", cut_to, shuffle=found.shuffle, batches=own)
+    cut_to = batch_size if launch else terms.chunk or 1
+    order = Order(ids, terms.ids or "", cut_to, shuffle=found.shuffles, batches=own)
     if launch:
-        return _loop(worker, found, lockstep_rounds(worker, order, found.batch_size, launch))
-    check = Recheck(worker, order, found.batch_size)
-    shared = map(check.among, shared_rounds(worker, order, found.batch_size, wait=wait))
-    return _loop(worker, found, chain(check.rounds(), shared))
+        return _loop(worker, ids, load, lockstep_rounds(worker, order, batch_size, launch))
+    check = Recheck(worker, order, batch_size)
+    shared = map(check.among, shared_rounds(worker, order, batch_size, wait=wait))
+    return _loop(worker, ids, load, chain(check.rounds(), shared))
 
 
 def _require_reused_among(worker: Worker, allowed: IdSet, ids: Sequence[Id]) -> None:
@@ -78,10 +70,12 @@ def _require_reused_among(worker: Worker, allowed: IdSet, ids: Sequence[Id]) -> 
         )
 
 
-def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator[Any, None, None]:
+def _loop(
+    worker: Worker, ids: Sequence[Id], load: _Load, rounds: Iterator[Round]
+) -> Generator[Any, None, None]:
     def noted(batches: Round, unseen: set[Id]) -> Round:
         for batch in batches:
-            unseen.update(source.ids[at] for at in batch)
+            unseen.update(ids[at] for at in batch)
             worker.hand_out(())
             yield batch
 
@@ -89,10 +83,10 @@ def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator
         for batches in rounds:
             unseen: set[Id] = set()
             worker.expect_progress()
-            for ids, item in source.run(noted(batches, unseen)):
+            for loaded, item in load(noted(batches, unseen)):
                 worker.gate.raise_if_refused()
-                unseen.difference_update(ids)
-                worker.hand_out(ids)
+                unseen.difference_update(loaded)
+                worker.hand_out(loaded)
                 yield item
             worker.hand_out(unseen)  # a collate function dropped them, and would again
     except BaseException:  # a `break` too
@@ -103,7 +97,9 @@ def _loop(worker: Worker, source: _Source, rounds: Iterator[Round]) -> Generator
         raise
 
 
-def _read_source(source: Any, ids: Any, batch_size: int | None, batches: Any, size: int) -> _Source:
+def _read_source(
+    source: Any, ids: Any, batch_size: int | None, batches: Any, size: int
+) -> tuple[Sampling, _Load]:
     data = sys.modules.get("torch.utils.data")
     if batch_size is not None and batches is not None:
         raise InputError("Give remaining() either batch_size= or batches=.")
@@ -120,10 +116,10 @@ def _read_source(source: Any, ids: Any, batch_size: int | None, batches: Any, si
             batch = [listed[at] for at in positions]
             yield batch, batch
 
-    return _Source(listed, run, batch_size or 1, batches)
+    return Sampling(listed, batch_size, batches), run
 
 
-def _from_loader(loader: Any, ids: Any, batches: Any, size: int) -> _Source:
+def _from_loader(loader: Any, ids: Any, batches: Any, size: int) -> tuple[Sampling, _Load]:
     from torch.utils.data import IterableDataset
 
     if isinstance(loader.dataset, IterableDataset):
@@ -159,4 +155,4 @@ def _from_loader(loader: Any, ids: Any, batches: Any, size: int) -> _Source:
             found = ids_of(index.tolist() if hasattr(index, "tolist") else index)
             yield found, (as_index(found), batch)  # on the CPU, even if Fabric has moved the batch
 
-    return _Source(ids_of(keys), run, sampling.batch_size or 1, sampling.batches, sampling.shuffles)
+    return sampling._replace(keys=ids_of(keys)), run

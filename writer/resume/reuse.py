@@ -113,10 +113,7 @@ def shards_that_count(ledger: Ledger) -> dict[str, list[Shard]]:
     """Each worker's shards: those of the seal if it can be read, or else those committed."""
     if seal := ledger.is_sealed and read_if_valid(ledger.attempt, paths.SEAL, Seal):
         return {worker.nonce: worker.shards for worker in seal.workers}
-    found: dict[str, list[Shard]] = {}
-    for key in sorted(ledger.shards):
-        found.setdefault(key[0], []).append(ledger.shards[key].shard)
-    return found
+    return ledger.shards_by_worker()
 
 
 def _answered(rows: Rows, layout: Layout) -> arrays.Array:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
-from itertools import chain
+from functools import partial
+from itertools import chain, count
+from typing import Any
 
 from writer.errors import WriteError
+from writer.format.background import BackgroundCall
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
 from writer.loader.dealing import cut
-from writer.resume.ahead import fetched_ahead
 from writer.resume.claims import Chunk, Claims, Survey
 from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
@@ -28,6 +30,11 @@ _READS_A_BEAT = 3
 # If live workers hold this many chunks drawn at random, the rest is left to them. Each looks in its
 # turn, so the last finds all that is free, and nobody reads the claims of a whole cluster in vain.
 _CHUNKS_DRAWN = 16
+# A claim that is made early keeps its ids from idle workers, so few are, and none if the wait
+# would be this small a share of the work.
+_MAX_AHEAD, _NEGLIGIBLE_SHARE = 4, 0.002
+# A loader asks for its first batches all at once, which says nothing of the loop's pace.
+_MEASURE_FIRST_SECONDS = 0.02
 
 
 def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) -> Iterator[Round]:
@@ -65,7 +72,7 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
     survey, owed_before = Survey(has_unclaimed=True), set(worker.unlogged)
     while worker.is_open:
         if survey.has_unclaimed:
-            found = fetched_ahead(claims.claim_unclaimed(), lambda: not claims.is_near_the_end)
+            found = _claimed_ahead(claims)
             yield from as_round(
                 b for epoch, some in found if epoch == heartbeat.epoch for b in some
             )
@@ -101,6 +108,31 @@ def shared_rounds(worker: Worker, order: Order, batch_size: int, *, wait: bool) 
             continue
         if not has_worked:  # what seemed free may wait on a file that is late
             time.sleep(pause := min(max(0.02, 1.5 * pause), workers.HEARTBEAT_SECONDS))
+
+
+def _claimed_ahead(claims: Claims) -> Iterator[tuple[int, list[list[int]]]]:
+    """Yields new claims, and makes the next in the background if that would hold up the loop."""
+    found, ahead = claims.claim_unclaimed(), deque[BackgroundCall[Any]]()
+
+    def claim(after: BackgroundCall[Any] | None = None) -> tuple[Any, float]:
+        if after:
+            after.result()
+        began = time.perf_counter()
+        return next(found, None), time.perf_counter() - began
+
+    slowest = working = 0.0
+    for done in count():
+        claimed, seconds = ahead.popleft().result() if ahead else claim()
+        if claimed is None:
+            return
+        slowest = max(seconds, 0.9 * slowest) if done else 0.0  # the first one also lists
+        share = slowest * done / working if working > _MEASURE_FIRST_SECONDS else 0
+        if share > _NEGLIGIBLE_SHARE and not claims.is_near_the_end:
+            for _ in range(len(ahead), min(_MAX_AHEAD, math.ceil(3 * share))):
+                ahead.append(BackgroundCall(partial(claim, ahead[-1] if ahead else None), "claims"))
+        began = time.perf_counter()
+        yield claimed
+        working += time.perf_counter() - began
 
 
 def _wait_for_news(worker: Worker, claims: Claims, survey: Survey, *, stays: bool) -> bool:

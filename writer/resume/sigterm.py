@@ -36,7 +36,7 @@ _listener: threading.Thread | None = None
 
 
 def on_sigterm(save: Callable[[], None]) -> None:
-    """Has `save` called before SIGTERM ends the process, until `forget`."""
+    """Registers `save`, to be called before SIGTERM ends the process. `forget` undoes that."""
     global _listener
     with _lock:
         _savers.append(save)
@@ -47,7 +47,7 @@ def on_sigterm(save: Callable[[], None]) -> None:
 
 
 def forget(save: Callable[[], None]) -> None:
-    """Does not return if SIGTERM has come, so that it is what ends the process."""
+    """Unregisters `save`. After SIGTERM it blocks, so that the signal ends the process."""
     while _has_come():
         time.sleep(_LOOK_SECONDS)
     with _lock:

@@ -173,10 +173,6 @@ class Worker:
         self.heartbeat.samples += len(finished)
         sigterm.wait_if_ending()
 
-    def expect_copies(self, ids: Iterable[Id]) -> None:
-        """Notes that the loop will be given these ids, whose rows are not to be stored."""
-        self.gate.expect(ids)
-
     def hand_out(self, ids: Iterable[Id]) -> None:
         """Notes that the loop has been given these ids."""
         self.unlogged.update(one for one in ids if not self.gate.is_copy(one))

@@ -102,7 +102,7 @@ class Alignment:
     def count(
         self, count: Any, batches: Sequence[Mapping[str, Any]], *args: Any, **kwargs: Any
     ) -> Any:
-        """Has `count`, which gives the divisor of the Trainer's loss, agree with `weight`.
+        """Calls `count`, which gives the divisor of the Trainer's loss, on the scored labels.
 
         It may skip each row's first label, so the scored labels go behind one that is ignored.
         """

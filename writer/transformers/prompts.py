@@ -1,4 +1,4 @@
-"""Has a decoder generate from each row's prompt, without the answer or padding that follows it."""
+"""Generates from each row's prompt alone, without the answer or the padding that follows it."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ from writer.format.resumable.records import Claim, Commits, Heartbeat, Seal, Sea
 from writer.format.resumable.seal import read_seal
 from writer.format.shards import MAX_DECODED_BYTES
 from writer.format.storage import Folder
-from writer.resume import ahead, claims, commits, heartbeat, sharing
+from writer.resume import claims, commits, heartbeat, sharing
 from writer.resume import worker as worker_module
 from writer.resume.order import Order
 
@@ -167,7 +167,7 @@ def test_a_slow_worker_leaves_the_last_batches_to_a_quick_one_but_only_once(
 
 
 def test_a_slow_worker_does_the_last_batches_if_the_quick_one_has_left(root, monkeypatch):
-    monkeypatch.setattr(ahead, "_MAX_AHEAD", 0)
+    monkeypatch.setattr(sharing, "_MAX_AHEAD", 0)
     with join(root, 40) as slow, join(root, 40) as quick:
         theirs = quick.remaining(range(40))
         for turn, ids in enumerate(slow.remaining(range(40))):
@@ -196,7 +196,7 @@ def test_the_benchmarks_day_has_the_files_that_real_workers_leave(tmp_path, monk
         (commits, "MERGED_AT_ONCE", 3),
         (claims, "_CHUNK_SECONDS", 0),  # as when a batch takes half a minute
         (claims, "_CHUNK_SHARE", 0),
-        (ahead, "_MAX_AHEAD", 0),
+        (sharing, "_MAX_AHEAD", 0),
         (day_files, "_SLOWEST", day_files._FASTEST),
     ]:
         monkeypatch.setattr(module, name, value)

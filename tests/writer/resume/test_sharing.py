@@ -64,7 +64,7 @@ def test_an_exception_keeps_every_logged_row_and_does_not_fail_the_evaluation(ro
 
 def test_a_killed_workers_chunks_are_done_last_and_only_if_they_were_not_durable(root, monkeypatch):
     # On a slow disk it would also hold chunks that it had not begun, and perhaps all of them.
-    monkeypatch.setattr("writer.resume.ahead._MAX_AHEAD", 0)
+    monkeypatch.setattr("writer.resume.sharing._MAX_AHEAD", 0)
     writer = join(root)
     loop = writer.remaining(range(SIZE), batch_size=4)
     log_squares(writer, durable := next(loop))

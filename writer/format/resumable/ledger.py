@@ -7,6 +7,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -102,6 +104,11 @@ class Ledger:
     def unfinished_workers(self) -> set[str]:
         """The workers that have committed and not closed."""
         return set(self._unfinished.values())
+
+    def shards_by_worker(self) -> dict[str, list[Shard]]:
+        """Each worker's shards, in the order in which their copies of an id win."""
+        by_worker = groupby(sorted(self.shards), itemgetter(0))
+        return {worker: [self.shards[key].shard for key in keys] for worker, keys in by_worker}
 
     def count_by_worker(self) -> Counter[str]:
         """Counts the ids that each worker has committed."""

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
-from queue import SimpleQueue
-from threading import Thread
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
 from writer.format import paths
-from writer.format.background import backoff
+from writer.format.background import BackgroundCall, backoff
 from writer.format.records import (
     Count,
     Layout,
@@ -214,30 +213,21 @@ def read_each(
     items = list(items)
     if len(items) < 2 or "://" not in folder.path:
         return list(map(read, items))
-    # Plain threads, since an executor takes a lock that a signal handler could find held.
-    context, pending = copy_context(), list(enumerate(items))[::-1]  # the caller's deadline
-    answers = SimpleQueue[tuple[int, Output] | BaseException]()
+    pending, found = list(enumerate(items)), dict[int, Output]()
+    turns = iter(pending)
 
     def serve() -> None:
-        with suppress(IndexError):
-            while True:
-                at, item = pending.pop()
-                try:
-                    answers.put((at, context.copy().run(read, item)))
-                except BaseException as error:
-                    answers.put(error)
+        try:
+            for at, item in turns:
+                found[at] = read(item)
+        finally:
+            pending.clear()  # after an error, no further read begins
 
     try:
-        for _ in items[:_READS_AT_ONCE]:
-            Thread(target=serve, daemon=True).start()
-    except RuntimeError:  # no thread can start while Python exits
-        serve()
-    found: dict[int, Output] = {}
-    try:
-        while len(found) < len(items):
-            if isinstance(answer := answers.get(), BaseException):
-                raise answer
-            found[answer[0]] = answer[1]
+        # Each thread has a copy of the caller's context, for its deadline.
+        runs = [partial(copy_context().run, serve) for _ in items[:_READS_AT_ONCE]]
+        for call in [BackgroundCall(run, "reads") for run in runs]:
+            call.result()
     finally:
         pending.clear()
     return [found[at] for at in range(len(items))]

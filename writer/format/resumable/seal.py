@@ -11,7 +11,7 @@ from itertools import islice
 from writer.errors import EvaluationFailed, WriteError
 from writer.format import paths
 from writer.format.local_store import has_hard_links
-from writer.format.records import Shard, encode_record, read_record
+from writer.format.records import encode_record, read_record
 from writer.format.result import identity_of
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Resumable, Seal, SealedWorker, Terms, read_each
@@ -79,9 +79,7 @@ def _delete_merged_shards(ledger: Ledger) -> None:
 
 def draft_seal(ledger: Ledger, terms: Terms) -> Seal:
     """Lists the shards that count at this moment. Raises `InputError` if they disagree."""
-    by_worker: dict[str, list[Shard]] = {}
-    for key in sorted(ledger.shards):
-        by_worker.setdefault(key[0], []).append(ledger.shards[key].shard)
+    by_worker = ledger.shards_by_worker()
     # Only what was committed says what the columns are.
     authors = [ledger.authors[worker] for worker in by_worker]
     # A job may be corrected between runs, so the worker that opened last says what to compute.

@@ -13,16 +13,13 @@ from writer.format.resumable.workers import Sighting
 from writer.format.storage import Folder
 
 
-def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]) -> list[Id]:
+def _find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]) -> list[Id]:
     """Finds the unfinished ids that some worker took alone, and died, raised or stalled on."""
     folder, found = attempt / paths.SUSPECTS, []
     for name, generation in paths.latest_claims(folder.list().files).items():
-        is_of_a_sample = name.count("-") == 2  # the others are of whole batches
-        claim = (
-            read_if_valid(folder, paths.claim_file(name, generation), Claim)
-            if is_of_a_sample
-            else None
-        )
+        if name.count("-") != 2:  # it is of a whole batch, and not of one sample
+            continue
+        claim = read_if_valid(folder, paths.claim_file(name, generation), Claim)
         if claim and claim.id is not None and claim.id not in done:
             holder = sightings.get(claim.worker)
             if claim.deaths or (holder and not holder.holds(claim) and holder.died_in(claim.epoch)):
@@ -33,7 +30,7 @@ def find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighti
 def explain_suspects(
     attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]
 ) -> str | None:
-    suspects, sentences = find_suspects(attempt, done, sightings), []
+    suspects, sentences = _find_suspects(attempt, done, sightings), []
     if suspects:
         sentences.append(
             f"Workers keep ending on the ids {some_of(suspects)}, even when they take them alone. "
