@@ -62,8 +62,8 @@ def test_a_target_of_minus_100_is_never_scored_as_a_value(tmp_path):
     assert "ignore_index=-100" in score(tmp_path / "a", c.MulticlassAccuracy(2), **labels)
     assert score(tmp_path / "b", c.MulticlassAccuracy(2, ignore_index=-100), **labels) == 1
     padded = {"pred": torch.zeros(2, 3), "target": torch.tensor([[1, 2, -100.0]] * 2)}
-    assert "padded with -100" in score(tmp_path / "c", tm.MeanAbsoluteError(), **padded)
-    values = {"pred": torch.zeros(2), "target": torch.tensor([-100.0, -90])}
+    assert "so it is padding" in score(tmp_path / "c", tm.MeanAbsoluteError(), **padded)
+    values = {"pred": torch.zeros(3), "target": torch.tensor([-100.0, -95, -90])}
     assert score(tmp_path / "d", tm.MeanAbsoluteError(), **values) == 95
 
 
