@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,8 @@ WINDOW_BYTES = 96 << 20
 # Past this many reads of each shard, one read and a temporary file are cheaper.
 _MAX_READS_PER_SHARD = 3
 _MOST_EXCESS = 1.1
+# Threads put the next blocks in order while the caller uses one.
+_BLOCKS_PER_WINDOW = 8
 
 # For one window: each shard that it needs, and the rows that it takes from that shard.
 _Takes = list[tuple[int, Array]]
@@ -40,6 +43,7 @@ def read_rows_at(
 ) -> Iterator[Columns]:
     """Reads the named columns at `rows`, in chunks of exactly `rows_per_chunk` but for the last."""
     window_rows = max(1, rows_within(evaluation, WINDOW_BYTES) // rows_per_chunk) * rows_per_chunk
+    block_rows = max(1, window_rows // rows_per_chunk // _BLOCKS_PER_WINDOW) * rows_per_chunk
     windows = [rows[start : start + window_rows] for start in range(0, len(rows), window_rows)]
 
     def read(shard: int) -> pa.RecordBatch:
@@ -56,15 +60,31 @@ def read_rows_at(
     if len(windows) > _MAX_READS_PER_SHARD and _rereads_too_much(evaluation, windows):
         spilled = _spill(read, [_plan(evaluation, window)[0] for window in windows])
     for number, window in enumerate(windows):
-        takes, order = _plan(evaluation, window)
+        takes, places = _plan(evaluation, window)
         pieces = (
             (one.load() for one in spilled[number]) if spilled else map_in_threads(read_rows, takes)
         )
-        joined = pa.concat_batches(list(pieces))
-        for start in range(0, len(window), rows_per_chunk):
-            chunk = _take(joined, order[start : start + rows_per_chunk])
-            yield dict(zip(names, chunk.columns, strict=True))
-        del joined
+        arrange = partial(_arrange, list(pieces), places, block_rows, rows_per_chunk)
+        for chunks in map_in_threads(arrange, range(0, len(window), block_rows)):
+            yield from (dict(zip(names, chunk.columns, strict=True)) for chunk in chunks)
+        del arrange
+
+
+def _arrange(
+    pieces: Sequence[pa.RecordBatch],
+    places: Sequence[Array],
+    block_rows: int,
+    rows_per_chunk: int,
+    start: int,
+) -> list[pa.RecordBatch]:
+    """Puts one block of a window's rows in order, as chunks."""
+    spans = [slice(*one.searchsorted([start, start + block_rows])) for one in places]
+    joined = pa.concat_batches([piece[span] for piece, span in zip(pieces, spans, strict=True)])
+    found = np.concatenate([one[span] for one, span in zip(places, spans, strict=True)])
+    order = np.empty_like(found)
+    order[found - start] = np.arange(len(found))
+    chunks = np.split(order, range(rows_per_chunk, len(order), rows_per_chunk))
+    return [_take(joined, rows) for rows in chunks]
 
 
 def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
@@ -72,18 +92,15 @@ def _take(batch: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
-def _plan(evaluation: Evaluation, window: Array) -> tuple[_Takes, Array]:
-    """What to take from each shard, and where each of the window's rows then lies."""
-    by_row = np.argsort(window, kind="stable")
-    ordered, starts = window[by_row], evaluation.shard_starts
-    cuts = np.searchsorted(ordered, starts)
-    takes = [
-        (shard, ordered[cuts[shard] : cuts[shard + 1]] - starts[shard])
-        for shard in np.flatnonzero(np.diff(cuts)).tolist()
-    ]
-    order = np.empty_like(by_row)
-    order[by_row] = np.arange(len(window))
-    return takes, order
+def _plan(evaluation: Evaluation, window: Array) -> tuple[_Takes, list[Array]]:
+    """What to take from each shard, and the ascending places of those rows in the window."""
+    starts = evaluation.shard_starts
+    shards = (starts.searchsorted(window, "right") - 1).astype(np.min_scalar_type(len(starts)))
+    sizes = np.bincount(shards)
+    needed = np.flatnonzero(sizes).tolist()
+    places = np.split(np.argsort(shards, kind="stable"), np.cumsum(sizes[needed])[:-1])
+    takes = [(shard, window[at] - starts[shard]) for shard, at in zip(needed, places, strict=True)]
+    return takes, places
 
 
 def _rereads_too_much(evaluation: Evaluation, windows: Sequence[Array]) -> bool:
