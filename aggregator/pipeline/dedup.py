@@ -59,12 +59,15 @@ def select_rows(
         part = codes[start : start + _BLOCK_ROWS]
         return part, np.arange(start, start + len(part), dtype=row_type)
 
+    def scatter(start: int) -> None:
+        part, rows = block(start)
+        winners[part] = rows
+
     def find_losers(start: int) -> Array:
         part, rows = block(start)
         return np.compress(winners.take(part) != rows, rows)
 
-    for part, rows in map(block, starts):
-        winners[part] = rows
+    list(map_in_threads(scatter, starts))
     losers = np.concatenate(list(map_in_threads(find_losers, starts)))
 
     copies = np.union1d(losers, winners[codes[losers]]).astype(np.int64)

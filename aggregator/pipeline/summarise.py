@@ -33,6 +33,7 @@ from writer.format.records import Layout, Shard
 # A reduction holds a statistic by shard, joined and in order, and then works on it.
 COPIES_OF_STATISTICS = 5
 NEEDS_EVERY_ROW = "It cannot be computed by ranges, so it holds every row at once."
+_LEAST_ROWS_PER_COPY = 1 << 16  # fewer are not worth a thread
 _MOST_TEXT_BYTES = 2**31 - 2  # in one of Arrow's ordinary arrays
 
 # A shard's name, checksum, bytes and rows, and the method that it was summarised by.
@@ -149,11 +150,20 @@ def join_bookkeeping(parts: list[pa.Array]) -> pa.Array:
         return parts[0]
     if pa.types.is_integer(parts[0].type) and not any(part.null_count for part in parts):
         # NumPy asks for huge pages, so it faults far less often than Arrow.
-        return arrays.from_numpy(np.concatenate([arrays.to_numpy(part) for part in parts]))
+        return arrays.from_numpy(_join_in_threads([arrays.to_numpy(part) for part in parts]))
     is_long = any(part.type != parts[0].type for part in parts)  # some have been joined before
     if is_long or sum(part.nbytes for part in parts) > _MOST_TEXT_BYTES:
         parts = [part.cast(_with_long_offsets(part.type)) for part in parts]
     return arrays.single(pa.chunked_array(parts))
+
+
+def _join_in_threads(parts: list[Array]) -> Array:
+    if (rows := sum(map(len, parts))) < _LEAST_ROWS_PER_COPY * len(parts):
+        return np.concatenate(parts)
+    whole = np.empty(rows, np.result_type(*{part.dtype for part in parts}))
+    places = np.split(whole, np.cumsum([len(part) for part in parts[:-1]]))
+    list(map_in_threads(lambda pair: np.copyto(*pair), zip(places, parts, strict=True)))
+    return whole
 
 
 def _with_long_offsets(kind: pa.DataType) -> pa.DataType:
