@@ -42,7 +42,7 @@ def group_and_per(bench: Bench) -> Iterator[Row]:
         ("group=slide", TALL_METRICS),
         ("per=user", TALL_METRICS),
         ("per=user", "f1_binary"),
-        ("per=user", "mcc"),  # it has no form for all values at once
+        ("per=user", "mcc"),
     ):
         metrics = [f"{name}({option})" for name in names.split(",")]
         turns = [

@@ -79,6 +79,13 @@ class SampleValues(NamedTuple):
     is_grouped: bool = False
 
 
+class PartValues(NamedTuple):
+    """A metric for each value of `per=`, and the note of the first that has one."""
+
+    values: Array
+    note: str | None = None
+
+
 Value: TypeAlias = float | Undefined | Outcome
 
 # Whether higher is better, by the name of a part. "" is the metric itself, and the parts that are
@@ -161,7 +168,7 @@ class Metric:
     group: str | None = None
     # A quicker way to every value of `samples.parts` at once, with NaN where there is none. It
     # returns None for data that it does not handle, and `reduce` is then called on each part.
-    reduce_parts: Callable[[Samples, Context], Array | None] | None = field(
+    reduce_parts: Callable[[Samples, Context], Array | PartValues | None] | None = field(
         default=None, kw_only=True
     )
     # Every sample's own value at once, or None for data that it does not handle. It orders the

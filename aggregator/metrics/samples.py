@@ -371,10 +371,17 @@ class Samples(Sharing):
             yield rows, None if self.weight is None else self.weight[start : start + len(rows)]
 
     def by_chunk(
-        self, work: Callable[[Rows, Array | None], Part], rows_per_chunk: int
+        self, work: Callable[[Rows, Array | None, Samples | None], Part], rows_per_chunk: int
     ) -> Iterator[Part]:
-        """Calls `work` on each chunk that `reread` would give, as `by_range` does on ranges."""
-        return map_in_threads(lambda chunk: work(*chunk), self.reread(rows_per_chunk))
+        """Calls `work` on each chunk that `reread` would give, as `by_range` does on ranges.
+
+        It also gets the chunk's own samples, where those are at hand.
+        """
+        chunks = (
+            (rows, weight, self.take(np.arange(len(rows)) + number * rows_per_chunk))
+            for number, (rows, weight) in enumerate(self.reread(rows_per_chunk))
+        )
+        return map_in_threads(lambda chunk: work(*chunk), chunks)
 
 
 def _as_numpy(values: Any) -> Array:

@@ -225,7 +225,7 @@ class _SpilledSamples(Samples):
         return [summary for summaries, _ in scattered for summary in summaries], gather
 
     def by_chunk(
-        self, work: Callable[[Rows, Array | None], Part], rows_per_chunk: int
+        self, work: Callable[[Rows, Array | None, Samples | None], Part], rows_per_chunk: int
     ) -> Iterator[Part]:
         if self._reader.left_out:
             return super().by_chunk(work, rows_per_chunk)
@@ -233,7 +233,7 @@ class _SpilledSamples(Samples):
         names = list(dict.fromkeys([INDEX, *self._planned.columns, *filter(None, [weight])]))
 
         def run(_: Array, chunk: Columns) -> Part:
-            return work(Rows(chunk, head), as_weights(chunk[weight]) if weight else None)
+            return work(Rows(chunk, head), as_weights(chunk[weight]) if weight else None, None)
 
         return self._spilled.read("kept", names, rows_per_chunk, run)
 

@@ -7,18 +7,45 @@ metric's own `reduce`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aggregator.metrics.classification.class_counts import ClassCounts, is_class, number_names
 from aggregator.metrics.classification.labelled import class_count, has_named_classes
-from aggregator.metrics.definition import Context
+from aggregator.metrics.definition import Context, Outcome, PartValues, Undefined
 from aggregator.metrics.groups import Keys, stable_order
 from aggregator.metrics.samples import Samples
-from writer.format.arrays import Array
+from writer.format.arrays import Array, lengths_of
 
-Fraction = Callable[[ClassCounts], tuple[Array, Array]]
+# Gives a number or an `Outcome`. For `PartCounts`, that is a number for each part, or None.
+Formula = Callable[[ClassCounts, Samples, Context], Any]
+
+
+@dataclass(frozen=True)
+class PartCounts(ClassCounts):
+    """The counts of each class that occurs in each part. A total has a number for each part."""
+
+    parts: Keys
+    is_defined: Array
+
+    def total(self, values: Array) -> Array:
+        return self.parts.sums(values)
+
+    def mean(self, values: Array, where: Array) -> Array:
+        return np.asarray(self.total(np.where(where, values, 0)) / self.total(where))
+
+    def for_each_class(self, total: Array) -> Array:
+        return total.take(self.parts.codes)
+
+    def labels_where(self, flags: Array) -> list[Any]:
+        """Lists those of the first part that has any."""
+        codes, flags = self.parts.codes, flags & self.for_each_class(self.is_defined)
+        return super().labels_where(flags & (codes == codes[flags.argmax()]))
+
+    def require(self, holds: Array, otherwise: str) -> None:
+        self.is_defined[~holds] = False
 
 
 class _Runs(NamedTuple):
@@ -34,25 +61,49 @@ class _Runs(NamedTuple):
         return np.asarray(np.cumsum(counts) - (np.cumsum(in_part) - in_part).take(self.parts.codes))
 
 
-def _counts(samples: Samples, context: Context) -> tuple[Keys, ClassCounts] | None:
-    """Counts each class that occurs in each part, and says which part each count is of."""
-    if context.task != "classification" or (parts := samples.parts) is None:
+def of_counts(formula: Formula, samples: Samples, context: Context) -> PartValues | None:
+    """Applies a metric's own formula to the class counts of all the parts."""
+    if context.task == "multilabel" or not (
+        counts := samples.shared(_counts, lambda: _counts(samples, context))
+    ):
         return None
+    counts = replace(counts, is_defined=counts.is_defined.copy())
+    try:
+        found = formula(counts, samples, context)
+    except Undefined:  # of the parts together, which says nothing of each
+        return None
+    values, note = (found.value, found.note) if isinstance(found, Outcome) else (found, None)
+    return None if values is None else PartValues(np.where(counts.is_defined, values, np.nan), note)
 
-    def count() -> tuple[Keys, ClassCounts]:
-        if has_named_classes(context):
-            labels, target, pred = number_names(samples)
-        else:
-            labels, places = _numbered(np.concatenate([samples["target"], samples["pred"]]))
-            target, pred = places.reshape(2, -1)
-        cells, places = _numbered((parts.codes * len(labels) + np.stack([target, pred])).ravel())
-        (actual, predicted), weight = places.reshape(2, -1), samples.weight
-        hits = np.bincount(actual, (target == pred) * (1 if weight is None else weight), len(cells))
-        totals = (np.bincount(side, weight, len(cells)) for side in (actual, predicted))
-        owners, classes = np.divmod(cells, len(labels))
-        return Keys(owners, parts.count), ClassCounts(labels[classes], hits, *totals)
 
-    return samples.shared(_counts, count)
+def _counts(samples: Samples, context: Context) -> PartCounts | None:
+    assert samples.parts is not None
+    codes, count, weight = samples.parts.codes, samples.parts.count, samples.weight
+    if has_named_classes(context):
+        labels, target, pred = number_names(samples)
+    else:
+        (target, weight), (pred, _) = samples.items("target"), samples.items("pred")
+        if not len(target):
+            return None
+        labels, places = _numbered(np.concatenate([target, pred]))
+        target, pred = places.reshape(2, -1)
+    if context.task == "tokens":
+        codes = codes.repeat(lengths_of(samples["target"]))
+    cells, places = _numbered((codes * len(labels) + np.stack([target, pred])).ravel())
+    sides = places.reshape(2, -1)
+    hits = np.bincount(sides[0], (target == pred) * (1 if weight is None else weight), len(cells))
+    actual, predicted = (np.bincount(side, weight, len(cells)).astype(float) for side in sides)
+    owners, classes = np.divmod(cells, len(labels))
+    parts, answered = Keys(owners, count), is_class(labels)[classes]
+    return PartCounts(
+        labels[classes],
+        hits,
+        actual,
+        predicted * answered,
+        parts,
+        is_defined=parts.sums(actual) > 0,
+        unanswered=parts.sums(predicted * ~answered),
+    )
 
 
 def _numbered(values: Array) -> tuple[Array, Array]:
@@ -61,34 +112,6 @@ def _numbered(values: Array) -> tuple[Array, Array]:
         return np.unique(values, return_inverse=True)
     occurs = np.bincount(values) > 0
     return np.flatnonzero(occurs), (np.cumsum(occurs) - 1).take(values)
-
-
-def summed_ratio(fraction: Fraction, samples: Samples, context: Context) -> Array | None:
-    if (found := _counts(samples, context)) is None:
-        return None
-    numerator, denominator = map(found[0].sums, fraction(found[1]))
-    return np.asarray(numerator / denominator)
-
-
-def mean_ratio(fraction: Fraction, samples: Samples, context: Context) -> Array | None:
-    """Averages a ratio over the classes for which it is defined."""
-    if (found := _counts(samples, context)) is None:
-        return None
-    parts, (numerator, denominator) = found[0], fraction(found[1])
-    defined = (denominator > 0) & is_class(found[1].labels)
-    return np.asarray(
-        parts.sums(np.where(defined, numerator / denominator, 0)) / parts.sums(defined)
-    )
-
-
-def binary_ratio(fraction: Fraction, samples: Samples, context: Context) -> Array | None:
-    if has_named_classes(context) or (found := _counts(samples, context)) is None:
-        return None
-    parts, counts = found
-    if not np.isin(counts.labels, (0, 1)).all():
-        return None
-    numerator, denominator = (parts.sums(one * counts.labels) for one in fraction(counts))
-    return np.asarray(numerator / denominator)
 
 
 def _runs(samples: Samples, context: Context) -> _Runs | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
@@ -43,17 +43,39 @@ _NO_LABEL, _NO_NAME = np.iinfo(np.int64).max, "\U0010ffff"
 class ClassCounts:
     """Weighted counts, one for each of `labels`, which are integers or strings.
 
-    A sample with no answer is in `actual` alone.
+    A sample with no answer is in `actual` and `unanswered` alone. A formula that goes from classes
+    to the whole only through these methods also serves `by_part.PartCounts`.
     """
 
     labels: Array
     hits: Array
     actual: Array
     predicted: Array
+    unanswered: Any = field(default=0.0, kw_only=True)
 
     @property
     def size(self) -> int:
         return len(self.labels)
+
+    @property
+    def occurs(self) -> Array:
+        return np.asarray(self.actual + self.predicted > 0)
+
+    def total(self, values: Array) -> Any:
+        return values.sum()
+
+    def mean(self, values: Array, where: Array) -> Any:
+        return values[where].mean()
+
+    def for_each_class(self, total: Any) -> Any:
+        return total
+
+    def labels_where(self, flags: Array) -> list[Any]:
+        return list(self.labels[flags].tolist())
+
+    def require(self, holds: Any, otherwise: str) -> None:
+        if not holds:
+            raise Undefined(otherwise)
 
 
 @dataclass(frozen=True)
@@ -170,7 +192,7 @@ def _classes_only(counts: Counts) -> Counts:
     if isinstance(counts, Confusion):
         answered = counts.columns < len(kept["labels"])
         kept |= {name: getattr(counts, name)[answered] for name in ("rows", "columns", "cells")}
-    return replace(counts, **kept)
+    return replace(counts, **kept, unanswered=counts.predicted[-1])
 
 
 def _without_cells(found: Confusion) -> ClassCounts:
@@ -204,14 +226,14 @@ def _labels_of(parts: Sequence[ClassCounts], classes: int) -> Array:
         return labels
     if labels[0] >= 0 and labels[-1] < max(classes, _MAX_COUNTED_LABEL):
         return np.arange(labels[-1] + 1)
-    return np.unique(np.concatenate([one.labels[one.actual + one.predicted > 0] for one in parts]))
+    return np.unique(np.concatenate([one.labels[one.occurs] for one in parts]))
 
 
 def _added(parts: Sequence[ClassCounts], classes: int) -> ClassCounts:
     labels = _labels_of(parts, classes)
     sums = np.zeros((3, len(labels)))
     for one in parts:
-        occurs = np.flatnonzero(one.actual + one.predicted)
+        occurs = np.flatnonzero(one.occurs)
         found = np.array([one.hits, one.actual, one.predicted])
         sums[:, labels.searchsorted(one.labels[occurs])] += found[:, occurs]
     return ClassCounts(labels, *sums)

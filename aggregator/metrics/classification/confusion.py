@@ -53,8 +53,11 @@ _RATIOS: dict[str, tuple[Callable[[ClassCounts], tuple[Array, Array]], str]] = {
 def _accuracy(samples: Samples, context: Context) -> float:
     if context.task == "multilabel":
         return sum(samples.by_range(_all_right, rows_per_range(context))) / samples.total_weight
-    counts = class_counts(samples, context)
-    return float(counts.hits.sum() / counts.actual.sum())
+    return float(_share_right(class_counts(samples, context), samples, context))
+
+
+def _share_right(counts: ClassCounts, samples: Samples, context: Context) -> Any:
+    return counts.total(counts.hits) / counts.total(counts.actual)
 
 
 def _all_right(samples: Samples) -> float:
@@ -65,50 +68,49 @@ def _all_right(samples: Samples) -> float:
     return float((right if samples.weight is None else right * samples.weight).sum())
 
 
-def _balanced_accuracy(samples: Samples, context: Context) -> float:
-    counts = class_counts(samples, context)
-    present = counts.actual > 0
-    return float(np.mean(counts.hits[present] / counts.actual[present]))
+def _balanced_accuracy(counts: ClassCounts, samples: Samples, context: Context) -> Any:
+    return counts.mean(counts.hits / counts.actual, counts.actual > 0)
 
 
-def _micro(ratio: str, samples: Samples, context: Context) -> float:
+def _micro(ratio: str, counts: ClassCounts, samples: Samples, context: Context) -> Any:
     if context.task != "multilabel":  # every miss, no answer included, counts on both sides
-        return _accuracy(samples, context)
+        return _share_right(counts, samples, context)
     fraction, why_not = _RATIOS[ratio]
-    numerator, denominator = fraction(class_counts(samples, context))
-    if not denominator.any():
-        raise Undefined(f"Every class {why_not}.")
-    return float(numerator.sum() / denominator.sum())
+    numerator, denominator = map(counts.total, fraction(counts))
+    counts.require(denominator > 0, f"Every class {why_not}.")
+    return numerator / denominator
 
 
-def _averaged(ratio: str, samples: Samples, context: Context, *, by_support: bool) -> Outcome:
-    counts, (fraction, why_not) = class_counts(samples, context), _RATIOS[ratio]
+def _averaged(
+    ratio: str, counts: ClassCounts, samples: Samples, context: Context, *, by_support: bool
+) -> Outcome:
+    fraction, why_not = _RATIOS[ratio]
     numerator, denominator = fraction(counts)
     # scikit-learn averages over the classes that occur, and for multilabel over all of them.
-    occurs = (counts.actual + counts.predicted > 0) | (context.task == "multilabel")
+    occurs = counts.occurs | (context.task == "multilabel")
     unmeasured = unmeasured_labels(samples, context)
     occurs[unmeasured] = False
     weights = counts.actual if by_support else occurs.astype(np.float64)
-    if not (weights.any() and denominator.any()):
-        raise Undefined(f"Every class {why_not if weights.any() else 'is never the target'}.")
+    counts.require(counts.total(weights) > 0, "Every class is never the target.")
+    counts.require(counts.total(denominator) > 0, f"Every class {why_not}.")
     values = np.where(denominator > 0, numerator / denominator, 0)
-    zeroed = counts.labels[(denominator == 0) & (weights > 0)].tolist()
+    zeroed = counts.labels_where((denominator == 0) & (weights > 0))
     note = f"Counts as 0, as scikit-learn does, each class that {why_not}: {some_of(zeroed)}."
     notes = filter(None, [note if zeroed else None, note_unmeasured(unmeasured)])
-    return Outcome(float((values * weights).sum() / weights.sum()), note=" ".join(notes) or None)
+    mean = counts.total(values * weights) / counts.total(weights)
+    return Outcome(mean, note=" ".join(notes) or None)
 
 
-def _binary(ratio: str, samples: Samples, context: Context) -> float:
-    counts, (fraction, why_not) = class_counts(samples, context), _RATIOS[ratio]
-    occurring = set(counts.labels[counts.actual + counts.predicted > 0].tolist())
-    if not (occurring <= {0, 1} or occurring <= {-1, 1}):
-        raise Undefined(
-            f"There are labels other than 0 and 1. Use {ratio}_macro or {ratio}_per_class."
-        )
-    numerator, denominator = (part[counts.labels == 1].sum() for part in fraction(counts))
-    if not denominator:
-        raise Undefined(f"Class 1 {why_not}.")
-    return float(numerator / denominator)
+def _binary(ratio: str, counts: ClassCounts, samples: Samples, context: Context) -> Any:
+    (fraction, why_not), is_one = _RATIOS[ratio], counts.labels == 1
+    strays = [counts.total(counts.occurs & ~is_one & (counts.labels != low)) for low in (0, -1)]
+    counts.require(
+        np.minimum(*strays) == 0,
+        f"There are labels other than 0 and 1. Use {ratio}_macro or {ratio}_per_class.",
+    )
+    numerator, denominator = (counts.total(part * is_one) for part in fraction(counts))
+    counts.require(denominator > 0, f"Class 1 {why_not}.")
+    return numerator / denominator
 
 
 def _by_class(ratio: str, counts: ClassCounts) -> list[float | None]:
@@ -147,31 +149,37 @@ def _confusion_matrix(samples: Samples, context: Context) -> Outcome:
     return Outcome(table=table, note=note if len(shown) < len(confusion.cells) else None)
 
 
-def _mcc(samples: Samples, context: Context) -> float:
+def _mcc(counts: ClassCounts, samples: Samples, context: Context) -> Any:
     require_same_choices(samples, context)
-    counts = class_counts(samples, context)
-    total, predicted = counts.actual.sum(), counts.predicted
-    if samples.flagged(NO_ANSWER).found:  # that is one more way to answer
-        predicted = np.append(predicted, total - predicted.sum())
-    if min(np.count_nonzero(counts.actual), np.count_nonzero(predicted)) < 2:
-        raise Undefined("The targets or the predictions are all one class.")
-    covariance = counts.hits.sum() * total - (counts.actual * counts.predicted).sum()
-    spreads = [(side * (total - side)).sum() for side in (counts.actual, predicted)]
-    return float(covariance / math.sqrt(spreads[0] * spreads[1]))
+    # No answer is one more way to answer.
+    total, unanswered = counts.total(counts.actual), counts.unanswered
+    counts.require(
+        (counts.total(counts.actual > 0) > 1)
+        & (counts.total(counts.predicted > 0) + (unanswered > 0) > 1),
+        "The targets or the predictions are all one class.",
+    )
+    covariance = counts.total(counts.hits) * total - counts.total(counts.actual * counts.predicted)
+    of_targets, of_answers = (
+        counts.total(side * (counts.for_each_class(total) - side))
+        for side in (counts.actual, counts.predicted)
+    )
+    return covariance / np.sqrt(of_targets * (of_answers + unanswered * (total - unanswered)))
 
 
-def _kappa(samples: Samples, context: Context) -> float:
+def _kappa(counts: ClassCounts, samples: Samples, context: Context) -> Any:
     require_same_choices(samples, context)
-    counts = class_counts(samples, context)
-    if np.count_nonzero(counts.actual + counts.predicted) < 2:
-        raise Undefined("The targets and the predictions are all one class.")
+    counts.require(
+        counts.total(counts.occurs) > 1, "The targets and the predictions are all one class."
+    )
     if context.options["weights"] != "none":
+        if isinstance(counts, by_part.PartCounts):  # they lack the pairs of labels
+            return None
         if samples.flagged(NO_ANSWER).found:
             raise Undefined("A `pred` of None has no distance from its target. Log a grade for it.")
         return _weighted_kappa(confusion_of(samples, context), context)
-    total = counts.actual.sum()
-    misses_by_chance = (counts.actual * (total - counts.predicted)).sum() / total
-    return float(1 - (total - counts.hits.sum()) / misses_by_chance)
+    total = counts.total(counts.actual)
+    by_chance = counts.total(counts.actual * (counts.for_each_class(total) - counts.predicted))
+    return 1 - (total - counts.total(counts.hits)) / (by_chance / total)
 
 
 def _weighted_kappa(counts: Confusion, context: Context) -> float:
@@ -182,7 +190,7 @@ def _weighted_kappa(counts: Confusion, context: Context) -> float:
         1 + (context.options["weights"] == "quadratic"),
         counts.labels.astype(np.float64),
     )
-    occurs = np.flatnonzero(counts.actual + counts.predicted)
+    occurs = np.flatnonzero(counts.occurs)
     misses = (np.abs(grades[counts.rows] - grades[counts.columns]) ** power * counts.cells).sum()
     by_chance = math.fsum(
         counts.actual[at]
@@ -213,42 +221,30 @@ def label_metric(
     )
 
 
-def _quick(
-    form: Callable[..., Array | None], ratio: str
-) -> Callable[[Samples, Context], Array | None]:
-    return ignoring(partial(_with_fraction, form, ratio))
+def count_metric(
+    name: str, formula: by_part.Formula, summary: str, *more: Any, **fields: Any
+) -> Metric:
+    """Defines a `label_metric` by one formula of the class counts, which `per=` also uses."""
+    reduce, quick = partial(_of_counts, formula), ignoring(partial(by_part.of_counts, formula))
+    return label_metric(name, reduce, summary, *more, reduce_parts=quick, **fields)
 
 
-def _with_fraction(
-    form: Callable[..., Array | None], ratio: str, samples: Samples, context: Context
-) -> Array | None:
-    return form(_RATIOS[ratio][0], samples, context)  # by name, since a lambda cannot be pickled
+def _of_counts(formula: by_part.Formula, samples: Samples, context: Context) -> Any:
+    return formula(class_counts(samples, context), samples, context)
 
 
 def _ratio_metrics(ratio: str) -> list[Metric]:
     side = {"precision": "pred", "recall": "target"}.get(ratio)
+    averaged = partial(_averaged, ratio)
     return [
-        label_metric(
-            f"{ratio}_macro",
-            partial(_averaged, ratio, by_support=False),
-            "Mean over classes",
-            reduce_parts=_quick(by_part.mean_ratio, ratio) if ratio == "f1" else None,
-        ),
-        label_metric(
-            f"{ratio}_micro",
-            partial(_micro, ratio),
-            "From counts summed over classes",
-            reduce_parts=_quick(by_part.summed_ratio, ratio),
-        ),
-        label_metric(
-            f"{ratio}_weighted", partial(_averaged, ratio, by_support=True), "Mean by support"
-        ),
-        label_metric(
+        count_metric(f"{ratio}_macro", partial(averaged, by_support=False), "Mean over classes"),
+        count_metric(f"{ratio}_micro", partial(_micro, ratio), "From counts summed over classes"),
+        count_metric(f"{ratio}_weighted", partial(averaged, by_support=True), "Mean by support"),
+        count_metric(
             f"{ratio}_binary",
             partial(_binary, ratio),
             "Of class 1",
             SINGLE_LABEL,
-            reduce_parts=_quick(by_part.binary_ratio, ratio),
             per_sample=partial(share_right_where, side, True) if side else None,
         ),
         label_metric(f"{ratio}_per_class", partial(_per_class, ratio), "One value a class"),
@@ -261,18 +257,12 @@ METRICS = [
         _accuracy,
         "The share that is right (multilabel: on every label)",
         per_sample=share_right,
-        reduce_parts=_quick(by_part.summed_ratio, "recall"),
+        reduce_parts=ignoring(partial(by_part.of_counts, _share_right)),
     ),
-    label_metric(
-        "balanced_accuracy",
-        _balanced_accuracy,
-        "Mean recall over classes",
-        SINGLE_LABEL,
-        reduce_parts=_quick(by_part.mean_ratio, "recall"),
-    ),
+    count_metric("balanced_accuracy", _balanced_accuracy, "Mean recall over classes", SINGLE_LABEL),
     *(metric for ratio in _RATIOS for metric in _ratio_metrics(ratio)),
-    label_metric("mcc", _mcc, "Matthews correlation coefficient", SINGLE_LABEL),
-    label_metric(
+    count_metric("mcc", _mcc, "Matthews correlation coefficient", SINGLE_LABEL),
+    count_metric(
         "kappa",
         _kappa,
         "Cohen's kappa",

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from aggregator.metrics.classification.by_part import PartCounts
 from aggregator.metrics.classification.class_counts import (
+    ClassCounts,
     class_counts,
     confusion_of,
     predicted_labels,
 )
-from aggregator.metrics.classification.confusion import label_metric
+from aggregator.metrics.classification.confusion import count_metric, label_metric
 from aggregator.metrics.classification.curve import Curve, sums_from_each
 from aggregator.metrics.classification.ignoring import with_targets
 from aggregator.metrics.classification.labelled import (
@@ -74,7 +77,7 @@ def _negatives(samples: Samples, context: Context) -> Sequence[Array]:
 def _logged_labels(samples: Samples, context: Context) -> set[object]:
     """Finds the labels of the whole evaluation, so that a slice of two classes is not binary."""
     counts = class_counts(with_targets(Samples(samples.source, None)), context)
-    return set(counts.labels[counts.actual + counts.predicted > 0].tolist())
+    return set(counts.labels_where(counts.occurs))
 
 
 def _is_binary(rate: str, samples: Samples, context: Context) -> bool:
@@ -93,19 +96,17 @@ def _is_binary(rate: str, samples: Samples, context: Context) -> bool:
     return False
 
 
-def _overall(rate: str, samples: Samples, context: Context) -> float:
-    values = _by_class(rate, samples, context)
+def _overall(rate: str, counts: ClassCounts, samples: Samples, context: Context) -> Any:
     if _is_binary(rate, samples, context):
-        if 1 not in values:  # no sample has it as its target or its prediction
-            values[1] = (
-                1.0 if rate == "specificity" else Undefined("There are no positive samples.")
-            )
-        if isinstance(value := values[1], Undefined):
-            raise value
-        return value
-    counts = class_counts(samples, context)
-    occurs = (counts.actual + counts.predicted > 0) | (context.task == "multilabel")
-    return _mean({label: values[label] for label in counts.labels[occurs].tolist()})
+        counted = (counts.labels == 1) == (rate == "sensitivity")
+        among = counts.total(counts.actual * counted)
+        counts.require(among > 0, f"There are no {_LACKING[rate]} samples.")
+        return counts.total(counts.hits * counted) / among
+    if isinstance(counts, PartCounts):
+        return None
+    values = _by_class(rate, samples, context)
+    labels = counts.labels_where(counts.occurs | (context.task == "multilabel"))
+    return _mean({label: values[label] for label in labels})
 
 
 def _per_sample(rate: str, samples: Samples, context: Context) -> SampleValues | None:
@@ -169,7 +170,12 @@ def _sensitivity(samples: Samples, context: Context) -> float | Outcome:
     return Outcome(_mean(values), thresholds)
 
 
-_PLAIN_SENSITIVITY = label_metric(
+def _sensitivity_by_part(samples: Samples, context: Context) -> Any:
+    quick = _PLAIN_SENSITIVITY.reduce_parts
+    return quick(samples, context) if quick and context.options["specificity"] is None else None
+
+
+_PLAIN_SENSITIVITY = count_metric(
     "sensitivity",
     partial(_overall, "sensitivity"),
     "The share of the positives found, or the most at a given specificity",
@@ -178,8 +184,13 @@ _PLAIN_SENSITIVITY = label_metric(
     per_sample=partial(_per_sample, "sensitivity"),
 )
 METRICS = [
-    replace(_PLAIN_SENSITIVITY, statistics=_sensitivity_statistics, reduce=_sensitivity),
-    label_metric(
+    replace(
+        _PLAIN_SENSITIVITY,
+        statistics=_sensitivity_statistics,
+        reduce=_sensitivity,
+        reduce_parts=_sensitivity_by_part,
+    ),
+    count_metric(
         "specificity",
         partial(_overall, "specificity"),
         "The share of the negatives rejected",

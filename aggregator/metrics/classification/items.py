@@ -8,17 +8,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.samples import Statistics
+from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays
 from writer.format.arrays import Array, sum_by_row
 
 # In a multilabel target, a label that was not measured.
 UNKNOWN = -1
-_SCORES_IN_CACHE = 1 << 16
+SCORES_IN_CACHE = 1 << 16
+_NORMALISERS = ("highest", "softmax_sums")
 # Beyond these, float64 rounds the probabilities of different logits together.
 _LEAST_APART, _MOST_APART = 1e-300, 1 - 1e-6
 
@@ -75,7 +76,7 @@ class Items:
     def _powers(self) -> Iterator[tuple[slice, Array]]:
         """exp(logit - highest) in float64, a few rows at a time so that they stay in the cache."""
         scores = self.given_scores
-        step = max(1, _SCORES_IN_CACHE // scores.shape[1])
+        step = max(1, SCORES_IN_CACHE // scores.shape[1])
         for start in range(0, len(scores), step):
             rows = slice(start, start + step)
             powers = scores[rows].astype(np.float64)
@@ -86,14 +87,22 @@ class Items:
     def softmax_sums(self) -> Array:
         return np.concatenate([np.zeros(0), *(powers.sum(axis=1) for _, powers in self._powers())])
 
-    def probabilities(self, order: Literal["C", "F"] = "C") -> Array:
+    def normalisers(self) -> Statistics:
+        """The statistics that spare a second pass each item's softmax."""
+        return {name: self.listed(getattr(self, name)) for name in _NORMALISERS}
+
+    def reuse_normalisers(self, samples: Samples) -> None:
+        """Takes those of the first pass over the same rows, if it kept any."""
+        vars(self).update({n: samples.items(n)[0] for n in _NORMALISERS if n in samples})
+
+    def probabilities(self) -> Array:
         """The scores as probabilities, in a new float64 array of the same shape."""
         scores = self.given_scores
         if not self.are_logits:
-            return scores.astype(np.float64, order)
+            return scores.astype(np.float64)
         if self.yes_or_no:
-            return np.asarray(1 / (1 + np.exp(-scores.astype(np.float64, order))))
-        probabilities = np.empty(scores.shape, order=order)
+            return np.asarray(1 / (1 + np.exp(-scores.astype(np.float64))))
+        probabilities = np.empty(scores.shape)
         for rows, powers in self._powers():
             powers /= powers.sum(axis=1, keepdims=True)
             probabilities[rows] = powers
@@ -107,26 +116,34 @@ class Items:
         picked = pick(self.given_scores, classes).astype(np.float64)
         return np.exp(picked - self.highest) / self.softmax_sums if self.are_logits else picked
 
-    def softmax_ranks(self, classes: Array | None = None) -> Array:
-        """Scores in the order of the probabilities, for every class or for one of each item's.
+    def softmax_ranks(self, logits: Array) -> Array:
+        """Turns some classes' logits, items last, into scores in the order of the probabilities.
 
         They are the probabilities, but log-odds near 0 and 1, which lie below 0 and above 1.
         """
-        scores = self.given_scores
-        found = (
-            self.probabilities("F") if classes is None else self.probability_of(classes)[:, None]
-        )
-        if (low := found < _LEAST_APART).any():
-            logits = scores if classes is None else pick(scores, classes)[:, None]
-            logs = logits - self.highest[:, None] - np.log(self.softmax_sums)[:, None]
-            found[low] = logs[low]
-        sure = np.flatnonzero((found > _MOST_APART).any(axis=1))
-        others = scores[sure] - self.highest[sure, None]
-        others[np.arange(len(sure)), self.best[sure]] = -np.inf
-        found[sure, self.best[sure] if classes is None else 0] = -np.logaddexp.reduce(
-            others, axis=1
-        )
+        with np.errstate(all="ignore"):
+            found: Array = logits.astype(np.float64)
+            found -= self.highest
+            np.exp(found, out=found)
+            found /= self.softmax_sums
+            if (low := found < _LEAST_APART).any():
+                np.copyto(found, logits - self.highest - np.log(self.softmax_sums), where=low)
+            if self._log_odds is not None:
+                np.copyto(found, self._log_odds, where=found > _MOST_APART)
         return found
+
+    @cached_property
+    def _log_odds(self) -> Array | None:
+        """Of each item's best class, where its probability is near 1. None if none is."""
+        if not len(sure := np.flatnonzero(1 / self.softmax_sums > _MOST_APART)):
+            return None
+        others, odds = (
+            self.given_scores[sure] - self.highest[sure, None],
+            np.zeros(len(self.target)),
+        )
+        others[np.arange(len(sure)), others.argmax(axis=1)] = -np.inf
+        odds[sure] = -np.logaddexp.reduce(others, axis=1)
+        return odds
 
     def listed(self, values: Array) -> Any:
         """Groups a value for each item into a statistic with one entry for each row."""

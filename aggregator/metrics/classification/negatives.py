@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from aggregator.metrics.classification.items import Items
+from aggregator.metrics.classification.items import SCORES_IN_CACHE, Items
 from aggregator.metrics.classification.labelled import read_items
 from aggregator.metrics.definition import Context
 from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 
 _SCORES_PER_CHUNK = 1 << 22
 _TOKEN_ROWS_PER_CHUNK = 16
+_LEAST_CLASSES = 32  # fewer would use only part of each cache line that they read
 
 
 def rows_per_chunk(context: Context, classes: int) -> int:
@@ -21,14 +25,25 @@ def rows_per_chunk(context: Context, classes: int) -> int:
     )
 
 
-def negative_scores(rows: Rows, context: Context) -> tuple[Array, Items]:
-    """Gives the scores to rank by, a class at a time in memory, with NaN for all but negatives."""
+def reread_items(rows: Rows, samples: Samples | None, context: Context) -> Items:
+    """Reads a chunk of `Samples.by_chunk`."""
     with np.errstate(all="ignore"):
         items = read_items(rows, context)
-        # A sigmoid keeps the order, and would only round distinct logits together.
-        as_logged = items.yes_or_no or not items.are_logits
-        scores = items.given_scores.copy("F") if as_logged else items.softmax_ranks()
-    # The positives, and a multilabel target's unknowns.
-    others = items.target != 0 if items.yes_or_no else (np.arange(len(scores)), items.target)
-    scores[others] = np.nan
-    return scores, items
+    if samples is not None:
+        items.reuse_normalisers(samples)
+    return items
+
+
+def negative_scores(items: Items, labels: Array) -> Iterator[Array]:
+    """Yields each of these classes' scores to rank by, with NaN for all but its negatives."""
+    step = max(_LEAST_CLASSES, SCORES_IN_CACHE // max(1, len(items.target)))
+    for start in range(0, len(labels), step):
+        some = labels[start : start + step]
+        scores = items.given_scores.T[some]
+        if items.yes_or_no:  # a sigmoid keeps the order, and would only round logits together
+            others = items.target.T[some] != 0  # the positives, and the unknowns
+        else:
+            scores = items.softmax_ranks(scores) if items.are_logits else scores
+            others = items.target == some.astype(items.target.dtype)[:, None]
+        scores[others] = np.nan
+        yield from scores

@@ -1,8 +1,8 @@
 """AUROC and average precision: exact, and in bounded memory however many classes there are.
 
 Both depend only on how many negatives fall below, on and above each positive's score. So the first
-pass keeps the positives' scores, and a second counts the negatives against them. Two classes need
-one score a sample, which is kept and counted by ranges of scores.
+pass keeps the positives' scores and the softmax's normalisers, and a second counts the negatives
+against them. Two classes need one score a sample, which is kept and counted by ranges of scores.
 """
 
 from __future__ import annotations
@@ -27,7 +27,11 @@ from aggregator.metrics.classification.labelled import (
     read_items,
     require_same_choices,
 )
-from aggregator.metrics.classification.negatives import negative_scores, rows_per_chunk
+from aggregator.metrics.classification.negatives import (
+    negative_scores,
+    reread_items,
+    rows_per_chunk,
+)
 from aggregator.metrics.classification.reweighting import rank_once
 from aggregator.metrics.classification.score_ranges import Areas, areas_by_ranges
 from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
@@ -54,14 +58,14 @@ def positive_scores(rows: Rows, context: Context) -> Statistics:
     else:
         choices = class_count(context) if items.choices is None else items.choices
         own = np.where(choices == 2, 1, items.target)
-        scores = (
-            items.softmax_ranks(own)[:, 0] if items.are_logits else pick(items.given_scores, own)
-        )
+        scores = pick(items.given_scores, own)
+        scores = items.softmax_ranks(scores) if items.are_logits else scores
     # A second softmax keeps the order of the samples only for two classes.
     by_order = not items.are_logits or class_count(context) == 2
     return {
         "target": items.listed(items.target),
         "score": items.listed(scores),
+        **({} if by_order else items.normalisers()),
         **flags_of(rows, context, items.has_nan | np.isnan(scores), by_order=by_order),
     }
 
@@ -93,27 +97,28 @@ def _curves(samples: Samples, context: Context) -> dict[int, Curve]:
         curve.add(*curve.count(*among(np.flatnonzero(target == 0))))
         return {1: curve}
     by_class, sizes = np.argsort(target, kind="stable"), np.bincount(target, minlength=classes)
-    labels = np.flatnonzero(sizes).tolist()
+    labels = np.flatnonzero(sizes)
     groups = np.split(by_class, np.cumsum(sizes[labels])[:-1])
     curves = [Curve.of(*among(group)) for group in groups[: len(labels)]]
 
-    def count_chunk(rows: Rows, row_weight: Array | None) -> tuple[list[Counted], Array]:
-        negatives, items = negative_scores(rows, context)
+    def count_chunk(
+        rows: Rows, row_weight: Array | None, some: Samples | None
+    ) -> tuple[list[Counted], Array]:
+        items = reread_items(rows, some, context)
         if row_weight is not None and items.counts is not None:
             row_weight = np.repeat(row_weight, items.counts)
-        columns, is_negative = negatives.T[:classes], np.ones(classes, bool)  # the rest is padding
-        if len(labels) < classes:
-            are_counted = True if row_weight is None else row_weight > 0
-            is_negative = np.asarray((~np.isnan(columns) & are_counted).any(axis=1))
-        pairs = zip(curves, labels, strict=True)
-        return [curve.count(columns[label], row_weight) for curve, label in pairs], is_negative
+        targets = items.target if row_weight is None else items.target[row_weight > 0]
+        # This matters only for a class with no positives.
+        is_negative = (targets == 0).any(axis=0) if items.yes_or_no else len(targets) > 0
+        pairs = zip(curves, negative_scores(items, labels), strict=True)
+        return [curve.count(scores, row_weight) for curve, scores in pairs], np.asarray(is_negative)
 
     has_negatives = np.zeros(classes, bool)
     for found, is_negative in counted.by_chunk(count_chunk, rows_per_chunk(context, classes)):
         has_negatives |= is_negative
         for curve, counts in zip(curves, found, strict=True):
             curve.add(*counts)
-    return with_absent_classes(dict(zip(labels, curves, strict=True)), has_negatives)
+    return with_absent_classes(dict(zip(labels.tolist(), curves, strict=True)), has_negatives)
 
 
 def _areas_of(samples: Samples, context: Context) -> Mapping[int, Curve | Areas]:
@@ -182,11 +187,7 @@ METRICS = [
     )
     for name, quick, summary in (
         ("auroc", by_part.auroc, "Area under the ROC curve"),
-        (
-            "average_precision",
-            by_part.average_precision,
-            "Average precision",
-        ),
+        ("average_precision", by_part.average_precision, "Average precision"),
     )
     for suffix, reduce, how in (
         ("", _macro, "of class 1, or the mean of one against the rest"),

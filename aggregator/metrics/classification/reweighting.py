@@ -11,7 +11,11 @@ from itertools import pairwise
 import numpy as np
 
 from aggregator.metrics.classification.curve import Curve, sums_from_each, with_absent_classes
-from aggregator.metrics.classification.negatives import negative_scores, rows_per_chunk
+from aggregator.metrics.classification.negatives import (
+    negative_scores,
+    reread_items,
+    rows_per_chunk,
+)
 from aggregator.metrics.definition import Context
 from aggregator.metrics.groups import stable_order
 from aggregator.metrics.rows import Rows
@@ -118,17 +122,17 @@ def rank_once(samples: Samples, context: Context, classes: int) -> Ranking | Non
         : len(order)
     ]
     thresholds, starts = scores[is_new], target[is_new].searchsorted(np.arange(classes + 1))
-    labels = np.flatnonzero(np.diff(starts)).tolist()
+    labels = np.flatnonzero(np.diff(starts))
 
-    def place(rows: Rows, _: Array | None) -> tuple[Array, Array, Array, Array]:
-        columns, slots, places = negative_scores(rows, context)[0].T[:classes], [], []
-        for label in labels:
+    def place(rows: Rows, _: Array | None, some: Samples | None) -> tuple[Array, ...]:
+        items, slots, places = reread_items(rows, some, context), [], []
+        for label, column in zip(labels, negative_scores(items, labels), strict=True):
             own = thresholds[starts[label] : starts[label + 1]]
-            places.append(high := np.flatnonzero(columns[label] >= own[0]))
-            at = own.searchsorted(found := columns[label].take(high), "right") - 1
+            places.append(high := np.flatnonzero(column >= own[0]))
+            at = own.searchsorted(found := column.take(high), "right") - 1
             slots.append((2 * (starts[label] + at) + (found > own.take(at))).astype(np.int32))
-        none = np.zeros(0, np.int32)
-        missing = np.divmod(np.flatnonzero(np.isnan(columns)), max(1, columns.shape[1]))
+        none, truth = np.zeros(0, np.int32), items.target
+        missing = np.nonzero(truth.T) if items.yes_or_no else (truth, np.arange(len(truth)))
         return np.concatenate([none, *slots]), np.concatenate([none, *places]), *missing
 
     items = lengths if context.task == "tokens" else np.ones(len(samples), int)

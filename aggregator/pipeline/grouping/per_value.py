@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import Outcome, Raised, Stopped, Undefined, Value
+from aggregator.metrics.definition import Outcome, PartValues, Raised, Stopped, Undefined, Value
 from aggregator.metrics.groups import Groups, Keys
 from aggregator.metrics.samples import Samples
 from aggregator.planning.plan import Planned
@@ -34,10 +34,11 @@ def average_over_values(planned: Planned, samples: Samples, reduce: Reduce) -> V
         return reduce(samples.undivided().take(np.flatnonzero(keys.codes == present[at])))
 
     if (quick := _all_at_once(planned, samples)) is not None:
-        by_part = {_OWN: quick[present]}
+        values, note = quick if isinstance(quick, PartValues) else (quick, None)
+        by_part, notes = {_OWN: values[present]}, [note] if note else []
     else:
         by_part = _collect(map(reduce, _split(samples, keys)), len(present), notes)
-    own = by_part.get(_OWN)
+    own, notes = by_part.get(_OWN), [f"For one value at least: {note}" for note in notes]
     if all(np.isnan(values).all() for values in by_part.values()):
         return Undefined(f"It is undefined for every value of {name!r}. {_reason(one(0))}".rstrip())
     means = {part: _mean(values, name) for part, values in by_part.items()}
@@ -63,7 +64,7 @@ def average_over_values(planned: Planned, samples: Samples, reduce: Reduce) -> V
     return Outcome(value, means, table, " ".join(notes) or None)
 
 
-def _all_at_once(planned: Planned, samples: Samples) -> Array | None:
+def _all_at_once(planned: Planned, samples: Samples) -> Array | PartValues | None:
     if planned.metric.reduce_parts is None:
         return None
     with np.errstate(all="ignore"):
@@ -89,7 +90,7 @@ def _collect(found: Iterator[Value], count: int, notes: list[str]) -> dict[str, 
             continue
         outcome = value if isinstance(value, Outcome) else Outcome(value)
         if outcome.note and not notes:
-            notes.append(f"For one value at least: {outcome.note}")
+            notes.append(outcome.note)
         own = {} if outcome.value is None else {_OWN: outcome.value}
         for part, number in {**own, **outcome.parts}.items():
             if part not in by_part:

@@ -97,6 +97,7 @@ RANKING = {"ids": [[7, 8], None], "scores": [[2.0, 1.0], None]}
             {"pred": [1, None], "target": [1, 0]},
             {"specificity": 0, "f1_binary": 1},
         ),
+        ("classification", {"pred": [0, None], "target": [0, 0]}, {"specificity": 0.5}),
         ("multilabel", {"pred": [[1, 0], None], "target": [[1, 0], [0, 0]]}, {"accuracy": 0.5}),
         ("tagging", {"pred": [["B-X"], None], "target": [["B-X"]] * 2}, {"entity_recall": 0.5}),
         ("retrieval", {**RANKING, "relevance": [{7: 1}] * 2}, {"mrr": 0.5}),

@@ -62,15 +62,23 @@ def quick_cases():
     ignored = np.where(np.arange(90) % 9 < 2, -100, labels)
     scores, several = rng.normal(size=90).round(), rng.normal(size=(90, 3))
     x = np.where(np.arange(90) % 9 == 0, np.nan, scores)
-    ratios = [f"{r}_{how}" for r in ("f1", "precision", "recall") for how in ("binary", "micro")]
-    labelled = ", ".join(["accuracy", "balanced_accuracy", "f1_macro", *ratios])
+    ways = ("binary", "micro", "macro", "weighted")
+    ratios = [f"{ratio}_{how}" for ratio in ("f1", "precision", "recall") for how in ways]
+    counted = ", ".join(["accuracy", "balanced_accuracy", "mcc", "kappa", *ratios])
+    labelled = f"{counted}, sensitivity, specificity"
+    silent = [None if at % 7 == 0 else int(one) for at, one in enumerate(scores > 0)]
+    tokens = np.where(np.arange(90)[:, None] % 18 < np.arange(1, 5), -100, rng.integers(3, size=4))
+    uneven = [row[: 2 + at % 2] for at, row in enumerate(several)]
     return [
         (
             {"logits": scores, "target": ignored},
             None,
             f"{labelled}, auroc, average_precision, log_loss, ece, brier",
         ),
-        ({"pred": several.argmax(1) - 1, "target": ignored}, None, "accuracy, f1_macro"),
+        ({"pred": several.argmax(1) - 1, "target": ignored}, None, counted),
+        ({"pred": silent, "target": labels}, "classification", labelled),
+        ({"pred": rng.integers(3, size=(90, 4)), "target": tokens}, "tokens", counted),
+        ({"logits": uneven, "target": labels}, None, "accuracy, mcc"),
         ({"logits": several[:, :2], "target": labels}, None, "auroc, brier"),
         ({"logits": several, "target": ignored}, None, "accuracy@2"),
         (
@@ -78,11 +86,15 @@ def quick_cases():
             "multilabel",
             "log_loss",
         ),
-        ({"pred": words[0], "target": words[1]}, "classification", "accuracy, f1_macro"),
+        (
+            {"pred": words[0], "target": words[1]},
+            "classification",
+            "accuracy, precision_macro, mcc",
+        ),
         (
             {"pred": words[0], "target": words[1]},
             None,
-            "exact_match, token_f1, squad_exact_match, squad_f1",
+            "exact_match, token_f1, squad, rouge",
         ),
         ({"pred": several, "target": 0 * several, "x": x}, None, "mse, mae, mean:pred, nanmean:x"),
     ]
@@ -91,22 +103,25 @@ def quick_cases():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_each_quick_form_equals_the_metric_on_each_value(root, monkeypatch, weighted):
     def run(folder):
-        found = {}
+        found, notes = {}, []
         for number, (columns, task, names) in enumerate(quick_cases()):
             columns = {**columns, "g": np.arange(90) % 18}
             columns |= {"weight": np.arange(90) % 6 / 2} if weighted else {}
             metrics = [f"{name}(per=g)" for name in names.split(", ")]
             result = evaluate(folder / str(number), columns, metrics, task=task)
-            found |= {(number, name): result.tables[name]["value"] for name in metrics}
-        return found
+            found |= {(number, name): table["value"] for name, table in result.tables.items()}
+            notes.append(result.notes)
+        return found, notes
 
-    quick = run(root / "quick")
+    quick, quick_notes = run(root / "quick")
     covered = {name.partition("(")[0].partition(":")[0].removesuffix("@2") for _, name in quick}
     assert covered == {
         one.name for one in (*all_metrics(), *COLUMN_METRICS.values()) if one.reduce_parts
     }
     monkeypatch.setattr("aggregator.pipeline.grouping.per_value._all_at_once", lambda *_: None)
-    assert quick == {key: pytest.approx(values) for key, values in run(root / "slow").items()}
+    slow, slow_notes = run(root / "slow")
+    assert quick == {key: pytest.approx(values) for key, values in slow.items()}
+    assert quick_notes == slow_notes
 
 
 def test_an_error_on_one_value_is_not_left_out_as_undefined(root, frame):
