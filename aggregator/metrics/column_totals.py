@@ -8,15 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import (
-    NO_DIRECTION,
-    Context,
-    Metric,
-    SampleValues,
-    Undefined,
-)
+from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, SampleValues, Undefined
 from aggregator.metrics.flags import Fact
-from aggregator.metrics.per_sample import mean_of
+from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays
@@ -103,7 +97,7 @@ def _std(samples: Samples, context: Context) -> float:
 
 def _stderr(samples: Samples, context: Context) -> float:
     """Clusters by id, since an id's draws and the numbers of a list are not independent."""
-    mean = _mean(samples, context)
+    mean = samples.mean("total", per="count")
 
     def add_up(totals: Array, counts: Array) -> Array:
         return np.array([np.square(totals - mean * counts).sum(), np.count_nonzero(counts)])
@@ -120,25 +114,10 @@ def _stderr(samples: Samples, context: Context) -> float:
     return math.sqrt(squares * ids / (ids - 1)) / samples.total("count")
 
 
-def _mean(samples: Samples, context: Context) -> float:
-    return samples.mean("total", per="count")
-
-
-def _means(samples: Samples, context: Context) -> Array:
-    return samples.mean_by_part("total", per="count")
-
-
 COLUMN_METRICS = {
     metric.name: metric
     for metric in (
-        Metric(
-            "mean",
-            _totals,
-            _mean,
-            reduce_parts=_means,
-            per_sample=mean_of("total", "count"),
-            summary="The mean of every number in the column",
-        ),
+        mean_metric("mean", _totals, "total", summary="The mean of every number in the column"),
         Metric(
             "sum",
             _totals,
@@ -146,12 +125,10 @@ COLUMN_METRICS = {
             per_sample=lambda samples, context: SampleValues(samples["total"]),
             summary="The sum of every number in the column",
         ),
-        Metric(
+        mean_metric(
             "nanmean",
             _totals_without_nan,
-            _mean,
-            reduce_parts=_means,
-            per_sample=mean_of("total", "count"),
+            "total",
             summary="The mean of the numbers that are not NaN or None",
         ),
         Metric("median", _numbers, _median, weighted=False, summary="The middle number"),

@@ -34,7 +34,7 @@ class Mistake(str):
     """A conclusive sign of wrong input, and the fix. It makes the metrics that it spoils null.
 
     It holds if any sample has it, and at least `min_share` of the whole evaluation's do, so slices
-    and resamples get the same verdict. `spoils` names metrics, or is None for all that have it.
+    and resamples are judged alike. `spoils` names metrics, or is None for all that have it.
     """
 
     min_share: float

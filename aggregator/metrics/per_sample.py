@@ -1,15 +1,34 @@
-"""Common forms of a metric's `per_sample`, which gives each sample's own value."""
+"""Metrics that are a mean over samples, so that each sample has a value of its own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, SampleValues
+from aggregator.metrics.definition import Context, Metric, SampleValues
 from aggregator.metrics.groups import Groups
-from aggregator.metrics.samples import Samples
+from aggregator.metrics.rows import Rows
+from aggregator.metrics.samples import Samples, Statistics
+from writer.format.arrays import Array
+
+
+def mean_metric(
+    name: str, statistics: Callable[[Rows, Context], Statistics], of: str, **fields: Any
+) -> Metric:
+    """Defines the mean of the statistic `of`, over the numbers that `count` counts, if present."""
+    reduce, quick, own = partial(_mean, of), partial(_by_part, of), mean_of(of, "count")
+    return Metric(name, statistics, reduce, reduce_parts=quick, per_sample=own, **fields)
+
+
+def _mean(name: str, samples: Samples, context: Context) -> float:
+    return samples.mean(name, per="count")
+
+
+def _by_part(name: str, samples: Samples, context: Context) -> Array:
+    return samples.mean_by_part(name, per="count")
 
 
 def mean_of(name: str, *per: str) -> Callable[[Samples, Context], SampleValues]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from aggregator.metrics.definition import Context, Metric, Undefined
 from aggregator.metrics.flags import AS_LOGGED, OR_AS_LOGGED, Mistake, among, is_meant
-from aggregator.metrics.per_sample import mean_of
+from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Samples, Statistics
 from writer.format import arrays
@@ -194,41 +194,17 @@ def _spearman(samples: Samples, context: Context) -> float:
     return _Moments(xx, yy, xy, xx + yy - 2 * xy, constant).correlation()
 
 
-def _mse(samples: Samples, context: Context) -> float:
-    return samples.mean("squared", per="count")
-
-
-def _mae(samples: Samples, context: Context) -> float:
-    return samples.mean("absolute", per="count")
-
-
-def _by_part(name: str, samples: Samples, context: Context) -> Array:
-    return samples.mean_by_part(name, per="count")
-
-
-_define = partial(Metric, tasks=_TASKS, reads=_READS, options=AS_LOGGED)
-_error, _fit = partial(_define, higher_is_better=False), partial(_define, higher_is_better=True)
+_mean_error = partial(
+    mean_metric, tasks=_TASKS, reads=_READS, options=AS_LOGGED, higher_is_better=False
+)
+_define = partial(Metric, tasks=_TASKS, reads=_READS, options=AS_LOGGED, higher_is_better=True)
 METRICS = [
-    _error(
-        "mse",
-        _errors,
-        _mse,
-        summary="Mean squared error",
-        reduce_parts=partial(_by_part, "squared"),
-        per_sample=mean_of("squared", "count"),
-    ),
-    _error("rmse", _values, _rmse, summary="Root mean squared error"),
-    _error(
-        "mae",
-        _errors,
-        _mae,
-        summary="Mean absolute error",
-        reduce_parts=partial(_by_part, "absolute"),
-        per_sample=mean_of("absolute", "count"),
-    ),
-    _fit("r2", _values, _r2, summary="Coefficient of determination"),
-    _fit("pearson", _values, _pearson, summary="Linear correlation"),
-    _fit("spearman", _values, _spearman, weighted=False, summary="Rank correlation"),
+    _mean_error("mse", _errors, "squared", summary="Mean squared error"),
+    _define("rmse", _values, _rmse, summary="Root mean squared error", higher_is_better=False),
+    _mean_error("mae", _errors, "absolute", summary="Mean absolute error"),
+    _define("r2", _values, _r2, summary="Coefficient of determination"),
+    _define("pearson", _values, _pearson, summary="Linear correlation"),
+    _define("spearman", _values, _spearman, weighted=False, summary="Rank correlation"),
 ]
 
 

@@ -19,8 +19,6 @@ from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.messages import some_of
 
-__all__ = ["METRICS", "usual"]
-
 _TASKS, _READS = ("tagging",), ("pred", "target")
 
 

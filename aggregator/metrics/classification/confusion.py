@@ -23,7 +23,6 @@ from aggregator.metrics.classification.ignoring import (
     ignoring,
     note_unmeasured,
 )
-from aggregator.metrics.classification.items import UNKNOWN
 from aggregator.metrics.classification.labelled import (
     LABELLED,
     READS,
@@ -33,7 +32,11 @@ from aggregator.metrics.classification.labelled import (
     require_same_choices,
     rows_per_range,
 )
-from aggregator.metrics.classification.shares import share_right, share_right_where
+from aggregator.metrics.classification.shares import (
+    right_on_every_label,
+    share_right,
+    share_right_where,
+)
 from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
 from aggregator.metrics.flags import AS_LOGGED, NO_ANSWER
 from aggregator.metrics.samples import Samples
@@ -62,9 +65,7 @@ def _share_right(counts: ClassCounts, samples: Samples, context: Context) -> Any
 
 def _all_right(samples: Samples) -> float:
     """The weight of the samples that are right on every known label."""
-    right = ((samples["target"] == samples["pred"]) | (samples["target"] == UNKNOWN)).all(axis=1)
-    if samples.may_have(NO_ANSWER):
-        right &= ~samples.flags(NO_ANSWER)
+    right = right_on_every_label(samples)
     return float((right if samples.weight is None else right * samples.weight).sum())
 
 

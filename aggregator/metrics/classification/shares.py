@@ -13,12 +13,15 @@ from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array, lengths_of, sum_by_row
 
 
+def right_on_every_label(samples: Samples) -> Array:
+    right = ((samples["pred"] == samples["target"]) | (samples["target"] == UNKNOWN)).all(axis=1)
+    return np.asarray(right & ~samples.flags(NO_ANSWER) if samples.may_have(NO_ANSWER) else right)
+
+
 def share_right(samples: Samples, context: Context) -> SampleValues:
     target = samples["target"]
     if isinstance(target, np.ndarray) and target.ndim > 1:
-        right = ((samples["pred"] == target) | (target == UNKNOWN)).all(axis=1)
-        if samples.may_have(NO_ANSWER):
-            right &= ~samples.flags(NO_ANSWER)
+        right = right_on_every_label(samples)
     elif isinstance(target, np.ndarray) or pa.types.is_list(target.type):
         return _right_among(samples, np.ones(len(samples.items("target")[0]), bool))
     else:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aggregator.metrics.coco.hits import Judged, judge
 from aggregator.metrics.coco.matching import AREAS, THRESHOLDS, Objects, class_numbers, is_within
-from aggregator.metrics.coco.verdicts import Verdicts, judge
 from aggregator.metrics.groups import Groups
 from aggregator.metrics.rows import Sharing
 from writer.format.arrays import Array
@@ -25,9 +25,9 @@ class Matched:
 
     def __init__(self, found: Objects, truth: Objects, classes: Array) -> None:
         self.classes, self.image_count = classes, len(found.counts)
-        verdicts = judge(found, truth, classes)
-        order = np.lexsort((-verdicts.scores, verdicts.classes))
-        numbers, scores = verdicts.classes[order], verdicts.scores[order]
+        judged = judge(found, truth, classes)
+        order = np.lexsort((-judged.scores, judged.classes))
+        numbers, scores = judged.classes[order], judged.scores[order]
         is_new = np.ones(len(order), bool)
         is_new[1:] = (numbers[1:] != numbers[:-1]) | (scores[1:] != scores[:-1])
         levels = np.empty_like(order)
@@ -38,7 +38,7 @@ class Matched:
         for at, area in enumerate(AREAS):
             objects = is_object & is_within(truth.area, area)
             self.areas[area] = _Ranking(
-                verdicts,
+                judged,
                 at,
                 levels,
                 len(found.counts),
@@ -56,7 +56,7 @@ class _Ranking:
 
     def __init__(
         self,
-        verdicts: Verdicts,
+        judged: Judged,
         area: int,
         levels: Array,
         images: int,
@@ -65,19 +65,19 @@ class _Ranking:
         object_classes: Array,
     ) -> None:
         self._object_images, self._object_classes = object_images, object_classes
-        hits, counted = verdicts.hits[area], verdicts.counted[area]
+        hits, counted = judged.hits[area], judged.counted[area]
         ever, always = counted.any(axis=0), counted.all(axis=0)
         is_listed = ever & (~always | np.isin(levels, levels[hits.any(axis=0)]))
         listed, rest = np.flatnonzero(is_listed), np.flatnonzero(ever & ~is_listed)
         rest = rest[np.argsort(levels[rest])]
-        self._by_image = Groups(np.bincount(verdicts.images[listed], minlength=images))
-        self._levels, self._ranks = levels[listed], verdicts.ranks[listed]
-        self._classes = verdicts.classes[listed]
+        self._by_image = Groups(np.bincount(judged.images[listed], minlength=images))
+        self._levels, self._ranks = levels[listed], judged.ranks[listed]
+        self._classes = judged.classes[listed]
         self._hits, self._counted = hits.take(listed, axis=1), counted.take(listed, axis=1)
-        self._rest_images = verdicts.images[rest]
+        self._rest_images = judged.images[rest]
         # How many of the rest come before each listed detection, and before each class.
         self._rest_before = np.searchsorted(levels[rest], self._levels)
-        self._rest_starts = np.searchsorted(verdicts.classes[rest], np.arange(classes))
+        self._rest_starts = np.searchsorted(judged.classes[rest], np.arange(classes))
 
     def hits_in(self, drawn: Array, times: Array) -> _Hits:
         """Ranks the images `drawn`, which has each of them so many `times`."""

@@ -12,15 +12,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.definition import Context, Option
 from aggregator.metrics.flags import AS_LOGGED
-from aggregator.metrics.per_sample import mean_of
+from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from aggregator.metrics.samples import HAS_NAN, Statistics
 from aggregator.metrics.text.mistakes import UNSPLIT, WORDS, mistakes_in
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
 from aggregator.metrics.text.tokenizers import spaced
-from writer.format.arrays import Array
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
@@ -71,23 +70,7 @@ def _squad_statistics(score: Score, rows: Rows, context: Context) -> Statistics:
     return {**found, "score": 100 * found["score"]}
 
 
-def _mean(samples: Samples, context: Context) -> float:
-    return samples.mean("score")
-
-
-def _mean_by_part(samples: Samples, context: Context) -> Array:
-    return samples.mean_by_part("score")
-
-
-_metric = partial(
-    Metric,
-    reduce=_mean,
-    tasks=TASKS,
-    reads=READS,
-    higher_is_better=True,
-    per_sample=mean_of("score"),
-    reduce_parts=_mean_by_part,
-)
+_metric = partial(mean_metric, of="score", tasks=TASKS, reads=READS, higher_is_better=True)
 _OPTIONS = {"normalize": Option(bool, False), **AS_LOGGED}
 
 METRICS = [

@@ -12,9 +12,9 @@ import numpy as np
 
 from aggregator.metrics.definition import Context, Metric, Option
 from aggregator.metrics.flags import AS_LOGGED
-from aggregator.metrics.per_sample import mean_of
+from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
-from aggregator.metrics.samples import Samples, Statistics
+from aggregator.metrics.samples import Statistics
 from aggregator.metrics.text import porter
 from aggregator.metrics.text.mistakes import mistakes_in
 from aggregator.metrics.text.pairs import READS, TASKS, Pairs, pairs_of
@@ -161,24 +161,19 @@ def _statistics(score: Callable[[_Comparisons], Array], rows: Rows, context: Con
     return {"f": best, **pairs.flags, **mistakes_in(rows, context)}
 
 
-def _mean(samples: Samples, context: Context) -> float:
-    return samples.mean("f")
-
-
 def _metric(name: str, score: Callable[[_Comparisons], Array], of: str, *libraries: str) -> Metric:
-    return Metric(
+    return mean_metric(
         name,
         partial(_statistics, score),
-        _mean,
-        TASKS,
-        READS,
+        "f",
+        tasks=TASKS,
+        reads=READS,
         options=_OPTIONS,
         summary=f"F-measure of {of}",
         libraries=libraries,
         extra="text",
         group="rouge",
         higher_is_better=True,
-        per_sample=mean_of("f"),
     )
 
 

@@ -1,6 +1,6 @@
 """Finds what the matching makes of each detection. That depends on the detection's image alone.
 
-hotcoco gives its own verdicts only as nested Python lists, which cost ten times its whole run.
+hotcoco gives its own matches only as nested Python lists, which cost ten times its whole run.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from writer.format.arrays import Array
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class Judged:
     """The detections that are scored, by image, class and falling score.
 
     `ranks` counts from 0 within an image and class. `hits` and `counted` are by area, IoU
@@ -38,7 +38,7 @@ class Verdicts:
     counted: Array
 
 
-def judge(found: Objects, truth: Objects, classes: Array) -> Verdicts:
+def judge(found: Objects, truth: Objects, classes: Array) -> Judged:
     """Matches every image by COCO's rules. `classes` is sorted, and other labels are left out."""
     assert found.scores is not None
     pairs = _pairs(found, classes)
@@ -67,7 +67,7 @@ def judge(found: Objects, truth: Objects, classes: Array) -> Verdicts:
             for flags in (hits, counted):
                 flags[at, threshold, detections[chosen]] = counts[objects[chosen]]
     images, numbers = np.divmod(pairs, len(classes) + 1)
-    return Verdicts(images, numbers, found.scores[order], ranks, hits, counted)
+    return Judged(images, numbers, found.scores[order], ranks, hits, counted)
 
 
 def _pairs(objects: Objects, classes: Array) -> Array:
