@@ -1,40 +1,33 @@
 // Two evaluations compared, from aggregator/report/comparison.py.
 
-import { card, element, section } from "./elements.js";
-import { figures, folded } from "./figures.js";
-import { labelOf, number, numberAmong, rangeOf } from "./format.js";
-import { extentOf, intervalLine, sideOf, toneOf } from "./interval.js";
+import { card, each, element, having, section, tag } from "./elements.js";
+import { extentOf, figures, folded, intervalLine, sideOf, toneOf } from "./figures.js";
+import { labelOf, number, numberAmong, rangeOf, signed } from "./format.js";
 import { sampleCard } from "./samples.js";
 
 const METRICS_SHOWN = 30;
-const signed = (value) => (value > 0 ? `+${number(value)}` : number(value));
 
-function verdict(found) {
-  const side = (label, one) =>
-    element(
-      "div",
-      "compared",
-      element("span", "side", label),
-      element("div", "", element("b", "", labelOf(one)), element("div", "soft", one.path)),
-    );
+const lettered = (letter, node) =>
+  element("div", "compared", element("span", "side", letter), node);
+const pairOf = (a, b) => element("div", "pair", lettered("A", a), lettered("B", b));
+
+function outcome(found) {
+  const side = (one) =>
+    element("div", "", element("b", "", labelOf(one)), element("div", "soft", one.path));
   const tolerated = found.passed && found.verdict !== "identical";
   return card(
     "",
     "",
-    element("div", "pair", side("A", found.a), side("B", found.b)),
+    pairOf(side(found.a), side(found.b)),
     element("p", "verdict", found.verdict, tolerated && ", within the tolerance"),
-    element(
-      "ul",
-      "findings",
-      found.findings.map((text) => element("li", "", text)),
-    ),
+    element("ul", "findings", each("li", found.findings)),
   );
 }
 
 function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
   const side = sideOf(interval, 0);
   const tone = toneOf(side, higherIsBetter(key));
-  const word = side !== 0 && element("span", "tag", tone || (side > 0 ? "higher" : "lower"));
+  const word = side !== 0 && tag(tone || (side > 0 ? "higher" : "lower"));
   const reach = Math.max(...[difference, ...(interval ?? [])].map(Math.abs));
   const extent = [-reach, reach];
   return {
@@ -71,8 +64,7 @@ function differences(found, higherIsBetter) {
     methodOf(found) + (absent ? ` Null on both sides, and left out: ${number(absent)}.` : ""),
     ...folded(known, METRICS_SHOWN, list),
   );
-  node.id = "differences";
-  return found.metrics.length > 0 && node;
+  return found.metrics.length > 0 && having(node, { id: "differences" });
 }
 
 function classes({ changed_classes: changed }) {
@@ -91,29 +83,25 @@ function classes({ changed_classes: changed }) {
     `By ${measures.join(", ")}. These have no intervals, and a rare class varies most by chance.`,
     figures(["class", "A", "B", "B − A", "0"], rows),
   );
-  node.id = "changed-classes";
-  return rows.length > 0 && node;
+  return rows.length > 0 && having(node, { id: "changed-classes" });
 }
 
 function samples({ a: { changed: a }, b: { changed: b }, different_predictions: count }) {
   const differ = `The predictions differ on ${number(count)} rows.`;
   if (!a) return count > 0 && card("Samples", `${differ} No sample's own measure changed.`);
-  const side = (label, found, at) =>
-    element("div", "compared", element("span", "side", label), sampleCard(found, found.rows[at]));
   const node = card(
     a.measure ? "Samples that changed most" : "Samples that changed",
     `${differ} ${a.measure ? `These changed most in their own ${a.measure}. Of equal changes, the first are shown.` : "No measure ranks them, so these are the first."}`,
-    ...a.rows.map((_, at) => element("div", "pair", side("A", a, at), side("B", b, at))),
+    ...a.rows.map((_, at) => pairOf(sampleCard(a, a.rows[at]), sampleCard(b, b.rows[at]))),
   );
-  node.id = "changed-samples";
-  return node;
+  return having(node, { id: "changed-samples" });
 }
 
 export function comparison(found, { higherIsBetter }) {
   return section(
     "comparison",
     "Comparison",
-    verdict(found),
+    outcome(found),
     differences(found, higherIsBetter),
     classes(found),
     samples(found),

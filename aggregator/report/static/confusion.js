@@ -1,7 +1,7 @@
 // The confusion matrix, and its largest confusions as a list that a keyboard can reach.
 
 import { category, chart, colour, quantity } from "./chart.js";
-import { card, element } from "./elements.js";
+import { button, card, element } from "./elements.js";
 import { shortNames } from "./format.js";
 
 const LISTED = 5;
@@ -65,9 +65,7 @@ function largest(rows, open) {
   const wrong = rows.filter((row) => row.target !== row.pred).sort((a, b) => b.count - a.count);
   const items = wrong.slice(0, LISTED).map((row) => {
     const text = `${row.target} → ${row.pred}`;
-    const name = open
-      ? Object.assign(element("button", "link", text), { onclick: () => open(row) })
-      : element("span", "", text);
+    const name = open ? button("link", () => open(row), text) : element("span", "", text);
     return element("li", "", name, element("b", "", inFull(row.count)));
   });
   const title = element("h3", "", "Largest confusions, target → pred");

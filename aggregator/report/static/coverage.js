@@ -1,11 +1,11 @@
 // The proof that every sample was counted once.
 
-import { badge, card, element, section } from "./elements.js";
+import { badge, card, each, element, section } from "./elements.js";
 import { number } from "./format.js";
 
-export function coverage({ proof, meta, launch, weights }, evaluation) {
+export function coverage({ proof, meta, launch, weights }, { evaluation }) {
   if (!proof) return null;
-  const verdict =
+  const check =
     proof.size === null
       ? [badge("unverified"), " No size was declared, so lost samples cannot be ruled out."]
       : [
@@ -21,23 +21,11 @@ export function coverage({ proof, meta, launch, weights }, evaluation) {
   const writers = evaluation.resumable
     ? `Workers that took part: ${number(proof.workers)}. Samples begun again: ${number(proof.redone)}.`
     : `Ranks committed: ${number(proof.markers)} of ${number(evaluation.world_size)}.`;
-  return section(
-    "coverage",
-    "Proof of coverage",
-    card(
-      "",
-      identity.filter(Boolean).join(", "),
-      element(
-        "p",
-        "",
-        `${writers} Shards that match their checksums: ${number(proof.shards)}, with ${number(proof.bytes)} bytes.`,
-      ),
-      element(
-        "p",
-        "",
-        `${number(proof.rows)} rows were logged and ${number(proof.duplicates)} dropped as repeats, which leaves ${number(proof.samples)} distinct samples.`,
-      ),
-      element("p", "", verdict),
-    ),
-  );
+  const lines = [
+    `${writers} Shards that match their checksums: ${number(proof.shards)}, with ${number(proof.bytes)} bytes.`,
+    `${number(proof.rows)} rows were logged and ${number(proof.duplicates)} dropped as repeats, which leaves ${number(proof.samples)} distinct samples.`,
+    check,
+  ];
+  const note = identity.filter(Boolean).join(", ");
+  return section("coverage", "Proof of coverage", card("", note, each("p", lines)));
 }

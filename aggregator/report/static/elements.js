@@ -1,11 +1,20 @@
 // Strings only ever become text nodes here, so nothing that was logged is read as HTML.
 
-export function element(tag, className, ...children) {
-  const node = document.createElement(tag);
+export function element(name, className, ...children) {
+  const node = document.createElement(name);
   if (className) node.className = className;
   node.append(...children.flat().filter((child) => child || child === 0));
   return node;
 }
+
+export function svg(name, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", name);
+  node.append(...children.flat());
+  return having(node, attributes);
+}
+
+// Wraps each item in an element.
+export const each = (name, items) => items.map((one) => element(name, "", one));
 
 // Sets attributes, and handlers such as `onclick`. False and null leave an attribute out.
 export function having(node, attributes) {
@@ -22,52 +31,38 @@ export function button(className, onclick, ...children) {
 
 // `options` are pairs of a value and its text.
 export function dropdown(label, options, current, onPick) {
-  const select = element(
-    "select",
-    "",
-    options.map(([value, text]) => new Option(text, value, value === current, value === current)),
-  );
+  const option = ([value, text]) => new Option(text, value, value === current, value === current);
+  const select = element("select", "", options.map(option));
   having(select, { "aria-label": label, onchange: (event) => onPick(event.target.value) });
   return element("label", "field", element("span", "", label), select);
 }
 
 export const remark = (kind, ...children) => element("p", `remark ${kind}`, ...children);
 
+export const soft = (...children) => element("p", "soft", ...children);
+export const tag = (text) => element("span", "tag", text);
+
+// Shows a reply's error, or else `text`.
+export const waiting = ({ error }, text) =>
+  error ? remark("failed", error) : element("p", "", text);
+
+// `heads` are th elements, and `rows` are tr elements.
+export function tableOf(className, heads, rows) {
+  const head = heads && element("thead", "", element("tr", "", heads));
+  return element("table", className, head, element("tbody", "", rows));
+}
+
 export function table(header, rows) {
-  const line = (tag, cells) =>
-    element(
-      "tr",
-      "",
-      cells.map((cell) => element(tag, "", cell)),
-    );
-  const body = element(
-    "tbody",
-    "",
-    rows.map((cells) => line("td", cells)),
-  );
-  return element(
-    "div",
-    "scroll",
-    element("table", "", element("thead", "", line("th", header)), body),
-  );
+  const lines = rows.map((cells) => element("tr", "", each("td", cells)));
+  return element("div", "scroll", tableOf("", each("th", header), lines));
 }
 
 export function card(title, note, ...children) {
-  return element(
-    "div",
-    "card",
-    title && element("h3", "", title),
-    ...children,
-    note && element("p", "soft", note),
-  );
+  return element("div", "card", title && element("h3", "", title), ...children, note && soft(note));
 }
 
 export function section(id, title, ...children) {
-  const node = element("section", "", element("h2", "", title), ...children);
-  node.id = id;
-  return node;
+  return having(element("section", "", element("h2", "", title), ...children), { id });
 }
 
-export function badge(state) {
-  return element("span", `state ${state}`, state);
-}
+export const badge = (state) => element("span", `state ${state}`, state);

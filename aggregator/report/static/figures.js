@@ -1,4 +1,4 @@
-// A table whose rows have a name, some figures and a drawn line. Every figure fits a phone.
+// A table whose rows have a name, some figures, and a value with its interval drawn on a line.
 
 import { element } from "./elements.js";
 import { number } from "./format.js";
@@ -34,4 +34,41 @@ export function folded(items, shown, build) {
   const more = element("details", "", element("summary", "", `${number(rest.length)} more`));
   more.addEventListener("toggle", () => more.append(build(rest)), { once: true });
   return [build(items.slice(0, shown)), rest.length > 0 && more];
+}
+
+// The ends of a line that holds all these values. Null ones are passed over.
+export function extentOf(values) {
+  const known = values.filter(Number.isFinite);
+  return [Math.min(...known), Math.max(...known)];
+}
+
+// `reference` is marked by a rule from top to bottom. `tone` is "better", "worse" or "".
+export function intervalLine({ value, interval, reference, extent: [low, high], tone }) {
+  const percent = (at) => (high > low ? (100 * (at - low)) / (high - low) : 50);
+  const mark = (className, from, to = from) => {
+    const node = element("i", className);
+    node.style.left = `${percent(from)}%`;
+    if (to > from) node.style.width = `${percent(to) - percent(from)}%`;
+    return node;
+  };
+  const line = element(
+    "div",
+    `interval-line ${tone}`,
+    Number.isFinite(reference) && mark("reference", reference),
+    interval && mark("span", ...interval),
+    Number.isFinite(value) && mark("point", value),
+  );
+  line.ariaHidden = "true"; // the numbers stand beside it
+  return line;
+}
+
+// 1 if the whole interval is above `reference`, -1 if it is below, and otherwise 0.
+export function sideOf(interval, reference) {
+  if (!interval || !Number.isFinite(reference)) return 0;
+  return Number(interval[0] > reference) - Number(interval[1] < reference);
+}
+
+export function toneOf(side, higherIsBetter) {
+  if (!side || typeof higherIsBetter !== "boolean") return "";
+  return side > 0 === higherIsBetter ? "better" : "worse";
 }

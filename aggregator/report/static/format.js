@@ -36,6 +36,14 @@ export function numberAmong(values, most = MOST_DIGITS) {
 
 export const count = (howMany, noun) => `${number(howMany)} ${noun}${howMany === 1 ? "" : "s"}`;
 
+export const signed = (value) => (value > 0 ? `+${number(value)}` : number(value));
+
+// Lists the first `most` texts, and counts the others.
+export function someOf(texts, separator, most) {
+  const more = texts.length - most;
+  return texts.slice(0, most).join(separator) + (more > 0 ? ` and ${more} more` : "");
+}
+
 export function duration(seconds) {
   const [whole, minutes] = [Math.round(seconds), Math.round(seconds / 60)];
   if (whole < 90) return `${whole} s`;

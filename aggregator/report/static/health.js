@@ -4,7 +4,8 @@ import { category, chart, quantity } from "./chart.js";
 import { card, element, section, table } from "./elements.js";
 import { number } from "./format.js";
 
-const time = ({ rows, who }) => ({
+const time = (rows, who) => ({
+  data: { values: rows },
   height: Math.min(260, 22 * new Set(rows.map((row) => row.rank)).size),
   mark: { type: "bar", tooltip: true },
   encoding: {
@@ -21,7 +22,7 @@ const time = ({ rows, who }) => ({
   },
 });
 
-export function health({ health: { ranks } }, evaluation) {
+export function health({ health: { ranks } }, { evaluation }) {
   const seconds = (value) =>
     value === null
       ? "unknown"
@@ -46,16 +47,9 @@ export function health({ health: { ranks } }, evaluation) {
     ranks.length < evaluation.world_size
       ? `The slowest ${ranks.length} of ${number(evaluation.world_size)} ${who}s.`
       : "The slowest first.";
-  const grid = element(
-    "div",
-    "grid",
-    card(
-      "",
-      "",
-      chart("time", () => ({ data: { values: parts }, ...time({ rows: parts, who }) })),
-    ),
-    card("", note, table([who, "wall", "data", "model", "log", "samples", "host"], rows)),
-  );
+  const drawn = chart("time", () => time(parts, who));
+  const listed = table([who, "wall", "data", "model", "log", "samples", "host"], rows);
+  const grid = element("div", "grid", card("", "", drawn), card("", note, listed));
   grid.style.setProperty("--column", "520px");
   return ranks.length > 0 && section("health", title, grid);
 }

@@ -2,8 +2,7 @@
 
 import { comparison } from "./comparison.js";
 import { coverage } from "./coverage.js";
-import { directionsOf } from "./directions.js";
-import { element, remark } from "./elements.js";
+import { element, remark, waiting } from "./elements.js";
 import { count } from "./format.js";
 import { health } from "./health.js";
 import { pictures } from "./pictures.js";
@@ -19,15 +18,16 @@ import { follow, replyCache } from "./shell/server.js";
 import { Slot } from "./shell/slots.js";
 import { slices } from "./slices.js";
 import { summary } from "./summary.js";
-import { choose, chosen, chosenUnder, onChoice } from "./view.js";
+import { choose, chosen, chosenUnder, directionsOf, onChoice } from "./view.js";
 import { worst } from "./worst.js";
 
+// Each section's function, and the prefixes of the reader's choices that redraw it.
 const SECTIONS = {
   pictures: [pictures],
   slices: [slices, "slice", "better."],
   worst: [worst, "better."],
-  health: [(details, page) => health(details, page.evaluation)],
-  coverage: [(details, page) => coverage(details, page.evaluation)],
+  health: [health],
+  coverage: [coverage],
 };
 const ABOVE = ["warning", "header", "running", "runs", "trends", "pair", "comparison", "summary"];
 const slots = Object.fromEntries(
@@ -39,8 +39,6 @@ const connection = { problem: null, updatedAt: null };
 const catalogue = new Catalogue();
 const pending = [];
 const ask = replyCache(draw);
-
-const waiting = ({ error }, text) => (error ? remark("failed", error) : element("p", "", text));
 
 function detailsOf(one) {
   if (!one || one.samples === null) return null;

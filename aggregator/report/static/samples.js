@@ -1,13 +1,10 @@
 // Draws what aggregator/report/samples/cards.py builds: one card for each sample.
 
-import { button, element, having } from "./elements.js";
+import { button, element, having, soft } from "./elements.js";
 import { numberAmong, shortNames } from "./format.js";
 import { boxes } from "./samples/boxes.js";
 import { enlarge } from "./samples/enlarge.js";
-import { maps } from "./samples/maps.js";
-import { rows } from "./samples/rows.js";
-import { tags } from "./samples/tags.js";
-import { words } from "./samples/words.js";
+import { maps, rows, tags, words } from "./samples/views.js";
 
 const ID_LETTERS = 40;
 const VIEWS = { boxes, maps, rows, tags, words, undrawn: () => null };
@@ -68,10 +65,10 @@ function drawView(view, isLarge) {
   try {
     drawn = VIEWS[view.kind](view, isLarge);
   } catch (error) {
-    drawn = element("p", "soft", `This view could not be drawn: ${error.message}`);
+    drawn = soft(`This view could not be drawn: ${error.message}`);
   }
   const head = view.head && element("h4", "", view.head);
-  const note = view.note && element("p", "soft", view.note);
+  const note = view.note && soft(view.note);
   return element("div", `sample-view view-${view.kind}`, head, drawn, note);
 }
 

@@ -1,9 +1,8 @@
 // One metric for each value of a column, worst first. From aggregator/report/slice_data.py.
 
-import { card, element, section } from "./elements.js";
-import { figures, folded } from "./figures.js";
-import { number, rangeOf } from "./format.js";
-import { extentOf, intervalLine, sideOf, toneOf } from "./interval.js";
+import { button, card, each, element, having, section, tag } from "./elements.js";
+import { extentOf, figures, folded, intervalLine, sideOf, toneOf } from "./figures.js";
+import { number, rangeOf, someOf } from "./format.js";
 import { choose, chosen } from "./view.js";
 
 const SHOWN = 50;
@@ -11,7 +10,6 @@ const SMALL = 30;
 const OTHER_METRICS = 3;
 
 const nameOf = ({ value, text }) => (value === null ? "(none)" : text || "(empty)");
-const tag = (text) => element("span", "tag", text);
 
 function worstFirst(found, key, higherIsBetter) {
   const sign = higherIsBetter === false ? -1 : 1;
@@ -28,15 +26,8 @@ function notes(found, key) {
     for (const note of [one.notes[key], one.notes[`intervals:${key}`], undrawn].filter(Boolean))
       namesByNote.set(note, [...(namesByNote.get(note) ?? []), nameOf(one)]);
   }
-  const some = (names) =>
-    names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${names.length - 8} more` : "");
-  const list = (entries) =>
-    element(
-      "div",
-      "notes",
-      entries.map(([note, names]) => element("p", "", element("b", "", some(names)), `: ${note}`)),
-    );
-  return folded([...namesByNote], 5, list);
+  const line = ([note, names]) => [element("b", "", someOf(names, ", ", 8)), `: ${note}`];
+  return folded([...namesByNote], 5, (some) => element("div", "notes", each("p", some.map(line))));
 }
 
 // Says why the overall value is no yardstick for these slices, if it is not.
@@ -113,16 +104,13 @@ function slicing(given, key, keys, page) {
 
 function controls(key, keys, page) {
   const options = keys.map((one) => new Option(one, one, false, one === key));
-  const picker = Object.assign(element("select", "", options), { id: "slice-metric" });
+  const picker = having(element("select", "", options), { id: "slice-metric" });
   picker.onchange = () => choose({ slice_metric: picker.value });
   const higherIsBetter = page.higherIsBetter(key);
   const order = higherIsBetter === null ? "Lowest first, by" : "Worst first, by";
   const direction = { true: "higher is better", false: "lower is better", null: "set a direction" };
-  const flip = Object.assign(element("button", "", direction[higherIsBetter]), {
-    id: "slice-direction",
-    title: "Change which way is better",
-    onclick: () => page.flip(key),
-  });
+  const flip = button("", () => page.flip(key), direction[higherIsBetter]);
+  having(flip, { id: "slice-direction", title: "Change which way is better" });
   return element("div", "slice-controls", element("label", "", order, picker), flip);
 }
 

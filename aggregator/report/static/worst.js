@@ -1,6 +1,6 @@
 // The worst samples. Where the reader may choose, the data has both ends of the measure.
 
-import { element, section } from "./elements.js";
+import { button, element, having, section } from "./elements.js";
 import { sampleCards } from "./samples.js";
 
 // The page knows the directions of only those metrics that it lists.
@@ -16,14 +16,13 @@ export function worst({ worst: found }, page) {
   if (!found?.rows.length) return null;
   if (!found.other) return shown("Worst samples", found);
   const [better, end] = [isHigherBetter(found, page), worstEnd(found, page)];
-  const flip = element("button", "", `Show the ${better ? "highest" : "lowest"}`);
-  flip.type = "button";
-  flip.id = "worst-flip";
-  flip.onclick = () => {
+  const showOtherEnd = () => {
     page.flip(found.measure);
     if (page.higherIsBetter(found.measure) === better) page.flip(found.measure);
-    document.getElementById(flip.id)?.focus({ preventScroll: true }); // it has been drawn anew
+    document.getElementById("worst-flip")?.focus({ preventScroll: true }); // it has been redrawn
   };
+  const flip = button("", showOtherEnd, `Show the ${better ? "highest" : "lowest"}`);
+  having(flip, { id: "worst-flip" });
   const said =
     better === null
       ? `Nothing says whether a higher ${found.measure} is better.`

@@ -1,19 +1,13 @@
 // One metric over the steps, as plain SVG: a hundred runs redraw at each update with no flicker.
 // Positions are percentages, so it follows its box and the theme with no script.
 
-import { element, having } from "../elements.js";
+import { element, having, svg } from "../elements.js";
 import { number } from "../format.js";
 import { methodOf, recipeLabel } from "./recipes.js";
 import { scale } from "./scale.js";
 import { scoreOf } from "./standings.js";
 
 const MOST_DOTS = 60;
-
-function shape(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  node.append(...children.flat());
-  return having(node, attributes);
-}
 
 // Leaves out values far on the worse side, since one run that diverged would flatten all others.
 function valueRange(values, higher) {
@@ -30,11 +24,11 @@ function valueRange(values, higher) {
 function axes(x, y) {
   return [
     ...y.ticks.flatMap(({ at, text }) => [
-      shape("line", { class: "rule", x1: 0, x2: "100%", y1: `${100 - at}%`, y2: `${100 - at}%` }),
-      shape("text", { class: "value", x: -6, y: `${100 - at}%` }, text),
+      svg("line", { class: "rule", x1: 0, x2: "100%", y1: `${100 - at}%`, y2: `${100 - at}%` }),
+      svg("text", { class: "value", x: -6, y: `${100 - at}%` }, text),
     ]),
     ...x.ticks.map(({ at, text }) =>
-      shape("text", { class: "step", x: `${at}%`, y: "100%", dy: 16 }, text),
+      svg("text", { class: "step", x: `${at}%`, y: "100%", dy: 16 }, text),
     ),
   ];
 }
@@ -61,8 +55,8 @@ function pointerHandlers(points, view, metric) {
     tip.style.cssText = `left: ${x}%; top: ${y}%; translate: -${x}% calc(-100% - 10px)`;
     clear(event);
     const plot = event.currentTarget;
-    plot.querySelector(".lines").append(shape("path", { class: "pointed", d: path.d }));
-    plot.firstChild.append(shape("circle", { class: "pointed", cx: `${x}%`, cy: `${y}%`, r: 4 }));
+    plot.querySelector(".lines").append(svg("path", { class: "pointed", d: path.d }));
+    plot.firstChild.append(svg("circle", { class: "pointed", cx: `${x}%`, cy: `${y}%`, r: 4 }));
     plot.append(tip);
   };
   return {
@@ -113,19 +107,19 @@ export function curves(view, metric, ticks) {
     isAlone ||
     points.length <= MOST_DOTS ||
     (one.run === view.open?.run && path.points.length <= MOST_DOTS / 2);
-  const drawing = shape(
+  const drawing = svg(
     "svg",
     { role: "img", "aria-label": `${metric} over the steps` },
-    shape("g", { class: "axes" }, axes(x, y)),
-    shape(
+    svg("g", { class: "axes" }, axes(x, y)),
+    svg(
       "svg",
       { class: "lines", viewBox: "0 0 10000 10000", preserveAspectRatio: "none" },
       paths.map(({ run, style, d }) =>
-        shape("path", { class: `curve ${style}`, "data-key": run, d }),
+        svg("path", { class: `curve ${style}`, "data-key": run, d }),
       ),
     ),
     points.filter(hasDot).map((at) =>
-      shape("circle", {
+      svg("circle", {
         class: `dot ${at.path.style} ${at.one === view.open ? "here" : ""}`,
         cx: `${at.x}%`,
         cy: `${at.y}%`,

@@ -1,7 +1,7 @@
 // Tells apart the values of one metric that were made in different ways.
 
 import { element, remark } from "../elements.js";
-import { count } from "../format.js";
+import { count, someOf } from "../format.js";
 
 const MOST_LISTED = 4;
 
@@ -34,30 +34,25 @@ export function differencesOf(methods) {
   return parts.map((own) => own.filter((part) => !isShared(part)).join(", ") || "the defaults");
 }
 
-function someOf(texts, separator) {
-  const more = texts.length - MOST_LISTED;
-  return texts.slice(0, MOST_LISTED).join(separator) + (more > 0 ? ` and ${more} more` : "");
-}
-
 function placesOf(evaluations) {
   const place = ([run, steps]) => {
     const [first, last] = [steps[0].step, steps.at(-1).step];
     const span = `${count(steps.length, "step")} from ${first} to ${last}`;
     return `${run}, ${steps.length > 1 ? span : `step ${first}`}`;
   };
-  return someOf([...Map.groupBy(evaluations, (one) => one.run)].map(place), "; ");
+  return someOf([...Map.groupBy(evaluations, (one) => one.run)].map(place), "; ", MOST_LISTED);
 }
 
 export function recipeRemarks(mixed) {
   const textOf = (metric) => {
     const [methods, made] = [[...mixed.get(metric).keys()], [...mixed.get(metric).values()]];
     const line = (own, at) => `Recipe ${at + 1} has ${own} (${placesOf(made[at])}).`;
-    return someOf(differencesOf(methods).map(line), " ");
+    return someOf(differencesOf(methods).map(line), " ", MOST_LISTED);
   };
   return [...Map.groupBy(mixed.keys(), textOf)].map(([text, metrics]) =>
     remark(
       "recipes",
-      element("b", "", someOf(metrics, ", ")),
+      element("b", "", someOf(metrics, ", ", MOST_LISTED)),
       ": not computed in the same way everywhere. Values by different recipes are not joined or ",
       `ranked together, and a run's best is by its latest recipe. ${text}`,
     ),

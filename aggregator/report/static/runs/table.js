@@ -1,6 +1,16 @@
 // The table of runs, and its controls.
 
-import { badge, button, dropdown, element, having, remark, section } from "../elements.js";
+import {
+  badge,
+  button,
+  dropdown,
+  element,
+  having,
+  remark,
+  section,
+  soft,
+  tableOf,
+} from "../elements.js";
 import { count, naturalOrder, number, numberAmong, shortNames } from "../format.js";
 import { choose, chosen } from "../view.js";
 import { methodOf, recipeLabel, recipeRemarks } from "./recipes.js";
@@ -112,25 +122,22 @@ function grid(view, pair, others) {
     });
   };
   const short = shortNames(others, 22);
-  const head = element(
-    "tr",
-    "",
+  const heads = [
     having(element("th", "tick"), { "aria-label": "Compare" }),
     heading(view, "run", "Run", false),
     heading(view, "best", "Best", higher !== false, "figure"),
     heading(view, "latest", "Latest", higher !== false, "figure"),
     heading(view, "state", "State", false),
-    others.map((key) => {
+    ...others.map((key) => {
       const down = view.directions.higherIsBetter(key) !== false;
       return having(heading(view, `at.${key}`, short.get(key), down, "figure"), { title: key });
     }),
-  );
-  const body = element("tbody", "", rows.map(line));
-  return element("div", "scroll", element("table", "", element("thead", "", head), body));
+  ];
+  return element("div", "scroll", tableOf("", heads, rows.map(line)));
 }
 
 // Names the best run, of each recipe if there are several.
-function verdicts({ runs, metric, higher, mixed, show }) {
+function bestRuns({ runs, metric, higher, mixed, show }) {
   if (metric === null) return null;
   if (higher === null)
     return remark("", `To see the best step, say whether higher or lower is better for ${metric}.`);
@@ -174,9 +181,9 @@ export function runsTable(view, evaluations, pair) {
         wanted !== metric &&
         remark("", `This link names the metric ${wanted}, which no run has here.`),
       recipeRemarks(view.mixed),
-      verdicts(view),
+      bestRuns(view),
       grid(view, pair, others.slice(0, MOST_COLUMNS)),
-      element("p", "soft", notes.filter(Boolean).join(" ")),
+      soft(notes.filter(Boolean).join(" ")),
       rows.length < matching &&
         remark(
           "note",

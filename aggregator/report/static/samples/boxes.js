@@ -1,19 +1,13 @@
 // Boxes and masks, coloured by what the metric made of them. Points are in thousandths.
 
-import { button, element, having } from "../elements.js";
-import { stage } from "./stage.js";
+import { button, element, having, soft, svg } from "../elements.js";
+import { stage } from "./views.js";
 
 const MOST_LISTED = 6;
 // Past this many, false detections are faint: those with the lowest scores cost the least.
 const MOST_BOLD = 10;
 
 const textOf = ({ name, score }) => (score === null ? name : `${name} ${score}`);
-
-function svg(tag, attributes, ...children) {
-  const node = having(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes);
-  node.append(...children);
-  return node;
-}
 
 export function boxes(view, isLarge) {
   const panels = view.panels.map((panel) => drawPanel(view, panel, isLarge));
@@ -43,8 +37,7 @@ function drawPanel(view, panel, isLarge) {
     figure,
     element("div", "sample-legend", toggles.length ? toggles : "No objects, and no detections."),
     ["missed", "false"].map((mark) => listed(panel, mark, isLarge ? Infinity : MOST_LISTED)),
-    panel.undrawn > 0 &&
-      element("p", "soft", `${panel.undrawn} more are counted, and not outlined.`),
+    panel.undrawn > 0 && soft(`${panel.undrawn} more are counted, and not outlined.`),
   );
 }
 
@@ -92,12 +85,10 @@ function labels(shapes, ratio, isLarge) {
 
 // The errors in words, since not every label fits in the picture.
 function listed(panel, mark, most) {
-  const times = new Map();
-  for (const shape of panel.shapes.filter((one) => one.mark === mark))
-    times.set(textOf(shape), (times.get(textOf(shape)) ?? 0) + 1);
-  const shown = [...times].slice(0, most);
-  const rest = panel.counts[mark] - shown.reduce((sum, [, count]) => sum + count, 0);
-  const texts = shown.map(([text, count]) => (count > 1 ? `${text} ×${count}` : text));
+  const shapes = panel.shapes.filter((one) => one.mark === mark);
+  const shown = [...Map.groupBy(shapes, textOf)].slice(0, most);
+  const rest = panel.counts[mark] - shown.flatMap(([, same]) => same).length;
+  const texts = shown.map(([text, { length }]) => (length > 1 ? `${text} ×${length}` : text));
   const all = `${texts.join(", ")}${rest > 0 ? ` and ${rest} more` : ""}`;
   return shown.length > 0 && element("p", `box-list is-${mark}`, element("b", "", `${mark} `), all);
 }

@@ -1,10 +1,9 @@
 // Reads the URL's choices against the evaluations that there are.
 
-import { directionsOf } from "../directions.js";
 import { shortNames } from "../format.js";
 import { mixedRecipes } from "../runs/recipes.js";
 import { bestOf, filtered, metricsOf, runsOf, sorted } from "../runs/standings.js";
-import { choose, chosen } from "../view.js";
+import { choose, chosen, directionsOf } from "../view.js";
 
 const MOST_RUNS = 200;
 const COLOURS = 8;

@@ -1,7 +1,8 @@
 // The two evaluations chosen for a comparison.
 
 import { button, card, element, remark, section, table } from "../elements.js";
-import { labelOf, number, numberAmong } from "../format.js";
+import { toneOf } from "../figures.js";
+import { labelOf, numberAmong, signed } from "../format.js";
 import { differencesOf, methodOf } from "../runs/recipes.js";
 import { choose, chosen } from "../view.js";
 
@@ -63,14 +64,13 @@ export function metricsSideBySide([a, b], higherIsBetter) {
     const hasBoth = values.every(Number.isFinite);
     const change = hasBoth && methods[0] === methods[1] ? values[1] - values[0] : null;
     const [inA, inB] = differencesOf(methods);
-    const higher = change ? higherIsBetter(key) : null;
-    const verdict = higher === null ? "" : higher === change > 0 ? "better" : "worse";
+    const tone = toneOf(Math.sign(change), higherIsBetter(key));
     return [
       element("span", "name", key),
       ...values.map((value) => (value === undefined ? "–" : format(value))),
       change === null
         ? hasBoth && element("span", "why", `Different recipes: A has ${inA}, and B has ${inB}.`)
-        : element("span", verdict, `${change > 0 ? "+" : ""}${number(change)} ${verdict}`),
+        : element("span", tone, `${signed(change)} ${tone}`),
     ];
   });
   const results = a.quoted.results ? ` --results ${a.quoted.results} ${b.quoted.results}` : "";

@@ -1,6 +1,6 @@
 // The samples of a confusion cell or a slice, in a panel over the page.
 
-import { button, element, having, remark } from "../elements.js";
+import { button, element, having, waiting } from "../elements.js";
 import { sampleCards } from "../samples.js";
 import { choose } from "../view.js";
 import { worstEnd } from "../worst.js";
@@ -34,6 +34,6 @@ export function showSamples(inputs, reply, directions) {
   const shown = found && worstEnd(found, directions);
   body.replace([inputs, Boolean(found), shown?.end, error], () => {
     if (shown) return [shown.note && element("p", "", shown.note), sampleCards(shown)];
-    return [error ? remark("failed", error) : element("p", "", "Reading the samples…")];
+    return [waiting(reply, "Reading the samples…")];
   });
 }
