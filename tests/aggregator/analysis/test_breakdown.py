@@ -66,6 +66,15 @@ def test_a_slice_of_a_coco_file(root, tmp_path):
     assert [one["metrics"]["coco_ap"] for one in slices] == pytest.approx([1, 0])
 
 
+@pytest.mark.parametrize("flag", ["--by", "--resample-by"])
+def test_run_and_report_refuse_a_column_that_no_evaluation_has(root, flag):
+    evaluations.log(root, {"loss": np.arange(4.0), "site": list("aabb")}, 4, metrics="mean:loss")
+    for command in (["run"], ["report", "-o", root / "report.html"]):
+        done = cli(*command, root, flag, "stie")
+        assert done.returncode == 2
+        assert "Did you mean 'site'?" in done.stderr
+
+
 @pytest.mark.parametrize("metrics", some_quick([None, "accuracy"], quick=["accuracy"]))
 def test_the_command_line(root, metrics):
     evaluations.log(root, evaluations.classification(), 400, metrics=metrics)
