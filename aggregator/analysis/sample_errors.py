@@ -1,4 +1,4 @@
-"""Counts each sample's errors, by which samples that have one value are put in order."""
+"""Counts each sample's errors, to break ties between samples with the same value."""
 
 from __future__ import annotations
 

@@ -1,15 +1,16 @@
-"""Which samples and classes do worst, by a measure that suits each task."""
+"""Finds the samples and classes that do worst, by a measure that suits each task."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from aggregator.analysis.means import own_values
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.sample_errors import has_only_false
+from aggregator.analysis.sample_errors import errors_of, has_only_false
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
@@ -118,9 +119,8 @@ def _one_by_one(
     if is_built_in and not is_grouped and samples.weight is None:
         only_false = firsts[has_only_false(planned, samples)[starts]]
         values[only_false] = 0
-        remarks += [
-            _AS_ZERO.format("is" if len(only_false) == 1 else "are", len(only_false))
-        ] * bool(len(only_false))
+        if count := len(only_false):
+            remarks.append(_AS_ZERO.format("is" if count == 1 else "are", count))
     undefined = int(np.count_nonzero(np.isnan(values[firsts[chosen]])))
     counts = len(chosen), len(firsts), undefined
     others = np.delete(firsts, chosen)
@@ -135,3 +135,37 @@ def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array,
         return np.arange(len(positions)), positions, positions + 1
     found, firsts = np.unique(groups.holding(positions), return_index=True)
     return firsts, groups.starts[found], groups.ends[found]
+
+
+class Order(NamedTuple):
+    """The first few places in `SampleScores.values`.
+
+    `tied` samples have the last one's value, shown or not. `errors` names what broke the ties.
+    """
+
+    places: Array
+    tied: int = 0
+    errors: str | None = None
+
+
+def first_of(rescorer: Rescorer, scores: SampleScores, count: int, *, highest: bool) -> Order:
+    """Finds the highest or lowest samples. Of equal ones, those with more errors come first."""
+    defined = np.flatnonzero(~np.isnan(scores.values))
+    keys = -scores.values[defined] if highest else scores.values[defined]
+    if not (count := min(count, len(keys))):
+        return Order(defined)
+    cut = np.partition(keys, count - 1)[count - 1]
+    places, keys = defined[keys <= cut], keys[keys <= cut]
+    _, value_of, sharing = np.unique(keys, return_inverse=True, return_counts=True)
+    counts, errors, is_tied = np.zeros(len(places)), None, sharing[value_of] > 1
+    samples, rows = rescorer.samples(scores.planned), scores.positions[places[is_tied]]
+    if (
+        len(rows)
+        and not scores.is_grouped
+        and not scores.planned.metric.is_users
+        and isinstance(samples, Samples)
+        and (errors := errors_of(scores.planned, samples))
+    ):
+        counts[is_tied] = errors.in_each(samples.take(rows), scores.planned.context)
+    order = np.lexsort((-counts, keys))[:count]
+    return Order(places[order], int(sharing[-1]), errors.noun if errors else None)

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.sample_order import Order, first_of
 from aggregator.analysis.slices import group_rows
-from aggregator.analysis.worst import SampleScores, extras_for, score_singly
+from aggregator.analysis.worst import Order, SampleScores, extras_for, first_of, score_singly
 from aggregator.metrics.classification.class_counts import class_counts, number_names
 from aggregator.metrics.classification.ignoring import ignored_among, with_targets
 from aggregator.metrics.classification.labelled import has_named_classes
