@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 # These are imported on first use, so that a command or a child process loads only what it needs.
 _MODULES = {
-    "Metric": "aggregator.metrics.definition",
+    "Metric": "aggregator.metrics.metric",
     "Result": "writer.format.result",
     "Scorer": "aggregator.user_metrics.scorers.definition",
     "Undefined": "aggregator.metrics.definition",
@@ -23,7 +23,8 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from aggregator.api import aggregate, history
-    from aggregator.metrics.definition import Metric, Undefined
+    from aggregator.metrics.definition import Undefined
+    from aggregator.metrics.metric import Metric
     from aggregator.user_metrics.scorers.definition import Scorer
     from writer.format.result import Result
 else:

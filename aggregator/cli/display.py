@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
-from aggregator.metrics.definition import Metric
+from aggregator.metrics.metric import Metric
 from aggregator.settings import OnProgress, ignore_progress
 from writer.format.messages import some_of
 from writer.format.progress import RankProgress

@@ -1,4 +1,4 @@
 """Metric arithmetic, which knows nothing of ranks, devices or shards.
 
-`definition` says what a metric is, and `registry` lists the modules that define some.
+`metric` says what a metric is, and `registry` lists the modules that define some.
 """

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, SampleValues, Undefined
+from aggregator.metrics.definition import NO_DIRECTION, Context, SampleValues, Undefined
 from aggregator.metrics.flags import Fact
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Option, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Option, SampleValues, Undefined
 from aggregator.metrics.flags import Mistake
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics

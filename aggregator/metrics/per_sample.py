@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, SampleValues
+from aggregator.metrics.definition import Context, SampleValues
 from aggregator.metrics.groups import Groups
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format.arrays import Array

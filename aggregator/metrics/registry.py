@@ -9,7 +9,8 @@ from __future__ import annotations
 from importlib import import_module
 from types import ModuleType
 
-from aggregator.metrics.definition import Context, Metric
+from aggregator.metrics.definition import Context
+from aggregator.metrics.metric import Metric
 
 # Each family, and the tasks that it has defaults for. With none, it may have some for any head.
 FAMILIES = {

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.flags import AS_LOGGED, OR_AS_LOGGED, Mistake, among, is_meant
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, RANGE_ROWS, Samples, Statistics

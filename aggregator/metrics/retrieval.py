@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.flags import AS_LOGGED, NO_ANSWER, OR_AS_LOGGED, Mistake, among, is_meant
 from aggregator.metrics.groups import queries_in
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics

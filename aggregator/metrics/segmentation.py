@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.flags import AS_LOGGED, OR_AS_LOGGED, Mistake, among, is_meant
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays

@@ -11,8 +11,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Context, Metric, Option, Outcome, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Option, Outcome, SampleValues, Undefined
 from aggregator.metrics.flags import NO_ANSWER, Fact, Mistake, among
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
 from writer.format import arrays

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from aggregator.metrics.column_totals import paths_in
-from aggregator.metrics.definition import BadGrouping, Metric, Undefined
+from aggregator.metrics.definition import BadGrouping, Undefined
+from aggregator.metrics.metric import Metric
 from writer.errors import InputError
 from writer.format.column_types import FLOATS, NUMBERS, ColumnType, is_leaf, unnest
 from writer.format.columns import (

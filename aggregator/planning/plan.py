@@ -11,14 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.metrics.column_totals import numeric_columns, usual_totals
-from aggregator.metrics.definition import (
-    BadGrouping,
-    Context,
-    Directions,
-    Metric,
-    Undefined,
-    as_directions,
-)
+from aggregator.metrics.definition import BadGrouping, Context, Directions, Undefined, as_directions
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.registry import usual_metrics
 from aggregator.planning.grouping import Pooling, grouping_in_force, key_column, plan_pooling
 from aggregator.planning.requests import Request, parse_built_in

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from aggregator.metrics.column_totals import COLUMN_METRICS
-from aggregator.metrics.definition import Metric, Option
+from aggregator.metrics.definition import Option
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.registry import all_metrics, metrics_named
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.spelling import suggest_metric

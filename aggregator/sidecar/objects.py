@@ -6,7 +6,8 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aggregator.metrics.definition import Context, Metric, Raised
+from aggregator.metrics.definition import Context, Raised
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.planning.requests import Request, request_for
 from aggregator.results.status import Phase

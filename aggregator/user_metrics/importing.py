@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from aggregator.metrics.definition import Metric
+from aggregator.metrics.metric import Metric
 from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 

@@ -22,7 +22,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Raised, Stopped, Undefined
+from aggregator.metrics.definition import Context, Raised, Stopped, Undefined
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics, concatenate_statistics, no_statistics
 from aggregator.parallel import Cancelled

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import Context, Outcome, Undefined
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import Samples, no_statistics
 from writer.format.arrays import Array, regular_array, unwrap
 from writer.format.column_types import unnest

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aggregator.metrics.definition import BadData, Context, Metric, Outcome
+from aggregator.metrics.definition import BadData, Context, Outcome
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics, check_statistics, no_statistics
 from aggregator.user_metrics.scorers.definition import Scorer, ScorerMetric, from_scorer

@@ -37,8 +37,9 @@ from aggregator.metrics.classification.shares import (
     share_right,
     share_right_where,
 )
-from aggregator.metrics.definition import NO_DIRECTION, Context, Metric, Option, Outcome, Undefined
+from aggregator.metrics.definition import NO_DIRECTION, Context, Option, Outcome, Undefined
 from aggregator.metrics.flags import AS_LOGGED, NO_ANSWER
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import Samples
 from writer.format.arrays import Array
 from writer.format.messages import some_of

@@ -21,8 +21,9 @@ from aggregator.metrics.classification.labelled import (
     read_items,
     rows_per_range,
 )
-from aggregator.metrics.definition import Context, Metric, Option, SampleValues, Undefined
+from aggregator.metrics.definition import Context, Option, SampleValues, Undefined
 from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_of
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics

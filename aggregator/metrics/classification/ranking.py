@@ -34,8 +34,9 @@ from aggregator.metrics.classification.negatives import (
 )
 from aggregator.metrics.classification.reweighting import rank_once
 from aggregator.metrics.classification.score_ranges import Areas, areas_by_ranges
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import Context, Outcome, Undefined
 from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from writer.format import arrays

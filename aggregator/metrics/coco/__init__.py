@@ -7,8 +7,9 @@ from collections.abc import Callable
 from aggregator.metrics.coco import statistics
 from aggregator.metrics.coco.figures import Figure, ap_per_class
 from aggregator.metrics.coco.instances import BOX_FORMATS, Shapes
-from aggregator.metrics.definition import Context, Metric, Option, Outcome
+from aggregator.metrics.definition import Context, Option, Outcome
 from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import Samples
 
 __all__ = ["METRICS", "usual"]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from aggregator.metrics.definition import Context, Metric, Outcome
+from aggregator.metrics.definition import Context, Outcome
 from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.nuscenes.curves import Figures, compute_figures
 from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
 from aggregator.metrics.nuscenes.notes import facts

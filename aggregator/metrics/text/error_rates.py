@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Undefined
+from aggregator.metrics.definition import Context, Undefined
 from aggregator.metrics.flags import AS_LOGGED, Mistake
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from aggregator.metrics.text.mistakes import WORDS, mistakes_in

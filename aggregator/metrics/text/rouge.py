@@ -10,8 +10,9 @@ from itertools import chain
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.definition import Context, Option
 from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Statistics

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Metric, Option, Outcome
+from aggregator.metrics.definition import Context, Option, Outcome
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from aggregator.metrics.text.mistakes import unsplit, unsplit_references

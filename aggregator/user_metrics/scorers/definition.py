@@ -20,7 +20,8 @@ from numbers import Number
 from pathlib import PurePath
 from typing import Any
 
-from aggregator.metrics.definition import Directions, Metric, Outcome, as_directions
+from aggregator.metrics.definition import Directions, Outcome, as_directions
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import no_statistics
 from aggregator.user_metrics.scorers.calls import Answer, Sample, Slots, call_here
 from aggregator.user_metrics.scorers.identity import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from aggregator.metrics.definition import Metric
+from aggregator.metrics.metric import Metric
 from writer.errors import InputError
 
 

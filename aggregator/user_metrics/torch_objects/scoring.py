@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from aggregator.metrics.definition import Context, Metric, Outcome, Undefined
+from aggregator.metrics.definition import Context, Outcome, Undefined
+from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import Samples, Statistics
 from aggregator.user_metrics.torch_objects.arguments import columns_needed, columns_read

@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from aggregator import aggregate
-from aggregator.metrics.definition import Context, Metric, Option
+from aggregator.metrics.definition import Context, Option
+from aggregator.metrics.metric import Metric
 from aggregator.planning.plan import Planned
 from aggregator.shards.shard_file import ShardFile
 from tests.support.processes import REPOSITORY
