@@ -49,7 +49,8 @@ class Writers:
         if "reuse" in self._keys and self._keys.get("resume") in (None, self._keys["reuse"]):
             raise InputError("reuse= needs resume=, with a new value for this evaluation.")
         self.flags = arguments.sidecar_flags(options["aggregate"])
-        self.metrics = JobMetrics.of(options.get("metrics"), has_aggregator=self.flags is not None)
+        metrics = options.pop("metrics", None)  # a lambda would keep `ddp_spawn` from pickling us
+        self.metrics = JobMetrics.of(metrics, has_aggregator=self.flags is not None)
         self.latest: dict[str, Writer] = {}
 
     def open(self, name: str, replicas: Replicas, **given: Any) -> Writer:
