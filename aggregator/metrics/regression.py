@@ -30,9 +30,9 @@ _NEEDS_OUTPUTS = "It needs pred and target as [B], or as [B, D] with one D throu
 
 _NEAR = 20
 _MARKED = Mistake(
-    f"A target of {IGNORED_LABEL} is as common as all those near it together, so it is padding "
+    f"A target of {IGNORED_LABEL} is far more common than the values near it, so it is padding "
     f"or marks a missing value. Leave those out before logging. {OR_AS_LOGGED}",
-    min_share=0.5,
+    min_share=0.35,
 )
 
 
