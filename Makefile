@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST_IN_PARALLEL := $(BIN)/python -m pytest --maxprocesses 4 --dist worksteal
 BIOME := npx --yes @biomejs/biome@2.6.11
 OLDEST := build/oldest
-OLDEST_TESTS ?= $(addprefix tests/writer/,capture launch libraries lightning loader transformers \
+OLDEST_TESTS ?= $(addprefix tests/writer/,capture identity libraries lightning loader transformers \
 	resume/test_frameworks.py resume/test_loaders.py test_replicas.py)
 
 .DEFAULT_GOAL := help

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 _MODULES = {
     "Metric": "aggregator.metrics.metric",
     "Result": "writer.format.result",
-    "Scorer": "aggregator.user_metrics.scorers.definition",
+    "Scorer": "aggregator.custom.scorers.definition",
     "Undefined": "aggregator.metrics.definition",
     "aggregate": "aggregator.api",
     "history": "aggregator.api",
@@ -23,9 +23,9 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from aggregator.api import aggregate, history
+    from aggregator.custom.scorers.definition import Scorer
     from aggregator.metrics.definition import Undefined
     from aggregator.metrics.metric import Metric
-    from aggregator.user_metrics.scorers.definition import Scorer
     from writer.format.result import Result
 else:
 

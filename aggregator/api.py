@@ -23,7 +23,7 @@ from aggregator.spilling.memory import Memory
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result
-from writer.format.storage import Folder, PathLike
+from writer.storage.folder import Folder, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd

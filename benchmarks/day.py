@@ -27,7 +27,7 @@ from benchmarks.measure import (
 from writer.format import paths
 from writer.format.records import read_record, replace_record
 from writer.format.resumable.records import Heartbeat
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _WORKERS, _COMMITS = 1024, 3200
 

@@ -28,11 +28,11 @@ from writer.format.resumable.ids import Id, IdSet
 from writer.format.resumable.records import Claim, Commits, Committed, Heartbeat, Page, Terms
 from writer.format.resumable.rows import Rows
 from writer.format.resumable.terms import agree_on
-from writer.format.storage import Folder
 from writer.resume import commits
 from writer.resume.claims import plan_page
 from writer.resume.heartbeat import slowness_for
 from writer.resume.order import Order
+from writer.storage.folder import Folder
 
 KEY, METRIC = "bench", "mean:value"
 _FASTEST, _SLOWEST = 24.0, 30.0

@@ -15,7 +15,7 @@ from benchmarks.jobs import sleeping_workers as workers
 from benchmarks.measure import Bench, Row, require_agreement, run_aggregator
 from writer import Writer
 from writer.format import paths
-from writer.format.local_store import LocalStore
+from writer.storage.local_store import LocalStore
 
 _BATCH, _BATCH_SECONDS = 4, 0.2
 _OPERATIONS = ("list", "read", "create", "replace", "delete", "delete_folder", "changed_at")

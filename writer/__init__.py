@@ -21,7 +21,7 @@ from writer.errors import (
     WriteError,
 )
 from writer.format.result import Result
-from writer.launch.attempt_id import prefetch_job_token
+from writer.identity.attempt_id import prefetch_job_token
 from writer.loader.indexing import indexed
 from writer.logits import token_nll, top_k
 

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Literal
 
 from writer import arguments
+from writer.background import BackgroundCall
 from writer.capture.batch import Batch
 from writer.capture.fast_path import FastPath
 from writer.capture.layout import extend_layout
@@ -22,15 +23,12 @@ from writer.commit.flusher import LOGGED_TOO_LATE
 from writer.commit.rank_files import RankFiles
 from writer.errors import EvaluationFailed, InputError, SetupError, WriteError
 from writer.format import paths
-from writer.format.background import BackgroundCall
-from writer.format.buckets.limits import OutageBudget
 from writer.format.records import Layout
 from writer.format.result import Result
-from writer.format.storage import Folder, PathLike
 from writer.format.tasks import check_declared
-from writer.launch.opens import Open, OpenedAgain, next_open
-from writer.launch.rank import resolve_rank
-from writer.launch.weights import can_be_told_apart
+from writer.identity.opens import Open, OpenedAgain, next_open
+from writer.identity.rank import resolve_rank
+from writer.identity.weights import can_be_told_apart
 from writer.libraries.versions import warn_of_versions
 from writer.loader.timing import waited
 from writer.resume.ids import DoneIds
@@ -40,6 +38,8 @@ from writer.resume.worker import Worker
 from writer.sidecar.check import check_in_background
 from writer.sidecar.metrics import JobMetrics
 from writer.sidecar.process import OwnAggregator
+from writer.storage.buckets.limits import OutageBudget
+from writer.storage.folder import Folder, PathLike
 from writer.waiting import Outcome, RanksOutcome, look_once, wait_for
 
 

@@ -13,7 +13,7 @@ from writer.format import paths
 from writer.format.columns import DRAW
 from writer.format.resumable.records import Terms
 from writer.format.weights import digest_of_weights
-from writer.launch.weights import Fingerprint
+from writer.identity.weights import Fingerprint
 
 # A worker writes `resume=` and `meta=` again at each commit, and a rank `meta=` once.
 MAX_RESUMABLE_JSON_BYTES, MAX_META_BYTES = 1 << 20, 48 << 20

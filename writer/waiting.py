@@ -8,12 +8,12 @@ from typing import Protocol
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
-from writer.format.buckets.limits import deadline, is_outage, within
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid
 from writer.format.result import Published, Result, read_published, result_of
-from writer.format.storage import Folder
 from writer.sidecar.process import OwnAggregator
+from writer.storage.buckets.limits import deadline, is_outage, within
+from writer.storage.folder import Folder
 
 
 class Outcome(Protocol):

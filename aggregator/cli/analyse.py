@@ -29,7 +29,7 @@ from aggregator.settings import Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.result import identity_of
 from writer.format.result_text import error_label, title_of
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 app = typer.Typer()
 
@@ -60,8 +60,8 @@ def export(
     memory: options.MemoryLimit = None,
 ) -> None:
     """Write one evaluation's predictions, one line a sample, in index order."""
-    from aggregator.export import ENDINGS
-    from aggregator.export import export as write_file
+    from aggregator.files.export import ENDINGS
+    from aggregator.files.export import export as write_file
 
     top, target = options.folder_at(directory, results_in), output_file(output, ENDINGS)
     if not find_attempts(top):

@@ -8,7 +8,7 @@ import typer
 
 from aggregator.cli import display
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 FAILED, BAD_USAGE, UNFINISHED, FELL_SHORT = 1, 2, 3, 4
 

@@ -14,8 +14,8 @@ from aggregator.cli import display
 from writer.errors import InputError
 from writer.format import paths
 from writer.format.column_types import describe
-from writer.format.storage import Folder
 from writer.format.tasks import DeclaredTask, check_declared
+from writer.storage.folder import Folder
 
 app = typer.Typer()
 
@@ -47,8 +47,8 @@ def import_command(
     ] = None,
 ) -> None:
     """Make an evaluation from files of predictions that something else wrote."""
-    from aggregator.importing import import_files
-    from aggregator.importing.naming import Naming
+    from aggregator.files.importing import import_files
+    from aggregator.files.importing.naming import Naming
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the shards are removed
     made = import_files(

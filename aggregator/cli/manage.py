@@ -9,13 +9,13 @@ from typer import Option
 
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import exit_for
+from aggregator.custom.importing import entry_points
 from aggregator.directory.liveness import STALE_AFTER_SECONDS
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.registry import all_metrics
 from aggregator.results.clean import Kept, plan_cleaning
 from aggregator.results.removal import Removal, carry_out
 from aggregator.results.status import read_all_statuses
-from aggregator.user_metrics.importing import entry_points
 
 app = typer.Typer()
 

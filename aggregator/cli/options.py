@@ -21,6 +21,7 @@ from typer import Argument, Option
 
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.intervals import Bootstrap
+from aggregator.custom.isolation import MetricProcesses
 from aggregator.directory.overlay import with_output
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
@@ -28,9 +29,8 @@ from aggregator.settings import Execution, OnProgress, RepeatPolicy, Settings
 from aggregator.sinks import SINKS
 from aggregator.spilling.memory import Memory
 from aggregator.spilling.on_ray import RayWorkspace
-from aggregator.user_metrics.isolation import MetricProcesses
 from writer.errors import InputError
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 Directory = Annotated[
     str, Argument(metavar="DIR", help="A root, a folder of roots, or any level inside one.")

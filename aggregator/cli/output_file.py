@@ -11,7 +11,7 @@ from writer.errors import InputError
 from writer.format import paths
 from writer.format.records import read_if_valid
 from writer.format.result import Published
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def output_file(output: str, endings: Sequence[str]) -> Folder:

@@ -12,7 +12,7 @@ from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.result import Result
 from writer.format.result_text import format_number, title_of
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

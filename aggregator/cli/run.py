@@ -19,7 +19,7 @@ from aggregator.results.unused_config import unused_config
 from aggregator.settings import ignore_progress
 from aggregator.sidecar.parent_job import ParentJob
 from writer.errors import InputError
-from writer.format.buckets.limits import stop_waiting
+from writer.storage.buckets.limits import stop_waiting
 
 app = typer.Typer()
 

@@ -15,15 +15,15 @@ import typer
 from aggregator import api
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.cli import display
-from aggregator.daemon.jobs import Jobs
-from aggregator.daemon.watch import Watcher
 from aggregator.report import require_extra
 from aggregator.report.live_state import LiveState
 from aggregator.settings import Execution, Settings
 from aggregator.sidecar.parent_job import ParentJob
 from aggregator.sinks import sending
+from aggregator.watch.jobs import Jobs
+from aggregator.watch.watcher import Watcher
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _CANCEL_SECONDS = 1.5
 

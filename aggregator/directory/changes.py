@@ -14,8 +14,8 @@ from aggregator.directory.discovery import holds_attempt, list_or_empty
 from aggregator.directory.liveness import Clock
 from aggregator.directory.schedules import BucketSchedule, DiskSchedule, Node
 from writer.format import paths
-from writer.format.buckets.limits import is_outage
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import is_outage
+from writer.storage.folder import Folder
 
 
 class _Failure(NamedTuple):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from writer.format import paths
 from writer.format.standing import Key, Place, Standings, places_in
-from writer.format.storage import Folder, Listing
+from writer.storage.folder import Folder, Listing
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from writer.format.progress import RankProgress, read_progress
 from writer.format.records import AttemptRecord, Marker, Progress, Start, read_if_valid
 from writer.format.resumable.records import Heartbeat
 from writer.format.resumable.workers import Sighting, WorkerWatch, beat_seconds, gone_after
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0

@@ -11,9 +11,9 @@ from aggregator.directory.discovery import is_within
 from aggregator.directory.liveness import Clock
 from writer.errors import EvaluationFailed
 from writer.format import notices, paths
-from writer.format.buckets.limits import is_outage
 from writer.format.records import Record, encode_record, read_record
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import is_outage
+from writer.storage.folder import Folder
 
 _ASK_AGAIN_SECONDS = 600.0
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from aggregator.shards.files import is_scorer_file
 from writer.format import paths
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def with_output(top: Folder, output: Folder) -> Folder:

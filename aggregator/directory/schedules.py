@@ -11,7 +11,7 @@ from itertools import islice
 from aggregator.directory.liveness import Clock
 from aggregator.directory.notices import NoticeReader
 from writer.format import paths
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _ACTIVE_FOLDERS = 64
 _IN_TURN_PER_LOOK, _STAMPS_PER_LOOK = 8, 256

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
+from aggregator.custom.scorers.definition import ScorerMetric
 from aggregator.metrics.definition import Undefined
 from aggregator.planning.plan import Plan, plan_metrics
 from aggregator.planning.requests import (
@@ -14,7 +15,6 @@ from aggregator.planning.requests import (
     parse_built_in,
 )
 from aggregator.settings import Settings
-from aggregator.user_metrics.scorers.definition import ScorerMetric
 from writer.errors import EvaluationFailed
 from writer.format.job_metrics import is_from_job, name_of
 from writer.format.metric_names import split_names

@@ -18,16 +18,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from aggregator.custom.importing import Importer, import_metric
 from aggregator.metrics.registry import all_metrics
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.plan import Setup
 from aggregator.planning.requests import Request, parse_option, parse_requests
 from aggregator.text_files import read_text
-from aggregator.user_metrics.importing import Importer, import_metric
 from writer.errors import InputError
 from writer.format.messages import suggest
 from writer.format.metric_names import GROUPING_OPTIONS
-from writer.format.storage import PathLike
+from writer.storage.folder import PathLike
 
 if sys.version_info >= (3, 11):
     import tomllib

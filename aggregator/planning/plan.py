@@ -16,9 +16,9 @@ from aggregator.metrics.metric import Metric
 from aggregator.metrics.registry import usual_metrics
 from aggregator.planning.grouping import Pooling, grouping_in_force, key_column, plan_pooling
 from aggregator.planning.requests import Request, parse_built_in
+from writer.extras import install_command
 from writer.format.column_types import ColumnType
 from writer.format.columns import DRAW, head_of, join_name, split_name
-from writer.format.extras import install_command
 from writer.format.layouts import varying_columns
 from writer.format.messages import suggest
 from writer.format.metric_names import without_options

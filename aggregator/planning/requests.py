@@ -14,15 +14,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from aggregator.custom.importing import Imported, Importer, entry_points, import_metric
+from aggregator.custom.scorers.definition import ScorerMetric
+from aggregator.custom.wrapping import as_metric
 from aggregator.metrics.column_totals import COLUMN_METRICS
 from aggregator.metrics.definition import Option
 from aggregator.metrics.metric import Metric
 from aggregator.metrics.registry import all_metrics, metrics_named
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.spelling import suggest_metric
-from aggregator.user_metrics.importing import Imported, Importer, entry_points, import_metric
-from aggregator.user_metrics.scorers.definition import ScorerMetric
-from aggregator.user_metrics.wrapping import as_metric
 from writer.errors import InputError
 from writer.format.columns import join_name
 from writer.format.messages import suggest

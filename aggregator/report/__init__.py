@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from writer.errors import InputError
-from writer.format.extras import install_command
+from writer.extras import install_command
 
 
 def require_extra() -> None:

@@ -14,7 +14,7 @@ from operator import methodcaller
 from aggregator.process_pool import ProcessPool
 from writer.errors import InputError
 from writer.format.records import crc32
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _one_at_a_time = threading.Lock()
 

@@ -14,7 +14,7 @@ from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _MAX_SCRAPED_METRICS = 200
 _REMEMBERED_REMOVALS = 10_000

@@ -18,7 +18,7 @@ from writer.format.progress import explain_withdrawal, has_all_rows
 from writer.format.records import read_if_valid
 from writer.format.result import read_published
 from writer.format.standing import Key
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class Kept(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from aggregator.custom.wrapping import UNKNOWN_CODE
 from aggregator.planning.requests import parse_stored
-from aggregator.user_metrics.wrapping import UNKNOWN_CODE
 from writer.format.job_metrics import CODE_PREFIX
 from writer.format.recipes import SCORER_PREFIX, Recipe, owner_of, stamps_in
 from writer.format.result import Result

@@ -27,13 +27,13 @@ from aggregator.shards.markers import Withdrawn
 from aggregator.shards.shard_file import TransientFailure
 from writer.errors import EvaluationFailed, InputError
 from writer.format import paths
-from writer.format.buckets.limits import StoreUnavailable, is_outage
 from writer.format.messages import without_secrets
 from writer.format.progress import explain_withdrawal
 from writer.format.records import NewerFormat
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.seal import seal
 from writer.format.resumable.terms import terms_of
+from writer.storage.buckets.limits import StoreUnavailable, is_outage
 
 # NFS caches a listing, or a file's absence, for up to 60 s.
 SHARD_GRACE_SECONDS = 120.0

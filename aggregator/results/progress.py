@@ -12,7 +12,7 @@ from writer.format import paths
 from writer.format.progress import RankProgress
 from writer.format.records import Start, read_if_valid
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # Samplers pad a rank's share, some of them to a whole batch.
 _SHARE_TOLERANCE = 0.1

@@ -25,7 +25,7 @@ from writer.format.job_metrics import is_from_job, name_of
 from writer.format.progress import read_progress
 from writer.format.records import Abandoned, Scoring, Start, read_if_valid, replace_record
 from writer.format.result import Published, read_published
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class Replaced(Exception):

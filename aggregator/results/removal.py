@@ -15,7 +15,7 @@ from writer.format import paths
 from writer.format.notices import folders_to_notify
 from writer.format.records import replace_record
 from writer.format.result import read_published
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 @dataclass(frozen=True)

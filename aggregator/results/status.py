@@ -27,7 +27,7 @@ from writer.format.progress import RankProgress, explain_withdrawal
 from writer.format.records import Marker, NewerFormat, Start, read_if_valid
 from writer.format.result import Published, Result, State, identity_of, read_published, result_of
 from writer.format.resumable.records import Seal
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _LARGE_ROWS, _LARGE_BYTES = 10**6, 64 << 20
 

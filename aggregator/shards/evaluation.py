@@ -23,7 +23,7 @@ from writer.format.arrays import Array
 from writer.format.records import Layout, read_if_valid
 from writer.format.result import Published, identity_of
 from writer.format.resumable.records import Resumable
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class _Signed(Resumable, frozen=True, kw_only=True):

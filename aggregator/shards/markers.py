@@ -19,7 +19,7 @@ from writer.format.layouts import merge_layouts, require_same
 from writer.format.progress import explain_withdrawal, read_progress
 from writer.format.records import Marker, Start, read_if_valid, read_record
 from writer.format.result import digest_of, identity_of
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 StartT = TypeVar("StartT", bound=Start)
 

@@ -10,7 +10,7 @@ from aggregator.shards.sealed import open_resumable
 from aggregator.shards.verdicts import read_scored
 from writer.format import paths
 from writer.format.columns import INDEX
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def open_evaluation(

@@ -17,7 +17,7 @@ from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Seal
 from writer.format.resumable.seal import draft_seal, read_seal
 from writer.format.resumable.terms import terms_of
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def open_resumable(

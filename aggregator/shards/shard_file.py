@@ -12,11 +12,11 @@ from aggregator.shards.tensor_parts import join_parts, misaligned
 from writer.errors import EvaluationFailed
 from writer.format import arrays, column_types, paths
 from writer.format.arrays import Array
-from writer.format.buckets.limits import StoreUnavailable
 from writer.format.columns import INDEX
 from writer.format.records import Layout, Shard, crc32
 from writer.format.shards import decode_shard
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import StoreUnavailable
+from writer.storage.folder import Folder
 
 Columns = dict[str, pa.Array]
 

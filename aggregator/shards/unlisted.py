@@ -6,7 +6,7 @@ from aggregator.shards.files import rank_of_shard
 from aggregator.shards.shard_file import ShardFile
 from writer.format.records import Layout, Shard, crc32
 from writer.format.shards import describe_shard
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _MAX_BYTES = 256 << 20
 

@@ -13,12 +13,12 @@ from aggregator.shards.files import is_scorer_file, scorer_file, verdict_table
 from aggregator.shards.shard_file import Columns
 from writer.errors import EvaluationFailed, InputError
 from writer.format import arrays, column_types, paths
-from writer.format.buckets.limits import StoreUnavailable
 from writer.format.columns import OUTPUTS, TARGET, split_name
 from writer.format.records import Count, Record, crc32, read_if_valid
 from writer.format.shards import decode_shard
-from writer.format.storage import Folder
 from writer.format.tasks import resolve_tasks
+from writer.storage.buckets.limits import StoreUnavailable
+from writer.storage.folder import Folder
 
 CellType = Literal["bool", "int", "float", "string"]
 

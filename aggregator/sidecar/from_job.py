@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from aggregator.user_metrics.importing import checksum_of_code
-from aggregator.user_metrics.trainer_function import from_trainer_function
+from aggregator.custom.importing import checksum_of_code
+from aggregator.custom.trainer_function import from_trainer_function
 from writer.errors import InputError
 from writer.format.job_metrics import CODE_PREFIX, TrainerFunction
 

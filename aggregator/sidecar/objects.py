@@ -6,17 +6,17 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from aggregator.custom.isolation import MetricProcesses
 from aggregator.metrics.definition import Context, Raised
 from aggregator.metrics.metric import Metric
 from aggregator.metrics.samples import Samples, no_statistics
 from aggregator.planning.requests import Request, request_for
 from aggregator.results.status import Phase
 from aggregator.sidecar.from_job import FromJob
-from aggregator.user_metrics.isolation import MetricProcesses
+from writer.background import BackgroundCall
 from writer.errors import InputError
-from writer.format.background import BackgroundCall
 from writer.format.job_metrics import CODE_PREFIX, Message
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 @dataclass(eq=False)

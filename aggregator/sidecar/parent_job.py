@@ -26,7 +26,7 @@ from writer.format.job_metrics import Message, is_from_job
 from writer.format.records import Start, read_if_valid
 from writer.format.result import Result
 from writer.format.resumable.records import Seal
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # A live rank reports every few seconds, but NFS can hide that for a minute.
 SILENCE_SECONDS = 90.0

@@ -16,7 +16,7 @@ from aggregator.sinks.queue import SinkQueue
 from aggregator.sinks.tensorboard import TensorBoard
 from aggregator.sinks.wandb import WeightsAndBiases
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 __all__ = ["SINKS", "sending"]
 

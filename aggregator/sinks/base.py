@@ -14,9 +14,9 @@ from typing import ClassVar
 from aggregator.process_pool import ask_parent
 from aggregator.shards import files
 from writer.errors import InputError
-from writer.format.extras import install_command
+from writer.extras import install_command
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 @dataclass(frozen=True)

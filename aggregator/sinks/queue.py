@@ -13,10 +13,10 @@ from aggregator.parallel import Cancelled
 from aggregator.process_pool import ProcessPool, TaskLost
 from aggregator.sinks.base import Delivery, Sink
 from aggregator.sinks.receipts import Receipts
-from writer.format.background import backoff
+from writer.background import backoff
 from writer.format.messages import without_secrets
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 1.0, 60.0
 DELIVERY_SECONDS = 600.0

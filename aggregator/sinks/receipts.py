@@ -9,7 +9,7 @@ from aggregator.shards.files import Receipt
 from aggregator.sinks.base import Delivery, Sink
 from writer.format.records import read_if_valid, replace_record
 from writer.format.result import Result
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class Receipts:

@@ -15,7 +15,7 @@ from pathlib import Path
 from aggregator.sinks.base import Delivery, Sink, digest
 from writer.errors import InputError
 from writer.format import paths
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _OWNER = ".gatherless-root"
 

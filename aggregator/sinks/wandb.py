@@ -10,7 +10,7 @@ from contextlib import suppress
 from aggregator.sinks.base import Delivery, Sink, digest, tell
 from aggregator.sinks.keys import keyed_numbers
 from writer.format.records import Record, encode_record, read_record, replace_record
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # W&B's own step can only rise, and in the job's run it is the job's.
 _STEP = "gatherless_step"

@@ -13,7 +13,7 @@ from aggregator.parallel import TaskLost
 from aggregator.spilling.files import SpillFailed
 from aggregator.spilling.workspace import Pieces
 from writer.errors import InputError
-from writer.format.extras import install_command
+from writer.extras import install_command
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")

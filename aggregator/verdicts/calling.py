@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from aggregator.custom.isolation import waiting_for_scorer
+from aggregator.custom.scorers.calls import Answer, BadAnswer, CallFailed, Sample
+from aggregator.custom.scorers.definition import ScorerMetric
 from aggregator.shards.shard_file import Columns
-from aggregator.user_metrics.isolation import waiting_for_scorer
-from aggregator.user_metrics.scorers.calls import Answer, BadAnswer, CallFailed, Sample
-from aggregator.user_metrics.scorers.definition import ScorerMetric
 from aggregator.verdicts.store import Verdict, VerdictStore
 from writer.format.arrays import ids_at
 from writer.format.columns import DRAW, INDEX

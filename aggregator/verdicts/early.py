@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aggregator.custom.isolation import waiting_for_scorer
 from aggregator.parallel import Cancelled
 from aggregator.shards.files import rank_of_shard
 from aggregator.shards.shard_file import Columns, ShardFile, TransientFailure
 from aggregator.shards.unlisted import open_unlisted
-from aggregator.user_metrics.isolation import waiting_for_scorer
 from aggregator.verdicts.calling import Calls, Row, rows_of
 from aggregator.verdicts.named import NamedScorer, Refused
 from aggregator.verdicts.store import VerdictStore
@@ -27,7 +27,7 @@ from writer.format.arrays import Array, ids_at, take_rows
 from writer.format.columns import DRAW, INDEX
 from writer.format.records import Layout, Start, read_record
 from writer.format.resumable.ledger import Ledger
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class _Landed(NamedTuple):

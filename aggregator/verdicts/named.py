@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from aggregator.custom.importing import Imported
+from aggregator.custom.scorers.definition import LAMBDA, ScorerMetric
 from aggregator.planning.requests import Request
 from aggregator.settings import Settings
-from aggregator.user_metrics.importing import Imported
-from aggregator.user_metrics.scorers.definition import LAMBDA, ScorerMetric
 from writer.errors import InputError
 
 

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from aggregator.custom.scorers.calls import Answer
 from aggregator.parallel import map_in_threads
 from aggregator.shards.files import scorer_file, verdicts_prefix
 from aggregator.shards.verdicts import Scored
-from aggregator.user_metrics.scorers.calls import Answer
 from aggregator.verdicts.named import NamedScorer
 from writer.format import paths
 from writer.format.records import (
@@ -26,7 +26,7 @@ from writer.format.records import (
     read_if_valid,
     read_record,
 )
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # A file with fewer verdicts is small, and this many small files are joined.
 _JOIN_AT = 256

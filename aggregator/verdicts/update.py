@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from aggregator.custom.scorers.calls import Answer, Cell
 from aggregator.pipeline.dedup import Selection
 from aggregator.settings import OnProgress
 from aggregator.shards.evaluation import Evaluation
@@ -17,7 +18,6 @@ from aggregator.shards.files import scorer_file
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
 from aggregator.shards.verdicts import CellType, Scored, read_table
-from aggregator.user_metrics.scorers.calls import Answer, Cell
 from aggregator.verdicts.calling import GIVE_UP_AFTER, Calls, Row, rows_of
 from aggregator.verdicts.named import NamedScorer, Refused
 from aggregator.verdicts.store import VerdictStore, mark_finished, require_attempt

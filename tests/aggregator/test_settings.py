@@ -6,7 +6,7 @@ from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.settings import Settings
 from tests.support.jobs import write_ranks
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def test_settings_that_were_pickled_compute_the_same(root, tmp_path):

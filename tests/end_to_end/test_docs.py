@@ -16,7 +16,7 @@ from tests.support import evaluations
 from tests.support.docs import BLOCKS, PAGES, check_blocks_were_run
 from tests.support.processes import PROGRAMS, run, started
 from writer import Writer
-from writer.launch import attempt_id
+from writer.identity import attempt_id
 from writer.sidecar import process as sidecar
 
 

@@ -16,7 +16,7 @@ from tests.support import evaluations
 from tests.support.docs import BLOCKS, check_blocks_were_run
 from tests.support.references import scipy_interval
 from writer import Writer, indexed
-from writer.launch import attempt_id
+from writer.identity import attempt_id
 
 pytestmark = pytest.mark.slow
 SLIDES, SUITE, *EMBEDDINGS = (

@@ -17,7 +17,7 @@ from aggregator.results.status import read_all_statuses
 from aggregator.settings import Settings
 from tests.support.launches import Launch
 from writer import SetupError, Writer
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 SIZE = 6
 FAULTS = ["skip", "skip", "skip", "retry", "retry", "retry", "fail", "die"]

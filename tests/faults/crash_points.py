@@ -16,8 +16,8 @@ from aggregator.results.clean import plan_cleaning
 from aggregator.results.removal import Removal, carry_out
 from aggregator.results.status import read_all_statuses, read_status
 from tests.faults.forks import SIZE, exact, finish, fork, must, write_rank
-from writer.format import local_store
-from writer.format.storage import Folder
+from writer.storage import local_store
+from writer.storage.folder import Folder
 
 CALLS = ("open", "link", "replace", "unlink", "fsync", "makedirs", "rmdir", "scandir")
 NEVER_REACHED = 77

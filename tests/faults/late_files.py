@@ -6,8 +6,8 @@ import random
 import time
 from functools import cache
 
-from writer.format import storage
-from writer.format.local_store import LocalStore
+from writer.storage import folder as storage
+from writer.storage.local_store import LocalStore
 
 
 def see_files_late(seed, share, longest_seconds):

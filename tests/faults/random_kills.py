@@ -16,14 +16,14 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
+from aggregator.watch.watcher import Watcher
 from tests.faults.forks import exact, finish, fork, write_rank, write_share
 from tests.faults.resumable_job import prepare_for_forks, run_several
 from tests.faults.spilling import SPILLING, execution_with, on_each_spill
 from tests.support.processes import eventually
 from writer.format import paths
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 class Daemon:

@@ -16,8 +16,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from aggregator.daemon import silence, watch
 from aggregator.settings import Settings
+from aggregator.watch import silence
+from aggregator.watch import watcher as watch
 from tests.faults.forks import finish, fork, must
 from tests.faults.late_files import see_files_late
 from tests.faults.resumable_job import (
@@ -29,8 +30,8 @@ from tests.faults.resumable_job import (
 )
 from tests.faults.spilling import SPILLING, execution_with
 from tests.support.resuming import commit
-from writer.format.storage import Folder
 from writer.resume import commits
+from writer.storage.folder import Folder
 
 DEADLINE_SECONDS = 180
 MAX_WORKERS = 64

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from writer import Writer
 from writer.format.resumable.ledger import Ledger
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 SIZE, BATCHES = 10**6, 5
 

@@ -21,8 +21,8 @@ from tests.support.jobs import only_result
 from tests.support.processes import eventually
 from writer import InputError, Writer
 from writer.format.resumable.workers import WorkerWatch
-from writer.format.storage import Folder
 from writer.resume import sigterm
+from writer.storage.folder import Folder
 
 SIZE, HANG_SECONDS = 24, 60
 

@@ -24,8 +24,9 @@ from tests.faults.forks import finish, fork, must
 from tests.faults.resumable_job import Job, prepare_for_forks, run_several, score_afresh
 from tests.support.resuming import commit
 from writer import InputError, WriteError
-from writer.format import paths, storage
-from writer.format.local_store import LocalStore
+from writer.format import paths
+from writer.storage import folder as storage
+from writer.storage.local_store import LocalStore
 
 # A write may fail after it took effect, as when the reply is lost.
 WAYS = [("error", "before"), ("kill", "before"), ("error", "after"), ("kill", "after")]

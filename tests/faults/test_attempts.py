@@ -12,7 +12,7 @@ from aggregator.settings import Settings
 from tests.faults import IN_FULL
 from tests.faults.attempt_model import Scenario
 from writer import EvaluationFailed
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def judge(scenario, result):

@@ -26,7 +26,7 @@ from tests.support.processes import REPOSITORY, cli
 from writer import EvaluationFailed, InputError
 from writer.format import paths
 from writer.format.shards import decode_shard, describe_shard
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 MARKER = "eval/0/100/rank-00001.marker.json"
 fuzz = settings(max_examples=2000 if IN_FULL else 100)

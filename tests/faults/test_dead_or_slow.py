@@ -6,10 +6,10 @@ import time
 import pytest
 
 from aggregator import aggregate
-from aggregator.daemon import watch
 from aggregator.directory import liveness
 from aggregator.directory.discovery import find_attempts
 from aggregator.settings import Settings
+from aggregator.watch import watcher as watch
 from tests.faults.forks import exact, write_rank
 from tests.faults.test_damage import forge
 from tests.support.clock import Clock
@@ -17,7 +17,7 @@ from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer import EvaluationFailed, Writer
 from writer.commit import rank_files
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def die(root, value, rank, step=0, seconds_ago=0):

@@ -21,8 +21,8 @@ from tests.support.resuming import (
     work,
 )
 from writer import InputError
-from writer.format.local_store import LocalStore
 from writer.format.resumable import workers
+from writer.storage.local_store import LocalStore
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.resuming import SIZE, attempt_of, commit, exact_result, join, kill, log_squares
 from writer.format import paths
-from writer.format.local_store import LocalStore
 from writer.format.resumable import workers
 from writer.format.resumable.suspects import explain_suspects
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
+from writer.storage.local_store import LocalStore
 
 
 def blame(root):

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aggregator.daemon import watch
 from aggregator.settings import Settings
+from aggregator.watch import watcher as watch
 from tests.faults.forks import exact, write_rank
 from tests.support.jobs import only_result
 from tests.support.processes import cli, json_lines, run, watching
 from writer import EvaluationFailed, WriteError, Writer
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 needs_root = pytest.mark.skipif(
     os.geteuid() != 0 or sys.platform != "linux", reason="it needs root on Linux"

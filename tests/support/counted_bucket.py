@@ -4,11 +4,11 @@ import io
 from collections import defaultdict
 from contextlib import contextmanager
 
-from aggregator.daemon import watch
 from aggregator.settings import Settings
+from aggregator.watch import watcher as watch
 from tests.support.clock import Clock
-from writer.format.buckets.limits import StoreUnavailable
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import StoreUnavailable
+from writer.storage.folder import Folder
 
 
 class MemoryBucket:

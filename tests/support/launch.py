@@ -16,7 +16,7 @@ GLOO = {
 
 
 def script(name, *arguments):
-    return ["-m", f"tests.writer.launch.scripts.{name}", *arguments]
+    return ["-m", f"tests.writer.identity.scripts.{name}", *arguments]
 
 
 def python(job, **env):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from writer import Writer
-from writer.launch import opens
+from writer.identity import opens
 
 
 class Launch:

@@ -4,7 +4,7 @@ import time
 
 from writer.format import paths
 from writer.format.records import AttemptRecord, Progress, Start, replace_record
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def open_ranks(root, rows, *, step=0, world_size=None, size=100, draws=None, written_at=None):

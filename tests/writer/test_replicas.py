@@ -11,7 +11,7 @@ from tests.support.jobs import failure_of, only_result
 from tests.support.processes import REPOSITORY, torchrun
 from tests.writer import replicas_job as job
 from writer.format.weights import digest_of_weights
-from writer.launch.weights import Fingerprint
+from writer.identity.weights import Fingerprint
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from aggregator import aggregate
-from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
+from aggregator.watch.watcher import Watcher
 from tests.support.clock import Clock
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import eventually, watching
@@ -15,7 +15,7 @@ from tests.support.two_ranks import RIGHT_AND_WRONG
 from writer import EvaluationFailed, InputError, ResultTimeout, Writer
 from writer.format.records import replace_record
 from writer.format.result import read_published
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def test_result_and_poll(root):

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 
 from writer.format.notices import post_notices
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # A watcher stops asking an attempt that has been still for about twice this long.
 PAUSE_SECONDS = 20.0

@@ -22,8 +22,8 @@ from writer.format.records import (
     replace_record,
 )
 from writer.format.standing import next_sequence, note_sequence, places_in, read_place
-from writer.format.storage import Folder
-from writer.launch.opens import Open
+from writer.identity.opens import Open
+from writer.storage.folder import Folder
 
 TICKET_LOOKS = 50
 

@@ -19,7 +19,6 @@ from writer.commit.flusher import Flusher
 from writer.commit.pulse import Pulse
 from writer.errors import WriteError
 from writer.format import paths
-from writer.format.buckets.limits import deadline, is_outage
 from writer.format.hiding import say_what_is_hidden
 from writer.format.messages import without_secrets
 from writer.format.records import (
@@ -35,8 +34,9 @@ from writer.format.records import (
     replace_record,
 )
 from writer.format.result import identity_of
-from writer.format.storage import Folder
-from writer.launch.weights import Fingerprint
+from writer.identity.weights import Fingerprint
+from writer.storage.buckets.limits import deadline, is_outage
+from writer.storage.folder import Folder
 
 PROGRESS_SECONDS = 2.0
 

@@ -18,7 +18,7 @@ from writer.format.layouts import merge_layouts
 from writer.format.messages import some_of
 from writer.format.records import Layout, Marker, read_if_valid
 from writer.format.resumable.records import Seal
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _BATCH_BYTES = 16 << 20
 

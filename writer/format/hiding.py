@@ -9,7 +9,7 @@ from writer.format.messages import some_of
 from writer.format.progress import has_all_rows
 from writer.format.result import read_published
 from writer.format.standing import Standings, places_in
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 _log = logging.getLogger("gatherless")
 _ADVICE = (

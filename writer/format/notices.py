@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from writer.format import paths
-from writer.format.buckets.limits import RETRY_SECONDS, deadline
 from writer.format.records import Record, encode_record, read_if_valid
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import RETRY_SECONDS, deadline
+from writer.storage.folder import Folder
 
 KEPT = 300  # well within one page of a listing
 

@@ -10,7 +10,7 @@ from writer.format import paths
 from writer.format.messages import name_ranks, some_of
 from writer.format.records import Abort, Progress, Start, crc32, read_if_valid
 from writer.format.resumable.records import read_each
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 ONE_EVALUATION_A_STEP = (
     "Give each evaluation a step= or name= of its own, or pass model= so that the ranks' weights "

@@ -12,9 +12,9 @@ from msgspec import Meta, Struct, field
 
 from writer.errors import EvaluationFailed
 from writer.format import paths
-from writer.format.buckets.limits import StoreUnavailable
 from writer.format.old_versions import RENAMED_TASKS, LaunchHistory
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import StoreUnavailable
+from writer.storage.folder import Folder
 
 FORMAT_VERSION = 3
 MAX_WORLD_SIZE = 1 << 20

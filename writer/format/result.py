@@ -18,7 +18,6 @@ from msgspec.structs import asdict, replace
 
 from writer.errors import EvaluationFailed, ResultTimeout
 from writer.format import paths
-from writer.format.buckets.limits import StoreUnavailable, within
 from writer.format.columns import INDEX
 from writer.format.job_metrics import is_from_job, name_of
 from writer.format.messages import some_of
@@ -26,7 +25,8 @@ from writer.format.progress import explain_withdrawal
 from writer.format.recipes import Recipe, migrate_signature, signature_of, stamps_in
 from writer.format.records import Count, Marker, Record, read_if_valid
 from writer.format.result_text import as_html, as_text
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import StoreUnavailable, within
+from writer.storage.folder import Folder
 
 if TYPE_CHECKING:
     import pandas as pd

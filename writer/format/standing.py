@@ -15,10 +15,10 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from writer.format import paths
-from writer.format.buckets.limits import is_outage
 from writer.format.records import AttemptRecord, Start, read_if_valid, replace_record
 from writer.format.resumable.records import read_each
-from writer.format.storage import Folder
+from writer.storage.buckets.limits import is_outage
+from writer.storage.folder import Folder
 
 # An attempt's step, and the name of its folder.
 Key = tuple[int, str]

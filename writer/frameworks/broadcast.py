@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from writer.errors import EvaluationFailed, GatherlessError
-from writer.launch.weights import Fingerprint, weights_of
+from writer.identity.weights import Fingerprint, weights_of
 
 T = TypeVar("T")
 

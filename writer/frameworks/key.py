@@ -10,11 +10,11 @@ from writer.errors import InputError
 from writer.format import paths
 from writer.format.messages import describe_value, some_of
 from writer.format.resumable.terms import read_terms
-from writer.format.storage import Folder
 from writer.format.weights import digest_of_weights
 from writer.frameworks.broadcast import Replicas
-from writer.launch.weights import Fingerprint, is_whole
+from writer.identity.weights import Fingerprint, is_whole
 from writer.loader.chosen import cannot_resume
+from writer.storage.folder import Folder
 
 _OTHER = {
     "weights": "other weights",

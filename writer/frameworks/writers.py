@@ -12,7 +12,6 @@ from writer import arguments
 from writer.api import FrameworkWriter, Writer
 from writer.errors import InputError
 from writer.format.result_text import group_notes
-from writer.format.storage import PathLike
 from writer.format.tasks import DeclaredTask, check_declared
 from writer.frameworks.broadcast import Replicas
 from writer.frameworks.key import explain_reuse
@@ -20,6 +19,7 @@ from writer.loader.chosen import Chosen, Sampling
 from writer.loader.copies import with_changes
 from writer.resume.worker import Worker
 from writer.sidecar.metrics import JobMetrics
+from writer.storage.folder import PathLike
 
 
 class Writers:

@@ -14,11 +14,10 @@ from writer.capture.batch import Batch
 from writer.capture.layout import extend_layout
 from writer.errors import GatherlessError, InputError, SetupError
 from writer.format.result import Result
-from writer.format.storage import PathLike
 from writer.frameworks.broadcast import from_rank_zero
 from writer.frameworks.key import generation_of, key_of_model
 from writer.frameworks.writers import LockstepWriter, Writers
-from writer.launch.attempt_id import prefetch_job_token
+from writer.identity.attempt_id import prefetch_job_token
 from writer.lightning.base import Callback
 from writer.lightning.loaders import LoaderProxy, dataset_size, may_stop_short
 from writer.lightning.loops import LoopPatch, loop_of
@@ -30,6 +29,7 @@ from writer.loader.chosen import sampling_of
 from writer.resume import sigterm
 from writer.sidecar.check import check_metrics
 from writer.sidecar.metrics import JobMetrics
+from writer.storage.folder import PathLike
 
 
 class WriterCallback(Callback):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from writer.errors import InputError
-from writer.launch.attempt_id import prefetch_job_token
+from writer.identity.attempt_id import prefetch_job_token
 from writer.loader.collating import CheckedCollate, UntraceableRows
 from writer.loader.copies import innermost, kept_copy
 from writer.loader.dealing import even_batches

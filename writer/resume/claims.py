@@ -25,9 +25,9 @@ from writer.format.records import DamagedRecord, encode_record, read_record
 from writer.format.resumable.ids import Id
 from writer.format.resumable.records import Claim, Page, create_or_read, read_each
 from writer.format.resumable.workers import Sighting, WorkerWatch
-from writer.format.storage import Folder
 from writer.resume.order import Order
 from writer.resume.worker import Worker
+from writer.storage.folder import Folder
 
 _PAGE = "page.json"
 _FEWEST_A_PAGE, _MOST_A_PAGE = 16, 512  # the most still fit one listing of a bucket

@@ -22,8 +22,8 @@ from writer.format.records import Layout, Shard, crc32, encode_record, replace_r
 from writer.format.resumable.ids import Id
 from writer.format.resumable.records import Commits, Committed
 from writer.format.resumable.rows import Rows
-from writer.format.storage import Folder
 from writer.resume.ids import values_of
+from writer.storage.folder import Folder
 
 AFTER_FAILURE = (
     "What was committed before is kept. Check the space and permissions there, then run the job "

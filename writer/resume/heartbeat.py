@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from writer.background import backoff
 from writer.commit.pulse import Pulse
 from writer.format import paths
-from writer.format.background import backoff
 from writer.format.records import encode_record, replace_record
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
 from writer.format.resumable.records import Heartbeat
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # Past this many workers the beats slow down, so that all together write about as many a second.
 _WORKERS_AT_FULL_PACE, _MOST_SLOWNESS = 64, 16

@@ -17,8 +17,8 @@ from writer.format import paths
 from writer.format.records import read_record
 from writer.format.resumable.ids import runs_of
 from writer.format.resumable.records import LockstepPlan, create_or_read
-from writer.launch.attempt_id import job_token
-from writer.launch.rank import environment_number, process_group, resolve_rank
+from writer.identity.attempt_id import job_token
+from writer.identity.rank import environment_number, process_group, resolve_rank
 from writer.loader.dealing import Filler, cut, deal
 from writer.resume.order import Order
 from writer.resume.recheck import Recheck

@@ -24,9 +24,9 @@ from writer.format.resumable.ledger import Ledger, read_shard
 from writer.format.resumable.records import Commits, Reused, Seal, Terms, create_or_read
 from writer.format.resumable.rows import Rows
 from writer.format.resumable.terms import terms_of
-from writer.format.storage import Folder
 from writer.resume.commits import Committer
 from writer.resume.heartbeat import Lease
+from writer.storage.folder import Folder
 
 
 class Reuse:

@@ -11,8 +11,8 @@ from functools import partial
 from itertools import chain, count
 from typing import Any
 
+from writer.background import BackgroundCall
 from writer.errors import WriteError
-from writer.format.background import BackgroundCall
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
 from writer.loader.dealing import cut

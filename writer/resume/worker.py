@@ -34,14 +34,14 @@ from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Commits, Seal, Terms
 from writer.format.resumable.seal import is_covered, require_create_once, seal
 from writer.format.resumable.terms import agree_on, join_terms, terms_of
-from writer.format.storage import Folder
-from writer.launch.rank import resolve_rank
+from writer.identity.rank import resolve_rank
 from writer.resume import commits, sigterm
 from writer.resume.commits import AFTER_FAILURE, Committer, DrawCounter, draws_of
 from writer.resume.gate import Gate
 from writer.resume.heartbeat import HeartbeatWriter, Lease
 from writer.resume.ids import values_of
 from writer.resume.reuse import Reuse, shards_that_count
+from writer.storage.folder import Folder
 
 # A shard is cut a little early, so that it is durable by the time that `commit_seconds` are up.
 _SHARE_OF_COMMIT_SECONDS = 0.8

@@ -9,8 +9,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from writer.background import BackgroundCall
 from writer.errors import InputError
-from writer.format.background import BackgroundCall
 from writer.format.job_metrics import is_from_job
 from writer.format.messages import suggest
 from writer.sidecar.process import aggregator_command

@@ -19,8 +19,8 @@ from writer.commit.rank_files import abort_unclosed_writers
 from writer.errors import SetupError
 from writer.format.job_metrics import Message
 from writer.format.result import Result
-from writer.format.storage import Folder
 from writer.sidecar.metrics import JobMetrics
+from writer.storage.folder import Folder
 
 # The folder that holds both packages replaces the current one, where an aggregator.py may lie.
 _PROGRAM = (

@@ -13,15 +13,15 @@ from writer.api import Writer
 from writer.capture.batch_values import Mean
 from writer.errors import InputError
 from writer.format.job_metrics import TRAINER_COLUMNS
-from writer.format.storage import PathLike
 from writer.frameworks.broadcast import from_rank_zero
 from writer.frameworks.key import generation_of, key_of_model
 from writer.frameworks.replacing import Replaced
 from writer.frameworks.writers import LockstepWriter, Writers
-from writer.launch.attempt_id import prefetch_job_token
+from writer.identity.attempt_id import prefetch_job_token
 from writer.libraries.versions import warn_of_versions
 from writer.loader.fields import named_fields
 from writer.sidecar.metrics import JobMetrics
+from writer.storage.folder import PathLike
 from writer.transformers.alignment import Alignment
 from writer.transformers.batches import TrainerLoader
 from writer.transformers.columns import usual_columns

@@ -6,7 +6,7 @@ import pytest
 from aggregator import Scorer, aggregate
 from tests.support.jobs import write_ranks
 from tests.support.processes import cli
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 OWN = "one of an evaluation's own files"
 

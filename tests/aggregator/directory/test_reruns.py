@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aggregator import aggregate, history
-from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
+from aggregator.watch.watcher import Watcher
 from tests.support.launches import Launch, curve_of
 from tests.support.processes import REPOSITORY, cli, json_lines
 from writer import Writer
 from writer.format.standing import Place, Standings
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 FIRST = [10, 60, 92, 94, 93]
 

@@ -15,7 +15,7 @@ from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
 from writer import InputError
 from writer.format.records import Marker, encode_record, read_record
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:sklearn")]
 

@@ -9,7 +9,7 @@ import pytest
 import sacrebleu
 from sklearn import metrics as sk
 
-from tests.aggregator.importing.files import save
+from tests.aggregator.files.importing.files import save
 from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli

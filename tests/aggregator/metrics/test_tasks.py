@@ -1,4 +1,4 @@
-from aggregator.export import SUBMISSIONS
+from aggregator.files.export import SUBMISSIONS
 from aggregator.metrics.tasks import PROFILES
 from aggregator.planning.requests import parse_built_in
 from aggregator.report.chart_data import CHARTS

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from aggregator import Scorer, aggregate
-from aggregator.daemon.watch import Watcher
 from aggregator.directory import liveness
 from aggregator.planning.requests import parse_requests
 from aggregator.results import publish
 from aggregator.settings import Settings
+from aggregator.watch.watcher import Watcher
 from tests.support.jobs import only_result, write_ranks
 from tests.support.launches import Launch, curve_of, steps_with_samples
 from tests.support.processes import cli, cli_process, json_lines
 from writer import SetupError
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 FIRST = [10, 60, 92, 94, 93]
 

@@ -7,7 +7,7 @@ import pytest
 from aggregator.shards import markers
 from tests.support.jobs import write_ranks
 from tests.support.processes import cli
-from writer.format.buckets.limits import StoreUnavailable
+from writer.storage.buckets.limits import StoreUnavailable
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from aggregator.results.status import read_all_statuses
 from tests.support.open_ranks import open_ranks
 from tests.support.processes import cli
 from writer import Writer
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def progress_in(root):

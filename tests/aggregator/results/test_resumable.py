@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from aggregator.daemon import watch
 from aggregator.report.live_state import LiveState
 from aggregator.results import status
 from aggregator.settings import Settings
+from aggregator.watch import watcher as watch
 from tests.support.clock import Clock
 from tests.support.counted_bucket import Watching
 from tests.support.jobs import only_result
@@ -33,8 +33,8 @@ from tests.support.resuming import (
 from writer.format.records import read_record, replace_record
 from writer.format.resumable import workers
 from writer.format.resumable.records import Heartbeat
-from writer.format.storage import Folder
 from writer.resume.heartbeat import Lease
+from writer.storage.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 

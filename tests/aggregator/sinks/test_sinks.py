@@ -18,18 +18,18 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from aggregator import aggregate, sinks
-from aggregator.daemon.watch import Watcher
 from aggregator.settings import Settings
 from aggregator.sinks.base import Delivery
 from aggregator.sinks.keys import keyed_numbers
 from aggregator.sinks.wandb import WeightsAndBiases
+from aggregator.watch.watcher import Watcher
 from examples import to_tensorboard
 from tests.support.jobs import write_ranks
 from tests.support.launches import Launch
 from tests.support.processes import PROGRAMS, cli, cli_process, eventually, run, started, watching
 from tests.support.wandb_server import wandb_server
 from writer import InputError, SetupError, Writer
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 pytestmark = pytest.mark.slow
 

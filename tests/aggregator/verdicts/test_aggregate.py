@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from aggregator import Scorer, aggregate
+from aggregator.custom.scorers.calls import STUCK_SECONDS, Slots
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.requests import parse_requests
 from aggregator.shards.opening import open_evaluation
-from aggregator.user_metrics.scorers.calls import STUCK_SECONDS, Slots
 from aggregator.verdicts import calling, store
 from aggregator.verdicts.early import EarlyScoring
 from aggregator.verdicts.named import scorers_in
@@ -24,8 +24,8 @@ from tests.support.evaluations import log
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli, eventually, json_lines
 from writer.errors import EvaluationFailed
-from writer.format.storage import Folder
 from writer.sidecar.metrics import JobMetrics
+from writer.storage.folder import Folder
 
 COLUMNS = {"x": np.arange(7.0), "site": list("aabbaab")}
 

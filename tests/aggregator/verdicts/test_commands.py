@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from aggregator import process_pool
-from aggregator.user_metrics import isolation
+from aggregator.custom import isolation
 from tests.support import docs, resuming
 from tests.support.evaluations import log
 from tests.support.jobs import only_result

@@ -29,7 +29,7 @@ import torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 del dist.distributed_c10d._get_default_store
 from writer import SetupError, Writer
-from writer.launch.attempt_id import job_token
+from writer.identity.attempt_id import job_token
 
 with Writer(sys.argv[1], size=1, attempt="given") as writer:
     writer.log([0], x=[1.0])

@@ -30,7 +30,7 @@ from tests.writer.lightning import lightning_job as job
 from tests.writer.lightning.lightning_job import LOGITS, SIZE, TARGET, Model, loader, make_trainer
 from writer import InputError, SetupError, indexed
 from writer.format.weights import digest_of_weights
-from writer.launch.weights import Fingerprint
+from writer.identity.weights import Fingerprint
 from writer.lightning import WriterCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")

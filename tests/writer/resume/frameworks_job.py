@@ -22,8 +22,8 @@ from tests.writer.lightning import lightning_job
 from tests.writer.transformers import trainer_job, trainer_models
 from writer import InputError
 from writer.format.resumable.ledger import Ledger
-from writer.format.storage import Folder
 from writer.lightning import WriterCallback
+from writer.storage.folder import Folder
 from writer.transformers import attach_writer
 
 # Older releases run the same job under DDP.

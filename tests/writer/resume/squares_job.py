@@ -13,7 +13,7 @@ from pathlib import Path
 from writer import Writer
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.workers import WorkerWatch
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 SIZE, BATCH_SIZE = 100, 4
 

@@ -18,7 +18,7 @@ from tests.support.resuming import (
 )
 from tests.support.two_ranks import flip
 from writer import InputError, WriteError, Writer
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.processes import REPOSITORY, cli, eventually, json_lines, started
-from tests.writer.format.buckets.resumed import check_resuming
 from tests.writer.resume import squares_job
 from tests.writer.resume.squares_job import SIZE, read_notes
 from tests.writer.resume.test_launchers import check_each_id_was_done_once
+from tests.writer.storage.buckets.resumed import check_resuming
 from writer.format import paths
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 KEPT, DROPPED = "s3://evals/kept", "s3://evals/dropped"
 

@@ -28,10 +28,10 @@ from writer.format.records import Record, Shard, encode_record, read_record
 from writer.format.resumable.records import Claim, Commits, Heartbeat, Seal, SealedWorker
 from writer.format.resumable.seal import read_seal
 from writer.format.shards import MAX_DECODED_BYTES
-from writer.format.storage import Folder
 from writer.resume import claims, commits, heartbeat, sharing
 from writer.resume import worker as worker_module
 from writer.resume.order import Order
+from writer.storage.folder import Folder
 
 
 def commit_each(writer, ids):

@@ -15,7 +15,7 @@ from tests.support.jobs import only_result
 from tests.support.resuming import attempt_of
 from writer import InputError, Mean, Writer
 from writer.format.resumable.ledger import Ledger
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 SIZE = 100

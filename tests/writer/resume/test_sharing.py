@@ -22,7 +22,7 @@ from tests.support.resuming import (
 )
 from writer import EvaluationFailed, ResultTimeout
 from writer.format.resumable.workers import WorkerWatch
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("fast_heartbeats")
 ALL = list(range(SIZE))

@@ -13,7 +13,7 @@ from tests.support.jobs import only_result, write_ranks
 from writer.format import paths
 from writer.format.records import replace_record
 from writer.format.result import read_published
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def mine(frame):

@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from writer.background import backoff
 from writer.format import paths
 from writer.format.arrays import Array
-from writer.format.background import backoff
 from writer.format.old_versions import version_2_file, version_2_files
 from writer.format.records import (
     DamagedRecord,
@@ -37,7 +37,7 @@ from writer.format.resumable.records import (
     Version2Commit,
     read_each,
 )
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 # A worker's nonce, and the number of one of its shards.
 Key = tuple[str, int]

@@ -11,8 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from writer.background import BackgroundCall, backoff
 from writer.format import paths
-from writer.format.background import BackgroundCall, backoff
 from writer.format.records import (
     Count,
     Layout,
@@ -23,7 +23,7 @@ from writer.format.records import (
     read_record,
 )
 from writer.format.resumable.ids import Id, are_integers, runs_of
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]

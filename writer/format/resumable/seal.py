@@ -10,14 +10,14 @@ from itertools import islice
 
 from writer.errors import EvaluationFailed, WriteError
 from writer.format import paths
-from writer.format.local_store import has_hard_links
 from writer.format.records import encode_record, read_record
 from writer.format.result import identity_of
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Resumable, Seal, SealedWorker, Terms, read_each
 from writer.format.resumable.terms import join_terms
 from writer.format.resumable.workers import WorkerWatch
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
+from writer.storage.local_store import has_hard_links
 
 # Merged shards that are left after this many stay until `clean` removes the samples.
 _MOST_TO_TIDY = 1000

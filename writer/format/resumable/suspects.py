@@ -10,7 +10,7 @@ from writer.format.records import read_if_valid
 from writer.format.resumable.ids import Id
 from writer.format.resumable.records import Claim
 from writer.format.resumable.workers import Sighting
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 
 def _find_suspects(attempt: Folder, done: Set[Id], sightings: Mapping[str, Sighting]) -> list[Id]:

@@ -16,8 +16,8 @@ from writer.format.layouts import merge_layouts
 from writer.format.records import DamagedRecord, read_record
 from writer.format.resumable.ledger import Ledger
 from writer.format.resumable.records import Terms, create_or_read
-from writer.format.storage import Folder
 from writer.format.weights import WHY_WEIGHTS_DIFFER
+from writer.storage.folder import Folder
 
 
 def read_terms(attempt: Folder, files: Sequence[str]) -> tuple[Terms | None, int]:

@@ -11,7 +11,7 @@ from typing import Literal
 from writer.format import paths
 from writer.format.records import read_if_valid
 from writer.format.resumable.records import Claim, Heartbeat, read_each
-from writer.format.storage import Folder
+from writer.storage.folder import Folder
 
 HEARTBEAT_SECONDS = 1.0
 GONE_AFTER_SECONDS = 5.0

@@ -1,0 +1,1 @@
+"""Imports predictions from files that others wrote, and exports them for others to read."""

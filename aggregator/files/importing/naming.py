@@ -1,0 +1,108 @@
+"""`--id` and `--rename`: which of a file's values become which columns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from aggregator.files.importing.chunk import Chunk, Values, as_list
+from writer.errors import InputError
+from writer.format.columns import INDEX, join_name
+from writer.format.messages import some_of
+
+
+class Naming:
+    """Takes a chunk's id out as `index`, and renames or leaves out its other columns."""
+
+    def __init__(self, ids: Sequence[str], renames: Sequence[str]) -> None:
+        self._new: dict[str, str] = {}
+        for text in renames:
+            old, equals, new = text.rpartition("=")
+            if not (old and equals) or old in self._new:
+                raise InputError(
+                    f"--rename takes OLD=NEW, or OLD= to leave a column out, and each OLD once, "
+                    f"but got {text!r}."
+                )
+            self._new[old] = new
+        self._ids = list(ids)
+        self._unused = set(self._new)
+        self._seen: dict[str, None] = {}
+
+    def name_of(self, column: str) -> str | None:
+        """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
+        name = self._new.get(column, column)
+        for one in (name, column):
+            if one in self._ids:
+                return join_name(INDEX, one.replace("/", "."))
+        paths = (path for path in [*self._new, *self._ids] if path != column)
+        return name or (column if any(_steps(path)[0] == column for path in paths) else None)
+
+    def require_id(self, chunk: Chunk) -> Chunk:
+        """Raises `InputError` if the id can be nowhere in the chunk's columns."""
+        known = {*chunk.columns, *self._new.values()}
+        for one in self._ids:
+            if one not in known and _steps(one)[0] not in known:
+                raise self._no_id(chunk, one)
+        return chunk
+
+    def apply(self, chunk: Chunk) -> Chunk:
+        self._seen.update(dict.fromkeys(chunk.columns))
+        columns: dict[str, Values] = {}
+        for old in dict.fromkeys([*chunk.columns, *self._new]):
+            name = self._new.get(old, old)
+            if (values := _find(chunk, old)) is None:
+                continue
+            self._unused.discard(old)
+            if not name and old not in chunk.columns:
+                raise InputError(f"--rename {old}= can leave out only a whole column.")
+            if name in columns:
+                raise InputError(
+                    f"{chunk.path} would have two columns named {name!r}. Rename the other too, "
+                    f"or leave it out with --rename {name}=."
+                )
+            if name:
+                columns[name] = values
+        parts = [columns.pop(one) if one in columns else _find(chunk, one) for one in self._ids]
+        found = [as_list(part) for part in parts if part is not None]
+        if len(found) < len(parts):
+            raise self._no_id(chunk, self._ids[[part is None for part in parts].index(True)])
+        if INDEX in columns:
+            raise InputError(
+                f"{chunk.path} has a column `index`, which is the name that the id takes. Pass "
+                "--id index, or --rename index=position."
+            )
+        index = found[0] if len(found) == 1 else list(zip(*found, strict=True))
+        return dataclasses.replace(chunk, columns={INDEX: index, **columns})
+
+    def require_all_used(self) -> None:
+        if self._unused:
+            raise InputError(
+                f"--rename names {some_of(sorted(self._unused))}, which no record has. The "
+                f"columns are {some_of(list(self._seen), shown=50)}."
+            )
+
+    def _no_id(self, chunk: Chunk, name: str) -> InputError:
+        found = some_of([column[:60] for column in chunk.columns], shown=50) or "none"
+        return chunk.error(0, f"there is no {name!r} for --id. The columns are {found}.")
+
+
+def _steps(path: str) -> list[str]:
+    return path.split("/" if "/" in path else ".")
+
+
+def _find(chunk: Chunk, path: str) -> Values | None:
+    """A column, or what lies inside one at a path such as `choices/0/text`."""
+    if path in chunk.columns:
+        return chunk.columns[path]
+    column, *steps = _steps(path)
+    values = as_list(chunk.columns.get(column, []))
+    for step in steps:
+        values = [_inside(value, step) for value in values]
+    return values if any(value is not None for value in values) else None
+
+
+def _inside(value: Any, step: str) -> Any:
+    if isinstance(value, list | tuple) and step.removeprefix("-").isdecimal():
+        return value[int(step)] if -len(value) <= int(step) < len(value) else None
+    return value.get(step) if isinstance(value, dict) else None

@@ -1,0 +1,130 @@
+"""Files as people save them give the right values, or a message with the cause and the line."""
+
+import gzip
+import json
+
+import pytest
+
+from aggregator.files.importing import csv_files, json_files
+from tests.aggregator.files.importing.files import imported, jsonl, refusal, run_import
+
+pytestmark = pytest.mark.slow  # each is quick, but there are many
+
+RECORDS = [{"id": 0, "x": "é\u2028😀", "y": -1.5e-7}, {"id": 1, "x": 'a,;"b', "y": 2.0}]
+EXPECTED = {"index": [0, 1], "x": [one["x"] for one in RECORDS], "y": [-1.5e-7, 2.0]}
+LINES = jsonl(RECORDS)
+TABLE = 'id,x,y\n0,é\u2028😀,-1.5e-07\n1,"a,;""b",2\n'
+
+
+@pytest.fixture(autouse=True)
+def _in_small_parts(monkeypatch):
+    monkeypatch.setattr(json_files, "_READ_CHARACTERS", 1)
+    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(csv_files, "CHUNK_ROWS", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("in.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-16")),
+        ("in.jsonl", "".join(f"\ufeff{line}" for line in LINES.splitlines(True)).strip()),
+        ("in.jsonl.gz", gzip.compress(LINES[:9].encode()) + gzip.compress(LINES[9:].encode())),
+        ("in.json", json.dumps(RECORDS)),
+        ("in.txt", "".join(json.dumps(one, indent=2, ensure_ascii=False) for one in RECORDS)),
+        ("in.csv", TABLE.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'.encode("utf-16-le")),
+        ("in.csv", 'sep=;\nid;x;y\n;;\n0;é\u2028😀;-1.5e-07\n\nid;x;y\n1;"a,;""b";2\n'),
+        ("in.csv", TABLE.replace("\n", ",\n")),
+        ("in.csv.gz", gzip.compress(TABLE.encode())),
+    ],
+    ids=range(10),
+)
+def test_forms_of_one_file(root, name, content):
+    assert imported(root, content, name=name) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LINES[:-9], "line 2: the file ends inside this record"),
+        (LINES[:20] + "\n" + LINES, "line 1: this record is not valid JSON"),
+        (json.dumps(RECORDS)[:-1], "the array is never closed"),
+        (LINES + "\nINFO done\n", "line 4: a record must be a JSON object"),
+        (LINES + '{"id": 2, "y": {"a": 1, "a": 2}}', "line 3: the key 'a' is given twice"),
+        (LINES + '{"id": 2}\n{"id": 3, "y": "NA"}', "line 4: column 'y' now mixes float and str"),
+        (LINES + '{"id": 2}\n{"y": 1}', "line 4: the id is missing"),
+        (LINES + '{"id": "2"}', "line 3: the id has another type"),
+        ('{"id": 1.0}', "line 1: the id is 1.0"),
+        ('{"id": 9223372036854775808}', "line 1: the id is 9223372036854775808"),
+        ('{"id": 0, "seed": 18446744073709551615}', "line 1: column 'seed' holds a number"),
+        ('{"id": 0, "x": "\\ud83d"}', "line 1: column 'x' holds a string that is not valid"),
+        ('{"id": 0, "draw": 0}\n{"id": 1}', "line 2: this has no `draw`"),
+        ('{"id": 0, "draw": "a"}', "'draw' is reserved"),
+        ('{"id": 0, "pred": 1, "target": "1"}', "'target' string [B]. Pass --task, with"),
+        ('{"id": 0, "index": 4}', "--rename index=position"),
+        ('{"results": []}', "no 'id' for --id. The columns are 'results'"),
+        (LINES.encode() + b'{"id": 2, "x": "\xe9"}', "line 3: this is not UTF-8"),
+        (gzip.compress(LINES.encode())[:-12], "Truncated"),
+        (b"PK\x03\x04", "a zip file or a workbook"),
+        (b"PAR1....", "not a whole Parquet file"),
+        ("\n", "There are no records"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_bad_json(root, content, message):
+    assert message in refusal(root, content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "", "2", "2.5"], [1.0, None, 2.0, 2.5]),
+        (["", "", "", "late"], ["", "", "", "late"]),
+        (["1", "2", "007"], ["1", "2", "007"]),
+        (["1", "2", "1e3"], ["1", "2", "1e3"]),
+        (["0.5", "1e3", "-inf"], [0.5, 1000, float("-inf")]),
+        (["1", "2", "NA"], ["1", "2", "NA"]),
+        (["1234567890123456789", ""], [1234567890123456789, None]),
+        (["1234567890123456789", "0.5"], ["1234567890123456789", "0.5"]),
+        (["9999999999999999999", "1"], ["9999999999999999999", "1"]),
+        (["TRUE", "false"], [True, False]),
+        (['"[1, 2]"', "[]", "[0.5]"], [[1, 2], [], [0.5]]),
+        (["[1]", "[citation]"], ["[1]", "[citation]"]),
+    ],
+)
+def test_a_csv_column_has_one_type(root, cells, expected):
+    table = "id,x\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells))
+    assert imported(root, table, name="in.csv")["x"] == expected
+
+
+def test_csv_ids_that_are_equal_as_numbers_stay_apart(root):
+    ids = ["007", "1.0", "1.00", "1000", "1e3", "7", "NA"]
+    assert imported(root, "id\n" + "\n".join(ids), name="in.csv")["index"] == ids
+
+
+def test_csv_answers_are_text_on_both_sides(root):
+    table = "id,pred,target\n0,42,42\n1,7,007\n2,1.50,half\n"
+    assert "line 3 has '007'" in run_import(root, table, name="in.csv").stderr
+    assert imported(root, table, name="in.csv")["pred"] == ["42", "7", "1.50"]
+    columns = imported(root, "id,pred,target\n0,1e3,1000\n", "--task", "text", name="in.csv")
+    assert (columns["pred"], columns["target"]) == (["1e3"], ["1000"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,pred,target\n0,1,1\n1,0,0\n2,NA,1\n", "line 4: column 'pred' has 'NA', beside '1'"),
+        ("id,pred,target\n0,0.5,1.5\n1,timeout,2\n", "line 3: column 'pred' has 'timeout'"),
+        ("id;pred;target\n0;0,5;1,5\n", "line 2: column 'pred' has '0,5'"),
+        ("id,pred,target\n0,1e3,1000\n", "line 2: column 'pred' has '1e3'"),
+        ("id,logits,target\n0,[0.1 0.9],1\n", "line 2: column 'logits' has '[0.1 0.9]'"),
+        ("id,x,x\n0,1,2\n", "line 1: the header has 'x' twice"),
+        ('id,x,y\n0,"a\nb",1\n1,c', "line 4: this row has 2 cells"),
+        ('id,x\n0,a\n1,"cut', "line 3: this row is not valid CSV"),
+        ("Results\nid,x\n0,a\n", "The header must come first"),
+        ("id,x\n0,1\nTotal,1\n", "line 3: the last row's id is 'Total'"),
+        ("id,x\n0,a\n,b\n", "line 3: the id is missing"),
+    ],
+)
+def test_bad_csv(root, content, message):
+    assert message in refusal(root, content, name="in.csv")

@@ -1,7 +1,0 @@
-"""FOLDER [VALUE]: one evaluation, with whatever the environment says of the launcher."""
-
-import sys
-
-from tests.writer.launch.scripts.common import evaluate
-
-print(evaluate(value=sys.argv[2] if sys.argv[2:] else 1))
