@@ -32,7 +32,7 @@ _NEAR = 20
 _MARKED = Mistake(
     f"A target of {IGNORED_LABEL} is far more common than the values near it, so it is padding "
     f"or marks a missing value. Leave those out before logging. {OR_AS_LOGGED}",
-    min_share=0.35,
+    min_share=0.5,
 )
 
 
@@ -50,9 +50,10 @@ def target_mistakes(rows: Rows, context: Context) -> Statistics:
     def find() -> Statistics:
         target, counts = rows.flat("target")
         marks = sum_by_row(target == IGNORED_LABEL, counts)
-        near = sum_by_row(
-            (target >= IGNORED_LABEL - _NEAR) & (target <= IGNORED_LABEL + _NEAR), counts
-        )
+        is_near = (target >= IGNORED_LABEL - _NEAR) & (target <= IGNORED_LABEL + _NEAR)
+        # Only whole numbers show how often a real target is exactly -100.
+        is_near[is_near] = target[is_near] % 1 == 0
+        near = sum_by_row(is_near, counts)
         return {_MARKED: among(near > 0, 2 * marks >= near)}
 
     return {} if is_meant(context) else rows.shared(target_mistakes, find)

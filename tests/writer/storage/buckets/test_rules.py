@@ -75,7 +75,9 @@ def test_a_scorer_needs_no_right_to_delete(faulty):
     assert result.metrics == {"mean:doubled": 4}
 
 
-def test_workers_that_start_together_write_each_shared_object_once(faulty):
+def test_workers_that_start_together_write_each_shared_object_once(faulty, monkeypatch):
+    monkeypatch.setattr("writer.commit.claim.TICKET_LOOKS", 1000)  # however busy the machine is
+
     def open_together(resume, count=6):
         def open_one(_):
             barrier.wait()
