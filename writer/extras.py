@@ -7,6 +7,7 @@ import shlex
 # As in pyproject.toml. Gatherless is on no package index, so an error cannot name its extras.
 EXTRAS = {
     "text": ("rapidfuzz>=3.9", "sacrebleu>=2.6,<3"),
+    "math": ("math-verify>=0.9",),
     "detection": ("hotcoco>=1.3",),
     "tensorboard": ("tensorboard>=2.18",),
     "mlflow": ("mlflow-skinny>=3",),

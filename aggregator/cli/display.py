@@ -176,7 +176,7 @@ def show_columns(
 def describe_metric(metric: Metric) -> tuple[str, str, str, str]:
     options = {key: one.default for key, one in metric.options.items() if key != "k"}
     return (
-        metric.name + ("@K" if "k" in metric.options else ""),
+        (metric.name + ("@K" if "k" in metric.options else "")).replace("^@", "^"),
         ", ".join(metric.tasks) or f"any with {' or '.join(metric.needs_one_of)}",
         ", ".join(f"{key}={default}".lower() for key, default in options.items()),
         metric.summary,

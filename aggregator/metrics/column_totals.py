@@ -110,9 +110,14 @@ def _stderr(samples: Samples, context: Context) -> float:
         squares, ids = sum(
             samples.by_range(lambda some: add_up(some["total"], some["count"])), np.zeros(2)
         )
+    return clustered_error(squares, ids, samples.total("count"))
+
+
+def clustered_error(squares: float, ids: float, count: float) -> float:
+    """The error of a mean of `count` numbers. `squares` adds up each id's squared residual."""
     if ids < 2:
         raise Undefined(f"It needs numbers from 2 or more ids, and has them from {ids:.0f}.")
-    return math.sqrt(squares * ids / (ids - 1)) / samples.total("count")
+    return math.sqrt(squares * ids / (ids - 1)) / count
 
 
 COLUMN_METRICS = {
@@ -146,7 +151,7 @@ COLUMN_METRICS = {
             _totals,
             _stderr,
             weighted=False,
-            summary="The standard error of the mean, clustered by id",
+            summary="The standard error of a column's mean or of a metric, clustered by id",
             higher_is_better=NO_DIRECTION,
         ),
     )

@@ -1,8 +1,10 @@
-"""Metrics of generative models that need no task: `perplexity` and `pass@k`."""
+"""Metrics of generative models that need no task: `perplexity`, `pass@k` and `pass^k`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,9 @@ from writer.format.arrays import ids_at, sum_by_row
 from writer.format.column_types import INTEGERS, NUMBERS, is_leaf, unnest
 from writer.format.columns import IGNORED_LABEL
 from writer.format.messages import some_of
+
+# From an id's n generations, c of them right, the chance of something among k of them.
+Chance = Callable[[int, int, int], float]
 
 # In nats, a little over the loss of a uniform guess from the largest vocabularies.
 _GUESSING = 13
@@ -116,23 +121,30 @@ def _correct(rows: Rows, context: Context) -> Statistics:
     return {"correct": correct == 1, HAS_NAN: has_nan}
 
 
-def _chances(samples: Samples, context: Context) -> list[float]:
-    """The chance that k of an id's n generations, c of them right, include a right one."""
+def _any_right(n: int, c: int, k: int) -> float:
+    return 1 - math.comb(n - c, k) / math.comb(n, k)
+
+
+def _all_right(n: int, c: int, k: int) -> float:
+    return math.comb(c, k) / math.comb(n, k)
+
+
+def _chances(chance: Chance, samples: Samples, context: Context) -> list[float]:
     groups = samples.groups_of(samples.index)
     k, draws = context.options["k"], groups.sizes
     if (short := np.flatnonzero(draws < k)).size:
         named = some_of(ids_at(samples.index, groups.starts[short[:8]]), len(short))
         raise Undefined(f"It needs {k} generations for each id, but ids {named} have fewer.")
     pairs = zip(draws.tolist(), sum_by_row(samples["correct"], draws).tolist(), strict=True)
-    return [1 - math.comb(n - c, k) / math.comb(n, k) for n, c in pairs]
+    return [chance(n, c, k) for n, c in pairs]
 
 
-def _pass_at_k(samples: Samples, context: Context) -> float:
-    return math.fsum(chances := _chances(samples, context)) / len(chances)
+def _mean_chance(chance: Chance, samples: Samples, context: Context) -> float:
+    return math.fsum(chances := _chances(chance, samples, context)) / len(chances)
 
 
-def _own_chances(samples: Samples, context: Context) -> SampleValues:
-    return mean_of_groups(_chances(samples, context), samples.groups_of(samples.index))
+def _own_chances(chance: Chance, samples: Samples, context: Context) -> SampleValues:
+    return mean_of_groups(_chances(chance, samples, context), samples.groups_of(samples.index))
 
 
 METRICS = [
@@ -147,17 +159,23 @@ METRICS = [
         per_sample=_own_perplexity,
         higher_is_better=False,
     ),
-    Metric(
-        "pass",
-        _correct,
-        _pass_at_k,
-        reads=("correct",),
-        needs_one_of=("correct",),
-        options={"k": Option(int, minimum=1, reduce_only=True)},
-        weighted=False,
-        summary="The unbiased chance that one of k generations is right",
-        per_sample=_own_chances,
-        higher_is_better=True,
+    *(
+        Metric(
+            name,
+            _correct,
+            partial(_mean_chance, chance),
+            reads=("correct",),
+            needs_one_of=("correct",),
+            options={"k": Option(int, minimum=1, reduce_only=True)},
+            weighted=False,
+            summary=f"The unbiased chance that {event} right",
+            per_sample=partial(_own_chances, chance),
+            higher_is_better=True,
+        )
+        for name, chance, event in (
+            ("pass", _any_right, "one of k generations is"),
+            ("pass^", _all_right, "all of k generations are"),
+        )
     ),
 ]
 

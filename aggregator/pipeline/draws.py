@@ -84,11 +84,11 @@ def explain_draws(plan: Sequence[Planned], counts: Counts) -> str | None:
         one
         for one in plan
         if one.context.task
-        and not (one.pooling or one.per in (INDEX, DRAW) or one.metric.name == "pass")
+        and not (one.pooling or one.per in (INDEX, DRAW) or one.metric.name in ("pass", "pass^"))
     ]
     if not by_row or counts.kept == counts.samples:
         return None
     return (
-        f"The {counts.samples:,} ids have {counts.kept:,} draws. Every metric but pass@k scores "
-        "each draw as a sample, unless it pools them, as accuracy(group=index) does."
+        f"The {counts.samples:,} ids have {counts.kept:,} draws. Every metric but pass@k and "
+        "pass^k scores each draw as a sample, unless it pools them, as accuracy(group=index) does."
     )

@@ -14,6 +14,7 @@ from aggregator.metrics.column_totals import numeric_columns, usual_totals
 from aggregator.metrics.definition import BadGrouping, Context, Directions, Undefined, as_directions
 from aggregator.metrics.metric import Metric
 from aggregator.metrics.registry import usual_metrics
+from aggregator.metrics.standard_error import standard_error_of
 from aggregator.planning.grouping import Pooling, grouping_in_force, key_column, plan_pooling
 from aggregator.planning.requests import Request, parse_built_in
 from writer.extras import install_command
@@ -214,13 +215,10 @@ def plan_metrics(
     for request in (_as_column_name(one, layout, numeric) for one in requests):
         written = join_name(request.head or "", request.label)
         try:
-            if request.column:
-                found = list(_plan_total(request, layout, numeric))
-            else:
-                found = _plan(request, contexts)
+            found = _plan_request(request, layout, contexts, setup)
             if not found and request.name:
                 aliases[request.name] = written
-            for one in _named(request, [_grouped(one, request, layout, setup) for one in found]):
+            for one in _named(request, found):
                 directions = setup.directions_for(one.key, one.ranked_column)
                 planned[one.key] = one.with_directions(directions)
         except (Undefined, BadGrouping) as why:
@@ -231,6 +229,38 @@ def plan_metrics(
             if isinstance(why, _NoSuchName):
                 mistyped[request.name or written] = str(why)
     return Plan(list(planned.values()), inapplicable, aliases, mistyped=mistyped)
+
+
+def _plan_request(
+    request: Request, layout: Layout, contexts: Mapping[str, Context], setup: Setup
+) -> list[Planned]:
+    if not request.column:
+        found = _plan(request, contexts)
+    elif request.column not in (numeric := numeric_columns(layout)) and request.measured:
+        return _plan_error(request, layout, contexts, setup)
+    else:
+        found = list(_plan_total(request, layout, numeric))
+    return [_grouped(one, request, layout, setup) for one in found]
+
+
+def _plan_error(
+    request: Request, layout: Layout, contexts: Mapping[str, Context], setup: Setup
+) -> list[Planned]:
+    """Plans `stderr:<metric>` as the metric itself, with another way to reduce it."""
+    measured, *others = request.measured
+    if others:
+        raise Undefined(f"It names several metrics. Name one, as in stderr:{measured.text}.")
+    grouping_in_force(request.candidates[0], request.grouping, setup.options)  # refuses per=
+    options = {**request.options, **measured.options}
+    measured = dataclasses.replace(
+        measured, options=options, grouping=request.grouping, is_optional=request.is_optional
+    )
+    if not (found := _plan_request(measured, layout, contexts, setup)):
+        raise Undefined("It was logged for whole batches. Log one value for each sample.")
+    return [
+        dataclasses.replace(one, key=f"stderr:{one.key}", metric=standard_error_of(one.metric))
+        for one in found
+    ]
 
 
 def _as_column_name(request: Request, layout: Layout, numeric: Mapping[str, str]) -> Request:
@@ -253,6 +283,9 @@ def _grouped(planned: Planned, request: Request, layout: Layout, setup: Setup) -
     if "group" in grouping:
         columns = [request.column] if request.column else list(planned.columns)
         pooling = plan_pooling(metric, context.head, columns, layout, grouping)
+        if pooling.how == "vote" and context.options.get("extract") and not metric.is_users:
+            extraction = context.options["extract"], context.options["pattern"]
+            pooling = dataclasses.replace(pooling, extraction=extraction)
         kept = dict(pooling.rules)
         left = {n: t for n, t in context.columns.items() if join_name(context.head, n) in kept}
         context = dataclasses.replace(context, columns=left)
@@ -325,6 +358,9 @@ def _require_libraries(metric: Metric) -> None:
 def _bind(request: Request, metric: Metric, context: Context) -> Planned:
     chosen = {**context.options, **request.options}
     options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
+    for key, option in metric.options.items():
+        if option.libraries and (library := option.libraries.get(options[key])):
+            metric = dataclasses.replace(metric, libraries=[library], extra=options[key])
     reads = [name for name in context.columns if metric.reads is None or name in metric.reads]
     return Planned(
         join_name(context.head, request.label),

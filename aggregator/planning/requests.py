@@ -37,7 +37,8 @@ from writer.format.metric_names import (
 from writer.format.recipes import Recipe
 
 _NAME = re.compile(
-    r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*(?:@(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
+    r"(?:(?P<head>[^(]+)/)?(?P<name>[^/@()]+?)\s*"
+    r"(?:(?:@|(?<=\^)(?=[^(]))(?P<k>[^()]*))?(?:\((?P<options>.*)\))?"
 )
 
 
@@ -77,6 +78,12 @@ class Request:
         if isinstance(self.source, Imported) and not metric.is_named:
             return self.source.path.partition(":")[2]
         return metric.name
+
+    @property
+    def measured(self) -> list[Request]:
+        """For `stderr:accuracy`, what `accuracy` asks for. A column of that name comes first."""
+        is_error = self.column and self.source == "stderr"
+        return parse_stored(self.label.partition(":")[2]) if is_error else []
 
     @property
     def candidates(self) -> Sequence[Metric]:
@@ -218,7 +225,8 @@ def _parse_one(text: str) -> Request:
     known = {key: option for one in fitting or candidates for key, option in one.options.items()}
     if not fitting and "k" not in written:
         other = suggest(macro := f"{match['name']}_macro", {m.name for m in metrics_named(macro)})
-        raise UnknownMetric(f"Metric {text!r} needs a number, as in {match['name']}@10.{other}")
+        example = f"{match['name']}@10".replace("^@", "^")
+        raise UnknownMetric(f"Metric {text!r} needs a number, as in {example}.{other}")
     options = {
         key: parse_option(f"Metric {text!r}", key, value, known) for key, value in written.items()
     }
@@ -308,7 +316,8 @@ def parse_stored(name: str) -> list[Request]:
 
 
 def _with_options(request: Request, given: Mapping[str, Any]) -> Request:
-    known = {key: one for metric in request.candidates for key, one in metric.options.items()}
+    metrics = [metric for one in (request, *request.measured) for metric in one.candidates]
+    known = {key: one for metric in metrics for key, one in metric.options.items()}
     options = {
         key: None if value is None else parse_option(request.label, key, str(value), known)
         for key, value in given.items()

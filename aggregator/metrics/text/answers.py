@@ -13,16 +13,20 @@ from functools import cache, partial
 import numpy as np
 
 from aggregator.metrics.definition import Context, Option
-from aggregator.metrics.flags import AS_LOGGED
+from aggregator.metrics.flags import AS_LOGGED, Fact, Mistake
 from aggregator.metrics.per_sample import mean_metric
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Statistics
+from aggregator.metrics.text.extraction import Extraction
 from aggregator.metrics.text.mistakes import UNSPLIT, WORDS, mistakes_in
 from aggregator.metrics.text.pairs import READS, TASKS, pairs_of
 from aggregator.metrics.text.tokenizers import spaced
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:an?|the)\b")
+
+_NOT_FOUND = Fact("A `pred` in which no answer was found counts as wrong.")
+_NO_KEY = Mistake("No answer was found in `target`. Check that extract= suits the references.")
 
 Score = Callable[[str, str], float]
 
@@ -65,6 +69,22 @@ def _statistics(score: Score, rows: Rows, context: Context) -> Statistics:
     return {**scores, **mistakes}
 
 
+def _matches(rows: Rows, context: Context) -> Statistics:
+    if context.options["extract"] is None:
+        return _statistics(operator.eq, rows, context)
+    extraction = Extraction(context.options["extract"], context.options["pattern"])
+    pairs = pairs_of(rows)
+    found = [extraction.said_and_meant(*pair) for pair in pairs.each()]
+    return {
+        **pairs.flags,
+        **mistakes_in(rows, context),
+        "score": np.array([said in meant for said, meant in found], np.float64),
+        _NOT_FOUND: np.array([said is None for said, _ in found], bool) & ~pairs.unanswered,
+        _NO_KEY: np.array([not meant for _, meant in found], bool) & ~pairs.missing,
+        HAS_NAN: pairs.missing,
+    }
+
+
 def _squad_statistics(score: Score, rows: Rows, context: Context) -> Statistics:
     found = _best_scores(score, _as_in_squad, rows)
     return {**found, "score": 100 * found["score"]}
@@ -72,12 +92,18 @@ def _squad_statistics(score: Score, rows: Rows, context: Context) -> Statistics:
 
 _metric = partial(mean_metric, of="score", tasks=TASKS, reads=READS, higher_is_better=True)
 _OPTIONS = {"normalize": Option(bool, False), **AS_LOGGED}
+_EXTRACT = Option(
+    str,
+    choices=("number", "choice", "math", "pattern"),
+    replaces="normalize",
+    libraries={"math": "math-verify"},
+)
 
 METRICS = [
     _metric(
         "exact_match",
-        partial(_statistics, operator.eq),
-        options=_OPTIONS,
+        _matches,
+        options={**_OPTIONS, "extract": _EXTRACT, "pattern": Option(str)},
         summary="The share that equal a reference",
     ),
     _metric(

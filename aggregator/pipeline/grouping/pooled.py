@@ -32,6 +32,7 @@ from writer.format.equality import differing
 
 _CHUNK_BYTES = 16 << 20
 _ABSTAINED = Fact("A `pred` that is None, NaN or empty had no vote.")
+_NOT_FOUND = Fact("A `pred` in which no answer was found had no vote.")
 
 
 class PooledRows:
@@ -152,9 +153,14 @@ class PooledRows:
                     pooled[name] = _same_value(columns[name], groups, rule)
             if name := pooling.by or "":
                 if pooling.how == "vote":
-                    ballots = pools.ballots(columns[name])
+                    ballots = (
+                        pools.extracted_ballots(columns[name], groups, *pooling.extraction)
+                        if pooling.extraction
+                        else pools.ballots(columns[name])
+                    )
                     chosen, abstained = pools.voted_rows(ballots, groups), pools.abstaining(ballots)
-                    remarks[_ABSTAINED] = arrays.sum_by_row(abstained, groups.sizes) > 0
+                    fact = _NOT_FOUND if pooling.extraction else _ABSTAINED
+                    remarks[fact] = arrays.sum_by_row(abstained, groups.sizes) > 0
                 else:
                     chosen = pools.best_rows(columns[name], groups)
                 pooled |= {one: take_rows(columns[one], chosen) for one in combined}

@@ -104,7 +104,8 @@ def test_a_missing_extra_gives_its_command_and_is_tried_again(root, monkeypatch)
 
 
 def test_the_list_has_every_metric():
-    listed = {line.split("\t")[0].removesuffix("@K") for line in cli("metrics").stdout.splitlines()}
+    names = [line.split("\t")[0] for line in cli("metrics").stdout.splitlines()]
+    listed = {name.removesuffix("@K").replace("^K", "^") for name in names}
     assert listed == {metric.name for metric in all_metrics()} | {
         f"{kind}:COLUMN" for kind in ("mean", "sum", "nanmean", "median", "std", "stderr")
     }
