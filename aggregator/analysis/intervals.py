@@ -54,6 +54,10 @@ class Subset(NamedTuple):
     def score(self) -> Values:
         return self.rescorer.score(self.metrics, self.positions).metrics
 
+    def resampled(self, key: str) -> _ResampleScorer:
+        """Prepares to resample one metric by its own clusters. Raises `Undefined`."""
+        return _ResampleScorer(self, [key], None)
+
 
 @dataclass(frozen=True)
 class Bootstrap:

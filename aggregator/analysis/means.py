@@ -86,10 +86,10 @@ class WeightedMean:
         """Runs a paired permutation test on the clusters. Gives None if the weights differ."""
         if not np.array_equal(self.weights, other.weights):
             return None
-        return _sign_flip_test(self.resampling.sums(self.weights * (other.values - self.values)))
+        return sign_flip_test(self.resampling.sums(self.weights * (other.values - self.values)))
 
 
-def _sign_flip_test(differences: Array) -> float:
+def sign_flip_test(differences: Array) -> float:
     """The chance that random signs give a sum as far from 0. For equal sizes it is McNemar's."""
     sizes = np.abs(differences)
     sizes = sizes[sizes > 1e-9 * sizes.max()]
