@@ -19,10 +19,11 @@ _MODULES = {
     "Undefined": "aggregator.metrics.definition",
     "aggregate": "aggregator.api",
     "history": "aggregator.api",
+    "table": "aggregator.api",
 }
 
 if TYPE_CHECKING:
-    from aggregator.api import aggregate, history
+    from aggregator.api import aggregate, history, table
     from aggregator.custom.scorers.definition import Scorer
     from aggregator.metrics.definition import Undefined
     from aggregator.metrics.metric import Metric
@@ -38,4 +39,4 @@ else:
         return [*globals(), *_MODULES]
 
 
-__all__ = ["Metric", "Result", "Scorer", "Undefined", "aggregate", "history"]
+__all__ = ["Metric", "Result", "Scorer", "Undefined", "aggregate", "history", "table"]

@@ -93,6 +93,28 @@ def history(root: PathLike) -> pd.DataFrame:
     return labels.join(pd.DataFrame([result.metrics for result in complete], dtype=float))
 
 
+def table(
+    root: PathLike,
+    metrics: str | Iterable[str] = (),
+    *,
+    baseline: str | None = None,
+    config: PathLike | None = None,
+) -> pd.DataFrame:
+    """Returns a row for each run and step, with each name's leading metric and their average.
+
+    `metrics` chooses the columns, as in "gsm8k/exact_match". `baseline` is "RUN" or "RUN:STEP".
+    Each value has its `stderr` and `mark`, and with a baseline its `difference`, `p` and `verdict`.
+    `attrs["notes"]` says why any is missing. Raises `ValueError` for an unknown metric or baseline.
+    """
+    from aggregator.analysis.table import build_table
+    from aggregator.files.table_formats import as_frame
+
+    settings = Settings(config=load_config(config), add_metrics=bool(config), predictions=False)
+    results = run_once(Folder.at(root), settings)
+    chosen = [metrics] if isinstance(metrics, str) else list(metrics)
+    return as_frame(build_table(results, chosen, baseline, settings, IN_THREADS))
+
+
 def run_once(top: Folder, settings: Settings, execution: Execution = IN_THREADS) -> list[Result]:
     """Brings every attempt under `top` up to date, and returns their results."""
     # Superseded attempts are scored too: the job that wrote one may be waiting for its result.

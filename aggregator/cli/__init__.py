@@ -32,7 +32,7 @@ with _importing():
     from writer.errors import GatherlessError, InputError
     from writer.format.records import FORMAT_VERSION
 
-_MODULES = ("run", "manage", "analyse", "importing", "check")
+_MODULES = ("run", "manage", "analyse", "table", "importing", "check")
 
 
 class _Commands(TyperGroup):
