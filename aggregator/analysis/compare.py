@@ -1,4 +1,4 @@
-"""Pairs two evaluations by index: are they the same data, and if so, the same predictions?"""
+"""Pairs two evaluations by index: which is better, and do the data or the predictions differ?"""
 
 from __future__ import annotations
 
@@ -10,22 +10,26 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from aggregator.analysis.better import Better, Contest
 from aggregator.analysis.intervals import Bootstrap, Subset, subtract
 from aggregator.analysis.resampling import Values
 from aggregator.analysis.rescore import Rescorer
+from aggregator.analysis.slices import Slice
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
 from aggregator.pipeline.dedup import order_codes
 from aggregator.planning.plan import Planned
 from aggregator.results.methods import method_of
 from aggregator.settings import Execution, Settings
+from writer.errors import InputError
 from writer.format.arrays import Array
-from writer.format.columns import IGNORED_LABEL, describes_data, head_of
+from writer.format.columns import IGNORED_LABEL, Role, describes_data, head_of, roles_along
 from writer.format.equality import IsPadding, differing
 from writer.format.messages import some_of
 from writer.format.recipes import owner_of
 from writer.format.result import Result
 
 _SHOWN = 10
+_MOST_IDS = 1000
 _OUTPUTS_CHANGED = (
     "So the model's outputs changed. Look for different weights, eval mode, precision or "
     "preprocessing, and for anything that depends on the batch."
@@ -56,6 +60,18 @@ class Comparison:
     changed_samples: list[dict[str, Any]] = field(default_factory=list)
     changed_classes: list[dict[str, Any]] = field(default_factory=list)
     not_compared: dict[str, str] = field(default_factory=dict)
+    different_spare: int = 0
+    name: str = ""
+    answer: str = "Neither is called better, since they have no metric in common."
+    leading: str | None = None
+    better: Better = None
+    p_value: float | None = None
+    fixed: int | None = None
+    broken: int | None = None
+    fixed_ids: list[object] = field(default_factory=list)
+    broken_ids: list[object] = field(default_factory=list)
+    slices: dict[str, list[Slice]] = field(default_factory=dict)
+    not_sliced: dict[str, str] = field(default_factory=dict)
 
 
 class Side(NamedTuple):
@@ -79,6 +95,7 @@ def compare(
     execution: Execution,
     bootstrap: Bootstrap,
     tolerance: float,
+    by: Sequence[str] = (),
 ) -> Compared:
     # Each is scored by every metric that either has.
     first, second = (
@@ -91,20 +108,21 @@ def compare(
     disputed = _disputed_columns(first, second)
     shared = [n for n in first.layout.columns if n in second.layout.columns and n not in disputed]
     by_column = _differences(first, second, shared, in_a, in_b, 0)
-    targets = _any_of({n: d for n, d in by_column.items() if describes_data(n)}, len(in_a))
-    predictions = _any_of({n: d for n, d in by_column.items() if not describes_data(n)}, len(in_a))
     lone_columns = sorted(first.layout.columns.keys() ^ second.layout.columns.keys())
     verdicts = {
         n for side in (first, second) for one in side.evaluation.scored for n in one.columns
     }
+    kinds = _by_kind(first, by_column, verdicts)
+    targets, predictions, spare = (_any_of(group, len(in_a)) for group in kinds.values())
+    any_column = targets | predictions | spare
     lone_logged = [name for name in lone_columns if name not in verdicts]
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
     same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_logged)))
 
     again = [side.score(side.numeric_metrics).metrics for side in (first, second)]
     unlike = _unlike_published(a, b, again) | _unlike_metrics(first, second, disputed)
-    resampling = bootstrap if (targets | predictions).any() else None
-    may_differ = targets | predictions | bool(lone_columns)
+    resampling = bootstrap if any_column.any() else None
+    may_differ = any_column | bool(lone_columns)
     subsets = [
         Subset(side, [one for one in side.numeric_metrics if one.key not in unlike], positions)
         for side, positions in ((first, in_a), (second, in_b))
@@ -121,7 +139,7 @@ def compare(
     verdict: Outcome = "different data"
     if same_data:
         # A Mean or Sum has no column to compare, and its rounding depends on the batches.
-        differs = predictions.any() or lone_logged or max(gaps, default=0) > 1e-6
+        differs = any_column.any() or lone_logged or max(gaps, default=0) > 1e-6
         verdict = "same data, different predictions" if differs else "identical"
     passed = verdict == "identical"
     # Nothing shows that a metric with no difference is within the tolerance.
@@ -134,12 +152,11 @@ def compare(
         *_describe_samples(second, in_b, "B", "A"),
     ]
     findings = findings or [f"Both cover the same {a.samples:,} samples."]
-    findings += _describe_columns(first, in_a, by_column)
+    findings += _describe_columns(first, in_a, kinds)
     if lone_columns:
         findings.append(f"Only one of them has the columns {some_of(lone_columns)}.")
-    outputs = {name for planned in first.metrics for name in planned.columns} or by_column.keys()
-    changed = {name for name, differs in by_column.items() if differs.any()}
-    if same_data and not changed.isdisjoint(outputs):
+    changed = {name for name, differs in kinds["predictions"].items() if differs.any()}
+    if same_data and changed:
         findings.append(
             _OUTPUTS_CHANGED if changed - verdicts or lone_logged else _VERDICTS_CHANGED
         )
@@ -149,7 +166,22 @@ def compare(
 
     counts = len(in_a), only_a, only_b, int(targets.sum()), int(predictions.sum())
     comparison = Comparison(verdict, passed, a.path, b.path, *counts, findings, metrics)
-    comparison.not_compared = not_compared
+    comparison.not_compared, comparison.name = not_compared, a.name
+    comparison.different_spare = int(spare.sum())
+    valued = {key for key, row in metrics.items() if (row["a"], row["b"]) != (None, None)}
+    contest = Contest.of(subsets[0], subsets[1], valued, settings)
+    if targets.any():
+        comparison.answer = "Neither is called better, since their targets differ."
+    elif contest:
+        _add_answer(comparison, contest, resampling)
+    for column in by:
+        if not contest or targets.any() or metrics[contest.key]["difference"] is None:
+            comparison.not_sliced[column] = f"Cannot slice by {column!r}. {comparison.answer}"
+            continue
+        try:
+            comparison.slices[column] = contest.slices(column, bootstrap, may_differ)
+        except InputError as error:
+            comparison.not_sliced[column] = str(error)
     most = np.flatnonzero(predictions)
     if len(most):
         chosen, comparison.changed_samples = _changed_samples(
@@ -159,6 +191,36 @@ def compare(
     if verdict != "identical" and not disputed:
         comparison.changed_classes = _changed_classes(first, second)
     return Compared(comparison, (Side(first, in_a[most]), Side(second, in_b[most])))
+
+
+def _add_answer(comparison: Comparison, contest: Contest, bootstrap: Bootstrap | None) -> None:
+    row = comparison.metrics[contest.key]
+    if bootstrap and row["interval"]:
+        comparison.p_value = bootstrap.p_value(contest.a, contest.b, contest.key)
+    comparison.leading, comparison.better = contest.key, contest.better(row["interval"])
+    comparison.answer = contest.answer(row, comparison.p_value)
+    if row["difference"] is not None and (changed := contest.fixed_and_broken()):
+        comparison.fixed, comparison.broken = map(len, changed)
+        comparison.fixed_ids, comparison.broken_ids = (
+            contest.a.rescorer.ids(positions[:_MOST_IDS]) for positions in changed
+        )
+
+
+def _by_kind(
+    rescorer: Rescorer, by_column: dict[str, Array], verdicts: set[str]
+) -> dict[str, dict[str, Array]]:
+    """Sorts the columns. Where the model has no other output, the spare ones are all it gave."""
+    targets = {name: one for name, one in by_column.items() if describes_data(name)}
+    rest = {name: one for name, one in by_column.items() if name not in targets}
+    of_tasks = [one for one in rescorer.metrics if one.metric.tasks and not one.metric.is_users]
+    read = {name for one in of_tasks for name in one.columns}
+    outputs = {name for name in rest if name in read or roles_along(name) != {Role.SPARE}}
+    outputs = outputs | verdicts if outputs else {*rest}
+    return {
+        "targets": targets,
+        "predictions": {name: one for name, one in rest.items() if name in outputs},
+        "spare columns": {name: one for name, one in rest.items() if name not in outputs},
+    }
 
 
 def _any_of(by_column: dict[str, Array], rows: int) -> Array:
@@ -221,12 +283,9 @@ def _describe_samples(rescorer: Rescorer, shared: Array, label: str, other: str)
 
 
 def _describe_columns(
-    rescorer: Rescorer, shared: Array, by_column: dict[str, Array]
+    rescorer: Rescorer, shared: Array, kinds: dict[str, dict[str, Array]]
 ) -> Iterator[str]:
-    for is_data, what in ((True, "targets"), (False, "predictions")):
-        group = {
-            name: differs for name, differs in by_column.items() if describes_data(name) == is_data
-        }
+    for what, group in kinds.items():
         rows = _any_of(group, len(shared))
         if count := int(rows.sum()):
             ids = some_of(rescorer.ids(shared[rows][:8]), count)

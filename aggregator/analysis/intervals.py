@@ -133,6 +133,16 @@ class Bootstrap:
             )
         return found, remarks
 
+    def p_value(self, first: Subset, second: Subset, key: str) -> float | None:
+        """Runs the paired test of a mean that has a paired interval. Other metrics give None."""
+        a, b = (
+            _ResampleScorer(side, [key], self.column_in(side.rescorer)).as_mean(key)
+            if any(one.key == key and one.metric.per_sample for one in side.metrics)
+            else None
+            for side in (first, second)
+        )
+        return a.paired_p_value(b) if a and b else None
+
     def _percentiles(self, keys: Sequence[str], *sides: _ResampleScorer) -> dict[str, Interval]:
         """Bootstraps one side, or the second less the first. A null on any resample gives None."""
         resampling, random = sides[0].resampling, np.random.default_rng(self.seed)

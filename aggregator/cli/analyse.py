@@ -164,7 +164,7 @@ def report(
 @options.expanded
 def compare(
     given: options.MetricOptions,
-    first: Annotated[str, Argument(metavar="A", help="A folder that holds one evaluation.")],
+    first: Annotated[str, Argument(metavar="A", help="One evaluation, or a folder of tasks.")],
     second: Annotated[str, Argument(metavar="B", help="Another.")],
     output: Annotated[
         str | None, Option("--output", "-o", help="Also write an HTML file that opens offline.")
@@ -177,8 +177,16 @@ def compare(
     tolerance: Annotated[
         float, Option(min=0, help="On the same data, exit 0 if no metric differs by more.")
     ] = 0,
+    by: Annotated[
+        list[str] | None,
+        Option("--by", metavar="COLUMN", help="Compare within each value of a column, too."),
+    ] = None,
+    steps: Annotated[
+        tuple[int, int] | None,
+        Option(metavar="STEP STEP", help="Which step of A and of B, if they hold several."),
+    ] = None,
 ) -> None:
-    """Pair two evaluations by index. Exit status: 0 identical, 1 different, 2 trouble."""
+    """Say which of two evaluations is better. Exit status: 0 identical, 1 different, 2 trouble."""
     from aggregator.analysis.compare import compare as pair
 
     if not math.isfinite(tolerance):
@@ -186,24 +194,49 @@ def compare(
     target = None if output is None else _page_file(output)
     with display.progress_bar() as bar:
         settings, execution = given.settings(), given.execution(bar)
-        tops = map(options.folder_at, (first, second), results_in or (None, None))
-        a, b = (process_attempt(_choose(top), settings, execution).result() for top in tops)
-        try:
-            for result in (a, b):
-                if result.error:
-                    raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-            bootstrap = given.bootstrap(bar)
-            compared = pair(a, b, settings, execution, bootstrap, tolerance)
-            if target:
-                from aggregator.report.comparison import build_comparison
+        tops = [*map(options.folder_at, (first, second), results_in or (None, None))]
+        pairs, troubles = _pairs_of([*zip(tops, steps or (None, None), strict=True)])
+        if target and len(pairs) > 1:
+            raise InputError("-o writes the page of one task. Give that task's folder in A and B.")
+        bootstrap, found = given.bootstrap(bar), []
+        for attempts in pairs:
+            a, b = (process_attempt(one, settings, execution).result() for one in attempts)
+            try:
+                for result in (a, b):
+                    if result.error:
+                        raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
+                compared = pair(a, b, settings, execution, bootstrap, tolerance, by or ())
+                if target:
+                    from aggregator.report.comparison import build_comparison
 
-                _write_page(target, build_comparison(compared, settings, bootstrap))
-        except EvaluationFailed as failure:
-            display.tell(f"error: {failure}")
-            raise typer.Exit(BAD_USAGE) from None
-    comparison = compared.comparison
+                    _write_page(target, build_comparison(compared, settings, bootstrap))
+                found.append(compared.comparison)
+            except EvaluationFailed as failure:
+                troubles.append(str(failure))
     if as_json:
-        display.show_json(dataclasses.asdict(comparison))
+        for one in found:
+            display.show_json(dataclasses.asdict(one))
     else:
-        display.show_comparison(comparison)
-    raise typer.Exit(0 if comparison.passed else FAILED)
+        display.show_comparisons(found)
+    for column in by or ():
+        if found and not any(column in one.slices for one in found):
+            troubles.append(found[0].not_sliced[column])
+    for trouble in troubles:
+        display.tell(f"error: {trouble}")
+    raise typer.Exit(BAD_USAGE if troubles else 0 if all(one.passed for one in found) else FAILED)
+
+
+def _pairs_of(sides: list[tuple[Folder, int | None]]) -> tuple[list[list[Attempt]], list[str]]:
+    """Pairs two folders' evaluations by name, and says which names have no partner."""
+    a, b = (
+        {
+            identity[0]
+            for identity in (identity_of(one.folder) for one in find_attempts(top) if one.is_shown)
+            if step in (None, identity[1])
+        }
+        for top, step in sides
+    )
+    if len(a) == len(b) == 1 or not a & b:  # two single evaluations may have any names
+        return [[_choose(top, step=step) for top, step in sides]], []
+    pairs = [[_choose(top, name, step) for top, step in sides] for name in sorted(a & b)]
+    return pairs, [f"Only {'A' if name in a else 'B'} has {name!r}." for name in sorted(a ^ b)]

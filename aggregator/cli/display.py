@@ -103,7 +103,45 @@ def show_health(result: Result) -> None:
     show_columns(list(result.health["ranks"][0]) if rows else [], rows, piped_header=True)
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparisons(comparisons: Sequence[Comparison]) -> None:
+    """Shows each in full. Of several, the answers come first."""
+    if len(comparisons) > 1:
+        show_line(*(f"{one.name}: {one.answer}" for one in comparisons))
+    for one in comparisons:
+        if len(comparisons) > 1:
+            show_line("", f"{one.name}:")
+        _show_answer(one)
+        _show_differences(one)
+
+
+def _show_answer(comparison: Comparison) -> None:
+    show_line(comparison.answer)
+    for verb, count, ids in (
+        ("fixed", comparison.fixed, comparison.fixed_ids),
+        ("broke", comparison.broken, comparison.broken_ids),
+    ):
+        if count is not None:
+            which = f": ids {some_of(ids[:8], count)}" if count else ""
+            show_line(f"B {verb} {count:,} of the samples{which}.")
+    for by, found in comparison.slices.items():
+        rows = [
+            [
+                str(one["value"]),
+                f"{one['samples']:,}",
+                *(format_number(one[field]) for field in ("a", "b", "difference")),
+                format_interval(one["interval"]),
+                (one["better"] or "").upper(),
+                *("" if one[field] is None else f"{one[field]:,}" for field in ("fixed", "broken")),
+            ]
+            for one in found
+        ]
+        header = (by, "samples", "A", "B", "B - A", "95% interval", "better", "fixed", "broken")
+        show_columns(header, rows, piped_header=True)
+    for why in comparison.not_sliced.values():
+        show_line(why)
+
+
+def _show_differences(comparison: Comparison) -> None:
     show_line(f"A: {comparison.a}", f"B: {comparison.b}", *comparison.findings)
     absent = dict.fromkeys(
         k for k, one in comparison.metrics.items() if one["a"] is one["b"] is None

@@ -19,6 +19,7 @@ function outcome(found) {
     "",
     "",
     pairOf(side(found.a), side(found.b)),
+    element("p", "", found.answer),
     element("p", "verdict", found.verdict, tolerated && ", within the tolerance"),
     element("ul", "findings", each("li", found.findings)),
   );
@@ -43,10 +44,11 @@ function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
   };
 }
 
-function methodOf({ shared, different_targets, different_predictions, resamples, by }) {
+function methodOf(found) {
+  const { shared, resamples, by } = found;
   if (!shared) return "They share no samples, so there are no differences.";
   const scope = `A and B are each over their own samples, and B − A is over the ${number(shared)} shared rows.`;
-  if (!(different_targets || different_predictions))
+  if (!(found.different_targets || found.different_predictions || found.different_spare))
     return `${scope} Those rows are the same on both sides, so nothing was resampled.`;
   return `${scope} Intervals are paired, from ${number(resamples)} resamples${by ? ` of ${by}` : ""}. A change is named only where its interval excludes 0. Each line has its own scale.`;
 }

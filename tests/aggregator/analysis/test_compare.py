@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 from aggregator import Scorer, aggregate
 from tests.support import evaluations
@@ -61,7 +62,7 @@ def test_different_weights(compare, root):
     expected = scipy_interval(lambda a, b: b.mean() - a.mean(), *right, resamples=100)
     assert found["metrics"]["accuracy"]["interval"] == expected
     lines = cli("compare", root / "one", root / "four", "--resamples", "5").stdout.splitlines()
-    assert (lines[2], lines[-1]) == (found["findings"][0], f"Verdict: {found['verdict']}")
+    assert (lines[5], lines[-1]) == (found["findings"][0], f"Verdict: {found['verdict']}")
 
 
 @pytest.mark.parametrize(("flags", "expected"), [([], 1), (["--tolerance", "1e-3"], 0)])
@@ -166,6 +167,56 @@ def test_a_spare_column_is_not_blamed_on_the_model(compare):
     assert "in 'site'" in str(found["findings"])
     assert "weights" not in str(found["findings"])
     assert found["changed_samples"] == []
+    assert (found["different_predictions"], found["verdict"] != "identical") == (0, True)
+    assert found["different_spare"] == np.count_nonzero(COLUMNS["site"] != COLUMNS["site"][::-1])
+
+
+def answers(wrong):
+    pred = ["no" if at in wrong else "yes" for at in range(40)]
+    return {"pred": pred, "target": ["yes"] * 40, "subject": ["law"] * 20 + ["math"] * 20}
+
+
+def test_it_says_which_is_better_and_where(root):
+    flags = "--by", "subject", "--resamples", "100", "-m", "exact_match"
+    status, found = compare_columns(root, answers(range(12)), answers([0, 30]), *flags)
+    assert (status, found["better"], found["fixed"], found["broken"]) == (1, "b", 11, 1)
+    assert (found["fixed_ids"], found["broken_ids"]) == ([*range(1, 12)], [30])
+    assert found["p_value"] == pytest.approx(binomtest(1, 12).pvalue)
+    assert [
+        (one["value"], one["a"], one["b"], one["better"], one["fixed"], one["broken"])
+        for one in found["slices"]["subject"]
+    ] == [("law", 0.4, 0.95, "b", 11, 0), ("math", 1, 0.95, None, 0, 1)]
+    lines = cli("compare", root / "b", root / "a", *flags).stdout.splitlines()
+    assert lines[0].startswith("A is better by exact_match: A 0.95, B 0.7.")
+    assert lines[1] == "B fixed 1 of the samples: ids 30."
+    done = cli("compare", root / "a", root / "a", "--by", "subjekt")
+    assert (done.returncode, "Cannot slice by 'subjekt'" in done.stderr) == (2, True)
+
+
+def test_a_lower_error_is_better(root):
+    a = {"pred": np.arange(1.0, 11), "target": np.zeros(10)}
+    _, found = compare_columns(root, a, {**a, "pred": a["pred"] / 2}, "-m", "mae", metrics="mse")
+    assert (found["leading"], found["better"], found["fixed_ids"][0]) == ("mae", "b", 9)
+
+
+def test_pooled_rows_are_fixed_once(root):
+    a = {"probs": np.full(6, 0.2), "target": np.ones(6, int), "patient": [*"zzyyxx"]}
+    b = {**a, "probs": np.array([0.2, 0.2, 0.2, 0.2, 0.9, 0.9])}
+    _, found = compare_columns(root, a, b, "-m", "accuracy(group=patient)")
+    assert (found["better"], found["fixed_ids"], found["broken"]) == (None, [4], 0)
+
+
+def test_folders_of_tasks_are_paired_by_name(root):
+    for step, name, wrong in [(1, "x", range(12)), (2, "x", []), (1, "y", []), (2, "y", [])]:
+        evaluations.log(root, answers(wrong), 40, world_size=1, name=name, step=step)
+    command = "compare", root, root, "--steps", "1", "2", "--resamples", "50"
+    done = cli(*command, "--json")
+    found = [(one["name"], one["better"], one["fixed"]) for one in json_lines(done)]
+    assert (done.returncode, found) == (1, [("x", "b", 12), ("y", None, 0)])
+    evaluations.log(root, answers([]), 40, world_size=1, name="z", step=2)
+    done = cli(*command)
+    assert done.stdout.splitlines()[1].startswith("y: A and B are not told apart")
+    assert (done.returncode, "Only B has 'z'." in done.stderr) == (2, True)
 
 
 def test_a_query_changes_as_a_whole(root):
