@@ -23,7 +23,6 @@ from aggregator.metrics.registry import all_metrics
 from aggregator.planning.grouping import parse_grouping
 from aggregator.planning.plan import Setup
 from aggregator.planning.requests import Request, parse_option, parse_requests
-from aggregator.text_files import read_text
 from writer.errors import InputError
 from writer.format.messages import suggest
 from writer.format.metric_names import GROUPING_OPTIONS
@@ -63,7 +62,12 @@ def load_config(location: PathLike | None, importer: Importer = import_metric) -
     if location is None:
         return Config()
     path = Path(os.path.expanduser(location)).absolute()
-    text = re.sub(r"\r+\n?", "\n", read_text(path))
+    try:
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8. Save the file as UTF-8.") from None
     try:
         document = tomllib.loads(text)
         sections = _table(document.pop("evaluations", {}), "evaluations")
