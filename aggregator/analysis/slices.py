@@ -19,6 +19,7 @@ from writer.errors import InputError
 from writer.format import arrays
 from writer.format.arrays import Array
 from writer.format.column_types import NUMBERS, is_leaf
+from writer.format.columns import INDEX
 from writer.format.messages import suggest
 from writer.format.records import Layout
 
@@ -42,15 +43,15 @@ def sliceable(layout: Layout) -> dict[str, str]:
 def group_rows(rescorer: Rescorer, by: str, limit: int = MAX_SLICES) -> RowGroups:
     """Each value or bin, and its positions. `by` is `COLUMN`, or `COLUMN:edge,edge`."""
     columns = sliceable(rescorer.layout)
+    columns |= {path: INDEX for path, _ in paths_in(INDEX, rescorer.layout.index) if path != INDEX}
     path, _, edges = (by, "", "") if by in columns or ":" not in by else by.rpartition(":")
     if path not in columns:
         raise InputError(
             f"Cannot slice by {path!r}.{suggest(path, columns)} The columns with one number or "
             f"string a sample are: {', '.join(columns) or 'none'}."
         )
-    chunks = [
-        Rows(chunk).arrow(path) for chunk in rescorer.read([columns[path]], rescorer.everything)
-    ]
+    names = [] if columns[path] == INDEX else [columns[path]]  # the id is always read
+    chunks = [Rows(chunk).arrow(path) for chunk in rescorer.read(names, rescorer.everything)]
     if not chunks:
         return []
     values = pa.concat_arrays(chunks)
