@@ -45,6 +45,10 @@ def import_command(
         Literal["first", "last"] | None,
         Option(help="Which to keep, of records with one id that differ."),
     ] = None,
+    query: Annotated[
+        str | None,
+        Option(metavar="SQL", help="Import this query's rows. Each file is a table, by its stem."),
+    ] = None,
 ) -> None:
     """Make an evaluation from files of predictions that something else wrote."""
     from aggregator.files.importing import import_files
@@ -58,6 +62,7 @@ def import_command(
         size=size,
         task=_declared_task(task or []),
         keep=repeats,
+        query=query,
     )
     columns = (f"{column} {describe(kind)}" for column, kind in made.layout.columns.items())
     tasks = (f"{head}={one}" if head else one for head, one in made.layout.tasks.items())

@@ -26,6 +26,7 @@ class Chunk:
     lines: Sequence[int]
     columns: dict[str, Values]
     unit: str = "line"
+    separator: str = ""  # of a CSV file
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -29,6 +29,8 @@ class Kind(Enum):
     LONG_INTEGER = auto()  # a float cannot hold it
     FLOAT = auto()
     POWER = auto()  # 1e3, which may be a code
+    COMMA = auto()  # 0,5 between semicolons
+    GROUPED = auto()  # 1,234 between semicolons, which may be over a thousand
     BOOL = auto()
     STRINGS = auto()  # a list of them
     NESTED = auto()  # any other list, or a dict
@@ -49,6 +51,9 @@ _FORMS = re.compile(
         |n/?a|<na>|null|none|[-?.\u2013\u2014]+|\\n|\#[a-z/0]+[!?]?
         |(?:tensor|array|np\.\w+)\(.*\))""",
     re.VERBOSE | re.IGNORECASE | re.ASCII | re.DOTALL,
+)
+_COMMA_FORMS = re.compile(
+    r"(?P<GROUPED>-?[1-9]\d{0,2},\d{3})|(?P<COMMA>-?(?:0|[1-9]\d*),\d+(?:[eE][-+]?\d+)?)", re.ASCII
 )
 _STARTS_NUMBERS = re.compile(r"[\[(\s]+(?:[-+.\d]|np\.|nan)")
 _SUMMARY = re.compile(r"\s*(?:(?:grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
@@ -133,7 +138,10 @@ class CsvTypes:
         # A stray word among fractions or lists is far likelier a failed sample than an answer.
         is_clear = (
             Kind.TEXT in seen
-            and (Kind.TEXT in pair[TARGET] or not pair[TARGET].keys() & {Kind.FLOAT, Kind.NESTED})
+            and (
+                Kind.TEXT in pair[TARGET]
+                or not pair[TARGET].keys() & {Kind.FLOAT, Kind.COMMA, Kind.NESTED}
+            )
             and (are_references or Kind.STRINGS not in pair[TARGET])
         )
         name, kinds = join_name(head, unread[0]), pair[unread[0]]
@@ -152,12 +160,14 @@ class CsvTypes:
 
 def _add_kinds(kinds: _Kinds, chunk: Chunk, cells: list[str]) -> None:
     for cell in dict.fromkeys(cells):
-        if (stripped := cell.strip()) and (kind := _kind_of(stripped)) not in kinds:
+        if (stripped := cell.strip()) and (
+            kind := _kind_of(stripped, chunk.separator)
+        ) not in kinds:
             kinds[kind] = _Example(chunk.place(cells.index(cell)), stripped[:60])
 
 
-def _kind_of(cell: str) -> Kind:
-    if match := _FORMS.fullmatch(cell):
+def _kind_of(cell: str, separator: str) -> Kind:
+    if match := (separator == ";" and _COMMA_FORMS.fullmatch(cell)) or _FORMS.fullmatch(cell):
         if match.lastgroup == "INTEGER" and len(cell) > 15 and abs(number := int(cell)) > 2**53:
             return Kind.LONG_INTEGER if -(2**63) <= number < 2**63 else Kind.TEXT
         return Kind[match.lastgroup or ""]
@@ -196,6 +206,8 @@ def _reader(kinds: _Kinds, *, trust_powers: bool = False) -> Reader | None:
         return int
     if kinds.keys() <= _NUMBERS - {Kind.LONG_INTEGER} and (trust_powers or Kind.FLOAT in kinds):
         return float
+    if Kind.COMMA in kinds and kinds.keys() <= {Kind.INTEGER, Kind.COMMA, Kind.GROUPED}:
+        return lambda cell: float(cell.replace(",", "."))
     if kinds.keys() == {Kind.BOOL}:
         return lambda cell: cell.lower() == "true"
     return _parse_nested if kinds.keys() <= _NESTED else None
@@ -203,7 +215,7 @@ def _reader(kinds: _Kinds, *, trust_powers: bool = False) -> Reader | None:
 
 def _culprit(kinds: _Kinds) -> _Example:
     """The first cell of the kind that keeps the column from having another type."""
-    odd = (Kind.TEXT, Kind.DOUBTFUL, Kind.LONG_INTEGER, Kind.POWER)
+    odd = (Kind.TEXT, Kind.DOUBTFUL, Kind.GROUPED, Kind.COMMA, Kind.LONG_INTEGER, Kind.POWER)
     return kinds[next((kind for kind in odd if kind in kinds), list(kinds)[-1])]
 
 

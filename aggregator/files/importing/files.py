@@ -32,28 +32,33 @@ class Files:
     """The records of all the files, in the order given and under the names that they will have."""
 
     def __init__(self, paths: Sequence[Path], naming: Naming, task: DeclaredTask) -> None:
-        self._readers = [(path, _reader_of(path)) for path in paths]
+        self.paths = paths
+        self._readers = {path: _reader_of(path) for path in paths}
         self._stamps = {path: _stamp(path) for path in paths}
         self.naming = naming
-        tables = (one for path, read in self._readers if read is read_csv for one in read(path))
+        tables = (
+            one for path, read in self._readers.items() if read is read_csv for one in read(path)
+        )
         self._csv_types = CsvTypes(map(naming.require_id, tables), naming.name_of, task)
         self.notes = self._csv_types.notes
 
     def __iter__(self) -> Iterator[Chunk]:
-        for path, read in self._readers:
-            is_empty = True
-            try:
-                for chunk in read(path):
-                    is_empty = False
-                    self._require_unchanged(path)
-                    typed = self._csv_types.apply(chunk) if read is read_csv else chunk
-                    yield self.naming.apply(typed)
-            except ValueError:
-                self._require_unchanged(path)  # that would be the cause
-                raise
-            self._require_unchanged(path)
-            if is_empty and (note := f"{path} holds no records.") not in self.notes:
-                self.notes.append(note)
+        return (self.naming.apply(chunk) for path in self.paths for chunk in self.read(path))
+
+    def read(self, path: Path) -> Iterator[Chunk]:
+        """One file's records, under the names that they have there."""
+        read, is_empty = self._readers[path], True
+        try:
+            for chunk in read(path):
+                is_empty = False
+                self._require_unchanged(path)
+                yield self._csv_types.apply(chunk) if read is read_csv else chunk
+        except ValueError:
+            self._require_unchanged(path)  # that would be the cause
+            raise
+        self._require_unchanged(path)
+        if is_empty and (note := f"{path} holds no records.") not in self.notes:
+            self.notes.append(note)
 
     def _require_unchanged(self, path: Path) -> None:
         if _stamp(path) != self._stamps[path]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from aggregator.files.importing.chunk import Chunk, Values, as_list
 from writer.errors import InputError
-from writer.format.columns import INDEX, join_name
+from writer.format.columns import INDEX, PRED, TARGET, join_name
 from writer.format.messages import some_of
 
 
@@ -31,16 +31,20 @@ class Naming:
 
     def name_of(self, column: str) -> str | None:
         """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
-        name = self._new.get(column, column)
+        name = self._renamed(column)
         for one in (name, column):
             if one in self._ids:
                 return join_name(INDEX, one.replace("/", "."))
         paths = (path for path in [*self._new, *self._ids] if path != column)
         return name or (column if any(_steps(path)[0] == column for path in paths) else None)
 
+    def _renamed(self, column: str) -> str:
+        is_known = column not in self._ids and column.lower() in (PRED, TARGET, *self._ids)
+        return self._new.get(column, column.lower() if is_known else column)
+
     def require_id(self, chunk: Chunk) -> Chunk:
         """Raises `InputError` if the id can be nowhere in the chunk's columns."""
-        known = {*chunk.columns, *self._new.values()}
+        known = {*chunk.columns, *map(self._renamed, chunk.columns), *self._new.values()}
         for one in self._ids:
             if one not in known and _steps(one)[0] not in known:
                 raise self._no_id(chunk, one)
@@ -50,7 +54,7 @@ class Naming:
         self._seen.update(dict.fromkeys(chunk.columns))
         columns: dict[str, Values] = {}
         for old in dict.fromkeys([*chunk.columns, *self._new]):
-            name = self._new.get(old, old)
+            name = self._renamed(old)
             if (values := _find(chunk, old)) is None:
                 continue
             self._unused.discard(old)
@@ -84,7 +88,8 @@ class Naming:
 
     def _no_id(self, chunk: Chunk, name: str) -> InputError:
         found = some_of([column[:60] for column in chunk.columns], shown=50) or "none"
-        return chunk.error(0, f"there is no {name!r} for --id. The columns are {found}.")
+        hint = " If the records lie within one of them, take them out with --query."
+        return chunk.error(0, f"there is no {name!r} for --id. The columns are {found}.{hint}")
 
 
 def _steps(path: str) -> list[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +14,18 @@ from aggregator.files.importing.chunk import Chunk, Values, as_list
 from writer.errors import InputError
 from writer.format import arrays, column_types
 from writer.format.column_types import NUMBERS, ColumnType, TypeConflict
-from writer.format.columns import DRAW, INDEX, PRED, TARGET, leaf_of
+from writer.format.columns import (
+    DRAW,
+    INDEX,
+    PRED,
+    TARGET,
+    Role,
+    head_of,
+    join_name,
+    leaf_of,
+    role_of,
+)
+from writer.format.limits import MANY_KEYS
 from writer.format.records import Layout
 from writer.format.rows.layout import build_layout, count_classes, index_type
 from writer.format.rows.pieces import Lists, Piece, Scalars, Structs, Unsupported, join
@@ -29,6 +42,10 @@ class Survey:
 
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self._types: dict[str, ColumnType] = {}
+        self.columns_of: dict[Path, set[str]] = {}
+        self.mixed: dict[str, str] = {}  # the columns that are stored as text, and why
+        self._not_binary: set[str] = set()
+        self._labels: set[str] = set()
         self._classes: dict[str, int] = {}
         self._ids: list[pa.Array] = []
         self._draws: list[Piece] = []
@@ -38,12 +55,24 @@ class Survey:
         self.rows = sum(map(len, self._ids))
 
     def layout(self, task: DeclaredTask) -> Layout:
+        self._labels = {name for name in self._types if self._holds_labels(name, task)}
         columns = {name: kind for name, kind in self._types.items() if name != INDEX}
+        columns |= dict.fromkeys(self._labels, "int")
         try:
             tasks = resolve_tasks(columns, task)
             return build_layout(index_type(self._types[INDEX]), columns, {}, self._classes, tasks)
         except InputError as error:
             raise _in_the_commands_words(error) from None
+
+    def _holds_labels(self, name: str, task: DeclaredTask) -> bool:
+        """Tells labels saved as 1.0 and 0.0 from the values of a regression."""
+        head = head_of(name)
+        return (
+            leaf_of(name) in (PRED, TARGET)
+            and self._types[name] in ("float", "float64")
+            and self._not_binary.isdisjoint(join_name(head, one) for one in (PRED, TARGET))
+            and (task.get(head) if isinstance(task, Mapping) else task) in (None, "classification")
+        )
 
     def index(self) -> pa.Array:
         try:
@@ -60,11 +89,26 @@ class Survey:
 
     def _add(self, chunk: Chunk) -> None:
         pieces = {}
-        for name, values in chunk.columns.items():
+        self.columns_of.setdefault(chunk.path, set()).update(chunk.columns)
+        for name in chunk.columns:
+            values = self._values(chunk, name)
+            may_be_labels = leaf_of(name) in (PRED, TARGET) and name not in self._not_binary
+            if may_be_labels and any(one not in (0, 1, None) for one in as_list(values)):
+                self._not_binary.add(name)
             try:
                 pieces[name] = self._extend(name, values)
             except (Unsupported, TypeConflict, InputError) as error:
-                for row in range(len(chunk)):  # slow, and only to find the line
+                if (
+                    isinstance(error, TypeConflict)
+                    and name != INDEX
+                    and role_of(name) is Role.SPARE
+                ):
+                    self.mixed[name] = f"Column {name!r} is stored as text: it mixes {error}."
+                    self._types.pop(name, None)
+                    self._add(chunk)
+                    return
+                # Slow, and only to find the line. No one line has too many keys.
+                for row in range(0 if str(error) == MANY_KEYS else len(chunk)):
                     try:
                         self._extend(name, values[row : row + 1])
                     except (Unsupported, TypeConflict, InputError) as own:
@@ -76,6 +120,24 @@ class Survey:
             self._draws.append(pieces[DRAW])
         elif not self._without_draw:
             self._without_draw = chunk.place(draws.index(None))
+
+    def _values(self, chunk: Chunk, name: str) -> Values:
+        values = chunk.columns.get(name, [None] * len(chunk))
+        if name in self._labels:
+            return [one if one is None else int(one) for one in as_list(values)]
+        if name not in self.mixed:
+            return values
+        return [
+            one if isinstance(one, str | None) else json.dumps(one, default=str)
+            for one in as_list(values)
+        ]
+
+    def stored_columns(self, chunk: Chunk, layout: Layout) -> dict[str, pa.Array]:
+        """The chunk's columns in the layout's types. One that it lacks is null."""
+        return {
+            name: join([piece_of(name, self._values(chunk, name))], kind)
+            for name, kind in {INDEX: layout.index, **layout.columns}.items()
+        }
 
     def _extend(self, name: str, values: Values) -> Piece:
         piece = piece_of(name, values)
@@ -159,11 +221,3 @@ def _plain_ids(ids: Sequence[Any]) -> Piece:
         if not (type(one) is str or (type(one) is int and -(2**63) <= one < 2**63)):
             raise Unsupported(f"{one!r:.60}")
     return _COPIER.values(ids, 0, in_dict=False)
-
-
-def stored_columns(chunk: Chunk, layout: Layout) -> dict[str, pa.Array]:
-    """The chunk's columns in the layout's types. One that it lacks is null."""
-    return {
-        name: join([piece_of(name, chunk.columns.get(name, [None] * len(chunk)))], kind)
-        for name, kind in {INDEX: layout.index, **layout.columns}.items()
-    }

@@ -30,7 +30,8 @@ def test_repeats_that_differ_need_a_choice(root):
     retried = jsonl([{"id": 4, "error": "timeout"}]) + ROWS
     retried += jsonl([{**RECORDS[2], "pred": 1}, RECORDS[1], {**RECORDS[1], "id": 4}])
     said = refusal(root, retried)
-    assert re.search(r"line 6: .*ids: 2, 4\).*--repeats last", said), said
+    assert re.search(r"line 6: .*ids: 2, 4\).*`draw`", said), said
+    assert "--repeats" not in said
     assert imported(root, retried, "--repeats", "last")["pred"] == [0, 1, 1, 1, 1]
     twice = ROWS + jsonl([{**RECORDS[2], "pred": 1}])
     assert imported(root, twice, "--repeats", "first")["pred"] == [0, 1, 0, 1]

@@ -35,9 +35,11 @@ def _in_small_parts(monkeypatch):
         ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'.encode("utf-16-le")),
         ("in.csv", 'sep=;\nid;x;y\n;;\n0;é\u2028😀;-1.5e-07\n\nid;x;y\n1;"a,;""b";2\n'),
         ("in.csv", TABLE.replace("\n", ",\n")),
+        ("in.csv", f"Results,,\n\nMay\n{TABLE}"),
+        ("in.csv", 'id;x;y\n0;é\u2028😀;-1,5E-07\n1;"a,;""b";2\n'),
         ("in.csv.gz", gzip.compress(TABLE.encode())),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_forms_of_one_file(root, name, content):
     assert imported(root, content, name=name) == EXPECTED
@@ -51,7 +53,10 @@ def test_forms_of_one_file(root, name, content):
         (json.dumps(RECORDS)[:-1], "the array is never closed"),
         (LINES + "\nINFO done\n", "line 4: a record must be a JSON object"),
         (LINES + '{"id": 2, "y": {"a": 1, "a": 2}}', "line 3: the key 'a' is given twice"),
-        (LINES + '{"id": 2}\n{"id": 3, "y": "NA"}', "line 4: column 'y' now mixes float and str"),
+        (
+            '{"id": 2, "pred": 0.5}\n{"id": 3, "pred": "NA"}',
+            "line 2: column 'pred' now mixes float and str",
+        ),
         (LINES + '{"id": 2}\n{"y": 1}', "line 4: the id is missing"),
         (LINES + '{"id": "2"}', "line 3: the id has another type"),
         ('{"id": 1.0}', "line 1: the id is 1.0"),
@@ -115,13 +120,15 @@ def test_csv_answers_are_text_on_both_sides(root):
     [
         ("id,pred,target\n0,1,1\n1,0,0\n2,NA,1\n", "line 4: column 'pred' has 'NA', beside '1'"),
         ("id,pred,target\n0,0.5,1.5\n1,timeout,2\n", "line 3: column 'pred' has 'timeout'"),
-        ("id;pred;target\n0;0,5;1,5\n", "line 2: column 'pred' has '0,5'"),
+        ("id;pred;target\n0;1,234;1,5\n", "line 2: column 'pred' has '1,234'"),
+        ('id,pred,target\n0,"0,5",1\n', "line 2: column 'pred' has '0,5'"),
         ("id,pred,target\n0,1e3,1000\n", "line 2: column 'pred' has '1e3'"),
         ("id,logits,target\n0,[0.1 0.9],1\n", "line 2: column 'logits' has '[0.1 0.9]'"),
+        ('id\tx\n0\t"a\n1\tb\n2\tc"\n3\td\n', "line 2: a quote opens here"),
         ("id,x,x\n0,1,2\n", "line 1: the header has 'x' twice"),
         ('id,x,y\n0,"a\nb",1\n1,c', "line 4: this row has 2 cells"),
         ('id,x\n0,a\n1,"cut', "line 3: this row is not valid CSV"),
-        ("Results\nid,x\n0,a\n", "The header must come first"),
+        ("Results, May\nid,x,y\n0,a,b\n", "The header must come first"),
         ("id,x\n0,1\nTotal,1\n", "line 3: the last row's id is 'Total'"),
         ("id,x\n0,a\n,b\n", "line 3: the id is missing"),
     ],

@@ -1,0 +1,151 @@
+"""Queries, joins, and the files that evaluation harnesses write."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from aggregator.files.importing import json_files
+from tests.aggregator.files.importing.files import imported, jsonl, refusal, run_import, save
+from tests.support.jobs import only_result
+from tests.support.processes import cli, json_lines
+
+pytestmark = pytest.mark.slow
+
+PAGE = Path(__file__).parents[4] / "docs" / "import.md"
+ANSWERS = jsonl({"id": n, "pred": pred} for n, pred in enumerate(["a", "b", None, "d", "e"]))
+
+
+@pytest.fixture(autouse=True)
+def _two_rows_a_chunk(monkeypatch):
+    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
+
+
+def as_documented(root, row, content):
+    name, *flags = shlex.split(re.search(rf"\| {row} \| `(.*)` \|", PAGE.read_text())[1])
+    (file := root.parent / name).write_text(content)
+    done = cli("import", file, "--into", root, *flags)
+    assert done.returncode == 0, done.stderr
+    return only_result(root).to_pandas()
+
+
+@pytest.mark.parametrize("flags", [[], ["--query", 'from "in" full join "the key.v1" using (id)']])
+def test_an_answer_key_is_joined(root, flags):
+    key = [{"id": n, "target": "abcxe"[n]} for n in (3, 0, 4, 2, 1)]
+    columns = imported(root, ANSWERS, save(root.parent / "the key.v1.jsonl", key), *flags)
+    assert (columns["pred"], columns["target"]) == (["a", "b", None, "d", "e"], [*"abcxe"])
+
+
+def test_an_id_that_the_key_lacks_is_pointed_out(root):
+    key = save(root.parent / "key.csv", [{"id": n, "target": "a"} for n in (0, 1, 2, 4)])
+    assert "no 'target'. The first is id 3" in run_import(root, ANSWERS, key).stderr
+
+
+def test_no_answer_is_not_filled_in_by_a_repeat(root):
+    assert "line 6: this has another 'pred'" in refusal(root, ANSWERS + '{"id": 2, "pred": "c"}')
+
+
+def test_a_spare_column_of_mixed_types_is_text(root):
+    values = [42, 1, "42", [-1.5, False], None]
+    columns = imported(root, jsonl({"id": n, "x": x} for n, x in enumerate(values)))
+    assert columns["x"] == ["42", "1", "42", "[-1.5, false]", None]
+
+
+def test_labels_saved_as_floats(root):
+    table = "id,pred,target\n0,1.0,1.0\n1,0.0,1.0\n"
+    imported(root, table, name="in.csv")
+    assert only_result(root).metrics["accuracy"] == 0.5
+    imported(root, table + "2,0.5,0.0\n", name="in.csv")
+    assert only_result(root).tasks == {"": "regression"}
+
+
+def test_a_coco_results_file(root):
+    boxes = [
+        {"image_id": n // 2, "category_id": n, "bbox": [1, 2, 3, 4.5], "score": 0.5}
+        for n in range(3)
+    ]
+    table = as_documented(root, "COCO results", json.dumps(boxes))
+    assert [list(row["labels"]) for row in table["pred"]] == [[0, 1], [2]]
+    assert only_result(root).tasks == {"": "detection"}
+
+
+def test_dicts_whose_keys_are_data(root):
+    said = refusal(root, jsonl([{"id": 0, "x": dict.fromkeys(range(1001), 1)}]))
+    assert "over 1,000 different keys" in said
+
+
+def test_a_header_in_capitals(root):
+    columns = imported(root, "ID,PRED,TARGET\n0,1,0\n", name="in.csv")
+    assert columns == {"index": [0], "pred": [1], "target": [0]}
+
+
+def test_a_query_changes_no_value(root):
+    record = {"id": "007", "day": "2020-01-01T00:00:00Z", "n": 2**53 + 1, "x": [{"a": 0.1}]}
+    query = 'select a.*, 0.5 as half from "in" a join "in" b using (id)'
+    expected = {"index": record["id"], **record, "half": 0.5}
+    del expected["id"]
+    columns = imported(root, jsonl([record]), "--query", query)
+    assert columns == {name: [value] for name, value in expected.items()}
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("from absent", "The tables are 'in'"),
+        ('select id, pred, pred from "in"', "must differ"),
+        ('from "in" where id > 9', "no records in the result"),
+        ("create table t (a int)", "no records in the result"),
+        ("from read_csv('other.csv')", "disabled"),
+    ],
+)
+def test_bad_queries(root, query, message):
+    assert message in refusal(root, ANSWERS, "--query", query)
+
+
+@pytest.mark.parametrize("content", ["Yes", [{"text": "Yes"}]])
+def test_an_inspect_log(root, content):
+    samples = [
+        {
+            "id": n,
+            "epoch": 1,
+            "scores": {"match": {"value": value}},
+            "content": content if n else "",
+        }
+        for n, value in enumerate("CIC")
+    ]
+    table = as_documented(root, "an Inspect log", json.dumps({"samples": samples}))
+    assert table["correct"].tolist() == [True, False, True]
+
+
+def test_samples_of_lm_evaluation_harness(root):
+    records = jsonl(
+        {"doc_id": n, "target": "9", "resps": [[[-5.5, False]]], "acc": float(n == 0)}
+        for n in range(4)
+    )
+    assert as_documented(root, "lm-evaluation-harness's samples", records)["acc"].mean() == 0.25
+
+
+def test_results_of_mmlu_pro(root):
+    records = [{"question_id": n, "pred": x, "answer": "D"} for n, x in enumerate(["D", None])]
+    as_documented(root, "MMLU-Pro's results", json.dumps(records))
+    assert only_result(root).metrics["exact_match"] == 0.5
+
+
+def test_generations_are_numbered(root):
+    records = jsonl({"task_id": f"t{n % 2}", "passed": n == 0} for n in range(4))
+    table = as_documented(root, "several generations a task", records)
+    assert (table["draw"].tolist(), table["passed"].sum()) == ([1, 2, 1, 2], 1)
+
+
+def test_each_filter_has_its_own_figure(root):
+    records = jsonl(
+        {"doc_id": n, "filter": name, "target": "9", "acc": n < right, "resps": [[-1.5, False]]}
+        for name, right in (("loose", 3), ("strict", 1))
+        for n in range(4)
+    )
+    as_documented(root, "the same, with several filters", records)
+    (result,) = json_lines(cli("run", root, "--metrics", "mean:acc", "--by", "index/1", "--json"))
+    found = {one["value"]: one["metrics"]["mean:acc"] for one in result["slices"]["index/1"]}
+    assert found == {"loose": 0.75, "strict": 0.25}
