@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from aggregator.analysis.breakdown import Breakdown
+from aggregator.analysis.estimate import early_look
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.directory.discovery import find_attempts
 from aggregator.planning.config import load_config
 from aggregator.planning.requests import parse_requests
 from aggregator.results.methods import recipe_changes
-from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.status import Phase, is_plainly_writing
 from aggregator.settings import IN_THREADS, Execution, RepeatPolicy, Settings
@@ -41,6 +41,7 @@ def aggregate(
     ci: bool = False,
     resample_by: str | None = None,
     recompute: bool = False,
+    allow_partial: bool = False,
     memory: int | str | None = None,
 ) -> list[Result]:
     """Score and publish what is under `root`. Returns each run, name and step's current attempt.
@@ -49,6 +50,7 @@ def aggregate(
     report to each. Your own metrics are always computed, on the calling thread. Past `memory`,
     in bytes or as in "2GiB", the work spills to the temporary folder.
     An unfinished or failed evaluation is returned with its `state` and `error`, and no metrics.
+    With `allow_partial`, one that only lacks samples is scored, as an estimate if it is resumable.
     Raises `ValueError` for an unknown metric or column, or a bad config file.
     """
     if repeats not in ("check", "first"):
@@ -59,6 +61,7 @@ def aggregate(
         config=load_config(config),
         repeats=repeats,
         recompute=recompute,
+        allow_partial=allow_partial,
     )
     bootstrap = Bootstrap(by=resample_by) if ci or resample_by else None
     breakdown = Breakdown([by] if isinstance(by, str) else list(by), bootstrap)
@@ -119,7 +122,7 @@ def run_once(top: Folder, settings: Settings, execution: Execution = IN_THREADS)
     """Brings every attempt under `top` up to date, and returns their results."""
     # Superseded attempts are scored too: the job that wrote one may be waiting for its result.
     statuses = (process_attempt(attempt, settings, execution) for attempt in find_attempts(top))
-    return [score_partial(status, settings, execution).result() for status in statuses]
+    return [early_look(status, settings, execution).result() for status in statuses]
 
 
 def run_when_finished(

@@ -25,13 +25,13 @@ from writer.format.columns import INDEX
 from writer.format.records import Layout, Record, Shard, crc32, encode_record
 from writer.format.result import identity_of
 from writer.format.resumable.ids import Id, IdSet
+from writer.format.resumable.order import Order
 from writer.format.resumable.records import Claim, Commits, Committed, Heartbeat, Page, Terms
 from writer.format.resumable.rows import Rows
 from writer.format.resumable.terms import agree_on
 from writer.resume import commits
 from writer.resume.claims import plan_page
 from writer.resume.heartbeat import slowness_for
-from writer.resume.order import Order
 from writer.storage.folder import Folder
 
 KEY, METRIC = "bench", "mean:value"

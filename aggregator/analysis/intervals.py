@@ -45,11 +45,12 @@ _NO_SPREAD = "A value that is the same in every resample has no interval. That n
 
 
 class Subset(NamedTuple):
-    """Some of an evaluation's metrics, on the rows at `positions`."""
+    """Some of an evaluation's metrics, on the rows at `positions`, drawn in any `batches`."""
 
     rescorer: Rescorer
     metrics: Sequence[Planned]
     positions: Array
+    batches: Keys | None = None
 
     def score(self) -> Values:
         return self.rescorer.score(self.metrics, self.positions).metrics
@@ -218,6 +219,10 @@ class _ResampleScorer:
         if group in (None, INDEX) and (found := rescorer.groups(rows)) is not None:
             ids = Keys(np.repeat(np.arange(len(found)), found.sizes), len(found))
         by_keys, parts = (columns[name].take(rows) if name else None for name in (by, per))
+        if subset.batches:
+            by_keys = subset.batches.take(firsts)
+            if ids and not lies_within(ids, by_keys):
+                raise Undefined("The rows of one query are in several batches.")
         self.resampling = Resampling.of(len(rows), ids, by_keys, parts)
         if (by or group) and self.resampling.count < 2:
             raise Undefined(f"There is only one value of {by or group!r} to draw.")

@@ -25,6 +25,7 @@ from aggregator.planning.plan import Plan, Planned, plan_metrics
 from aggregator.planning.requests import options_in, requests_for, requests_with
 from aggregator.results.directions import as_published
 from aggregator.settings import Execution, Settings
+from aggregator.shards.evaluation import Evaluation
 from aggregator.shards.opening import open_evaluation
 from aggregator.shards.shard_file import Columns
 from aggregator.shards.take import read_rows_at, rows_within
@@ -43,7 +44,7 @@ class Rescorer:
 
     `metrics` are the result's own, and `peer`'s. `extras` are further built-in ones, with `<head>/`
     before each name, which are computed with the options that the result's were. Raises
-    as `evaluate` does.
+    as `evaluate` does. An `unfinished` evaluation is used as it is, and may lack samples.
     """
 
     def __init__(
@@ -53,11 +54,12 @@ class Rescorer:
         execution: Execution,
         extras: Sequence[str] = (),
         peer: Result | None = None,
+        unfinished: Evaluation | None = None,
     ) -> None:
         if result.cleaned:
             raise EvaluationFailed(f"{result.path}: {CLEANED}")
         self.result = result
-        self.evaluation = open_evaluation(result.folder, result.folder.list().files)
+        self.evaluation = unfinished or open_evaluation(result.folder, result.folder.list().files)
         self.layout = self.evaluation.layout
         recipes = {**(peer.recipes if peer else {}), **result.recipes}
         named = dataclasses.replace(settings, metrics=(*requests_for(recipes), *settings.metrics))
@@ -110,7 +112,12 @@ class Rescorer:
             )
 
         rows = evaluate(
-            self.evaluation, plan, execution, repeats="first", require_room=require_room
+            self.evaluation,
+            plan,
+            execution,
+            repeats="first",
+            require_coverage=not unfinished,
+            require_room=require_room,
         ).rows
         self._range, self._selector = rows.whole, Selector(rows)
         self.kept = self._range.selection.kept

@@ -70,6 +70,12 @@ def tell_advance(result: Result) -> None:
     tell(f"{title_of(result)}: {result.error}")
 
 
+def tell_estimate(result: Result) -> None:
+    values = {key: result.metrics.get(key) for key in result.intervals}
+    cells = (f"{key}={cell}" for key, cell in cells_of(values, result.intervals))
+    tell(f"{title_of(result)}: estimate {' '.join(cells)}. {result.notes['estimate']}")
+
+
 def show_result(result: Result, *, as_json: bool) -> None:
     if as_json:
         show_json(result.to_dict())

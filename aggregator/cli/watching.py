@@ -20,6 +20,7 @@ from aggregator.report.live_state import LiveState
 from aggregator.settings import Execution, Settings
 from aggregator.sidecar.parent_job import ParentJob
 from aggregator.sinks import sending
+from aggregator.watch.estimates import Estimates
 from aggregator.watch.jobs import Jobs
 from aggregator.watch.watcher import Watcher
 from writer.format.result import Result
@@ -57,6 +58,19 @@ def watch_until_stopped(
     if job:
         context.call_on_close(job.objects.close)
     live_state = LiveState(top, settings)
+
+    def on_estimate(result: Result) -> None:
+        display.tell_estimate(result)
+        live_state.put_estimate(result)
+
+    quietly = dataclasses.replace(execution, on_progress=lambda *_: jobs.raise_if_cancelled())
+    estimates = Estimates(settings, quietly, on_estimate)
+
+    def on_advance(result: Result) -> None:
+        display.tell_advance(result)
+        if not job:  # its cores are the job's
+            estimates.note_advance(result)
+
     watcher = Watcher(
         top,
         settings,
@@ -65,13 +79,14 @@ def watch_until_stopped(
         keep_last=keep_last,
         jobs=jobs,
         parent=job,
-        on_advance=display.tell_advance,
+        on_advance=on_advance,
         page=live_state if address else None,
     )
     # Slices and intervals can take long, so they are worked out beside the scoring.
     analysis, analysing = ThreadPoolExecutor(1), deque[Future[None]]()
     try:
         with ExitStack() as stack:
+            stack.enter_context(estimates)
             served_at = ""
             if address:
                 require_extra()

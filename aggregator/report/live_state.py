@@ -9,7 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aggregator.directory.discovery import Attempt, step_order
-from aggregator.report.summaries import Summary, directions_and_leading, shown_metrics, summarise
+from aggregator.report.summaries import (
+    Summary,
+    directions_and_leading,
+    key_of,
+    shown_metrics,
+    summarise,
+)
 from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings
@@ -52,7 +58,10 @@ class LiveState:
             scraped = shown_metrics(result, summary.contenders, _MAX_SCRAPED_METRICS)
         kept = None if result.has_numbers else result
         with self._lock:
-            if (before := self._entries.get(key)) and before.summary.fields == summary.fields:
+            before = self._entries.get(key)
+            if before and "estimate" in before.summary.fields and not result.has_numbers:
+                summary.fields["estimate"] = before.summary.fields["estimate"]
+            if before and before.summary.fields == summary.fields:
                 return
             self._count += 1
             self._keys[folder] = key
@@ -61,6 +70,20 @@ class LiveState:
             self._entries[key] = Entry(attempt, order, summary, scraped, kept, self._count)
             if summary.directions or (before and before.summary.directions):
                 self._by_name = None
+
+    def put_estimate(self, result: Result) -> None:
+        """Adds an estimate to an evaluation's summary, unless that has its result by now."""
+        estimate = {
+            "samples": result.samples,
+            "metrics": {key: result.metrics.get(key) for key in result.intervals},
+            "intervals": result.intervals,
+            "note": result.notes["estimate"],
+        }
+        with self._lock:
+            if (one := self._entries.get(key := key_of(result))) and one.result_without_numbers:
+                self._count += 1
+                summary = one.summary._replace(fields={**one.summary.fields, "estimate": estimate})
+                self._entries[key] = replace(one, summary=summary, changed_at=self._count)
 
     def remove(self, attempt: Folder) -> None:
         with self._lock:

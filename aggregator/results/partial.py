@@ -80,7 +80,7 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         return status
     evaluation, counts = evaluated.evaluation, evaluated.rows.counts
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
-    return dataclasses.replace(status, phase=Phase.PARTIAL).with_record(
+    return dataclasses.replace(status, phase=Phase.PARTIAL, evaluation=evaluation).with_record(
         state="partial",
         world_size=evaluation.world_size,
         workers=evaluation.workers,
@@ -89,6 +89,7 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         duplicates=counts.dropped,
         coverage="unverified",
         metrics=scores.metrics,
+        recipes=evaluated.plan.recipes(),
         tables=scores.tables,
         notes={"partial": f"{describe_partial(evaluated)} {cause}", **scores.notes},
         error=None,

@@ -62,6 +62,7 @@ class Status:
     cause: Exception | None = None
     may_pass: bool = False
     activity: Activity = field(default_factory=Activity)
+    intervals: dict[str, list[float] | None] = field(default_factory=dict)  # of an estimate
 
     def without_numbers(self, phase: Phase, why: str, *, may_pass: bool = False) -> Status:
         """Returns this status in another phase, with `why` in place of any numbers."""
@@ -88,6 +89,7 @@ class Status:
             order=attempt.place.order,
             ties_for_newest=bool(attempt.tied_with),
             was_named=attempt.was_named,
+            intervals=self.intervals,
         )
         if attempt.superseded:
             return dataclasses.replace(result, state="superseded")

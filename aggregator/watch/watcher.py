@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from aggregator.analysis.estimate import early_look
 from aggregator.directory.changes import ChangeTracker
 from aggregator.directory.discovery import Attempt, AttemptIndex, is_within, step_order
 from aggregator.directory.liveness import STALE_AFTER_SECONDS, AttemptWatch, Clock
 from aggregator.report.live_state import LiveState
-from aggregator.results.partial import score_partial
 from aggregator.results.process import GracePeriod, process_attempt
 from aggregator.results.publish import publish_abandonment
 from aggregator.results.status import Phase, Status, is_large, is_plainly_writing, read_status
@@ -253,7 +253,7 @@ class Watcher:
             if status.phase not in (Phase.FAILED, Phase.ABANDONED):
                 return status, status
             self._early.drop(attempt.folder, wait=settings.allow_partial)
-            return status, score_partial(status, settings, self._execution)
+            return status, early_look(status, settings, self._execution)
 
         work = partial(self._parent.score, attempt, score) if self._parent else score
         self._had_room_at = began = self._clock()

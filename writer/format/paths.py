@@ -27,6 +27,7 @@ SEAL = "seal.json"
 SHARDS, COMMITS = "shards", "commits"
 HINT_FOLDERS = (".workers", ".claims", ".suspects", ".plans", ".leases")
 WORKERS, CLAIMS, SUSPECTS, PLANS, LEASES = HINT_FOLDERS
+PAGE = "page.json"
 # In `LEASES`. Once it is there, no worker may delete a shard that it has merged.
 SEALING = "sealing.json"
 

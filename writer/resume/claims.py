@@ -23,13 +23,12 @@ from writer.errors import EvaluationFailed
 from writer.format import paths
 from writer.format.records import DamagedRecord, encode_record, read_record
 from writer.format.resumable.ids import Id
+from writer.format.resumable.order import Order
 from writer.format.resumable.records import Claim, Page, create_or_read, read_each
 from writer.format.resumable.workers import Sighting, WorkerWatch
-from writer.resume.order import Order
 from writer.resume.worker import Worker
 from writer.storage.folder import Folder
 
-_PAGE = "page.json"
 _FEWEST_A_PAGE, _MOST_A_PAGE = 16, 512  # the most still fit one listing of a bucket
 # A chunk takes this long, or this share of the time so far.
 _CHUNK_SECONDS, _CHUNK_SHARE = 2.0, 0.01
@@ -223,10 +222,10 @@ class Claims:
             folder, bounds = self._pages / str(start), []
             with suppress(DamagedRecord):
                 try:
-                    bounds = read_record(folder, _PAGE, Page).bounds
+                    bounds = read_record(folder, paths.PAGE, Page).bounds
                 except FileNotFoundError:
                     bounds = create_or_read(
-                        folder, _PAGE, Page(bounds=self._cut_page(start))
+                        folder, paths.PAGE, Page(bounds=self._cut_page(start))
                     ).bounds
             if not bounds or bounds[0] != start or min(np.diff(bounds)) < 1:
                 later = [one for one in self._page_starts() if one > start]

@@ -16,11 +16,11 @@ from writer.errors import InputError, SetupError
 from writer.format import paths
 from writer.format.records import read_record
 from writer.format.resumable.ids import runs_of
+from writer.format.resumable.order import Order
 from writer.format.resumable.records import LockstepPlan, create_or_read
 from writer.identity.attempt_id import job_token
 from writer.identity.rank import environment_number, process_group, resolve_rank
 from writer.loader.dealing import Filler, cut, deal
-from writer.resume.order import Order
 from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round
 from writer.resume.worker import Worker, storing

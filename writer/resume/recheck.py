@@ -15,11 +15,11 @@ from writer.format.messages import some_of
 from writer.format.records import Layout, Shard
 from writer.format.resumable.ids import Id
 from writer.format.resumable.ledger import read_shard
+from writer.format.resumable.order import Order
 from writer.format.resumable.records import LockstepPlan
 from writer.format.resumable.rows import Rows
 from writer.loader.dealing import cut
 from writer.resume.evidence import AT_A_TIME, Evidence, Stored, Tally, has_answer, is_named
-from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
 
 IdBatches = list[list[Id]]

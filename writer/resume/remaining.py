@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from writer.errors import InputError, WriteError
 from writer.format.messages import some_of
 from writer.format.resumable.ids import Id, IdSet
+from writer.format.resumable.order import Order, checked_batches
 from writer.format.resumable.terms import agree_on
 from writer.loader.chosen import Chosen, Sampling, sampling_of
 from writer.loader.copies import innermost, with_changes
 from writer.loader.indexing import as_index, indexed
 from writer.resume.ids import checked_ids
 from writer.resume.lockstep import lockstep_rounds, next_launch
-from writer.resume.order import Order, checked_batches
 from writer.resume.recheck import Recheck
 from writer.resume.sharing import Round, shared_rounds
 from writer.resume.worker import Worker, storing
@@ -53,6 +53,9 @@ def remaining(
     # Workers that share the batches cut them as the first did, and then again to their own size.
     cut_to = batch_size if launch else terms.chunk or 1
     order = Order(ids, terms.ids or "", cut_to, shuffle=found.shuffles, batches=own)
+    if not worker.ledger.is_sealed:
+        with storing(worker.attempt):
+            order.store(worker.attempt)
     if launch:
         return _loop(worker, ids, load, lockstep_rounds(worker, order, batch_size, launch))
     check = Recheck(worker, order, batch_size)

@@ -15,9 +15,9 @@ from writer.background import BackgroundCall
 from writer.errors import WriteError
 from writer.format.resumable import workers
 from writer.format.resumable.ids import Id
+from writer.format.resumable.order import Order
 from writer.loader.dealing import cut
 from writer.resume.claims import Chunk, Claims, Survey
-from writer.resume.order import Order
 from writer.resume.worker import Worker, storing
 
 # Batches of positions. A loader takes them ahead of the loop, so getting one never waits for

@@ -220,7 +220,8 @@ def commit_one_by_one(root, count, **options):
 def test_every_command_reads_merged_and_reused_shards(root, tmp_path):
     commit_one_by_one(root, 19, resume="old")
     (some,) = json_lines(cli("run", root, "--allow-partial", "--json"))
-    assert (some["samples"], some["duplicates"], some["resume"]) == (19, 0, "old")
+    assert (some["duplicates"], some["resume"]) == (0, "old")
+    assert "only 19 of 24 samples" in some["notes"]["partial"]
     run(root, batches=1, batch_size=1, resume="new", reuse="old")
     assert 'resume="new": waiting\n  20 of 24 samples' in cli("status", root).stdout
     run(root, resume="new", reuse="old")

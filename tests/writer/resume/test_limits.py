@@ -25,12 +25,12 @@ from writer import InputError
 from writer.commit.pulse import Pulse
 from writer.format import paths
 from writer.format.records import Record, Shard, encode_record, read_record
+from writer.format.resumable.order import Order
 from writer.format.resumable.records import Claim, Commits, Heartbeat, Seal, SealedWorker
 from writer.format.resumable.seal import read_seal
 from writer.format.shards import MAX_DECODED_BYTES
 from writer.resume import claims, commits, heartbeat, sharing
 from writer.resume import worker as worker_module
-from writer.resume.order import Order
 from writer.storage.folder import Folder
 
 

@@ -5,8 +5,8 @@ import pytest
 from torch.utils.data import DataLoader
 
 from tests.support.resuming import join, log_squares, run
-from writer.resume import order as order_module
-from writer.resume.order import Order
+from writer.format.resumable import order as order_module
+from writer.format.resumable.order import Order
 
 
 def batches_of(order):

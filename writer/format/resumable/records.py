@@ -152,6 +152,17 @@ class Claim(Resumable, frozen=True, kw_only=True):
     id: Id | None = None
 
 
+class StoredOrder(Resumable, frozen=True, kw_only=True):
+    """What an `Order` is made from. Integer ids are in `runs`, and any others in `ids`."""
+
+    runs: list[tuple[Integer, Integer]]
+    ids: list[Id]
+    seed: str
+    batch_size: Positive
+    shuffle: bool
+    batches: list[list[Count]] | None
+
+
 class LockstepPlan(Resumable, frozen=True, kw_only=True):
     """What was left when a launch began, as runs of positions from the first to the last.
 

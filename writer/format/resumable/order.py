@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from writer.errors import InputError
-from writer.format.arrays import Array
-from writer.format.resumable.ids import Id, digest_of
+from writer.format import paths
+from writer.format.arrays import Array, ids_at, to_numpy
+from writer.format.records import encode_record, read_if_valid
+from writer.format.resumable.ids import Id, are_integers, digest_of, runs_of
+from writer.format.resumable.records import StoredOrder
+from writer.storage.folder import Folder
 
 # Neighbouring batches move together if there are more than this, so that ids stay in long runs.
 _MOST_SHUFFLED = 65_536
+_SUFFIX = ".order.json"
 
 
 class Order:
@@ -32,6 +39,7 @@ class Order:
         batches: Sequence[Sequence[int]] | None = None,
     ) -> None:
         self.ids, self.batch_size, self.is_callers = ids, batch_size, batches is not None
+        self._seed, self._shuffle = seed, shuffle
         # This generator's numbers are the same in every release of NumPy.
         random = np.random.RandomState(zlib.crc32(seed.encode()))
         self._positions: Array | None = random.permutation(len(ids)) if shuffle else None
@@ -44,15 +52,15 @@ class Order:
             self.count = movable = len(batches)
             made_of[1:] = [digest_of(one.tolist()) for one in (self._positions, self._bounds)]
         # A short last batch stays last, or those after it would be cut at other places.
-        self._group = max(1, -(-movable // _MOST_SHUFFLED))
-        self._groups = random.permutation(movable // self._group)
+        self.group = max(1, -(-movable // _MOST_SHUFFLED))
+        self._groups = random.permutation(movable // self.group)
         self.name = digest_of(made_of)
 
     def positions(self, number: int) -> Sequence[int]:
         """The positions in the batch that has this number in the order."""
-        group, inside = divmod(number, self._group)
+        group, inside = divmod(number, self.group)
         batch = (
-            int(self._groups[group]) * self._group + inside if group < len(self._groups) else number
+            int(self._groups[group]) * self.group + inside if group < len(self._groups) else number
         )
         if self._bounds is None:
             start, stop = batch * self.batch_size, min((batch + 1) * self.batch_size, len(self.ids))
@@ -61,6 +69,41 @@ class Order:
         return (
             range(start, stop) if self._positions is None else self._positions[start:stop].tolist()
         )
+
+    def numbers(self) -> Array:
+        """The number in the order of each position's batch."""
+        of_batch, moved = np.arange(self.count), len(self._groups) * self.group
+        of_batch[:moved] = of_batch[:moved].reshape(-1, self.group)[self._groups.argsort()].ravel()
+        sizes = self.batch_size if self._bounds is None else np.diff(self._bounds)
+        numbers = of_batch.repeat(sizes)[: len(self.ids)]
+        return numbers if self._positions is None else numbers[self._positions.argsort()]
+
+    def positions_of(self, index: pa.Array) -> Array:
+        """The position of each id in an index column."""
+        if are_integers(self.ids):
+            by_id = (ids := np.asarray(self.ids)).argsort()
+            return by_id[np.searchsorted(ids, to_numpy(index), sorter=by_id)]
+        position = {one: at for at, one in enumerate(self.ids)}
+        return np.array([position[one] for one in ids_at(index, np.arange(len(index)))], np.int64)
+
+    def store(self, attempt: Folder) -> None:
+        """Stores what it is made from, unless another worker has. Raises `OSError`."""
+        plans, file = attempt / paths.PLANS, self.name + _SUFFIX
+        if file in plans.list().files:
+            return
+        batches, in_runs = None, are_integers(self.ids)
+        if self._bounds is not None and self._positions is not None:
+            batches = [one.tolist() for one in np.split(self._positions, self._bounds[1:-1])]
+        record = StoredOrder(
+            runs=runs_of(self.ids).tolist() if in_runs else [],
+            ids=[] if in_runs else list(self.ids),
+            seed=self._seed,
+            batch_size=self.batch_size,
+            shuffle=self._shuffle,
+            batches=batches,
+        )
+        with suppress(FileExistsError):
+            plans.create(file, encode_record(record))
 
     def with_any(self, is_marked: Array) -> Array:
         """The numbers, in order, of the batches that have a marked position."""
@@ -72,8 +115,8 @@ class Order:
             else self._bounds[:-1]
         )
         marks = is_marked if self._positions is None else is_marked[self._positions]
-        found, moved = np.logical_or.reduceat(marks, starts), len(self._groups) * self._group
-        found[:moved] = found[:moved].reshape(-1, self._group)[self._groups].reshape(-1)
+        found, moved = np.logical_or.reduceat(marks, starts), len(self._groups) * self.group
+        found[:moved] = found[:moved].reshape(-1, self.group)[self._groups].reshape(-1)
         return np.flatnonzero(found)
 
     def fits_a_batch(self, positions: Sequence[int], batch_size: int) -> bool:
@@ -82,6 +125,17 @@ class Order:
             return len(positions) <= batch_size
         places = np.flatnonzero(np.isin(self._positions, positions))
         return len(set(np.searchsorted(self._bounds, places, "right"))) == 1
+
+
+def stored_orders(attempt: Folder) -> Iterator[Order]:
+    """Yields the orders that workers have followed. A stream has none. Raises `OSError`."""
+    plans = attempt / paths.PLANS
+    for file in plans.list().files:
+        if file.endswith(_SUFFIX) and (one := read_if_valid(plans, file, StoredOrder)):
+            ids = one.ids or [n for first, last in one.runs for n in range(first, last + 1)]
+            order = Order(ids, one.seed, one.batch_size, shuffle=one.shuffle, batches=one.batches)
+            if file == order.name + _SUFFIX:
+                yield order
 
 
 def checked_batches(batches: object, size: int) -> list[list[int]]:
