@@ -11,16 +11,18 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from aggregator.analysis.better import Better, Contest
+from aggregator.analysis.estimate import FEWEST_BATCHES, FairPart, can_be_estimated
 from aggregator.analysis.intervals import Bootstrap, Subset, subtract
 from aggregator.analysis.resampling import Values
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import Slice
 from aggregator.analysis.worst import extras_for, score_classes, score_singly
+from aggregator.metrics.groups import Keys
 from aggregator.pipeline.dedup import order_codes
 from aggregator.planning.plan import Planned
 from aggregator.results.methods import method_of
 from aggregator.settings import Execution, Settings
-from writer.errors import InputError
+from writer.errors import EvaluationFailed, InputError
 from writer.format.arrays import Array
 from writer.format.columns import IGNORED_LABEL, Role, describes_data, head_of, roles_along
 from writer.format.equality import IsPadding, differing
@@ -96,15 +98,31 @@ def compare(
     bootstrap: Bootstrap,
     tolerance: float,
     by: Sequence[str] = (),
+    early: FairPart | None = None,
 ) -> Compared:
+    """With `early`, B is unfinished, and both are scored on the fair share of its samples."""
+    if early and early.share.unit_count < FEWEST_BATCHES:
+        raise EvaluationFailed(f"It is too soon to compare {b.path}. {early.describe()}")
     # Each is scored by every metric that either has.
     first, second = (
-        Rescorer(one, settings, execution, extras_for(one.tasks), other)
-        for one, other in ((a, b), (b, a))
+        Rescorer(one, settings, execution, extras_for(one.tasks), other, unfinished)
+        for one, other, unfinished in (
+            (a, b, None),
+            (b, a, early.rescorer.evaluation if early else None),
+        )
     )
     for one in (first, second):
         bootstrap.column_in(one)
     in_a, in_b = _pair_up(first, second)
+    only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
+    if early:
+        is_early = np.isin(in_b, early.share.rows)
+        findings = [f"B is unfinished, so this is an estimate. {early.describe()}"]
+        findings += _describe_samples(second, in_b, "B", "A")
+        in_a, in_b, only_a = in_a[is_early], in_b[is_early], 0
+    else:
+        findings = _describe_samples(first, in_a, "A", "B")
+        findings += _describe_samples(second, in_b, "B", "A")
     disputed = _disputed_columns(first, second)
     shared = [n for n in first.layout.columns if n in second.layout.columns and n not in disputed]
     by_column = _differences(first, second, shared, in_a, in_b, 0)
@@ -116,7 +134,6 @@ def compare(
     targets, predictions, spare = (_any_of(group, len(in_a)) for group in kinds.values())
     any_column = targets | predictions | spare
     lone_logged = [name for name in lone_columns if name not in verdicts]
-    only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
     same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_logged)))
 
     again = [side.score(side.numeric_metrics).metrics for side in (first, second)]
@@ -127,7 +144,12 @@ def compare(
         Subset(side, [one for one in side.numeric_metrics if one.key not in unlike], positions)
         for side, positions in ((first, in_a), (second, in_b))
     ]
+    if early:
+        subsets = _drawn_in_batches(subsets, early)
+        again = [dict(side.score()) for side in subsets]
     metrics, remarks = _metric_differences(subsets, again, may_differ, resampling)
+    if early:  # the others are of all that each side has
+        metrics = {key: row for key, row in metrics.items() if all(key in one for one in again)}
     names = {*a.recipes, *(planned.key for planned in first.metrics)}
     not_compared = {k: unlike[owner] for k in metrics if (owner := owner_of(k, names)) in unlike}
     # Two nulls say nothing of how close the runs are.
@@ -147,10 +169,6 @@ def compare(
         loose = {} if gaps else _differences(first, second, shared, in_a, in_b, tolerance)
         passed = max(gaps, default=0) <= tolerance and not _any_of(loose, len(in_a)).any()
 
-    findings = [
-        *_describe_samples(first, in_a, "A", "B"),
-        *_describe_samples(second, in_b, "B", "A"),
-    ]
     findings = findings or [f"Both cover the same {a.samples:,} samples."]
     findings += _describe_columns(first, in_a, kinds)
     if lone_columns:
@@ -165,7 +183,9 @@ def compare(
         findings += [f"In {label}: {text}" for text in result.health.get("findings", [])]
 
     counts = len(in_a), only_a, only_b, int(targets.sum()), int(predictions.sum())
-    comparison = Comparison(verdict, passed, a.path, b.path, *counts, findings, metrics)
+    comparison = Comparison(
+        verdict, passed and not early, a.path, b.path, *counts, findings, metrics
+    )
     comparison.not_compared, comparison.name = not_compared, a.name
     comparison.different_spare = int(spare.sum())
     valued = {key for key, row in metrics.items() if (row["a"], row["b"]) != (None, None)}
@@ -188,9 +208,20 @@ def compare(
             first, second, in_a[most], in_b[most], is_measured=not disputed
         )
         most = most[chosen]
-    if verdict != "identical" and not disputed:
+    if verdict != "identical" and not (disputed or early):
         comparison.changed_classes = _changed_classes(first, second)
     return Compared(comparison, (Side(first, in_a[most]), Side(second, in_b[most])))
+
+
+def _drawn_in_batches(subsets: Sequence[Subset], early: FairPart) -> list[Subset]:
+    """Gives each side's rows the batches in which B did them."""
+    units, found = early.share.units.take(subsets[1].positions), []
+    for side in subsets:
+        codes = np.zeros(len(side.rescorer.kept), np.int64)
+        codes[side.positions] = units.codes
+        metrics = [*filter(can_be_estimated, side.metrics)]
+        found.append(side._replace(metrics=metrics, batches=Keys(codes, units.count)))
+    return found
 
 
 def _add_answer(comparison: Comparison, contest: Contest, bootstrap: Bootstrap | None) -> None:

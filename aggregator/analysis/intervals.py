@@ -50,7 +50,7 @@ class Subset(NamedTuple):
     rescorer: Rescorer
     metrics: Sequence[Planned]
     positions: Array
-    batches: Keys | None = None
+    batches: Keys | None = None  # of all the rescorer's rows
 
     def score(self) -> Values:
         return self.rescorer.score(self.metrics, self.positions).metrics
@@ -220,7 +220,7 @@ class _ResampleScorer:
             ids = Keys(np.repeat(np.arange(len(found)), found.sizes), len(found))
         by_keys, parts = (columns[name].take(rows) if name else None for name in (by, per))
         if subset.batches:
-            by_keys = subset.batches.take(firsts)
+            by_keys = subset.batches.take(rows)
             if ids and not lies_within(ids, by_keys):
                 raise Undefined("The rows of one query are in several batches.")
         self.resampling = Resampling.of(len(rows), ids, by_keys, parts)

@@ -47,6 +47,8 @@ class Rescorer:
     as `evaluate` does. An `unfinished` evaluation is used as it is, and may lack samples.
     """
 
+    has_room_for_threads: bool
+
     def __init__(
         self,
         result: Result,

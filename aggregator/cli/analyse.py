@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from aggregator import api
+from aggregator.analysis.estimate import with_fair_part
 from aggregator.cli import display, options
 from aggregator.cli.exit_status import BAD_USAGE, FAILED, UNFINISHED, exit_for
 from aggregator.cli.output_file import output_file
@@ -185,27 +186,38 @@ def compare(
         tuple[int, int] | None,
         Option(metavar="STEP STEP", help="Which step of A and of B, if they hold several."),
     ] = None,
+    allow_partial: Annotated[
+        bool, Option("--allow-partial", help="Estimate from an unfinished B, and exit with 3.")
+    ] = False,
 ) -> None:
     """Say which of two evaluations is better. Exit status: 0 identical, 1 different, 2 trouble."""
     from aggregator.analysis.compare import compare as pair
 
     if not math.isfinite(tolerance):
         raise InputError("--tolerance must be a finite number.")
+    if output and allow_partial:
+        raise InputError("-o writes the page of finished evaluations. Leave out --allow-partial.")
     target = None if output is None else _page_file(output)
     with display.progress_bar() as bar:
         settings, execution = given.settings(), given.execution(bar)
+        of_b, is_early = dataclasses.replace(settings, allow_partial=allow_partial), False
         tops = [*map(options.folder_at, (first, second), results_in or (None, None))]
         pairs, troubles = _pairs_of([*zip(tops, steps or (None, None), strict=True)])
         if target and len(pairs) > 1:
             raise InputError("-o writes the page of one task. Give that task's folder in A and B.")
         bootstrap, found = given.bootstrap(bar), []
         for attempts in pairs:
-            a, b = (process_attempt(one, settings, execution).result() for one in attempts)
+            baseline, status = (process_attempt(one, settings, execution) for one in attempts)
+            status, early = with_fair_part(status, of_b, execution)
+            a, b, is_early = baseline.result(), status.result(), is_early or early is not None
             try:
                 for result in (a, b):
                     if result.error:
                         raise EvaluationFailed(f"{result.path} is {result.state}. {result.error}")
-                compared = pair(a, b, settings, execution, bootstrap, tolerance, by or ())
+                if b.state == "partial" and not early:
+                    why = b.notes.get("estimate", "Only with resume= is its start a random share.")
+                    raise EvaluationFailed(f"{b.path} is unfinished. {why}")
+                compared = pair(a, b, settings, execution, bootstrap, tolerance, by or (), early)
                 if target:
                     from aggregator.report.comparison import build_comparison
 
@@ -223,7 +235,8 @@ def compare(
             troubles.append(found[0].not_sliced[column])
     for trouble in troubles:
         display.tell(f"error: {trouble}")
-    raise typer.Exit(BAD_USAGE if troubles else 0 if all(one.passed for one in found) else FAILED)
+    outcome = UNFINISHED if is_early else 0 if all(one.passed for one in found) else FAILED
+    raise typer.Exit(BAD_USAGE if troubles else outcome)
 
 
 def _pairs_of(sides: list[tuple[Folder, int | None]]) -> tuple[list[list[Attempt]], list[str]]:

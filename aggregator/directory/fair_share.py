@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aggregator.metrics.groups import Keys
 from writer.format import paths
 from writer.format.arrays import Array
 from writer.format.records import read_if_valid
@@ -21,11 +22,15 @@ Sightings = Mapping[str, workers.Sighting]
 
 
 class Share(NamedTuple):
-    """Some rows, the unit that each was drawn in, and how many samples among them are missing."""
+    """The chosen rows, the unit in which every row was drawn, and how many samples were skipped."""
 
     rows: Array
-    units: Array
+    units: Keys
     skipped: int
+
+    @property
+    def unit_count(self) -> int:
+        return len(np.unique(self.units.codes[self.rows]))
 
 
 def sight_workers(attempt: Folder) -> Sightings:
@@ -56,7 +61,8 @@ def fair_share(attempt: Folder, order: Order, at: Array, draws: int, seen: Sight
         left = left[np.searchsorted(left, given_up.stop) :]
     is_early = numbers < (left[0] if len(left) else order.count)
     rows = np.flatnonzero((is_early & is_done)[at])
-    return Share(rows, numbers[at[rows]] // order.group, int((is_early & ~is_done).sum()))
+    units = Keys(numbers[at] // order.group, order.count)
+    return Share(rows, units, int((is_early & ~is_done).sum()))
 
 
 def _given_up(pages: Folder, left: Array, seen: Sightings) -> Iterator[range]:

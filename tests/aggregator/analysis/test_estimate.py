@@ -11,11 +11,11 @@ from aggregator import aggregate
 from aggregator.analysis.means import WeightedMean
 from aggregator.analysis.resampling import Resampling
 from aggregator.directory.fair_share import fair_share
-from aggregator.metrics.groups import Keys
 from aggregator.report.live_state import LiveState
 from aggregator.settings import IN_THREADS, Settings
 from aggregator.watch.estimates import Estimates
 from aggregator.watch.watcher import Watcher
+from tests.support.processes import cli, json_lines
 from tests.support.resuming import commit
 from writer import Writer
 from writer.format.resumable.order import Order, stored_orders
@@ -27,7 +27,7 @@ SIZE = 400
 
 
 def join(root):
-    metrics = ["accuracy", "mean:value", "sum:value"]
+    metrics = ["accuracy", "mean:value", "sum:value", "stderr:accuracy"]
     return Writer(root, size=SIZE, resume="key", recheck=False, metrics=metrics)
 
 
@@ -115,6 +115,27 @@ def test_watch_puts_it_in_the_api_until_there_is_a_result(root):
     assert "estimate" not in state.changes("")["changed"][0]
 
 
+def test_compare_pairs_the_start_with_a_finished_baseline(tmp_path):
+    a, b = tmp_path / "a", tmp_path / "b"
+    with Writer(a, size=SIZE) as writer:
+        writer.log([*range(SIZE)], pred=[0] * SIZE, target=[1] * SIZE, value=[*range(SIZE)])
+    with join(b) as writer:
+        loop = writer.remaining(range(SIZE), batch_size=4)
+        start = log(writer, islice(loop, 5))
+        assert "too soon" in cli("compare", a, b, "--allow-partial").stderr
+        start, slow = start + log(writer, islice(loop, 20)), next(loop)
+        log(writer, islice(loop, 5))
+        done = cli("compare", a, b, "--allow-partial", "--json", "--by", "target")
+        log(writer, [slow])
+    (found,), right = json_lines(done), sum(n < 200 for n in start)
+    assert (done.returncode, found["passed"], found["better"]) == (3, False, "b")
+    assert (found["shared"], found["fixed"], found["only_in_a"]) == (100, right, 0)
+    assert found["metrics"]["mean:value"]["a"] == pytest.approx(np.mean(start))
+    low, high = found["metrics"]["accuracy"]["interval"]
+    assert low + 0.1 < right / 100 < high - 0.1
+    assert found["slices"]["target"][0]["interval"] == [low, high]
+
+
 def covers_at_a_tenth(folder, seed, size=4000, workers=16):
     """Twenty subjects lie in order, and a wrong answer takes ten times as long."""
     random = np.random.default_rng(seed)
@@ -127,8 +148,8 @@ def covers_at_a_tenth(folder, seed, size=4000, workers=16):
         heapq.heapreplace(free, ends[-1])
     at = np.flatnonzero(np.isin(order.numbers(), np.argsort(ends)[: order.count // 10]))
     share = fair_share(folder, order, at, 1, {})
-    (units, codes), count = np.unique(share.units, return_inverse=True), len(share.rows)
-    resampling = Resampling.of(count, None, Keys(codes, len(units)), None)
+    count = len(share.rows)
+    resampling = Resampling.of(count, None, share.units.take(share.rows), None)
     values, weights = right[at[share.rows]].astype(float), np.full(count, 1 / count)
     low, high = WeightedMean(values, weights, np.zeros(count, int), resampling).wilson_interval()
     return low <= right.mean() <= high

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -132,7 +133,8 @@ def stored_orders(attempt: Folder) -> Iterator[Order]:
     plans = attempt / paths.PLANS
     for file in plans.list().files:
         if file.endswith(_SUFFIX) and (one := read_if_valid(plans, file, StoredOrder)):
-            ids = one.ids or [n for first, last in one.runs for n in range(first, last + 1)]
+            runs = [range(first, last + 1) for first, last in one.runs]
+            ids: Sequence[Id] = runs[0] if len(runs) == 1 else one.ids or [*chain(*runs)]
             order = Order(ids, one.seed, one.batch_size, shuffle=one.shuffle, batches=one.batches)
             if file == order.name + _SUFFIX:
                 yield order
