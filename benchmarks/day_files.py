@@ -81,6 +81,7 @@ def write_day(root: Path, day: Day) -> None:
     order, draw = Order(ids, digest, day.batch_size), random.Random(0)
     paces = sorted(draw.uniform(_FASTEST, _SLOWEST) for _ in range(day.workers))
     workers = [_Worker(draw.randbytes(6).hex(), pace) for pace in paces]
+    order.store(folder)
     _share_out(attempt / paths.CLAIMS / order.name, order.count, workers)
     for name in (paths.SHARDS, paths.COMMITS):
         (attempt / name).mkdir()
