@@ -10,8 +10,8 @@ OLDEST_TESTS ?= $(addprefix tests/writer/,capture identity libraries lightning l
 	resume/test_frameworks.py resume/test_loaders.py test_replicas.py)
 
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-resume test test-quick test-oldest test-slurm torture bench lint format
-.PHONY: lint-pages aggregate clean
+.PHONY: help demo demo-resume demo-suite test test-quick test-oldest test-slurm torture bench
+.PHONY: lint format lint-pages aggregate clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -21,6 +21,9 @@ demo: $(VENV)/.demo ## Train on 3 ranks with the aggregator beside them, and che
 
 demo-resume: $(VENV)/.demo-resume ## Kill 3 generating workers, finish on 2, and check the outputs
 	@$(BIN)/python -m examples.demo_resume
+
+demo-suite: $(VENV)/.demo-resume ## Evaluate 3 checkpoints on 2 tasks, and make the table
+	@$(BIN)/python -m examples.demo_suite
 
 # Without bytecode, every worker and every program that a test starts compiles the source again.
 test test-quick test-oldest test-slurm torture: export PYTHONDONTWRITEBYTECODE =

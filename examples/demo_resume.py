@@ -15,15 +15,14 @@ from collections import Counter
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-import huggingface_hub
-import torch
 import transformers
 from rich.console import Console
 from rich.table import Table
 
 from aggregator import Result, aggregate
 from examples import answer_questions
-from examples.answer_questions import ANSWERS, MODEL, QUESTIONS
+from examples.answer_questions import ANSWERS, QUESTIONS
+from examples.small_model import find_model
 from writer import InputError
 
 OUTPUT = Path("build/demo-resume")
@@ -32,38 +31,6 @@ PROGRAMS = Path(sys.executable).parent
 # A fast model is slowed to this, or there would be no middle of the run in which to kill it.
 MIN_SECONDS_PER_ANSWER = 0.4
 REWORDED = "capital", "capital city"
-
-
-def find_model() -> str:
-    """Returns the folder of the real model, or of a tiny one if that cannot be had."""
-    try:
-        folder = huggingface_hub.snapshot_download(
-            MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]
-        )
-    except Exception as error:  # which kind depends on the hub's HTTP client
-        say(f"Could not download {MODEL} ({type(error).__name__}).")
-        say("Using a tiny local model with random weights instead, so its answers are nonsense.")
-        return make_tiny_model(OUTPUT / "tiny-model")
-    say(f"Asking {MODEL} {len(QUESTIONS)} questions.")
-    return str(folder)
-
-
-def make_tiny_model(folder: Path) -> str:
-    text = " ".join([*QUESTIONS, *ANSWERS]).replace("?", " ?").replace(".", " .")
-    words = ["[UNK]", "[PAD]", *sorted(set(text.split()))]
-    folder.mkdir(parents=True)
-    (folder / "vocab.txt").write_text("\n".join(words))
-    tokenizer = transformers.BertTokenizer.from_pretrained(folder, do_lower_case=False)
-    tokenizer.chat_template = "{{ messages[0]['content'] }}"
-    tokenizer.save_pretrained(folder)
-    torch.manual_seed(0)
-    sizes = {"vocab_size": len(tokenizer), "n_embd": 32, "n_layer": 2, "n_head": 2}
-    # Large weights make each question's answer differ.
-    config = transformers.GPT2Config(
-        **sizes, initializer_range=1.0, bos_token_id=None, eos_token_id=None
-    )
-    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
-    return str(folder)
 
 
 def work(model: str, all_loaded: Barrier, tally: Path) -> None:
@@ -162,7 +129,8 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     # One thread each, since the number of threads can change how sums round.
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
-    model = find_model()
+    model = find_model(OUTPUT / "tiny-model", [*QUESTIONS, *ANSWERS])
+    say(f"There are {len(QUESTIONS)} questions.")
     say("One process answers them all in the background, to compare with.")
     command = [sys.executable, answer_questions.__file__, str(UNINTERRUPTED), "--model", model]
     with subprocess.Popen(command) as alone:
