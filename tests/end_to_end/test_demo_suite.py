@@ -27,7 +27,7 @@ def test_with_no_model_hub(tmp_path):
     sources = [(REPOSITORY / "examples" / file).read_text() for file in SOURCES]
     check_blocks_were_run(__file__, [commands, *sources])
     early, *_, compared = output.split("\n$ ")[1:]
-    assert "step 40: partial" in early
+    assert re.search(r"sums step 40 .*: partial \(samples 24,", early)
     assert "interval of exact_match(extract=number)" in early
     assert "exact_match(extract=number)" in compared
     assert "mean:names_the_city" in compared
