@@ -206,6 +206,8 @@ def _add_average(table: Table) -> None:
     directions = {one.higher_is_better for one in firsts if _has_values(one)} or {None}
     direction = next(one for one in (True, False, None) if one in directions)
     alike = [one for one in firsts if one.higher_is_better is direction or not _has_values(one)]
+    if direction and any(_has_values(one) and _is_a_share(one) for one in alike):
+        alike = [one for one in alike if _is_a_share(one)]  # BLEU's points would swamp them
     # A row that lacks a value or is unlike throughout, as a trial is, costs the others no column.
     full = [
         row
@@ -227,7 +229,8 @@ def _add_average(table: Table) -> None:
     if left_out := [one.title for one in table.columns if not any(one is c for c in used)]:
         table.notes.append(
             f"Every average leaves out {', '.join(left_out)}. It takes one metric of each name, "
-            "all in one direction, and no column with other samples or another recipe."
+            "all in one direction and on one scale, and no column with other samples or "
+            "another recipe."
         )
     if lacking := [str(row) for row, cell in averages.items() if cell.mark]:
         table.notes.append(
@@ -235,6 +238,10 @@ def _add_average(table: Table) -> None:
             "Choose fewer columns with --metrics."
         )
     table.columns.append(Column(AVERAGE, AVERAGE, direction, averages))
+
+
+def _is_a_share(column: Column) -> bool:
+    return all(abs(cell.value or 0) <= 1 for cell in column.cells.values())
 
 
 def _has_values(column: Column) -> bool:

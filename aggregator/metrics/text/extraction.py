@@ -17,24 +17,38 @@ _REASONING = re.compile(rf"\A.*[<\[]/{_BLOCK}[>\]]|[<\[]{_BLOCK}[>\]].*", re.DOT
 
 _DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}\b)?"
 _NUMBER = re.compile(rf"((?<![\w)])-\\?[$€£]?)?({_DECIMAL})(?:/({_DECIMAL}))?")
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))")
+_MIXED_NUMBER = re.compile(r"(?<![\d.,/])(\d{1,9}) +(\d{1,9})/(\d{1,9})(?![\d/])")
+_POWER_OF_A_UNIT = re.compile(r"(?<=[A-Za-z}])\^\{?-?\d\}?")
+_MINUS = re.compile(r"\u2212|(?<![\w)])\u2013(?=\d)")
 _LATEX_COMMA = re.compile(r"\{,\}|,\\!|(?<=\d)\\,(?=\d)")
 
-# "A" and "I" are words too, and "B or C" is no answer.
+# "A" and "I" are words too, "B or C" is no answer, and nor is a letter that is ruled out.
+_NOT_RULED_OUT = r"(?![ )*]*(?:is (?:not\b|incorrect|wrong|false)|isn't))"
 _LETTER = (
-    r"(?![AI] (?!because|since|as\b|is\b)[a-z])([A-J])(?![\w'\u2019])"
-    r"(?![ )*]*(?:or|and|/) ?[(*]*[A-J]\b)"
+    r"(?![AI] (?!because|since|given|as\b|is\b)[a-z])([A-J]|(?<=\()[a-j](?=\)))(?![\w'\u2019])"
+    rf"(?![ )*]*(?:or|and|/) ?[(*]*[A-J]\b){_NOT_RULED_OUT}"
 )
 _STATED = re.compile(
-    r"(?:(?i:\b(?:answer|correct (?:option|choice))\b(?:[\s*:]|is\b|would be|option|choice)*)"
+    r"(?:(?i:\b(?:answer|correct (?:option|choice))\b"
+    r"(?:[\s*:>\"]|is\b|would be|option|choice)*)"
     rf"|\\boxed)(?:[\s*$(\[{{\"']|\\(?:boxed|text\w*|math\w+|\())*{_LETTER}"
 )
 _ALONE = re.compile(r"[\s*(\[]*([A-Ja-j])[\s*)\].]*")
-_LABELLED = re.compile(r"^[ *(]*([A-J])(?:[ *]*$|[.):](?!\w))|\(([A-J])\)", re.MULTILINE)
+_LABELLED = re.compile(
+    rf"(?:^[ *(]*([A-J])(?:[ *]*$|[.):](?!\w))|(?<!not )\(([A-J])\)){_NOT_RULED_OUT}", re.MULTILINE
+)
+
+
+def _as_one_fraction(mixed: re.Match[str]) -> str:
+    whole, above, below = map(int, mixed.groups())
+    return f"{whole * below + above}/{below}" if above < below else mixed[0]
 
 
 def _last_number(text: str) -> Fraction | None:
-    text = _LATEX_FRACTION.sub(r"\1/\2", _LATEX_COMMA.sub(",", text.replace("\u2212", "-")))
+    text = _POWER_OF_A_UNIT.sub("", _LATEX_COMMA.sub(",", _MINUS.sub("-", text)))
+    text = _LATEX_FRACTION.sub(r"\1\2/\3\4", re.sub(r"(?<=\d)(?=\\[dt]?frac)", " ", text))
+    text = _MIXED_NUMBER.sub(_as_one_fraction, text)
     if not (found := _NUMBER.findall(text)):
         return None
     sign, *parts = found[-1]
@@ -44,7 +58,7 @@ def _last_number(text: str) -> Fraction | None:
 
 def _choice(text: str) -> str | None:
     if stated := _STATED.findall(text):
-        return str(stated[-1])
+        return str(stated[-1]).upper()
     if alone := _ALONE.fullmatch(text.strip().rpartition("\n")[2]):
         return alone[1].upper()
     labelled = {"".join(groups) for groups in _LABELLED.findall(text)}

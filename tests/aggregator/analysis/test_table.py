@@ -165,3 +165,24 @@ def test_names_stay_text_and_bad_input_is_named(root, tmp_path):
     for flag, said in (("-m", "@c/accuracy"), ("--baseline", "RUN:STEP"), ("-o", ".tex")):
         done = cli("table", root, flag, "nothing", cwd=tmp_path)
         assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_points_out_of_100_are_not_averaged_with_shares(root):
+    texts = ["the cat sat on the mat", "a dog ran in the park"]
+    write_ranks(
+        root,
+        [[([0, 1], {"pred": texts, "target": texts})]],
+        size=2,
+        name="translation",
+        metrics="bleu",
+    )
+    write_ranks(
+        root,
+        [[([0, 1], {"pred": ["4", "5"], "target": ["4", "6"]})]],
+        size=2,
+        metrics="exact_match",
+    )
+    cli("run", root)
+    done = cli("table", root)
+    assert "Every average leaves out translation" in done.stderr
+    assert done.stdout.splitlines()[1].split("\t")[-1] == "0.5000 ± 0.5000"

@@ -105,3 +105,26 @@ def test_formulas_are_compared_by_math_verify():
     assert is_right("math", "The answer is $1 + x$", "x+1")
     assert not is_right("math", "The answer is 2", r"2\sqrt{3}")
     assert Extraction("math", None).answers(["", "I give up"]) == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "answer"),
+    [
+        ("number", r"2\frac{1}{2}", 2.5),
+        ("number", r"\boxed{\frac12}", 0.5),
+        ("number", "-2 1/2 cups", -2.5),
+        ("number", "24 cm^2", 24),
+        ("number", r"\boxed{24} \text{ m}^2", 24),
+        ("number", "It is \u20133", -3),
+        ("number", "pages 2\u20133", 3),
+        ("choice", "The correct answer is B. Answer choice C is incorrect.", "B"),
+        ("choice", "Answer: B\nAnswer A is wrong.", "B"),
+        ("choice", "The answer is not (A).", None),
+        ("choice", "<answer>B</answer>", "B"),
+        ("choice", '{"answer": "B"}', "B"),
+        ("choice", "The answer is (b).", "B"),
+        ("choice", "The answer is A given the data.", "A"),
+    ],
+)
+def test_mixed_numbers_units_and_letters_that_are_ruled_out(kind, text, answer):
+    assert Extraction(kind, None).answers([text]) == [answer]
