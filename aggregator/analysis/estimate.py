@@ -35,7 +35,7 @@ class FairPart:
     def describe(self) -> str:
         said = f"It is from {self.samples:,} samples at the start of the random order"
         if skipped := self.share.skipped:
-            said += f", where {skipped:,} more are missing and were skipped"
+            said += f", where {skipped:,} others in that stretch are missing"
         if (count := self.share.unit_count) < FEWEST_BATCHES:
             said += f". An interval needs {FEWEST_BATCHES} batches, and these are {count}"
         return f"{said}."

@@ -78,7 +78,7 @@ def test_what_a_gone_worker_left_is_skipped_and_counted(root):
     result = look(root)
     assert (result.samples, result.intervals) == (20, {})
     assert result.metrics["mean:value"] == pytest.approx(np.mean(done))
-    assert "4 more are missing and were skipped. An interval needs 20" in result.notes["estimate"]
+    assert "4 others in that stretch are missing. An interval needs 20" in result.notes["estimate"]
 
 
 def test_a_stream_is_no_random_share(root):
