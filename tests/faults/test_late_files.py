@@ -134,6 +134,7 @@ def test_a_worker_leaves_a_chunk_only_to_one_that_moves_after_its_own_last_batch
 def test_claims_that_were_asked_for_ahead_are_not_made_after_a_break(root, monkeypatch):
     size = 2 * SIZE + 4  # near the end, none are asked for ahead
     create, has_left, claims = LocalStore.create, threading.Event(), []
+    earlier_threads = set(threading.enumerate())
 
     def slow_create(self, path, data):
         if ".claims" in path and not path.endswith("page.json"):
@@ -150,5 +151,7 @@ def test_claims_that_were_asked_for_ahead_are_not_made_after_a_break(root, monke
         eventually(lambda: len(claims) == 3)
         loop.close()
         has_left.set()
-        claims[0].join()
+        for thread in set(threading.enumerate()) - earlier_threads:
+            if thread.name == "gatherless-claims":
+                thread.join()
         assert len(run(root, size=size)) == size - 8
