@@ -157,9 +157,7 @@ class Recheck:
     def _choose_shards(self) -> list[Shard]:
         """Orders the shards that were there at the opening at random, the longer ones first."""
         shards = [] if self._worker.recheck is False else self._worker.shards_to_check()
-        return sorted(shards, key=lambda one: self._random.expovariate(max(1, one.rows)))[
-            :_MOST_SHARDS
-        ]
+        return sorted(shards, key=lambda one: self._random.expovariate(max(1, one.rows)))
 
     def _load(
         self, shards: Sequence[Shard], spread: int | None, only: Collection[Id] | None = None
@@ -181,8 +179,12 @@ class Recheck:
             if has_enough(batches) or (is_costly and sum(map(len, batches)) >= wanted):
                 break
             if layout and isinstance(data := read_shard(worker.attempt, shard), bytes):
-                self._shards.append(shard)
-                batches += self._batches_in(Rows.decode(data, layout), layout, only, wanted)
+                found = [*self._batches_in(Rows.decode(data, layout), layout, only, wanted)]
+                # A shard with nothing to compare must not use up the limit.
+                self._shards += [shard] if found else []
+                batches += found
+            if len(self._shards) >= _MOST_SHARDS:
+                break
         self._random.shuffle(batches)
         count = next((n for n in range(len(batches)) if has_enough(batches[:n])), len(batches))
         # One from each batch, then a second from each, and so on.
@@ -196,7 +198,7 @@ class Recheck:
         columns = _named_columns(worker, layout)
         self._evidence = Evidence(stored, columns, self._peers, one_by_one=self._size == 1)
         if shards and not stored and only is None:
-            worker.say("The samples that are done could not be read, so they are not checked.")
+            worker.say("No sample that is done has an answer that can be read, so none is checked.")
 
     def _batches_in(
         self, rows: Rows, layout: Layout, only: Collection[Id] | None, most: int

@@ -298,6 +298,16 @@ def test_a_loop_that_skips_the_check_gets_no_number_and_loses_little(root, done)
     assert len(logged) < 50
 
 
+def test_a_change_is_noticed_however_many_shards_have_no_answer(root, monkeypatch):
+    monkeypatch.setattr("writer.resume.recheck._MOST_SHARDS", 1)
+    monkeypatch.setattr(random.Random, "expovariate", lambda self, rows: -rows)  # longest first
+    for ids, pred in [([0, 1], None), ([2, 3], None), ([4], "Sure!")]:
+        with Writer(root, size=SIZE, resume="v1") as writer:
+            writer.log(ids, **{**right(ids), "pred": [pred] * len(ids)})
+    with pytest.raises(InputError, match=CHANGED):
+        evaluate(root, right)
+
+
 def test_copies_that_are_logged_only_once_pass_only_if_they_agree(root):
     def keyed_by_id(writer, model, *_):
         ids = sorted({one for (one,) in writer.remaining(range(SIZE))})
