@@ -70,15 +70,17 @@ class Recheck:
 
     def _handed_out(self, batches: IdBatches) -> list[list[int]]:
         self._gate.expect_copies(chain.from_iterable(batches))
-        return [[self._positions[one] for one in batch] for batch in batches]
+        return [*map(self._positions_in, batches)]
+
+    def _positions_in(self, samples: Sequence[Id]) -> list[int]:
+        return [self._positions[one] for one in samples]
 
     def added_to(self, plan: LockstepPlan) -> LockstepPlan:
         """Gives the plan a fixed schedule, since ranks could not agree on when to stop."""
         self._load(self._choose_shards(), _SPREAD_IN_LOCKSTEP)
         judged = self._judged()
-        again = [[self._positions[one] for one in batch] for batch in self._schedule(judged, ())]
-        places = [self._positions[one] for one in judged]
-        return replace(plan, again=again, judged=places, stored=self._shards)
+        again = [*map(self._positions_in, self._schedule(judged, ()))]
+        return replace(plan, again=again, judged=self._positions_in(judged), stored=self._shards)
 
     def follow(self, plan: LockstepPlan) -> None:
         judged = {self._order.ids[at] for at in plan.judged}
@@ -234,7 +236,7 @@ class Recheck:
                 yield found
 
     def _if_it_fits(self, stored: Stored) -> Stored:
-        positions = [self._positions[one] for one in stored.batch or ()]
+        positions = self._positions_in(stored.batch or ())
         return (
             stored
             if self._order.fits_a_batch(positions, self._size)

@@ -43,7 +43,7 @@ class Reuse:
 
     def joined_to(self, ours: Terms) -> Terms:
         """Adds the earlier evaluation's columns. Raises `InputError` if it cannot serve."""
-        if self._file in self._attempt.list().files or self._copied():
+        if self._is_accepted() or self._copied():
             return ours
         self._old.refresh()
         if (old := terms_of(self._old)) is None:
@@ -63,7 +63,7 @@ class Reuse:
     def copy(self, record: Commits, layout: Layout | None) -> Reused | None:
         """Copies the samples, or waits while another worker does. Returns None once they count."""
         lease = Lease(self._attempt, f"reuse-{self._old.attempt.name}")
-        while self._file not in self._attempt.list().files:
+        while not self._is_accepted():
             with lease.taken(lambda: self._copied() is not None) as is_ours:
                 if is_ours:
                     copied = Reused(folder=secrets.token_hex(6))
@@ -77,7 +77,7 @@ class Reuse:
 
     def require_accepted(self) -> None:
         """For an evaluation that has rows. Others could not be checked against those."""
-        if self._file not in self._attempt.list().files:
+        if not self._is_accepted():
             raise InputError(
                 f"This resume= already has samples of its own, so {self.shown} cannot be added to "
                 "it. Give resume= a new value, or leave reuse= out."
@@ -86,6 +86,9 @@ class Reuse:
     def accept(self, copied: Reused) -> None:
         with suppress(FileExistsError):
             self._attempt.create(self._file, encode_record(copied))
+
+    def _is_accepted(self) -> bool:
+        return self._file in self._attempt.list().files
 
     def _copied(self) -> Reused | None:
         return read_if_valid(self._attempt / paths.LEASES, self._file, Reused)
