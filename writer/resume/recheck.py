@@ -167,7 +167,7 @@ class Recheck:
         """Reads shards until they have enough samples, in so many batches, and keeps those."""
         worker, layout = self._worker, self._worker.terms.layout
         if shards and layout and not layout.columns.keys() - {DRAW}:
-            worker.say("Only values of whole batches are logged, so a change cannot be noticed.")
+            worker.say("Only a Mean or a Sum is logged, so only the weights are checked.")
             shards = []
         wanted = max(_MOST_SAMPLES, 4 * self._evidence.fewest_to_refuse + AT_A_TIME)
         batches: list[dict[Id, Stored]] = []

@@ -73,6 +73,7 @@ class Worker:
     ) -> None:
         self.attempt, self.nonce, self.ledger = attempt, secrets.token_hex(6), Ledger(attempt)
         self.place, self.recheck, self.opened_at = place, recheck, time.time()
+        self.knows_weights = terms.weights is not None
         self._reuse = None if reuse is None else Reuse(attempt, reuse)
         self._announcer, self._lease = Announcer(attempt), Lease(attempt, "seal")
         record = Commits(
@@ -151,6 +152,7 @@ class Worker:
         """Checks a batch against the terms, and buffers it. Raises `InputError` or `WriteError`."""
         ids = self._checked_ids(batch, layout)
         if layout != self.layout:
+            self._require_a_way_to_notice_changes(layout)
             with storing(self.attempt):
                 self.terms = agree_on(self.attempt, replace(self.terms, layout=layout))
             self.layout = layout
@@ -311,6 +313,14 @@ class Worker:
             self._refuse_excess(sum(one not in self.ledger.done for one in ids))
         self._check_draws(batch, layout)
         return ids
+
+    def _require_a_way_to_notice_changes(self, layout: Layout) -> None:
+        if not (layout.columns.keys() - {DRAW} or self.knows_weights or self.recheck is False):
+            raise InputError(
+                "Only a Mean or a Sum is logged, so a later run with this resume= could not notice "
+                "that the model has changed. Log one value for each sample, or pass model=. To go "
+                "on with no check, pass recheck=False."
+            )
 
     def _refuse_excess(self, count: int) -> None:
         if count > 0:

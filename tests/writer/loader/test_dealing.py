@@ -77,7 +77,7 @@ def accelerate_split(root, samples, batch_size, place, patch):
 def lockstep(root, samples, batch_size, place, patch):
     patch.setattr("writer.resume.lockstep.job_token", lambda: "launch")
     patch.setattr("writer.resume.lockstep._loops", Counter())
-    with Writer(root, size=len(samples), resume="key", **place) as writer:
+    with Writer(root, size=len(samples), resume="key", recheck=False, **place) as writer:
         return log_all(writer, writer.remaining(DataLoader(samples, batch_size), lockstep=True))
 
 

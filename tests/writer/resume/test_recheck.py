@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import torch
 from torch.utils import data
 
 from aggregator import aggregate
@@ -390,10 +391,18 @@ def test_a_smaller_batch_excuses_2_percent_only_in_what_had_16_bits(root, dtype,
     assert len(stored(root)[0]) == (64 if is_refused else SIZE)
 
 
-def test_with_only_a_mean_nothing_is_done_again_and_it_says_so(root, caplog):
-    evaluate(root, lambda ids: {"loss": Mean(1.0)}, stop=40, metrics=None)
-    assert len(evaluate(root, lambda ids: {"loss": Mean(1.0)}, metrics=None)) == 60
-    assert "a change cannot be noticed" in caplog.messages[-1]
+def test_only_a_mean_is_refused_at_once_unless_model_or_recheck_is_given(root, caplog):
+    def mean(ids):
+        return {"loss": Mean(1.0)}
+
+    with pytest.raises(InputError, match="Log one value for each sample, or pass model="):
+        evaluate(root, mean, metrics=None)
+    assert len(evaluate(root, mean, stop=20, metrics=None, recheck=False)) == 20
+    with pytest.raises(InputError, match="could not notice that the model has changed"):
+        evaluate(root, mean, metrics=None)
+    with Writer(root, size=SIZE, resume="v1", model=torch.nn.Linear(1, 1)) as writer:
+        assert len(plain(writer, mean, SIZE, 4)) == 80
+    assert "only the weights are checked" in caplog.messages[-1]
 
 
 def test_a_second_loop_tries_a_failed_sample_once_more(root):
