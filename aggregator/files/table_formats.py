@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -16,11 +17,34 @@ _SIGNS = {"better": "▲", "worse": "▼", "not told apart": "≈", "different":
 _UNLIKE = "†"
 # An underscore inside a word starts no emphasis.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+# LaTeX's default font encoding lacks these, and the ogonek. T1 is there without a package.
+_T1_SYMBOLS = {
+    '"': "textquotedbl",
+    "þ": "th",
+    "Þ": "TH",
+    "ð": "dh",
+    "Ð": "DH",
+    "đ": "dj",
+    "Đ": "DJ",
+}
+_GREEK = (
+    *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "mu"),
+    *("nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega"),
+)
 _LATEX = str.maketrans(
     {
         **{one: f"\\{one}" for one in "&%$#_{}"},
-        # After the end of a row these would be its arguments, and two hyphens make a dash.
-        **{one: f"{{{one}}}" for one in "[]*-`"},
+        # After the end of a row these would be its arguments, and -- and ,, make ligatures.
+        **{one: f"{{{one}}}" for one in "[]*-,"},
+        **{one: rf"\UseTextSymbol{{T1}}{{\{name}}}" for one, name in _T1_SYMBOLS.items()},
+        **{
+            one: rf"{{\fontencoding{{T1}}\selectfont\k{{{letter}}}}}"
+            for one, letter in zip("ąęįųĄĘĮŲ", "aeiuAEIU", strict=True)
+        },
+        **{unicodedata.lookup(f"GREEK SMALL LETTER {name}"): rf"$\{name}$" for name in _GREEK},
+        "λ": r"$\lambda$",  # Unicode spells it "lamda"
+        "'": r"\textquotesingle{}",
+        "`": r"\textasciigrave{}",
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -97,7 +121,10 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    grid = as_grid(table, lambda text: text.translate(_LATEX))
+    # pdfLaTeX reads no combining accent, and macOS may store a folder's name with those.
+    grid = as_grid(table, lambda text: unicodedata.normalize("NFC", text).translate(_LATEX))
+    for line in grid[1:]:
+        line[1:] = [cell.replace("{-}", "$-$") for cell in line[1:]]
     header, *body = (" & ".join(line) + r" \\" for line in grid)
     begin = rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}"
     lines = [begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
