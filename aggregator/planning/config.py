@@ -125,7 +125,10 @@ def _section(value: Any, prefix: str, base: Section, folder: Path, importer: Imp
         ground_truth,
         {**base.setup.higher_is_better, **directions},
     )
-    return Section((*base.metrics, *metrics), setup)
+    # The section's own come first, so one of them leads. They replace those of the same name.
+    names = {one.name or one.text for one in metrics}
+    inherited = (one for one in base.metrics if (one.name or one.text) not in names)
+    return Section((*metrics, *inherited), setup)
 
 
 def _is_strings(value: Any) -> bool:

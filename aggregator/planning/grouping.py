@@ -56,7 +56,7 @@ class Pooling:
     note: str | None = None
     two_classes: tuple[str, ...] = ()
     # The options `extract` and `pattern`, if it is the extracted answers that vote.
-    extraction: tuple[str, str | None] | None = None
+    extraction: tuple[str | None, ...] | None = None
 
 
 def parse_grouping(owner: str, key: str, written: str) -> str | None:

@@ -284,7 +284,7 @@ def _grouped(planned: Planned, request: Request, layout: Layout, setup: Setup) -
         columns = [request.column] if request.column else list(planned.columns)
         pooling = plan_pooling(metric, context.head, columns, layout, grouping)
         if pooling.how == "vote" and context.options.get("extract") and not metric.is_users:
-            extraction = context.options["extract"], context.options["pattern"]
+            extraction = tuple(context.options[n] for n in ("extract", "pattern", "timeout"))
             pooling = dataclasses.replace(pooling, extraction=extraction)
         kept = dict(pooling.rules)
         left = {n: t for n, t in context.columns.items() if join_name(context.head, n) in kept}
@@ -304,9 +304,10 @@ def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
     if request.name is None:
         return found
     heads = [one.context.head if len(found) > 1 else "" for one in found]
+    keys = [join_name(head, request.name) for head in heads]
     return [
-        dataclasses.replace(one, key=join_name(head, request.name), written=one.key)
-        for one, head in zip(found, heads, strict=True)
+        one if key == one.key else dataclasses.replace(one, key=key, written=one.key)
+        for one, key in zip(found, keys, strict=True)
     ]
 
 

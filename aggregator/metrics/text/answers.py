@@ -72,7 +72,7 @@ def _statistics(score: Score, rows: Rows, context: Context) -> Statistics:
 def _matches(rows: Rows, context: Context) -> Statistics:
     if context.options["extract"] is None:
         return _statistics(operator.eq, rows, context)
-    extraction = Extraction(context.options["extract"], context.options["pattern"])
+    extraction = Extraction(*(context.options[n] for n in ("extract", "pattern", "timeout")))
     pairs = pairs_of(rows)
     found = [extraction.said_and_meant(*pair) for pair in pairs.each()]
     return {
@@ -98,12 +98,13 @@ _EXTRACT = Option(
     replaces="normalize",
     libraries={"math": "math-verify"},
 )
+_TIMEOUT = Option(str, choices=("wrong",))
 
 METRICS = [
     _metric(
         "exact_match",
         _matches,
-        options={**_OPTIONS, "extract": _EXTRACT, "pattern": Option(str)},
+        options={**_OPTIONS, "extract": _EXTRACT, "pattern": Option(str), "timeout": _TIMEOUT},
         summary="The share that equal a reference",
     ),
     _metric(

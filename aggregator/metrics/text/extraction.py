@@ -85,12 +85,13 @@ class Extraction:
 
     kind: str
     pattern: str | None
+    timeout: str | None = None
 
     def answers(self, texts: Sequence[str]) -> Sequence[Hashable]:
         """Gives a value for each text. Those of the same answer are equal."""
         texts = [_REASONING.sub("", text) for text in texts]
         if self.kind == "math":
-            return mathematics.number_answers(texts)
+            return mathematics.number_answers(texts, slow_is_wrong=self.timeout == "wrong")
         if self.kind == "pattern":
             return [_last_match(self.pattern, text) for text in texts]
         return [(_last_number if self.kind == "number" else _choice)(text) for text in texts]

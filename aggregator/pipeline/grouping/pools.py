@@ -118,14 +118,14 @@ def ballots(answers: pa.Array) -> pa.Array:
     return pa.array([canonical(one or "") or None for one in answers.to_pylist()], answers.type)
 
 
-def extracted_ballots(texts: pa.Array, groups: Groups, kind: str, pattern: str | None) -> pa.Array:
+def extracted_ballots(texts: pa.Array, groups: Groups, *extraction: Any) -> pa.Array:
     """Numbers the distinct answers in each group's texts, with None for a text that has none."""
     from aggregator.metrics.text.extraction import Extraction
 
     numbers: list[int | None] = []
     for start, size in zip(groups.starts.tolist(), groups.sizes.tolist(), strict=True):
         own = [text or "" for text in texts.slice(start, size).to_pylist()]
-        answers = Extraction(kind, pattern).answers(own)
+        answers = Extraction(*extraction).answers(own)
         numbers += [None if one is None else answers.index(one) for one in answers]
     return pa.array(numbers, pa.int64())
 

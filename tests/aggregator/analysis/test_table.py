@@ -120,6 +120,24 @@ def test_an_unlike_cell_takes_its_column_out_of_every_average(root, change):
     assert cli("table", root).stdout.count("†") == 1
 
 
+def test_a_metric_under_its_own_name_is_the_same_recipe(root):
+    batch = [[(np.arange(9), {"pred": np.arange(9) % 2, "target": np.arange(9) % 3})]]
+    for run, metrics in (("a", {"accuracy": "accuracy"}), ("b", ["accuracy"])):
+        write_ranks(root / run, batch, size=9, name="mmlu", metrics=metrics)
+    assert [*table(root)[f"{MMLU} mark"]] == [None, None]
+
+
+def test_a_sections_own_metric_leads_and_keeps_its_name(root, tmp_path):
+    batch = [[(np.arange(3), {"pred": np.arange(3.0), "target": np.zeros(3)})]]
+    for name in ("own", "other"):
+        write_ranks(root, batch, size=3, name=name)
+    (config := tmp_path / "c.toml").write_text(
+        'metrics = { rmse = "rmse", error = "mse" }\nevaluations.own.metrics = { error = "mae" }'
+    )
+    found = table(root, config=config)
+    assert (found["own/error"][0], "other/rmse" in found) == (1, True)
+
+
 def test_evaluations_in_every_state(root):
     right = marks(30, 0.5)
     answer(root / "cleaned", "mmlu", right, step=0)
@@ -165,6 +183,13 @@ def test_names_stay_text_and_bad_input_is_named(root, tmp_path):
     for flag, said in (("-m", "@c/accuracy"), ("--baseline", "RUN:STEP"), ("-o", ".tex")):
         done = cli("table", root, flag, "nothing", cwd=tmp_path)
         assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def test_latex_spells_out_what_its_default_font_would_refuse_or_change(root, tmp_path):
+    write(root / "e\u0301ą\u03b2'", "fit", "mean:reward", {"reward": -np.ones(3)})
+    assert cli("table", root, "-o", tmp_path / "t.tex").returncode == 0
+    row = r"é{\fontencoding{T1}\selectfont\k{a}}$\beta$\textquotesingle{} & 0 & $-$1.0000"
+    assert row in (tmp_path / "t.tex").read_text("utf-8")
 
 
 def test_points_out_of_100_are_not_averaged_with_shares(root):

@@ -100,6 +100,15 @@ def test_the_extracted_answers_vote(root, kind):
 
 
 @pytest.mark.slow
+def test_a_time_out_is_no_wrong_answer_unless_it_is_asked_to_be(root):
+    log(root, {"pred": ["4", r"\boxed{9^{9^{9^{9}}}}"], "target": ["4", "5"]}, 2, world_size=1)
+    exact, lenient = "exact_match(extract=math)", "exact_match(extract=math, timeout=wrong)"
+    result = only_result(root, [exact, lenient])
+    assert result.metrics == {exact: None, lenient: 0.5}
+    assert all(said in result.notes[exact] for said in ("out of time", "9^{9", "timeout=wrong"))
+
+
+@pytest.mark.slow
 def test_formulas_are_compared_by_math_verify():
     assert is_right("math", r"<think>$1$</think>So \boxed{\sqrt{12}}.", r"2\sqrt{3}")
     assert is_right("math", "The answer is $1 + x$", "x+1")
