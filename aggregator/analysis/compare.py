@@ -2,40 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from msgspec.structs import replace
 
-from aggregator.analysis.better import Better, Contest
+from aggregator.analysis.better import Better, Contest, fixed_and_broken
+from aggregator.analysis.changes import changed_classes, changed_samples
 from aggregator.analysis.estimate import FEWEST_BATCHES, FairPart, can_be_estimated
 from aggregator.analysis.intervals import Bootstrap, Subset, subtract
+from aggregator.analysis.pairing import any_of, differences, pair_up
 from aggregator.analysis.resampling import Values
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import Slice
-from aggregator.analysis.worst import extras_for, score_classes, score_singly
+from aggregator.analysis.unlike import disputed_columns, unlike_metrics, unlike_published
+from aggregator.analysis.worst import extras_for, leading_first
 from aggregator.metrics.groups import Keys
-from aggregator.pipeline.dedup import order_codes
-from aggregator.planning.plan import Planned
-from aggregator.results.methods import method_of
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.arrays import Array
-from writer.format.columns import IGNORED_LABEL, Role, describes_data, head_of, roles_along
-from writer.format.equality import IsPadding, differing
+from writer.format.columns import Role, describes_data, roles_along
 from writer.format.messages import some_of
 from writer.format.recipes import owner_of
 from writer.format.result import Result
 
-_SHOWN = 10
 _MOST_IDS = 1000
-_OUTPUTS_CHANGED = (
-    "So the model's outputs changed. Look for different weights, eval mode, precision or "
-    "preprocessing, and for anything that depends on the batch."
-)
 _VERDICTS_CHANGED = (
     "The logged values are the same, so one version of a scorer gave different verdicts on equal "
     "rows. It samples, some of its calls failed, or something that it depends on has changed."
@@ -84,10 +76,11 @@ class Side(NamedTuple):
 
 
 class Compared(NamedTuple):
-    """A comparison, and what a page needs to show its samples."""
+    """A comparison, and what a page needs to show its samples. `paired` has the shared rows."""
 
     comparison: Comparison
     sides: tuple[Side, Side]
+    paired: tuple[Subset, Subset]
 
 
 def compare(
@@ -113,7 +106,7 @@ def compare(
     )
     for one in (first, second):
         bootstrap.column_in(one)
-    in_a, in_b = _pair_up(first, second)
+    in_a, in_b = pair_up(first, second)
     only_a, only_b = len(first.kept) - len(in_a), len(second.kept) - len(in_b)
     if early:
         is_early = np.isin(in_b, early.share.rows)
@@ -123,21 +116,21 @@ def compare(
     else:
         findings = _describe_samples(first, in_a, "A", "B")
         findings += _describe_samples(second, in_b, "B", "A")
-    disputed = _disputed_columns(first, second)
+    disputed = disputed_columns(first, second)
     shared = [n for n in first.layout.columns if n in second.layout.columns and n not in disputed]
-    by_column = _differences(first, second, shared, in_a, in_b, 0)
+    by_column = differences(first, second, shared, in_a, in_b, 0)
     lone_columns = sorted(first.layout.columns.keys() ^ second.layout.columns.keys())
     verdicts = {
         n for side in (first, second) for one in side.evaluation.scored for n in one.columns
     }
     kinds = _by_kind(first, by_column, verdicts)
-    targets, predictions, spare = (_any_of(group, len(in_a)) for group in kinds.values())
+    targets, predictions, spare = (any_of(group, len(in_a)) for group in kinds.values())
     any_column = targets | predictions | spare
     lone_logged = [name for name in lone_columns if name not in verdicts]
     same_data = not (only_a or only_b or targets.any() or any(map(describes_data, lone_logged)))
 
     again = [side.score(side.numeric_metrics).metrics for side in (first, second)]
-    unlike = _unlike_published(a, b, again) | _unlike_metrics(first, second, disputed)
+    unlike = unlike_published(a, b, again) | unlike_metrics(first, second, disputed)
     resampling = bootstrap if any_column.any() else None
     may_differ = any_column | bool(lone_columns)
     subsets = [
@@ -166,8 +159,8 @@ def compare(
     passed = verdict == "identical"
     # Nothing shows that a metric with no difference is within the tolerance.
     if same_data and not passed and tolerance and not not_compared:
-        loose = {} if gaps else _differences(first, second, shared, in_a, in_b, tolerance)
-        passed = max(gaps, default=0) <= tolerance and not _any_of(loose, len(in_a)).any()
+        loose = {} if gaps else differences(first, second, shared, in_a, in_b, tolerance)
+        passed = max(gaps, default=0) <= tolerance and not any_of(loose, len(in_a)).any()
 
     findings = findings or [f"Both cover the same {a.samples:,} samples."]
     findings += _describe_columns(first, in_a, kinds)
@@ -175,8 +168,8 @@ def compare(
         findings.append(f"Only one of them has the columns {some_of(lone_columns)}.")
     changed = {name for name, differs in kinds["predictions"].items() if differs.any()}
     if same_data and changed:
-        findings.append(
-            _OUTPUTS_CHANGED if changed - verdicts or lone_logged else _VERDICTS_CHANGED
+        findings += (
+            _why_outputs_changed(a, b) if changed - verdicts or lone_logged else [_VERDICTS_CHANGED]
         )
     findings += [*dict.fromkeys([*disputed.values(), *unlike.values()]), *remarks]
     for label, result in (("A", a), ("B", b)):
@@ -189,7 +182,7 @@ def compare(
     comparison.not_compared, comparison.name = not_compared, a.name
     comparison.different_spare = int(spare.sum())
     valued = {key for key, row in metrics.items() if (row["a"], row["b"]) != (None, None)}
-    contest = Contest.of(subsets[0], subsets[1], valued, settings)
+    contest = Contest.of(subsets[0], subsets[1], valued)
     if targets.any():
         comparison.answer = "Neither is called better, since their targets differ."
     elif contest:
@@ -202,15 +195,30 @@ def compare(
             comparison.slices[column] = contest.slices(column, bootstrap, may_differ)
         except InputError as error:
             comparison.not_sliced[column] = str(error)
-    most = np.flatnonzero(predictions)
-    if len(most):
-        chosen, comparison.changed_samples = _changed_samples(
-            first, second, in_a[most], in_b[most], is_measured=not disputed
+    most = np.zeros(0, np.int64)
+    if (predictions | spare).any():
+        # Only what is computed alike on both sides can be subtracted.
+        alike = {one.key for one in subsets[0].metrics} & {one.key for one in subsets[1].metrics}
+        key = next((k for k in leading_first(first, second) if k in alike & valued), None)
+        most, comparison.changed_samples = changed_samples(
+            subsets[0], subsets[1], None if disputed else key, predictions
         )
-        most = most[chosen]
     if verdict != "identical" and not (disputed or early):
-        comparison.changed_classes = _changed_classes(first, second)
-    return Compared(comparison, (Side(first, in_a[most]), Side(second, in_b[most])))
+        comparison.changed_classes = changed_classes(first, second)
+    sides = Side(first, in_a[most]), Side(second, in_b[most])
+    return Compared(comparison, sides, (subsets[0], subsets[1]))
+
+
+def _why_outputs_changed(a: Result, b: Result) -> list[str]:
+    """Gives advice only where both could be one model. Two checkpoints are meant to differ."""
+    is_known = a.weights and b.weights
+    if a.weights != b.weights if is_known else a.step != b.step:
+        return ["They evaluated different weights."] if is_known else []
+    # Equal fingerprints do not clear the weights, since they leave sharded parameters out.
+    return [
+        "If both should be the same model, look for different weights, eval mode, precision or "
+        "preprocessing, and for anything that depends on the batch."
+    ]
 
 
 def _drawn_in_batches(subsets: Sequence[Subset], early: FairPart) -> list[Subset]:
@@ -230,10 +238,10 @@ def _add_answer(comparison: Comparison, contest: Contest, bootstrap: Bootstrap |
         comparison.p_value = bootstrap.p_value(contest.a, contest.b, contest.key)
     comparison.leading, comparison.better = contest.key, contest.better(row["interval"])
     comparison.answer = contest.answer(row, comparison.p_value)
-    if row["difference"] is not None and (changed := contest.fixed_and_broken()):
+    if row["difference"] is not None and (changed := fixed_and_broken(contest)):
         comparison.fixed, comparison.broken = map(len, changed)
         comparison.fixed_ids, comparison.broken_ids = (
-            contest.a.rescorer.ids(positions[:_MOST_IDS]) for positions in changed
+            contest.a.rescorer.ids(contest.a.positions[places[:_MOST_IDS]]) for places in changed
         )
 
 
@@ -254,52 +262,8 @@ def _by_kind(
     }
 
 
-def _any_of(by_column: dict[str, Array], rows: int) -> Array:
-    return np.asarray(np.any([np.zeros(rows, bool), *by_column.values()], axis=0))
-
-
 def _gap(a: float | None, b: float | None) -> float:
     return np.inf if a is None or b is None else abs(b - a)
-
-
-def _pair_up(first: Rescorer, second: Rescorer) -> tuple[Array, Array]:
-    """The positions of the shared rows in each."""
-    keys = [
-        pa.StructArray.from_arrays([*one.keys.values()], [*one.keys]) for one in (first, second)
-    ]
-    alike = first.layout.index == second.layout.index and first.keys.keys() == second.keys.keys()
-    if not (alike and len(keys[0]) and len(keys[1])):
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    codes = order_codes(pa.concat_arrays([keys[0], keys[1].cast(keys[0].type)]))
-    _, in_a, in_b = np.intersect1d(codes[: len(keys[0])], codes[len(keys[0]) :], True, True)
-    return in_a, in_b
-
-
-def _differences(
-    first: Rescorer,
-    second: Rescorer,
-    names: Sequence[str],
-    in_a: Array,
-    in_b: Array,
-    tolerance: float,
-) -> dict[str, Array]:
-    rows = min(first.rows_per_chunk, second.rows_per_chunk)
-    found: dict[str, list[Array]] = {name: [] for name in names}
-    for left, right in zip(
-        first.read(names, in_a, rows), second.read(names, in_b, rows), strict=True
-    ):
-        for name in names:
-            found[name].append(
-                differing(left[name], right[name], tolerance, _padding_rule(first, name))
-            )
-    return {name: np.concatenate([np.zeros(0, bool), *parts]) for name, parts in found.items()}
-
-
-def _padding_rule(rescorer: Rescorer, name: str) -> IsPadding:
-    """Returns the test for padding, which is only what no metric counts."""
-    if rescorer.layout.tasks.get(head_of(name)) == "tokens" and not describes_data(name):
-        return lambda excess: True  # the targets say which positions count
-    return lambda excess: bool((excess == IGNORED_LABEL).all())
 
 
 def _describe_samples(rescorer: Rescorer, shared: Array, label: str, other: str) -> list[str]:
@@ -317,84 +281,13 @@ def _describe_columns(
     rescorer: Rescorer, shared: Array, kinds: dict[str, dict[str, Array]]
 ) -> Iterator[str]:
     for what, group in kinds.items():
-        rows = _any_of(group, len(shared))
+        rows = any_of(group, len(shared))
         if count := int(rows.sum()):
             ids = some_of(rescorer.ids(shared[rows][:8]), count)
             columns = some_of([name for name, differs in group.items() if differs.any()])
             yield f"The {what} differ on {count:,} shared rows, in {columns}: ids {ids}."
         elif group and len(shared):
             yield f"The {what} are the same on the shared rows."
-
-
-def _disputed_columns(first: Rescorer, second: Rescorer) -> dict[str, str]:
-    """Finds the shared columns that another scorer, or version, gave on each side, and says so."""
-
-    def maker(side: Rescorer, column: str) -> str:
-        found = side.evaluation.scored_in([column])
-        return (
-            f"version {found[0].version} of the scorer {found[0].scorer!r}" if found else "the job"
-        )
-
-    return {
-        name: f"A was judged by {a} and B by {b}, so those verdicts are not compared, and the "
-        "metrics that read them have no difference. Score both with one scorer, by naming it to "
-        "`aggregator run`."
-        for name in first.layout.columns
-        if name in second.layout.columns and (a := maker(first, name)) != (b := maker(second, name))
-    }
-
-
-def _unlike_published(a: Result, b: Result, again: Sequence[Values]) -> dict[str, str]:
-    """Finds the metrics that cannot be computed again here, and were published by two recipes."""
-    return {
-        (name := owner_of(key, a.recipes) or key): _explain_recipes(name, in_a, in_b)
-        for key, value in a.metrics.items()
-        if None not in (value, b.metrics.get(key))
-        and any(one.get(key) is None for one in again)
-        and (in_a := method_of(key, a)) != (in_b := method_of(key, b))
-    }
-
-
-def _explain_recipes(key: str, in_a: str, in_b: str) -> str:
-    return (
-        f"{key!r} is {in_a} in A and {in_b} in B, so it has no difference. "
-        "Name one metric for both with --metrics or --config."
-    )
-
-
-def _unlike_metrics(
-    first: Rescorer, second: Rescorer, disputed: Mapping[str, str]
-) -> dict[str, str]:
-    """Finds the metrics that are computed another way on each side, with a sentence for each."""
-
-    def is_alike(a: Planned, b: Planned) -> bool:
-        ours, theirs = (replace(one.recipe(), metric=None) for one in (a, b))
-        is_one = (a.metric.name, a.context.head) == (b.metric.name, b.context.head)
-        return is_one and ours.same_method_as(theirs)
-
-    def describe(one: Planned, other: Planned) -> str:
-        text, theirs = one.written or one.key, _settings_of(other)
-        said = [
-            f"{k}={v}"
-            for k, v in _settings_of(one).items()
-            if f"{k}=" not in text and (v != theirs.get(k) or k in one.grouping)
-        ]
-        return f"{text} with {', '.join(said)}" if said else text
-
-    in_b, found = {planned.key: planned for planned in second.metrics}, {}
-    for a, b in ((one, in_b[one.key]) for one in first.metrics if one.key in in_b):
-        if judged := [disputed[n] for n in (*a.all_columns, *b.all_columns) if n in disputed]:
-            found[a.key] = judged[0]
-        elif not is_alike(a, b):
-            found[a.key] = _explain_recipes(a.key, describe(a, b), describe(b, a))
-    return found
-
-
-def _settings_of(planned: Planned) -> dict[str, Any]:
-    recipe = planned.recipe()
-    files = {"class_names": recipe.class_names, "ground_truth": recipe.ground_truth}
-    options = {k: v for k, v in recipe.options.items() if k not in recipe.at_default}
-    return {k: v for k, v in {"task": recipe.task, **options, **files}.items() if v is not None}
 
 
 def _metric_differences(
@@ -437,40 +330,3 @@ def _own_metrics(result: Result, again: Values) -> dict[str, float | None]:
     """Keeps the published value of what cannot be computed again here."""
     published = result.metrics
     return {**published, **{k: published.get(k) if v is None else v for k, v in again.items()}}
-
-
-def _changed_samples(
-    first: Rescorer, second: Rescorer, in_a: Array, in_b: Array, *, is_measured: bool
-) -> tuple[Array, list[dict[str, Any]]]:
-    """Chooses among the pairs of rows those that changed most, and describes each."""
-    a, b = score_singly(first, in_a), score_singly(second, in_b)
-    if a is None or b is None or not is_measured or a.measure != b.measure:
-        ids = first.ids(in_a[:_SHOWN])
-        firsts = [at for at, one in enumerate(ids) if one not in ids[:at]]
-        rows = [{"id": ids[at], "measure": None, "a": None, "b": None} for at in firsts]
-        return np.array(firsts), rows
-    with np.errstate(invalid="ignore"):
-        changes = np.abs(b.values - a.values)
-    # A value on one side only, as when an empty image gets false boxes, ties with the largest.
-    is_finite = np.isfinite(a.values), np.isfinite(b.values)
-    changes[is_finite[0] != is_finite[1]] = changes[np.logical_and(*is_finite)].max(initial=0) or 1
-    changes[[*a.passed_over, *b.passed_over]] = np.nan
-    known = np.flatnonzero(np.isfinite(changes) & (changes > 0))
-    most = known[np.argsort(-changes[known], kind="stable")[:_SHOWN]]
-
-    def finite(value: float) -> float | None:
-        return float(value) if np.isfinite(value) else None
-
-    return most, [
-        {"id": one, "measure": a.measure, "a": finite(a.values[at]), "b": finite(b.values[at])}
-        for one, at in zip(first.ids(in_a[most]), most, strict=True)
-    ]
-
-
-def _changed_classes(first: Rescorer, second: Rescorer) -> list[dict[str, Any]]:
-    changes: list[dict[str, Any]] = []
-    for head in first.layout.tasks.keys() & second.layout.tasks.keys():
-        (measure, a), (_, b) = score_classes(first, head), score_classes(second, head)
-        changed = [name for name in a if name in b and a[name] != b[name]]
-        changes += [{"class": n, "measure": measure, "a": a[n], "b": b[n]} for n in changed]
-    return sorted(changes, key=lambda one: (-abs(one["b"] - one["a"]), one["measure"]))[:_SHOWN]

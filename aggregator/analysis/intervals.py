@@ -144,7 +144,7 @@ class Bootstrap:
         )
         return a.paired_p_value(b) if a and b else None
 
-    def _percentiles(self, keys: Sequence[str], *sides: _ResampleScorer) -> dict[str, Interval]:
+    def values(self, keys: Sequence[str], *sides: _ResampleScorer) -> dict[str, list[float] | None]:
         """Bootstraps one side, or the second less the first. A null on any resample gives None."""
         resampling, random = sides[0].resampling, np.random.default_rng(self.seed)
 
@@ -164,12 +164,15 @@ class Bootstrap:
             for key, value in (pair for scores in batch for pair in scores.items()):
                 values.setdefault(key, []).extend([] if value is None else [value])
             self.on_progress("Resampling", number * step + len(batch), self.resamples)
+        return {key: one if len(one) == self.resamples else None for key, one in values.items()}
+
+    def _percentiles(self, keys: Sequence[str], *sides: _ResampleScorer) -> dict[str, Interval]:
         # Drawing within strata shows too little variance, so the tails move out to make it up.
-        normal, shown = NormalDist(), 1 - resampling.variance_lost
+        normal, shown = NormalDist(), 1 - sides[0].resampling.variance_lost
         tail = TAIL if shown == 1 else normal.cdf(normal.inv_cdf(TAIL) / shown**0.5)
         return {
-            key: np.quantile(one, (tail, 1 - tail)).tolist() if len(one) == self.resamples else None
-            for key, one in values.items()
+            key: np.quantile(one, (tail, 1 - tail)).tolist() if one else None
+            for key, one in self.values(keys, *sides).items()
         }
 
 

@@ -60,7 +60,7 @@ class Rescorer:
     ) -> None:
         if result.cleaned:
             raise EvaluationFailed(f"{result.path}: {CLEANED}")
-        self.result = result
+        self.result, self.settings = result, settings
         self.evaluation = unfinished or open_evaluation(result.folder, result.folder.list().files)
         self.layout = self.evaluation.layout
         recipes = {**(peer.recipes if peer else {}), **result.recipes}

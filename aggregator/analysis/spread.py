@@ -9,16 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aggregator.analysis.intervals import Subset
+from aggregator.analysis import pairing
+from aggregator.analysis.intervals import Bootstrap, Subset
 from aggregator.analysis.means import WeightedMean, sign_flip_test
 from aggregator.analysis.rescore import Rescorer
 from aggregator.metrics.definition import Undefined
 from writer.format.arrays import Array
-from writer.format.columns import IGNORED_LABEL, describes_data
-from writer.format.equality import differing
 from writer.format.recipes import owner_of
-
-_RESAMPLES = 1000
 
 
 class Difference(NamedTuple):
@@ -69,20 +66,21 @@ class Spread:
         if ours and other and np.array_equal(ours.weights, other.weights):
             by_cluster = changed = resampling.sums(ours.weights * (ours.values - other.values))
         else:
-            names = self._columns or [*self.rescorer.layout.columns]
-            unequal = _unequal_rows(self.rescorer, baseline.rescorer, names)
+            a, b = self.rescorer, baseline.rescorer
+            names, unequal = self._columns or [*a.layout.columns], np.ones(len(rows), bool)
+            if set(names) <= b.layout.columns.keys():
+                by_column = pairing.differences(a, b, names, a.everything, b.everything, 0)
+                unequal = pairing.any_of(by_column, len(rows))
             changed = resampling.sums(np.bincount(rows, unequal))
         variance = float(np.square(self.deviations - baseline.deviations).sum())
         count = int(np.count_nonzero(changed))
         return Difference(self.value - baseline.value, variance, by_cluster, count)
 
     def _resampled(self, owner: str, key: str) -> Array:
-        resampling, random = self._scorer.resampling, np.random.default_rng(0)
-        drawn = (resampling.resample(resampling.draw(random, 1)[0]) for _ in range(_RESAMPLES))
-        values = np.array([self._scorer.score([owner], one).get(key) for one in drawn], float)
-        if np.isnan(values).any():
+        if not (found := Bootstrap().values([owner], self._scorer).get(key)):
             raise Undefined("It is null in some resamples. That needs more samples.")
-        scale = math.sqrt((_RESAMPLES - 1) * (1 - resampling.variance_lost))
+        values = np.array(found)
+        scale = math.sqrt((len(values) - 1) * (1 - self._scorer.resampling.variance_lost))
         return np.asarray((values - values.mean()) / scale)
 
 
@@ -96,29 +94,6 @@ def p_value(differences: Sequence[Difference]) -> float:
     normal = 2 * NormalDist().cdf(-total / error) if error else float(not total)
     # No paired test of so few changed clusters could give less.
     return min(1.0, max(normal, 2 * 0.5 ** sum(one.changed_clusters for one in differences)))
-
-
-def have_same_samples(first: Rescorer, second: Rescorer) -> bool:
-    """Tells whether two evaluations have the same ids, draws, targets and weights."""
-    ours, theirs = (sorted(filter(describes_data, one.layout.columns)) for one in (first, second))
-    return (
-        (first.layout.index, [*first.keys], ours) == (second.layout.index, [*second.keys], theirs)
-        and all(ids.equals(second.keys[name].cast(ids.type)) for name, ids in first.keys.items())
-        and not (ours and _unequal_rows(first, second, ours).any())
-    )
-
-
-def _unequal_rows(first: Rescorer, second: Rescorer, names: Sequence[str]) -> Array:
-    def is_padding(excess: Array) -> bool:
-        return bool((excess == IGNORED_LABEL).all())
-
-    if not set(names) <= second.layout.columns.keys():
-        return np.ones(len(first.kept), bool)
-    rows = min(first.rows_per_chunk, second.rows_per_chunk)
-    chunks = zip(*(one.read(names, one.everything, rows) for one in (first, second)), strict=True)
-    return np.concatenate(
-        [np.any([differing(a[n], b[n], 0, is_padding) for n in names], axis=0) for a, b in chunks]
-    )
 
 
 def _of_mean(mean: WeightedMean) -> Array:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
+from aggregator.analysis.pairing import have_same_samples
 from aggregator.analysis.resampling import TAIL
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.spread import Difference, Spread, have_same_samples, p_value
+from aggregator.analysis.spread import Difference, Spread, p_value
 from aggregator.metrics.definition import BadGrouping, Undefined
 from aggregator.results.directions import directions_of
 from aggregator.results.leading import contenders_of, leading_metric, wholes_first

@@ -1,25 +1,25 @@
-"""Finds the samples and classes that do worst, by a measure that suits each task."""
+"""Ranks samples by their own value of a metric, and classes by a measure that suits the task."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from aggregator.analysis.means import own_values
 from aggregator.analysis.rescore import Rescorer
-from aggregator.analysis.sample_errors import errors_of, has_only_false
-from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
 from aggregator.planning.plan import Planned
 from aggregator.results.directions import higher_is_better
+from aggregator.results.leading import contenders_of
+from writer.errors import InputError
 from writer.format.arrays import Array
 from writer.format.columns import join_name
+from writer.format.messages import suggest
 
-_AS_ZERO = "A sample with predictions but nothing to find counts as 0, and there {} {:,}."
 _OWN_CLASSES = "It is averaged over the classes that a frame has."
 
 
@@ -27,7 +27,7 @@ _OWN_CLASSES = "It is averaged over the classes that a frame has."
 class SampleScores:
     """One value for each of `positions`, NaN where it is undefined or was not computed.
 
-    If `is_grouped`, an id's draws or a query's documents were scored together, at the first.
+    If `is_grouped`, rows that are scored together have one value, at the first of them.
     """
 
     planned: Planned
@@ -35,15 +35,16 @@ class SampleScores:
     values: Array
     scored: int
     out_of: int
-    undefined: int
-    is_grouped: bool = False
+    is_grouped: bool
     remarks: Sequence[str] = ()
-    # The places that were not among those drawn to be scored.
-    passed_over: Array | tuple[()] = ()
 
     @property
     def measure(self) -> str:
         return self.planned.key
+
+    @property
+    def undefined(self) -> int:
+        return self.scored - int(np.count_nonzero(~np.isnan(self.values)))
 
 
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
@@ -71,42 +72,96 @@ def score_classes(
     return planned.key, found
 
 
-def score_singly(
-    rescorer: Rescorer, positions: Array, head: str | None = None
-) -> SampleScores | None:
-    """Scores each sample alone, by the measure of `head` or of the first head.
+def leading_first(*sides: Rescorer) -> list[str]:
+    """Orders the keys by which leads. What is asked for now comes before what the jobs named."""
+    settings, results = sides[0].settings, [side.result for side in sides]
+    if settings.metrics:
+        results = [replace(one, named=[]) for one in results]
+    found = [one for result in results for one in contenders_of(result, settings)]
+    found.sort(key=lambda one: not one.is_named)
+    rest = (*results[0].metrics, *(one.key for one in sides[0].metrics))
+    return [*dict.fromkeys([*(one.key for one in found), *rest])]
 
-    With no task, it takes the first metric, preferring those whose direction is known.
+
+def own_scores(rescorer: Rescorer, planned: Planned, positions: Array) -> SampleScores | None:
+    """Reads `Metric.per_sample`, as if only these rows had been logged."""
+    if not planned.metric.per_sample or (samples := _usable(rescorer, planned)) is None:
+        return None
+    is_all = np.array_equal(positions, rescorer.everything)
+    chosen = samples if is_all else rescorer.select([planned], positions)(planned)
+    if not isinstance(chosen, Samples) or not (own := own_values(planned, chosen)):
+        return None
+    values, count, remarks = own.values, len(own.values), []
+    if planned.pooling:
+        groups = rescorer.key_columns[planned.pooling.group].take(positions)
+        values = np.full(len(positions), np.nan)
+        values[np.unique(groups.codes, return_index=True)[1]] = own.values
+        remarks = [f"The rows of one {planned.pooling.group} are pooled, and the first is shown."]
+    elif own.is_grouped:
+        count = len(_groups_holding(rescorer, positions)[0])
+    is_grouped = bool(own.is_grouped or planned.pooling)
+    return SampleScores(planned, positions, values, count, count, is_grouped, remarks)
+
+
+def score_singly(
+    rescorer: Rescorer, positions: Array, key: str | None = None, among: Array | None = None
+) -> SampleScores | None:
+    """Gives each sample's own value of the metric `key`, or of the leading one.
+
+    If it has none, the task's measure stands in. Where each sample costs a call, only those that
+    `among` flags are scored. Raises `InputError` for an unknown `key`.
     """
+    known = {one.key: one for one in rescorer.numeric_metrics}
+    if key is not None and key not in known:
+        raise InputError(f"Samples cannot be ranked by {key!r}.{suggest(key, known)}")
+    planned = known.get(key or next((k for k in leading_first(rescorer) if k in known), ""))
+    measures = _measures(rescorer, planned.context.head if planned else "")
+    names = {one.metric.name for one in measures}
+    if planned and (planned.metric.per_sample or not names or planned.metric.name in names):
+        measures.insert(0, planned)
+    return _by_first(rescorer, measures, positions, among)
+
+
+def score_by_task(rescorer: Rescorer, positions: Array, head: str) -> SampleScores | None:
+    """Gives each sample's value of the measure of the head's task."""
+    return _by_first(rescorer, _measures(rescorer, head), positions, None)
+
+
+def _measures(rescorer: Rescorer, head: str) -> list[Planned]:
     tasks = rescorer.layout.tasks
-    head = next(iter(tasks), "") if head is None else head
-    profile = profile_of(tasks.get(head))
-    asked = [one for one in rescorer.metrics if not (one.pooling or one.metric.is_table)]
-    candidates = [planned for name in profile.by_sample if (planned := rescorer.extra(head, name))]
-    for planned in candidates or sorted(asked, key=lambda one: higher_is_better(one) is None)[:1]:
-        samples = rescorer.samples(planned)
-        if isinstance(samples, Undefined) or samples.mistake(planned.metric.name):
-            continue
-        if (own := own_values(planned, samples)) and not own.is_grouped:
-            values = own.values[positions]
-            count, undefined = len(positions), np.count_nonzero(np.isnan(values))
-            scores = SampleScores(planned, positions, values, count, count, int(undefined))
-        else:
-            scores = _one_by_one(rescorer, planned, samples, positions, profile.max_singly)
-        if not np.isnan(scores.values).all():
+    head = head if head in tasks else next(iter(tasks), "")
+    return [one for n in profile_of(tasks.get(head)).by_sample if (one := rescorer.extra(head, n))]
+
+
+def _usable(rescorer: Rescorer, planned: Planned) -> Samples | None:
+    found = rescorer.samples(planned)
+    return found if isinstance(found, Samples) and not found.mistake(planned.metric.name) else None
+
+
+def _by_first(
+    rescorer: Rescorer, metrics: Sequence[Planned], positions: Array, among: Array | None
+) -> SampleScores | None:
+    for one in metrics:
+        scores = own_scores(rescorer, one, positions) or _one_by_one(
+            rescorer, one, positions, among
+        )
+        if scores and not np.isnan(scores.values).all():
             return scores
     return None
 
 
 def _one_by_one(
-    rescorer: Rescorer, planned: Planned, samples: Samples, positions: Array, most: int
-) -> SampleScores:
-    """Scores a seeded `most` samples. Those with only false predictions are 0, drawn or not."""
+    rescorer: Rescorer, planned: Planned, positions: Array, among: Array | None
+) -> SampleScores | None:
+    """Calls the metric on each sample, or on a seeded choice of them if there are too many."""
+    if planned.pooling or (samples := _usable(rescorer, planned)) is None:
+        return None
     values = np.full(len(positions), np.nan)
-    firsts, starts, ends = _groups_holding(rescorer, positions)
+    places = np.arange(len(positions)) if among is None else np.flatnonzero(among)
+    firsts, starts, ends = _groups_holding(rescorer, positions[places])
+    most = profile_of(planned.context.task).max_singly
     chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
-    is_built_in, is_grouped = not planned.metric.is_users, bool((ends - starts > 1).any())
-    is_3d = is_built_in and planned.metric.name == "nuscenes_map"
+    is_3d = not planned.metric.is_users and planned.metric.name == "nuscenes_map"
     for at in chosen:
         rows = np.arange(starts[at], ends[at])
         value = rescorer.score([planned], rows).metrics.get(planned.key)
@@ -114,18 +169,9 @@ def _one_by_one(
             # mAP counts an absent class as 0, so a frame with few classes would always look bad.
             present = samples["targets"][rows].any(axis=0)
             value = value * len(present) / present.sum() if present.any() else None
-        values[firsts[at]] = np.nan if value is None else value
-    remarks = [_OWN_CLASSES] * is_3d
-    if is_built_in and not is_grouped and samples.weight is None:
-        only_false = firsts[has_only_false(planned, samples)[starts]]
-        values[only_false] = 0
-        if count := len(only_false):
-            remarks.append(_AS_ZERO.format("is" if count == 1 else "are", count))
-    undefined = int(np.count_nonzero(np.isnan(values[firsts[chosen]])))
-    counts = len(chosen), len(firsts), undefined
-    others = np.delete(firsts, chosen)
-    passed_over = others[np.isnan(values[others])]
-    return SampleScores(planned, positions, values, *counts, is_grouped, remarks, passed_over)
+        values[places[firsts[at]]] = np.nan if value is None else value
+    is_grouped, remarks = bool((ends - starts > 1).any()), [_OWN_CLASSES] * is_3d
+    return SampleScores(planned, positions, values, len(chosen), len(firsts), is_grouped, remarks)
 
 
 def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
@@ -140,16 +186,16 @@ def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array,
 class Order(NamedTuple):
     """The first few places in `SampleScores.values`.
 
-    `tied` samples have the last one's value, shown or not. `errors` names what broke the ties.
+    `tied` samples have the last one's value, shown or not. `ties_by` names what broke the ties.
     """
 
     places: Array
     tied: int = 0
-    errors: str | None = None
+    ties_by: str | None = None
 
 
 def first_of(rescorer: Rescorer, scores: SampleScores, count: int, *, highest: bool) -> Order:
-    """Finds the highest or lowest samples. Of equal ones, those with more errors come first."""
+    """Finds the highest or lowest samples. Of equal ones, the worse come first."""
     defined = np.flatnonzero(~np.isnan(scores.values))
     keys = -scores.values[defined] if highest else scores.values[defined]
     if not (count := min(count, len(keys))):
@@ -157,15 +203,21 @@ def first_of(rescorer: Rescorer, scores: SampleScores, count: int, *, highest: b
     cut = np.partition(keys, count - 1)[count - 1]
     places, keys = defined[keys <= cut], keys[keys <= cut]
     _, value_of, sharing = np.unique(keys, return_inverse=True, return_counts=True)
-    counts, errors, is_tied = np.zeros(len(places)), None, sharing[value_of] > 1
-    samples, rows = rescorer.samples(scores.planned), scores.positions[places[is_tied]]
-    if (
-        len(rows)
-        and not scores.is_grouped
-        and not scores.planned.metric.is_users
-        and isinstance(samples, Samples)
-        and (errors := errors_of(scores.planned, samples))
-    ):
-        counts[is_tied] = errors.in_each(samples.take(rows), scores.planned.context)
-    order = np.lexsort((-counts, keys))[:count]
-    return Order(places[order], int(sharing[-1]), errors.noun if errors else None)
+    badness, ties_by, is_tied = np.zeros(len(places)), None, sharing[value_of] > 1
+    if is_tied.any() and not scores.is_grouped:
+        rows = scores.positions[places[is_tied]]
+        ties_by, badness[is_tied] = _break_ties(rescorer, scores.planned, rows)
+    return Order(places[np.lexsort((-badness, keys))[:count]], int(sharing[-1]), ties_by)
+
+
+def _break_ties(rescorer: Rescorer, planned: Planned, rows: Array) -> tuple[str | None, Array]:
+    """Says how bad each row is, and by what: the task's measure, or else the metric's errors."""
+    for other in _measures(rescorer, planned.context.head):
+        if other.metric.name == planned.metric.name:
+            break
+        if (own := own_scores(rescorer, other, rows)) and not own.is_grouped:
+            return f"worst {other.key}", -own.values if higher_is_better(other) else own.values
+    if planned.metric.errors and (samples := _usable(rescorer, planned)) is not None:
+        with np.errstate(all="ignore"):
+            return "most errors", planned.metric.errors(samples.take(rows), planned.context)
+    return None, np.zeros(len(rows))

@@ -111,17 +111,17 @@ def show_health(result: Result) -> None:
 
 def show_comparisons(comparisons: Sequence[Comparison]) -> None:
     """Shows each in full. Of several, the answers come first."""
-    if len(comparisons) > 1:
-        show_line(*(f"{one.name}: {one.answer}" for one in comparisons))
+    are_several = len(comparisons) > 1
     for one in comparisons:
-        if len(comparisons) > 1:
+        show_line(f"{one.name}: {one.answer}" if are_several else one.answer)
+    for one in comparisons:
+        if are_several:
             show_line("", f"{one.name}:")
-        _show_answer(one)
+        _show_fixed_and_broken(one)
         _show_differences(one)
 
 
-def _show_answer(comparison: Comparison) -> None:
-    show_line(comparison.answer)
+def _show_fixed_and_broken(comparison: Comparison) -> None:
     for verb, count, ids in (
         ("fixed", comparison.fixed, comparison.fixed_ids),
         ("broke", comparison.broken, comparison.broken_ids),

@@ -62,6 +62,8 @@ class Metric:
     per_sample: Callable[[Samples, Context], SampleValues | None] | None = field(
         default=None, kw_only=True
     )
+    # Counts each sample's errors, such as wrong pixels. Of equal values, more errors are worse.
+    errors: Callable[[Samples, Context], Array] | None = field(default=None, kw_only=True)
     # Whether it gives a table and no number.
     is_table: bool = field(default=False, kw_only=True)
     # For a user's metric, a fingerprint of its code.

@@ -17,6 +17,7 @@ from aggregator.metrics.metric import Metric
 from aggregator.metrics.per_sample import mean_of_groups
 from aggregator.metrics.rows import Rows
 from aggregator.metrics.samples import HAS_NAN, Samples, Statistics
+from writer.format.arrays import Array
 from writer.format.column_types import unnest
 
 NO_DOCUMENT = (None, -1)  # what a search returns where it found fewer than were asked for
@@ -187,6 +188,11 @@ def _by_query(name: str, samples: Samples, context: Context) -> SampleValues:
     return mean_of_groups(values, samples.groups_of(queries_in(samples.index)))
 
 
+def _missed(samples: Samples, context: Context) -> Array:
+    queries, k = _queries(samples), context.options.get("k", math.inf)
+    return np.array([one.relevant - one.found_within(k) for one in queries])
+
+
 _MEASURES: dict[str, tuple[Callable[[Query, float], float], str]] = {
     "ndcg": (_ndcg, "Normalised discounted cumulative gain, with the grades as gains"),
     "mrr": (_reciprocal_rank, "Mean reciprocal rank of the first relevant document"),
@@ -209,6 +215,7 @@ METRICS = [
         summary=summary,
         higher_is_better=True,
         per_sample=partial(_by_query, name),
+        errors=_missed,
     )
     for name, (_, summary) in _MEASURES.items()
     for options in ({}, {"k": Option(int, minimum=1, reduce_only=True)})

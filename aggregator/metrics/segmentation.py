@@ -222,6 +222,11 @@ def _own_miou(samples: Samples, context: Context) -> SampleValues | None:
     return SampleValues(arrays.sum_by_row(both / (actual + predicted - both), classes) / classes)
 
 
+def _wrong_pixels(samples: Samples, context: Context) -> Array:
+    wrong = samples.items("actual")[0] - samples.items("both")[0]
+    return arrays.sum_by_row(wrong, arrays.lengths_of(samples["both"]))
+
+
 _OPTIONS = {
     "ignore": Option(int, describes_data=True),
     "classes": Option(int, minimum=1, maximum=_MAX_CLASSES, describes_data=True),
@@ -248,6 +253,7 @@ METRICS = [
         summary=text,
         higher_is_better=True,
         per_sample=_own_miou if name == "miou" else None,
+        errors=_wrong_pixels,
     )
     for name, reduce, text in _REDUCTIONS
 ]

@@ -187,10 +187,13 @@ def _per_type(ratio: str, samples: Samples, context: Context) -> Outcome:
 def _own_f1(samples: Samples, context: Context) -> SampleValues | None:
     if context.options["average"] != "micro":
         return None
-    actual, predicted, hits = (
-        arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits")
-    )
-    return SampleValues(2 * hits / (actual + predicted))
+    hits = 2 * arrays.lengths_of(samples["hits"])
+    return SampleValues(hits / (hits + _missed_and_false(samples, context)))
+
+
+def _missed_and_false(samples: Samples, context: Context) -> Array:
+    actual, found, hits = (arrays.lengths_of(samples[n]) for n in ("actual", "predicted", "hits"))
+    return np.asarray(actual + found - 2 * hits)
 
 
 _STRICT = {"strict": Option(str, "false", [*_SCHEMES])}
@@ -207,6 +210,7 @@ METRICS = [
         summary=f"{ratio.capitalize()} of whole entities{summary}",
         higher_is_better=True,
         per_sample=_own_f1 if (ratio, suffix) == ("f1", "") else None,
+        errors=_missed_and_false,
     )
     for suffix, reduce, options, summary in (
         ("", _averaged, _AVERAGE, ""),

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 class TaskProfile:
     """How a task's samples and classes are ranked, charted, grouped and exported."""
 
-    # Metrics that score one sample, in order of preference, and how many can be scored singly.
+    # What stands in for a metric that has no value for one sample, as AUROC has none, in order of
+    # preference. Then how many samples can be scored by one call each.
     by_sample: tuple[str, ...] = ()
     max_singly: int = 20_000
     by_class: str | None = None

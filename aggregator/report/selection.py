@@ -10,7 +10,14 @@ import numpy as np
 
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows
-from aggregator.analysis.worst import Order, SampleScores, extras_for, first_of, score_singly
+from aggregator.analysis.worst import (
+    Order,
+    SampleScores,
+    extras_for,
+    first_of,
+    score_by_task,
+    score_singly,
+)
 from aggregator.metrics.classification.class_counts import class_counts, number_names
 from aggregator.metrics.classification.ignoring import ignored_among, with_targets
 from aggregator.metrics.classification.labelled import has_named_classes
@@ -83,10 +90,10 @@ def _one_end(
 def _ties(order: Order, values: Array, units: str) -> str:
     shown = np.count_nonzero(values == values[-1]) if len(values) else 0
     if order.tied <= shown:
-        first = f"Of equal values, those with the most {order.errors} come first."
-        return first if order.errors else ""
+        first = f"Of equal values, those with the {order.ties_by} come first."
+        return first if order.ties_by else ""
     some = "one" if shown == 1 else shown
-    which = f"{some} with the most {order.errors}" if order.errors else f"first {some} by id"
+    which = f"{some} with the {order.ties_by}" if order.ties_by else f"first {some} by id"
     return (
         f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {which} "
         f"{'is' if shown == 1 else 'are'} shown."
@@ -130,8 +137,15 @@ def selected_samples(
         selected = _slice(rescorer, query["by"], query["value"])
     else:
         selected = _cell(rescorer, query.get("head", ""), query["target"], query["pred"])
-    positions = selected.positions
-    if len(positions) and (scores := score_singly(rescorer, positions, selected.head)):
+    positions, head, scores = selected.positions, selected.head, None
+    if len(positions):
+        # A cell's samples are all right or all wrong, so the task's measure tells them apart.
+        scores = (
+            score_singly(rescorer, positions)
+            if head is None
+            else score_by_task(rescorer, positions, head)
+        )
+    if scores:
         found = _worst_of(rescorer, settings, scores, fill=True)
     else:
         found = render_samples(rescorer, settings, positions[:_SHOWN])

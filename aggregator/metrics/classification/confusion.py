@@ -36,6 +36,7 @@ from aggregator.metrics.classification.shares import (
     right_on_every_label,
     share_right,
     share_right_where,
+    wrong_labels,
 )
 from aggregator.metrics.definition import NO_DIRECTION, Context, Option, Outcome, Undefined
 from aggregator.metrics.flags import AS_LOGGED, NO_ANSWER
@@ -259,6 +260,7 @@ METRICS = [
         _accuracy,
         "The share that is right (multilabel: on every label)",
         per_sample=share_right,
+        errors=wrong_labels,
         reduce_parts=ignoring(partial(by_part.of_counts, _share_right)),
     ),
     count_metric("balanced_accuracy", _balanced_accuracy, "Mean recall over classes", SINGLE_LABEL),

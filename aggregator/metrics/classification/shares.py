@@ -29,6 +29,13 @@ def share_right(samples: Samples, context: Context) -> SampleValues:
     return SampleValues(right.astype(np.float64), np.ones(len(right)))
 
 
+def wrong_labels(samples: Samples, context: Context) -> Array:
+    if isinstance(target := samples["target"], np.ndarray) and target.ndim > 1:
+        return np.asarray(((samples["pred"] != target) & (target != UNKNOWN)).sum(axis=1))
+    own = share_right(samples, context)
+    return np.asarray(np.round((1 - own.values) * own.counts))
+
+
 def share_right_where(side: str, is_one: bool, samples: Samples, context: Context) -> SampleValues:
     """Of binary labels, counts only those whose `side`, "target" or "pred", is 1 or is not."""
     return _right_among(samples, (samples.items(side)[0] == 1) == is_one)

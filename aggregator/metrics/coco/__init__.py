@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from aggregator.metrics.coco import statistics
-from aggregator.metrics.coco.figures import Figure, ap_per_class
+from aggregator.metrics.coco.figures import Figure, ap_per_class, count_unmatched
 from aggregator.metrics.coco.instances import BOX_FORMATS, Shapes
 from aggregator.metrics.definition import Context, Option, Outcome
 from aggregator.metrics.flags import AS_LOGGED
@@ -40,6 +40,7 @@ METRICS = [
         libraries=("hotcoco",),
         extra="detection",
         higher_is_better=True,
+        errors=count_unmatched,
         group=group if isinstance(reduce, Figure) else None,
     )
     for group, shapes in _GROUPS.items()

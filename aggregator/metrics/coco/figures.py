@@ -82,7 +82,7 @@ def ap_per_class(samples: Samples, context: Context) -> Outcome:
     return Outcome(parts=parts, note=scored.images.note)
 
 
-def count_objects(samples: Samples, context: Context) -> tuple[Array, Array]:
+def _count_objects(samples: Samples, context: Context) -> tuple[Array, Array]:
     """Counts each image's detections, and its true objects with the crowds."""
     found = lengths_of(samples["pred"])
     if not context.ground_truth:
@@ -94,7 +94,7 @@ def count_objects(samples: Samples, context: Context) -> tuple[Array, Array]:
 
 def count_unmatched(samples: Samples, context: Context) -> Array:
     """Counts each image's detections and objects that are in no pair at IoU 0.5."""
-    found, truth = count_objects(samples, context)
+    found, truth = _count_objects(samples, context)
     unmatched = found + truth
     for at in np.flatnonzero((found > 0) & (truth > 0)):
         scored = _score(samples.take(np.array([at])), context)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from aggregator.metrics.definition import Context, Outcome
 from aggregator.metrics.flags import AS_LOGGED
 from aggregator.metrics.metric import Metric
 from aggregator.metrics.nuscenes.curves import Figures, compute_figures
 from aggregator.metrics.nuscenes.ground_truth import COLUMNS, ground_truth_for
 from aggregator.metrics.nuscenes.notes import facts
-from aggregator.metrics.nuscenes.rules import CLASSES, ERRORS, MATCH_METRES
+from aggregator.metrics.nuscenes.rules import CLASSES, ERRORS, ERRORS_AT, MATCH_METRES
 from aggregator.metrics.nuscenes.statistics import statistics
 from aggregator.metrics.samples import Samples
+from writer.format.arrays import Array, lengths_of, sum_by_row
 
 __all__ = ["METRICS", "usual"]
 
@@ -23,6 +26,12 @@ def _summarise(samples: Samples, context: Context) -> tuple[Figures, str | None]
     if context.ground_truth and samples.is_whole:
         ground_truth_for(context).require_samples(samples.ids())
     return compute_figures(samples), " ".join(facts(samples, context)) or None
+
+
+def _unmatched(samples: Samples, context: Context) -> Array:
+    found = lengths_of(samples["score"])
+    hits = sum_by_row((samples.items("matched")[0] >> ERRORS_AT & 1).astype(np.int64), found)
+    return np.asarray(found + samples["targets"].sum(axis=1) - 2 * hits)
 
 
 def _metric(
@@ -50,6 +59,7 @@ def _metric(
         summary=summary,
         group=_GROUP,
         higher_is_better=not is_error,
+        errors=_unmatched,
     )
 
 

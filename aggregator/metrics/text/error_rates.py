@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from aggregator.metrics.definition import Context, Undefined
+from aggregator.metrics.definition import Context, SampleValues, Undefined
 from aggregator.metrics.flags import AS_LOGGED, Mistake
 from aggregator.metrics.metric import Metric
 from aggregator.metrics.rows import Rows
@@ -62,6 +62,11 @@ def _rate(samples: Samples, context: Context) -> float:
     return samples.total("edits") / length
 
 
+def _own_rates(samples: Samples, context: Context) -> SampleValues:
+    """An empty reference has as its rate the number of insertions, as in jiwer."""
+    return SampleValues(samples["edits"] / np.maximum(samples["length"], 1))
+
+
 METRICS = [
     Metric(
         name,
@@ -74,6 +79,7 @@ METRICS = [
         libraries=("rapidfuzz",),
         extra="text",
         higher_is_better=False,
+        per_sample=_own_rates,
     )
     for name, split, unit, options in (
         ("wer", _words, "Word", WORDS),

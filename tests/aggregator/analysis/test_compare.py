@@ -1,12 +1,18 @@
 """Each cause of "another number on four GPUs than on one" is planted, and must be named."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
 from aggregator import Scorer, aggregate
+from aggregator.analysis.better import Contest, counts_by_slice, fixed_and_broken
+from aggregator.analysis.compare import compare as pair
+from aggregator.analysis.intervals import Bootstrap
+from aggregator.settings import IN_THREADS, Settings
 from tests.support import evaluations
-from tests.support.jobs import count_rows, take, write_ranks
+from tests.support.jobs import count_rows, only_result, take, write_ranks
 from tests.support.processes import cli, json_lines
 from tests.support.references import scipy_interval
 
@@ -57,12 +63,17 @@ def test_different_weights(compare, root):
     status, found = compare({**COLUMNS, "logits": logits})
     assert (status, found["verdict"]) == (1, "same data, different predictions")
     assert any("different weights" in text for text in found["findings"])
-    assert (found["changed_samples"][0]["id"], found["changed_classes"][0]["class"]) == (11, "3")
+    assert found["changed_classes"][0]["class"] == "3"
     right = [one.argmax(axis=1) == COLUMNS["target"] for one in (COLUMNS["logits"], logits)]
+    assert [right[0][one["id"]] != right[1][one["id"]] for one in found["changed_samples"]] == [
+        True
+    ] * 10
     expected = scipy_interval(lambda a, b: b.mean() - a.mean(), *right, resamples=100)
     assert found["metrics"]["accuracy"]["interval"] == expected
     lines = cli("compare", root / "one", root / "four", "--resamples", "5").stdout.splitlines()
     assert (lines[5], lines[-1]) == (found["findings"][0], f"Verdict: {found['verdict']}")
+    done = cli("compare", root / "one", root / "four", "--resamples", "5", "-m", "log_loss")
+    assert "changed most\tmeasure\tA\tB\n11\tlog_loss" in done.stdout
 
 
 @pytest.mark.parametrize(("flags", "expected"), [([], 1), (["--tolerance", "1e-3"], 0)])
@@ -193,6 +204,26 @@ def test_it_says_which_is_better_and_where(root):
     assert (done.returncode, "Cannot slice by 'subjekt'" in done.stderr) == (2, True)
 
 
+def test_samples_are_ranked_by_the_metric_that_is_looked_at(root):
+    a = {**answers(range(20)), "correct": np.arange(40) >= 20}
+    b = {**answers([]), "correct": np.arange(40) != 30}
+    _, found = compare_columns(root, a, b, metrics="mean:correct,exact_match")
+    changed = [(one["id"], one["measure"], one["b"]) for one in found["changed_samples"]]
+    assert changed[:3] == [(0, "mean:correct", 1), (30, "mean:correct", 0), (1, "mean:correct", 1)]
+    results = [only_result(root / side) for side in "ab"]
+    paired = pair(*results, Settings(), IN_THREADS, Bootstrap(5), 0).paired
+    for key, broken in (("mean:correct", [30]), ("exact_match", [])):
+        contest = Contest.of(*paired, [key])
+        assert [[*one] for one in fixed_and_broken(contest)] == [[*range(20)], broken]
+        assert counts_by_slice(contest, "subject") == [
+            {"value": "law", "samples": 20, "fixed": 20, "broken": 0},
+            {"value": "math", "samples": 20, "fixed": 0, "broken": len(broken)},
+        ]
+    known = [dataclasses.replace(one, weights=one.path) for one in results]
+    findings = pair(*known, Settings(), IN_THREADS, Bootstrap(5), 0).comparison.findings
+    assert [one for one in findings if "weights" in one] == ["They evaluated different weights."]
+
+
 def test_a_lower_error_is_better(root):
     a = {"pred": np.arange(1.0, 11), "target": np.zeros(10)}
     _, found = compare_columns(root, a, {**a, "pred": a["pred"] / 2}, "-m", "mae", metrics="mse")
@@ -216,6 +247,7 @@ def test_folders_of_tasks_are_paired_by_name(root):
     evaluations.log(root, answers([]), 40, world_size=1, name="z", step=2)
     done = cli(*command)
     assert done.stdout.splitlines()[1].startswith("y: A and B are not told apart")
+    assert (done.stdout.count("B is better"), "weights" in done.stdout) == (1, False)
     assert (done.returncode, "Only B has 'z'." in done.stderr) == (2, True)
 
 

@@ -73,21 +73,48 @@ def images():
     }
 
 
-def test_an_empty_image_with_false_boxes_is_the_worst(root):
+def test_a_missed_object_is_worse_than_boxes_on_an_empty_image(root):
     shown = worst_of(root, images())
-    assert ids(shown) == [2, 4, 1, 5, 6, 0]
+    assert ids(shown) == [4, 1, 5, 6, 0]
     assert "other" not in shown
-    assert "most unmatched boxes come first" in shown["note"]
-    assert "nothing to find counts as 0, and there is 1. It is undefined for 1," in shown["note"]
+    assert "most errors come first. It is undefined for 2, which are left out." in shown["note"]
 
 
-def test_it_is_found_among_images_that_were_not_drawn(root, monkeypatch):
-    few = dataclasses.replace(PROFILES["detection"], max_singly=0)
+def test_too_many_images_are_drawn_from(root, monkeypatch):
+    few = dataclasses.replace(PROFILES["detection"], max_singly=3)
     monkeypatch.setitem(PROFILES, "detection", few)
-    assert ids(worst_of(root, images())) == [2]
+    assert "among a random 3 of 7." in worst_of(root, images())["note"]
 
 
-def test_it_is_found_with_a_ground_truth_file(root, tmp_path):
+ANSWERS = {
+    "pred": ["after a long think it is 4", "5", "it is 3 or so", "4"],
+    "target": ["4", "4", "it is 4 or so", "4"],
+    "correct": np.array([False, True, True, False]),
+}
+
+
+@pytest.mark.parametrize(
+    ("metric", "measure", "order"),
+    [
+        ("exact_match(extract=number)", "exact_match(extract=number)", [1, 2, 0, 3]),
+        ("mean:correct", "mean:correct", [0, 3, 1, 2]),
+        ("wer", "wer", [0, 1, 2, 3]),
+        ("bleu", "rouge1", [1, 0, 2, 3]),
+    ],
+)
+def test_the_leading_metric_ranks_and_the_tasks_measure_breaks_ties(root, metric, measure, order):
+    shown = worst_of(root, ANSWERS, metric)
+    assert (shown["measure"], ids(shown)) == (measure, order)
+
+
+def test_another_metric_can_be_named(root):
+    rescorer, _ = rescorer_of(root, ANSWERS, "exact_match,mean:correct")
+    assert [*score_singly(rescorer, rescorer.everything, "mean:correct").values] == [0, 1, 1, 0]
+    with pytest.raises(ValueError, match="cannot be ranked by 'mean:corect'"):
+        score_singly(rescorer, rescorer.everything, "mean:corect")
+
+
+def test_images_are_ranked_with_a_ground_truth_file(root, tmp_path):
     columns = images()
     objects = [at for at, one in enumerate(columns.pop("target")) for _ in one["boxes"]]
     truth = {
@@ -97,10 +124,10 @@ def test_it_is_found_with_a_ground_truth_file(root, tmp_path):
     }
     (tmp_path / "truth.json").write_text(json.dumps(truth))
     (config := tmp_path / "c.toml").write_text('ground_truth = "truth.json"')
-    assert ids(worst_of(root, columns, config=config)) == [2, 4, 1, 5, 6, 0]
+    assert ids(worst_of(root, columns, config=config)) == [4, 1, 5, 6, 0]
 
 
-def test_an_empty_image_with_false_masks_is_the_worst(root):
+def test_images_are_ranked_by_their_masks(root):
     left, right = np.zeros((2, 1, 4, 4), bool)
     left[..., :2], right[..., 2:] = True, True
 
@@ -109,7 +136,7 @@ def test_an_empty_image_with_false_masks_is_the_worst(root):
 
     pred = [masks(one, scores=np.ones(len(one))) for one in (left, right, left.repeat(5, 0))]
     shown = worst_of(root, {"pred": pred, "target": [masks(one) for one in (left, left, left[:0])]})
-    assert (shown["measure"], ids(shown)) == ("coco_mask_ap", [2, 1, 0])
+    assert (shown["measure"], ids(shown)) == ("coco_mask_ap", [1, 0])
 
 
 def test_frames_are_ranked_by_the_classes_that_they_have(root):
@@ -121,8 +148,8 @@ def test_frames_are_ranked_by_the_classes_that_they_have(root):
     pred = [[box(0.0)], three[:2], [], [box(0.0)] * 5, [box(20.0)]]
     target = [[box(0.0)], three, [], [], [box(0.0)]]
     shown = worst_of(root, {"pred": pred, "target": target}, task="detection3d")
-    assert ids(shown) == [3, 4, 1, 0]
-    assert [row["value"] for row in shown["rows"]] == pytest.approx([0, 0, 2 / 3, 1])
+    assert ids(shown) == [4, 1, 0]
+    assert [row["value"] for row in shown["rows"]] == pytest.approx([0, 2 / 3, 1])
 
 
 @pytest.mark.parametrize(
@@ -134,12 +161,11 @@ def test_frames_are_ranked_by_the_classes_that_they_have(root):
             [["O", "O"], ["O", "O"], ["O", "O"], ["B-X", "O"]],
             [1, 0, 3],
         ),
-        (None, ["", "a", "a b c d", "a"], ["", "b", "", "a"], [2, 1, 0, 3]),
         ("segmentation", [[1], [1, 1, 1], [0]], [[0], [0, 0, 0], [0]], [1, 0, 2]),
         ("tokens", [[1], [1, 1, 1], [0]], [[0], [0, 0, 0], [0]], [1, 0, 2]),
         ("multilabel", [[1, 0], [1, 1], [0, 0]], [[0, 0], [0, 0], [0, 0]], [1, 0, 2]),
     ],
-    ids=["tagging", "text", "segmentation", "tokens", "multilabel"],
+    ids=["tagging", "segmentation", "tokens", "multilabel"],
 )
 def test_of_equal_values_more_errors_come_first(root, task, pred, target, order):
     assert ids(worst_of(root, {"pred": pred, "target": target}, task=task)) == order

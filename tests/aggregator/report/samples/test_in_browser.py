@@ -29,7 +29,8 @@ OVERFLOWING = """() => [...document.querySelectorAll(".sample, dialog")].filter(
 
 
 def test_every_view_and_the_dialog_on_the_live_page(root):
-    evaluations.log(root, HEADS, 2, IDS, world_size=1, task={name: name for name in HEADS})
+    tasks = {name: name for name in HEADS}
+    evaluations.log(root, HEADS, 2, IDS, world_size=1, task=tasks, metrics="mae")
     with (
         watching(root, "--port", "0") as daemon,
         chromium() as browser,
