@@ -304,10 +304,9 @@ def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
     if request.name is None:
         return found
     heads = [one.context.head if len(found) > 1 else "" for one in found]
-    keys = [join_name(head, request.name) for head in heads]
     return [
-        one if key == one.key else dataclasses.replace(one, key=key, written=one.key)
-        for one, key in zip(found, keys, strict=True)
+        dataclasses.replace(one, key=join_name(head, request.name), written=one.key)
+        for one, head in zip(found, heads, strict=True)
     ]
 
 
