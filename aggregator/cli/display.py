@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from aggregator.metrics.metric import Metric
 from aggregator.settings import OnProgress, ignore_progress
-from writer.format.messages import some_of
+from writer.format.messages import describe_value, some_of
 from writer.format.progress import RankProgress
 from writer.format.result import Result
 from writer.format.result_text import (
@@ -72,8 +72,10 @@ def tell_advance(result: Result) -> None:
 
 def tell_estimate(result: Result) -> None:
     values = {key: result.metrics.get(key) for key in result.intervals}
-    cells = (f"{key}={cell}" for key, cell in cells_of(values, result.intervals))
-    tell(f"{title_of(result)}: estimate {' '.join(cells)}. {result.notes['estimate']}")
+    cells = " ".join(f"{key}={cell}" for key, cell in cells_of(values, result.intervals))
+    title = f"{title_of(result)} {describe_value('resume', result.resume)}"
+    said = f"estimate {cells}" if cells else "no estimate with an interval"
+    tell(f"{title}: {said}. {result.notes['estimate']}")
 
 
 def show_result(result: Result, *, as_json: bool) -> None:

@@ -17,6 +17,7 @@ from aggregator.spilling.files import SpillFailed
 from aggregator.spilling.memory import TooLarge
 from aggregator.verdicts.named import Refused, scorers_of
 from aggregator.verdicts.reporting import plan_with_verdicts
+from aggregator.verdicts.so_far import judged_so_far
 from aggregator.verdicts.update import make_tables, tables_due
 
 # These are added to the attempt's own error.
@@ -24,12 +25,17 @@ _SETUP_ERRORS = Refused, SpillFailed, TooLarge
 
 
 def evaluate_partial(
-    status: Status, settings: Settings, execution: Execution, plan: Plan | None = None
+    status: Status,
+    settings: Settings,
+    execution: Execution,
+    plan: Plan | None = None,
+    *,
+    may_call: bool = True,
 ) -> Evaluated | None:
     """Evaluates what is committed. Returns None unless missing samples are the only problem.
 
-    With a `plan` of the caller's, no scorer is called. Raises `Refused`, `SpillFailed` or
-    `TooLarge`.
+    With a `plan` of the caller's, no scorer is called. Unless it `may_call` them, the evaluation is
+    `JudgedSoFar`. Raises `Refused`, `SpillFailed` or `TooLarge`.
     """
     if status.phase is Phase.COMPLETE:
         return None
@@ -43,8 +49,11 @@ def evaluate_partial(
             logged = rows_to_score(evaluation, execution, repeats, require_coverage=False)
             if not _lacks_only_samples(status, evaluation, logged.counts):
                 return None
-            report = execution.on_progress
-            evaluation = make_tables(evaluation, due, scorers, logged.selection, report)
+            if may_call:
+                report = execution.on_progress
+                evaluation = make_tables(evaluation, due, scorers, logged.selection, report)
+            else:
+                evaluation = judged_so_far(evaluation, scorers, logged.selection)
         plan = plan or plan_with_verdicts(evaluation, settings, lenient=False)
         evaluated = evaluate(evaluation, plan, execution, repeats=repeats, require_coverage=False)
     except _SETUP_ERRORS:
@@ -65,12 +74,14 @@ def _lacks_only_samples(status: Status, evaluation: Evaluation, counts: Counts) 
     return lacks_something and 0 < samples <= (size or samples)
 
 
-def score_partial(status: Status, settings: Settings, execution: Execution) -> Status:
+def score_partial(
+    status: Status, settings: Settings, execution: Execution, *, may_call: bool = True
+) -> Status:
     """Scores the committed rows, if `--allow-partial` was given and only samples are missing."""
     if not settings.allow_partial or status.attempt.superseded:
         return status
     try:
-        if (evaluated := evaluate_partial(status, settings, execution)) is None:
+        if (evaluated := evaluate_partial(status, settings, execution, may_call=may_call)) is None:
             return status
         scores = evaluated.scores()
     except _SETUP_ERRORS as refusal:
@@ -80,6 +91,10 @@ def score_partial(status: Status, settings: Settings, execution: Execution) -> S
         return status
     evaluation, counts = evaluated.evaluation, evaluated.rows.counts
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
+    if status.record.progress:  # its first sentence counts the samples too
+        cause = cause.partition(". ")[2]
+    elif not status.attempt.can_be_resumed:
+        cause = f"They are not a random share, so the numbers are no estimate. {cause}"
     return dataclasses.replace(status, phase=Phase.PARTIAL, evaluation=evaluation).with_record(
         state="partial",
         world_size=evaluation.world_size,
