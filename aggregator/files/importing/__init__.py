@@ -1,7 +1,7 @@
 """Makes an evaluation from JSONL, CSV or Parquet files that something else wrote.
 
-The files are read once to check them and find the types, and again to write the shards. Only the
-ids stay in memory.
+DuckDB reads the files as Arrow batches, once to check the records and again to write the shards.
+Only the ids stay in memory.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ import pyarrow as pa
 from aggregator.files.importing.chunk import Chunk
 from aggregator.files.importing.commit import commit
 from aggregator.files.importing.files import Files
-from aggregator.files.importing.merging import Table, merged
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.repeats import Keep, check_repeats, first_copies, rows_to_store
+from aggregator.files.importing.query import Query
+from aggregator.files.importing.repeats import Keep, Repeats, Table
 from aggregator.files.importing.survey import Survey
 from aggregator.pipeline.dedup import select_rows
 from writer.errors import InputError
-from writer.format.arrays import Array, ids_at, take_rows, to_numpy
+from writer.format.arrays import ids_at, take_rows, to_numpy
 from writer.format.columns import INDEX, Role, role_of
 from writer.format.messages import some_of
 from writer.format.records import Layout
@@ -57,11 +57,7 @@ def import_files(
     """Commits the records as a new attempt at `step`. Raises `InputError` or `WriteError`."""
     files = Files(paths, naming if query is None else Naming([], []), task)
     with TemporaryDirectory(prefix="gatherless-import-") as scratch:
-        chunks: Iterable[Chunk] = files
-        if query is not None:
-            from aggregator.files.importing.query import Query
-
-            chunks = Query(files, query, naming, Path(scratch))
+        chunks = files if query is None else Query(files, query, naming, Path(scratch))
         survey = Survey(chunks)
         if not survey.rows:
             where = some_of(list(map(str, paths))) if query is None else "the result of --query"
@@ -69,53 +65,46 @@ def import_files(
         naming.require_all_used()
         layout, index = survey.layout(task), survey.index()
         selection = select_rows(index, survey.draws(), np.array([0, len(index)]))
-        first_copy = first_copies(selection, len(index))
-        is_spread = len(selection.dropped) and check_repeats(
-            chunks, survey, layout, first_copy, keep
-        )
+        repeats = Repeats(survey, selection, keep, Path(scratch))
+        repeats.check(chunks, layout)
         if size not in (None, selection.samples):
             raise InputError(_explain_size(index, selection.samples, size or 0))
-        stored = rows_to_store(first_copy, keep)
         gaps: dict[str, str] = {}
-        if is_spread and not keep:
-            tables = _noting_gaps(merged(chunks, survey, layout, first_copy, Path(scratch)), gaps)
-        else:
-            tables = _tables(chunks, survey, layout, stored, gaps)
-        attempt = commit(step, tables, layout, size)
+        attempt = commit(step, _tables(chunks, survey, layout, repeats, gaps), layout, size)
     notes = [*files.notes, *survey.mixed.values(), *gaps.values()]
-    if left_out := np.count_nonzero(~stored):
+    if query is None:
+        read = {source.path for source in survey.sources}
+        notes += [f"{path} holds no records." for path in paths if path not in read]
+    if keep and (left_out := len(selection.dropped)):
         notes.append(f"Kept the {keep} record of each repeated id, and left out {left_out:,}.")
     return Imported(attempt, layout, survey.rows, selection.samples, notes)
 
 
 def _tables(
-    chunks: Iterable[Chunk], survey: Survey, layout: Layout, stored: Array, gaps: dict[str, str]
+    chunks: Iterable[Chunk], survey: Survey, layout: Layout, repeats: Repeats, gaps: dict[str, str]
 ) -> Iterator[Table]:
     """Yields the rows to store, and notes in `gaps` where a column with a role first has none."""
     start = 0
-    for chunk in chunks:
-        rows = np.flatnonzero(stored[start : (start := start + len(chunk))])
+    for chunk in () if repeats.is_repeated.all() else chunks:
+        rows = np.flatnonzero(~repeats.is_repeated[start : (start := start + chunk.rows)])
         if not len(rows):
             continue
-        columns = survey.stored_columns(chunk, layout)
-        table = {name: take_rows(one, rows) for name, one in columns.items()}
-        for name, row in _first_gaps(table):
-            gaps.setdefault(name, _GAP.format(name, chunk.place(rows[row])))
+        table = survey.stored_columns(chunk, layout)
+        if len(rows) < chunk.rows:
+            table = {name: take_rows(one, rows) for name, one in table.items()}
+        for name, row in _new_gaps(table, gaps):
+            where = f"id {ids_at(table[INDEX], np.array([row]))[0]!r}, at {chunk.place(rows[row])}"
+            gaps[name] = _GAP.format(name, where)
+        yield table
+    for table in repeats.tables():
+        for name, row in _new_gaps(table, gaps):
+            gaps[name] = _GAP.format(name, f"id {ids_at(table[INDEX], np.array([row]))[0]!r}")
         yield table
 
 
-def _noting_gaps(tables: Iterable[Table], gaps: dict[str, str]) -> Iterator[Table]:
-    """Notes gaps by id, since a merged row has no one line."""
-    for table in tables:
-        for name, row in _first_gaps(table):
-            first = ids_at(table[INDEX], np.array([row]))[0]
-            gaps.setdefault(name, _GAP.format(name, f"id {first!r}"))
-        yield table
-
-
-def _first_gaps(table: Table) -> Iterator[tuple[str, int]]:
+def _new_gaps(table: Table, gaps: dict[str, str]) -> Iterator[tuple[str, int]]:
     for name, column in table.items():
-        if column.null_count and role_of(name) is not Role.SPARE:
+        if column.null_count and name not in gaps and role_of(name) is not Role.SPARE:
             yield name, int(to_numpy(column.is_null()).argmax())
 
 

@@ -12,11 +12,12 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from aggregator.files.importing.chunk import Chunk
-from aggregator.files.importing.json_files import DECODER
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aggregator.files.importing.chunk import DECODER, Chunk, Source, as_json
 from writer.errors import InputError
 from writer.format.columns import INDEX, PRED, TARGET, Role, head_of, join_name, role_of, split_name
 from writer.format.tasks import DeclaredTask
@@ -41,32 +42,37 @@ class Kind(Enum):
 _INTEGERS = {Kind.INTEGER, Kind.LONG_INTEGER}
 _NUMBERS = {*_INTEGERS, Kind.FLOAT, Kind.POWER}
 _NESTED = {Kind.STRINGS, Kind.NESTED}
-_FORMS = re.compile(
-    r"""(?P<INTEGER>0|-?[1-9]\d{0,18})
-    |(?P<TEXT>-?\d+)
-    |(?P<POWER>-?[1-9]\d*e\d+)
-    |(?P<FLOAT>[-+]?(?:(?:(?:0|[1-9]\d*)\.\d*|\.\d+)(?:e[-+]?\d+)?|\d+e[-+]\d+|nan|inf|infinity))
-    |(?P<BOOL>true|false)
-    |(?P<DOUBTFUL>[-+\u2212('$€£]*\s?\d[\d.,'\u2019\s\xa0\u202f]*(?:e[-+]?\d+)?[-)%$€£]?
-        |n/?a|<na>|null|none|[-?.\u2013\u2014]+|\\n|\#[a-z/0]+[!?]?
-        |(?:tensor|array|np\.\w+)\(.*\))""",
-    re.VERBOSE | re.IGNORECASE | re.ASCII | re.DOTALL,
-)
-_COMMA_FORMS = re.compile(
-    r"(?P<GROUPED>-?[1-9]\d{0,2},\d{3})|(?P<COMMA>-?(?:0|[1-9]\d*),\d+(?:[eE][-+]?\d+)?)", re.ASCII
-)
+# The first that matches is a cell's kind.
+_FORMS = {
+    Kind.INTEGER: r"0|-?[1-9]\d{0,14}",
+    Kind.POWER: r"-?[1-9]\d*e\d+",
+    Kind.FLOAT: r"[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]\d+|nan|inf|infinity)",
+    Kind.BOOL: "true|false",
+    Kind.GROUPED: r"-?[1-9]\d{0,2},\d{3}",
+    Kind.COMMA: r"-?(0|[1-9]\d*),\d+(e[-+]?\d+)?",
+    None: r"-?\d+|[\[{].*|\(.*[^\d)].*",  # it takes Python to tell
+    Kind.DOUBTFUL: "[-+\u2212('$€£]*\\s?\\d[\\d.,'\u2019\\s\xa0\u202f]*(e[-+]?\\d+)?[-)%$€£]?"
+    "|n/?a|<na>|null|none|[-?.\u2013\u2014]+|\\\\n|#[a-z/0]+[!?]?"
+    r"|(tensor|array|np\.\w+)\(.*\)",
+    Kind.TEXT: ".*",
+}
 _STARTS_NUMBERS = re.compile(r"[\[(\s]+(?:[-+.\d]|np\.|nan)")
 _SUMMARY = re.compile(r"\s*(?:(?:grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _PLAIN_NUMBERS = (
     "Write numbers as 1234.5 and lists as JSON, and leave the cell of a missing value empty."
 )
 
-Reader = Callable[[str], Any]
+Reader = Callable[[pa.Array], pa.Array]
 
 
 class _Example(NamedTuple):
-    place: str
+    source: Source
+    record: int
     cell: str
+
+    @property
+    def place(self) -> str:
+        return self.source.place(self.record)
 
 
 _Kinds = dict[Kind, _Example]
@@ -84,26 +90,32 @@ class CsvTypes:
         self._name_of, self._task = name_of, task
         self.notes: list[str] = []
         found: dict[str, _Kinds] = {}
-        last_ids: dict[tuple[Path, str], _Example] = {}
+        last_ids: dict[tuple[Source, str], _Example] = {}
         for chunk in chunks:
             for header, cells in chunk.columns.items():
                 if name := name_of(header):
                     _add_kinds(found.setdefault(name, {}), chunk, cells)
                     if head_of(name) == INDEX:
-                        last_ids[chunk.path, name] = _Example(chunk.place(-1), cells[-1])
-        for place, cell in last_ids.values():
-            if _SUMMARY.fullmatch(cell):
+                        last = _Example(chunk.source, chunk.start + chunk.rows - 1, str(cells[-1]))
+                        last_ids[chunk.source, name] = last
+        for last in last_ids.values():
+            if _SUMMARY.fullmatch(last.cell):
                 raise InputError(
-                    f"{place}: the last row's id is {cell!r}, as in a spreadsheet's summary. "
-                    "Remove the row, or if it is a sample, move it up."
+                    f"{last.place}: the last row's id is {last.cell!r}, as in a spreadsheet's "
+                    "summary. Remove the row, or if it is a sample, move it up."
                 )
         self._readers = {name: self._choose(name, found) for name in found}
+        self._empty = {name for name, kinds in found.items() if not kinds}
 
     def apply(self, chunk: Chunk) -> Chunk:
         columns = dict(chunk.columns)
-        for header, cells in chunk.columns.items():
-            if read := self._readers.get(self._name_of(header) or ""):
-                columns[header] = [read(cell) if cell else None for cell in map(str.strip, cells)]
+        for at, (header, cells) in enumerate(chunk.columns.items(), 1):
+            name = self._name_of(header) or ""
+            if name == f"column_{at}" and name in self._empty:  # a separator ends each line
+                del columns[header]
+            elif read := self._readers.get(name):
+                trimmed = pc.utf8_trim_whitespace(cells)
+                columns[header] = read(pc.if_else(pc.equal(trimmed, ""), None, trimmed))
         return dataclasses.replace(chunk, columns=columns)
 
     def _choose(self, name: str, found: Mapping[str, _Kinds]) -> Reader | None:
@@ -128,7 +140,7 @@ class CsvTypes:
         task = self._task.get(head) if isinstance(self._task, Mapping) else self._task
         readers = {leaf: _reader(kinds, trust_powers=bool(task)) for leaf, kinds in pair.items()}
         are_references = {*pair[TARGET]} == {Kind.STRINGS} != {*pair[PRED]}
-        as_text = {PRED: None, TARGET: _parse_nested if are_references else None}
+        as_text = {PRED: None, TARGET: _read_nested if are_references else None}
         unread = [leaf for leaf in pair if readers[leaf] is None]
         if task == "text":
             return as_text
@@ -153,26 +165,33 @@ class CsvTypes:
         return as_text
 
     def _note_text(self, name: str, kinds: _Kinds) -> None:
-        place, cell = _culprit(kinds)
-        note = f"Column {name!r} is read as text, since {place} has {cell!r}."
+        odd = _culprit(kinds)
+        note = f"Column {name!r} is read as text, since {odd.place} has {odd.cell!r}."
         self.notes += [note] * (note not in self.notes)
 
 
-def _add_kinds(kinds: _Kinds, chunk: Chunk, cells: list[str]) -> None:
-    for cell in dict.fromkeys(cells):
-        if (stripped := cell.strip()) and (
-            kind := _kind_of(stripped, chunk.separator)
-        ) not in kinds:
-            kinds[kind] = _Example(chunk.place(cells.index(cell)), stripped[:60])
+def _add_kinds(kinds: _Kinds, chunk: Chunk, cells: pa.Array) -> None:
+    trimmed = pc.utf8_trim_whitespace(cells)
+    left, firsts = trimmed.filter(pc.not_equal(trimmed, "")), dict[Kind, str]()
+    for kind, form in _FORMS.items():
+        if not len(left) or (kind in (Kind.GROUPED, Kind.COMMA) and chunk.source.separator != ";"):
+            continue
+        fits = pc.match_substring_regex(left, f"(?is)^(?:{form})$")
+        for cell in left.filter(fits)[: 1 if kind else None].to_pylist():
+            firsts.setdefault(kind or _kind_of(cell), cell)
+        left = left.filter(pc.invert(fits))
+    for kind, cell in firsts.items():
+        if kind not in kinds:
+            kinds[kind] = _Example(
+                chunk.source, chunk.start + trimmed.index(cell).as_py(), cell[:60]
+            )
 
 
-def _kind_of(cell: str, separator: str) -> Kind:
-    if match := (separator == ";" and _COMMA_FORMS.fullmatch(cell)) or _FORMS.fullmatch(cell):
-        if match.lastgroup == "INTEGER" and len(cell) > 15 and abs(number := int(cell)) > 2**53:
-            return Kind.LONG_INTEGER if -(2**63) <= number < 2**63 else Kind.TEXT
-        return Kind[match.lastgroup or ""]
+def _kind_of(cell: str) -> Kind:
     if cell[0] not in "[{(":
-        return Kind.TEXT
+        if not re.fullmatch(r"-?[1-9]\d{,18}", cell) or not -(2**63) <= int(cell) < 2**63:
+            return Kind.TEXT
+        return Kind.LONG_INTEGER if abs(int(cell)) > 2**53 else Kind.INTEGER
     if not isinstance(value := _parse_nested(cell), list | tuple | dict):
         return Kind.DOUBTFUL if _STARTS_NUMBERS.match(cell) else Kind.TEXT
     is_strings = isinstance(value, list) and all(isinstance(item, str) for item in value)
@@ -203,14 +222,22 @@ def _python_literal(cell: str) -> Any:
 def _reader(kinds: _Kinds, *, trust_powers: bool = False) -> Reader | None:
     """Returns the function that reads every one of these cells with no loss, if there is one."""
     if kinds.keys() <= _INTEGERS:
-        return int
+        return lambda cells: cells.cast(pa.int64())
     if kinds.keys() <= _NUMBERS - {Kind.LONG_INTEGER} and (trust_powers or Kind.FLOAT in kinds):
-        return float
+        return _read_floats
     if Kind.COMMA in kinds and kinds.keys() <= {Kind.INTEGER, Kind.COMMA, Kind.GROUPED}:
-        return lambda cell: float(cell.replace(",", "."))
+        return lambda cells: _read_floats(pc.replace_substring(cells, ",", "."))
     if kinds.keys() == {Kind.BOOL}:
-        return lambda cell: cell.lower() == "true"
-    return _parse_nested if kinds.keys() <= _NESTED else None
+        return lambda cells: cells.cast(pa.bool_())
+    return _read_nested if kinds.keys() <= _NESTED else None
+
+
+def _read_floats(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.float64())
+
+
+def _read_nested(cells: pa.Array) -> pa.Array:
+    return as_json(cell and _parse_nested(cell) for cell in cells.to_pylist())
 
 
 def _culprit(kinds: _Kinds) -> _Example:
@@ -220,9 +247,9 @@ def _culprit(kinds: _Kinds) -> _Example:
 
 
 def _refuse(name: str, kinds: _Kinds, fix: str) -> InputError:
-    place, cell = culprit = _culprit(kinds)
-    others = [f", beside {one.cell!r} ({one.place})" for one in kinds.values() if one != culprit]
+    odd = _culprit(kinds)
+    other = next((one for one in kinds.values() if one != odd), None)
+    beside = f", beside {other.cell!r} ({other.place})" if other else ""
     return InputError(
-        f"{place}: column {name!r} has {cell!r}{''.join(others[:1])}, so its type is in doubt. "
-        f"{fix}"
+        f"{odd.place}: column {name!r} has {odd.cell!r}{beside}, so its type is in doubt. {fix}"
     )

@@ -1,134 +1,171 @@
-"""Reads JSON objects one after another: one a line, over several lines, or in an array."""
+"""Reads JSON objects with DuckDB, in types that come from every record.
+
+DuckDB's own detection samples the file, and rewrites text that looks like a date or a UUID.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from collections import Counter
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from aggregator.files.importing.chunk import CHUNK_BYTES, CHUNK_ROWS, Chunk
-from aggregator.text_files import open_text
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from aggregator.files.importing import reading
+from aggregator.files.importing.chunk import DECODER, JSON, JSON_LIST, Chunk, Source, chunks_of
 from writer.errors import InputError
+from writer.format.column_types import ColumnType, TypeConflict, fields_of, unify, unnest
 from writer.format.limits import MAX_COLUMNS
 
-_READ_CHARACTERS = 1 << 20
-_LONGEST_TOKEN = len(r"\ud83d\ude00")
-# Joining files leaves their byte order marks between the records.
-_SPACE = re.compile(r"[\s\ufeff]*")
+_FILE = "$path, format = 'auto', hive_partitioning = false, maximum_object_size = $largest"
+# DuckDB takes an integer beyond 64 bits for a float, so a record that may have one comes along.
+# A pattern that begins with one known character is several times quicker to search for.
+_LONG_NUMBER = " or ".join(rf"regexp_matches(json, '\{one}\s*-?\d{{19}}')" for one in ":,[")
+_SHAPES = f"""
+    select json_structure(json), if({_LONG_NUMBER}, json, null) from read_json_objects({_FILE})"""
+_RECORDS = f"from read_json({_FILE}, records = true, columns = $columns)"
+_LEAVES = {"NULL": "null", "BOOLEAN": "bool", "DOUBLE": "float", "VARCHAR": "string"}
+_LEAVES |= dict.fromkeys(("HUGEINT", "UBIGINT", "BIGINT"), "int")
+_SQL_TYPES = {kind: name for name, kind in _LEAVES.items()} | {"null": "VARCHAR"}
+_MAX_FIELDS = 128  # more keys than this are likely data, and most would be null in each record
+_BETWEEN_RECORDS = re.compile(r"[ \t\r\n,\[\]]*")
 
 
-def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is given twice")
-    return record
-
-
-# Unlike faster parsers, it reads the NaN that Python writes, and shows repeated keys.
-DECODER = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
-
-
-def read_json(path: Path) -> Iterator[Chunk]:
-    records: list[dict[str, Any]] = []
-    lines: list[int] = []
-    held = 0
-    with open_text(path) as text:
-        for line, record, size in _Scanner(path, text).records():
-            records.append(record)
-            lines.append(line)
-            if (held := held + size) >= CHUNK_BYTES or len(records) >= CHUNK_ROWS:
-                yield _by_column(path, lines, records)
-                records, lines, held = [], [], 0
-    if records:
-        yield _by_column(path, lines, records)
-
-
-def _by_column(path: Path, lines: list[int], records: list[dict[str, Any]]) -> Chunk:
-    keys = dict.fromkeys(chain.from_iterable(records))
-    if len(keys) > MAX_COLUMNS:
-        raise InputError(
-            f"{path} has over {MAX_COLUMNS:,} different keys. Write one object for each sample, "
-            "with the same keys in each."
-        )
-    return Chunk(path, lines, {key: [record.get(key) for record in records] for key in keys})
-
-
-class _Scanner:
-    """Moves through a text, and holds little more of it than one record."""
-
-    def __init__(self, path: Path, stream: TextIO) -> None:
-        self._path, self._stream = path, stream
-        self._text, self._at, self._line = "", 0, 1
-
-    def records(self) -> Iterator[tuple[int, dict[str, Any], int]]:
-        """Yields each object's first line, the object, and its length in characters."""
-        while self._peek():
-            if not self._skip("["):
-                yield self._record()
-                continue
-            while not self._skip("]"):
-                if not self._peek():
-                    raise self._error("the array is never closed, so the file was cut short.")
-                yield self._record()
-                if not self._skip(",") and self._peek() not in ("]", ""):
-                    raise self._error("this is not valid JSON (a comma is missing).")
-
-    def _record(self) -> tuple[int, dict[str, Any], int]:
-        if self._peek() != "{":
-            found = self._text[self._at : self._at + 40].partition("\n")[0]
-            raise self._error(f"a record must be a JSON object, but this begins {found!r}.")
+class JsonFile:
+    def __init__(self, path: Path) -> None:
+        self._source = Source(path, partial(_first_lines, path))
+        self._largest = 4 << 20  # DuckDB's buffers are twice as large
+        self._types: dict[str, ColumnType] = {}
+        self._untyped: set[str] = set()
+        self._not_lists: set[str] = set()
         while True:
             try:
-                record, end = DECODER.raw_decode(self._text, self._at)
+                self._find_types()
                 break
-            except json.JSONDecodeError as error:
-                at_end = error.msg.startswith("Unterminated") or (
-                    len(self._text) - error.pos <= _LONGEST_TOKEN
-                )
-                if not (at_end and self._read_more()):
-                    raise self._error(self._explain(error)) from None
-            except (ValueError, RecursionError) as error:
-                raise self._error(f"{error}. Correct the record.") from None
-        line, size = self._line, end - self._at
-        self._move_to(end)
-        return line, record, size
+            except (*reading.FAILURES, ValueError, RecursionError) as error:
+                if "maximum_object_size" not in str(error) or self._largest >= 1 << 30:
+                    raise self._explain(error) from None
+                self._largest *= 4
+        reading.require_distinct([*self._types], f"The keys of {path}")
 
-    def _explain(self, error: json.JSONDecodeError) -> str:
-        if error.msg.startswith("Unterminated") or not self._text[error.pos :].strip():
-            return "the file ends inside this record, so it was cut short. Finish or remove it."
-        line = self._line + self._text.count("\n", self._at, error.pos)
-        found = self._text[max(self._at, error.pos - 30) : error.pos + 10]
-        return (
-            f"this record is not valid JSON ({error.msg.removesuffix(' at')}, on line {line} near "
-            f"{found!r}). Correct or remove it."
+    def __iter__(self) -> Iterator[Chunk]:
+        if not self._types:
+            return
+        as_json = {name: JSON if name in self._not_lists else JSON_LIST for name in self._untyped}
+        columns = {name: "JSON" if one == JSON else "JSON[]" for name, one in as_json.items()}
+        columns = {
+            name: columns.get(name) or str(_sql_type(one)) for name, one in self._types.items()
+        }
+        batches = reading.scan(_RECORDS, self._source.path, largest=self._largest, columns=columns)
+        try:
+            for chunk in chunks_of(self._source, batches):
+                for name, kind in as_json.items():
+                    chunk.columns[name] = chunk.columns[name].cast(kind)
+                yield chunk
+        except reading.FAILURES as error:
+            raise self._explain(error) from None
+
+    def _find_types(self) -> None:
+        for shapes, doubtful in reading.scan(_SHAPES, self._source.path, largest=self._largest):
+            for shape in map(json.loads, shapes.unique().to_pylist()):
+                if not isinstance(fields := {} if shape == "JSON" else shape, dict):  # as `{}` is
+                    raise ValueError("a record is not an object")
+                for name, part in fields.items():
+                    self._add(name, part)
+            for text in doubtful.drop_null().to_pylist():
+                self._untyped.update(k for k, one in json.loads(text).items() if _is_huge(one))
+            if len(self._types) > MAX_COLUMNS:
+                raise InputError(
+                    f"{self._source.path} has over {MAX_COLUMNS:,} different keys. Write one "
+                    "object for each sample, with the same keys in each."
+                )
+
+    def _add(self, name: str, shape: Any) -> None:
+        known = self._types.setdefault(name, "null")
+        if shape != "NULL" and not isinstance(shape, list):
+            self._not_lists.add(name)
+        if name not in self._untyped:
+            try:
+                self._types[name] = kind = unify(known, _type_of(shape))
+                _check_keys(kind)
+            except TypeConflict:
+                self._untyped.add(name)
+
+    def _explain(self, error: Exception) -> Exception:
+        if isinstance(error, InputError):
+            return error
+        deque(_first_lines(self._source.path), 0)  # raises at a bad record
+        return InputError(
+            f"{self._source.path} must have one object after another, or one array of them. "
+            f"Perhaps a comma is missing, or the array is never closed: {reading.reason(error)}"
         )
 
-    def _peek(self) -> str:
-        """Passes any space, and gives the next character, or "" at the end."""
-        while True:
-            if space := _SPACE.match(self._text, self._at):
-                self._move_to(space.end())
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
 
-    def _skip(self, character: str) -> bool:
-        found = self._peek() == character
-        self._at += found
-        return found
+def _is_huge(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_is_huge, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and not -(2**63) <= value < 2**63
 
-    def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._at, position)
-        self._at = position
 
-    def _read_more(self) -> bool:
-        # Doubling, so that a long record is parsed only a few times.
-        if more := self._stream.read(max(_READ_CHARACTERS, len(self._text) - self._at)):
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+def _type_of(shape: Any) -> ColumnType:
+    if isinstance(shape, list):
+        return {"list": _type_of(shape[0])}
+    if isinstance(shape, dict):
+        return {"struct": {key: _type_of(part) for key, part in shape.items()}}
+    if shape not in _LEAVES:
+        raise TypeConflict
+    return _LEAVES[shape]
 
-    def _error(self, message: str) -> InputError:
-        return InputError(f"{self._path}, line {self._line}: {message}")
+
+def _check_keys(kind: ColumnType) -> None:
+    """Raises `TypeConflict` for dicts that DuckDB cannot hold. It ignores the case of a key."""
+    fields = fields_of(unnest(kind)[0])
+    if not len(fields) <= len({key.lower() for key in fields if key}) <= _MAX_FIELDS:
+        raise TypeConflict
+    for field in fields.values():
+        _check_keys(field)
+
+
+def _sql_type(kind: ColumnType) -> DuckDBPyType:
+    if isinstance(kind, str):
+        return DuckDBPyType(_SQL_TYPES[kind])
+    if "list" in kind:
+        return duckdb.list_type(_sql_type(kind["list"]))
+    return duckdb.struct_type({key: _sql_type(one) for key, one in kind["struct"].items()})
+
+
+def _first_lines(path: Path) -> Iterator[int]:
+    """Yields the line on which each record begins. Raises `InputError` at a bad one."""
+    lines, text, at, line = reading.text_lines(path), "", 0, 1
+    while between := _BETWEEN_RECORDS.match(text, at):
+        line, at = line + between[0].count("\n"), between.end()
+        try:
+            if text[at : at + 1] not in "{":
+                found = text[at : at + 40].partition("\n")[0]
+                raise ValueError(f"a record must be a JSON object, but this begins {found!r}")
+            record, end = DECODER.raw_decode(text, at)
+            for name, value in record.items():
+                if re.search("[\ud800-\udfff]", repr(name) + json.dumps(value, ensure_ascii=False)):
+                    raise ValueError(f"column {name!r} holds a string that is not valid Unicode")
+        except json.JSONDecodeError as error:
+            is_cut = error.msg.startswith("Unterminated") or not text[error.pos :].strip()
+            # Doubling, so that a long record is parsed only a few times.
+            if is_cut and (more := "".join(islice(lines, 1 + text.count("\n", at)))):
+                text, at = text[at:] + more, 0
+                continue
+            if at == len(text):
+                return
+            near = text[max(at, error.pos - 30) : error.pos + 10]
+            fault = f"this record is not valid JSON ({error.msg.removesuffix(' at')} near {near!r})"
+            fault = "the file ends inside this record, so it was cut short" if is_cut else fault
+            raise InputError(f"{path}, line {line}: {fault}. Correct the record.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}, line {line}: {error}. Correct the record.") from None
+        yield line
+        line, at = line + text.count("\n", at, end), end

@@ -6,8 +6,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from aggregator.files.importing.chunk import Chunk, Values, as_list
+import numpy as np
+import pyarrow as pa
+
+from aggregator.files.importing.chunk import JSON, JSON_LIST, Chunk, as_json, as_list
 from writer.errors import InputError
+from writer.format.arrays import field_of, to_numpy
 from writer.format.columns import INDEX, PRED, TARGET, join_name
 from writer.format.messages import some_of
 
@@ -52,7 +56,7 @@ class Naming:
 
     def apply(self, chunk: Chunk) -> Chunk:
         self._seen.update(dict.fromkeys(chunk.columns))
-        columns: dict[str, Values] = {}
+        columns: dict[str, pa.Array] = {}
         for old in dict.fromkeys([*chunk.columns, *self._new]):
             name = self._renamed(old)
             if (values := _find(chunk, old)) is None:
@@ -62,21 +66,22 @@ class Naming:
                 raise InputError(f"--rename {old}= can leave out only a whole column.")
             if name in columns:
                 raise InputError(
-                    f"{chunk.path} would have two columns named {name!r}. Rename the other too, "
-                    f"or leave it out with --rename {name}=."
+                    f"{chunk.source.path} would have two columns named {name!r}. Rename the "
+                    f"other too, or leave it out with --rename {name}=."
                 )
             if name:
                 columns[name] = values
         parts = [columns.pop(one) if one in columns else _find(chunk, one) for one in self._ids]
-        found = [as_list(part) for part in parts if part is not None]
-        if len(found) < len(parts):
-            raise self._no_id(chunk, self._ids[[part is None for part in parts].index(True)])
+        for one, part in zip(self._ids, parts, strict=True):
+            if part is None:
+                raise self._no_id(chunk, one)
         if INDEX in columns:
             raise InputError(
-                f"{chunk.path} has a column `index`, which is the name that the id takes. Pass "
-                "--id index, or --rename index=position."
+                f"{chunk.source.path} has a column `index`, which is the name that the id takes. "
+                "Pass --id index, or --rename index=position."
             )
-        index = found[0] if len(found) == 1 else list(zip(*found, strict=True))
+        keys = list(map(str, range(len(parts))))
+        index = parts[0] if len(parts) == 1 else pa.StructArray.from_arrays(parts, keys)
         return dataclasses.replace(chunk, columns={INDEX: index, **columns})
 
     def require_all_used(self) -> None:
@@ -96,15 +101,26 @@ def _steps(path: str) -> list[str]:
     return path.split("/" if "/" in path else ".")
 
 
-def _find(chunk: Chunk, path: str) -> Values | None:
+def _find(chunk: Chunk, path: str) -> pa.Array | None:
     """A column, or what lies inside one at a path such as `choices/0/text`."""
     if path in chunk.columns:
         return chunk.columns[path]
     column, *steps = _steps(path)
-    values = as_list(chunk.columns.get(column, []))
+    values = chunk.columns.get(column, pa.nulls(0))
     for step in steps:
-        values = [_inside(value, step) for value in values]
-    return values if any(value is not None for value in values) else None
+        values = _step_into(values, step)
+    return values if values.null_count < len(values) else None
+
+
+def _step_into(values: pa.Array, step: str) -> pa.Array:
+    if values.type in (JSON, JSON_LIST) or pa.types.is_map(values.type):
+        return as_json(_inside(value, step) for value in as_list(values))
+    if not (hasattr(values, "value_lengths") and step.removeprefix("-").isdecimal()):
+        return field_of(values, step)
+    lengths = to_numpy(values.value_lengths().fill_null(0)).astype(np.int64)
+    at = int(step) + lengths * (int(step) < 0)
+    is_absent = (at < 0) | (at >= lengths)
+    return values.flatten().take(pa.array(lengths.cumsum() - lengths + at, mask=is_absent))
 
 
 def _inside(value: Any, step: str) -> Any:

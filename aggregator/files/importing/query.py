@@ -1,37 +1,22 @@
-"""`--query`: runs SQL over the files, with DuckDB.
-
-DuckDB is handed records that are already read and typed. Its own readers turn text that looks like
-a date or a UUID into one, and count records where a message needs lines.
-"""
+"""`--query`: runs SQL over the files' records, in a database that can open no file."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from aggregator.files.importing.chunk import Chunk, Values, as_list
-from aggregator.files.importing.files import Files
-from aggregator.files.importing.json_files import DECODER
+from aggregator.files.importing import chunk, reading
+from aggregator.files.importing.chunk import JSON, Chunk, Source, chunks_of
+from aggregator.files.importing.files import COMPRESSED, Files
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.survey import piece_of
 from writer.errors import InputError
-from writer.format.column_types import ColumnType, TypeConflict, unify
 from writer.format.messages import some_of
-from writer.format.rows.pieces import Unsupported, join
 
-_RESULT = Path("the result of --query")
-_BATCH_ROWS = 2048
-_SETTINGS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "enable_external_access": False,
-    "python_enable_replacements": False,
-}
+# With one thread, `list()` and `row_number()` follow the order of the records.
+_SETTINGS = {**reading.SETTINGS, "enable_external_access": False, "threads": 1}
 
 
 class Query:
@@ -39,93 +24,49 @@ class Query:
 
     def __init__(self, files: Files, sql: str, naming: Naming, scratch: Path) -> None:
         self._naming, self._file = naming, str(scratch / "result.arrow")
-        stems = [_stem(path) for path in files.paths]
-        _require_distinct(stems, "The files' names")
+        stems = [
+            Path(one.stem).stem if one.suffix in COMPRESSED else one.stem for one in files.paths
+        ]
+        reading.require_distinct(stems, "For --query, the files' names")
         try:
             with duckdb.connect(scratch / "files.duckdb", config=_SETTINGS) as database:
                 for at, path in enumerate(files.paths):
                     _load(database, files, path, f'"/{at}"').create_view(stems[at])
                 self._save(database.sql(sql))
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+        except reading.FAILURES as error:
             raise InputError(f"--query failed: {error}\nThe tables are {some_of(stems)}.") from None
 
     def _save(self, rows: duckdb.DuckDBPyRelation | None) -> None:
         if rows is None:
             raise InputError("--query must end with a SELECT.")
-        self._names = rows.columns
-        _require_distinct(self._names, "The columns of --query")
+        reading.require_distinct(rows.columns, "The columns of --query")
         # Through JSON, a decimal such as 0.5, or what sum() gives, becomes a plain number.
-        self._is_json = [
-            any(word in str(kind) for word in ("JSON", "DECIMAL", "HUGEINT")) for kind in rows.types
+        is_json = [
+            any(word in str(kind) for word in ("JSON", "DECIMAL", "HUGEINT", "INTERVAL"))
+            for kind in rows.types
         ]
-        columns = (f"to_json(#{at})" if j else f"#{at}" for at, j in enumerate(self._is_json, 1))
-        batches = pa.RecordBatchReader.from_stream(rows.project(", ".join(columns)))
-        with pa.ipc.new_stream(self._file, batches.schema) as file:
+        columns = (f"to_json(#{at})" if j else f"#{at}" for at, j in enumerate(is_json, 1))
+        batches = rows.project(", ".join(columns)).to_arrow_reader(chunk.BATCH_ROWS)
+        types = (JSON if j else one for one, j in zip(batches.schema.types, is_json, strict=True))
+        schema = pa.schema(zip(rows.columns, types, strict=True))
+        with pa.ipc.new_stream(self._file, schema) as file:
             for batch in batches:
-                file.write_table(pa.Table.from_batches([batch]), _BATCH_ROWS)
+                file.write_batch(batch.rename_columns(schema.names).cast(schema))
 
     def __iter__(self) -> Iterator[Chunk]:
-        done = 0
         with pa.OSFile(self._file) as file:
-            for batch in filter(len, pa.ipc.open_stream(file)):
-                start, done = done, done + len(batch)
-                columns: dict[str, Values] = {
-                    name: [one and DECODER.decode(one) for one in as_list(column)] if j else column
-                    for name, column, j in zip(self._names, batch, self._is_json, strict=True)
-                }
-                yield self._naming.apply(Chunk(_RESULT, range(start + 1, done + 1), columns, "row"))
-
-
-def _stem(path: Path) -> str:
-    return Path(path.stem).stem if path.suffix in (".gz", ".zst", ".bz2") else path.stem
-
-
-def _require_distinct(names: Sequence[str], what: str) -> None:
-    if len({name.lower() for name in names}) < len(names):
-        raise InputError(
-            f"{what} must differ by more than case, for SQL, but are {some_of(names, shown=50)}."
-        )
+            source = Source(Path("the result of --query"))
+            yield from map(self._naming.apply, chunks_of(source, pa.ipc.open_stream(file)))
 
 
 def _load(
     database: duckdb.DuckDBPyConnection, files: Files, path: Path, table: str
 ) -> duckdb.DuckDBPyRelation:
-    """Copies a file into a table. A column that has no one type is JSON, or a list of JSON."""
-    types: dict[str, ColumnType] = {}
-    mixed: set[str] = set()
-    not_lists: set[str] = set()
-    names: dict[str, None] = {}
-    for chunk in files.read(path):
-        names.update(dict.fromkeys(chunk.columns))
-        for name, values in chunk.columns.items():
-            if not all(isinstance(one, list | None) for one in as_list(values)):
-                not_lists.add(name)
-            try:
-                now = piece_of("value", values).type
-                types[name] = unify(types.get(name, now), now, in_dict=True)
-            except (TypeConflict, Unsupported, InputError):
-                mixed.add(name)
-    if not names:
+    rows = None
+    for one in files.read(path):
+        reading.require_distinct([*one.columns], f"For --query, the columns of {path}")
+        rows = database.from_arrow(pa.table(one.columns))
+        (rows.insert_into if one.start else rows.create)(table)
+    if rows is None:
         raise InputError(f"There are no records in {path}.")
-    _require_distinct([*names], f"The columns of {path}")
-    for at, chunk in enumerate(files.read(path)):
-        columns = {}
-        for name in names:
-            values = chunk.columns.get(name, [None] * len(chunk))
-            if name in mixed:
-                columns[name] = _as_json(as_list(values), lists=name not in not_lists)
-            else:
-                columns[name] = join([piece_of("value", values)], types[name])
-        rows = database.from_arrow(pa.table(columns))
-        (rows.insert_into if at else rows.create)(table)
     return database.table(table)
-
-
-def _as_json(values: list[Any], *, lists: bool) -> pa.Array:
-    def text(value: Any) -> str | None:
-        return None if value is None else json.dumps(value, default=str)
-
-    if lists:
-        texts = pa.array([one and [*map(text, one)] for one in values], pa.list_(pa.string()))
-        return texts.cast(pa.list_(pa.json_()))
-    return pa.array(map(text, values), pa.string()).cast(pa.json_())

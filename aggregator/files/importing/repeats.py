@@ -1,93 +1,120 @@
-"""Decides which records stay, where several have one id and one draw."""
+"""Records that share an id and a draw: compares them, and keeps, chooses or joins them."""
 
 from __future__ import annotations
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from aggregator.files.importing.chunk import Chunk
+from aggregator.files.importing.chunk import CHUNK_BYTES, Chunk
 from aggregator.files.importing.survey import Survey
 from aggregator.pipeline.dedup import Selection
 from writer.errors import InputError
-from writer.format.arrays import Array, ids_at, take_rows
+from writer.format.arrays import Array, ids_at, take_rows, to_numpy
 from writer.format.columns import is_target
 from writer.format.messages import some_of
 from writer.format.records import Layout
 
 Keep: TypeAlias = Literal["first", "last"] | None
+Table: TypeAlias = dict[str, pa.Array]
+
+_PART_BYTES = 8 * CHUNK_BYTES
 
 
-def first_copies(selection: Selection, rows: int) -> Array:
-    """For each record, the first one with its id and draw, or -1 if it is the only one."""
-    first_copy = np.full(rows, -1)
-    first_copy[selection.dropped] = first_copy[selection.originals] = selection.originals
-    return first_copy
+class Repeats:
+    """The repeated records. They wait on disk in parts, with all of an id's in one part."""
 
+    def __init__(self, survey: Survey, selection: Selection, keep: Keep, scratch: Path) -> None:
+        self._survey, self._keep, self._scratch = survey, keep, scratch
+        self._first = np.full(survey.rows, -1)  # the first record with each one's id and draw
+        self._first[selection.dropped] = self._first[selection.originals] = selection.originals
+        self.is_repeated = self._first >= 0
+        self._records = np.flatnonzero(self.is_repeated)
+        ids, order = np.unique(self._first[self._records], return_inverse=True)
+        count = 1 + survey.bytes * len(self._records) // survey.rows // _PART_BYTES
+        self._part = order * count // max(len(ids), 1)
+        self._is_join = False
 
-def rows_to_store(first_copy: Array, keep: Keep) -> Array:
-    """Marks the rows to store. With no `keep`, that is all."""
-    stored = np.ones(len(first_copy), bool)
-    if keep:
-        copies = np.flatnonzero(first_copy >= 0)[:: 1 if keep == "first" else -1]
-        stored[copies] = False
-        stored[copies[np.unique(first_copy[copies], return_index=True)[1]]] = True
-    return stored
+    def check(self, chunks: Iterable[Chunk], layout: Layout) -> None:
+        """Raises `InputError` for two targets, and with no `keep`, for any values that differ.
 
-
-def check_repeats(
-    chunks: Iterable[Chunk], survey: Survey, layout: Layout, first_copy: Array, keep: Keep
-) -> bool:
-    """Tells whether some id has records in files with different columns.
-
-    Raises `InputError` for two targets, and with no `keep`, for any column that repeats differ in.
-    A record has all of its file's columns, so a null that stands for no answer is never filled in.
-    """
-    index = survey.index()
-    # By column and first copy, a digest of the first value. 0 is none yet.
-    digests: defaultdict[str | None, Array] = defaultdict(lambda: np.zeros(len(index), np.uint64))
-    targets = digests.copy()
-    differing: list[int] = []
-    place, start, is_spread = "", 0, False
-    for chunk in chunks:
-        rows = np.flatnonzero(first_copy[start : start + len(chunk)] >= 0)
-        columns = survey.stored_columns(chunk, layout) if len(rows) else {}
-        names = sorted(survey.columns_of[chunk.path] & columns.keys())
-        records = pa.table({name: take_rows(columns[name], rows) for name in names}).to_pylist()
-        for row, record in zip(rows.tolist(), records, strict=True):
-            first = first_copy[start + row]
-            is_spread |= _is_new(digests[None], first, names)
-            for name, value in record.items():
-                is_known_target = is_target(name) and value is not None
-                if is_known_target and _is_new(targets[name], first, value):
-                    raise chunk.error(
-                        row,
-                        f"id {ids_at(index, np.array([first]))[0]!r} has another target than in "
-                        "an earlier record, so it does not identify a sample. If it takes "
-                        "several columns to do that, give --id for each.",
+        A record has all of its file's columns, so a null that means no answer is never filled in.
+        """
+        if not len(self._records):
+            return
+        self._set_aside(chunks, layout)
+        differing: dict[int, str] = {}
+        for records, table in self._parts():
+            for name, column in table.items():
+                has = self._survey.has(name, records)
+                self._is_join |= bool((has != self._survey.has(name, self._first[records])).any())
+                known = has & to_numpy(column.is_valid())
+                for record in self._differing(column, records, known & is_target(name))[:1]:
+                    raise InputError(
+                        f"{self._survey.place(record)}: id {self._ids([record])[0]!r} has another "
+                        "target than in an earlier record, so it does not identify a sample. If "
+                        "it takes several columns to do that, give --id for each."
                     )
-                if not keep and _is_new(digests[name], first, value):
-                    place = place or f"{chunk.place(row)}: this has another {name!r}"
-                    differing.append(first)
-        start += len(chunk)
-    if differing:
-        firsts = np.array(list(dict.fromkeys(differing)))
-        raise InputError(
-            f"{place} than an earlier record with its id (all such ids: "
-            f"{some_of(ids_at(index, firsts[:8]), len(firsts))}). If another column tells them "
-            "apart, give --id for that too. If they are several generations for one id, number "
-            "them in a `draw` column, which --query can do."
-        )
-    return is_spread
+                for record in [] if self._keep else self._differing(column, records, has):
+                    differing.setdefault(record, name)
+        if differing:
+            firsts = list(dict.fromkeys(self._first[sorted(differing)].tolist()))
+            raise InputError(
+                f"{self._survey.place(min(differing))}: this has another "
+                f"{differing[min(differing)]!r} than an earlier record with its id (all such ids: "
+                f"{some_of(self._ids(firsts[:8]), len(firsts))}). If another column tells them "
+                "apart, give --id for that too. If they are several generations for one id, "
+                "number them in a `draw` column, which --query can do."
+            )
 
+    def tables(self) -> Iterator[Table]:
+        """Yields the rows to store. Equal repeats all stay, to be counted as duplicates."""
+        for records, table in self._parts():
+            for name, column in table.items():
+                rows = np.arange(len(records))[:: -1 if self._keep == "last" else 1]
+                if self._keep or self._is_join:
+                    if not self._keep:  # a record that has the column comes first
+                        rows = np.argsort(~self._survey.has(name, records), kind="stable")
+                    rows = rows[np.unique(self._first[records[rows]], return_index=True)[1]]
+                table[name] = take_rows(column, rows)
+            yield table
 
-def _is_new(digests: Array, at: int, value: Any) -> bool:
-    """Tells whether `value` differs from the first that was seen at this position."""
-    found = hashlib.blake2b(repr(value).encode(), digest_size=8).digest()
-    digest = np.uint64(int.from_bytes(found, "little") | 1)
-    digests[at] = digests[at] or digest
-    return bool(digests[at] != digest)
+    def _set_aside(self, chunks: Iterable[Chunk], layout: Layout) -> None:
+        start = 0
+        for chunk in chunks:
+            low, high = np.searchsorted(self._records, [start, start + chunk.rows])
+            batch = pa.record_batch(self._survey.stored_columns(chunk, layout))
+            self._schema, parts = batch.schema, self._part[low:high]
+            for part in np.unique(parts):
+                with (self._scratch / f"{part}.part").open("ab") as file:
+                    rows = self._records[low:high][parts == part] - start
+                    file.write(batch.take(rows).serialize())
+            start += chunk.rows
+
+    def _parts(self) -> Iterator[tuple[Array, Table]]:
+        for part in np.unique(self._part):
+            with pa.OSFile(str(self._scratch / f"{part}.part")) as file:
+                messages = pa.ipc.MessageReader.open_stream(file)
+                batch = pa.concat_batches(
+                    [pa.ipc.read_record_batch(one, self._schema) for one in messages]
+                )
+            table = dict(zip(self._schema.names, batch, strict=True))
+            yield self._records[self._part == part], table
+
+    def _differing(self, column: pa.Array, records: Array, among: Array) -> list[int]:
+        """The records whose value is not that of the first with their id."""
+        rows = np.flatnonzero(among)
+        _, at, group = np.unique(self._first[records[rows]], return_index=True, return_inverse=True)
+        firsts = rows[at][group]
+        rows, firsts = rows[rows != firsts], firsts[rows != firsts]
+        later, earlier = take_rows(column, rows), take_rows(column, firsts)
+        if later.equals(earlier):
+            return []
+        pairs = zip(records[rows].tolist(), later.to_pylist(), earlier.to_pylist(), strict=True)
+        return [record for record, one, other in pairs if repr(one) != repr(other)]  # NaN is NaN
+
+    def _ids(self, records: list[int]) -> list[object]:
+        return ids_at(self._survey.index(), np.array(records))

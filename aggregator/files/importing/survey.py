@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aggregator.files.importing.chunk import Chunk, Values, as_list
+from aggregator.files.importing.chunk import Chunk, Source, as_list
+from aggregator.files.importing.pieces import piece_of
 from writer.errors import InputError
-from writer.format import arrays, column_types
-from writer.format.column_types import NUMBERS, ColumnType, TypeConflict
+from writer.format import column_types
+from writer.format.arrays import Array
+from writer.format.column_types import INTEGERS, ColumnType, TypeConflict
 from writer.format.columns import (
     DRAW,
     INDEX,
@@ -28,12 +31,9 @@ from writer.format.columns import (
 from writer.format.limits import MANY_KEYS
 from writer.format.records import Layout
 from writer.format.rows.layout import build_layout, count_classes, index_type
-from writer.format.rows.pieces import Lists, Piece, Scalars, Structs, Unsupported, join
-from writer.format.rows.values import Copier, with_one_type
+from writer.format.rows.pieces import Piece, Unsupported, join
 from writer.format.tasks import DeclaredTask, resolve_tasks
 
-_COPIER = Copier()
-_FLOAT_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _WRITERS_ADVICE = re.compile(r"task=(?:\{'(.*?)': \.\.\.\})? to Writer")
 
 
@@ -42,19 +42,42 @@ class Survey:
 
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self._types: dict[str, ColumnType] = {}
-        self.columns_of: dict[Path, set[str]] = {}
+        self.sources: list[Source] = []
+        self._starts: list[int] = []  # of each source's records, among all
+        self._columns: list[set[str]] = []
+        self.rows = self.bytes = 0
         self.mixed: dict[str, str] = {}  # the columns that are stored as text, and why
         self._not_binary: set[str] = set()
         self._labels: set[str] = set()
         self._classes: dict[str, int] = {}
         self._ids: list[pa.Array] = []
         self._draws: list[Piece] = []
-        self._without_draw: str | None = None
+        self._without_draw: tuple[Source, int] | None = None
         for chunk in chunks:
+            if not chunk.start:
+                self.sources.append(chunk.source)
+                self._starts.append(self.rows)
+                self._columns.append(set())
+            self._columns[-1].update(chunk.columns)
             self._add(chunk)
-        self.rows = sum(map(len, self._ids))
+            self.rows += chunk.rows
+            self.bytes += sum(column.nbytes for column in chunk.columns.values())
+
+    def has(self, name: str, records: Array) -> Array:
+        """Tells for each record whether its file has the column."""
+        files = np.searchsorted(self._starts, records, "right") - 1
+        return np.array([name in names for names in self._columns])[files]
+
+    def place(self, record: int) -> str:
+        at = int(np.searchsorted(self._starts, record, "right")) - 1
+        return self.sources[at].place(record - self._starts[at])
 
     def layout(self, task: DeclaredTask) -> Layout:
+        for name in [*self.mixed]:  # `pred` and `target` are compared, so both are text
+            for other in (join_name(head_of(name), one) for one in (PRED, TARGET)):
+                if leaf_of(name) in (PRED, TARGET) and self._holds_integers(other):
+                    self.mixed[other] = f"Column {other!r} is stored as text, like {name!r}."
+                    self._types[other] = "string"
         self._labels = {name for name in self._types if self._holds_labels(name, task)}
         columns = {name: kind for name, kind in self._types.items() if name != INDEX}
         columns |= dict.fromkeys(self._labels, "int")
@@ -63,6 +86,9 @@ class Survey:
             return build_layout(index_type(self._types[INDEX]), columns, {}, self._classes, tasks)
         except InputError as error:
             raise _in_the_commands_words(error) from None
+
+    def _holds_integers(self, name: str) -> bool:
+        return column_types.is_leaf(self._types.get(name, "null"), INTEGERS)
 
     def _holds_labels(self, name: str, task: DeclaredTask) -> bool:
         """Tells labels saved as 1.0 and 0.0 from the values of a regression."""
@@ -84,67 +110,73 @@ class Survey:
         if DRAW not in self._types:
             return None
         if self._without_draw:
-            raise InputError(f"{self._without_draw}: this has no `draw`. Number every record's.")
+            source, record = self._without_draw
+            raise InputError(f"{source.place(record)}: this has no `draw`. Number every record's.")
         return join(self._draws, self._types[DRAW])
 
     def _add(self, chunk: Chunk) -> None:
-        pieces = {}
-        self.columns_of.setdefault(chunk.path, set()).update(chunk.columns)
-        for name in chunk.columns:
-            values = self._values(chunk, name)
-            may_be_labels = leaf_of(name) in (PRED, TARGET) and name not in self._not_binary
-            if may_be_labels and any(one not in (0, 1, None) for one in as_list(values)):
-                self._not_binary.add(name)
-            try:
-                pieces[name] = self._extend(name, values)
-            except (Unsupported, TypeConflict, InputError) as error:
-                if (
-                    isinstance(error, TypeConflict)
-                    and name != INDEX
-                    and role_of(name) is Role.SPARE
-                ):
-                    self.mixed[name] = f"Column {name!r} is stored as text: it mixes {error}."
-                    self._types.pop(name, None)
-                    self._add(chunk)
-                    return
-                # Slow, and only to find the line. No one line has too many keys.
-                for row in range(0 if str(error) == MANY_KEYS else len(chunk)):
-                    try:
-                        self._extend(name, values[row : row + 1])
-                    except (Unsupported, TypeConflict, InputError) as own:
-                        raise chunk.error(row, _explain(name, own)) from None
-                raise InputError(f"{chunk.path}: {_explain(name, error)}") from None
+        pieces = {name: self._add_column(chunk, name) for name in chunk.columns}
         self._ids.append(join([pieces[INDEX]], index_type(self._types[INDEX])))
-        draws = as_list(chunk.columns.get(DRAW, [None]))
-        if None not in draws:
+        draws = chunk.columns.get(DRAW, pa.nulls(1))
+        if not draws.null_count:
             self._draws.append(pieces[DRAW])
         elif not self._without_draw:
-            self._without_draw = chunk.place(draws.index(None))
+            self._without_draw = (chunk.source, chunk.start + draws.is_null().index(True).as_py())
 
-    def _values(self, chunk: Chunk, name: str) -> Values:
-        values = chunk.columns.get(name, [None] * len(chunk))
-        if name in self._labels:
-            return [one if one is None else int(one) for one in as_list(values)]
-        if name not in self.mixed:
-            return values
-        return [
-            one if isinstance(one, str | None) else json.dumps(one, default=str)
-            for one in as_list(values)
-        ]
+    def _add_column(self, chunk: Chunk, name: str) -> Piece:
+        values, is_scored = chunk.columns[name], leaf_of(name) in (PRED, TARGET)
+        try:
+            piece = self._extend(name, self._piece(chunk, name, values))
+        except (Unsupported, TypeConflict, InputError) as error:
+            is_spare = name != INDEX and role_of(name) is Role.SPARE
+            may_be_text = is_spare or (is_scored and "string" in str(error))
+            if isinstance(error, TypeConflict) and may_be_text and name not in self.mixed:
+                self.mixed[name] = f"Column {name!r} is stored as text: it mixes {error}."
+                if is_spare or self._holds_integers(name):
+                    self._types.pop(name, None)
+                return self._add_column(chunk, name)
+            # Slow, and only to find the line. No one line has too many keys.
+            for row in range(0 if str(error) == MANY_KEYS else chunk.rows):
+                try:
+                    self._extend(name, self._piece(chunk, name, values[row : row + 1]))
+                except (Unsupported, TypeConflict, InputError) as own:
+                    raise chunk.error(row, _explain(name, own)) from None
+            raise InputError(f"{chunk.source.path}: {_explain(name, error)}") from None
+        if is_scored and not _is_binary(piece):
+            self._not_binary.add(name)
+        return piece
+
+    def _piece(self, chunk: Chunk, name: str, values: pa.Array) -> Piece:
+        if name in self.mixed and not pa.types.is_string(values.type):
+            is_spare = role_of(name) is Role.SPARE
+            return piece_of(name, [_as_text(one, is_spare) for one in as_list(values)])
+        return piece_of(name, values, keep_types=chunk.source.lines is None)
 
     def stored_columns(self, chunk: Chunk, layout: Layout) -> dict[str, pa.Array]:
         """The chunk's columns in the layout's types. One that it lacks is null."""
+        absent = pa.nulls(chunk.rows)
         return {
-            name: join([piece_of(name, self._values(chunk, name))], kind)
+            name: join([self._piece(chunk, name, chunk.columns.get(name, absent))], kind)
             for name, kind in {INDEX: layout.index, **layout.columns}.items()
         }
 
-    def _extend(self, name: str, values: Values) -> Piece:
-        piece = piece_of(name, values)
+    def _extend(self, name: str, piece: Piece) -> Piece:
         kind = _unify(name, self._types.get(name, piece.type), piece.type)
         self._classes = count_classes({name: piece}, self._classes, {})
         self._types[name] = kind
         return piece
+
+
+def _as_text(value: Any, is_spare: bool) -> Any:
+    """In `pred` and `target` only an integer becomes text, since a float has many spellings."""
+    changes = not isinstance(value, str | None) if is_spare else type(value) is int
+    return json.dumps(value, default=str) if changes else value
+
+
+def _is_binary(piece: Piece) -> bool:
+    if not column_types.is_leaf(piece.type, column_types.NUMBERS):
+        return piece.type == "null"
+    return {*pc.unique(piece.to_arrow())[:5].to_pylist()} <= {0, 1, None}
 
 
 def _unify(name: str, before: ColumnType, now: ColumnType) -> ColumnType:
@@ -175,49 +207,3 @@ def _explain(name: str, error: Exception) -> str:
 def _in_the_commands_words(error: InputError) -> InputError:
     text = _WRITERS_ADVICE.sub(lambda m: f"--task {m[1]}=TASK" if m[1] else "--task", str(error))
     return InputError(text.replace("task='", "--task '").replace("With this batch, the", "The"))
-
-
-def piece_of(name: str, values: Values) -> Piece:
-    """Copies a column as a Writer would. Parquet's numbers keep their width."""
-    if name == INDEX:
-        return _ids(as_list(values))
-    if not isinstance(values, list):
-        if (numbers := _numbers(values)) is not None:
-            return numbers
-        if pa.types.is_temporal(values.type):
-            values = values.cast(pa.string())
-    scored = leaf_of(name) in (PRED, TARGET)
-    return _COPIER.values(
-        with_one_type(name, as_list(values)), 0, in_dict=False, encode_masks=scored
-    )
-
-
-def _numbers(array: pa.Array) -> Piece | None:
-    """Takes numbers, or lists of them, without making Python's objects of them."""
-    if isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-        if pa.types.is_map(array.type) or (items := _numbers(array.flatten())) is None:
-            return None
-        lengths = arrays.to_numpy(array.value_lengths().fill_null(0))
-        return Lists(items, lengths, arrays.to_numpy(array.is_null()) if array.null_count else None)
-    leaf = _FLOAT_NAMES.get(str(array.type), str(array.type))
-    return Scalars(array.cast(column_types.to_arrow(leaf)), leaf) if leaf in NUMBERS else None
-
-
-def _ids(ids: Sequence[Any]) -> Piece:
-    # Exported Parquet has a tuple id as a struct.
-    ids = [[*one.values()] if isinstance(one, dict) and "0" in one else one for one in ids]
-    if not (isinstance(ids[0], list | tuple) and ids[0]):
-        return _plain_ids(ids)
-    if not all(isinstance(one, list | tuple) and len(one) == len(ids[0]) for one in ids):
-        raise TypeConflict
-    parts = zip(*ids, strict=True)
-    return Structs({str(at): _plain_ids(part) for at, part in enumerate(parts)}, len(ids))
-
-
-def _plain_ids(ids: Sequence[Any]) -> Piece:
-    for one in ids:
-        if one is None or one == "":
-            raise Unsupported("missing")
-        if not (type(one) is str or (type(one) is int and -(2**63) <= one < 2**63)):
-            raise Unsupported(f"{one!r:.60}")
-    return _COPIER.values(ids, 0, in_dict=False)

@@ -9,7 +9,6 @@ import pytest
 
 from aggregator import aggregate
 from aggregator.files import importing
-from aggregator.files.importing import json_files
 from tests.aggregator.files.importing.files import imported, jsonl, refusal, run_import
 from tests.support.docs import BLOCKS, check_blocks_were_run
 from tests.support.jobs import only_result
@@ -19,11 +18,6 @@ pytestmark = pytest.mark.slow
 
 RECORDS = [{"id": n, "pred": n % 2, "target": 1} for n in range(4)]
 ROWS = jsonl(RECORDS)
-
-
-@pytest.fixture(autouse=True)
-def _two_rows_a_shard(monkeypatch):
-    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
 
 
 def test_repeats_that_differ_need_a_choice(root):

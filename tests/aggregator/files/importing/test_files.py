@@ -3,9 +3,9 @@
 import gzip
 import json
 
+import pyarrow as pa
 import pytest
 
-from aggregator.files.importing import csv_files, json_files
 from tests.aggregator.files.importing.files import imported, jsonl, refusal, run_import
 
 pytestmark = pytest.mark.slow  # each is quick, but there are many
@@ -16,30 +16,24 @@ LINES = jsonl(RECORDS)
 TABLE = 'id,x,y\n0,é\u2028😀,-1.5e-07\n1,"a,;""b",2\n'
 
 
-@pytest.fixture(autouse=True)
-def _in_small_parts(monkeypatch):
-    monkeypatch.setattr(json_files, "_READ_CHARACTERS", 1)
-    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(csv_files, "CHUNK_ROWS", 2)
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("in.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-16")),
-        ("in.jsonl", "".join(f"\ufeff{line}" for line in LINES.splitlines(True)).strip()),
+        ("in.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
+        ("a[1]*.jsonl.zst", pa.compress(LINES.encode(), "zstd", asbytes=True)),
         ("in.jsonl.gz", gzip.compress(LINES[:9].encode()) + gzip.compress(LINES[9:].encode())),
         ("in.json", json.dumps(RECORDS)),
         ("in.txt", "".join(json.dumps(one, indent=2, ensure_ascii=False) for one in RECORDS)),
         ("in.csv", TABLE.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'.encode("utf-16-le")),
+        ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'),
         ("in.csv", 'sep=;\nid;x;y\n;;\n0;é\u2028😀;-1.5e-07\n\nid;x;y\n1;"a,;""b";2\n'),
         ("in.csv", TABLE.replace("\n", ",\n")),
         ("in.csv", f"Results,,\n\nMay\n{TABLE}"),
         ("in.csv", 'id;x;y\n0;é\u2028😀;-1,5E-07\n1;"a,;""b";2\n'),
         ("in.csv.gz", gzip.compress(TABLE.encode())),
+        ("in.csv", 'id, x, y\n---,---,---\n0, é\u2028😀, -1.5e-07\n1, "a,;""b", 2\n'),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_forms_of_one_file(root, name, content):
     assert imported(root, content, name=name) == EXPECTED
@@ -69,7 +63,14 @@ def test_forms_of_one_file(root, name, content):
         ('{"id": 0, "index": 4}', "--rename index=position"),
         ('{"results": []}', "no 'id' for --id. The columns are 'results'"),
         (LINES.encode() + b'{"id": 2, "x": "\xe9"}', "line 3: this is not UTF-8"),
-        (gzip.compress(LINES.encode())[:-12], "Truncated"),
+        (LINES.encode("utf-16"), "line 1: this is not UTF-8. Save the file as UTF-8"),
+        (gzip.compress(LINES.encode()), "if its name ends in .gz"),
+        (b"BZh91AY", "compressed with bzip2"),
+        ('[{"id": 0},\n', "the array is never closed"),
+        ('{"id": 0}\n{}', "line 2: the id is missing"),
+        ('{"id": 0}\n{"id": 1, "x": [1, 100000000000000000001]}', "line 2: column 'x' holds a"),
+        ('{"id": 0, "x": {"a": 1, "a": 2}}', "line 1: the key 'a' is given twice"),
+        ('{"id": 0, "a": 1, "A": 2}', "must differ by more than case"),
         (b"PK\x03\x04", "a zip file or a workbook"),
         (b"PAR1....", "not a whole Parquet file"),
         ("\n", "There are no records"),
@@ -78,6 +79,40 @@ def test_forms_of_one_file(root, name, content):
 )
 def test_bad_json(root, content, message):
     assert message in refusal(root, content)
+
+
+@pytest.mark.parametrize(("ending", "codec"), [("gz", "gzip"), ("zst", "zstd")])
+def test_a_compressed_file_that_is_cut_short(root, ending, codec):
+    content = pa.compress(b"id\n" + b"1\n" * 200_000, codec, asbytes=True)
+    assert "Truncated" in refusal(root, content[:-3], name=f"in.csv.{ending}")
+
+
+def test_json_values_stay_as_written(root):
+    record = {
+        "day": "2020-01-01T00:00:00Z",
+        "uuid": "0E984725-C51C-4BF4-9960-E1C80E27ABA0",
+        "big": 2**63 - 1,
+        "tokens": {"Yes": 1, "yes": 2},
+        'a"; b': {'c" d': ["10:00:00"]},
+        "long": "x" * 9_000_000,
+    }
+    columns = imported(root, jsonl([{"id": 0, "seed": 2**70, **record}]), "--rename", "seed=")
+    assert columns == {"index": [0], **{name: [value] for name, value in record.items()}}
+
+
+def test_a_path_into_lists_of_any_length(root):
+    records = [
+        {"id": n, "x": x} for n, x in enumerate([[{"a": 1}, {"a": 2}], [], None, [{"a": 3}]])
+    ]
+    columns = imported(root, jsonl(records), "--rename", "x/-1/a=last", "--rename", "x.1.a=second")
+    assert (columns["last"], columns["second"]) == ([2, None, None, 3], [2, None, None, None])
+
+
+@pytest.mark.parametrize("targets", [[42, 1, 8], [42, "1", 8]])
+def test_answers_that_mix_integers_and_text_are_text(root, targets):
+    pairs = enumerate(zip([42, 1, "42"], targets, strict=True))
+    columns = imported(root, jsonl({"id": n, "pred": a, "target": b} for n, (a, b) in pairs))
+    assert (columns["pred"], columns["target"]) == (["42", "1", "42"], ["42", "1", "8"])
 
 
 @pytest.mark.parametrize(
@@ -125,6 +160,8 @@ def test_csv_answers_are_text_on_both_sides(root):
         ("id,pred,target\n0,1e3,1000\n", "line 2: column 'pred' has '1e3'"),
         ("id,logits,target\n0,[0.1 0.9],1\n", "line 2: column 'logits' has '[0.1 0.9]'"),
         ('id\tx\n0\t"a\n1\tb\n2\tc"\n3\td\n', "line 2: a quote opens here"),
+        ("id,x\n0,a\r\n1,b\n", "mixes line ends"),
+        ("id,x\n0,a\n".encode("utf-16-le"), "line 1: this is not UTF-8"),
         ("id,x,x\n0,1,2\n", "line 1: the header has 'x' twice"),
         ('id,x,y\n0,"a\nb",1\n1,c', "line 4: this row has 2 cells"),
         ('id,x\n0,a\n1,"cut', "line 3: this row is not valid CSV"),

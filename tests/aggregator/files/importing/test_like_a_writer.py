@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aggregator.files.importing import csv_files, files, json_files
 from tests.aggregator.files.importing.files import columns_of, save
 from tests.support.jobs import only_result, write_ranks
 from tests.support.processes import cli
@@ -63,13 +62,6 @@ PAIRS = [*product(CASES, ("jsonl", "csv", "parquet")), *product(ONLY_IN_JSON, ["
 QUICK = [("scores", "csv"), ("draws", "parquet"), ("late types", "jsonl")]
 
 
-@pytest.fixture(autouse=True)
-def _two_rows_a_shard(monkeypatch):
-    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(csv_files, "CHUNK_ROWS", 2)
-    monkeypatch.setattr(files, "_rows_per_chunk", lambda _: 2)
-
-
 def outcome(root):
     result = only_result(root)
     assert result.state == "complete", result.error
@@ -100,8 +92,7 @@ def test_same_layout_rows_and_metrics(tmp_path, case, ending):
 
 
 @pytest.mark.slow
-def test_a_pandas_index_that_parquet_holds_as_a_range_is_a_column(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "CHUNK_ROWS", 8)
+def test_a_pandas_index_that_parquet_holds_as_a_range_is_a_column(root, tmp_path):
     frame = pd.DataFrame({"x": list("abcde")}, pd.RangeIndex(10, 20, 2, name="id"))
     frame.to_parquet(tmp_path / "in.parquet")
     assert pq.read_schema(tmp_path / "in.parquet").names == ["x"]

@@ -3,11 +3,13 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
-from aggregator.files.importing import json_files
 from tests.aggregator.files.importing.files import imported, jsonl, refusal, run_import, save
 from tests.support.jobs import only_result
 from tests.support.processes import cli, json_lines
@@ -18,16 +20,17 @@ PAGE = Path(__file__).parents[4] / "docs" / "import.md"
 ANSWERS = jsonl({"id": n, "pred": pred} for n, pred in enumerate(["a", "b", None, "d", "e"]))
 
 
-@pytest.fixture(autouse=True)
-def _two_rows_a_chunk(monkeypatch):
-    monkeypatch.setattr(json_files, "CHUNK_ROWS", 2)
+def import_as_documented(root, row, content):
+    name, *flags = shlex.split(re.search(rf"\| {row} \| `(.*)` \|", PAGE.read_text())[1])
+    (root.parent / name).write_text(content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root.parent)
+        done = cli("import", name, "--into", root, *flags)
+    assert done.returncode == 0, done.stderr
 
 
 def as_documented(root, row, content):
-    name, *flags = shlex.split(re.search(rf"\| {row} \| `(.*)` \|", PAGE.read_text())[1])
-    (file := root.parent / name).write_text(content)
-    done = cli("import", file, "--into", root, *flags)
-    assert done.returncode == 0, done.stderr
+    import_as_documented(root, row, content)
     return only_result(root).to_pandas()
 
 
@@ -66,8 +69,11 @@ def test_a_coco_results_file(root):
         {"image_id": n // 2, "category_id": n, "bbox": [1, 2, 3, 4.5], "score": 0.5}
         for n in range(3)
     ]
+    (root.parent / "instances.json").write_text(
+        json.dumps({"images": [{"id": n} for n in range(3)]})
+    )
     table = as_documented(root, "COCO results", json.dumps(boxes))
-    assert [list(row["labels"]) for row in table["pred"]] == [[0, 1], [2]]
+    assert [list(row["labels"]) for row in table["pred"]] == [[0, 1], [2], []]
     assert only_result(root).tasks == {"": "detection"}
 
 
@@ -149,3 +155,36 @@ def test_each_filter_has_its_own_figure(root):
     (result,) = json_lines(cli("run", root, "--metrics", "mean:acc", "--by", "index/1", "--json"))
     found = {one["value"]: one["metrics"]["mean:acc"] for one in result["slices"]["index/1"]}
     assert found == {"loose": 0.75, "strict": 0.25}
+
+
+@pytest.mark.parametrize(
+    ("file", "row", "metric", "samples", "value"),
+    [
+        ("lm_eval_asdiv.jsonl", "lm-evaluation-harness's samples", "mean:acc", 50, 0.92),
+        ("lm_eval_mathqa.jsonl", "lm-evaluation-harness's samples", "mean:acc", 16, 0.125),
+        ("inspect_log.json", "an Inspect log", "mean:correct", 3, 2 / 3),
+        ("mmlu_pro_history.json", "MMLU-Pro's results", "exact_match", 381, 265 / 381),
+    ],
+)
+def test_real_files_give_their_own_scores(root, data, file, row, metric, samples, value):
+    as_documented(root, row, (data / "harness" / file).read_text())
+    result = only_result(root, [metric])
+    assert (result.samples, result.metrics[metric]) == (samples, pytest.approx(value, abs=1e-15))
+    if file == "lm_eval_asdiv.jsonl":
+        error = only_result(root, ["stderr:acc"]).metrics["stderr:acc"]
+        assert error == pytest.approx(0.0387561713321444, abs=1e-15)
+
+
+def test_real_coco_results_score_as_in_pycocotools(root, data):
+    truth = shutil.copy(data / "coco/instances_val2014_100.json", root.parent / "instances.json")
+    boxes = (data / "coco/instances_val2014_fakebbox100_results.json").read_text()
+    import_as_documented(root, "COCO results", boxes)
+    (config := root.parent / "config.toml").write_text('ground_truth = "instances.json"')
+    found = only_result(root, ["coco(box_format=xywh)"], config=config)
+    assert found.state == "complete", found.error
+    assert sum(len(row["labels"]) == 0 for row in found.to_pandas()["pred"]) == 1
+    expected = COCO(truth)
+    peer = COCOeval(expected, expected.loadRes(json.loads(boxes)), "bbox")
+    for stage in (peer.evaluate, peer.accumulate, peer.summarize):
+        stage()
+    assert list(found.metrics.values())[:12] == pytest.approx(list(peer.stats), abs=1e-12)
