@@ -36,13 +36,13 @@ def numeric_columns(layout: Layout) -> dict[str, str]:
 def usual_totals(layout: Layout) -> list[str]:
     """Names the means that are reported by default: those of the spare one-number columns.
 
-    Beside a task, integers are taken for labels.
+    Beside a task, integers are taken for labels, except in `correct`.
     """
-    averaged = FLOATS | {"bool"} if layout.tasks else NUMBERS
+    averaged = {Role.SPARE: FLOATS | {"bool"} if layout.tasks else NUMBERS, Role.VERDICT: NUMBERS}
     return [
         f"mean:{name}"
         for name, column_type in layout.columns.items()
-        if name and is_leaf(column_type, averaged) and role_of(name) in (Role.SPARE, Role.VERDICT)
+        if name and is_leaf(column_type, averaged.get(role_of(name), set()))
     ]
 
 

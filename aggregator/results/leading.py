@@ -1,7 +1,8 @@
 """The leading metric, by which steps are ranked for `--keep-last` and on the pages.
 
 It is the first metric that the user named and that has a direction. If there is none, it is the
-first of the others that has a direction and is not the same at every step.
+first of the others that has a direction and is not the same at every step. Of those, the metrics
+of a `correct` column come first, since the user has said by it which answers are right.
 
     best_step([contenders_of(result, settings) for result in steps])  # (3, "accuracy")
 """
@@ -9,6 +10,7 @@ first of the others that has a direction and is not the same at every step.
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +25,7 @@ from writer.format.recipes import SCORER_PREFIX, owner_of, stamps_in
 from writer.format.result import Result
 
 _MOST_CONTENDERS = 12
+_OF_CORRECT = re.compile(r"(.*[:/])?(correct|pass@\d+)")
 
 
 class Contender(NamedTuple):
@@ -57,6 +60,7 @@ def contenders_of(result: Result, settings: Settings) -> Contenders:
         for name in (*result.named, *(request.reported_as for request in asked))
         for key in islice(_keys_for(name, directed, result), 1)
     ]
+    of_correct = filter(_OF_CORRECT.fullmatch, directed)
     return tuple(
         Contender(
             sys.intern(key),
@@ -65,7 +69,7 @@ def contenders_of(result: Result, settings: Settings) -> Contenders:
             result.metrics[key],
             method_of(key, result),
         )
-        for key in islice(dict.fromkeys([*named, *directed]), _MOST_CONTENDERS)
+        for key in islice(dict.fromkeys([*named, *of_correct, *directed]), _MOST_CONTENDERS)
     )
 
 

@@ -60,6 +60,18 @@ def test_a_usual_metric_that_never_changes_does_not_lead_but_a_named_one_does(tm
     assert best(tmp_path / "named") == (0, "accuracy")
 
 
+@pytest.mark.parametrize(
+    ("draws", "expected"), [({}, "mean:correct"), ({"draw": [0, 0]}, "pass@1")]
+)
+def test_a_correct_column_leads_the_usual_metrics(root, draws, expected):
+    for step, (pred, correct) in enumerate(
+        [(["4", "x"], [1, 0]), (["It is 4", "It is 5"], [1, 1])]
+    ):
+        columns = {"pred": pred, "target": ["4", "5"], "correct": correct, **draws}
+        write_ranks(root, [[([0, 1], columns)]], size=2, step=step)
+    assert best(root) == (1, expected)
+
+
 def test_the_aggregators_metrics_are_stored_and_later_ones_only_follow(root):
     log_steps(root)
     aggregate(root, metrics=["log_loss"])
