@@ -137,6 +137,7 @@ def test_two_programs_with_one_token(tmp_path, env):
     assert "A second process claimed rank 0" in newest(tmp_path).error
 
 
+@needs("torch", "2.5", "shared store under the c10d rendezvous")
 def test_five_epochs_and_then_two_into_one_root(tmp_path, root):
     def train(*curve):
         done = torchrun(2, *script("training", tmp_path, *curve), cwd=REPOSITORY)

@@ -195,10 +195,14 @@ def test_a_batch_sampler_of_your_own_still_makes_the_other_batches():
     sampler = DistributedSampler(range(13), 3, 2, shuffle=False)
     loader = DataLoader(range(13), batch_sampler=lightning_job.ByParity(sampler, 4, False))
     assert keys_in(indexed(loader)) == [[2, 8], [5, 11], [1]]
-    whole = DataLoader(range(7), batch_sampler=[[0, 1, 2], [3], [4], [5, 6]])
-    assert keys_in(indexed(prepared(whole, LAST))) == [[4], [0]]
     unbatched = DataLoader(torch.arange(13), None, sampler=BatchSampler(sampler, 5, False))
     assert keys_in(indexed(unbatched)) == [[2, 5, 8, 11], [1]]
+
+
+def test_accelerate_pads_a_batch_sampler_that_has_no_batch_size():
+    pytest.importorskip("accelerate", "1.4", reason="The oldest Accelerate refuses it.")
+    whole = DataLoader(range(7), batch_sampler=[[0, 1, 2], [3], [4], [5, 6]])
+    assert keys_in(indexed(prepared(whole, LAST))) == [[4], [0]]
 
 
 def test_lightning_can_build_an_indexed_loader_again_to_predict(root):
