@@ -23,8 +23,11 @@ class Breakdown:
 
     def of(self, result: Result, settings: Settings, execution: Execution) -> Result:
         """Analyses one result. It never raises: what could not be done is in the notes."""
-        if not result.has_numbers or result.state == "partial" or not (self.by or self.bootstrap):
+        if not result.has_numbers or not (self.by or self.bootstrap):
             return result
+        if result.state == "partial":  # an estimate brings its own intervals
+            unsliced = {"breakdown": "It is sliced once it is complete."} if self.by else {}
+            return replace(result, notes={**result.notes, **unsliced})
         try:
             return self.of_rescorer(Rescorer(result, settings, execution))
         except Exception as failure:  # such as shards that `clean` has just removed

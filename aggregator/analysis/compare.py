@@ -10,7 +10,7 @@ import numpy as np
 
 from aggregator.analysis.better import Better, Contest, fixed_and_broken
 from aggregator.analysis.changes import changed_classes, changed_samples
-from aggregator.analysis.estimate import FEWEST_BATCHES, FairPart, can_be_estimated
+from aggregator.analysis.estimate import FEWEST_BATCHES, FairPart
 from aggregator.analysis.intervals import Bootstrap, Subset, subtract
 from aggregator.analysis.pairing import any_of, differences, pair_up
 from aggregator.analysis.resampling import Values
@@ -66,6 +66,7 @@ class Comparison:
     broken_ids: list[object] = field(default_factory=list)
     slices: dict[str, list[Slice]] = field(default_factory=dict)
     not_sliced: dict[str, str] = field(default_factory=dict)
+    is_estimate: bool = False
 
 
 class Side(NamedTuple):
@@ -180,7 +181,7 @@ def compare(
         verdict, passed and not early, a.path, b.path, *counts, findings, metrics
     )
     comparison.not_compared, comparison.name = not_compared, a.name
-    comparison.different_spare = int(spare.sum())
+    comparison.different_spare, comparison.is_estimate = int(spare.sum()), bool(early)
     valued = {key for key, row in metrics.items() if (row["a"], row["b"]) != (None, None)}
     contest = Contest.of(subsets[0], subsets[1], valued)
     if targets.any():
@@ -224,10 +225,11 @@ def _why_outputs_changed(a: Result, b: Result) -> list[str]:
 def _drawn_in_batches(subsets: Sequence[Subset], early: FairPart) -> list[Subset]:
     """Gives each side's rows the batches in which B did them."""
     units, found = early.share.units.take(subsets[1].positions), []
+    refused = {one.key for one in subsets[1].metrics if early.why_not(one)}
     for side in subsets:
         codes = np.zeros(len(side.rescorer.kept), np.int64)
         codes[side.positions] = units.codes
-        metrics = [*filter(can_be_estimated, side.metrics)]
+        metrics = [one for one in side.metrics if one.key not in refused]
         found.append(side._replace(metrics=metrics, batches=Keys(codes, units.count)))
     return found
 

@@ -56,7 +56,7 @@ class FairPart:
 
     def why_not(self, planned: Planned) -> str | None:
         """Says why the share gives no estimate of a metric, if it does not."""
-        if not can_be_estimated(planned):
+        if not _can_be_estimated(planned):
             return _NO_ESTIMATE
         if planned.per and isinstance(self.rescorer.samples(planned), Samples):
             rows, parts = self.share.rows, self.rescorer.key_columns[planned.per]
@@ -174,7 +174,7 @@ def _estimated(partial: Status, part: FairPart, execution: Execution) -> Status:
     )
 
 
-def can_be_estimated(planned: Planned) -> bool:
+def _can_be_estimated(planned: Planned) -> bool:
     """A sum or a standard error cannot, nor a metric of groups, which may still lack rows."""
     is_of_groups = planned.pooling is not None and planned.pooling.group != INDEX
     is_error = "stderr:" in (planned.written or planned.key)

@@ -21,7 +21,6 @@ from aggregator.results.methods import method_of
 from aggregator.settings import Execution, Settings
 from writer.errors import EvaluationFailed, InputError
 from writer.format.messages import some_of
-from writer.format.recipes import owner_of
 from writer.format.result import Result
 
 AVERAGE = "average"
@@ -169,7 +168,7 @@ def _add_column(
                 note(row, doubt)
 
     # The first sets the column's samples and recipe: the baseline, or else one of the commonest.
-    kinds = {row: (results[row].samples or 0, _method(key, results[row])) for row in values}
+    kinds = {row: (results[row].samples or 0, method_of(key, results[row])) for row in values}
     counts = Counter(kinds.values())
     order = sorted(values, key=lambda r: (r != table.baseline, -counts[kinds[r]], -kinds[r][0]))
     direction = directions_of(results[order[0]], settings)[key] if order else None
@@ -199,12 +198,6 @@ def _add_column(
                 cell.judge([cell.paired], direction)
         except (Undefined, BadGrouping, EvaluationFailed) as why:
             note(row, f"It has no {'standard error' if cell.stderr is None else 'test'}. {why}")
-
-
-def _method(key: str, result: Result) -> str:
-    """Describes the recipe. To give a metric its own name changes nothing."""
-    same_name = f"metric={owner_of(key, result.recipes)}"
-    return "; ".join(part for part in method_of(key, result).split("; ") if part != same_name)
 
 
 def _add_average(table: Table) -> None:

@@ -177,7 +177,8 @@ def _show_differences(comparison: Comparison) -> None:
         ]
         show_columns((f"{field} that changed most", "measure", "A", "B"), rows, piped_header=True)
     tolerated = comparison.passed and comparison.verdict != "identical"
-    show_line(f"Verdict: {comparison.verdict}{', within the tolerance' * tolerated}")
+    heading = "Verdict so far" if comparison.is_estimate else "Verdict"
+    show_line(f"{heading}: {comparison.verdict}{', within the tolerance' * tolerated}")
 
 
 def show_status(result: Result, unfinished: Sequence[RankProgress], *, as_json: bool) -> None:

@@ -59,7 +59,7 @@ class LiveState:
         kept = None if result.has_numbers else result
         with self._lock:
             before = self._entries.get(key)
-            if before and "estimate" in before.summary.fields and not result.has_numbers:
+            if before and "estimate" in before.summary.fields and result.state == "waiting":
                 summary.fields["estimate"] = before.summary.fields["estimate"]
             if before and before.summary.fields == summary.fields:
                 return

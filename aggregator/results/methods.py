@@ -39,7 +39,7 @@ def method_of(key: str, result: Result) -> str:
     )
     is_object = (recipe.code or "").startswith((CODE_PREFIX, UNKNOWN_CODE))
     parts = {
-        "metric": recipe.metric,
+        "metric": recipe.metric != owner and recipe.metric,  # its own name changes nothing
         "task": recipe.task,
         **{name: value for name, value in options.items() if value != defaults.get(name)},
         "class_names": recipe.class_names,

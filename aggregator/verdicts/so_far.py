@@ -16,7 +16,7 @@ from aggregator.shards.verdicts import Scored
 from aggregator.verdicts.calling import rows_of
 from aggregator.verdicts.named import NamedScorer
 from aggregator.verdicts.store import VerdictStore
-from aggregator.verdicts.update import _cells_of, _to_columns
+from aggregator.verdicts.update import cells_of, to_columns
 from writer.format.arrays import Array, take_rows
 from writer.format.columns import INDEX
 
@@ -52,12 +52,12 @@ def judged_so_far(
     columns: Columns = {}
     for one in scorers:
         verdicts = [*map(VerdictStore(logged.folder, one.name, one.version, None).find, digests)]
-        cells = [_cells_of(one.name, verdict.value) for verdict in verdicts if verdict]
+        cells = [cells_of(one.name, verdict.value) for verdict in verdicts if verdict]
         has_one, at = np.array([*map(bool, verdicts)]), np.zeros(logged.rows, np.int64)
         is_judged[selection.kept[~has_one]] = False
         at[selection.kept[has_one]] = np.arange(len(cells))
         at[selection.dropped] = at[selection.originals]
-        found, types = _to_columns(one.name, cells)
+        found, types = to_columns(one.name, cells)
         columns |= {name: take_rows(column, at) for name, column in found.items()}
         scored.append(
             Scored(

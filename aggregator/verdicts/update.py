@@ -170,7 +170,7 @@ def _collect_verdicts(
         pass
     store.tidy()
     verdicts = map(store.find, digests)
-    cells = [_cells_of(due.name, one.value) if one else {} for one in verdicts]
+    cells = [cells_of(due.name, one.value) if one else {} for one in verdicts]
     missing = {digest: id_ for digest, id_ in lacking.items() if not store.find(digest)}
     failure = _explain_failure(due.name, missing, calls) if missing else None
     if failure and all(isinstance(cell, str) for row in cells for cell in row.values()):
@@ -187,7 +187,7 @@ def _store_table(
     cells: Sequence[Mapping[str, Cell]],
     failure: str | None,
 ) -> Scored:
-    columns, types = _to_columns(due.name, [*cells, {}])
+    columns, types = to_columns(due.name, [*cells, {}])
     # A repeat takes the verdict of its kept copy, and a row with neither takes the empty one.
     positions = np.full(logged.rows, len(cells))
     positions[selection.kept] = np.arange(len(cells))
@@ -226,7 +226,7 @@ def _explain_failure(name: str, missing: Mapping[str, Any], calls: Calls | None)
     return f"{said} The next run that names it tries only those again."
 
 
-def _cells_of(scorer: str, answer: Answer) -> Mapping[str, Cell]:
+def cells_of(scorer: str, answer: Answer) -> Mapping[str, Cell]:
     return answer if isinstance(answer, dict) else {scorer: answer}
 
 
@@ -241,12 +241,12 @@ def _explain_clash(column: str, logged: Layout, others: Mapping[str, str]) -> st
 
 def check_names(scorer: str, logged: Layout, others: Mapping[str, str], answer: Answer) -> None:
     """Raises `Refused`."""
-    for column in _cells_of(scorer, answer):
+    for column in cells_of(scorer, answer):
         if why := _explain_clash(column, logged, others):
             raise Refused(f"The scorer {scorer!r} gives the column {column!r}, {why}. {_RENAME}")
 
 
-def _to_columns(
+def to_columns(
     scorer: str, rows: Sequence[Mapping[str, Cell]]
 ) -> tuple[Columns, dict[str, CellType]]:
     """Gives each column and its type. What a row lacks is null. Raises `Refused`."""

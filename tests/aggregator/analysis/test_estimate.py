@@ -216,6 +216,8 @@ def test_compare_pairs_the_start_with_a_finished_baseline(tmp_path):
         start, slow = start + log(writer, islice(loop, 20)), next(loop)
         log(writer, islice(loop, 5))
         done = cli("compare", a, b, "--allow-partial", "--json", "--by", "target")
+        assert "Verdict so far: same data" in cli("compare", a, b, "--allow-partial").stdout
+        assert "sliced once" in cli("run", b, "--allow-partial", "--by", "target").stdout
         log(writer, [slow])
     (found,), right = json_lines(done), sum(n < 200 for n in start)
     assert (done.returncode, found["passed"], found["better"]) == (3, False, "b")
