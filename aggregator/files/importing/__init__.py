@@ -14,7 +14,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from aggregator.files.importing.chunk import Chunk
 from aggregator.files.importing.commit import commit
 from aggregator.files.importing.files import Files
 from aggregator.files.importing.naming import Naming
@@ -23,14 +22,12 @@ from aggregator.files.importing.repeats import Keep, Repeats, Table
 from aggregator.files.importing.survey import Survey
 from aggregator.pipeline.dedup import select_rows
 from writer.errors import InputError
-from writer.format.arrays import ids_at, take_rows, to_numpy
+from writer.format.arrays import Array, ids_at, to_numpy
 from writer.format.columns import INDEX, Role, role_of
 from writer.format.messages import some_of
 from writer.format.records import Layout
 from writer.format.tasks import DeclaredTask
 from writer.storage.folder import Folder
-
-_GAP = "Some records have no {!r}. The first is {}."
 
 
 @dataclass(frozen=True)
@@ -64,13 +61,14 @@ def import_files(
             raise InputError(f"There are no records in {where}.")
         naming.require_all_used()
         layout, index = survey.layout(task), survey.index()
+        survey.require_exact(chunks)
         selection = select_rows(index, survey.draws(), np.array([0, len(index)]))
         repeats = Repeats(survey, selection, keep, Path(scratch))
         repeats.check(chunks, layout)
         if size not in (None, selection.samples):
             raise InputError(_explain_size(index, selection.samples, size or 0))
         gaps: dict[str, str] = {}
-        attempt = commit(step, _tables(chunks, survey, layout, repeats, gaps), layout, size)
+        attempt = commit(step, _tables(repeats.tables(chunks, layout), survey, gaps), layout, size)
     notes = [*files.notes, *survey.mixed.values(), *gaps.values()]
     if query is None:
         read = {source.path for source in survey.sources}
@@ -81,31 +79,17 @@ def import_files(
 
 
 def _tables(
-    chunks: Iterable[Chunk], survey: Survey, layout: Layout, repeats: Repeats, gaps: dict[str, str]
+    tables: Iterable[tuple[Array, Table]], survey: Survey, gaps: dict[str, str]
 ) -> Iterator[Table]:
-    """Yields the rows to store, and notes in `gaps` where a column with a role first has none."""
-    start = 0
-    for chunk in () if repeats.is_repeated.all() else chunks:
-        rows = np.flatnonzero(~repeats.is_repeated[start : (start := start + chunk.rows)])
-        if not len(rows):
-            continue
-        table = survey.stored_columns(chunk, layout)
-        if len(rows) < chunk.rows:
-            table = {name: take_rows(one, rows) for name, one in table.items()}
-        for name, row in _new_gaps(table, gaps):
-            where = f"id {ids_at(table[INDEX], np.array([row]))[0]!r}, at {chunk.place(rows[row])}"
-            gaps[name] = _GAP.format(name, where)
+    """Yields the tables, and notes in `gaps` where a column with a role first has no value."""
+    for records, table in tables:
+        for name, column in table.items():
+            if column.null_count and name not in gaps and role_of(name) is not Role.SPARE:
+                row = to_numpy(column.is_null()).argmax()
+                (one,) = ids_at(table[INDEX], np.array([row]))
+                first = f"id {one!r}, at {survey.place(int(records[row]))}"
+                gaps[name] = f"Some records have no {name!r}. The first is {first}."
         yield table
-    for table in repeats.tables():
-        for name, row in _new_gaps(table, gaps):
-            gaps[name] = _GAP.format(name, f"id {ids_at(table[INDEX], np.array([row]))[0]!r}")
-        yield table
-
-
-def _new_gaps(table: Table, gaps: dict[str, str]) -> Iterator[tuple[str, int]]:
-    for name, column in table.items():
-        if column.null_count and name not in gaps and role_of(name) is not Role.SPARE:
-            yield name, int(to_numpy(column.is_null()).argmax())
 
 
 def _explain_size(index: pa.Array, samples: int, size: int) -> str:

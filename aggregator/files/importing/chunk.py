@@ -77,10 +77,15 @@ DECODER = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
 
 
 def as_list(values: pa.Array) -> list[Any]:
-    found: list[Any] = values.to_pylist(maps_as_pydicts="lossy")
-    if values.type == JSON_LIST:
-        return [one and [item and DECODER.decode(item) for item in one] for one in found]
-    return [one and DECODER.decode(one) for one in found] if values.type == JSON else found
+    try:
+        found: list[Any] = values.to_pylist(maps_as_pydicts="strict")
+        if values.type == JSON_LIST:
+            return [one and [item and DECODER.decode(item) for item in one] for one in found]
+        return [one and DECODER.decode(one) for one in found] if values.type == JSON else found
+    except json.JSONDecodeError as error:
+        raise InputError(f"{error.doc[:60]!r} is not valid JSON. Correct the record.") from None
+    except KeyError:
+        raise InputError("a key is given twice in one map. Correct the record.") from None
 
 
 def as_json(values: Iterable[Any]) -> pa.Array:

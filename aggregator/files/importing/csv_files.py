@@ -19,6 +19,7 @@ from aggregator.files.importing.chunk import Chunk, Source, chunks_of
 from writer.errors import InputError
 
 _SEPARATORS = "\t;,|"  # a tie goes to the one that is least likely within a name
+_QUOTED = re.compile(rf'(?<![^{_SEPARATORS} \r\n])"(?:[^"]|"")*"')
 _HEAD_LINES = 32
 _MAX_ROW_BYTES = 16 << 20
 _FILLER = r"\s*(?:(?:[-=]{3,})\s*)*"  # a row of empty cells, or one that draws a line
@@ -39,7 +40,8 @@ _CELLS = r"""
 class CsvFile:
     def __init__(self, path: Path) -> None:
         head = list(islice(reading.text_lines(path), _HEAD_LINES))
-        bare = [re.sub(r'"[^"]*"', "x", line).strip(f"{_SEPARATORS} \r\n") for line in head]
+        lines = re.split(r"\r\n?|\n", _QUOTED.sub("x", "".join(head)))
+        bare = [line.strip(f"{_SEPARATORS} ") for line in lines]
         filled = [at for at, line in enumerate(bare) if line and not re.fullmatch("sep=.?", line)]
         # A title is one cell, and the header has several.
         self._skip = next((at for at in filled if {*bare[at]} & {*_SEPARATORS}), [*filled, 0][0])
@@ -48,11 +50,13 @@ class CsvFile:
         self._source = Source(path, self._first_lines, separator)
         self._is_spaced = f"{separator} " in line
         csv.field_size_limit(_MAX_ROW_BYTES)
-        rows = csv.reader(head[self._skip :], delimiter=separator, skipinitialspace=self._is_spaced)
-        self._header = next(rows) if filled else []
+        rows = csv.reader(head, delimiter=separator, skipinitialspace=self._is_spaced)
+        deque(islice(rows, self._skip), 0)
+        self._title_lines = rows.line_num
+        self._header = next(rows, []) if filled else []
         self._names = [cell.strip() or f"column_{at}" for at, cell in enumerate(self._header, 1)]
         for name in (name for name, count in Counter(self._names).items() if count > 1):
-            raise self._error(self._skip + 1, f"the header has {name!r} twice. Rename one of them.")
+            raise self._error(self._title_lines + 1, f"the header has {name!r} twice. Rename one.")
 
     def __iter__(self) -> Iterator[Chunk]:
         keys = [f"c{at}" for at in range(len(self._names))]
@@ -90,24 +94,24 @@ class CsvFile:
 
     def _first_lines(self) -> Iterator[int]:
         """Yields the line on which each record begins. Raises `InputError` at a bad one."""
-        lines = islice(reading.text_lines(self._source.path), self._skip, None)
+        lines = islice(reading.text_lines(self._source.path), self._title_lines, None)
         reader = csv.reader(
             lines, delimiter=self._source.separator, strict=True, skipinitialspace=True
         )
-        header, line = [cell.lstrip(" ") for cell in self._header], self._skip + 1
+        header, line = [cell.lstrip(" ") for cell in self._header], self._title_lines + 1
         try:
             for row in reader:
                 if row and len(row) != len(header) and (len(row) < len(header) or row[-1]):
                     raise self._error(
                         line,
-                        f"this row has {len(row)} cells, but the header on line {self._skip + 1} "
-                        f"has {len(header)}. The header must come first, a cell that holds the "
-                        "separator needs quotes, and no row may be cut short or hold only a note "
-                        "or spaces.",
+                        f"this row has {len(row)} cells, but the header on line "
+                        f"{self._title_lines + 1} has {len(header)}. The header must come first, a "
+                        "cell that holds the separator needs quotes, and no row may be cut short "
+                        "or hold only a note or spaces.",
                     )
                 if row != header and not re.fullmatch(_FILLER, "\t".join(row)):
                     yield line
-                line = self._skip + reader.line_num + 1
+                line = self._title_lines + reader.line_num + 1
         except csv.Error as error:
             raise self._error(
                 line,

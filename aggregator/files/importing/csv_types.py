@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -46,7 +47,7 @@ _NESTED = {Kind.STRINGS, Kind.NESTED}
 _FORMS = {
     Kind.INTEGER: r"0|-?[1-9]\d{0,14}",
     Kind.POWER: r"-?[1-9]\d*e\d+",
-    Kind.FLOAT: r"[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]\d+|nan|inf|infinity)",
+    Kind.FLOAT: r"-0|[-+]?(((0|[1-9]\d*)\.\d*|\.\d+)(e[-+]?\d+)?|\d+e[-+]\d+|nan|inf|infinity)",
     Kind.BOOL: "true|false",
     Kind.GROUPED: r"-?[1-9]\d{0,2},\d{3}",
     Kind.COMMA: r"-?(0|[1-9]\d*),\d+(e[-+]?\d+)?",
@@ -81,11 +82,16 @@ _Kinds = dict[Kind, _Example]
 class CsvTypes:
     """How to read each column, and `notes` on the choices that could surprise.
 
-    `name_of` gives the name that a column will have, or None if it is left out.
+    `name_of` gives the name that a column will have, or None if it is left out. `texts` has the
+    text columns of files in other formats, since ids and answers are compared with those.
     """
 
     def __init__(
-        self, chunks: Iterable[Chunk], name_of: Callable[[str], str | None], task: DeclaredTask
+        self,
+        chunks: Iterable[Chunk],
+        texts: Iterable[Chunk],
+        name_of: Callable[[str], str | None],
+        task: DeclaredTask,
     ) -> None:
         self._name_of, self._task = name_of, task
         self.notes: list[str] = []
@@ -98,6 +104,12 @@ class CsvTypes:
                     if head_of(name) == INDEX:
                         last = _Example(chunk.source, chunk.start + chunk.rows - 1, str(cells[-1]))
                         last_ids[chunk.source, name] = last
+        for chunk in texts:
+            for name, cells in chunk.columns.items():
+                row = cells.is_valid().index(True).as_py()
+                if row >= 0 and (head_of(name) == INDEX or split_name(name)[1] in (PRED, TARGET)):
+                    example = _Example(chunk.source, row, f'"{cells[row]}"'[:60])
+                    found.setdefault(name, {}).setdefault(Kind.TEXT, example)
         for last in last_ids.values():
             if _SUMMARY.fullmatch(last.cell):
                 raise InputError(
@@ -176,7 +188,7 @@ def _add_kinds(kinds: _Kinds, chunk: Chunk, cells: pa.Array) -> None:
     for kind, form in _FORMS.items():
         if not len(left) or (kind in (Kind.GROUPED, Kind.COMMA) and chunk.source.separator != ";"):
             continue
-        fits = pc.match_substring_regex(left, f"(?is)^(?:{form})$")
+        fits = pc.match_substring_regex(pc.ascii_lower(left), f"(?s)^(?:{form})$")
         for cell in left.filter(fits)[: 1 if kind else None].to_pylist():
             firsts.setdefault(kind or _kind_of(cell), cell)
         left = left.filter(pc.invert(fits))
@@ -192,7 +204,7 @@ def _kind_of(cell: str) -> Kind:
         if not re.fullmatch(r"-?[1-9]\d{,18}", cell) or not -(2**63) <= int(cell) < 2**63:
             return Kind.TEXT
         return Kind.LONG_INTEGER if abs(int(cell)) > 2**53 else Kind.INTEGER
-    if not isinstance(value := _parse_nested(cell), list | tuple | dict):
+    if not isinstance(value := _parse_nested(cell), list | dict):
         return Kind.DOUBTFUL if _STARTS_NUMBERS.match(cell) else Kind.TEXT
     is_strings = isinstance(value, list) and all(isinstance(item, str) for item in value)
     return Kind.STRINGS if is_strings else Kind.NESTED
@@ -216,7 +228,7 @@ def _python_literal(cell: str) -> Any:
         keys = [ast.dump(key) for key in getattr(node, "keys", ()) if key]
         if len(set(keys)) < len(keys):
             raise ValueError("a key is given twice")
-    return ast.literal_eval(tree)
+    return DECODER.decode(json.dumps(ast.literal_eval(tree)))  # fails at a set, or at `...`
 
 
 def _reader(kinds: _Kinds, *, trust_powers: bool = False) -> Reader | None:
@@ -224,16 +236,12 @@ def _reader(kinds: _Kinds, *, trust_powers: bool = False) -> Reader | None:
     if kinds.keys() <= _INTEGERS:
         return lambda cells: cells.cast(pa.int64())
     if kinds.keys() <= _NUMBERS - {Kind.LONG_INTEGER} and (trust_powers or Kind.FLOAT in kinds):
-        return _read_floats
+        return lambda cells: cells.cast(pa.float64())
     if Kind.COMMA in kinds and kinds.keys() <= {Kind.INTEGER, Kind.COMMA, Kind.GROUPED}:
-        return lambda cells: _read_floats(pc.replace_substring(cells, ",", "."))
+        return lambda cells: pc.replace_substring(cells, ",", ".").cast(pa.float64())
     if kinds.keys() == {Kind.BOOL}:
         return lambda cells: cells.cast(pa.bool_())
     return _read_nested if kinds.keys() <= _NESTED else None
-
-
-def _read_floats(cells: pa.Array) -> pa.Array:
-    return cells.cast(pa.float64())
 
 
 def _read_nested(cells: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,11 @@ from aggregator.files.importing.csv_files import CsvFile
 from aggregator.files.importing.csv_types import CsvTypes
 from aggregator.files.importing.json_files import JsonFile
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.reading import open_text
+from aggregator.files.importing.reading import COMPRESSED, open_text
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.tasks import DeclaredTask
 
-COMPRESSED = (".gz", ".zst")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip file or a workbook",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -44,14 +44,15 @@ class Files:
         self._files: dict[Path, Iterable[Chunk]] = {}
         for path in paths:
             with self._reading(path):
-                self._files[path] = _open(path)
-        tables = (
-            naming.require_id(one)
-            for path, file in self._files.items()
-            if isinstance(file, CsvFile)
-            for one in self._read(path)
+                self._files[path] = _open(path, naming)
+        tables = [path for path, file in self._files.items() if isinstance(file, CsvFile)]
+        others = [path for path in paths if tables and path not in tables]
+        self._csv_types = CsvTypes(
+            (naming.require_id(one) for path in tables for one in self._read(path)),
+            (naming.texts(one) for path in others for one in islice(self._read(path), 1)),
+            naming.name_of,
+            task,
         )
-        self._csv_types = CsvTypes(tables, naming.name_of, task)
         self.notes = self._csv_types.notes
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -79,8 +80,9 @@ class Files:
                 self._require_unchanged(path)  # that would be the cause
                 raise
             self._require_unchanged(path)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot read {path}: {reason}.") from None
 
     def _require_unchanged(self, path: Path) -> None:
         status = path.stat()
@@ -89,7 +91,7 @@ class Files:
             raise InputError(f"{path} changed while it was read. Import it once it is finished.")
 
 
-def _open(path: Path) -> Iterable[Chunk]:
+def _open(path: Path, naming: Naming) -> Iterable[Chunk]:
     """Tells the format from the first bytes, and from the name only where those leave it open."""
     if not path.is_file():
         raise InputError(
@@ -113,7 +115,7 @@ def _open(path: Path) -> Iterable[Chunk]:
     if is_json or first == "{" or (first == "[" and ".csv" not in endings):
         if first == "[" and last == b",":
             raise InputError(f"{path}: the array is never closed, so the file was cut short.")
-        return JsonFile(path)
+        return JsonFile(path, naming.is_id, is_array=first == "[")
     return CsvFile(path)
 
 

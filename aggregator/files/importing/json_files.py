@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,16 +19,18 @@ from duckdb.sqltypes import DuckDBPyType
 
 from aggregator.files.importing import reading
 from aggregator.files.importing.chunk import DECODER, JSON, JSON_LIST, Chunk, Source, chunks_of
+from aggregator.files.importing.pieces import has_floats
 from writer.errors import InputError
 from writer.format.column_types import ColumnType, TypeConflict, fields_of, unify, unnest
 from writer.format.limits import MAX_COLUMNS
 
-_FILE = "$path, format = 'auto', hive_partitioning = false, maximum_object_size = $largest"
-# DuckDB takes an integer beyond 64 bits for a float, so a record that may have one comes along.
-# A pattern that begins with one known character is several times quicker to search for.
-_LONG_NUMBER = " or ".join(rf"regexp_matches(json, '\{one}\s*-?\d{{19}}')" for one in ":,[")
-_SHAPES = f"""
-    select json_structure(json), if({_LONG_NUMBER}, json, null) from read_json_objects({_FILE})"""
+_FILE = "$path, format = $form, hive_partitioning = false, maximum_object_size = $largest"
+# DuckDB rounds a long integer that it takes for a float, and cuts a key at NUL. So a record that
+# may have either comes along. A pattern that begins with one known character is much quicker.
+_IN_DOUBT = " or ".join(rf"regexp_matches(json, '\{one}\s*-?\d{{16}}')" for one in ":,[")
+_SHAPES = rf"""
+    select json_structure(json), if({_IN_DOUBT} or contains(json, '\u0000'), json, null)
+    from read_json_objects({_FILE})"""
 _RECORDS = f"from read_json({_FILE}, records = true, columns = $columns)"
 _LEAVES = {"NULL": "null", "BOOLEAN": "bool", "DOUBLE": "float", "VARCHAR": "string"}
 _LEAVES |= dict.fromkeys(("HUGEINT", "UBIGINT", "BIGINT"), "int")
@@ -38,8 +40,10 @@ _BETWEEN_RECORDS = re.compile(r"[ \t\r\n,\[\]]*")
 
 
 class JsonFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_id: Callable[[str], bool], *, is_array: bool) -> None:
         self._source = Source(path, partial(_first_lines, path))
+        # DuckDB does not find an array that follows a byte order mark.
+        self._scan = partial(reading.scan, path=path, form="array" if is_array else "auto")
         self._largest = 4 << 20  # DuckDB's buffers are twice as large
         self._types: dict[str, ColumnType] = {}
         self._untyped: set[str] = set()
@@ -52,6 +56,8 @@ class JsonFile:
                 if "maximum_object_size" not in str(error) or self._largest >= 1 << 30:
                     raise self._explain(error) from None
                 self._largest *= 4
+        # An id of 1 beside one of 1.5 stays 1, so that the message names the right line.
+        self._untyped.update(k for k, one in self._types.items() if is_id(k) and has_floats(one))
         reading.require_distinct([*self._types], f"The keys of {path}")
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -62,7 +68,7 @@ class JsonFile:
         columns = {
             name: columns.get(name) or str(_sql_type(one)) for name, one in self._types.items()
         }
-        batches = reading.scan(_RECORDS, self._source.path, largest=self._largest, columns=columns)
+        batches = self._scan(_RECORDS, largest=self._largest, columns=columns)
         try:
             for chunk in chunks_of(self._source, batches):
                 for name, kind in as_json.items():
@@ -72,19 +78,25 @@ class JsonFile:
             raise self._explain(error) from None
 
     def _find_types(self) -> None:
-        for shapes, doubtful in reading.scan(_SHAPES, self._source.path, largest=self._largest):
+        long: set[str] = set()
+        for shapes, doubtful in self._scan(_SHAPES, largest=self._largest):
             for shape in map(json.loads, shapes.unique().to_pylist()):
                 if not isinstance(fields := {} if shape == "JSON" else shape, dict):  # as `{}` is
                     raise ValueError("a record is not an object")
                 for name, part in fields.items():
                     self._add(name, part)
             for text in doubtful.drop_null().to_pylist():
-                self._untyped.update(k for k, one in json.loads(text).items() if _is_huge(one))
+                for name, value in json.loads(text).items():
+                    if "\0" in name:
+                        raise InputError(f"{self._source.path} has the key {name!r}. Rename it.")
+                    if _holds(value, 2**53):
+                        (self._untyped if _holds(value, 2**63) else long).add(name)
             if len(self._types) > MAX_COLUMNS:
                 raise InputError(
                     f"{self._source.path} has over {MAX_COLUMNS:,} different keys. Write one "
                     "object for each sample, with the same keys in each."
                 )
+        self._untyped.update(name for name in long if has_floats(self._types[name]))
 
     def _add(self, name: str, shape: Any) -> None:
         known = self._types.setdefault(name, "null")
@@ -107,10 +119,13 @@ class JsonFile:
         )
 
 
-def _is_huge(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return any(map(_is_huge, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int) and not -(2**63) <= value < 2**63
+def _holds(value: Any, limit: int) -> bool:
+    """Tells whether there is an integer beyond `limit`, or a key with NUL."""
+    if isinstance(value, dict):
+        return any("\0" in key or _holds(one, limit) for key, one in value.items())
+    if isinstance(value, list):
+        return any(_holds(one, limit) for one in value)
+    return isinstance(value, int) and not -limit <= value < limit
 
 
 def _type_of(shape: Any) -> ColumnType:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from aggregator.files.importing.chunk import JSON, JSON_LIST, Chunk, as_json, as_list
 from writer.errors import InputError
 from writer.format.arrays import field_of, to_numpy
-from writer.format.columns import INDEX, PRED, TARGET, join_name
+from writer.format.columns import INDEX, PRED, TARGET, head_of, join_name
 from writer.format.messages import some_of
 
 
@@ -41,6 +41,19 @@ class Naming:
                 return join_name(INDEX, one.replace("/", "."))
         paths = (path for path in [*self._new, *self._ids] if path != column)
         return name or (column if any(_steps(path)[0] == column for path in paths) else None)
+
+    def is_id(self, column: str) -> bool:
+        return head_of(self.name_of(column) or "") == INDEX
+
+    def texts(self, chunk: Chunk) -> Chunk:
+        """The columns that hold text, under the names that `name_of` gives."""
+        found = {self.name_of(old): _find(chunk, old) for old in [*chunk.columns, *self._new]}
+        columns = {
+            name: values
+            for name, values in found.items()
+            if name and values is not None and values.type in (pa.string(), pa.large_string())
+        }
+        return dataclasses.replace(chunk, columns=columns)
 
     def _renamed(self, column: str) -> str:
         is_known = column not in self._ids and column.lower() in (PRED, TARGET, *self._ids)
@@ -75,6 +88,11 @@ class Naming:
         for one, part in zip(self._ids, parts, strict=True):
             if part is None:
                 raise self._no_id(chunk, one)
+        if chunk.rows == 1 and not chunk.start and _are_whole_columns([*parts, *columns.values()]):
+            raise InputError(
+                f"{chunk.source.path} is one record of whole columns. Write a record for each "
+                'sample, as pandas does with orient="records", or unnest them with --query.'
+            )
         if INDEX in columns:
             raise InputError(
                 f"{chunk.source.path} has a column `index`, which is the name that the id takes. "
@@ -95,6 +113,14 @@ class Naming:
         found = some_of([column[:60] for column in chunk.columns], shown=50) or "none"
         hint = " If the records lie within one of them, take them out with --query."
         return chunk.error(0, f"there is no {name!r} for --id. The columns are {found}.{hint}")
+
+
+def _are_whole_columns(columns: list[pa.Array]) -> bool:
+    if not (pa.types.is_nested(columns[0].type) or columns[0].type == JSON):  # the id's
+        return False
+    values = [as_list(one)[0] for one in columns]
+    sizes = {len(one) if isinstance(one, list | dict) else 0 for one in values}
+    return len(sizes) == 1 and sizes != {0}
 
 
 def _steps(path: str) -> list[str]:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from aggregator.files.importing.chunk import JSON, JSON_LIST, as_list
 from writer.format import column_types
 from writer.format.arrays import to_numpy
-from writer.format.column_types import NUMBERS, TypeConflict
+from writer.format.column_types import FLOATS, NUMBERS, ColumnType, TypeConflict, fields_of, unnest
 from writer.format.columns import INDEX, PRED, TARGET, Role, leaf_of, role_of
-from writer.format.rows.pieces import Lists, Piece, Scalars, Structs, Unsupported
+from writer.format.rows.pieces import Dense, Lists, Piece, Scalars, Structs, Unsupported
 from writer.format.rows.values import Copier, key_name, with_one_type
 
 _COPIER = Copier()
@@ -47,6 +47,11 @@ def _from_arrow(array: pa.Array, keep_types: bool) -> Piece:
         return Scalars(array.cast(column_types.to_arrow(leaf)), leaf)
     if leaf in ("string", "large_string") or pa.types.is_temporal(kind):
         return Scalars(array.cast(pa.string()), "string")
+    if isinstance(kind, pa.FixedShapeTensorType):  # as Python's objects, its rows are flat
+        if array.null_count:
+            raise Unsupported("a tensor that is null")
+        numbers = array.to_numpy_ndarray()
+        return Dense(numbers.copy(), numbers.dtype.name)
     missing = to_numpy(array.is_null()) if array.null_count else None
     if pa.types.is_struct(kind):
         fields = zip(kind.names, array.flatten(), strict=True)
@@ -56,6 +61,38 @@ def _from_arrow(array: pa.Array, keep_types: bool) -> Piece:
         lengths = to_numpy(array.value_lengths().fill_null(0))
         return Lists(_from_arrow(array.flatten(), keep_types), lengths, missing)
     return _COPIER.values(as_list(array), 0, in_dict=False)
+
+
+def has_floats(kind: ColumnType) -> bool:
+    leaf = unnest(kind)[0]
+    return (
+        leaf in FLOATS if isinstance(leaf, str) else any(map(has_floats, fields_of(leaf).values()))
+    )
+
+
+def may_be_long(values: pa.Array) -> bool:
+    """Tells quickly whether there may be an integer that a float cannot hold."""
+    if values.type == JSON:
+        return bool(pc.match_substring_regex(values.storage, r"(^|[^.\d])\d{16}").true_count)
+    if pa.types.is_struct(values.type):
+        return any(map(may_be_long, values.flatten()))
+    if hasattr(values, "values"):
+        return may_be_long(values.values)
+    if pa.types.is_integer(values.type):
+        return any(abs(one or 0) > 2**53 for one in pc.min_max(values).as_py().values())
+    return False
+
+
+def alters(value: Any, kind: ColumnType) -> bool:
+    """Tells whether there is an integer that `kind` does not hold exactly."""
+    leaf = unnest(kind)[0]
+    if isinstance(value, dict):
+        return any(alters(value.get(key), field) for key, field in fields_of(leaf).items())
+    if isinstance(value, list):
+        return any(alters(one, leaf) for one in value)
+    if not (isinstance(value, int) and isinstance(leaf, str)):
+        return False
+    return float(value) != value if leaf in FLOATS else leaf == "int" and value >= 2**63
 
 
 def _ids(ids: pa.Array) -> Piece:

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from aggregator.files.importing import chunk, reading
 from aggregator.files.importing.chunk import JSON, Chunk, Source, chunks_of
-from aggregator.files.importing.files import COMPRESSED, Files
+from aggregator.files.importing.files import Files
 from aggregator.files.importing.naming import Naming
+from aggregator.files.importing.reading import COMPRESSED
 from writer.errors import InputError
 from writer.format.messages import some_of
 

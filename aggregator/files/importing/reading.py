@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -22,6 +23,7 @@ SETTINGS: dict[str, Any] = {
     "enable_external_file_cache": False,
     "python_enable_replacements": False,
 }
+COMPRESSED = (".gz", ".zst")
 # An error in the middle of a stream comes through Arrow.
 FAILURES = (duckdb.Error, pa.ArrowException, OSError, UnicodeError)
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
@@ -29,9 +31,15 @@ _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 def scan(sql: str, path: Path, **values: object) -> Iterator[pa.RecordBatch]:
     """Runs a query in which `$path` is the file. Each thread holds buffers, so there are two."""
-    with duckdb.connect(config={**SETTINGS, "threads": 2, "temp_directory": ""}) as database:
+    with (
+        TemporaryDirectory(prefix="gatherless-import-") as folder,
+        duckdb.connect(config={**SETTINGS, "threads": 2, "temp_directory": ""}) as database,
+    ):
+        # DuckDB takes a name for a pattern or a URL, and has no escape for a backslash or `?`.
+        link = Path(folder, f"file{path.suffix * (path.suffix in COMPRESSED)}")
+        link.symlink_to(path.absolute())
         database.execute("set enable_progress_bar = false")
-        values["path"] = glob.escape(str(path.absolute()))
+        values["path"] = glob.escape(str(link))
         yield from database.sql(sql, params=values).to_arrow_reader(chunk.BATCH_ROWS)
 
 
@@ -53,7 +61,8 @@ def text_lines(path: Path) -> Iterator[str]:
 
 def reason(error: Exception) -> str:
     """DuckDB's own words, without its advice on options that the command does not have."""
-    return re.split(r"\n(?:Possible|\n)| Try ", str(error))[0].replace("\n", " ")[:300]
+    words = re.sub(r' in file ".*?"', "", str(error))  # that is the link
+    return re.split(r"\n(?:Possible|\n)| Try ", words)[0].replace("\n", " ")[:300]
 
 
 def require_distinct(names: Sequence[str], what: str) -> None:

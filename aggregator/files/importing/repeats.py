@@ -31,8 +31,7 @@ class Repeats:
         self._survey, self._keep, self._scratch = survey, keep, scratch
         self._first = np.full(survey.rows, -1)  # the first record with each one's id and draw
         self._first[selection.dropped] = self._first[selection.originals] = selection.originals
-        self.is_repeated = self._first >= 0
-        self._records = np.flatnonzero(self.is_repeated)
+        self._records = np.flatnonzero(self._first >= 0)
         ids, order = np.unique(self._first[self._records], return_inverse=True)
         count = 1 + survey.bytes * len(self._records) // survey.rows // _PART_BYTES
         self._part = order * count // max(len(ids), 1)
@@ -70,8 +69,17 @@ class Repeats:
                 "number them in a `draw` column, which --query can do."
             )
 
-    def tables(self) -> Iterator[Table]:
-        """Yields the rows to store. Equal repeats all stay, to be counted as duplicates."""
+    def tables(self, chunks: Iterable[Chunk], layout: Layout) -> Iterator[tuple[Array, Table]]:
+        """Yields the rows to store, with their records. Equal repeats all stay, to be counted."""
+        start = 0
+        for chunk in () if len(self._records) == self._survey.rows else chunks:
+            rows = np.flatnonzero(self._first[start : start + chunk.rows] < 0)
+            if len(rows):
+                table = self._survey.stored_columns(chunk, layout)
+                if len(rows) < chunk.rows:
+                    table = {name: take_rows(one, rows) for name, one in table.items()}
+                yield start + rows, table
+            start += chunk.rows
         for records, table in self._parts():
             for name, column in table.items():
                 rows = np.arange(len(records))[:: -1 if self._keep == "last" else 1]
@@ -80,7 +88,7 @@ class Repeats:
                         rows = np.argsort(~self._survey.has(name, records), kind="stable")
                     rows = rows[np.unique(self._first[records[rows]], return_index=True)[1]]
                 table[name] = take_rows(column, rows)
-            yield table
+            yield records[rows], table
 
     def _set_aside(self, chunks: Iterable[Chunk], layout: Layout) -> None:
         start = 0

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aggregator.files.importing.chunk import Chunk, Source, as_list
-from aggregator.files.importing.pieces import piece_of
+from aggregator.files.importing.pieces import alters, has_floats, may_be_long, piece_of
 from writer.errors import InputError
 from writer.format import column_types
 from writer.format.arrays import Array
@@ -48,11 +48,12 @@ class Survey:
         self.rows = self.bytes = 0
         self.mixed: dict[str, str] = {}  # the columns that are stored as text, and why
         self._not_binary: set[str] = set()
+        self._long: list[str] = []  # the columns that may hold an integer beyond 2**53
         self._labels: set[str] = set()
         self._classes: dict[str, int] = {}
         self._ids: list[pa.Array] = []
         self._draws: list[Piece] = []
-        self._without_draw: tuple[Source, int] | None = None
+        self._without_draw: int | None = None
         for chunk in chunks:
             if not chunk.start:
                 self.sources.append(chunk.source)
@@ -87,6 +88,15 @@ class Survey:
         except InputError as error:
             raise _in_the_commands_words(error) from None
 
+    def require_exact(self, chunks: Iterable[Chunk]) -> None:
+        """Raises `InputError` at an integer that its column's type would round, as 2**53 + 1."""
+        names = [one for one in self._long if has_floats(self._types[one]) or self.sources[1:]]
+        for chunk, name in ((chunk, name) for chunk in (chunks if names else ()) for name in names):
+            for row, value in enumerate(as_list(chunk.columns.get(name, pa.nulls(0)))):
+                if alters(value, self._types[name]):
+                    found = "an integer too long to share a type with its other numbers"
+                    raise chunk.error(row, _explain(name, Unsupported(f"{found}. Save it as text")))
+
     def _holds_integers(self, name: str) -> bool:
         return column_types.is_leaf(self._types.get(name, "null"), INTEGERS)
 
@@ -109,9 +119,9 @@ class Survey:
     def draws(self) -> pa.Array | None:
         if DRAW not in self._types:
             return None
-        if self._without_draw:
-            source, record = self._without_draw
-            raise InputError(f"{source.place(record)}: this has no `draw`. Number every record's.")
+        if self._without_draw is not None:
+            place = self.place(self._without_draw)
+            raise InputError(f"{place}: this has no `draw`. Number every record's.")
         return join(self._draws, self._types[DRAW])
 
     def _add(self, chunk: Chunk) -> None:
@@ -120,8 +130,8 @@ class Survey:
         draws = chunk.columns.get(DRAW, pa.nulls(1))
         if not draws.null_count:
             self._draws.append(pieces[DRAW])
-        elif not self._without_draw:
-            self._without_draw = (chunk.source, chunk.start + draws.is_null().index(True).as_py())
+        elif self._without_draw is None:
+            self._without_draw = self.rows + draws.is_null().index(True).as_py()
 
     def _add_column(self, chunk: Chunk, name: str) -> Piece:
         values, is_scored = chunk.columns[name], leaf_of(name) in (PRED, TARGET)
@@ -140,8 +150,11 @@ class Survey:
                 try:
                     self._extend(name, self._piece(chunk, name, values[row : row + 1]))
                 except (Unsupported, TypeConflict, InputError) as own:
-                    raise chunk.error(row, _explain(name, own)) from None
+                    if not (is_spare and isinstance(own, TypeConflict)):  # that would be text
+                        raise chunk.error(row, _explain(name, own)) from None
             raise InputError(f"{chunk.source.path}: {_explain(name, error)}") from None
+        if name not in (INDEX, *self._long) and may_be_long(values):
+            self._long.append(name)
         if is_scored and not _is_binary(piece):
             self._not_binary.add(name)
         return piece

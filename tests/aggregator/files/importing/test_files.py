@@ -22,7 +22,7 @@ TABLE = 'id,x,y\n0,é\u2028😀,-1.5e-07\n1,"a,;""b",2\n'
         ("in.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig")),
         ("a[1]*.jsonl.zst", pa.compress(LINES.encode(), "zstd", asbytes=True)),
         ("in.jsonl.gz", gzip.compress(LINES[:9].encode()) + gzip.compress(LINES[9:].encode())),
-        ("in.json", json.dumps(RECORDS)),
+        ("in.json", json.dumps(RECORDS).encode("utf-8-sig")),
         ("in.txt", "".join(json.dumps(one, indent=2, ensure_ascii=False) for one in RECORDS)),
         ("in.csv", TABLE.replace("\n", "\r\n").encode("utf-8-sig")),
         ("in.txt", 'id\tx\ty\r0\té\u2028😀\t-1.5E-07\r1\t"a,;""b"\t2'),
@@ -30,10 +30,12 @@ TABLE = 'id,x,y\n0,é\u2028😀,-1.5e-07\n1,"a,;""b",2\n'
         ("in.csv", TABLE.replace("\n", ",\n")),
         ("in.csv", f"Results,,\n\nMay\n{TABLE}"),
         ("in.csv", 'id;x;y\n0;é\u2028😀;-1,5E-07\n1;"a,;""b";2\n'),
+        ("in.csv", f'"Results,\nMay"\n{TABLE}'),
+        ("a\\[1]?.gz", gzip.compress(LINES.encode())),
         ("in.csv.gz", gzip.compress(TABLE.encode())),
         ("in.csv", 'id, x, y\n---,---,---\n0, é\u2028😀, -1.5e-07\n1, "a,;""b", 2\n'),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_forms_of_one_file(root, name, content):
     assert imported(root, content, name=name) == EXPECTED
@@ -53,6 +55,14 @@ def test_forms_of_one_file(root, name, content):
         ),
         (LINES + '{"id": 2}\n{"y": 1}', "line 4: the id is missing"),
         (LINES + '{"id": "2"}', "line 3: the id has another type"),
+        ('{"id": 1}\n{"id": 1.5}', "line 2: the id is 1.5"),
+        ('{"id": {"0": 5, "1": 6}, "x": {"0": 1, "1": 0}}', "one record of whole columns"),
+        ('{"id": [5, 6], "x": ["a", "b"]}', "one record of whole columns"),
+        (LINES + '{"id": 2, "y": 9007199254740993}', "line 3: column 'y' holds an integer too"),
+        ('{"id": 0, "x": [{"a": 0.5}, {"a": -9007199254740993}]}', "line 1: column 'x' holds an"),
+        ('{"id": 0, "x": {"a\\u0000b": 1}}', "line 1: column 'x' holds the dict key"),
+        ('{"id": 0, "a\\u0000b": 1}', "has the key 'a\\x00b'"),
+        ('{"id": 0, "x": "a"}\n{"id": 1, "x": nan}', "line 2: this record is not valid JSON"),
         ('{"id": 1.0}', "line 1: the id is 1.0"),
         ('{"id": 9223372036854775808}', "line 1: the id is 9223372036854775808"),
         ('{"id": 0, "seed": 18446744073709551615}', "line 1: column 'seed' holds a number"),
@@ -66,6 +76,8 @@ def test_forms_of_one_file(root, name, content):
         (LINES.encode("utf-16"), "line 1: this is not UTF-8. Save the file as UTF-8"),
         (gzip.compress(LINES.encode()), "if its name ends in .gz"),
         (b"BZh91AY", "compressed with bzip2"),
+        ('[{"id": 0}]\n[{"id": 1}]', "or one array of them"),
+        ('[{"id": 0}] {"id": 1}', "or one array of them"),
         ('[{"id": 0},\n', "the array is never closed"),
         ('{"id": 0}\n{}', "line 2: the id is missing"),
         ('{"id": 0}\n{"id": 1, "x": [1, 100000000000000000001]}', "line 2: column 'x' holds a"),
@@ -92,6 +104,7 @@ def test_json_values_stay_as_written(root):
         "day": "2020-01-01T00:00:00Z",
         "uuid": "0E984725-C51C-4BF4-9960-E1C80E27ABA0",
         "big": 2**63 - 1,
+        "sampling": {"seed": 2**53 + 1, "temperature": 0.7},
         "tokens": {"Yes": 1, "yes": 2},
         'a"; b': {'c" d': ["10:00:00"]},
         "long": "x" * 9_000_000,
@@ -129,12 +142,21 @@ def test_answers_that_mix_integers_and_text_are_text(root, targets):
         (["9999999999999999999", "1"], ["9999999999999999999", "1"]),
         (["TRUE", "false"], [True, False]),
         (['"[1, 2]"', "[]", "[0.5]"], [[1, 2], [], [0.5]]),
+        (["-0", "0.5"], [0.0, 0.5]),
+        (["fal\u017fe", "true"], ["fal\u017fe", "true"]),
+        (['"[1, ..., 2]"', "[1]"], ["[1, ..., 2]", "[1]"]),
+        (["{(): 1}"], ["{(): 1}"]),
         (["[1]", "[citation]"], ["[1]", "[citation]"]),
     ],
 )
 def test_a_csv_column_has_one_type(root, cells, expected):
     table = "id,x\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells))
     assert imported(root, table, name="in.csv")["x"] == expected
+
+
+def test_a_header_that_begins_with_a_cell_of_two_lines(root):
+    columns = imported(root, '"a\nb",id\n5,0\n6,1\n', name="in.csv")
+    assert columns == {"index": [0, 1], "a\nb": [5, 6]}
 
 
 def test_csv_ids_that_are_equal_as_numbers_stay_apart(root):

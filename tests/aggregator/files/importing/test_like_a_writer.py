@@ -131,3 +131,11 @@ def test_files_of_several_formats_and_columns(root, tmp_path):
     cli("import", *parts, "--into", root, "--id", "id")
     expected = {"index": [0, 1, 2], "x": [1, 0.5, 3], "y": [None, "new", None]}
     assert columns_of(only_result(root)) == expected
+
+
+def test_a_tensor_in_parquet_keeps_its_shape(root, tmp_path):
+    maps = np.arange(18, dtype=np.float32).reshape(3, 2, 3)
+    table = {"id": [0, 1, 2], "x": pa.FixedShapeTensorArray.from_numpy_ndarray(maps)}
+    pq.write_table(pa.table(table), tmp_path / "in.parquet")
+    cli("import", tmp_path / "in.parquet", "--into", root, "--id", "id")
+    np.testing.assert_array_equal(only_result(root).array("x"), maps, strict=True)

@@ -41,6 +41,13 @@ def test_an_answer_key_is_joined(root, flags):
     assert (columns["pred"], columns["target"]) == (["a", "b", None, "d", "e"], [*"abcxe"])
 
 
+def test_a_csv_key_is_text_where_the_answers_are(root):
+    key = save(root.parent / "key.csv", [{"id": 1, "target": 4}])
+    answers = jsonl([{"id": "1", "choices": [{"text": "4"}]}])
+    columns = imported(root, answers, key, "--rename", "choices/0/text=pred")
+    assert (columns["index"], columns["pred"], columns["target"]) == (["1"], ["4"], ["4"])
+
+
 def test_an_id_that_the_key_lacks_is_pointed_out(root):
     key = save(root.parent / "key.csv", [{"id": n, "target": "a"} for n in (0, 1, 2, 4)])
     assert "no 'target'. The first is id 3" in run_import(root, ANSWERS, key).stderr
