@@ -11,28 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aggregator.files.importing import chunk
+from aggregator.files.importing import chunk, reading
 from aggregator.files.importing.chunk import Chunk, Source, chunks_of
 from aggregator.files.importing.csv_files import CsvFile
 from aggregator.files.importing.csv_types import CsvTypes
 from aggregator.files.importing.json_files import JsonFile
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.reading import COMPRESSED, open_text
 from writer.errors import InputError
 from writer.format.messages import some_of
 from writer.format.tasks import DeclaredTask
-
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip file or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\x1f\x8b": "compressed with gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x93NUMPY": "a NumPy file",
-    b"ARROW1": "an Arrow file",
-    b"\x80": "a pickle",
-}
 
 
 class Files:
@@ -97,19 +84,13 @@ def _open(path: Path, naming: Naming) -> Iterable[Chunk]:
         raise InputError(
             f"{path} is not a file. Name the files in a folder, and save a pipe's output first."
         )
-    with path.open("rb") as file:
-        start = b"" if path.suffix in COMPRESSED else file.read(8)
-    if start.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        return _ParquetFile(path)
-    for what in (what for mark, what in _OTHER_FORMATS.items() if start.startswith(mark)):
-        raise InputError(
-            f"{path} is {what}. Save it as JSONL, CSV or Parquet. Text may be compressed with "
-            "gzip or zstd, if its name ends in .gz or .zst."
-        )
-    with open_text(path) as text:
+    with reading.open_bytes(path) as data:
+        if data.read(4) == b"PAR1" or path.suffix.lower() == ".parquet":
+            return _ParquetFile(path)
+    with reading.open_text(path) as text:
         first = text.read(4096).lstrip()[:1]
     # DuckDB takes an array that is cut after a comma for a whole one. Arrow reports a cut stream.
-    last = _last_byte(path) if first == "[" or path.suffix in COMPRESSED else b""
+    last = _last_byte(path) if first == "[" or reading.compression(path) else b""
     endings = {suffix.lower() for suffix in path.suffixes[-2:]}
     is_json = endings & {".jsonl", ".ndjson", ".json"} and not endings & {".csv", ".tsv"}
     if is_json or first == "{" or (first == "[" and ".csv" not in endings):
@@ -121,7 +102,7 @@ def _open(path: Path, naming: Naming) -> Iterable[Chunk]:
 
 def _last_byte(path: Path) -> bytes:
     last = b""
-    with pa.input_stream(path) as data:
+    with reading.open_bytes(path) as data:
         while block := data.read(1 << 20):
             last = block.rstrip()[-1:] or last
     return last

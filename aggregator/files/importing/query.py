@@ -12,7 +12,6 @@ from aggregator.files.importing import chunk, reading
 from aggregator.files.importing.chunk import JSON, Chunk, Source, chunks_of
 from aggregator.files.importing.files import Files
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.reading import COMPRESSED
 from writer.errors import InputError
 from writer.format.messages import some_of
 
@@ -25,9 +24,7 @@ class Query:
 
     def __init__(self, files: Files, sql: str, naming: Naming, scratch: Path) -> None:
         self._naming, self._file = naming, str(scratch / "result.arrow")
-        stems = [
-            Path(one.stem).stem if one.suffix in COMPRESSED else one.stem for one in files.paths
-        ]
+        stems = [Path(one.name.removesuffix(reading.compression(one))).stem for one in files.paths]
         reading.require_distinct(stems, "For --query, the files' names")
         try:
             with duckdb.connect(scratch / "files.duckdb", config=_SETTINGS) as database:

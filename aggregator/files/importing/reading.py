@@ -23,7 +23,6 @@ SETTINGS: dict[str, Any] = {
     "enable_external_file_cache": False,
     "python_enable_replacements": False,
 }
-COMPRESSED = (".gz", ".zst")
 # An error in the middle of a stream comes through Arrow.
 FAILURES = (duckdb.Error, pa.ArrowException, OSError, UnicodeError)
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
@@ -36,16 +35,23 @@ def scan(sql: str, path: Path, **values: object) -> Iterator[pa.RecordBatch]:
         duckdb.connect(config={**SETTINGS, "threads": 2, "temp_directory": ""}) as database,
     ):
         # DuckDB takes a name for a pattern or a URL, and has no escape for a backslash or `?`.
-        link = Path(folder, f"file{path.suffix * (path.suffix in COMPRESSED)}")
+        link = Path(folder, f"file{compression(path)}")
         link.symlink_to(path.absolute())
         database.execute("set enable_progress_bar = false")
         values["path"] = glob.escape(str(link))
         yield from database.sql(sql, params=values).to_arrow_reader(chunk.BATCH_ROWS)
 
 
+def compression(path: Path) -> str:
+    return path.suffix if path.suffix in (".gz", ".zst") else ""
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, "detect" if compression(path) else None)
+
+
 def open_text(path: Path) -> io.TextIOWrapper:
-    data = pa.input_stream(path)
-    return io.TextIOWrapper(data, "utf-8-sig", errors="surrogateescape", newline="")
+    return io.TextIOWrapper(open_bytes(path), "utf-8-sig", errors="surrogateescape", newline="")
 
 
 def text_lines(path: Path) -> Iterator[str]:
@@ -54,7 +60,9 @@ def text_lines(path: Path) -> Iterator[str]:
             if _NOT_UTF_8.search(line) or (number == 1 and "\0" in line):  # as UTF-16 has
                 raise InputError(
                     f"{path}, line {number}: this is not UTF-8. Save the file as UTF-8, which "
-                    'Excel calls "CSV UTF-8", or convert it with iconv.'
+                    'Excel calls "CSV UTF-8". A workbook or any other binary format must be saved '
+                    "as JSONL, CSV or Parquet. Text may be compressed with gzip or zstd, if its "
+                    "name ends in .gz or .zst."
                 )
             yield line
 

@@ -1,5 +1,6 @@
 """Files as people save them give the right values, or a message with the cause and the line."""
 
+import bz2
 import gzip
 import json
 
@@ -75,7 +76,7 @@ def test_forms_of_one_file(root, name, content):
         (LINES.encode() + b'{"id": 2, "x": "\xe9"}', "line 3: this is not UTF-8"),
         (LINES.encode("utf-16"), "line 1: this is not UTF-8. Save the file as UTF-8"),
         (gzip.compress(LINES.encode()), "if its name ends in .gz"),
-        (b"BZh91AY", "compressed with bzip2"),
+        (bz2.compress(LINES.encode()), "may be compressed with gzip or zstd"),
         ('[{"id": 0}]\n[{"id": 1}]', "or one array of them"),
         ('[{"id": 0}] {"id": 1}', "or one array of them"),
         ('[{"id": 0},\n', "the array is never closed"),
@@ -83,7 +84,7 @@ def test_forms_of_one_file(root, name, content):
         ('{"id": 0}\n{"id": 1, "x": [1, 100000000000000000001]}', "line 2: column 'x' holds a"),
         ('{"id": 0, "x": {"a": 1, "a": 2}}', "line 1: the key 'a' is given twice"),
         ('{"id": 0, "a": 1, "A": 2}', "must differ by more than case"),
-        (b"PK\x03\x04", "a zip file or a workbook"),
+        (b"PK\x03\x04\x14\x00", "A workbook or any other binary format"),
         (b"PAR1....", "not a whole Parquet file"),
         ("\n", "There are no records"),
     ],
