@@ -1,5 +1,6 @@
 # An evaluation job, and the aggregator beside it:
 #   docker compose -f docker/compose.yaml up --build
+# The aggregator keeps watching after the job ends. `down --volumes` deletes the evaluations.
 name: gatherless
 
 x-shared: &shared

@@ -1,6 +1,7 @@
 """`make test-image`: builds the aggregator's image with buildah, and runs a job through it.
 
-It takes minutes and needs root, so it lies outside `tests/`.
+It takes minutes and needs root, so it lies outside `tests/`. On Debian, first install buildah and
+debootstrap. It reads BASE_IMAGE, PIP_INDEX_URL, PIP_CERT and DEBIAN_MIRROR from the environment.
 """
 
 import json

@@ -3,6 +3,9 @@
 #
 #   kubectl apply -f examples/launchers/kubernetes.yaml
 #   kubectl logs -f -c aggregator -l job-name=digits,batch.kubernetes.io/job-completion-index=0
+#
+# The job's container scores last, so its image needs the extras of your metrics too. Give `watch`
+# and `run` the same --metrics and --config.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -46,6 +49,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 1000
         runAsGroup: 1000
+        # Some NFS volumes ignore fsGroup. Make those writable by user 1000 yourself.
         fsGroup: 1000
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:

@@ -4,6 +4,9 @@
 #
 #   sbatch examples/launchers/slurm.sbatch
 #
+# Add your partition, account and GPUs, and leave the first node a CPU and some memory for the
+# aggregator. If the time limit ends the job, `aggregator run ROOT` scores what had finished.
+#
 #SBATCH --job-name=digits
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

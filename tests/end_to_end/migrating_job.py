@@ -18,7 +18,7 @@ def count_scored(found):
     if "metric" in found:
         with (metric := found["metric"]).sync_context():
             return int(metric.tp + metric.fn)
-    return len(found["rows"] if "rows" in found else found["right"])
+    return len(found["rows"])
 
 
 def main():

@@ -28,8 +28,7 @@ def table_under(heading):
 
 @pytest.mark.slow
 def test_the_loops_give_the_numbers_on_the_page(tmp_path):
-    env = {**GLOO, "ACCELERATE_USE_CPU": "true"}
-    torchrun(3, migrating_job.__file__, env=env, cwd=tmp_path)
+    torchrun(3, migrating_job.__file__, env=GLOO, cwd=tmp_path)
     claimed = {row[0]: list(map(float, row[1:])) for row in table_under("Will the number change?")}
     targets = [i % migrating_job.CLASSES for i in range(migrating_job.SAMPLES)]
     padded = targets + targets[:2]

@@ -27,8 +27,9 @@ def indexed(loader: DataLoader[Any], *, keep_batches: bool = False) -> DataLoade
     that a `Mean` is exact. `keep_batches` prevents that, for a model that needs fixed shapes.
 
     `loader` yields what it did, and shares its sampler with the new one. Calling this at each epoch
-    is the same as calling it once. Raises `InputError` for an iterable dataset, whose samples have
-    no positions.
+    is the same as calling it once. With `batch_size=None`, `index` holds what the sampler gave. A
+    subclass whose `__iter__` unpacks batches sees `(index, batch)` too. Raises `InputError` for an
+    iterable dataset, whose samples have no positions.
     """
     from torch.utils.data import DataLoader, IterableDataset
 
