@@ -389,7 +389,10 @@ def _plan_total(request: Request, layout: Layout, numeric: Mapping[str, str]) ->
 
 
 def _contexts(layout: Layout, setup: Setup, requests: Sequence[Request]) -> dict[str, Context]:
-    """Describes each head, with the requests' options that describe its data."""
+    """Describes each head, with the requests' options that describe its data.
+
+    Where requests disagree the last one holds, and the config comes before them all.
+    """
     contexts, varying = {}, set(varying_columns(layout.classes))
     for head, columns in _columns_by_head(layout).items():
         logits = join_name(head, "logits")

@@ -57,6 +57,7 @@ def _last_number(text: str) -> Fraction | None:
 
 
 def _choice(text: str) -> str | None:
+    """Takes the last letter stated, or one alone on the last line, or the only one labelled."""
     if stated := _STATED.findall(text):
         return str(stated[-1]).upper()
     if alone := _ALONE.fullmatch(text.strip().rpartition("\n")[2]):
