@@ -1,4 +1,8 @@
-"""Estimates an unfinished resumable evaluation's metrics, from a fair share of its samples."""
+"""Estimates an unfinished resumable evaluation's metrics, from a fair share of its samples.
+
+Quick samples finish first, and are often the easy ones, so only the start of the random order is
+used. Whole batches are resampled for the intervals, since neighbouring samples are often alike.
+"""
 
 from __future__ import annotations
 

@@ -89,23 +89,17 @@ def transformers():
     }
 
 
-def inference_server():
+def generation():
     async def ask(question):
         return question.upper()
 
-    return {"ask": ask, "questions": ["a", "b"], "answers": ["A", "C"]}
+    def generate(prompts):
+        return [prompt.upper() for prompt in prompts]
 
-
-def an_earlier_try():
-    with writer.Writer("evals", size=2, resume="ckpt-4000") as earlier:
-        given = usual()
-        earlier.log([0], logits=given["model"](given["x"][:1]), target=given["y"][:1])
-    return {}
+    return {"ask": ask, "generate": generate, "questions": ["a", "b"], "answers": ["A", "C"]}
 
 
 SCENES = {
-    "Driving an inference server": inference_server,
-    "Redoing failed requests": an_earlier_try,
     "Multilabel": lambda: {"logits": torch.randn(2, 3), "tags": torch.eye(2, 3)},
     "Tokens": language,
     "Language models": language,
@@ -128,6 +122,7 @@ SCENES = {
         "top_scores": [[1.0], [2.0]],
     },
     "lightning.md": lightning,
+    "resume.md": generation,
     "transformers.md": transformers,
 }
 

@@ -1,4 +1,9 @@
-"""Values that belong to a whole batch, such as a loss that the model has already averaged."""
+"""Values that belong to a whole batch, such as a loss that the model has already averaged.
+
+No sample can be taken out of one, or weighted within it. So its result is null if a batch holds
+both new and repeated samples, or if a `weight` column varies and the `Mean`'s own weight is not the
+sum of the batch's. A `Sum` needs every weight to be 1.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Splits what is left evenly over a launch's ranks, for a forward pass with collectives."""
+"""Splits what is left evenly over a launch's ranks, for a forward pass with collectives.
+
+The split is fixed when the loop starts. So two launches at once do the same samples, and a sample
+that kills its rank is not singled out.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Decides what a worker does next, when workers share the batches by claiming them as they go."""
+"""Decides what a worker does next, when workers share the batches by claiming them as they go.
+
+Work is never taken from a worker that is live and making progress. If the faster of two copies won,
+short generations would win, and the score would be biased. A call that holds the GIL stops the
+heartbeat's thread, so its batch may be done twice all the same.
+"""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ A handler in Python would not do. Only the main thread may install one, it does 
 thread waits in a collective, and a forked child would inherit it. So where the program has no
 handler, ours is the C library's `sigignore`, which turns the signal's action into "ignore", and a
 thread looks for that change. Where it has one, `beside_handler` hears the signal through a socket.
+A C call that holds the GIL delays both the commit and the exit.
 """
 
 from __future__ import annotations
