@@ -72,7 +72,7 @@ class Published(Record, frozen=True, kw_only=True):
     weights: str | None = None
     resume: Any = None
     tasks: dict[str, str] = {}
-    named: list[str] = []
+    named: list[str] = []  # the metrics and scorers that the user named, earliest first
     left_to_job: list[str] = []
     recipes: dict[str, Recipe | None] = {}
     tables: dict[str, Table] = {}
@@ -81,9 +81,9 @@ class Published(Record, frozen=True, kw_only=True):
     redone: int | None = None
     progress: dict[str, Any] | None = None
     markers_digest: str = ""
-    nonces: list[str] = []
-    withdrawn: bool = False
-    cleaned: bool = False
+    nonces: list[str] = []  # the markers', or the seal's
+    withdrawn: bool = False  # it failed because of a conflict or reopened record
+    cleaned: bool = False  # the shards and the merged file were removed on purpose
     predictions_file: PredictionsFile | Literal["pending"] | None = None
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shutil
 import struct
 import zlib
 
@@ -54,7 +55,7 @@ def read_shard(path, listed):
 
 def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
     assert read_record(attempt / "attempt.json")["launch"] == "a"
-    world_size = read_record(attempt / "rank-00000.start.json")["world_size"]
+    world_size = read_record(attempt / "rank-00000.marker.json")["world_size"]
     copies = []
     for rank in range(world_size):
         marker = read_record(attempt / f"rank-{rank:05d}.marker.json")
@@ -76,6 +77,34 @@ def test_plain_pyarrow_and_json_rebuild_the_evaluation(attempt):
     assert len(kept) == marker["size"]
     assert [kept[index]["logits"] for index in range(3)] == LOGITS.tolist()
     assert (kept[1]["extra"], kept[1]["loss"]) == ({"doc": "d1"}, {"value": 0.25, "weight": 2})
+
+
+@pytest.mark.parametrize(
+    ("version", "place", "column"),
+    [(1, "val%2Fclips/2/a", "text"), (2, "eval/3/a", "score"), (3, "eval/3/a", "pred")],
+)
+def test_the_same_steps_read_every_stored_version(root, version, place, column):
+    attempt = shutil.copytree(REPOSITORY / f"tests/stored/v{version}" / place, root / place)
+    markers = [read_record(file, version) for file in sorted(attempt.glob("rank-*.marker.json"))]
+    assert [marker["rank"] for marker in markers] == list(range(markers[0]["world_size"]))
+    copies = []
+    for marker in markers:
+        rows = []
+        for shard in marker["shards"]:
+            file = attempt / shard["file"]
+            assert f"{zlib.crc32(file.read_bytes()):08x}" == shard["crc32"]
+            rows += pq.read_table(file).to_pylist()
+        copies += [(position, marker["rank"], row) for position, row in enumerate(rows)]
+    kept = {}
+    for _, _, row in sorted(copies, key=lambda copy: copy[:2]):
+        index = tuple(row["index"].values()) if isinstance(row["index"], dict) else row["index"]
+        kept.setdefault((index, row.get("draw")), row[column])
+    assert len({index for index, _ in kept}) == markers[0]["size"]
+    merged = pq.read_table(only_result(root).predictions)
+    assert [kept[key] for key in sorted(kept)] == merged[column].to_pylist()
+    lines = [" ".join([m["nonce"], *(s["crc32"] for s in m["shards"])]) + "\n" for m in markers]
+    digest = hashlib.sha256("".join(lines).encode()).hexdigest()[:32]
+    assert read_record(attempt / "metrics.json")["markers_digest"] == digest
 
 
 def test_other_engines_read_the_results(attempt):
