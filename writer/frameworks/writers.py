@@ -122,7 +122,7 @@ class LockstepWriter(Writer):
                 )
             )
             assert self._member
-            self._member.knows_weights = True  # they are in the key, even if they are sharded
+            self._member.knows_weights = "weights" in options["resume"]
             self._gate, self._gather = self._member.gate, replicas.gather
             copies = takewhile(lambda batch: self._gate.is_copy(batch[0]), batches)
             self._batches_to_check = min(self._gather(len([*copies])))  # one may be a filler

@@ -318,8 +318,8 @@ class Worker:
         if not (layout.columns.keys() - {DRAW} or self.knows_weights or self.recheck is False):
             raise InputError(
                 "Only a Mean or a Sum is logged, so a later run with this resume= could not notice "
-                "that the model has changed. Log one value for each sample, or pass model=. To go "
-                "on with no check, pass recheck=False."
+                "that the model has changed. Log one value for each sample, or pass model= if the "
+                "model is not sharded. To go on with no check, pass recheck=False."
             )
 
     def _refuse_excess(self, count: int) -> None:

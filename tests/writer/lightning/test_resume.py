@@ -273,3 +273,14 @@ def test_bad_set_ups(root):
     trainer = make_trainer(WriterCallback(root, resume="key"), BasePredictionWriter())
     with pytest.raises(InputError, match="BasePredictionWriter would get only"):
         trainer.predict(Model(), loader())
+
+
+def test_a_lone_loss_is_refused_only_if_the_weights_are_not_known(root, monkeypatch):
+    def loss(model, batch):
+        return job.with_loss(model, batch)["loss"]
+
+    evaluate(root / "whole", Model(loss))
+    assert only_result(root / "whole").samples == SIZE
+    monkeypatch.setattr("writer.frameworks.key.is_whole", lambda _: False)
+    with pytest.raises(InputError, match="could not notice that the model has changed"):
+        evaluate(root / "sharded", Model(loss), writing={"model": False})
