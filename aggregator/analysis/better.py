@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from aggregator.analysis.intervals import Bootstrap, Subset
 from aggregator.analysis.resampling import Interval
 from aggregator.analysis.slices import Slice, group_rows
-from aggregator.analysis.worst import leading_first, own_scores
-from aggregator.results.directions import directions_of
+from aggregator.analysis.worst import SampleScores, leading_first, own_scores, score_singly
+from aggregator.results.directions import directions_of, higher_is_better
 from writer.format.arrays import Array
 from writer.format.recipes import owner_of
 from writer.format.result_text import format_interval, format_number
@@ -90,20 +90,36 @@ def fixed_and_broken(contest: Contest) -> tuple[Array, Array] | None:
         else None
         for side in (contest.a, contest.b)
     )
-    if not (a and b and a.out_of == b.out_of):
+    found = _flips(a, b, contest.sign)
+    return found and (found.fixed, found.broken)
+
+
+class Flips(NamedTuple):
+    """Each side's own values, and the places that do better in B, and worse, by most change."""
+
+    a: SampleScores
+    b: SampleScores
+    fixed: Array
+    broken: Array
+
+
+def flips_of(contest: Contest) -> Flips | None:
+    """Finds what `fixed_and_broken` does. Where that has none, the task's measure stands in."""
+    if not (contest.a.metrics and contest.b.metrics):
+        return None
+    a, b = (score_singly(s.rescorer, s.positions, s.metrics[0].key) for s in (contest.a, contest.b))
+    if a and a.measure != contest.key:
+        return _flips(a, b, {True: 1, False: -1, None: 0}[higher_is_better(a.planned)])
+    return _flips(a, b, contest.sign)
+
+
+def _flips(a: SampleScores | None, b: SampleScores | None, sign: int) -> Flips | None:
+    if not (sign and a and b and (a.measure, a.out_of) == (b.measure, b.out_of)):
         return None
     with np.errstate(invalid="ignore"):
-        gains = contest.sign * (b.values - a.values)
+        gains = sign * (b.values - a.values)
     order = np.argsort(-np.abs(gains), kind="stable")
-    return order[gains[order] > 0], order[gains[order] < 0]
-
-
-def counts_by_slice(contest: Contest, by: str) -> list[Slice]:
-    """Counts the fixed and broken samples for each of A's values of a column, with no resampling.
-
-    Raises `InputError`.
-    """
-    return [{"value": value, **_counts(part)} for value, _, part in _parts(contest, by)]
+    return Flips(a, b, order[gains[order] > 0], order[gains[order] < 0])
 
 
 def _counts(contest: Contest) -> Slice:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from aggregator.planning.plan import Planned
 from aggregator.results.directions import higher_is_better
 from aggregator.results.leading import contenders_of
 from writer.errors import InputError
-from writer.format.arrays import Array
+from writer.format.arrays import Array, lengths_of, to_numpy
 from writer.format.columns import join_name
 from writer.format.messages import suggest
 
@@ -28,12 +27,13 @@ class SampleScores:
     """One value for each of `positions`, NaN where it is undefined or was not computed.
 
     If `is_grouped`, rows that are scored together have one value, at the first of them.
+    `places` are those that were scored.
     """
 
     planned: Planned
     positions: Array
     values: Array
-    scored: int
+    places: Array
     out_of: int
     is_grouped: bool
     remarks: Sequence[str] = ()
@@ -43,8 +43,8 @@ class SampleScores:
         return self.planned.key
 
     @property
-    def undefined(self) -> int:
-        return self.scored - int(np.count_nonzero(~np.isnan(self.values)))
+    def scored(self) -> int:
+        return len(self.places)
 
 
 def extras_for(tasks: Mapping[str, str]) -> list[str]:
@@ -91,16 +91,17 @@ def own_scores(rescorer: Rescorer, planned: Planned, positions: Array) -> Sample
     chosen = samples if is_all else rescorer.select([planned], positions)(planned)
     if not isinstance(chosen, Samples) or not (own := own_values(planned, chosen)):
         return None
-    values, count, remarks = own.values, len(own.values), []
+    values, places, remarks = own.values, np.arange(len(positions)), []
     if planned.pooling:
         groups = rescorer.key_columns[planned.pooling.group].take(positions)
         values = np.full(len(positions), np.nan)
-        values[np.unique(groups.codes, return_index=True)[1]] = own.values
+        places = np.unique(groups.codes, return_index=True)[1]
+        values[places] = own.values
         remarks = [f"The rows of one {planned.pooling.group} are pooled, and the first is shown."]
     elif own.is_grouped:
-        count = len(_groups_holding(rescorer, positions)[0])
+        places = _groups_holding(rescorer, positions)[0]
     is_grouped = bool(own.is_grouped or planned.pooling)
-    return SampleScores(planned, positions, values, count, count, is_grouped, remarks)
+    return SampleScores(planned, positions, values, places, len(places), is_grouped, remarks)
 
 
 def score_singly(
@@ -111,6 +112,11 @@ def score_singly(
     If it has none, the task's measure stands in. Where each sample costs a call, only those that
     `among` flags are scored. Raises `InputError` for an unknown `key`.
     """
+    return _by_first(rescorer, measures_for(rescorer, key), positions, among)
+
+
+def measures_for(rescorer: Rescorer, key: str | None) -> list[Planned]:
+    """Lists what `score_singly` tries, in order."""
     known = {one.key: one for one in rescorer.numeric_metrics}
     if key is not None and key not in known:
         raise InputError(f"Samples cannot be ranked by {key!r}.{suggest(key, known)}")
@@ -119,7 +125,7 @@ def score_singly(
     names = {one.metric.name for one in measures}
     if planned and (planned.metric.per_sample or not names or planned.metric.name in names):
         measures.insert(0, planned)
-    return _by_first(rescorer, measures, positions, among)
+    return measures
 
 
 def score_by_task(rescorer: Rescorer, positions: Array, head: str) -> SampleScores | None:
@@ -171,7 +177,8 @@ def _one_by_one(
             value = value * len(present) / present.sum() if present.any() else None
         values[places[firsts[at]]] = np.nan if value is None else value
     is_grouped, remarks = bool((ends - starts > 1).any()), [_OWN_CLASSES] * is_3d
-    return SampleScores(planned, positions, values, len(chosen), len(firsts), is_grouped, remarks)
+    scored = np.sort(places[firsts[chosen]])
+    return SampleScores(planned, positions, values, scored, len(firsts), is_grouped, remarks)
 
 
 def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array, Array]:
@@ -183,31 +190,36 @@ def _groups_holding(rescorer: Rescorer, positions: Array) -> tuple[Array, Array,
     return firsts, groups.starts[found], groups.ends[found]
 
 
-class Order(NamedTuple):
-    """The first few places in `SampleScores.values`.
-
-    `tied` samples have the last one's value, shown or not. `ties_by` names what broke the ties.
-    """
-
-    places: Array
-    tied: int = 0
-    ties_by: str | None = None
-
-
-def first_of(rescorer: Rescorer, scores: SampleScores, count: int, *, highest: bool) -> Order:
-    """Finds the highest or lowest samples. Of equal ones, the worse come first."""
-    defined = np.flatnonzero(~np.isnan(scores.values))
-    keys = -scores.values[defined] if highest else scores.values[defined]
-    if not (count := min(count, len(keys))):
-        return Order(defined)
-    cut = np.partition(keys, count - 1)[count - 1]
-    places, keys = defined[keys <= cut], keys[keys <= cut]
+def in_order(
+    rescorer: Rescorer, scores: SampleScores, *, highest: bool
+) -> tuple[Array, str | None]:
+    """Orders the places that have a value, and names what put the worse of equal ones first."""
+    places = np.flatnonzero(~np.isnan(scores.values))
+    keys = -scores.values[places] if highest else scores.values[places]
     _, value_of, sharing = np.unique(keys, return_inverse=True, return_counts=True)
     badness, ties_by, is_tied = np.zeros(len(places)), None, sharing[value_of] > 1
     if is_tied.any() and not scores.is_grouped:
         rows = scores.positions[places[is_tied]]
         ties_by, badness[is_tied] = _break_ties(rescorer, scores.planned, rows)
-    return Order(places[np.lexsort((-badness, keys))[:count]], int(sharing[-1]), ties_by)
+    return places[np.lexsort((-badness, keys))], ties_by
+
+
+def without_value(rescorer: Rescorer, scores: SampleScores) -> tuple[Array, str | None]:
+    """Orders the places that were scored and have no value, and names what put the worse first."""
+    places = scores.places[np.isnan(scores.values[scores.places])]
+    if scores.is_grouped or not len(places):
+        return places, None
+    rows, samples = scores.positions[places], _usable(rescorer, scores.planned)
+    task = None if scores.planned.metric.is_users else scores.planned.context.task
+    # An image with nothing to find has only false boxes, and faint ones hardly matter.
+    if samples is not None and scores.planned.metric.tasks and task in ("detection", "detection3d"):
+        lists = samples.take(rows)["pred" if task == "detection" else "score"]
+        sure = lists.flatten().field("scores") if task == "detection" else lists.flatten()
+        ties_by, badness = "most confident box", np.full(len(rows), -np.inf)
+        np.maximum.at(badness, np.repeat(np.arange(len(rows)), lengths_of(lists)), to_numpy(sure))
+    else:
+        ties_by, badness = _break_ties(rescorer, scores.planned, rows)
+    return places[np.argsort(-badness, kind="stable")], ties_by
 
 
 def _break_ties(rescorer: Rescorer, planned: Planned, rows: Array) -> tuple[str | None, Array]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
+import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -135,6 +137,18 @@ def _write_page(target: Folder, page: str) -> None:
         stream.write(page.encode(errors="replace"))
 
 
+def _flags_of(given: options.MetricOptions) -> str:
+    """Spells the options that were given, for a command that may be run from another folder."""
+    words = []
+    for field in dataclasses.fields(given)[1:]:
+        value, flag = getattr(given, field.name), f"--{field.name.replace('_', '-')}"
+        if value != field.default:
+            value = os.path.abspath(value) if field.name == "config" else value
+            for one in value if isinstance(value, list | tuple) else [value]:
+                words += [flag] if one is True else [flag, str(one)]
+    return shlex.join(words)
+
+
 @app.command()
 @options.expanded
 def report(
@@ -154,7 +168,12 @@ def report(
         if not results:
             raise exit_for(results, top)
         results, progress = with_progress(results, top, stale_after)
-        page = build_report(top.name, results, settings, execution, given.breakdown(bar), progress)
+        flags = {
+            "report": _flags_of(given),
+            "compare": _flags_of(dataclasses.replace(given, ci=False)),
+        }
+        breakdown = given.breakdown(bar)
+        page = build_report(top.name, results, settings, execution, breakdown, progress, flags)
     for warning in unused_config(settings.config, results):
         display.tell(f"warning: {warning}")
     _write_page(target, page)
@@ -221,7 +240,7 @@ def compare(
                 if target:
                     from aggregator.report.comparison import build_comparison
 
-                    _write_page(target, build_comparison(compared, settings, bootstrap))
+                    _write_page(target, build_comparison(compared, bootstrap, by or ()))
                 found.append(compared.comparison)
             except EvaluationFailed as failure:
                 troubles.append(str(failure))

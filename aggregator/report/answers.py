@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -18,9 +19,29 @@ from aggregator.settings import OnProgress
 from writer.format.result import Result
 
 _KEPT = 32
+_IDLE_SECONDS = 600
 _LOOK_FOR_DISCONNECT_SECONDS = 0.5
 
 Work = Callable[[OnProgress], Any]
+T = TypeVar("T")
+
+
+class Latest(Generic[T]):
+    """Keeps the rows that one thread last paged through, until they have lain unused a while."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, T] = {}
+        self._expiry = threading.Timer(0, self._kept.clear)
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        self._expiry.cancel()
+        if (found := self._kept.get(key)) is None:
+            self._kept.clear()  # first, so that two are never held at once
+            found = self._kept[key] = build()
+        self._expiry = threading.Timer(_IDLE_SECONDS, self._kept.clear)
+        self._expiry.daemon = True
+        self._expiry.start()
+        return found
 
 
 @dataclass

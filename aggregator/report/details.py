@@ -10,7 +10,7 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import extras_for
 from aggregator.report.chart_data import charts_of, extras_for_charts
-from aggregator.report.selection import worst_samples
+from aggregator.report.selection import first_pages
 from aggregator.report.slice_data import slicings_of
 from aggregator.report.summaries import MAX_RANKS, shown_metrics
 from aggregator.results.leading import contenders_of
@@ -28,7 +28,7 @@ def describe(
 
     What cannot be built is left out, and `damage` says why.
     """
-    details: dict[str, Any] = {"pictures": [], "worst": None, "proof": None, "slices": []}
+    details: dict[str, Any] = {"pictures": [], "worst": [], "proof": None, "slices": []}
     shown, problems = shown_metrics(result, contenders_of(result, settings)), list[str]()
     with _noting(problems, "samples"):
         extras = [*extras_for(result.tasks), *extras_for_charts(result.tasks)]
@@ -36,11 +36,12 @@ def describe(
         details["proof"] = _proof(rescorer)
         with _noting(problems, "slices"):
             result = breakdown.of_rescorer(rescorer)
-            details["slices"] = slicings_of(rescorer, breakdown, result.slices, shown)
+            found = slicings_of(rescorer, breakdown, result.slices, shown)
+            details["slices"], details["unsliced"] = found
         with _noting(problems, "charts"):
             details["pictures"] = list(charts_of(rescorer))
         with _noting(problems, "worst samples"):
-            details["worst"] = worst_samples(rescorer, settings)
+            details["worst"] = first_pages(rescorer, shown)
     notes = {k: v for k, v in result.notes.items() if k in shown or k not in result.metrics}
     if problems and _is_cleaned(result):
         problems, notes = [], {**notes, "cleaned": CLEANED}

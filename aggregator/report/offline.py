@@ -30,8 +30,12 @@ def build_report(
     execution: Execution,
     breakdown: Breakdown,
     progress: Mapping[str, EvaluationProgress],
+    flags: Mapping[str, str],
 ) -> str:
-    """Renders every step's metrics, and the details of the best and latest steps."""
+    """Renders every step's metrics, and the details of the best and latest steps.
+
+    `flags` has the options for each command that the page offers.
+    """
     summaries = {one.path: summarise(one, settings, progress.get(one.path)) for one in results}
     by_name = directions_and_leading(summaries.values())
     contenders = {path: summary.contenders for path, summary in summaries.items()}
@@ -41,7 +45,7 @@ def build_report(
     evaluations = [{**summaries[r.path].fields, "quoted": _quoted_folders(r)} for r in results]
     details = {key: found for key, (found, _) in described.items()}
     data = {"title": title, "live": False, "evaluations": evaluations, "details": details}
-    return render(data | by_name)
+    return render(data | by_name | {"flags": flags})
 
 
 def choose_detailed(

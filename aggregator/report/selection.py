@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.slices import group_rows
 from aggregator.analysis.worst import (
-    Order,
     SampleScores,
     extras_for,
-    first_of,
+    in_order,
+    measures_for,
     score_by_task,
     score_singly,
+    without_value,
 )
 from aggregator.metrics.classification.class_counts import class_counts, number_names
 from aggregator.metrics.classification.ignoring import ignored_among, with_targets
@@ -24,7 +25,7 @@ from aggregator.metrics.classification.labelled import has_named_classes
 from aggregator.metrics.definition import Undefined
 from aggregator.metrics.samples import Samples
 from aggregator.metrics.tasks import profile_of
-from aggregator.report.samples.cards import render_samples
+from aggregator.report.listing import Listing, Rows
 from aggregator.report.samples.sample import sentences
 from aggregator.results.directions import higher_is_better
 from aggregator.settings import Execution, Settings
@@ -32,72 +33,74 @@ from writer.errors import InputError
 from writer.format.arrays import Array, lengths_of, sum_by_row
 from writer.format.columns import DRAW
 from writer.format.messages import some_of, suggest
+from writer.format.recipes import owner_of
 from writer.format.result import Result
 
-_SHOWN = 20
-_UNRANKED = "No metric ranks them, so these are the first."
+_MOST_RANKINGS = 4
+_UNRANKED = "No metric ranks them, so they are in the order of their ids."
 
-_FORMS = ({"target", "pred"}, {"head", "target", "pred"}, {"by", "value"})
-
-
-def worst_samples(rescorer: Rescorer, settings: Settings) -> dict[str, Any]:
-    """Builds the worst of all samples or, if no metric ranks them, those with NaN."""
-    scores = score_singly(rescorer, rescorer.everything)
-    if scores is None:
-        broken = rescorer.with_nan()
-        note = f"Those with NaN or missing values: {len(broken):,}." if len(broken) else _UNRANKED
-        positions = (broken if len(broken) else rescorer.everything)[:_SHOWN]
-        return {"note": note, **render_samples(rescorer, settings, positions)}
-    return _worst_of(rescorer, settings, scores)
+_FORMS = (set[str](), {"target", "pred"}, {"head", "target", "pred"}, {"by", "value"})
 
 
-def _worst_of(
-    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, fill: bool = False
-) -> dict[str, Any]:
-    """Builds the worst of those scored, which with no direction are the highest, as for a loss.
+def first_pages(rescorer: Rescorer, keys: Iterable[str]) -> list[dict[str, Any]]:
+    """Builds the worst samples by the leading metric, and by a few of `keys` that are quick.
 
-    If the reader may flip the measure, `other` is its other end. With `fill`, those with no value
-    may follow.
+    Each page names the `metrics` that it is for.
     """
+    pages: dict[tuple[str, ...], dict[str, Any]] = {}
+    for key in (None, *keys):
+        measures = measures_for(rescorer, owner := _owner(rescorer, key))
+        ranking = tuple(dict.fromkeys(one.key for one in measures))
+        is_quick = bool(measures and measures[0].metric.per_sample)
+        if ranking not in pages and (not pages or (is_quick and len(pages) < _MOST_RANKINGS)):
+            pages[ranking] = {**worst_samples(rescorer, owner).page(), "metrics": []}
+        if key and ranking in pages:
+            pages[ranking]["metrics"].append(key)
+    return [*pages.values()]
+
+
+def _owner(rescorer: Rescorer, key: str | None) -> str | None:
+    return owner_of(key, {one.key for one in rescorer.numeric_metrics}) if key else None
+
+
+def worst_samples(rescorer: Rescorer, key: str | None = None) -> Listing:
+    """Lists all samples, worst first by `key`. If no metric ranks them, it lists those with NaN."""
+    if scores := score_singly(rescorer, rescorer.everything, key):
+        return _worst_of(rescorer, scores)
+    broken = rescorer.with_nan()
+    note = f"Those with NaN or missing values: {len(broken):,}." if len(broken) else _UNRANKED
+    positions = broken if len(broken) else rescorer.everything
+    return Listing([Rows(rescorer, positions)], said={"note": note})
+
+
+def _worst_of(rescorer: Rescorer, scores: SampleScores) -> Listing:
+    """Lists the worst first, which with no direction are the highest, as for a loss.
+
+    If the reader may flip the measure, `other` is from its other end. `valueless` have no value.
+    """
+
+    def listing(places: Array, by: str | None, among: str, *notes: str, **said: Any) -> Listing:
+        rows = Rows(rescorer, scores.positions[places], scores.values[places])
+        first = f"{among} with the {by} come first." if by else ""
+        return Listing([rows], scores.measure, {**said, "note": sentences(*notes, first)})
+
+    def from_end(end: str) -> Listing:
+        among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
+        unit = "draw" if DRAW in rescorer.keys and not scores.is_grouped else "sample"
+        note = f"The {end} by each {unit}'s own {scores.measure}, among {among} {scores.out_of:,}."
+        order = in_order(rescorer, scores, highest=end == "highest")
+        return listing(*order, "Of equal values, those", note, *scores.remarks, end=end)
+
     metric, higher = scores.planned.metric, higher_is_better(scores.planned)
-    found = _one_end(rescorer, settings, scores, highest=not higher, fill=fill)
+    found = from_end("lowest" if higher else "highest")
+    found.said["higher_is_better"] = higher
     if metric.is_users or metric.higher_is_better is None:
-        found["other"] = _one_end(rescorer, settings, scores, highest=bool(higher), fill=fill)
-    return {**found, "higher_is_better": higher}
-
-
-def _one_end(
-    rescorer: Rescorer, settings: Settings, scores: SampleScores, *, highest: bool, fill: bool
-) -> dict[str, Any]:
-    order = first_of(rescorer, scores, _SHOWN, highest=highest)
-    places, end = order.places, "highest" if highest else "lowest"
-    if fill:
-        places = np.concatenate([places, np.flatnonzero(np.isnan(scores.values))[:_SHOWN]])[:_SHOWN]
-    positions, values = scores.positions[places], scores.values[places]
-    among = f"a random {scores.scored:,} of" if scores.scored < scores.out_of else "all"
-    unit = "draw" if DRAW in rescorer.keys and not scores.is_grouped else "sample"
-    fate = "which come last" if fill else "which are left out"
-    note = sentences(
-        f"The {end} by each {unit}'s own {scores.measure}, among {among} {scores.out_of:,}.",
-        _ties(order, scores.values[order.places], f"{unit}s"),
-        *scores.remarks,
-        f"It is undefined for {scores.undefined:,}, {fate}." if scores.undefined else "",
-    )
-    cards = render_samples(rescorer, settings, positions, scores.measure, values)
-    return {"end": end, "note": note, **cards}
-
-
-def _ties(order: Order, values: Array, units: str) -> str:
-    shown = np.count_nonzero(values == values[-1]) if len(values) else 0
-    if order.tied <= shown:
-        first = f"Of equal values, those with the {order.ties_by} come first."
-        return first if order.ties_by else ""
-    some = "one" if shown == 1 else shown
-    which = f"{some} with the {order.ties_by}" if order.ties_by else f"first {some} by id"
-    return (
-        f"{order.tied:,} {units} share the value {values[-1]:.6g}, and only the {which} "
-        f"{'is' if shown == 1 else 'are'} shown."
-    )
+        found.others["other"] = from_end("highest" if higher else "lowest")
+    places, by = without_value(rescorer, scores)
+    if len(places):
+        note = f"These have no {scores.measure} of their own."
+        found.others["valueless"] = listing(places, by, "Those", note)
+    return found
 
 
 class _Selected(NamedTuple):
@@ -122,40 +125,42 @@ def slice_texts(values: Sequence[Any]) -> list[str]:
 
 def selected_samples(
     result: Result, settings: Settings, execution: Execution, query: Mapping[str, str]
-) -> dict[str, Any]:
-    """Builds the worst samples of a cell or a slice.
+) -> Listing:
+    """Lists all samples, or those of a cell or a slice, worst first by the query's `metric`.
 
     Raises `InputError` for a bad query, and `EvaluationFailed` if the samples cannot be read.
     """
-    if set(query) not in _FORMS:
+    if (form := set(query) - {"metric"}) not in _FORMS:
         raise InputError(
             "Ask for a confusion cell with head=, target= and pred=, or for a slice with by= and "
-            f"value=. The query has {some_of(list(query)) if query else 'nothing'}."
+            f"value=. The query has {some_of(list(query))}."
         )
     rescorer = Rescorer(result, settings, execution, extras_for(result.tasks))
+    key = _owner(rescorer, query.get("metric"))
+    if not form:
+        return worst_samples(rescorer, key)
     if "by" in query:
         selected = _slice(rescorer, query["by"], query["value"])
     else:
         selected = _cell(rescorer, query.get("head", ""), query["target"], query["pred"])
     positions, head, scores = selected.positions, selected.head, None
     if len(positions):
-        # A cell's samples are all right or all wrong, so the task's measure tells them apart.
+        # Another head's metric says nothing of a cell.
+        heads = {one.context.head for one in rescorer.metrics if one.key == key}
         scores = (
-            score_singly(rescorer, positions)
-            if head is None
+            score_singly(rescorer, positions, key)
+            if head is None or head in heads
             else score_by_task(rescorer, positions, head)
         )
-    if scores:
-        found = _worst_of(rescorer, settings, scores, fill=True)
-    else:
-        found = render_samples(rescorer, settings, positions[:_SHOWN])
-        found["note"] = _UNRANKED * (len(positions) > _SHOWN)
+    unranked = Listing([Rows(rescorer, positions)], said={"note": _UNRANKED * (len(positions) > 1)})
+    found = _worst_of(rescorer, scores) if scores else unranked
     matching = rescorer.count_samples(positions)
     draws = f", in {_count(len(positions), 'draw')}" if DRAW in rescorer.keys else ""
     counted = f"{_count(matching, 'sample')} match{'es' * (matching == 1)}{draws}."
-    for end in filter(None, [found, found.get("other")]):
-        end["note"] = sentences(counted, selected.remark, end["note"])
-    return {**found, "title": selected.title, "matching": matching}
+    for said in (one.said for one in (found, *found.others.values())):
+        said["note"] = sentences(counted, selected.remark, said["note"])
+    found.said |= {"title": selected.title, "matching": matching}
+    return found
 
 
 def _count(number: int, noun: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import ipaddress
 import math
+import re
 import socket
 import threading
 import time
@@ -30,14 +31,16 @@ from starlette.routing import Route
 from aggregator.analysis.breakdown import Breakdown
 from aggregator.analysis.compare import compare
 from aggregator.analysis.intervals import Bootstrap
-from aggregator.report.answers import Answers
+from aggregator.report.answers import Answers, Latest
 from aggregator.report.chart_library import chart_library
-from aggregator.report.comparison import describe_comparison
+from aggregator.report.comparison import ComparisonView
 from aggregator.report.details import describe, reason_for
+from aggregator.report.listing import Listing
 from aggregator.report.live_state import LiveState
 from aggregator.report.page import render
 from aggregator.report.scrape import prometheus_text
 from aggregator.report.selection import selected_samples
+from aggregator.report.summaries import key_of, version_of
 from aggregator.settings import Execution, OnProgress, Settings
 from aggregator.spilling.memory import Memory
 from writer.errors import EvaluationFailed, InputError
@@ -96,6 +99,7 @@ def _application(
 ) -> Starlette:
     # Comparisons can take minutes, so they queue apart.
     answers, comparisons, execution = Answers(), Answers(), Execution(memory=memory)
+    listings, views = Latest[Listing](), Latest[ComparisonView]()
 
     def find(key: str) -> Result:
         try:
@@ -115,11 +119,15 @@ def _application(
 
     async def samples(request: Request) -> Response:
         result = await scored(request)
-        work = partial(selected_samples, result, settings, execution, dict(request.query_params))
+        query, start = _paged(request)
+        key = key_of(result), version_of(result), *sorted(query.items())
+        build = partial(selected_samples, result, settings, execution, query)
         try:
-            return _json(await answers.get(request, [result], lambda _: work()))
+            return _json(
+                await answers.get(request, [result], lambda _: listings.get(key, build).page(start))
+            )
         except (InputError, EvaluationFailed) as error:
-            raise HTTPException(400 if isinstance(error, InputError) else 409, str(error)) from None
+            raise _refusal(error) from None
 
     async def details(request: Request) -> Response:
         result = await scored(request)
@@ -136,15 +144,27 @@ def _application(
 
     async def comparison(request: Request) -> Response:
         a, b = [await run_in_threadpool(side, request, name) for name in "ab"]
+        query, start = _paged(request)
 
-        def work(on_progress: OnProgress) -> dict[str, Any]:
+        def pair(on_progress: OnProgress) -> ComparisonView:
             bootstrap = replace(breakdown.bootstrap or Bootstrap(), on_progress=on_progress)
             how = replace(execution, on_progress=on_progress)
+            return ComparisonView(
+                compare(a, b, settings, how, bootstrap, 0), bootstrap, breakdown.by
+            )
+
+        def work(on_progress: OnProgress) -> dict[str, Any]:
+            key = key_of(a), key_of(b), version_of(a), version_of(b)
             try:
-                compared = compare(a, b, settings, how, bootstrap, 0)
-                return describe_comparison(compared, settings, bootstrap)
+                view = views.get(key, partial(pair, on_progress))
+                if "kind" not in query:
+                    return view.describe()
             except Exception as error:
                 raise HTTPException(409, f"They cannot be compared. {reason_for(error)}") from None
+            try:
+                return view.listing(query).page(start)
+            except (InputError, EvaluationFailed) as error:
+                raise _refusal(error) from None
 
         return _json(await comparisons.get(request, [a, b], work))
 
@@ -200,6 +220,18 @@ def _application(
         Middleware(GZipMiddleware, compresslevel=3),
     ]
     return Starlette(routes=routes, middleware=middleware)
+
+
+def _paged(request: Request) -> tuple[dict[str, str], int]:
+    """Splits a query into what names a list, and where its page starts."""
+    query = dict(request.query_params)
+    if not re.fullmatch("[0-9]{1,15}", start := query.pop("start", "0")):
+        raise HTTPException(400, "start= must be a whole number, from 0.")
+    return query, int(start)
+
+
+def _refusal(error: InputError | EvaluationFailed) -> HTTPException:
+    return HTTPException(400 if isinstance(error, InputError) else 409, str(error))
 
 
 def _json(content: Any) -> Response:

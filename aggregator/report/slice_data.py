@@ -47,15 +47,18 @@ def slicings_of(
     breakdown: Breakdown,
     asked_for: Mapping[str, list[Slice]],
     shown: Container[str],
-) -> list[dict[str, Any]]:
-    """Gives each column's slices, for the metrics in `shown`. `asked_for` are those of `--by`."""
-    metrics, slices = rescorer.numeric_metrics, dict(asked_for)
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """Gives each column's slices for the metrics in `shown`, and the columns with no room.
+
+    `asked_for` are the slices of `--by`.
+    """
+    metrics, slices, unsliced = rescorer.numeric_metrics, dict(asked_for), list[str]()
     if breakdown.by:
         groups = {} if breakdown.bootstrap else {by: group_rows(rescorer, by) for by in slices}
     else:
         first, later = metrics[:_SUGGESTED_METRICS], metrics[_SUGGESTED_METRICS:_MOST_METRICS]
         metrics = [*first, *filter(_is_arithmetic, later)]
-        groups = _suggest_groups(rescorer) if metrics else {}
+        groups, unsliced = suggest_groups(rescorer) if metrics else ({}, [])
         slices = {by: score_slices(rescorer, metrics, found) for by, found in groups.items()}
     bootstrap = breakdown.bootstrap or _QUICK
     for by, affordable in _affordable(rescorer, metrics, groups).items():
@@ -73,11 +76,14 @@ def slicings_of(
         }
         for by, found in slices.items()
         if found
-    ]
+    ], unsliced
 
 
-def _suggest_groups(rescorer: Rescorer) -> dict[str, RowGroups]:
-    """Groups the rows by spare columns that have few values, such as a language or a site."""
+def suggest_groups(rescorer: Rescorer) -> tuple[dict[str, RowGroups], list[str]]:
+    """Groups the rows by spare columns that have few values, such as a language or a site.
+
+    It also names the columns that it had no room for, or did not try.
+    """
     layout, found = rescorer.layout, {}
     limit = min(_MOST_VALUES, max(_FEW_VALUES, len(rescorer.kept) // _ROWS_PER_VALUE))
     paths = [
@@ -94,9 +100,9 @@ def _suggest_groups(rescorer: Rescorer) -> dict[str, RowGroups]:
     def may_be_a_quantity(path: str) -> bool:
         return len(found[path]) > _FEW_VALUES and isinstance(found[path][0][0], int)
 
-    return {
-        path: found[path] for path in sorted(found, key=may_be_a_quantity)[:_SUGGESTED_SLICINGS]
-    }
+    order = sorted(found, key=may_be_a_quantity)
+    chosen = {path: found[path] for path in order[:_SUGGESTED_SLICINGS]}
+    return chosen, order[_SUGGESTED_SLICINGS:] + paths[_COLUMNS_TRIED:]
 
 
 def _affordable(

@@ -17,7 +17,7 @@ from aggregator.planning.plan import Setup, plan_metrics
 from aggregator.report.samples.boxes import detection3d_view, detection_view
 from aggregator.report.samples.images import as_image, photo_url, read_pixels
 from aggregator.report.samples.maps import segmentation_view
-from aggregator.report.samples.sample import Sample, View, abridge, clipped, exact, left_out
+from aggregator.report.samples.sample import Sample, View, abridge, exact, left_out
 from aggregator.report.samples.sequences import tagging_view, text_view, tokens_view
 from aggregator.report.samples.tables import (
     classification_view,
@@ -57,7 +57,7 @@ _VIEWS: dict[str, tuple[Callable[[Sample], View], tuple[str, ...]]] = {
 }
 _TAKE_A_FILE = ("detection", "detection3d")
 
-_CHARACTERS = 1200
+_CHARACTERS = 50_000
 _ITEMS, _NESTED_ITEMS = 24, 4
 
 
@@ -202,10 +202,13 @@ def _undrawn(head: str, reason: str) -> View:
 
 
 def _field_of(name: str, value: pa.Array, pixels: Array | None) -> dict[str, str]:
-    """Shows one row's value as short text, or as a thumbnail if it has `pixels`."""
+    """Shows one row's value as text, or as a thumbnail if it has `pixels`."""
     if pixels is not None and (image := as_image(pixels)):
         return {"name": name, "image": photo_url(image)}
-    return {"name": name, "text": clipped(_as_text(value, top=True), _CHARACTERS)}
+    text, half = _as_text(value, top=True), _CHARACTERS // 2
+    if len(text) > _CHARACTERS:
+        text = f"{text[:half]}\n… {len(text) - _CHARACTERS:,} more characters …\n{text[-half:]}"
+    return {"name": name, "text": text}
 
 
 def _as_text(value: pa.Array, *, top: bool = False) -> str:

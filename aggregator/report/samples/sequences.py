@@ -40,6 +40,7 @@ _MOST_REFERENCES = 4
 _LONGEST_WORD = 40
 # Aligning takes quadratic time, so it covers this many words from the first difference.
 _MOST_ALIGNED = 1500
+_WORDS_IN_CARD, _WORDS_ENLARGED = 120, 10_000
 _BLANKS = re.compile(r"(\s{8})\s+")
 
 _TAGS_RULE = "Where they differ, the target stands above the prediction."
@@ -90,14 +91,19 @@ class _Words:
             return False
         return not any(unicodedata.category(one)[0] in "LNS" for one in word)
 
-    def parts(self) -> list[tuple[str, str | None]]:
+    def line(self, name: str) -> dict[str, Any]:
+        """Gives the parts for a card, and for its enlargement if that has more."""
+        short, whole = self._parts(_WORDS_IN_CARD), self._parts(_WORDS_ENLARGED)
+        return {"name": name, "parts": short, "whole": None if whole == short else whole}
+
+    def _parts(self, most: int) -> list[tuple[str, str | None]]:
         """Joins the words into runs of one mark."""
         marked = np.array([bool(one) for one in self.marks])
         pieces = [
             (f"{left_out(marked[at])} ", "gap")
             if isinstance(at, slice)
             else (self.words[at], self.marks[at])
-            for at in abridge(np.array(self.matters), whole=120, around=5, most=120)
+            for at in abridge(np.array(self.matters), whole=most, around=5, most=most)
         ]
         runs = groupby(pieces, lambda piece: piece[1])
         return [("".join(text for text, _ in run), mark) for mark, run in runs]
@@ -118,11 +124,11 @@ def text_view(sample: Sample) -> View:
         if not _align(said, meant):
             notes.append(f"Only {_MOST_ALIGNED:,} words from the first difference were compared.")
         if not lines:
-            lines.append({"name": "prediction", "parts": said.parts()})
+            lines.append(said.line("prediction"))
             if pred != references[at] and not any(said.marks + meant.marks):
                 notes.append("They differ only in spaces.")
         name = f"target {at + 1}" if len(references) > 1 else "target"
-        lines.append({"name": name, "parts": meant.parts()})
+        lines.append(meant.line(name))
     if len(references) > 1:
         notes.append(f"The prediction is marked against the closest of {len(references)} targets.")
     return {"kind": "words", "rule": _RULE, "note": " ".join(dict.fromkeys(notes)), "lines": lines}

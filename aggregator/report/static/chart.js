@@ -20,6 +20,8 @@ export const quantity = (field, more) => ({
 });
 export const share = (field, more) => quantity(field, { scale: { domain: [0, 1] }, ...more });
 export const category = (field, more) => ({ field, type: "nominal", ...more });
+// Vega groups by keys of plain objects, so a name that objects inherit gets an unseen ending.
+export const asLabel = (name) => (name in Object.prototype ? `${name}\u200b` : name);
 const dark = matchMedia("(prefers-color-scheme: dark)");
 
 function theme() {

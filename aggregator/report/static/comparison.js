@@ -1,25 +1,35 @@
 // Two evaluations compared, from aggregator/report/comparison.py.
 
-import { card, each, element, having, section, tag } from "./elements.js";
+import { card, dropdown, each, element, having, lettered, section, tag } from "./elements.js";
 import { extentOf, figures, folded, intervalLine, sideOf, toneOf } from "./figures.js";
+import { flipCounts, flips } from "./flips.js";
 import { labelOf, number, numberAmong, rangeOf, signed } from "./format.js";
-import { sampleCard } from "./samples.js";
+import { listing } from "./listing.js";
+import { choose, chosen } from "./view.js";
 
 const METRICS_SHOWN = 30;
 
-const lettered = (letter, node) =>
-  element("div", "compared", element("span", "side", letter), node);
-const pairOf = (a, b) => element("div", "pair", lettered("A", a), lettered("B", b));
-
-function outcome(found) {
+function outcome(found, contest) {
   const side = (one) =>
     element("div", "", element("b", "", labelOf(one)), element("div", "soft", one.path));
+  const [headline, ...rest] = (contest?.answer ?? found.answer).split(/(?<=: )/);
+  const keys = found.contests.map(({ key }) => [key, key]);
+  return card(
+    "",
+    "",
+    element("p", "answer", element("b", "", headline), rest),
+    element("div", "pair", lettered("A", side(found.a)), lettered("B", side(found.b))),
+    keys.length > 1 &&
+      dropdown("Compare by", keys, contest.key, (key) => choose({ "flips.metric": key })),
+    contest && flipCounts(contest),
+  );
+}
+
+function findings(found) {
   const tolerated = found.passed && found.verdict !== "identical";
   return card(
     "",
     "",
-    pairOf(side(found.a), side(found.b)),
-    element("p", "", found.answer),
     element("p", "verdict", found.verdict, tolerated && ", within the tolerance"),
     element("ul", "findings", each("li", found.findings)),
   );
@@ -88,24 +98,30 @@ function classes({ changed_classes: changed }) {
   return rows.length > 0 && having(node, { id: "changed-classes" });
 }
 
-function samples({ a: { changed: a }, b: { changed: b }, different_predictions: count }) {
+function changed({ changed_samples: held, different_predictions: count }) {
   const differ = `The predictions differ on ${number(count)} rows.`;
-  if (!a) return count > 0 && card("Samples", `${differ} No sample's own measure changed.`);
-  const node = card(
-    a.measure ? "Samples that changed most" : "Samples that changed",
-    `${differ} ${a.measure ? `These changed most in their own ${a.measure}. Of equal changes, the first are shown.` : "No measure ranks them, so these are the first."}`,
-    ...a.rows.map((_, at) => pairOf(sampleCard(a, a.rows[at]), sampleCard(b, b.rows[at]))),
-  );
-  return having(node, { id: "changed-samples" });
+  if (!held.total)
+    return count > 0 && card("Samples", `${differ} No sample's own measure changed.`);
+  const note = `${differ} ${held.measure ? `These changed most in their own ${held.measure}. Of equal changes, the first are shown.` : "No measure ranks them, so these are the first."}`;
+  const title = held.measure ? "Samples that changed most" : "Samples that changed";
+  return having(card(title, "", listing({ held: { ...held, note } })), { id: "changed-samples" });
 }
 
-export function comparison(found, { higherIsBetter }) {
+// `path` is the daemon's route for this comparison, if there is a daemon.
+export function comparison(found, { higherIsBetter, path }) {
+  const contest =
+    found.contests.find((one) => one.key === chosen("flips.metric")) ?? found.contests[0];
+  const flipped = flips(contest, found, path);
   return section(
     "comparison",
     "Comparison",
-    outcome(found),
+    outcome(found, contest),
+    flipped?.slices,
     differences(found, higherIsBetter),
     classes(found),
-    samples(found),
+    findings(found),
+    flipped?.samples,
+    // It may have samples that were not scored, or have a value on one side only.
+    (!flipped || contest.undefined > 0 || contest.scored < contest.out_of) && changed(found),
   );
 }

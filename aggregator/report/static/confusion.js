@@ -1,6 +1,6 @@
 // The confusion matrix, and its largest confusions as a list that a keyboard can reach.
 
-import { category, chart, colour, quantity } from "./chart.js";
+import { asLabel, category, chart, colour, quantity } from "./chart.js";
 import { button, card, element } from "./elements.js";
 import { shortNames } from "./format.js";
 
@@ -16,14 +16,15 @@ const inFull = (count) =>
 function matrix(rows, order, cursor) {
   const hasCounts = order.length <= MOST_CLASSES_WITH_COUNTS;
   const short = shortNames(order, order.length > 6 ? 14 : 20);
-  const domain = order.map((name) => short.get(name));
+  const label = (name) => asLabel(short.get(name));
+  const domain = order.map(label);
   const isLong = domain.some((name) => name.length > 2);
   const axis = (field, title, more) =>
     category(field, { title, scale: { domain }, axis: { labelLimit: 0, ...more } });
   const values = rows.map((row, at) => ({
     at,
-    row: short.get(row.target),
-    column: short.get(row.pred),
+    row: label(row.target),
+    column: label(row.pred),
     target: row.target,
     pred: row.pred,
     share: row.share,
@@ -64,7 +65,8 @@ function matrix(rows, order, cursor) {
 function largest(rows, open) {
   const wrong = rows.filter((row) => row.target !== row.pred).sort((a, b) => b.count - a.count);
   const items = wrong.slice(0, LISTED).map((row) => {
-    const text = `${row.target} → ${row.pred}`;
+    // Isolated, or two names in a right-to-left script would swap places around the arrow.
+    const text = [element("bdi", "", row.target), " → ", element("bdi", "", row.pred)];
     const name = open ? button("link", () => open(row), text) : element("span", "", text);
     return element("li", "", name, element("b", "", inFull(row.count)));
   });

@@ -65,4 +65,7 @@ export function section(id, title, ...children) {
   return having(element("section", "", element("h2", "", title), ...children), { id });
 }
 
+export const lettered = (letter, node) =>
+  element("div", "compared", element("span", "side", letter), node);
+
 export const badge = (state) => element("span", `state ${state}`, state);

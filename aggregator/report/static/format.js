@@ -34,6 +34,9 @@ export function numberAmong(values, most = MOST_DIGITS) {
   return (value) => withDigits(value, digits);
 }
 
+// Looks up a user's text, which may be "constructor" or another name that every object inherits.
+export const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
+
 export const count = (howMany, noun) => `${number(howMany)} ${noun}${howMany === 1 ? "" : "s"}`;
 
 export const signed = (value) => (value > 0 ? `+${number(value)}` : number(value));

@@ -24,8 +24,8 @@ import { worst } from "./worst.js";
 // Each section's function, and the prefixes of the reader's choices that redraw it.
 const SECTIONS = {
   pictures: [pictures],
-  slices: [slices, "slice", "better."],
-  worst: [worst, "better."],
+  slices: [slices, "slice", "better.", "metric"],
+  worst: [worst, "better.", "metric", "valueless"],
   health: [health],
   coverage: [coverage],
 };
@@ -49,16 +49,29 @@ function detailsOf(one) {
 function leftOut({ quoted }) {
   const kept = count(Object.keys(data.details).length, "evaluation");
   const results = quoted.results ? ` --results ${quoted.results}` : "";
+  const flags = data.flags.report && ` ${data.flags.report}`;
   return [
     remark(
       "",
       `This report has the charts and samples of ${kept}: the best and latest steps, of the best runs first. For this one, run:`,
     ),
-    element("pre", "command", `aggregator report ${quoted.path}${results} -o step.html`),
+    element("pre", "command", `aggregator report ${quoted.path}${results}${flags} -o step.html`),
   ];
 }
 
-function drawDetails({ open, directions }, reply) {
+// The metric that is looked at, if the open evaluation has it.
+const metricOf = ({ open, metric }) =>
+  open && Object.hasOwn(open.metrics, metric) ? metric : null;
+
+// A slice's `query` names the metric that the slices were listed by.
+function samplesPath(view, query) {
+  const full = new URLSearchParams(query);
+  if (!full.has("metric")) full.set("metric", metricOf(view) ?? "");
+  return `api/evaluations/${view.open.key}/samples?${full}`;
+}
+
+function drawDetails(view, reply) {
+  const { open, directions } = view;
   const { found, error } = reply ?? {};
   const inputs = [open?.key, open?.version, Boolean(reply), Boolean(found), error];
   const loading = Boolean(data.live && reply && !found && !error);
@@ -70,6 +83,8 @@ function drawDetails({ open, directions }, reply) {
     evaluation: open,
     live: data.live,
     ...directions,
+    metric: metricOf(view),
+    samplesPath: data.live ? (query) => samplesPath(view, query) : null,
     openSamples: data.live ? openSamples : null,
   };
   for (const [name, [build, ...prefixes]] of Object.entries(SECTIONS)) {
@@ -85,25 +100,34 @@ function drawComparison({ sides, isReady }) {
     ...data.directions[b.name],
     ...data.directions[a.name],
   });
-  const inputs = [a.key, b.key, a.version, b.version, chosenUnder("better.")];
+  const inputs = [
+    a.key,
+    b.key,
+    a.version,
+    b.version,
+    chosenUnder("better."),
+    chosenUnder("flips."),
+  ];
   if (!data.live)
-    return slots.comparison.replace(inputs, () => [metricsSideBySide(sides, higherIsBetter)]);
-  const reply = ask(`api/compare?a=${a.key}&b=${b.key}`, [a.version, b.version]);
+    return slots.comparison.replace(inputs, () => [metricsSideBySide(sides, data.flags.compare)]);
+  const path = `api/compare?a=${a.key}&b=${b.key}`;
+  const reply = ask(path, [a.version, b.version]);
   slots.comparison.replace(
     [inputs, reply.error],
     () => [
       reply.found
-        ? comparison(reply.found, { higherIsBetter })
+        ? comparison(reply.found, { higherIsBetter, path })
         : waiting(reply, "Pairing the samples…"),
     ],
     !reply.found && !reply.error,
   );
 }
 
-function drawSamples({ open, directions } = {}) {
+function drawSamples(view = {}) {
+  const { open, directions } = view;
   const query = data.live && open ? chosen("samples") : null;
-  const path = query && `api/evaluations/${open.key}/samples?${new URLSearchParams(query)}`;
-  showSamples([path, open?.version], path && ask(path, open.version), directions);
+  const path = query && samplesPath(view, query);
+  showSamples(path, open?.version, path && ask(path, open.version), directions);
 }
 
 function drawStatus() {

@@ -1,6 +1,6 @@
 // Each task's own charts, from aggregator/report/chart_data.py.
 
-import { category, chart, colour, quantity, share } from "./chart.js";
+import { asLabel, category, chart, colour, quantity, share } from "./chart.js";
 import { confusion } from "./confusion.js";
 import { card, element, section } from "./elements.js";
 import { number, shortNames } from "./format.js";
@@ -36,7 +36,9 @@ function labelled(rows) {
     rows.flatMap((row) => row.class ?? []),
     22,
   );
-  return rows.map((row) => ("class" in row ? { ...row, label: short.get(row.class) } : row));
+  return rows.map((row) =>
+    "class" in row ? { ...row, label: asLabel(short.get(row.class)) } : row,
+  );
 }
 
 const CHARTS = {

@@ -1,28 +1,35 @@
 // Draws what aggregator/report/samples/cards.py builds: one card for each sample.
 
-import { button, element, having, soft } from "./elements.js";
-import { numberAmong, shortNames } from "./format.js";
+import { button, element, having, lettered, soft } from "./elements.js";
+import { number, numberAmong, shortNames } from "./format.js";
 import { boxes } from "./samples/boxes.js";
 import { enlarge } from "./samples/enlarge.js";
 import { maps, rows, tags, words } from "./samples/views.js";
 
 const ID_LETTERS = 40;
+const FIELD_LETTERS = 600;
 const VIEWS = { boxes, maps, rows, tags, words, undrawn: () => null };
 
-export function sampleCards(found) {
+// Each entry has one card, or A's and B's.
+export function sampleCards({ measure, entries }) {
+  const found = { measure, rows: entries.flatMap((one) => one.cards) };
+  const isPaired = found.rows.length > entries.length;
+  const draw = (at, isLarge) => {
+    const open = () =>
+      enlarge(found.rows.length, at, (other) => [draw(other, true), rules([found.rows[other]])]);
+    const card = drawCard(found, found.rows[at], isLarge ? null : open);
+    return isPaired ? lettered("AB"[at % 2], card) : card;
+  };
+  const pair = (_, at) => element("div", "pair", draw(2 * at), draw(2 * at + 1));
   const kinds = new Set(found.rows.flatMap((row) => row.views.map((view) => view.kind)));
-  const cards = found.rows.map((row) => sampleCard(found, row));
-  const grid = having(element("div", "samples", cards), { "data-kinds": [...kinds].join(" ") });
-  return element("div", "", rules(found.rows), grid);
-}
-
-export function sampleCard(found, row) {
-  const open = () =>
-    enlarge(found.rows.length, found.rows.indexOf(row), (at) => [
-      drawCard(found, found.rows[at], null),
-      rules([found.rows[at]]),
-    ]);
-  return drawCard(found, row, open);
+  const cards = entries.map(isPaired ? pair : (_, at) => draw(at));
+  const grid = element("div", isPaired ? "pairs" : "samples", cards);
+  return element(
+    "div",
+    "",
+    rules(found.rows),
+    having(grid, { "data-kinds": [...kinds].join(" ") }),
+  );
 }
 
 // How errors are marked is the same in every sample, so it is said once.
@@ -33,19 +40,19 @@ function rules(shown) {
 
 // Without `open`, this is the enlarged card.
 function drawCard(found, row, open) {
-  const number = numberAmong(found.rows.map((one) => one.value));
+  const format = numberAmong(found.rows.map((one) => one.value));
   const short = shortNames(
     found.rows.map((one) => one.id),
     ID_LETTERS,
   ).get(row.id);
   const images = row.fields.filter((field) => field.image).map(drawImage);
-  const texts = row.fields.filter((field) => !field.image).flatMap(drawText);
+  const texts = row.fields.filter((field) => !field.image).flatMap((one) => drawText(one, open));
   const id = open
     ? having(button("sample-id", open, short), { title: row.id, "aria-haspopup": "dialog" })
     : element("b", "sample-id", row.id);
   const value =
     found.measure &&
-    element("span", "sample-value", `${found.measure} `, element("b", "", number(row.value)));
+    element("span", "sample-value", `${found.measure} `, element("b", "", format(row.value)));
   const draws = row.draws > 1 ? `. This is one of its ${row.draws} draws.` : "";
   const card = element(
     "article",
@@ -77,4 +84,16 @@ function drawImage({ name, image }) {
   return element("figure", "", picture, element("figcaption", "soft", name));
 }
 
-const drawText = ({ name, text }) => [element("dt", "", name), element("dd", "", text)];
+function drawText({ name, text }, open) {
+  const letters = [...text];
+  const [half, more] = [FIELD_LETTERS / 2, letters.length - FIELD_LETTERS];
+  const parts =
+    open && more > half
+      ? [
+          letters.slice(0, half).join(""),
+          button("link is-gap", open, `… ${number(more)} more characters …`),
+          letters.slice(-half).join(""),
+        ]
+      : text;
+  return [element("dt", "", name), having(element("dd", "", parts), { dir: "auto" })];
+}

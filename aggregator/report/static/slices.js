@@ -1,15 +1,19 @@
 // One metric for each value of a column, worst first. From aggregator/report/slice_data.py.
 
-import { button, card, each, element, having, section, tag } from "./elements.js";
+import { button, card, each, element, having, section, soft, tag } from "./elements.js";
 import { extentOf, figures, folded, intervalLine, sideOf, toneOf } from "./figures.js";
-import { number, rangeOf, someOf } from "./format.js";
+import { number, own, rangeOf, someOf } from "./format.js";
 import { choose, chosen } from "./view.js";
 
 const SHOWN = 50;
 const SMALL = 30;
 const OTHER_METRICS = 3;
 
-const nameOf = ({ value, text }) => (value === null ? "(none)" : text || "(empty)");
+export const sliceName = ({ value, text }) => (value === null ? "(none)" : text || "(empty)");
+
+export const unslicedNote = (columns) =>
+  columns.length > 0 &&
+  soft(`There is no room for slices by ${someOf(columns, ", ", 20)}. Choose columns with --by.`);
 
 function worstFirst(found, key, higherIsBetter) {
   const sign = higherIsBetter === false ? -1 : 1;
@@ -22,9 +26,12 @@ function worstFirst(found, key, higherIsBetter) {
 function notes(found, key) {
   const namesByNote = new Map();
   for (const one of found) {
-    const undrawn = one.intervals[key] === null && "Undefined on some resamples, so no interval.";
-    for (const note of [one.notes[key], one.notes[`intervals:${key}`], undrawn].filter(Boolean))
-      namesByNote.set(note, [...(namesByNote.get(note) ?? []), nameOf(one)]);
+    const undrawn =
+      own(one.intervals, key) === null && "Undefined on some resamples, so no interval.";
+    for (const note of [own(one.notes, key), one.notes[`intervals:${key}`], undrawn].filter(
+      Boolean,
+    ))
+      namesByNote.set(note, [...(namesByNote.get(note) ?? []), sliceName(one)]);
   }
   const line = ([note, names]) => [element("b", "", someOf(names, ", ", 8)), `: ${note}`];
   return folded([...namesByNote], 5, (some) => element("div", "notes", each("p", some.map(line))));
@@ -43,7 +50,7 @@ function whyIncomparable({ slices: found, totals }, key, overall) {
 
 function method({ slices: found, resamples, fewest_resampled: fewest }, key, incomparable) {
   const isBelow = (size) => found.some((one) => one.samples < size);
-  const sentences = found.some((one) => key in one.intervals)
+  const sentences = found.some((one) => Object.hasOwn(one.intervals, key))
     ? [
         `Intervals are from ${number(resamples)} resamples, or are Wilson's for right-or-wrong scores.`,
         incomparable
@@ -65,13 +72,17 @@ function slicing(given, key, keys, page) {
   const [overall, higherIsBetter] = [page.evaluation.metrics[key], page.higherIsBetter(key)];
   const found = worstFirst(given.slices, key, higherIsBetter);
   const others = keys.filter((other) => other !== key).slice(0, OTHER_METRICS);
-  const drawn = found.flatMap((one) => [one.metrics[key], ...(one.intervals[key] ?? [])]);
+  const drawn = found.flatMap((one) => [one.metrics[key], ...(own(one.intervals, key) ?? [])]);
   const incomparable = whyIncomparable(given, key, overall);
   const reference = given.totals.includes(key) ? null : overall;
   const extent = extentOf([reference, ...drawn]);
   const scale = Math.max(...extent.map(Math.abs));
   const row = (one) => {
-    const [value, interval, isSmall] = [one.metrics[key], one.intervals[key], one.samples < SMALL];
+    const [value, interval, isSmall] = [
+      one.metrics[key],
+      own(one.intervals, key),
+      one.samples < SMALL,
+    ];
     // Equal samples give an interval of no width. Up to 3 in n others could still be off by
     // the metric's scale.
     const isFlat = interval && interval[0] === interval[1];
@@ -80,9 +91,11 @@ function slicing(given, key, keys, page) {
     const tone = isSmall || incomparable ? "" : toneOf(sideOf(likely, overall), higherIsBetter);
     return {
       tone,
-      open: page.openSamples && (() => page.openSamples({ by: given.column, value: one.text })),
+      open:
+        page.openSamples &&
+        (() => page.openSamples({ by: given.column, value: one.text, metric: key })),
       cells: [
-        [nameOf(one), isSmall && tag("small"), tone && tag(tone)],
+        [sliceName(one), isSmall && tag("small"), tone && tag(tone)],
         number(one.samples),
         element("b", "", number(value)),
         element("small", "", isFlat ? "no spread" : interval ? rangeOf(interval) : "none"),
@@ -114,13 +127,16 @@ function controls(key, keys, page) {
   return element("div", "slice-controls", element("label", "", order, picker), flip);
 }
 
-export function slices({ slices: slicings }, page) {
+export function slices({ slices: slicings, unsliced = [] }, page) {
   const all = slicings.flatMap((one) => one.slices);
-  const isSliced = (key) => all.some((one) => key in one.metrics);
+  const isSliced = (key) => all.some((one) => Object.hasOwn(one.metrics, key));
   const keys = Object.keys(page.evaluation.metrics).filter(isSliced);
   if (!keys.length) return null;
   const hasValue = (key) => all.some((one) => Number.isFinite(one.metrics[key]));
-  const key = keys.find((one) => one === chosen("slice_metric")) ?? keys.find(hasValue) ?? keys[0];
+  const key =
+    [chosen("slice_metric"), page.metric].find((one) => keys.includes(one)) ??
+    keys.find(hasValue) ??
+    keys[0];
   const cards = slicings.map((one) => slicing(one, key, keys, page));
-  return section("slices", "Slices", controls(key, keys, page), cards);
+  return section("slices", "Slices", controls(key, keys, page), cards, unslicedNote(unsliced));
 }

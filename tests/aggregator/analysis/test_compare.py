@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binomtest
 
 from aggregator import Scorer, aggregate
-from aggregator.analysis.better import Contest, counts_by_slice, fixed_and_broken
+from aggregator.analysis.better import Contest, fixed_and_broken
 from aggregator.analysis.compare import compare as pair
 from aggregator.analysis.intervals import Bootstrap
 from aggregator.settings import IN_THREADS, Settings
@@ -215,10 +215,6 @@ def test_samples_are_ranked_by_the_metric_that_is_looked_at(root):
     for key, broken in (("mean:correct", [30]), ("exact_match", [])):
         contest = Contest.of(*paired, [key])
         assert [[*one] for one in fixed_and_broken(contest)] == [[*range(20)], broken]
-        assert counts_by_slice(contest, "subject") == [
-            {"value": "law", "samples": 20, "fixed": 20, "broken": 0},
-            {"value": "math", "samples": 20, "fixed": 0, "broken": len(broken)},
-        ]
     known = [dataclasses.replace(one, weights=one.path) for one in results]
     findings = pair(*known, Settings(), IN_THREADS, Bootstrap(5), 0).comparison.findings
     assert [one for one in findings if "weights" in one] == ["They evaluated different weights."]

@@ -42,11 +42,9 @@ def test_the_file_shows_what_the_command_found(root, tmp_path):
         assert set(names) == {"accuracybetter", "log_lossbetter", "mean:sizehigher", "mean:noise"}
         classes = page.locator("#changed-classes [role=cell]:first-child").all_text_contents()
         assert classes == [one["class"] for one in found["changed_classes"]]
-        ids = [str(one["id"]) for one in found["changed_samples"] for _ in "ab"]
+        assert page.inner_text(".answer") == found["answer"]
+        ids = [str(one) for one in found["broken_ids"][:20] for _ in "ab"]
         assert page.locator(".sample-id").all_inner_texts() == ids
-        values = [float(one) for one in page.locator(".sample-value b").all_inner_texts()]
-        expected = [one[side] for one in found["changed_samples"] for side in "ab"]
-        assert values == pytest.approx(expected, rel=1e-3)
 
         loss = page.locator("#differences [role=row]", has_text="log_loss")
         for width in (1280, 390):
@@ -142,4 +140,10 @@ def test_a_sample_with_a_value_on_one_side_is_among_the_changed(root, tmp_path):
     ]
     assert changed == [(0, None, 0), (1, 1, pytest.approx(2 / 3))]
     with chromium() as browser, visiting(browser, file.as_uri()) as page:
-        assert page.locator(".sample-value b").all_inner_texts() == ["null", "0", "1", "0.6667"]
+        assert page.locator("#changed-samples .sample-value b").all_inner_texts() == [
+            "null",
+            "0",
+            "1",
+            "0.6667",
+        ]
+        assert "with a value on one side only: 1." in page.inner_text("#comparison")

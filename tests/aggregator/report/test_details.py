@@ -79,7 +79,7 @@ def test_an_error_in_one_part_leaves_the_others(root, monkeypatch):
     monkeypatch.setattr("aggregator.report.details.charts_of", lambda rescorer: 1 / 0)
     details = details_of(evaluate(root, evaluations.regression(20)))
     assert details["damage"].startswith("The charts could not be shown: ZeroDivisionError")
-    assert details["worst"]["rows"]
+    assert details["worst"][0]["entries"]
 
 
 def log_sites(root):
@@ -132,7 +132,7 @@ def test_slices_and_charts_in_a_browser(root):
         def opened(act):
             with page.expect_response(lambda reply: "/samples?" in reply.url) as caught:
                 act()
-            found = [int(row["id"]) for row in caught.value.json()["rows"]]
+            found = [int(one["cards"][0]["id"]) for one in caught.value.json()["entries"]]
             page.go_back()
             return found
 

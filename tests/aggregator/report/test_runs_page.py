@@ -152,7 +152,7 @@ def test_a_report_gives_the_command_that_compares(root, tmp_path, browser):
         for run in runs:
             page.get_by_label(f"Compare {run}").check()
         cells = page.locator(".sides tr", has_text="mae").locator("td").all_inner_texts()
-        assert cells == ["mae", "1,000.25", "1,000.5", "+0.2500 worse"]
+        assert cells == ["mae", "1,000.25", "1,000.5", "+0.2500"]
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         command = shlex.split(page.inner_text(".sides .command"))
     assert [Path(path).parents[2].name for path in command[2:4]] == runs

@@ -18,11 +18,11 @@ from tests.support.processes import eventually, watching
 
 
 def ask(result, **query):
-    return selected_samples(result, Settings(), IN_THREADS, query)
+    return selected_samples(result, Settings(), IN_THREADS, query).page()
 
 
 def ids(found):
-    return [int(row["id"]) for row in found["rows"]]
+    return [int(one["cards"][0]["id"]) for one in found["entries"]]
 
 
 def details_of(result, *by):
@@ -71,6 +71,14 @@ def test_a_cell_of_tokens_has_the_samples_with_such_a_token(root):
     assert "2 samples match. They have 3 such tokens." in ask(result, target="0", pred="1")["note"]
 
 
+def test_a_cell_and_a_slice_follow_the_metric(root):
+    columns = {"probs": np.array([0.6, 0.9, 0.8]), "target": np.zeros(3, int), "site": ["a"] * 3}
+    result = evaluate(root, {**columns, "loss": np.array([3.0, 1, 2])}, "accuracy,mean:loss")
+    for query in ({}, {"target": "0", "pred": "1"}, {"by": "site", "value": "a"}):
+        assert ids(ask(result, **query, metric="accuracy")) == [1, 2, 0]
+        assert ids(ask(result, **query, metric="mean:loss")) == [0, 2, 1]
+
+
 def test_every_slice_has_a_text_that_finds_it(root):
     columns = {
         "loss": np.array([1.0, 2.0, 3.0, 4.0]),
@@ -93,19 +101,19 @@ def test_every_slice_has_a_text_that_finds_it(root):
     }
 
 
-def test_a_slice_counts_all_its_samples_and_shows_those_without_a_value_last(root):
+def test_a_slice_counts_all_its_samples_and_lists_those_without_a_value_apart(root):
     rewards = np.where(np.arange(60) == 0, np.nan, 60 - np.arange(60))
     result = evaluate(root, {"reward": rewards, "easy": np.arange(60) < 3}, "nanmean:reward")
     few, many = (ask(result, by="easy", value=value) for value in ("true", "false"))
-    assert (ids(few), ids(many)) == ([2, 1, 0], list(range(59, 39, -1)))
-    assert "undefined for 1, which come last" in few["note"]
+    assert (ids(few), ids(many)) == ([2, 1], list(range(59, 39, -1)))
+    assert ids(few["valueless"]) == [0]
     assert many["note"].startswith("57 samples match.")
 
 
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({}, "Ask for a confusion cell .* The query has nothing"),
+        ({"pred": "0"}, "Ask for a confusion cell .* The query has 'pred'"),
         ({"by": "site", "target": "0"}, "The query has 'by', 'target'"),
         ({"by": "sit", "value": "x"}, "Cannot slice by 'sit'"),
         ({"by": "site", "value": "east"}, "no slice 'east'. Its values are 'north'"),

@@ -26,15 +26,15 @@ def rescorer_of(root, columns, metrics=None, config=None, **options):
     evaluations.log(root, columns, count_rows(columns), world_size=2, **options)
     result = only_result(root, metrics, config=config)
     settings = Settings(metrics=parse_requests(metrics), config=load_config(config))
-    return Rescorer(result, settings, IN_THREADS, extras_for(result.tasks)), settings
+    return Rescorer(result, settings, IN_THREADS, extras_for(result.tasks))
 
 
 def worst_of(*arguments, **options):
-    return worst_samples(*rescorer_of(*arguments, **options))
+    return worst_samples(rescorer_of(*arguments, **options)).page()
 
 
 def ids(shown):
-    return [int(row["id"]) for row in shown["rows"]]
+    return [int(one["cards"][0]["id"]) for one in shown["entries"]]
 
 
 @pytest.mark.parametrize(("column", "end"), [("reward", "lowest"), ("loss", "highest")])
@@ -53,14 +53,13 @@ def test_a_users_metric_is_ranked_as_it_declares(root):
     assert ids(worst_of(root, {"x": np.array([2.0, 1.0, 3.0])}, [metric])) == [1, 0, 2]
 
 
-def test_ties_at_the_cut_and_undefined_samples_are_said(root):
+def test_the_pages_hold_every_sample_once(root):
     columns = {"correct": np.arange(60) % 2 == 0, "weight": 1.0 * (np.arange(60) >= 4)}
-    shown = worst_of(root, columns)
-    assert ids(shown) == list(range(5, 45, 2))
-    assert shown["note"] == (
-        "The lowest by each sample's own mean:correct, among all 60. 28 samples share the value 0, "
-        "and only the first 20 by id are shown. It is undefined for 4, which are left out."
-    )
+    listing = worst_samples(rescorer_of(root, columns))
+    pages = [listing.page(start) for start in (0, 20, 40, 60)]
+    assert [one for page in pages for one in ids(page)] == [*range(5, 60, 2), *range(4, 60, 2)]
+    assert (pages[0]["total"], ids(pages[0]["valueless"])) == (56, [0, 1, 2, 3])
+    assert pages[0]["note"] == "The lowest by each sample's own mean:correct, among all 60."
 
 
 def images():
@@ -77,7 +76,13 @@ def test_a_missed_object_is_worse_than_boxes_on_an_empty_image(root):
     shown = worst_of(root, images())
     assert ids(shown) == [4, 1, 5, 6, 0]
     assert "other" not in shown
-    assert "most errors come first. It is undefined for 2, which are left out." in shown["note"]
+    assert ("most errors come first" in shown["note"], ids(shown["valueless"])) == (True, [2, 3])
+
+
+def test_on_empty_images_one_confident_box_is_worse_than_many_faint_ones(root):
+    pred = [found(G), found(*[FAR] * 9, scores=[0.01] * 9), found(), found(FAR)]
+    target = [{"boxes": boxes, "labels": [0] * len(boxes)} for boxes in ([G], [], [], [])]
+    assert ids(worst_of(root, {"pred": pred, "target": target})["valueless"]) == [3, 1, 2]
 
 
 def test_too_many_images_are_drawn_from(root, monkeypatch):
@@ -108,7 +113,7 @@ def test_the_leading_metric_ranks_and_the_tasks_measure_breaks_ties(root, metric
 
 
 def test_another_metric_can_be_named(root):
-    rescorer, _ = rescorer_of(root, ANSWERS, "exact_match,mean:correct")
+    rescorer = rescorer_of(root, ANSWERS, "exact_match,mean:correct")
     assert [*score_singly(rescorer, rescorer.everything, "mean:correct").values] == [0, 1, 1, 0]
     with pytest.raises(ValueError, match="cannot be ranked by 'mean:corect'"):
         score_singly(rescorer, rescorer.everything, "mean:corect")
@@ -148,8 +153,8 @@ def test_frames_are_ranked_by_the_classes_that_they_have(root):
     pred = [[box(0.0)], three[:2], [], [box(0.0)] * 5, [box(20.0)]]
     target = [[box(0.0)], three, [], [], [box(0.0)]]
     shown = worst_of(root, {"pred": pred, "target": target}, task="detection3d")
-    assert ids(shown) == [4, 1, 0]
-    assert [row["value"] for row in shown["rows"]] == pytest.approx([0, 2 / 3, 1])
+    assert (ids(shown), ids(shown["valueless"])) == ([4, 1, 0], [3, 2])
+    assert [one["cards"][0]["value"] for one in shown["entries"]] == pytest.approx([0, 2 / 3, 1])
 
 
 @pytest.mark.parametrize(
@@ -188,7 +193,7 @@ def test_of_queries_that_found_nothing_more_missed_come_first(root):
 )
 def test_values_read_at_once_are_the_metrics_own(root, tmp_path, task, pair, options):
     (config := tmp_path / "c.toml").write_text(f"options = {{ {options} }}")
-    rescorer, _ = rescorer_of(root, {"pred": pair[0], "target": pair[1]}, config=config, task=task)
+    rescorer = rescorer_of(root, {"pred": pair[0], "target": pair[1]}, config=config, task=task)
     scores = score_singly(rescorer, rescorer.everything)
     alone = [rescorer.score([scores.planned], np.array([at])).metrics for at in range(12)]
     np.testing.assert_allclose(scores.values, np.array([m[scores.measure] for m in alone], float))

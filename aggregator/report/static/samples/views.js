@@ -21,7 +21,14 @@ export function maps(view) {
   const legend = view.legend.map(({ name, colour, value }) => {
     const swatch = element("i", "swatch");
     swatch.style.background = colour;
-    return element("li", "", swatch, `${name} `, element("span", "soft", `IoU ${value}`));
+    return element(
+      "li",
+      "",
+      swatch,
+      element("bdi", "", name),
+      " ",
+      element("span", "soft", `IoU ${value}`),
+    );
   });
   return [
     element("div", `map-panels of-${panels.length}`, panels),
@@ -76,16 +83,10 @@ function markedText([text, mark]) {
 }
 
 // A predicted text and its targets, with the words that differ marked.
-export function words({ lines }) {
-  return lines.flatMap(({ name, parts }) => [
-    element("div", "soft", name),
-    having(
-      element(
-        "p",
-        "words",
-        parts.length ? parts.flatMap(markedText) : element("i", "is-gap", "empty"),
-      ),
-      { dir: "auto" },
-    ),
-  ]);
+export function words({ lines }, isLarge) {
+  return lines.flatMap(({ name, parts, whole }) => {
+    const shown = ((isLarge && whole) || parts).flatMap(markedText);
+    const text = element("p", "words", shown.length ? shown : element("i", "is-gap", "empty"));
+    return [element("div", "soft", name), having(text, { dir: "auto" })];
+  });
 }

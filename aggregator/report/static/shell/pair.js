@@ -1,8 +1,7 @@
 // The two evaluations chosen for a comparison.
 
 import { button, card, element, remark, section, table } from "../elements.js";
-import { toneOf } from "../figures.js";
-import { labelOf, numberAmong, signed } from "../format.js";
+import { labelOf, numberAmong, own, signed } from "../format.js";
 import { differencesOf, methodOf } from "../runs/recipes.js";
 import { choose, chosen } from "../view.js";
 
@@ -56,21 +55,20 @@ export function pairChooser({ links, sides, set }, show) {
 }
 
 // A report cannot pair the samples, so it has the metrics and the command that can.
-export function metricsSideBySide([a, b], higherIsBetter) {
+export function metricsSideBySide([a, b], flags) {
   const rows = Object.keys({ ...a.metrics, ...b.metrics }).map((key) => {
-    const values = [a.metrics[key], b.metrics[key]];
+    const values = [own(a.metrics, key), own(b.metrics, key)];
     const format = numberAmong(values, 8);
     const methods = [methodOf(a, key), methodOf(b, key)];
     const hasBoth = values.every(Number.isFinite);
     const change = hasBoth && methods[0] === methods[1] ? values[1] - values[0] : null;
     const [inA, inB] = differencesOf(methods);
-    const tone = toneOf(Math.sign(change), higherIsBetter(key));
     return [
       element("span", "name", key),
       ...values.map((value) => (value === undefined ? "–" : format(value))),
       change === null
         ? hasBoth && element("span", "why", `Different recipes: A has ${inA}, and B has ${inB}.`)
-        : element("span", tone, `${signed(change)} ${tone}`),
+        : signed(change),
     ];
   });
   const results = a.quoted.results ? ` --results ${a.quoted.results} ${b.quoted.results}` : "";
@@ -78,11 +76,15 @@ export function metricsSideBySide([a, b], higherIsBetter) {
     "div",
     "card sides",
     table(["metric", "A", "B", "B − A"], rows),
-    element("p", "", "For paired intervals, and the classes and samples that changed most, run:"),
+    element(
+      "p",
+      "",
+      "These differences have no intervals, and may be chance. To learn which side is better, and which samples it fixed and broke, run:",
+    ),
     element(
       "pre",
       "command",
-      `aggregator compare ${a.quoted.path} ${b.quoted.path}${results} -o comparison.html`,
+      `aggregator compare ${a.quoted.path} ${b.quoted.path}${results}${flags && ` ${flags}`} -o comparison.html`,
     ),
   );
 }

@@ -1,13 +1,12 @@
 // The samples of a confusion cell or a slice, in a panel over the page.
 
 import { button, element, having, waiting } from "../elements.js";
-import { sampleCards } from "../samples.js";
-import { choose } from "../view.js";
-import { worstEnd } from "../worst.js";
+import { choose, chosen, chosenUnder } from "../view.js";
+import { worstFirst } from "../worst.js";
 import { Slot } from "./slots.js";
 
 const [title, body] = [element("span"), new Slot()];
-const close = () => choose({ samples: null });
+const close = () => choose({ samples: null, samples_valueless: null });
 
 export const samplesPanel = having(
   element(
@@ -25,15 +24,16 @@ export const samplesPanel = having(
 
 export const openSamples = (query) => choose({ samples: String(new URLSearchParams(query)) });
 
-// `reply` is null when no samples are chosen.
-export function showSamples(inputs, reply, directions) {
+// `reply` is the first page at `path`, or null when no samples are chosen.
+export function showSamples(path, version, reply, directions) {
   if (!reply) return samplesPanel.close();
   const { found, error } = reply;
   if (!samplesPanel.open) samplesPanel.showModal();
   title.textContent = found?.title ?? "Samples";
-  const shown = found && worstEnd(found, directions);
-  body.replace([inputs, Boolean(found), shown?.end, error], () => {
-    if (shown) return [shown.note && element("p", "", shown.note), sampleCards(shown)];
-    return [waiting(reply, "Reading the samples…")];
-  });
+  const choices = [chosenUnder("better."), chosen("samples_valueless")];
+  body.replace([path, version, choices, Boolean(found), error], () =>
+    found
+      ? worstFirst(found, path, directions, "samples_valueless")
+      : [waiting(reply, "Reading the samples…")],
+  );
 }
