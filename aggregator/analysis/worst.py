@@ -210,6 +210,7 @@ def without_value(rescorer: Rescorer, scores: SampleScores) -> tuple[Array, str 
     if scores.is_grouped or not len(places):
         return places, None
     rows, samples = scores.positions[places], _usable(rescorer, scores.planned)
+    ties_by: str | None
     task = None if scores.planned.metric.is_users else scores.planned.context.task
     # An image with nothing to find has only false boxes, and faint ones hardly matter.
     if samples is not None and scores.planned.metric.tasks and task in ("detection", "detection3d"):

@@ -49,6 +49,7 @@ class _Job:
     """One answer as JSON, and how many requests wait for it. It is None if it was cancelled."""
 
     waiting: int = 0
+    is_over: bool = False
     answer: asyncio.Future[msgspec.Raw | Exception | None] = field(init=False)
 
 
@@ -94,7 +95,9 @@ class Answers:
 
     def _run(self, job: _Job, work: Work) -> msgspec.Raw | Exception | None:
         def give_way(*progress: object) -> None:
-            if not job.waiting and any(other.waiting for other in [*self._jobs.values()]):
+            # Rows that are kept may report to this job while a later one reads them.
+            is_wanted = job.waiting or job.is_over
+            if not is_wanted and any(other.waiting for other in [*self._jobs.values()]):
                 raise Cancelled
 
         try:
@@ -103,3 +106,5 @@ class Answers:
             return None
         except Exception as error:  # asyncio would log it, were it raised with nobody waiting
             return error
+        finally:
+            job.is_over = True

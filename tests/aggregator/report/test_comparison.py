@@ -43,7 +43,8 @@ def test_the_file_shows_what_the_command_found(root, tmp_path):
         classes = page.locator("#changed-classes [role=cell]:first-child").all_text_contents()
         assert classes == [one["class"] for one in found["changed_classes"]]
         assert page.inner_text(".answer") == found["answer"]
-        ids = [str(one) for one in found["broken_ids"][:20] for _ in "ab"]
+        ids = [str(one) for one in found["fixed_ids"][:20] for _ in "ab"]
+        assert (len(ids), found["broken"]) == (40, 0)
         assert page.locator(".sample-id").all_inner_texts() == ids
 
         loss = page.locator("#differences [role=row]", has_text="log_loss")
