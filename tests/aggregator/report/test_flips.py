@@ -187,3 +187,22 @@ def test_images_are_fixed_and_broken_by_their_own_ap(root):
     key = view.describe()["contests"][0]["key"]
     pages = [view.listing({"metric": key, "kind": kind}).page() for kind in ("fixed", "broken")]
     assert [[one["cards"][0]["id"] for one in page["entries"]] for page in pages] == [["0"], ["2"]]
+
+
+def test_empty_images_and_whole_texts_are_within_reach(root, browser):
+    pred = [found(), found(G, G, scores=[0.01] * 2), found(G)]
+    target = [{"boxes": boxes, "labels": [0] * len(boxes)} for boxes in ([G], [], [])]
+    evaluations.log(root, {"pred": pred, "target": target}, 3, world_size=1, name="boxes")
+    texts = {"pred": [f"{PROMPT} yes"], "target": [f"{PROMPT} no"]}
+    evaluations.log(root, texts, 1, world_size=1, name="text", metrics="exact_match")
+    assert cli("report", root, "-o", root / "report.html").returncode == 0
+    with visiting(browser, (root / "report.html").as_uri()) as page:
+        open_evaluation(page, "evals", "boxes")
+        assert ids(page, "#worst") == [0]
+        page.get_by_text("Show the 2 with no coco_ap").click()
+        assert ids(page, "#worst") == [2, 1]
+        fits(page)
+        open_evaluation(page, "evals", "text")
+        assert "… 235 more …" in page.inner_text("#worst .words")
+        page.click("#worst .sample-id")
+        assert page.inner_text("dialog.enlarged .words") == texts["pred"][0]
