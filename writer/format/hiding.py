@@ -13,8 +13,8 @@ from writer.storage.folder import Folder
 
 _log = logging.getLogger("gatherless")
 _ADVICE = (
-    "Nothing is deleted, and `aggregator run --all` shows every result. To show them side by "
-    "side, give each its own step, name or root."
+    "`aggregator run --all` shows every result, but --keep-last may remove superseded samples. To "
+    "keep results side by side, give each its own step, name or root."
 )
 # Kept only for names where this process has seen a step redone, since it means reading every step.
 _standings: dict[Folder, Standings] = {}

@@ -39,6 +39,16 @@ def test_a_shorter_rerun_ends_the_curve(root, caplog, world_size):
     assert "\n" not in first_line + second_line
 
 
+def test_the_warning_does_not_promise_the_samples_that_keep_last_removes(root, caplog):
+    for curve in (FIRST, [30, 49]):
+        Launch().train(root, curve)
+        aggregate(root)
+    assert "--keep-last may remove superseded samples" in caplog.messages[-1]
+    cli("clean", root, "--keep-last", 2)
+    (old_best,) = aggregate(root / "eval" / "3")
+    assert (old_best.metrics["accuracy"], list(root.glob("eval/3/**/*.parquet"))) == (0.94, [])
+
+
 def test_a_superseded_step_says_so_when_it_is_named(root):
     for curve in (FIRST, [30, 49]):
         Launch().train(root, curve)
