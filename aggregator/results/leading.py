@@ -1,8 +1,8 @@
 """The leading metric, by which steps are ranked for `--keep-last` and on the pages.
 
-It is the first metric that the user named and that has a direction. If there is none, it is the
-first of the others that has a direction and is not the same at every step. Of those, the metrics
-of a `correct` column come first, since the user has said by it which answers are right.
+It is the first metric that has a direction and is not the same at every step, among those that the
+user named if there are any. Of the others, the metrics of a `correct` column come first, since the
+user has said by it which answers are right.
 
     best_step([contenders_of(result, settings) for result in steps])  # (3, "accuracy")
 """
@@ -13,7 +13,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
@@ -36,6 +36,7 @@ class Contender(NamedTuple):
     higher_is_better: bool
     value: float | None
     method: str
+    samples: int = 0
 
     @property
     def merit(self) -> float:
@@ -68,6 +69,7 @@ def contenders_of(result: Result, settings: Settings) -> Contenders:
             bool(directions[key]),
             result.metrics[key],
             method_of(key, result),
+            result.samples or 0,
         )
         for key in islice(dict.fromkeys([*named, *of_correct, *directed]), _MOST_CONTENDERS)
     )
@@ -84,15 +86,15 @@ def leading_metric(*runs: Sequence[Contenders]) -> str | None:
     A run's last step says what was named. Where runs disagree, the commonest choice leads.
     """
     values: dict[str, set[float]] = {}
+    usual = _usual_samples(step[0] for step in chain(*runs) if step)
     for one in chain.from_iterable(chain(*runs)):
         if one.value is not None:
-            values.setdefault(one.key, set()).add(one.value)
+            values.setdefault(one.key, set()).update([one.value] * (one.samples == usual))
     latest = [next((step for step in reversed(run) if step), ()) for run in runs]
-    named = Counter(
-        key
-        for step in latest
-        for key in islice((one.key for one in step if one.is_named and one.key in values), 1)
-    )
+    has_steps, named = any(len(run) > 1 for run in runs), Counter[str]()
+    for step in latest:
+        keys = [one.key for one in step if one.is_named and one.key in values]
+        named.update(([key for key in keys if has_steps and len(values[key]) > 1] or keys)[:1])
     if named:
         return named.most_common(1)[0][0]
     counts = Counter(one.key for step in latest for one in step if one.key in values)
@@ -103,7 +105,8 @@ def leading_metric(*runs: Sequence[Contenders]) -> str | None:
 def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[int, str] | None:
     """Gives the position of a run's best step, and the metric that says so: the leading one.
 
-    The earliest wins a tie. Values that were computed differently from the last are ignored.
+    The earliest wins a tie. Values that were computed differently from the last are ignored, and
+    so are those over an unusual number of samples.
     """
     metric = metric or leading_metric(steps)
     found = [
@@ -115,10 +118,17 @@ def best_step(steps: Sequence[Contenders], metric: str | None = None) -> tuple[i
     if not found:
         return None
     last = found[-1][1]
+    alike = [(at, one) for at, one in found if one.method == last.method]
+    usual = _usual_samples(one for _, one in alike)
     # A config may have changed the direction since an earlier step was published.
-    alike = ((at, last._replace(value=one.value)) for at, one in found if one.method == last.method)
-    merits = {at: one.merit for at, one in alike}
+    merits = {at: last._replace(value=one.value).merit for at, one in alike if one.samples == usual}
     return max(merits, key=merits.__getitem__), last.key
+
+
+def _usual_samples(values: Iterable[Contender]) -> int:
+    """Finds the sample count that most of the work went into, so that smoke tests never set it."""
+    counts = Counter(one.samples for one in values)
+    return max(counts, key=lambda samples: (samples * counts[samples], samples), default=0)
 
 
 def _keys_for(name: str, keys: Sequence[str], result: Result) -> Iterator[str]:

@@ -52,12 +52,22 @@ def test_a_metric_leads_under_its_head(root):
     assert best(root) == (0, "cat/log_loss")
 
 
-def test_a_usual_metric_that_never_changes_does_not_lead_but_a_named_one_does(tmp_path):
+def test_a_metric_that_never_changes_leads_only_if_no_other_was_named(tmp_path):
     always_right = [PROBS[0], [0.1, 0.9, 0.9, 0.1]]
     log_steps(tmp_path / "usual", always_right)
     log_steps(tmp_path / "named", always_right, metrics=["accuracy", "log_loss"])
     assert best(tmp_path / "usual") == (1, "log_loss")
-    assert best(tmp_path / "named") == (0, "accuracy")
+    assert best(tmp_path / "named") == (1, "log_loss")
+    log_steps(tmp_path / "alone", always_right, metrics=["accuracy"])
+    assert best(tmp_path / "alone") == (0, "accuracy")
+
+
+def test_a_smoke_test_is_never_best_and_makes_no_metric_move(root):
+    log_steps(root, [[0.4, 0.6, 0.6, 0.6], [0.1, 0.9, 0.9, 0.6]])
+    for step in (2, 3):
+        columns = {"probs": np.array([0.01]), "target": TARGET[:1]}
+        write_ranks(root, [[([0], columns)]], size=1, step=step)
+    assert best(root) == (1, "log_loss")
 
 
 @pytest.mark.parametrize(
