@@ -15,7 +15,7 @@ from aggregator.directory.discovery import Attempt
 from aggregator.directory.tally import Tally, count_commits
 from writer.format import paths
 from writer.format.messages import name_ranks
-from writer.format.progress import RankProgress, read_progress
+from writer.format.progress import RankProgress, RankState, read_progress
 from writer.format.records import AttemptRecord, Marker, Progress, Start, read_if_valid
 from writer.format.resumable.records import Heartbeat
 from writer.format.resumable.workers import Sighting, WorkerWatch, beat_seconds, gone_after
@@ -23,7 +23,7 @@ from writer.storage.folder import Folder
 
 STALE_AFTER_SECONDS = 900.0
 CONFIRM_SECONDS = 5.0
-_SILENT_AFTER_SECONDS = 30.0
+_SILENT_AFTER_SECONDS = 5.0  # a rank reports every 2 s
 _SAMPLED_RANKS = 4
 _RECORDS_A_SECOND = 16
 # NFS may hide a commit for a minute after the last heartbeat.
@@ -104,14 +104,20 @@ class AttemptWatch:
             return Activity(committed=committed)
         silences = {rank: self._silence(one, use_stamps) for rank, one in seen.items()}
         quiet = min(silences.values())
-        unfinished = [
-            replace(rank, state="silent", silent_seconds=round(silences[rank.rank], 1))
-            if rank.state == "running" and silences[rank.rank] >= self._silent_after
-            else rank
-            for rank in ranks
-            if rank.state != "committed"
-        ]
-        some_started = any(rank.state in ("running", "silent") for rank in unfinished)
+        has_failed = any(rank.state == "aborted" for rank in ranks)
+
+        def as_seen(rank: RankProgress) -> RankProgress:
+            if rank.state != "running":
+                return rank
+            ended = replace(rank, idle_seconds=None)
+            if (silence := silences[rank.rank]) >= self._silent_after:
+                state: RankState = "stopped" if has_failed else "silent"
+                return replace(ended, state=state, silent_seconds=round(silence, 1))
+            is_old = self._age(seen[rank.rank]) >= _SILENT_AFTER_SECONDS
+            return replace(ended, state="unknown") if is_old else rank
+
+        unfinished = [as_seen(rank) for rank in ranks if rank.state != "committed"]
+        some_started = any(rank.state == "running" for rank in ranks)
         return Activity(
             unfinished,
             some_started and not self.is_stale(quiet),
@@ -132,16 +138,22 @@ class AttemptWatch:
         beats.sort(key=lambda found: found[2].written_at - found[2].elapsed_seconds)
         workers: list[RankProgress] = []
         for name, one, beat in (found for found in beats if not found[0].startswith(".")):
-            seems_gone = one.state == "unknown" and use_stamps and one.age > gone_after(beat)
-            is_gone = one.state == "gone" or seems_gone
-            # A killed worker's last heartbeat may be older than its last commit.
-            rows = max(beat.samples, self.tally.by_worker[name] * is_gone)
-            live = RankProgress(len(workers), "live", beat.host, rows, beat.elapsed_seconds)
-            state = "gone" if is_gone else live.state
-            workers.append(replace(live, state=state, written_at=beat.written_at))
+            is_old = self._age(one) > gone_after(beat)
+            worker = RankProgress(
+                len(workers), "live", beat.host, beat.samples, beat.elapsed_seconds
+            )
+            if one.state == "gone" or (is_old and use_stamps):
+                # A killed worker's last heartbeat may be older than its last commit.
+                rows = max(beat.samples, self.tally.by_worker[name])
+                worker = replace(worker, state="gone", rows=rows, reason=_why_gone(beat))
+            elif is_old:
+                worker = replace(worker, state="unknown")
+            else:
+                worker = replace(worker, idle_seconds=beat.idle_seconds)
+            workers.append(replace(worker, written_at=beat.written_at))
         silences = (self._clock() - one.since + one.age * use_stamps for one in seen.values())
         quiet = min(silences, default=0) * are_all_gone
-        is_live = any(one.state == "live" for one in workers)
+        is_live = any(one.may_be_at_work for one in workers)
         return Activity(workers, is_live, quiet_seconds=quiet), self.tally
 
     def is_stale(self, quiet_seconds: float) -> bool:
@@ -183,6 +195,10 @@ class AttemptWatch:
     def _note(self, rank: int, stamp: float) -> Sighting:
         return self._beats.note(f"rank {rank}", Heartbeat(host="", team="", written_at=stamp))
 
+    def _age(self, one: Sighting) -> float:
+        """How old a heartbeat is by its own stamp. It is 0 once we have seen it move."""
+        return one.age and one.age + self._clock() - one.since
+
     def _silence(self, rank: Sighting, use_stamps: bool) -> float:
         watched = self._clock() - rank.since
         return watched + rank.age * use_stamps if watched >= CONFIRM_SECONDS else 0
@@ -206,6 +222,13 @@ class AttemptWatch:
             fix = split or f"{progress.explain_absence()} {WHAT_TO_DO}"
             return f"There is no trace of {who}, and {still}. {fix}"
         return None
+
+
+def _why_gone(last: Heartbeat) -> str | None:
+    """Says how a worker ended, unless it closed its Writer with nothing amiss."""
+    if last.state == "open":
+        return "Killed or cut off"
+    return "Ended by an exception" if last.raised else None
 
 
 def _all_ranks(attempt: Folder, files: Sequence[str]) -> list[RankProgress]:

@@ -16,6 +16,7 @@ from aggregator.report.summaries import (
     shown_metrics,
     summarise,
 )
+from aggregator.results.leading import contenders_of
 from aggregator.results.progress import EvaluationProgress
 from aggregator.results.status import read_status
 from aggregator.settings import Settings
@@ -59,7 +60,8 @@ class LiveState:
         kept = None if result.has_numbers else result
         with self._lock:
             before = self._entries.get(key)
-            if before and "estimate" in before.summary.fields and result.state == "waiting":
+            is_unfinished = result.state in ("waiting", "abandoned")
+            if before and "estimate" in before.summary.fields and is_unfinished:
                 summary.fields["estimate"] = before.summary.fields["estimate"]
             if before and before.summary.fields == summary.fields:
                 return
@@ -72,10 +74,15 @@ class LiveState:
                 self._by_name = None
 
     def put_estimate(self, result: Result) -> None:
-        """Adds an estimate to an evaluation's summary, unless that has its result by now."""
+        """Adds an estimate, with the leading metric first, unless there is a result by now."""
+        contenders = contenders_of(replace(result, state="complete"), self._settings)
+        with self._lock:
+            leading = self._names()["leading"].get(result.name)
+        keys = [leading, *(one.key for one in contenders), *result.intervals]
+        values = {key: result.metrics.get(key) for key in keys if result.intervals}
         estimate = {
             "samples": result.samples,
-            "metrics": {key: result.metrics.get(key) for key in result.intervals},
+            "metrics": {key: value for key, value in values.items() if value is not None},
             "intervals": result.intervals,
             "note": result.notes["estimate"],
         }
@@ -107,9 +114,6 @@ class LiveState:
     def changes(self, token: str) -> dict[str, Any]:
         """Says what has changed since the answer that gave `token`, or else gives everything."""
         with self._lock:
-            if self._by_name is None:
-                in_order = _in_order(self._entries.values())
-                self._by_name = directions_and_leading(one.summary for one in in_order)
             since = self._count_in(token)
             changed = (one for one in self._entries.values() if one.changed_at > (since or 0))
             removed = [] if since is None else self._removed_at.items()
@@ -119,7 +123,7 @@ class LiveState:
                 "loading": self.is_loading,
                 "changed": [one.summary.fields for one in _in_order(changed)],
                 "removed": [key for key, at in removed if at > (since or 0)],
-                **self._by_name,
+                **self._names(),
             }
 
     def result(self, key: str) -> Result | None:
@@ -130,6 +134,13 @@ class LiveState:
             return entry.result_without_numbers
         files = entry.attempt.folder.list().files
         return read_status(replace(entry.attempt, files=files)).result() if files else None
+
+    def _names(self) -> dict[str, Any]:
+        """Gives each name's directions and leading metric. The caller holds the lock."""
+        if self._by_name is None:
+            in_order = _in_order(self._entries.values())
+            self._by_name = directions_and_leading(one.summary for one in in_order)
+        return self._by_name
 
     def _count_in(self, token: str) -> int | None:
         instance, _, count = token.partition("-")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from aggregator.results.directions import directions_of
 from aggregator.results.leading import Contenders, contenders_of, leading_metric, wholes_first
-from aggregator.results.methods import method_of
+from aggregator.results.methods import is_table, method_of
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Settings
 from writer.format import paths
@@ -23,7 +23,6 @@ from writer.format.result import Result
 _MAX_METRICS = 40
 MAX_RANKS = 256
 _FIELDS = ("run", "name", "step", "attempt", "state", "world_size", "samples", "error")
-_WORST_STATE_FIRST = ("aborted", "silent", "not started", "running", "live", "gone", "committed")
 
 
 class Summary(NamedTuple):
@@ -58,7 +57,8 @@ def summarise(result: Result, settings: Settings, progress: EvaluationProgress |
     if progress is None:
         progress = EvaluationProgress(result.samples if result.coverage == "verified" else None)
     contenders, declared = contenders_of(result, settings), directions_of(result, settings)
-    metrics, ranks = shown_metrics(result, contenders), _slowest(progress.ranks)
+    shown, ranks = shown_metrics(result, contenders), _worst_first(progress.ranks)[:MAX_RANKS]
+    metrics = {key: value for key, value in shown.items() if not is_table(key, result)}
     fields = {
         "key": key_of(result),
         "version": version_of(result),
@@ -70,7 +70,7 @@ def summarise(result: Result, settings: Settings, progress: EvaluationProgress |
         "quiet_seconds": None if progress.quiet_seconds is None else round(progress.quiet_seconds),
         "metrics": metrics,
         "methods": _methods(result, metrics),
-        "more_metrics": len(result.metrics) - len(metrics),
+        "more_metrics": len(result.metrics) - len(shown),
         "ranks": [
             {
                 **dataclasses.asdict(rank),
@@ -102,14 +102,15 @@ def _methods(result: Result, keys: Iterable[str]) -> dict[str, str]:
     return {"": usual, **{key: one for key, one in methods.items() if one != usual}}
 
 
-def _slowest(ranks: Sequence[RankProgress]) -> list[RankProgress]:
-    """Keeps the ranks that hold the evaluation up the most, in the order that they had."""
+def _worst_first(ranks: Sequence[RankProgress]) -> list[RankProgress]:
+    """Orders ranks: the dead, the silent, the idle, the slow, and last those that ended well."""
 
-    def pace(rank: RankProgress) -> tuple[int, float]:
-        return _WORST_STATE_FIRST.index(rank.state), rank.rate
+    def health(rank: RankProgress) -> tuple[bool, bool, bool, bool, float]:
+        has_ended = rank.state in ("committed", "gone")
+        pace = rank.rate if rank.state == "live" else rank.rows  # workers begin at any time
+        return not rank.reason, has_ended, rank.is_at_work, rank.is_logging, pace
 
-    kept = {rank.rank for rank in sorted(ranks, key=pace)[:MAX_RANKS]}
-    return [rank for rank in ranks if rank.rank in kept]
+    return sorted(ranks, key=health)
 
 
 def _digest(text: str) -> str:

@@ -54,6 +54,13 @@ def method_of(key: str, result: Result) -> str:
     return sys.intern("; ".join(f"{name}={value}" for name, value in parts.items() if value))
 
 
+def is_table(key: str, result: Result) -> bool:
+    """Tells whether a null among the metrics stands for a table that could not be made."""
+    if result.metrics[key] is not None or not (recipe := result.recipes.get(key)) or recipe.code:
+        return False
+    return any(one.candidates[0].is_table for one in parse_stored(recipe.metric or key))
+
+
 def recipe_changes(results: Iterable[Result]) -> list[RecipeChange]:
     """Lists the metrics whose recipe changes within a run and name. Nulls have no recipe."""
     last: dict[tuple[str, str, str], str] = {}

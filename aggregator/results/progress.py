@@ -33,7 +33,8 @@ def progress_of(status: Status) -> EvaluationProgress:
     """Adds up the ranks of a status that was read with a watch. It may read one more record."""
     activity, evaluation = status.activity, status.evaluation
     ranks = [*activity.ranks, *activity.committed]
-    quiet = activity.quiet_seconds if status.phase is Phase.ABANDONED else None
+    is_still = status.phase is Phase.WRITING and not any(rank.may_be_at_work for rank in ranks)
+    quiet = activity.quiet_seconds if is_still or status.phase is Phase.ABANDONED else None
     if totals := status.record.progress:
         return EvaluationProgress(totals["size"], ranks, totals, quiet_seconds=quiet)
     source = evaluation or _first_record(status.attempt)
@@ -88,7 +89,7 @@ def _even_share(ranks: Sequence[RankProgress], rows: int) -> int | None:
 def _seconds_left(ranks: Sequence[RankProgress], share: int | None, rows: int) -> float | None:
     """Estimates when the last rank ends. Returns None if any of them is stalled."""
     unfinished = [rank for rank in ranks if rank.state != "committed"]
-    if not unfinished or not all(rank.is_at_work and rank.rate for rank in unfinished):
+    if not unfinished or not all(rank.is_logging and rank.rate for rank in unfinished):
         return None
     if share:
         return max(max(0, share - rank.rows) / rank.rate for rank in unfinished)

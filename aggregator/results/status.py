@@ -93,6 +93,9 @@ class Status:
         )
         if attempt.superseded:
             return dataclasses.replace(result, state="superseded")
+        if lost := self._lost_shards():
+            gone = f"The metrics were computed before these went missing: {some_of(lost)}."
+            result = dataclasses.replace(result, notes={**result.notes, "shards": gone})
         if attempt.tied_with:
             tie = (
                 f"This attempt ties with {some_of(attempt.tied_with)} for newest, so separate "
@@ -100,6 +103,15 @@ class Status:
             )
             return dataclasses.replace(result, notes={**result.notes, "attempt": tie})
         return result
+
+    def _lost_shards(self) -> list[str]:
+        """Finds the ranks' shards that a published result was made from, and that are not there."""
+        evaluation, files = self.evaluation, self.attempt.files
+        is_published = self.phase is Phase.COMPLETE and paths.METRICS in files
+        if not (is_published and evaluation and evaluation.has_ranks) or self.record.cleaned:
+            return []
+        listed = {shard.file for segment in evaluation.segments for shard in segment.shards}
+        return sorted(listed.difference(files))
 
 
 def read_status(
@@ -115,6 +127,8 @@ def read_status(
     activity = watch.look_at_ranks(attempt, use_stamps=use_stamps)
     if status.phase is Phase.WRITING and activity.abandoned_because:
         status = status.without_numbers(Phase.ABANDONED, activity.abandoned_because)
+    elif status.phase is Phase.WRITING and (troubles := _troubles(activity.ranks, "rank")):
+        status = status.with_record(error=" ".join([*troubles, status.record.error or ""]))
     return dataclasses.replace(status, activity=activity)
 
 
@@ -147,15 +161,14 @@ def read_all_statuses(top: Folder, stale_after: float, *, everything: bool) -> l
 def totals_of(
     ranks: Sequence[RankProgress], done: int, size: int | None, draws: int = 1
 ) -> dict[str, Any]:
-    """Computes a result's `progress`, assuming that the live ranks share the remaining work."""
-    at_work = [one for one in ranks if one.is_at_work]
-    rate = sum(one.rate for one in at_work) / draws
+    """Computes a result's `progress`, assuming that those who are logging share the rest."""
+    rate = sum(one.rate for one in ranks if one.is_logging) / draws
     return {
         "done": done,
         "size": size,
         "samples_per_second": rate,
         "seconds_left": max(0, size - done) / rate if rate and size is not None else None,
-        "live": len(at_work),
+        "live": sum(one.is_at_work for one in ranks),
         "gone": sum(one.state in ("silent", "gone") for one in ranks),
     }
 
@@ -209,7 +222,7 @@ def _read_unsealed(attempt: Attempt, watch: AttemptWatch, use_stamps: bool) -> S
         return dataclasses.replace(status, activity=Activity(may_be_writing=True))
     totals = totals_of(activity.ranks, tally.done, tally.size)
     phase = Phase.ABANDONED if watch.is_stale(activity.quiet_seconds) else Phase.WRITING
-    why = _describe(totals, tally.suspects)
+    why = _describe(totals, activity.ranks, tally.suspects)
     if tally.is_covered:
         phase = Phase.COMMITTED
         why = "Every sample is done. To seal it, run the job or `aggregator run` without --output."
@@ -217,15 +230,28 @@ def _read_unsealed(attempt: Attempt, watch: AttemptWatch, use_stamps: bool) -> S
     return dataclasses.replace(status, activity=activity)
 
 
-def _describe(totals: dict[str, Any], suspects: str | None) -> str:
+def _describe(totals: dict[str, Any], workers: Sequence[RankProgress], suspects: str | None) -> str:
     done, size, rate, left, live, gone = totals.values()
     share = f" of {size:,} samples ({100 * done // size}%)" if size else " samples"
     pace = ""
     if left is not None:
         pace = f", at {rate:,.3g} a second, with about {timedelta(seconds=round(left))} left"
-    text = f"{done:,}{share} are done{pace}. Workers: {live} live, {gone} gone."
-    rerun = "Run the job again with the same resume= to do the rest." * bool(gone and not live)
-    return " ".join(filter(None, [text, suspects, rerun]))
+    unknown = f", {count} not known yet" if (count := len(workers) - live - gone) else ""
+    text = f"{done:,}{share} are done{pace}. Workers: {live} live, {gone} gone{unknown}."
+    rerun = "Run the job again with the same resume= to do the rest." * (0 < gone == len(workers))
+    return " ".join(filter(None, [text, *_troubles(workers, "worker"), suspects, rerun]))
+
+
+def _troubles(ranks: Sequence[RankProgress], who: str) -> list[str]:
+    """Says which ranks or workers have died, and which are alive but log nothing."""
+    found: dict[str, list[int]] = {}
+    shortest = min((one.idle_seconds for one in ranks if one.idle_seconds), default=0)
+    idle = f"Nothing logged for {shortest:,.0f} s"
+    for one in ranks:
+        silent = one.state == "silent" and "No heartbeat"
+        if trouble := one.reason or silent or (one.idle_seconds and idle):
+            found.setdefault(trouble, []).append(one.rank)
+    return [f"{why}: {who}{'s' * (len(some) > 1)} {some_of(some)}." for why, some in found.items()]
 
 
 def _read_records(attempt: Attempt) -> Status:

@@ -14,11 +14,14 @@ from aggregator.report.live_state import LiveState
 from aggregator.report.summaries import key_of, version_of
 from aggregator.results.progress import EvaluationProgress, progress_of
 from aggregator.results.status import Phase, Status, read_status, status_without_numbers
+from writer.format import paths
 from writer.format.result import Result
 from writer.storage.folder import Folder
 
 _TICK_SECONDS, _RETRY_SECONDS = 0.25, 10.0
-_PAUSE_SECONDS = {Phase.WRITING: 1.0, Phase.ABANDONED: 30.0}
+_PAUSE_SECONDS = {Phase.WRITING: 1.0, Phase.ABANDONED: 2.0, Phase.FAILED: 2.0}
+# An abandoned attempt is read only at a sign of life, or else this often.
+_STILL_SECONDS = 30.0
 # Reading thousands of ranks takes long, and must leave the watcher most of its time.
 _PAUSE_PER_SECOND_READ = 10
 _BEING_SCORED = "Every sample is in, and it is being scored."
@@ -35,6 +38,14 @@ class _Unfinished:
     read_at: float
     pause: float
     due_at: float
+    signs: object
+
+    def has_stirred(self, now: float, is_followed: bool) -> bool:
+        """Looks for a new heartbeat: by a time stamp on a disk, and by a notice in a bucket."""
+        folder = self.attempt.folder
+        stamp = (folder / paths.WORKERS if self.attempt.is_resumable else folder).changed_at()
+        before, self.signs = self.signs, (stamp, is_followed, now // _STILL_SECONDS)
+        return self.signs != before
 
 
 class LiveFeed:
@@ -85,7 +96,10 @@ class LiveFeed:
             if one.due_at > now:
                 continue
             one.due_at = now + one.pause
-            if is_following(folder):
+            is_followed = is_following(folder) or one.result.state == "failed"
+            if one.result.state == "abandoned" and not one.has_stirred(now, is_followed):
+                continue
+            if is_followed:
                 steps.add(folder.parent)
             elif (quiet := one.progress.quiet_seconds) is not None:
                 older = dataclasses.replace(one.progress, quiet_seconds=quiet + now - one.read_at)
@@ -126,10 +140,21 @@ class LiveFeed:
             return
         result, now = status.result(), self._clock()
         self._state.put(attempt, result, progress)
-        if status.phase in _PAUSE_SECONDS:
+        # The other ranks of a failed attempt are followed until they have stopped too.
+        has_ended = status.phase is Phase.FAILED and not any(
+            rank.may_be_at_work for rank in progress.ranks
+        )
+        if status.phase in _PAUSE_SECONDS and not has_ended:
             pause = max(_PAUSE_SECONDS[status.phase], _PAUSE_PER_SECOND_READ * (now - began))
             self._unfinished[attempt.folder] = _Unfinished(
-                attempt, use_stamps, result, progress, now, pause, now + pause
+                attempt,
+                use_stamps,
+                result,
+                progress,
+                now,
+                pause,
+                now + pause,
+                known and known.signs,
             )
         else:
             self._unfinished.pop(attempt.folder, None)

@@ -14,7 +14,7 @@ class LastReport:
     """What was last reported of one attempt. `outcome` is a hash of its phase and its rows."""
 
     outcome: int | None = None
-    progress: tuple[int, int] | None = None
+    progress: tuple[int, ...] | None = None
     superseded: bool = False
     is_cut_off: bool = False
 
@@ -38,7 +38,9 @@ class LastReport:
         """Tells whether a resumable attempt's counts of samples and workers are news."""
         if not (progress := status.record.progress) or status.attempt.superseded:
             return False
-        before, self.progress = self.progress, (progress["done"], progress["live"])
+        logging = sum(one.is_logging for one in status.activity.ranks)
+        counts = progress["done"], progress["live"], progress["gone"], logging
+        before, self.progress = self.progress, counts
         return self.progress != before
 
     def note_standing(self, attempt: Attempt) -> bool:

@@ -3,9 +3,29 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+
+IDLE_AFTER_SECONDS, _IDLE_AFTER_USUAL_GAPS = 5.0, 3
+
+
+class Idleness:
+    """Tells a hung loop from a slow one, by its count at each beat. So `log` pays nothing."""
+
+    def __init__(self) -> None:
+        self._began = self._moved_at = time.monotonic()
+        self._count = self._moves = 0
+
+    def seconds(self, count: int) -> float | None:
+        """Says how long `count` has stood still, if that is much longer than usual."""
+        now = time.monotonic()
+        if count != self._count:
+            self._count, self._moves, self._moved_at = count, self._moves + 1, now
+        still, usual = now - self._moved_at, (self._moved_at - self._began) / max(1, self._moves)
+        is_idle = still >= max(IDLE_AFTER_SECONDS, _IDLE_AFTER_USUAL_GAPS * usual)
+        return round(still, 1) if is_idle else None
 
 
 class Reply:

@@ -16,7 +16,7 @@ from writer.capture.batch import Batch
 from writer.commit.announcer import Announcer
 from writer.commit.encode import encode_batches
 from writer.commit.flusher import Flusher
-from writer.commit.pulse import Pulse
+from writer.commit.pulse import Idleness, Pulse
 from writer.errors import WriteError
 from writer.format import paths
 from writer.format.hiding import say_what_is_hidden
@@ -80,14 +80,16 @@ class RankFiles:
     ) -> None:
         self._attempt, self._start, self._meta = attempt, start, meta
         self._may_yet_hide = is_first and not say_what_is_hidden(attempt)
-        announcer, opened_at = Announcer(attempt), time.monotonic()
+        announcer, idleness, opened_at = Announcer(attempt), Idleness(), time.monotonic()
         self._announcer, self._shards = announcer, _RankShards(attempt, start)
         self.flusher = flusher = Flusher(self._shards, buffer_bytes)
         self.put = flusher.put
 
         def report() -> None:  # it must not hold `self`, or a dropped Writer would live on
             progress = Progress(
-                rows=flusher.rows, elapsed_seconds=round(time.monotonic() - opened_at, 3)
+                rows=flusher.rows,
+                elapsed_seconds=round(time.monotonic() - opened_at, 3),
+                idle_seconds=idleness.seconds(flusher.rows),
             )
             replace_record(attempt, paths.record_file(start.rank, "progress"), progress)
             announcer.note_activity()

@@ -12,6 +12,9 @@ from writer.format.records import Abort, Progress, Start, crc32, read_if_valid
 from writer.format.resumable.records import read_each
 from writer.storage.folder import Folder
 
+RankState = Literal[
+    "not started", "running", "silent", "stopped", "aborted", "committed", "live", "gone", "unknown"
+]
 ONE_EVALUATION_A_STEP = (
     "Give each evaluation a step= or name= of its own, or pass model= so that the ranks' weights "
     "are compared."
@@ -23,17 +26,26 @@ class RankProgress:
     """How far one rank has come, or one worker of a resumable evaluation (live or gone)."""
 
     rank: int
-    state: Literal["not started", "running", "silent", "aborted", "committed", "live", "gone"]
+    state: RankState
     host: str | None = None
     rows: int = 0
     elapsed_seconds: float = 0.0
     reason: str | None = None
     written_at: float = 0.0
     silent_seconds: float | None = None
+    idle_seconds: float | None = None
 
     @property
     def is_at_work(self) -> bool:
         return self.state in ("running", "live")
+
+    @property
+    def may_be_at_work(self) -> bool:
+        return self.is_at_work or self.state == "unknown"
+
+    @property
+    def is_logging(self) -> bool:
+        return self.is_at_work and self.idle_seconds is None
 
     @property
     def rate(self) -> float:
@@ -186,6 +198,13 @@ def _read_rank(attempt: Folder, rank: int, start: Start | None, *, aborted: bool
     if start is None:
         return RankProgress(rank, "not started")
     progress = read_if_valid(attempt, paths.record_file(rank, "progress"), Progress)
-    rows, seconds = (progress.rows, progress.elapsed_seconds) if progress else (0, 0.0)
-    written_at = (progress or start).written_at
-    return RankProgress(rank, "running", start.host, rows, seconds, written_at=written_at)
+    last = progress or Progress(rows=0, elapsed_seconds=0.0, written_at=start.written_at)
+    return RankProgress(
+        rank,
+        "running",
+        start.host,
+        last.rows,
+        last.elapsed_seconds,
+        written_at=last.written_at,
+        idle_seconds=last.idle_seconds,
+    )

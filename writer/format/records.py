@@ -78,6 +78,7 @@ class Progress(Stamped, frozen=True, kw_only=True):
 
     rows: Count
     elapsed_seconds: float
+    idle_seconds: float | None = None  # since it last logged, if that is unusually long
 
 
 class Abort(Stamped, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from writer.background import backoff
-from writer.commit.pulse import Pulse
+from writer.commit.pulse import Idleness, Pulse
 from writer.format import paths
 from writer.format.records import encode_record, replace_record
 from writer.format.resumable import workers
@@ -41,10 +41,10 @@ class HeartbeatWriter:
         self.unlogged: list[Id] = []
         self.stall_at = math.inf
         self._slowness = self._stored_slowness = 1
-        self._is_closed = False
+        self._is_closed = self._has_raised = False
         self._blamed: list[int] = []
         self._folder, self._file, self._on_beat = folder, f"{name}.json", on_beat
-        self._opened_at = time.monotonic()
+        self._opened_at, self._idleness = time.monotonic(), Idleness()
         folder.create(self._file, encode_record(self._next_record()))
         self.pulse = Pulse(self._write, workers.HEARTBEAT_SECONDS)
 
@@ -63,7 +63,7 @@ class HeartbeatWriter:
 
     def close(self, blamed_epoch: int | None = None) -> None:
         self._blamed += [] if blamed_epoch is None else [blamed_epoch]
-        self._is_closed = True
+        self._is_closed, self._has_raised = True, blamed_epoch is not None
         self.pulse.beat()
         self.pulse.stop()
 
@@ -87,10 +87,12 @@ class HeartbeatWriter:
             state="closed" if self._is_closed else "open",
             epoch=self.epoch,
             blamed=self._blamed,
+            raised=self._has_raised,
             samples=self.samples,
             in_hand=self.in_hand,
             unlogged=self.unlogged,
             elapsed_seconds=round(time.monotonic() - self._opened_at, 3),
+            idle_seconds=self._idleness.seconds(self.samples),
         )
 
 

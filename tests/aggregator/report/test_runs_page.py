@@ -55,7 +55,7 @@ def sweep_like(real):
 
     nothing = {"metrics": {}, "samples": None, "error": "No marker."}
     progress = {"done": 320, "size": 4000, "samples_per_second": 35, "seconds_left": 600}
-    ranks = [rank(number, rows) for number, rows in enumerate([90, 100, 50, 80])]
+    ranks = [rank(number, rows) for number, rows in [(2, 50), (3, 80), (0, 90), (1, 100)]]
     return [
         *(summary(trial, step) for trial in range(100) for step in range(0, 1000, 10)),
         *(summary(trial, 1000, state="failed", **nothing) for trial in range(21)),

@@ -69,7 +69,7 @@ def test_the_api_shows_the_same(root, half_done):
     assert (summary["resumable"], summary["size"]) == (True, SIZE)
     assert summary["resume"] == 'resume="key"'
     assert (summary["progress"]["done"], summary["progress"]["size"]) == (12, SIZE)
-    assert [one["state"] for one in summary["ranks"]] == ["gone", "live"]
+    assert [one["state"] for one in summary["ranks"]] == ["live", "gone"]  # it left of its own will
 
 
 def test_watch_tells_of_progress_and_then_publishes(root):

@@ -181,9 +181,9 @@ def test_the_slowest_ranks_are_kept(root, monkeypatch):
     open_ranks(root, [9, 2, 8, 1, 7], world_size=6, size=60)
     summary = Served(root).only()
     assert [(one["rank"], one["expected"]) for one in summary["ranks"]] == [
-        (1, 10),
-        (3, 10),
         (5, 10),
+        (3, 10),
+        (1, 10),
     ]
     assert (summary["more_ranks"], summary["progress"]["done"]) == (3, 27)
 

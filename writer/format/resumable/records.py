@@ -125,10 +125,12 @@ class Heartbeat(Resumable, frozen=True, kw_only=True):
     state: Literal["open", "closed"] = "open"
     epoch: Count = 0
     blamed: list[Count] = []
+    raised: bool = False  # an exception closed it
     samples: Count = 0
     in_hand: Count = 0  # given to the loop, and not logged yet
     unlogged: list[Id] = []  # a few of those, once it has closed
     elapsed_seconds: float = 0.0
+    idle_seconds: float | None = None  # since it last logged, if that is unusually long
 
 
 class Page(Resumable, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 // Positions are percentages, so it follows its box and the theme with no script.
 
 import { element, having, svg } from "../elements.js";
-import { number } from "../format.js";
+import { count, number } from "../format.js";
 import { methodOf, recipeLabel } from "./recipes.js";
 import { scale } from "./scale.js";
 import { scoreOf } from "./standings.js";
@@ -49,7 +49,8 @@ function pointerHandlers(points, view, metric) {
   const point = (event) => {
     const { one, x, y, path } = nearest(event);
     const label = recipeLabel(view.mixed, one, metric);
-    const text = `step ${one.step}: ${number(scoreOf(one, metric))}${label ? `, ${label}` : ""}`;
+    const value = `${number(scoreOf(one, metric))} over ${count(one.samples, "sample")}`;
+    const text = `step ${one.step}: ${value}${label ? `, ${label}` : ""}`;
     const name = view.runs.length > 1 && element("b", "which", view.short.get(one.run));
     const tip = element("div", "pointed tip", name, text);
     tip.style.cssText = `left: ${x}%; top: ${y}%; translate: -${x}% calc(-100% - 10px)`;
@@ -86,11 +87,12 @@ export function curves(view, metric, ticks) {
       const startsAt = (at) =>
         at === 0 ||
         at === steps.length ||
+        steps[at - 1].samples !== steps[at].samples ||
         methodOf(steps[at - 1], metric) !== methodOf(steps[at], metric);
       path.points = steps.map((one, at) => ({
         one,
         path,
-        // The line is not drawn across a change of recipe.
+        // The line is not drawn across a change of recipe or of sample count.
         starts: startsAt(at),
         isAlone: startsAt(at) && startsAt(at + 1),
         x: x.at(one.step),

@@ -27,6 +27,12 @@ export function recipeLabel(mixed, one, metric) {
   return at < 0 ? null : `recipe ${at + 1}`;
 }
 
+// The sample counts of the complete evaluations of some runs.
+export function sampleCounts(runs) {
+  const complete = runs.flatMap((run) => run.steps).filter((one) => one.state === "complete");
+  return [...new Set(complete.map((one) => one.samples))];
+}
+
 // Gives what each method has that not all of the others have.
 export function differencesOf(methods) {
   const parts = methods.map((one) => one.split("; "));

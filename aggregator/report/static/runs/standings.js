@@ -19,14 +19,23 @@ export function metricsOf(evaluations) {
   return [...counts.keys()].sort((a, b) => counts.get(b) - counts.get(a));
 }
 
-// As `best_step` in aggregator/planning/leading.py, for any metric and direction that the reader
-// picks: the earliest wins a tie, and only values that were made as the last one was take part.
+// The sample count that most of the work went into, so that smoke tests never set it.
+export function usualSamples(evaluations) {
+  const totals = [...Map.groupBy(evaluations, (one) => one.samples)];
+  return totals.sort(([a, ofA], [b, ofB]) => b * ofB.length - a * ofA.length || b - a)[0]?.[0];
+}
+
+// As `best_step` in aggregator/results/leading.py, for any metric and direction that the reader
+// picks: the earliest wins a tie, and only values that were made as the last one was, and over the
+// usual number of samples, take part.
 export function bestOf(evaluations, metric, higher) {
   if (higher === null) return undefined;
   const scored = evaluations.filter((one) => scoreOf(one, metric) !== null);
   const merit = (one) => (higher ? 1 : -1) * scoreOf(one, metric);
-  return scored
-    .filter((one) => methodOf(one, metric) === methodOf(scored.at(-1), metric))
+  const alike = scored.filter((one) => methodOf(one, metric) === methodOf(scored.at(-1), metric));
+  const usual = usualSamples(alike);
+  return alike
+    .filter((one) => one.samples === usual)
     .reduce((best, one) => (best && merit(best) >= merit(one) ? best : one), undefined);
 }
 
@@ -39,9 +48,15 @@ export function runsOf(evaluations, metric, higher) {
   });
 }
 
-export function stateOf({ state, ranks }) {
-  const isBusy = (rank) => rank.state === "running" || rank.state === "live";
-  return state === "waiting" && ranks.some(isBusy) ? "running" : state;
+export function stateOf({ state, ranks, progress }) {
+  if (state !== "waiting") return state;
+  const has = (wanted) => ranks.some((rank) => rank.state === wanted);
+  const busy = ranks.filter((rank) => rank.state === "running" || rank.state === "live");
+  // The first batch may take any time.
+  if (busy.length > 0)
+    return busy.every((rank) => rank.idle_seconds && rank.rows) ? "stalled" : "running";
+  if (has("unknown")) return "unknown";
+  return has("silent") || (has("gone") && progress.done < progress.size) ? "stopped" : state;
 }
 
 export function filtered(runs, text) {
@@ -52,7 +67,7 @@ export function filtered(runs, text) {
 }
 
 // `column` is run, state, best, latest, or "at." and a metric. Runs with no value come last.
-// Values are sorted within each recipe.
+// Values are sorted within each recipe and sample count.
 export function sorted(runs, { column, descending }, metric) {
   const isOther = column !== "best" && column !== "latest";
   const [pick, key] = isOther ? ["shown", column.slice("at.".length)] : [column, metric];
@@ -61,12 +76,15 @@ export function sorted(runs, { column, descending }, metric) {
     if (column === "state") return stateOf(one.last);
     return scoreOf(one[pick], key);
   };
+  const usual = usualSamples(runs.map((one) => one[pick]).filter(Boolean));
+  const oddness = ({ samples }) => (samples === usual ? 0 : 1 / samples);
   return runs.toSorted((first, second) => {
     const [a, b] = [cellOf(first), cellOf(second)];
     if (a === null || b === null) return (a === null) - (b === null);
     const sign = descending ? -1 : 1;
     if (typeof a === "string") return sign * naturalOrder(a, b);
     const [one, other] = [methodOf(first[pick], key), methodOf(second[pick], key)];
-    return one === other ? sign * (a - b) : naturalOrder(one, other);
+    if (one !== other) return naturalOrder(one, other);
+    return oddness(first[pick]) - oddness(second[pick]) || sign * (a - b);
   });
 }

@@ -1,7 +1,8 @@
 // Picks a step of the open run, with the values of those around it.
 
 import { button, element, having, remark } from "../elements.js";
-import { numberAmong } from "../format.js";
+import { count, numberAmong } from "../format.js";
+import { sampleCounts } from "./recipes.js";
 import { scoreOf, stateOf } from "./standings.js";
 
 const NEARBY = 5;
@@ -16,11 +17,13 @@ export function stepPicker({ runs, open, metric, show }) {
     nearby.map((one) => scoreOf(one, metric)),
     6,
   );
+  const isUneven = sampleCounts([{ steps }]).length > 1;
   const chip = (one) => {
     const value = one.state === "complete" ? format(scoreOf(one, metric)) : stateOf(one);
     const label = element("small", "at", `${one.step}`, one === best && " ★");
+    const size = isUneven && one.samples && element("small", "at", count(one.samples, "sample"));
     return having(
-      button("chip", () => show(one), label, value),
+      button("chip", () => show(one), label, value, size),
       {
         "data-key": one.key,
         "aria-label": `step ${one.step}: ${value}`,

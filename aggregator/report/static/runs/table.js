@@ -13,8 +13,8 @@ import {
 } from "../elements.js";
 import { count, naturalOrder, number, numberAmong, shortNames } from "../format.js";
 import { choose, chosen } from "../view.js";
-import { methodOf, recipeLabel, recipeRemarks } from "./recipes.js";
-import { bestOf, scoreOf, stateOf } from "./standings.js";
+import { methodOf, recipeLabel, recipeRemarks, sampleCounts } from "./recipes.js";
+import { bestOf, scoreOf, stateOf, usualSamples } from "./standings.js";
 
 const MOST_COLUMNS = 12;
 const MOST_DIGITS = 7;
@@ -63,7 +63,7 @@ function heading({ order }, column, text, startsDown, className = "") {
   });
 }
 
-function grid(view, pair, others) {
+function grid(view, pair, others, isUneven) {
   const { rows, metric, higher, open, show } = view;
   const formatOf = (pick, key) =>
     numberAmong(
@@ -76,6 +76,7 @@ function grid(view, pair, others) {
     const label = scoreOf(one, key) !== null && recipeLabel(view.mixed, one, key);
     return label && element("small", "recipe", ` ${label}`);
   };
+  const usual = usualSamples(rows.map((one) => one.best ?? one.latest).filter(Boolean));
   const stepCell = (run, pick) => {
     const one = run[pick];
     if (!one || !Object.hasOwn(one.metrics, metric)) return element("td", `figure ${pick}`, "–");
@@ -85,8 +86,9 @@ function grid(view, pair, others) {
     };
     const value = element("b", "", formats[pick](scoreOf(one, metric)));
     const step = element("small", "", `step ${one.step}`);
-    const opener = button("plain", opens, value, " ", step, recipe(one, metric));
-    return element("td", `figure ${pick}`, opener);
+    const size = isUneven && element("small", "size", count(one.samples, "sample"));
+    const opener = button("plain", opens, value, " ", step, recipe(one, metric), size);
+    return element("td", `figure ${pick} ${one.samples === usual ? "" : "unlike"}`, opener);
   };
   const line = (run) => {
     const compared = pair.sides.filter((one) => run.steps.includes(one));
@@ -137,7 +139,7 @@ function grid(view, pair, others) {
 }
 
 // Names the best run, of each recipe if there are several.
-function bestRuns({ runs, metric, higher, mixed, show }) {
+function bestRuns({ runs, metric, higher, mixed, show }, isUneven) {
   if (metric === null) return null;
   if (higher === null)
     return remark("", `To see the best step, say whether higher or lower is better for ${metric}.`);
@@ -145,12 +147,14 @@ function bestRuns({ runs, metric, higher, mixed, show }) {
   return [...Map.groupBy(bests, (one) => methodOf(one, metric)).values()].map((alike) => {
     const best = bestOf(alike, metric, higher);
     const [value, label] = [scoreOf(best, metric), recipeLabel(mixed, best, metric)];
-    const ties = alike.filter((one) => scoreOf(one, metric) === value).length - 1;
+    const isTie = (one) => one.samples === best.samples && scoreOf(one, metric) === value;
+    const ties = alike.filter(isTie).length - 1;
+    const over = isUneven ? ` over ${count(best.samples, "sample")}` : "";
     const where = runs.length > 1 ? `${best.run}, step ${best.step}` : `step ${best.step}`;
     return element(
       "p",
       "verdict",
-      `Best ${metric}${label ? ` by ${label}` : ""}: `,
+      `Best ${metric}${label ? ` by ${label}` : ""}${over}: `,
       element("b", "", number(value)),
       " at ",
       button("link", () => show(best), where),
@@ -164,7 +168,10 @@ export function runsTable(view, evaluations, pair) {
   const names = [...new Set(evaluations.map((one) => one.name))].sort(naturalOrder);
   const others = metrics.filter((one) => one !== metric);
   const wanted = chosen("metric");
+  const sizes = sampleCounts(runs);
+  const isUneven = sizes.length > 1;
   const notes = [
+    sizes.length === 1 && `Each value is over ${count(sizes[0], "sample")}.`,
     matching < runs.length && `${number(matching)} of ${count(runs.length, "run")} match.`,
     others.length > 0 &&
       `The other metrics are those of each run's ${view.higher === null ? "latest" : "best"} step.`,
@@ -181,8 +188,13 @@ export function runsTable(view, evaluations, pair) {
         wanted !== metric &&
         remark("", `This link names the metric ${wanted}, which no run has here.`),
       recipeRemarks(view.mixed),
-      bestRuns(view),
-      grid(view, pair, others.slice(0, MOST_COLUMNS)),
+      isUneven &&
+        remark(
+          "sizes",
+          "The numbers of samples differ. Values over different numbers are not joined or ranked together.",
+        ),
+      bestRuns(view, isUneven),
+      grid(view, pair, others.slice(0, MOST_COLUMNS), isUneven),
       soft(notes.filter(Boolean).join(" ")),
       rows.length < matching &&
         remark(
