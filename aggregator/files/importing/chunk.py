@@ -38,6 +38,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some consecutive records of one source, as columns."""
+
     source: Source
     start: int
     rows: int

@@ -38,6 +38,8 @@ _CELLS = r"""
 
 
 class CsvFile:
+    """Finds the header and the separator, and yields the rows with every cell as text."""
+
     def __init__(self, path: Path) -> None:
         head = list(islice(reading.text_lines(path), _HEAD_LINES))
         lines = re.split(r"\r\n?|\n", _QUOTED.sub("x", "".join(head)))

@@ -40,6 +40,8 @@ _BETWEEN_RECORDS = re.compile(r"[ \t\r\n,\[\]]*")
 
 
 class JsonFile:
+    """Reads the file once for its types, and then yields its records in those types."""
+
     def __init__(self, path: Path, is_id: Callable[[str], bool], *, is_array: bool) -> None:
         self._source = Source(path, partial(_first_lines, path))
         # DuckDB does not find an array that follows a byte order mark.
