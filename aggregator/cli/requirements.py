@@ -54,7 +54,10 @@ class Requirement:
         alike = [key for key in result.metrics if _unspaced(key) == _unspaced(self.metric)]
         if self.metric not in result.metrics and len(alike) != 1:
             found = some_of(list(result.metrics), shown=20) or "none"
-            return f"it has no such metric. Name it with --metrics. It has {found}"
+            return (
+                "it has no such metric. Name it with --metrics, or give the folder of the "
+                f"evaluations that have it. It has {found}"
+            )
         key = self.metric if self.metric in result.metrics else alike[0]
         if (value := result.metrics[key]) is None:
             return f"it is null. {result.notes.get(key, '')}".rstrip(". ")

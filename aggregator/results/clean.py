@@ -20,6 +20,8 @@ from writer.format.result import read_published
 from writer.format.standing import Key
 from writer.storage.folder import Folder
 
+_HAS_THE_ERROR = "it has the error that its step ended with. To clear that, delete this folder."
+
 
 class Kept(NamedTuple):
     """An attempt that is not removed, and the reason to show to the user."""
@@ -90,8 +92,9 @@ def plan_attempts(
             going[attempt.key] = Removal(folder, "unfinished", our_files(folder))
         elif _has_finished(status):
             if not attempt.superseded:
-                continue
-            if not superseded:
+                if status.phase is Phase.FAILED:
+                    yield Kept(folder, _HAS_THE_ERROR)
+            elif not superseded:
                 yield Kept(folder, "it has finished, and is superseded. --superseded removes it.")
             elif attempt.key[0] in unsettled:
                 yield Kept(folder, "what supersedes it has no result.")
@@ -105,8 +108,7 @@ def plan_attempts(
         elif _is_given_up(status):
             going[attempt.key] = Removal(folder, "unfinished", our_files(folder))
         elif status.phase is Phase.FAILED and not attempt.superseded:
-            why = "it has the error that its step ended with. To clear that, delete this folder."
-            yield Kept(folder, why)
+            yield Kept(folder, _HAS_THE_ERROR)
     safe = _safe_to_remove(statuses, going)
     for key, removal in going.items():
         why = "without it, a superseded attempt would pass for a current one."

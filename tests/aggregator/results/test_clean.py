@@ -58,6 +58,13 @@ def test_a_withdrawn_attempt_stays(root):
     assert files(root) == before
 
 
+def test_clean_says_how_to_clear_a_finished_attempt_that_failed(root):
+    write_ranks(root, [[([0], {"x": [1.0]})]], size=2)
+    assert only_result(root).state == "failed"
+    before, said = files(root), cli("clean", root, "--superseded").stdout
+    assert (files(root), said.count("To clear that, delete this folder")) == (before, 1)
+
+
 def test_a_finished_attempt_that_has_lost_a_marker_stays(root):
     Launch(2).evaluate(root, 10)
     aggregate(root)
