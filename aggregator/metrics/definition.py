@@ -127,5 +127,7 @@ class Option:
     describes_data: bool = False
     # An option that it leaves unused, so that a name with both is refused.
     replaces: str | None = field(default=None, kw_only=True)
+    # The other option and its choice that alone read it. With any other it keeps its default.
+    only_with: tuple[str, Any] | None = field(default=None, kw_only=True)
     # The distribution that a choice needs. The extra that installs it has the choice's name.
     libraries: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)

@@ -359,6 +359,8 @@ def _bind(request: Request, metric: Metric, context: Context) -> Planned:
     chosen = {**context.options, **request.options}
     options = {key: chosen.get(key, option.default) for key, option in metric.options.items()}
     for key, option in metric.options.items():
+        if option.only_with and option.only_with not in options.items():
+            options[key] = option.default  # or equal values would have different recipes
         if option.libraries and (library := option.libraries.get(options[key])):
             metric = dataclasses.replace(metric, libraries=[library], extra=options[key])
     reads = [name for name in context.columns if metric.reads is None or name in metric.reads]

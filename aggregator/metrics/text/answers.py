@@ -98,13 +98,14 @@ _EXTRACT = Option(
     replaces="normalize",
     libraries={"math": "math-verify"},
 )
-_TIMEOUT = Option(str, choices=("wrong",))
+_PATTERN = Option(str, only_with=("extract", "pattern"))
+_TIMEOUT = Option(str, choices=("wrong",), only_with=("extract", "math"))
 
 METRICS = [
     _metric(
         "exact_match",
         _matches,
-        options={**_OPTIONS, "extract": _EXTRACT, "pattern": Option(str), "timeout": _TIMEOUT},
+        options={**_OPTIONS, "extract": _EXTRACT, "pattern": _PATTERN, "timeout": _TIMEOUT},
         summary="The share that equal a reference",
     ),
     _metric(
