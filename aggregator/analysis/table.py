@@ -15,6 +15,7 @@ from aggregator.analysis.resampling import TAIL
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.spread import Difference, Spread, p_value
 from aggregator.metrics.definition import BadGrouping, Undefined
+from aggregator.metrics.flags import NO_ANSWER
 from aggregator.results.directions import directions_of
 from aggregator.results.leading import contenders_of, leading_metric, wholes_first
 from aggregator.results.methods import method_of
@@ -25,6 +26,7 @@ from writer.format.result import Result
 
 AVERAGE = "average"
 _NO_METRIC = "(no metric)"
+_NOT_COMPUTED = "It has not been computed. Pass --config, or name it in `aggregator run --metrics`."
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
 
 
@@ -161,11 +163,13 @@ def _add_column(
             note(row, result.error or f"It is {result.state}.")
         elif (value := result.metrics.get(key)) is None:
             cells[row] = Cell(mark="no value")
-            note(row, result.notes.get(key, "It has not been computed."))
+            note(row, result.notes.get(key, _NOT_COMPUTED))
         else:
             cells[row], values[row] = Cell(value), value
             for doubt in filter(None, map(result.notes.get, ("ranks", "attempt"))):
                 note(row, doubt)
+            if NO_ANSWER in (said := result.notes.get(key, "")):  # failed requests lower the value
+                note(row, said)
 
     # The first sets the column's samples and recipe: the baseline, or else one of the commonest.
     kinds = {row: (results[row].samples or 0, method_of(key, results[row])) for row in values}

@@ -200,7 +200,10 @@ class Recheck:
         columns = _named_columns(worker, layout)
         self._evidence = Evidence(stored, columns, self._peers, one_by_one=self._size == 1)
         if shards and not stored and only is None:
-            worker.say("No sample that is done has an answer that can be read, so none is checked.")
+            worker.say(
+                "No sample that is done has an answer that can be read, so none is checked. "
+                "Either their answers are None, or their files are gone, as after `clean`."
+            )
 
     def _batches_in(
         self, rows: Rows, layout: Layout, only: Collection[Id] | None, most: int

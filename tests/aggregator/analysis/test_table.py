@@ -211,3 +211,23 @@ def test_points_out_of_100_are_not_averaged_with_shares(root):
     done = cli("table", root)
     assert "Every average leaves out translation" in done.stderr
     assert done.stdout.splitlines()[1].split("\t")[-1] == "0.5000 ± 0.5000"
+
+
+def test_a_pattern_that_the_extraction_does_not_read_is_no_other_recipe(root, tmp_path):
+    metric, config = "exact_match(extract=number)", tmp_path / "suite.toml"
+    config.write_text("options = { pattern = 'A: (.+)' }")
+    for run in ("base", "tuned"):
+        write(root / run, "sums", metric, {"pred": ["A: 4", "A: 5"], "target": ["4", "6"]})
+    aggregate(root / "base")
+    aggregate(root / "tuned", config=config)
+    found = table(root, baseline="base")
+    assert [*found[f"sums/{metric} verdict"]] == [None, "not told apart"]
+
+
+def test_it_says_which_cell_has_failed_requests_and_how_to_fill_an_empty_one(root):
+    write(root / "base", "sums", "exact_match", {"pred": ["4", None], "target": ["4", "6"]})
+    write(root / "tuned", "sums", "token_f1", {"pred": ["4", "6"], "target": ["4", "6"]})
+    failed, empty, *_ = table(root, "sums/exact_match").attrs["notes"]
+    assert failed.startswith("In base:0, sums/exact_match: No answer (None) counts as a wrong")
+    assert "1 of 2 rows" in failed
+    assert empty.startswith("In tuned:0, sums/exact_match: It has not been computed. Pass --config")
