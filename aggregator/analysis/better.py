@@ -14,6 +14,7 @@ from aggregator.analysis.slices import Slice, group_rows
 from aggregator.analysis.worst import SampleScores, leading_first, own_scores, score_singly
 from aggregator.results.directions import directions_of, higher_is_better
 from writer.format.arrays import Array
+from writer.format.columns import DRAW
 from writer.format.recipes import owner_of
 from writer.format.result_text import format_interval, format_number
 
@@ -90,7 +91,7 @@ def fixed_and_broken(contest: Contest) -> tuple[Array, Array] | None:
         else None
         for side in (contest.a, contest.b)
     )
-    found = _flips(a, b, contest.sign)
+    found = _flips(contest.a, a, b, contest.sign)
     return found and (found.fixed, found.broken)
 
 
@@ -109,13 +110,40 @@ def flips_of(contest: Contest) -> Flips | None:
         return None
     a, b = (score_singly(s.rescorer, s.positions, s.metrics[0].key) for s in (contest.a, contest.b))
     if a and a.measure != contest.key:
-        return _flips(a, b, {True: 1, False: -1, None: 0}[higher_is_better(a.planned)])
-    return _flips(a, b, contest.sign)
+        sign = {True: 1, False: -1, None: 0}[higher_is_better(a.planned)]
+        return _flips(contest.a, a, b, sign)
+    return _flips(contest.a, a, b, contest.sign)
 
 
-def _flips(a: SampleScores | None, b: SampleScores | None, sign: int) -> Flips | None:
+def over_draws(rows: Subset, a: SampleScores, b: SampleScores) -> tuple[SampleScores, SampleScores]:
+    """Averages each id's draws, which are not pairs. The mean is put at a draw that shows it."""
+    is_by_draw = DRAW in rows.rescorer.keys and not (a.is_grouped or b.is_grouped)
+    if not (is_by_draw and (ids := rows.rescorer.groups(rows.positions))):
+        return a, b
+    codes = np.repeat(np.arange(len(ids)), ids.sizes)
+    with np.errstate(invalid="ignore"):
+        means = [
+            np.bincount(codes, np.where(np.isnan(one.values), 0, one.values))
+            / np.bincount(codes, ~np.isnan(one.values))
+            for one in (a, b)
+        ]
+        # The same values in another order may round to another sum.
+        means[1] = np.where(np.isclose(means[0], means[1], rtol=1e-12, atol=0), *means)
+        agreement = (b.values - a.values) * np.sign(means[1] - means[0])[codes]
+    places = np.lexsort((-agreement, codes))[ids.starts]
+    values = np.full((2, len(codes)), np.nan)
+    values[:, places] = means
+    a, b = (
+        replace(one, values=own, places=places, out_of=len(ids), is_grouped=True)
+        for one, own in zip((a, b), values, strict=True)
+    )
+    return a, b
+
+
+def _flips(rows: Subset, a: SampleScores | None, b: SampleScores | None, sign: int) -> Flips | None:
     if not (sign and a and b and (a.measure, a.out_of) == (b.measure, b.out_of)):
         return None
+    a, b = over_draws(rows, a, b)
     with np.errstate(invalid="ignore"):
         gains = sign * (b.values - a.values)
     order = np.argsort(-np.abs(gains), kind="stable")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from aggregator.analysis.better import over_draws
 from aggregator.analysis.intervals import Subset
 from aggregator.analysis.rescore import Rescorer
 from aggregator.analysis.worst import score_classes, score_singly
@@ -29,6 +30,7 @@ def changed_samples(
         return places[firsts], [
             {"id": ids[n], "measure": None, "a": None, "b": None} for n in firsts
         ]
+    a, b = over_draws(first, a, b)
     with np.errstate(invalid="ignore"):
         changes, rose = np.abs(b.values - a.values), b.values > a.values
     # A value on one side only, as when a sentence gets a false entity, ties with the largest.

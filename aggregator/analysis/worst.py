@@ -73,12 +73,16 @@ def score_classes(
 
 
 def leading_first(*sides: Rescorer) -> list[str]:
-    """Orders the keys by which leads. What is asked for now comes before what the jobs named."""
+    """Orders the keys by which leads. What is asked for now comes before what the jobs named.
+
+    An unnamed metric that is 0 on every side, as `exact_match` is for summaries, tells nothing.
+    """
     settings, results = sides[0].settings, [side.result for side in sides]
     if settings.metrics:
         results = [replace(one, named=[]) for one in results]
     found = [one for result in results for one in contenders_of(result, settings)]
-    found.sort(key=lambda one: not one.is_named)
+    telling = {one.key for one in found if one.is_named or one.value or not one.higher_is_better}
+    found.sort(key=lambda one: (not one.is_named, one.key not in telling))
     rest = (*results[0].metrics, *(one.key for one in sides[0].metrics))
     return [*dict.fromkeys([*(one.key for one in found), *rest])]
 

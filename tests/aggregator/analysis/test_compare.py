@@ -259,3 +259,23 @@ def test_the_roots_can_be_left_untouched(root, tmp_path):
     columns = {"x": [1.0]}
     status, _ = compare_columns(root, columns, columns, "--results", tmp_path / "1", tmp_path / "2")
     assert (status, list(root.rglob("metrics.json"))) == (0, [])
+
+
+def test_draws_are_averaged_before_a_sample_counts_as_fixed_or_broken(tmp_path):
+    sides = {"a": [[1, 0, 0], [0, 0, 0], [1, 1, 0]], "b": [[0, 0, 1], [1, 1, 0], [0, 0, 1]]}
+    for name, right in sides.items():
+        columns = {"draw": np.tile(range(3), 3), "correct": np.ravel(right) > 0}
+        batches = [[(np.repeat(range(3), 3), columns)]]
+        write_ranks(tmp_path / name, batches, size=3, metrics=["mean:correct"])
+    (found,) = json_lines(cli("compare", tmp_path / "a", tmp_path / "b", "--json"))
+    assert (found["fixed_ids"], found["broken_ids"]) == ([1], [2])
+    changes = [(one["id"], one["a"], one["b"]) for one in found["changed_samples"]]
+    assert changes == [(1, 0, 2 / 3), (2, 2 / 3, 1 / 3)]
+
+
+def test_an_unnamed_metric_that_is_0_on_both_sides_does_not_decide(tmp_path):
+    for name, pred in {"a": "a dog", "b": "a cat sat"}.items():
+        columns = {"pred": [pred] * 8, "target": ["a cat sat down"] * 8}
+        write_ranks(tmp_path / name, [[(np.arange(8), columns)]], size=8)
+    (found,) = json_lines(cli("compare", tmp_path / "a", tmp_path / "b", "--json"))
+    assert (found["leading"], found["better"], found["fixed"]) == ("token_f1", "b", 8)
