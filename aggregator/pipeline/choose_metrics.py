@@ -72,9 +72,12 @@ def choose_metrics(
     named = [name for text in texts for name in _names_for(text, trusted)]
     # The job may read any name that it gave, so the null for one of those is stored.
     mistyped = {key: why for key, why in plan.mistyped.items() if key not in named}
-    named += [request.reported_as for request in trusted]
+    named += [request.reported_as for request in section.metrics]
     return dataclasses.replace(
-        plan, named=[*dict.fromkeys(named)], mistyped=mistyped if lenient else mistyped | unknown
+        plan,
+        named=[*dict.fromkeys([*named, *(request.reported_as for request in settings.metrics)])],
+        mistyped=mistyped if lenient else mistyped | unknown,
+        leading=named,
     )
 
 

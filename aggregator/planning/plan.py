@@ -148,6 +148,8 @@ class Plan:
     named: Sequence[str] = ()
     # Why some names match nothing that was logged. These are told to the caller, and not stored.
     mistyped: Mapping[str, str] = field(default_factory=dict)
+    # Those of `named` that the Writer or the config gives. They go before names stored earlier.
+    leading: Sequence[str] = ()
 
     @property
     def keys(self) -> list[str]:
@@ -186,6 +188,7 @@ class Plan:
             {name: key for name, key in self.aliases.items() if written(name) != key},
             self.named,
             self.mistyped,
+            self.leading,
         )
 
 

@@ -39,7 +39,10 @@ def work_due(
         plan = _with_outdated(plan, evaluation, before, settings)
     written = isinstance(before.predictions_file, PredictionsFile) and paths.PREDICTIONS in files
     predictions = settings.predictions and not written
-    is_due = plan.keys or plan.mistyped or predictions
+    # A metric that --metrics adds does not take the lead, but an edited config's does.
+    plan = replace(plan, named=[*dict.fromkeys([*plan.leading, *before.named, *plan.named])])
+    is_reordered = settings.config.was_given and before.named and plan.named != before.named
+    is_due = plan.keys or plan.mistyped or predictions or is_reordered
     # These rows passed the check of repeats when `before` was computed.
     return Work(plan, predictions, "first") if is_due else None
 

@@ -13,7 +13,7 @@ from aggregator.pipeline.run import evaluate
 from aggregator.pipeline.summarise import ShardSummary, SummaryKey
 from aggregator.planning.plan import Plan
 from aggregator.results.due import Work, work_due
-from aggregator.results.publish import Replaced, announced, publish, publish_failure
+from aggregator.results.publish import Replaced, announced, publish, publish_failure, publish_order
 from aggregator.results.record import (
     score_as_record,
     with_mistyped,
@@ -133,6 +133,8 @@ def _update(
             for key in plan.keys
             if settings.metrics and (key not in before.recipes or not settings.recompute)
         ]
+        if settings.config.was_given and before.named and not too_late:
+            before = publish_order(evaluation, before, [*plan.named])
         record = with_removed_samples(before, too_late)
         return dataclasses.replace(status, record=with_mistyped(record, asked))
     with ExitStack() as stack:

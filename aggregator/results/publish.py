@@ -112,6 +112,15 @@ def _is_foreign(attempt: Folder, published: Published) -> bool:
     return claim.nonce == marker.nonce and marker.nonce not in published.nonces
 
 
+def publish_order(evaluation: Evaluation, before: Published, named: list[str]) -> Published:
+    """Stores a new order of the metrics' names, which needs no samples."""
+    stored = named != before.named and read_published(evaluation.folder)
+    if stored and evaluation.is_source_of(stored):
+        with suppress(OSError):  # a root that can only be read still has its numbers
+            _store(evaluation, replace(stored, named=named))
+    return replace(before, named=named)
+
+
 def _with_stored(evaluation: Evaluation, record: Published) -> Published:
     """Adds what is stored at this moment, since another aggregator may have added its own."""
     stored = read_published(evaluation.folder)

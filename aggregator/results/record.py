@@ -66,17 +66,14 @@ def score_as_record(evaluated: Evaluated) -> Published:
 
 
 def add_to(before: Published, new: Published) -> Published:
-    """Puts newly computed metrics beside, or in place of, an earlier result's.
-
-    What was named earlier stays first, so a metric that is added does not take the lead from it.
-    """
+    """Puts newly computed metrics beside, or in place of, an earlier result's."""
     overlay = partial(_overlay, recomputed=new.recipes, names={*before.recipes, *new.recipes})
     return replace(
         new,
         metrics=overlay(before.metrics, new.metrics),
         notes=overlay(before.notes, new.notes),
         tables=overlay(before.tables, new.tables),
-        named=[*dict.fromkeys([*before.named, *new.named])],
+        named=[*dict.fromkeys([*new.named, *before.named])],
         recipes={**before.recipes, **new.recipes},
         predictions_file=before.predictions_file,
         cleaned=before.cleaned,

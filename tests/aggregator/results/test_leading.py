@@ -89,6 +89,14 @@ def test_the_aggregators_metrics_are_stored_and_later_ones_only_follow(root):
     assert best(root) == (1, "log_loss")
 
 
+def test_an_edited_config_decides_what_leads_even_if_nothing_is_left_to_compute(root, tmp_path):
+    log_steps(root)
+    for name, step in [("log_loss", 1), ("accuracy", 0), ("log_loss", 1)]:
+        (config := tmp_path / "config.toml").write_text(f'metrics = ["{name}"]')
+        aggregate(root, config=config, metrics=["brier"])
+        assert best(root) == (step, name)
+
+
 def test_a_result_that_was_stored_without_names_keeps_the_jobs_choice(root):
     log_steps(root, metrics=["log_loss"])
     for folder in (one.folder for one in aggregate(root)):
