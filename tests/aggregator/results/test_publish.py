@@ -29,7 +29,9 @@ def test_a_failed_rescoring_keeps_the_published_numbers(root, attempt):
     before = only_result(root)
     next(attempt.glob("rank-00001.*.parquet")).unlink()
     assert "is missing" in failure_of(root, ["brier"])
-    assert only_result(root) == before
+    after = only_result(root)
+    assert "went missing" in after.notes.pop("shards")
+    assert after == before
 
 
 def test_damaged_results_are_made_again(root, attempt):
