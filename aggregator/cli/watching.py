@@ -61,8 +61,7 @@ def watch_until_stopped(
 
     def on_estimate(result: Result) -> None:
         display.tell_estimate(result)
-        if result.intervals:
-            live_state.put_estimate(result)
+        live_state.put_estimate(result)
 
     quietly = dataclasses.replace(execution, on_progress=lambda *_: jobs.raise_if_cancelled())
     estimates = Estimates(settings, quietly, on_estimate)

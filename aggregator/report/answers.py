@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -14,15 +14,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from aggregator.parallel import Cancelled
-from aggregator.report.summaries import version_of
 from aggregator.settings import OnProgress
-from writer.format.result import Result
 
 _KEPT = 32
 _IDLE_SECONDS = 600
 _LOOK_FOR_DISCONNECT_SECONDS = 0.5
 
-Work = Callable[[OnProgress], Any]
+Work = Callable[[OnProgress], dict[str, Any]]
 T = TypeVar("T")
 
 
@@ -50,6 +48,7 @@ class _Job:
 
     waiting: int = 0
     is_over: bool = False
+    is_kept: bool = False
     answer: asyncio.Future[msgspec.Raw | Exception | None] = field(init=False)
 
 
@@ -64,9 +63,9 @@ class Answers:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="gatherless-page")
         self._jobs: dict[Hashable, _Job] = {}
 
-    async def get(self, request: Request, results: Sequence[Result], work: Work) -> msgspec.Raw:
+    async def get(self, request: Request, versions: Iterable[Hashable], work: Work) -> msgspec.Raw:
         """Calls `work`, unless this URL has been answered for these versions of the results."""
-        key = request.url.path, request.url.query, *map(version_of, results)
+        key = request.url.path, request.url.query, *versions
         while True:
             job = self._job_for(key, work)
             job.waiting += 1
@@ -84,8 +83,7 @@ class Answers:
 
     def _job_for(self, key: Hashable, work: Work) -> _Job:
         job = self._jobs.pop(key, None)
-        # A failure is not kept, since its cause may pass.
-        if not job or (job.answer.done() and not isinstance(job.answer.result(), msgspec.Raw)):
+        if not job or (job.answer.done() and not job.is_kept):
             job = _Job()
             job.answer = asyncio.wrap_future(self._thread.submit(self._run, job, work))
         self._jobs[key] = job
@@ -101,7 +99,9 @@ class Answers:
                 raise Cancelled
 
         try:
-            return msgspec.Raw(msgspec.json.encode(work(give_way)))
+            answer = msgspec.Raw(msgspec.json.encode(found := work(give_way)))
+            job.is_kept = not found.get("damage")  # like a failure, its cause may pass
+            return answer
         except Cancelled:
             return None
         except Exception as error:  # asyncio would log it, were it raised with nobody waiting

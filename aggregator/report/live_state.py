@@ -18,9 +18,11 @@ from aggregator.report.summaries import (
 )
 from aggregator.results.leading import contenders_of
 from aggregator.results.progress import EvaluationProgress
-from aggregator.results.status import read_status
+from aggregator.results.status import Status, read_status
 from aggregator.settings import Settings
+from writer.format.messages import without_secrets
 from writer.format.result import Result
+from writer.format.result_text import group_notes
 from writer.storage.folder import Folder
 
 _MAX_SCRAPED_METRICS = 200
@@ -37,6 +39,10 @@ class Entry:
     scraped_metrics: dict[str, float | None]
     result_without_numbers: Result | None
     changed_at: int
+
+    def read_status(self) -> Status | None:
+        files = self.attempt.folder.list().files
+        return read_status(replace(self.attempt, files=files)) if files else None
 
 
 class LiveState:
@@ -76,15 +82,17 @@ class LiveState:
     def put_estimate(self, result: Result) -> None:
         """Adds an estimate, with the leading metric first, unless there is a result by now."""
         contenders = contenders_of(replace(result, state="complete"), self._settings)
-        with self._lock:
-            leading = self._names()["leading"].get(result.name)
+        leading = self.leading().get(result.name) or ""
         keys = [leading, *(one.key for one in contenders), *result.intervals]
         values = {key: result.metrics.get(key) for key in keys if result.intervals}
+        note = result.notes["estimate"]
+        others = {k: one for k, one in result.notes.items() if k != "partial" and one != note}
         estimate = {
             "samples": result.samples,
             "metrics": {key: value for key, value in values.items() if value is not None},
             "intervals": result.intervals,
-            "note": result.notes["estimate"],
+            "note": note,
+            "notes": {k: without_secrets(one) for k, one in group_notes(others).items()},
         }
         with self._lock:
             if (one := self._entries.get(key := key_of(result))) and one.result_without_numbers:
@@ -102,6 +110,10 @@ class LiveState:
             self._removed_at[key] = self._count
             if len(self._removed_at) > _REMEMBERED_REMOVALS:
                 self._oldest_answerable = self._removed_at.pop(next(iter(self._removed_at)))
+
+    def leading(self) -> dict[str, str | None]:
+        with self._lock:
+            return dict(self._names()["leading"])
 
     def entry(self, key: str) -> Entry | None:
         return self._entries.get(key)
@@ -132,8 +144,7 @@ class LiveState:
             return None
         if entry.result_without_numbers:
             return entry.result_without_numbers
-        files = entry.attempt.folder.list().files
-        return read_status(replace(entry.attempt, files=files)).result() if files else None
+        return status.result() if (status := entry.read_status()) else None
 
     def _names(self) -> dict[str, Any]:
         """Gives each name's directions and leading metric. The caller holds the lock."""

@@ -12,6 +12,7 @@ from aggregator.analysis.breakdown import Breakdown
 from aggregator.report.details import describe
 from aggregator.report.page import render
 from aggregator.report.summaries import directions_and_leading, key_of, summarise
+from aggregator.report.task_table import choose_cells, describe_table
 from aggregator.results.leading import Contenders, best_step
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
@@ -45,6 +46,11 @@ def build_report(
     evaluations = [{**summaries[r.path].fields, "quoted": _quoted_folders(r)} for r in results]
     details = {key: found for key, (found, _) in described.items()}
     data = {"title": title, "live": False, "evaluations": evaluations, "details": details}
+    if len({one.name for one in results}) > 1:
+        keys, left_out = choose_cells(evaluations)
+        cells = [one for one in results if key_of(one) in keys]
+        table = describe_table(cells, by_name["leading"], None, settings, execution)
+        data["tasks"] = {"table": table, "left_out": left_out}
     return render(data | by_name | {"flags": flags})
 
 

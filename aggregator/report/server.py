@@ -41,9 +41,12 @@ from aggregator.report.page import render
 from aggregator.report.scrape import prometheus_text
 from aggregator.report.selection import selected_samples
 from aggregator.report.summaries import key_of, version_of
+from aggregator.report.task_table import choose_cells, describe_table
+from aggregator.report.unfinished import against_baseline, latest_samples
 from aggregator.settings import Execution, OnProgress, Settings
 from aggregator.spilling.memory import Memory
-from writer.errors import EvaluationFailed, InputError
+from writer.errors import GatherlessError, InputError
+from writer.format.messages import without_secrets
 from writer.format.result import Result
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -97,8 +100,9 @@ def _application(
     trouble: Callable[[], str | None],
     memory: Memory,
 ) -> Starlette:
-    # Comparisons can take minutes, so they queue apart.
-    answers, comparisons, execution = Answers(), Answers(), Execution(memory=memory)
+    # Comparisons and tables can take minutes, so they queue apart.
+    answers, comparisons, tables = Answers(), Answers(), Answers()
+    execution = Execution(memory=memory)
     listings, views = Latest[Listing](), Latest[ComparisonView]()
 
     def find(key: str) -> Result:
@@ -122,17 +126,15 @@ def _application(
         query, start = _paged(request)
         key = key_of(result), version_of(result), *sorted(query.items())
         build = partial(selected_samples, result, settings, execution, query)
-        try:
+        with _refusing():
             return _json(
-                await answers.get(request, [result], lambda _: listings.get(key, build).page(start))
+                await answers.get(request, key, lambda _: listings.get(key, build).page(start))
             )
-        except (InputError, EvaluationFailed) as error:
-            raise _refusal(error) from None
 
     async def details(request: Request) -> Response:
         result = await scored(request)
         work = partial(describe, result, settings, execution, breakdown)
-        return _json(await answers.get(request, [result], lambda _: work()[0]))
+        return _json(await answers.get(request, [version_of(result)], lambda _: work()[0]))
 
     def side(request: Request, name: str) -> Result:
         if name not in request.query_params:
@@ -161,12 +163,43 @@ def _application(
                     return view.describe()
             except Exception as error:
                 raise HTTPException(409, f"They cannot be compared. {reason_for(error)}") from None
-            try:
+            with _refusing():
                 return view.listing(query).page(start)
-            except (InputError, EvaluationFailed) as error:
-                raise _refusal(error) from None
 
-        return _json(await comparisons.get(request, [a, b], work))
+        return _json(await comparisons.get(request, map(version_of, (a, b)), work))
+
+    async def table(request: Request) -> Response:
+        baseline = request.query_params.get("baseline") or None
+        summaries = [one.summary.fields for one in live_state.entries()]
+        (versions, left_out), leading = choose_cells(summaries, baseline), live_state.leading()
+
+        def work(on_progress: OnProgress) -> dict[str, Any]:
+            how = replace(execution, on_progress=on_progress)
+            with _refusing():
+                results = [*filter(None, map(live_state.result, versions))]
+                return describe_table(results, leading, baseline, settings, how)
+
+        found = await tables.get(request, [*versions.items(), *leading.items()], work)
+        return _json({"table": found, "left_out": left_out})
+
+    async def against(request: Request) -> Response:
+        baseline = await run_in_threadpool(side, request, "a")
+        entry = live_state.entry(request.path_params["key"])
+        if not (entry and (estimate := entry.summary.fields.get("estimate"))):
+            raise HTTPException(409, "It has no estimate now.")
+
+        def work(on_progress: OnProgress) -> dict[str, Any]:
+            bootstrap = replace(breakdown.bootstrap or Bootstrap(), on_progress=on_progress)
+            how = replace(execution, on_progress=on_progress)
+            with _refusing():
+                return against_baseline(baseline, entry.read_status(), settings, how, bootstrap)
+
+        return _json(await comparisons.get(request, [version_of(baseline), repr(estimate)], work))
+
+    def latest(request: Request) -> Response:
+        result = find(request.path_params["key"])
+        with _refusing():
+            return _json(latest_samples(result, settings, execution))
 
     async def until_loaded(request: Request, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -213,7 +246,10 @@ def _application(
         ),
         Route("/api/evaluations/{key}/details", details),
         Route("/api/evaluations/{key}/samples", samples),
+        Route("/api/evaluations/{key}/against", against),
+        Route("/api/evaluations/{key}/latest", latest),
         Route("/api/compare", comparison),
+        Route("/api/table", table),
     ]
     middleware = [
         Middleware(TrustedHostMiddleware, allowed_hosts=hosts),
@@ -230,8 +266,13 @@ def _paged(request: Request) -> tuple[dict[str, str], int]:
     return query, int(start)
 
 
-def _refusal(error: InputError | EvaluationFailed) -> HTTPException:
-    return HTTPException(400 if isinstance(error, InputError) else 409, str(error))
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except (GatherlessError, OSError) as error:
+        status = 400 if isinstance(error, InputError) else 409
+        raise HTTPException(status, without_secrets(str(error))) from None
 
 
 def _json(content: Any) -> Response:

@@ -19,6 +19,7 @@ from aggregator.verdicts.named import Refused, scorers_of
 from aggregator.verdicts.reporting import plan_with_verdicts
 from aggregator.verdicts.so_far import judged_so_far
 from aggregator.verdicts.update import make_tables, tables_due
+from writer.errors import EvaluationFailed, InputError
 
 # These are added to the attempt's own error.
 _SETUP_ERRORS = Refused, SpillFailed, TooLarge
@@ -54,7 +55,10 @@ def evaluate_partial(
                 evaluation = make_tables(evaluation, due, scorers, logged.selection, report)
             else:
                 evaluation = judged_so_far(evaluation, scorers, logged.selection)
-        plan = plan or plan_with_verdicts(evaluation, settings, lenient=False)
+        try:
+            plan = plan or plan_with_verdicts(evaluation, settings, lenient=False)
+        except (EvaluationFailed, InputError) as error:  # such as a mistyped name
+            raise Refused(str(error)) from None
         evaluated = evaluate(evaluation, plan, execution, repeats=repeats, require_coverage=False)
     except _SETUP_ERRORS:
         raise
@@ -90,6 +94,7 @@ def score_partial(
     except Exception:
         return status
     evaluation, counts = evaluated.evaluation, evaluated.rows.counts
+    notes = {**scores.notes, **evaluated.plan.mistyped}
     cause = (status.record.error or "").removesuffix(WHAT_TO_DO).rstrip()
     if status.record.progress:  # its first sentence counts the samples too
         cause = cause.partition(". ")[2]
@@ -106,7 +111,7 @@ def score_partial(
         metrics=scores.metrics,
         recipes=evaluated.plan.recipes(),
         tables=scores.tables,
-        notes={"partial": f"{describe_partial(evaluated)} {cause}", **scores.notes},
+        notes={"partial": f"{describe_partial(evaluated)} {cause}", **notes},
         error=None,
     )
 

@@ -67,12 +67,16 @@ class Estimates:
         return _PAUSE_PER_SECOND * max(time.monotonic() - began, time.process_time() - used)
 
     def _refresh(self, attempt: Attempt, advance: _Advance) -> None:
+        before = read_status(attempt)
         # The daemon is calling the scorers already, and a second call may cost money.
-        status = early_look(read_status(attempt), self._settings, self._execution, may_call=False)
-        note = status.record.notes.get("estimate")
-        if note and note != advance.told:
-            advance.told = note
-            self._on_estimate(status.result())
+        status = early_look(before, self._settings, self._execution, may_call=False)
+        notes, error = status.record.notes, status.record.error or ""
+        note = notes.get("estimate")
+        # What kept it from being scored, such as a mistyped metric, is added to its own error.
+        said = note or error.removeprefix(before.record.error or "").strip()
+        if said and said != advance.told:
+            advance.told = said
+            self._on_estimate(status.with_record(notes={**notes, "estimate": said}).result())
         # Verdicts come with no advance to announce them, so we look again, ever more rarely.
         if LACKS_VERDICTS in note if note else scorers_of(advance.name, self._settings):
             now = time.monotonic()

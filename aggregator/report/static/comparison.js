@@ -35,7 +35,7 @@ function findings(found) {
   );
 }
 
-function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
+export function differenceRow({ key, a, b, difference, interval }, higherIsBetter) {
   const side = sideOf(interval, 0);
   const tone = toneOf(side, higherIsBetter(key));
   const word = side !== 0 && tag(tone || (side > 0 ? "higher" : "lower"));

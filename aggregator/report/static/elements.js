@@ -65,6 +65,13 @@ export function section(id, title, ...children) {
   return having(element("section", "", element("h2", "", title), ...children), { id });
 }
 
+// Scrolls to a section, unless it begins in the upper part of the window.
+export function reveal(id) {
+  const node = document.getElementById(id);
+  const top = node?.getBoundingClientRect().top;
+  if (top < 0 || top > 0.7 * innerHeight) node.scrollIntoView();
+}
+
 export const lettered = (letter, node) =>
   element("div", "compared", element("span", "side", letter), node);
 

@@ -12,7 +12,7 @@ const PAGE = 20;
 // rest. With no `path`, `advice` says how to see them. `pick` finds the list in a reply.
 export function listing({ held, path, advice, pick = (found) => found }) {
   const slot = new Slot();
-  const ask = replyCache(draw);
+  const ask = replyCache(() => slot.node.isConnected && draw());
   let start = 0;
 
   function read() {

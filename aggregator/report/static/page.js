@@ -2,19 +2,20 @@
 
 import { comparison } from "./comparison.js";
 import { coverage } from "./coverage.js";
-import { element, remark, waiting } from "./elements.js";
-import { count } from "./format.js";
+import { element, remark, reveal, waiting } from "./elements.js";
+import { count, labelOf } from "./format.js";
 import { health } from "./health.js";
 import { pictures } from "./pictures.js";
-import { running, stopped } from "./progress.js";
+import { latestSamples, running, stopped } from "./progress.js";
 import { runsTable } from "./runs/table.js";
+import { baselinePicker, rowOf, tasksTable } from "./runs/tasks.js";
 import { trends } from "./runs/trends.js";
 import { Catalogue } from "./shell/catalogue.js";
 import { readChoices } from "./shell/choices.js";
 import { header, warning } from "./shell/header.js";
 import { metricsSideBySide, pairChooser, readPair } from "./shell/pair.js";
 import { openSamples, samplesPanel, showSamples } from "./shell/samples_panel.js";
-import { follow, replyCache } from "./shell/server.js";
+import { follow, renewing, replyCache } from "./shell/server.js";
 import { Slot } from "./shell/slots.js";
 import { slices } from "./slices.js";
 import { summary } from "./summary.js";
@@ -29,9 +30,12 @@ const SECTIONS = {
   health: [health],
   coverage: [coverage],
 };
-const ABOVE = ["warning", "header", "running", "runs", "trends", "pair", "comparison", "summary"];
+const ABOVE = ["warning", "header", "running", "tasks", "runs", "trends", "pair", "comparison"];
 const slots = Object.fromEntries(
-  [...ABOVE, "absent", ...Object.keys(SECTIONS), "stopped"].map((name) => [name, new Slot()]),
+  [...ABOVE, "summary", "latest", "absent", ...Object.keys(SECTIONS), "stopped"].map((name) => [
+    name,
+    new Slot(),
+  ]),
 );
 const given = JSON.parse(document.getElementById("data").textContent);
 const data = { directions: {}, leading: {}, ...given };
@@ -39,6 +43,18 @@ const connection = { problem: null, updatedAt: null };
 const catalogue = new Catalogue();
 const pending = [];
 const ask = replyCache(draw);
+// Counts what `renewing` has to tell, so that the parts that ask it are redrawn.
+let renewals = 0;
+const [askTable, askAgainst, askLatest] = [0, 1, 2].map(() =>
+  renewing(() => {
+    renewals += 1;
+    draw();
+  }),
+);
+// A reload keeps its place, and a link opens at what it names.
+let isLinked =
+  chosen("key") !== null && performance.getEntriesByType("navigation")[0]?.type === "navigate";
+const revealLinked = () => reveal(chosen("b") === null ? "evaluation" : "pair");
 
 function detailsOf(one) {
   if (!one || one.samples === null) return null;
@@ -73,7 +89,7 @@ function samplesPath(view, query) {
 function drawDetails(view, reply) {
   const { open, directions } = view;
   const { found, error } = reply ?? {};
-  const inputs = [open?.key, open?.version, Boolean(reply), Boolean(found), error];
+  const inputs = [open?.key, open?.version, Boolean(reply), Boolean(found), error, found?.damage];
   const loading = Boolean(data.live && reply && !found && !error);
   slots.absent.replace(inputs, () => {
     if (!reply || found) return [];
@@ -130,6 +146,36 @@ function drawSamples(view = {}) {
   showSamples(path, open?.version, path && ask(path, open.version), directions);
 }
 
+function againstBaseline(one, open) {
+  const peers = catalogue.all.filter((other) => other.name === one.name);
+  const complete = peers.filter((other) => other.state === "complete");
+  const row = chosen("baseline");
+  if (!complete.length && !row) return null;
+  const picker = baselinePicker(peers, open);
+  const base = complete.findLast((other) => rowOf(other) === row);
+  if (!base) return { picker, reply: row && { error: `${row} has no complete ${one.name}.` } };
+  const path = `api/evaluations/${one.key}/against?a=${base.key}`;
+  const reply = askAgainst(path, `${base.version} ${one.estimate.note}`);
+  return { picker, reply, label: labelOf(base), ...directionsOf(data.directions[one.name]) };
+}
+
+function drawTasks(view, choices) {
+  const { all, scoresRevision } = catalogue;
+  slots.tasks.patch([scoresRevision, choices, renewals], () => {
+    if (all.every((one) => one.name === all[0].name)) return [];
+    const path = `api/table?${new URLSearchParams({ baseline: chosen("baseline") ?? "" })}`;
+    const reply = data.live ? askTable(path, scoresRevision) : { found: data.tasks };
+    return [tasksTable(reply, catalogue, view, data.live)];
+  });
+}
+
+function drawLatest({ open }) {
+  const isShown = data.live && open?.resumable && open.samples === null && open.progress;
+  const reply = isShown && askLatest(`api/evaluations/${open.key}/latest`, open.progress.done);
+  const inputs = reply && [open.key, reply.version, reply.error];
+  slots.latest.replace(inputs, () => [reply && latestSamples(reply)]);
+}
+
 function drawStatus() {
   const { problem, updatedAt } = connection;
   slots.warning.patch([problem, problem && updatedAt], () => [warning(connection)]);
@@ -156,16 +202,23 @@ function draw() {
   const [pair, reply] = [readPair(catalogue), detailsOf(view.open)];
   const choices = [location.hash, data.directions];
   const inputs = [revision, choices];
-  slots.running.patch([revision, view.name], () => [running(all, data.live, view.show)]);
+  const against = (one) => againstBaseline(one, view.open);
+  slots.running.patch([inputs, renewals], () => [running(all, data.live, view.show, against)]);
+  drawTasks(view, choices);
   slots.runs.patch(inputs, () => [runsTable(view, all, pair)]);
   const drawn = [catalogue.scoresRevision, view.rows.map((one) => one.run), view.runs.length];
   slots.trends.patch([drawn, view.open?.key, choices], () => [trends(view)]);
-  slots.summary.patch([inputs, Boolean(reply?.found)], () => [summary(view, reply?.found, pair)]);
+  slots.summary.patch([inputs, renewals, Boolean(reply?.found), reply?.found?.damage], () => [
+    summary(view, reply?.found, pair, against),
+  ]);
   slots.pair.patch(inputs, () => [pairChooser(pair, view.show)]);
   slots.stopped.patch([revision, view.name], () => [stopped(all, view.show)]);
   drawComparison(pair);
   drawDetails(view, reply);
+  drawLatest(view);
   drawSamples(view);
+  if (isLinked) revealLinked();
+  isLinked = false;
 }
 
 function onChanges(changes) {
@@ -195,6 +248,10 @@ document
   .querySelector("main")
   .replaceChildren(...Object.values(slots).map((slot) => slot.node), samplesPanel);
 onChoice(draw);
+addEventListener("hashchange", ({ oldURL }) => {
+  if (new URLSearchParams(new URL(oldURL).hash.slice(1)).get("key") !== chosen("key"))
+    revealLinked();
+});
 if (data.live) follow(onChanges, onProblem);
 else catalogue.update({ reset: true, changed: data.evaluations });
 draw();

@@ -1,8 +1,11 @@
 // The evaluations that have no result: how far those that run have come, and why others stopped.
 
-import { badge, button, element, having, section, soft, table } from "./elements.js";
+import { differenceRow } from "./comparison.js";
+import { badge, button, element, having, section, soft, table, waiting } from "./elements.js";
+import { figures } from "./figures.js";
 import { count, duration, labelOf, number, rangeOf } from "./format.js";
 import { stateOf } from "./runs/standings.js";
+import { sampleCards } from "./samples.js";
 
 const SLOWEST = 4;
 const ESTIMATED = 4;
@@ -34,13 +37,28 @@ function total({ progress, state, quiet_seconds: quiet }) {
   );
 }
 
-function estimate({ estimate: found, resumable }, most) {
+// `reply` is from `against_baseline` in aggregator/report/unfinished.py.
+function baseline({ picker, label, reply, higherIsBetter }, most) {
+  if (!reply?.found) return [picker, reply && waiting(reply, "Pairing the samples…")];
+  const { answer, samples, metrics } = reply.found;
+  const rows = metrics.slice(0, most).map((one) => differenceRow(one, higherIsBetter));
+  return [
+    picker,
+    element("p", "against", badge("provisional"), ` ${answer.replace(/: .*/, ".")}`),
+    figures(["metric", "A: baseline", "B: this", "B − A", "95% interval", "0"], rows),
+    soft(`A is ${label}. Both sides are over the same ${count(samples, "sample")}.`),
+  ];
+}
+
+function estimate(one, most, against) {
+  const { estimate: found, resumable } = one;
+  const notes = Object.entries(found?.notes ?? {}).map(([names, text]) => `${names}: ${text}`);
   const values = Object.entries(found?.metrics ?? {});
   if (values.length === 0) {
     const why = resumable
       ? "No estimate yet. It needs 20 batches in a random order, and a metric that they can estimate."
       : "No estimate: only an evaluation with resume= takes its samples in a random order.";
-    return soft(found ? `No estimate yet. ${found.note}` : why);
+    return soft(found ? ["No estimate yet.", found.note, ...notes].join(" ") : why);
   }
   const figure = ([name, value]) => {
     const ends = found.intervals[name];
@@ -48,14 +66,16 @@ function estimate({ estimate: found, resumable }, most) {
     const parts = [element("span", "", name), element("b", "", `≈ ${number(value)}`)];
     return element("div", "tile", parts, element("span", "", range));
   };
-  const more =
-    values.length > most && ` Open it for ${count(values.length - most, "more metric")}.`;
+  const more = values.length > most ? `${count(values.length - most, "more metric")} and ` : "";
+  const paired = against?.(one);
   return element(
     "div",
     "estimate",
     element("p", "", badge("provisional"), " This is an estimate, not the result."),
     element("div", "values", values.slice(0, most).map(figure)),
-    soft(found.note, more),
+    soft(found.note, most < Infinity && ` Open it for ${more}its latest samples.`),
+    notes.slice(0, most).map((text) => soft(text)),
+    paired && baseline(paired, most < Infinity ? 1 : most),
   );
 }
 
@@ -87,7 +107,8 @@ function ranks(one, most) {
 }
 
 // `most` limits the ranks. Without a limit, every estimated metric is shown too.
-export function progressOf(one, most) {
+// `against` pairs an estimate with the baseline.
+export function progressOf(one, most, against) {
   // While every rank goes on or is done, the text would only repeat the table.
   const isWell = ({ state, idle_seconds: idle }) =>
     !idle && ["running", "committed"].includes(state);
@@ -99,18 +120,19 @@ export function progressOf(one, most) {
   return [
     total(one),
     !isPlain && element("p", "why", badge(stateOf(one)), " ", why),
-    isEstimated && estimate(one, most === Infinity ? most : ESTIMATED),
+    isEstimated && estimate(one, most === Infinity ? most : ESTIMATED, against),
     ...ranks(one, most),
   ];
 }
 
 function entry(one, show, ...children) {
-  const open = () => {
-    show(one);
-    document.getElementById("evaluation").scrollIntoView();
-  };
   const value = one.resume && ` ${one.resume}`;
-  const title = element("h3", "", button("link", open, labelOf(one)), value);
+  const title = element(
+    "h3",
+    "",
+    button("link", () => show(one), labelOf(one)),
+    value,
+  );
   return having(element("div", "entry", title, ...children), { "data-key": one.key });
 }
 
@@ -123,14 +145,22 @@ function list(id, title, entries) {
   return entries.length > 0 && section(id, `${title} (${number(entries.length)})`, box);
 }
 
-export function running(evaluations, live, show) {
+export function running(evaluations, live, show, against) {
   const isBusy = (one) => ["running", "stalled"].includes(stateOf(one));
   const found = evaluations.filter(isRunning).sort((a, b) => isBusy(b) - isBusy(a));
   const entries = found.map((one) =>
-    entry(one, show, progressOf(one, found.length > WITH_RANKS ? 0 : SLOWEST)),
+    entry(one, show, progressOf(one, found.length > WITH_RANKS ? 0 : SLOWEST, against)),
   );
   const title = found.every(isBusy) ? "Running" : "Unfinished";
   return list("running", live ? title : "Unfinished when this report was made", entries);
+}
+
+export function latestSamples(reply) {
+  const { found } = reply;
+  const cards = found?.total
+    ? [soft("These are the last that the workers have committed."), sampleCards(found)]
+    : waiting(reply, found ? "No sample is committed yet." : "Reading the samples…");
+  return section("latest", "Latest samples", cards);
 }
 
 export function stopped(evaluations, show) {

@@ -33,7 +33,7 @@ function remarks(evaluation, details) {
   ];
 }
 
-export function summary(view, details, pair) {
+export function summary(view, details, pair, against) {
   const { open, fallback } = view;
   if (!open)
     return section(
@@ -57,7 +57,7 @@ export function summary(view, details, pair) {
     title,
     stepPicker(view),
     details?.damage && having(remark("failed", details.damage), { role: "alert" }),
-    open.state !== "complete" && element("div", "card", progressOf(open, Infinity)),
+    open.state !== "complete" && element("div", "card", progressOf(open, Infinity, against)),
     tiles(open, details),
     remarks(open, details),
   );

@@ -15,9 +15,8 @@ export class Catalogue {
 
   update({ reset, changed, removed = [] }) {
     if (!reset && !changed.length && !removed.length) return;
-    const touched = [...changed, ...changed.map((one) => this.#byKey.get(one.key))];
-    if (reset || removed.length || touched.some((one) => one?.state === "complete"))
-      this.scoresRevision += 1;
+    const isNew = (one) => one.version !== this.#byKey.get(one.key)?.version;
+    if (reset || removed.length || changed.some(isNew)) this.scoresRevision += 1;
     if (reset) this.#byKey.clear();
     for (const key of removed) this.#byKey.delete(key);
     for (const one of changed) this.#byKey.set(one.key, one);

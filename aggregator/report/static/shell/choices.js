@@ -1,5 +1,6 @@
 // Reads the URL's choices against the evaluations that there are.
 
+import { reveal } from "../elements.js";
 import { shortNames } from "../format.js";
 import { mixedRecipes } from "../runs/recipes.js";
 import { bestOf, filtered, metricsOf, runsOf, sorted } from "../runs/standings.js";
@@ -54,7 +55,7 @@ export function readChoices(data, catalogue) {
   const directions = directionsOf(data.directions[name]);
   const higher = directions.higherIsBetter(metric);
   const [runs, order] = [runsOf(peers, metric, higher), orderOf(higher)];
-  const show = (one) =>
+  const select = (one) =>
     choose({
       key: catalogue.linkTo(one),
       samples: null,
@@ -72,11 +73,14 @@ export function readChoices(data, catalogue) {
     runs,
     order,
     ...listed(runs, order, metric, open),
-    show,
+    show(one) {
+      select(one);
+      reveal("evaluation");
+    },
     showName(other) {
       const named = catalogue.all.filter((one) => one.name === other);
       const sameRun = named.filter((one) => one.run === open?.run);
-      show(firstShown(data, sameRun.length ? sameRun : named));
+      select(firstShown(data, sameRun.length ? sameRun : named));
     },
     defaults: { key: link ?? catalogue.linkTo(open), metric: chosen("metric") ?? metric },
   };

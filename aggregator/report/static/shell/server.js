@@ -4,6 +4,7 @@ const PAUSE_MS = 500;
 const SILENCE_MS = 5000;
 const GIVE_UP_MS = 60_000;
 const RETRY_MS = 3000;
+const REST_PER_MS = 5;
 const KEPT_REPLIES = 24;
 
 // A proxy may serve the page at /prefix, with no slash after it.
@@ -36,27 +37,48 @@ export async function follow(onChanges, onProblem) {
   }
 }
 
+// A slow answer is asked for again less often.
+const pauseAfter = (began) => Math.max(RETRY_MS, REST_PER_MS * (Date.now() - began));
+
 // Returns `ask(path, version)`, which gives {found}, {error} or, until `onReply` is called, {}.
+// What may pass, as damage may, is asked for again for as long as it is on show.
 export function replyCache(onReply) {
   const replies = new Map();
   async function load(id, path) {
-    const reply = await get(path);
+    const [began, reply] = [Date.now(), await get(path)];
     if (!replies.has(id)) return;
     replies.set(id, reply);
-    if (reply.mayPass) setTimeout(retry, RETRY_MS, id, path);
+    if (reply.mayPass || reply.found?.damage)
+      setTimeout(() => onReply(Object.assign(reply, { isDue: true })), pauseAfter(began));
     onReply();
-  }
-  // The details, the comparison and the samples can be on show at once.
-  function retry(id, path) {
-    if ([...replies.keys()].slice(-3).includes(id)) load(id, path);
-    else replies.delete(id);
   }
   return (path, version) => {
     const id = `${path} ${version}`;
     const reply = replies.get(id) ?? {};
-    if (!replies.delete(id)) load(id, path);
-    replies.set(id, reply);
+    if (!replies.delete(id) || reply.isDue) load(id, path);
+    replies.set(id, Object.assign(reply, { isDue: false }));
     if (replies.size > KEPT_REPLIES) replies.delete(replies.keys().next().value);
     return reply;
+  };
+}
+
+// The same for what keeps changing. It asks for one thing at a time, with a rest before a newer
+// version, and meanwhile gives the last reply with `isBehind`.
+export function renewing(onReply) {
+  const replies = new Map();
+  let isBusy = false;
+  async function load(path, version) {
+    isBusy = true;
+    const reply = { ...(await get(path)), version, isResting: true };
+    replies.set(path, reply);
+    isBusy = false;
+    setTimeout(() => onReply(Object.assign(reply, { isResting: false })), RETRY_MS);
+    onReply();
+  }
+  return (path, version) => {
+    const reply = replies.get(path) ?? {};
+    const isBehind = reply.version !== version;
+    if ((isBehind || reply.mayPass) && !isBusy && !reply.isResting) load(path, version);
+    return { ...reply, isBehind };
   };
 }
