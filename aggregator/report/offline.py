@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from aggregator.analysis.breakdown import Breakdown
-from aggregator.report.details import describe
+from aggregator.report.details import describe, reason_for
 from aggregator.report.page import render
 from aggregator.report.summaries import directions_and_leading, key_of, summarise
 from aggregator.report.task_table import choose_cells, describe_table
@@ -17,6 +17,7 @@ from aggregator.results.leading import Contenders, best_step
 from aggregator.results.progress import EvaluationProgress
 from aggregator.settings import Execution, Settings
 from writer.format import paths
+from writer.format.messages import without_secrets
 from writer.format.result import Result
 
 MAX_DETAILED = 12
@@ -49,8 +50,11 @@ def build_report(
     if len({one.name for one in results}) > 1:
         keys, left_out = choose_cells(evaluations)
         cells = [one for one in results if key_of(one) in keys]
-        table = describe_table(cells, by_name["leading"], None, settings, execution)
-        data["tasks"] = {"table": table, "left_out": left_out}
+        try:
+            table = describe_table(cells, by_name["leading"], None, settings, execution)
+            data["tasks"] = {"found": {"table": table, "left_out": left_out}}
+        except Exception as error:  # the rest of the report is still worth having
+            data["tasks"] = {"error": without_secrets(reason_for(error))}
     return render(data | by_name | {"flags": flags})
 
 

@@ -164,7 +164,7 @@ function drawTasks(view, choices) {
   slots.tasks.patch([scoresRevision, choices, renewals], () => {
     if (all.every((one) => one.name === all[0].name)) return [];
     const path = `api/table?${new URLSearchParams({ baseline: chosen("baseline") ?? "" })}`;
-    const reply = data.live ? askTable(path, scoresRevision) : { found: data.tasks };
+    const reply = data.live ? askTable(path, scoresRevision) : data.tasks;
     return [tasksTable(reply, catalogue, view, data.live)];
   });
 }
