@@ -35,7 +35,7 @@ test test-quick: export OMP_WAIT_POLICY = PASSIVE
 test: $(VENV)/.dev ## Run every test (ARGS goes to pytest)
 	$(PYTEST_IN_PARALLEL) -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) $(ARGS)
 
-test-quick: $(VENV)/.dev ## Run the tests that are not marked slow, in about a minute
+test-quick: $(VENV)/.dev ## Run the tests that are not marked slow
 	$(PYTEST_IN_PARALLEL) -n auto -m "not slow" $(ARGS)
 
 test-oldest: $(OLDEST)/.installed ## Test the oldest torch, Lightning, Transformers and Accelerate
@@ -45,7 +45,8 @@ test-slurm: $(VENV)/.dev ## Start a Slurm cluster on this host, and run jobs und
 	$(BIN)/python -m pytest tests/slurm/test_slurm.py $(ARGS)
 
 torture: $(VENV)/.dev ## Run the fault tests in full, and print their figures
-	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults --timeout 1800 -q -rP $(ARGS)
+	GATHERLESS_TORTURE=1 $(BIN)/python -m pytest tests/faults \
+		tests/aggregator/analysis/test_estimate.py --timeout 1800 -q -rP $(ARGS)
 
 bench: $(VENV)/.dev ## Run the benchmarks beside their peers (ARGS names some, or is --help)
 	@bash -ec 'source .ci/nuscenes-devkit.sh; $(BIN)/python -m benchmarks $(ARGS)'

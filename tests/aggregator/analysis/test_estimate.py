@@ -254,4 +254,5 @@ def covers_at_a_tenth(folder, seed, is_stopped, size=4000, workers=16):
 def test_the_interval_at_a_tenth_covers_the_final_value(tmp_path, is_stopped):
     runs = 1000 if os.environ.get("GATHERLESS_TORTURE") else 200
     covered = sum(covers_at_a_tenth(Folder.at(tmp_path), seed, is_stopped) for seed in range(runs))
+    print(f"covered {covered} of {runs:,}")
     assert covered >= 0.93 * runs
