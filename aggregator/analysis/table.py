@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from aggregator.analysis.pairing import have_same_samples
 from aggregator.analysis.resampling import TAIL
@@ -82,6 +82,15 @@ class Table:
     baseline: Row | None
     columns: list[Column] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_damaged: bool = False  # stored samples could not be read, which may pass
+
+
+class Budget(Protocol):
+    """Says which columns are quick enough to get standard errors."""
+
+    def may_read(self, results: Sequence[Result]) -> bool: ...
+
+    def may_resample(self, rescorer: Rescorer, key: str, cells: int) -> bool: ...
 
 
 def build_table(
@@ -90,6 +99,7 @@ def build_table(
     baseline: str | None,
     settings: Settings,
     execution: Execution,
+    budget: Budget | None = None,
 ) -> Table:
     """Raises `InputError` for a metric or a baseline that is not among the results."""
     by_name: dict[str, Results] = {}
@@ -100,7 +110,7 @@ def build_table(
     rows = sorted({row for name, _ in chosen for row in by_name[name]})
     table = Table(rows, None if baseline is None else _find_row(rows, baseline))
     for name, key in chosen:
-        _add_column(table, name, key, by_name[name], settings, execution)
+        _add_column(table, name, key, by_name[name], settings, execution, budget)
     if rows:
         _add_average(table)
     return table
@@ -113,7 +123,12 @@ def _choose_columns(
         name: [*dict.fromkeys(key for one in results.values() for key in wholes_first(one))]
         for name, results in by_name.items()
     }
-    asked = [part.strip() for text in metrics for part in _COMMA_OUTSIDE_BRACKETS.split(text)]
+    known = {f"{name}/{key}": (name, key) for name in keys for key in keys[name]}
+    asked = [
+        part.strip()
+        for text in metrics
+        for part in ([text] if text in {*by_name, *known} else _COMMA_OUTSIDE_BRACKETS.split(text))
+    ]
     for text in asked or by_name:
         if text in by_name:
             runs: dict[str, list[Result]] = {}
@@ -122,7 +137,6 @@ def _choose_columns(
             steps = ([contenders_of(one, settings) for one in run] for run in runs.values())
             yield text, leading_metric(*steps) or next(iter(keys[text]), _NO_METRIC)
             continue
-        known = {f"{name}/{key}": (name, key) for name in keys for key in keys[name]}
         found = [one for title, one in known.items() if text in (title, one[1])]
         # Nothing is known yet of the metrics of a name that has no complete evaluation.
         found += [
@@ -149,7 +163,13 @@ def _find_row(rows: Sequence[Row], text: str) -> Row:
 
 
 def _add_column(
-    table: Table, name: str, key: str, results: Results, settings: Settings, execution: Execution
+    table: Table,
+    name: str,
+    key: str,
+    results: Results,
+    settings: Settings,
+    execution: Execution,
+    budget: Budget | None,
 ) -> None:
     title, cells = f"{name}/{key}", {row: Cell(mark="missing") for row in table.rows}
     values: dict[Row, float] = {}
@@ -179,6 +199,7 @@ def _add_column(
     table.columns.append(Column(title, name, direction, cells))
     first: Rescorer | None = None
     baseline: Spread | None = None
+    is_read = is_quick = not budget or budget.may_read([results[row] for row in order])
     for row in order:
         cell, (samples, method) = cells[row], kinds[row]
         if method != kinds[order[0]][1]:
@@ -187,12 +208,17 @@ def _add_column(
         elif samples != kinds[order[0]][0]:
             cell.mark = "other samples"
             note(row, f"It has {samples:,} samples, and {order[0]} has {kinds[order[0]][0]:,}.")
+        if not is_read:
+            continue
         try:
             rescorer = Rescorer(results[row], settings, execution)
             if not cell.mark and first and not have_same_samples(first, rescorer):
                 cell.mark = "other samples"
                 note(row, f"Its ids, draws or targets are not those of {order[0]}.")
             first = first or (None if cell.mark else rescorer)
+            is_quick = is_quick and (not budget or budget.may_resample(rescorer, key, len(order)))
+            if not is_quick:
+                continue
             spread = Spread(rescorer, key, values[row])
             cell.stderr = spread.error
             if row == table.baseline:
@@ -202,6 +228,10 @@ def _add_column(
                 cell.judge([cell.paired], direction)
         except (Undefined, BadGrouping, EvaluationFailed) as why:
             note(row, f"It has no {'standard error' if cell.stderr is None else 'test'}. {why}")
+            table.is_damaged |= isinstance(why, EvaluationFailed) and not results[row].cleaned
+    if not is_quick:
+        work = "standard errors" if is_read else "standard errors, and the check of its ids,"
+        table.notes.append(f"For {title}, the {work} would be slow. `aggregator table` has them.")
 
 
 def _add_average(table: Table) -> None:
@@ -240,7 +270,7 @@ def _add_average(table: Table) -> None:
     if lacking := [str(row) for row, cell in averages.items() if cell.mark]:
         table.notes.append(
             f"There is no average for {some_of(lacking)}, where a cell is empty or marked. "
-            "Choose fewer columns with --metrics."
+            "`aggregator table --metrics` can choose fewer columns."
         )
     table.columns.append(Column(AVERAGE, AVERAGE, direction, averages))
 

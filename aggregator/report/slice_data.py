@@ -39,7 +39,7 @@ _QUICK = Bootstrap(resamples=200)
 _WORK_PER_RESAMPLE = 3_600_000
 _WORK_PER_SLICE, _WORK_PER_VALUE = 60_000, 1000
 _FEWEST_TO_RESAMPLE = 10
-_MATCHED_TASKS = ("detection", "detection3d")
+MATCHED_TASKS = ("detection", "detection3d")
 
 
 def slicings_of(
@@ -57,7 +57,7 @@ def slicings_of(
         groups = {} if breakdown.bootstrap else {by: group_rows(rescorer, by) for by in slices}
     else:
         first, later = metrics[:_SUGGESTED_METRICS], metrics[_SUGGESTED_METRICS:_MOST_METRICS]
-        metrics = [*first, *filter(_is_arithmetic, later)]
+        metrics = [*first, *filter(is_arithmetic, later)]
         groups, unsliced = suggest_groups(rescorer) if metrics else ({}, [])
         slices = {by: score_slices(rescorer, metrics, found) for by, found in groups.items()}
     bootstrap = breakdown.bootstrap or _QUICK
@@ -111,7 +111,7 @@ def _affordable(
     """Chooses the metrics to resample for each column, in order, until the budget is spent."""
     chosen: dict[str, list[Planned]] = {}
     work = _WORK_PER_RESAMPLE
-    for planned in filter(_is_arithmetic, metrics):
+    for planned in filter(is_arithmetic, metrics):
         if isinstance(samples := rescorer.samples(planned), Undefined):
             continue
         statistics = samples.source.statistics.values()
@@ -125,13 +125,13 @@ def _affordable(
     return chosen
 
 
-def _is_arithmetic(planned: Planned) -> bool:
+def is_arithmetic(planned: Planned) -> bool:
     """Tells whether a resample needs no user's code, no matching of boxes and no shard."""
     context = planned.context
     ranks_many_classes = planned.metric.statistics is positive_scores and (
         context.task == "multilabel" or (context.classes or 2) > 2
     )
-    return not (planned.metric.is_users or context.task in _MATCHED_TASKS or ranks_many_classes)
+    return not (planned.metric.is_users or context.task in MATCHED_TASKS or ranks_many_classes)
 
 
 def _grows_with_size(planned: Planned) -> bool:

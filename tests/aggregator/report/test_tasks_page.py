@@ -86,7 +86,10 @@ def test_the_table_links_and_damage(root, monkeypatch):
         expect(title).to_contain_text("base / arc, step 0")
         expect(title).to_be_in_viewport()
         expect(page.locator("#evaluation [role=alert]")).to_contain_text("was altered")
+        page.locator("#tasks").get_by_label("Baseline").select_option("tuned:0")
+        expect(page.locator("#tasks")).to_contain_text("was altered")
         shard.write_bytes(whole)
+        expect(page.locator("#tasks")).not_to_contain_text("was altered")
         expect(page.locator("#slices")).to_be_visible()
         expect(page.locator("#evaluation [role=alert]")).to_have_count(0)
 
@@ -176,7 +179,32 @@ def test_a_long_table_keeps_the_latest_steps_and_the_baseline():
     steps = [("a", "test", 50), *((run, "val", step) for run in "ab" for step in range(100))]
     keys, left_out = task_table.choose_cells([summary(*one) for one in steps], "b:3")
     assert [*keys] == ["a test 50", "a val 50", "a val 98", "b val 3", "b val 98"]
-    assert left_out == 196
+    assert left_out.startswith("This has 4 of 200 rows")
+    keys, left_out = task_table.choose_cells([summary(f"r{n}", "val", 0) for n in range(102)])
+    assert len(keys) == 100
+    assert "no room for 'r100'" in left_out
+
+
+def test_a_slow_column_has_no_errors_until_a_baseline_is_chosen(root, monkeypatch):
+    columns = evaluations.classification(20)
+    evaluations.log(root / "a", columns, 20, world_size=1, name="en,de", metrics=["accuracy"])
+    evaluations.log(root / "a", columns, 20, world_size=1, name="f", metrics=["f1_macro"])
+    results, leading = results_of(root), {"en,de": "accuracy", "f": "f1_macro"}
+
+    def errors_and_notes(baseline=None):
+        found = task_table.describe_table(results, leading, baseline, Settings(), IN_THREADS)
+        assert found["titles"] == ["en,de/accuracy", "f/f1_macro", "average"]
+        return ["±" in one["text"] for one in found["rows"][0]["cells"]], " ".join(found["notes"])
+
+    monkeypatch.setattr(task_table, "_SAMPLES_RESAMPLED", 0)
+    errors, notes = errors_and_notes()
+    assert errors == [True, False, False]
+    assert "For f/f1_macro, the standard errors would be slow" in notes
+    monkeypatch.setattr(task_table, "_SAMPLES_READ", 0)
+    errors, notes = errors_and_notes()
+    assert errors == [False] * 3
+    assert "the check of its ids" in notes
+    assert errors_and_notes("a")[0] == [True] * 3
 
 
 def test_a_mistyped_metric_is_named_before_the_end(root):

@@ -17,8 +17,7 @@ import { count, naturalOrder } from "../format.js";
 import { choose, chosen } from "../view.js";
 
 const MOST_BASELINES = 200;
-const NOTES_SHOWN = 5;
-const SIGNS = { better: "▲", worse: "▼", "not told apart": "≈", different: "≠" };
+const NOTES_SHOWN = 8;
 
 // As `--baseline` spells it.
 export const rowOf = (one) => `${one.run}:${one.step}`;
@@ -40,28 +39,9 @@ export function baselinePicker(evaluations, open) {
   );
 }
 
-function textOf({ value, stderr, mark, verdict }) {
-  if (value === null) return mark;
-  const format = (one) => (value && Math.abs(value) < 1e-3 ? one.toExponential(2) : one.toFixed(4));
-  const parts = [format(value), stderr !== null && `± ${format(stderr)}`];
-  return [...parts, mark ? "†" : SIGNS[verdict]].filter(Boolean).join(" ");
-}
-
-function legend({ rows }, baseline) {
-  const cells = rows.flatMap((row) => row.cells);
-  const used = Object.keys(SIGNS).filter((word) => cells.some((one) => one.verdict === word));
-  const signs = used.map((word) => `${SIGNS[word]} ${word}`).join(", ");
-  return soft(
-    "After ± is the standard error.",
-    signs && ` Against ${baseline}, by a paired test at 5%: ${signs}.`,
-    cells.some((one) => one.mark && one.value !== null) &&
-      " † marks other samples or another recipe, and is in no average.",
-  );
-}
-
 function grid({ titles, rows }, catalogue, { open, show }, baseline) {
   const cell = (found) => {
-    const [one, text] = [catalogue.find(found.key), textOf(found)];
+    const [one, text] = [catalogue.find(found.key), found.text];
     const node = element("td", found.verdict, one ? button("plain", () => show(one), text) : text);
     return having(node, { "aria-current": Boolean(one) && one === open });
   };
@@ -89,12 +69,7 @@ export function tasksTable(reply, catalogue, view, live) {
       found
         ? grid(found.table, catalogue, view, live && chosen("baseline"))
         : waiting(reply, "Reading the samples…"),
-      found?.left_out > 0 &&
-        remark(
-          "note",
-          `This leaves out ${count(found.left_out, "row")}. It has room for ${found.table.most}, and takes each run's latest step of each task. \`aggregator table\` prints them all.`,
-        ),
-      found && legend(found.table, chosen("baseline")),
+      found?.left_out && remark("note", found.left_out),
       notes,
       more.length > 0 &&
         element("details", "", element("summary", "soft", count(more.length, "more note")), more),

@@ -69,10 +69,13 @@ export function renewing(onReply) {
   let isBusy = false;
   async function load(path, version) {
     isBusy = true;
+    const began = Date.now();
     const reply = { ...(await get(path)), version, isResting: true };
+    reply.mayPass ||= reply.found?.table?.damage;
+    const rest = reply.mayPass ? pauseAfter(began) : RETRY_MS;
     replies.set(path, reply);
     isBusy = false;
-    setTimeout(() => onReply(Object.assign(reply, { isResting: false })), RETRY_MS);
+    setTimeout(() => onReply(Object.assign(reply, { isResting: false })), rest);
     onReply();
   }
   return (path, version) => {
