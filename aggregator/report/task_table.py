@@ -83,7 +83,10 @@ def describe_table(
     settings: Settings,
     execution: Execution,
 ) -> dict[str, Any]:
-    """Raises `InputError` for a baseline that is no row."""
+    """A baseline that has been removed costs only the tests."""
+    gone = []
+    if baseline and not any(baseline in (one.run, f"{one.run}:{one.step}") for one in results):
+        gone, baseline = [f"The baseline {baseline} is not here, so nothing is tested."], None
     # A count of the samples done would soon be out of date.
     results = [replace(one, error=None) if one.state == "waiting" else one for one in results]
     # The steps that are left out have a say in which metric leads.
@@ -113,4 +116,5 @@ def describe_table(
         }
         for row, (_, _, *texts) in zip(table.rows, lines, strict=True)
     ]
-    return {"titles": titles, "rows": rows, "notes": footnotes(table), "damage": table.is_damaged}
+    notes = [*gone, *footnotes(table)]
+    return {"titles": titles, "rows": rows, "notes": notes, "damage": table.is_damaged}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import SequenceMatcher
+from fractions import Fraction
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from aggregator.metrics.classification.class_counts import predicted_labels
 from aggregator.metrics.definition import Undefined
+from aggregator.metrics.text.extraction import Extraction
 from aggregator.metrics.text.pairs import pairs_of
 from aggregator.metrics.text.tokenizers import TOKENIZERS, has_unspaced_script
 from aggregator.report.samples.sample import (
@@ -35,6 +38,7 @@ _RULE = (
     "Words that differ when the texts are aligned in order are marked. Differences of case or "
     "punctuation, which some metrics pass over, are only underlined."
 )
+_EXTRACT_RULE = "Only the extracted answers are compared, so no words are marked."
 _SLIGHT = "slight"
 _MOST_REFERENCES = 4
 _LONGEST_WORD = 40
@@ -116,6 +120,9 @@ def text_view(sample: Sample) -> View:
     if pairs.incomplete[0]:
         raise Undefined(NAN_REASON if pairs.missing[0] else "It has no reference.")
     pred, references = pairs.preds[0], pairs.references[0]
+    if kind := sample.context.options.get("extract"):
+        extraction = Extraction(kind, sample.context.options["pattern"])
+        return _answers_view(extraction, pred, references)
     order = sorted(range(len(references)), key=lambda at: -_overlap(pred, references[at]))
     lines: list[dict[str, Any]] = []
     notes = []
@@ -132,6 +139,29 @@ def text_view(sample: Sample) -> View:
     if len(references) > 1:
         notes.append(f"The prediction is marked against the closest of {len(references)} targets.")
     return {"kind": "words", "rule": _RULE, "note": " ".join(dict.fromkeys(notes)), "lines": lines}
+
+
+def _answers_view(extraction: Extraction, pred: str, references: list[str]) -> View:
+    """Shows the end of each text, where answers stand, and the answers that were found."""
+    lines, note = [], ""
+    targets = [("target", one) for one in references[:_MOST_REFERENCES]]
+    for name, text in [("prediction", pred), *targets]:
+        words = _Words.of(text)
+        words.matters[-_WORDS_IN_CARD:] = [True] * min(len(words.words), _WORDS_IN_CARD)
+        lines.append(words.line(name))
+    if extraction.kind != "math":  # which is slow, and gives no text
+        said, meant = extraction.said_and_meant(pred, references)
+        wanted = " or ".join(map(_answer_text, meant or [None]))
+        note = f"Its answer is {_answer_text(said)}, and the target's is {wanted}."
+    if len(references) > _MOST_REFERENCES:
+        note += f" It has {len(references)} targets."
+    return {"kind": "words", "rule": _EXTRACT_RULE, "note": note, "lines": lines}
+
+
+def _answer_text(answer: Hashable) -> str:
+    if isinstance(answer, Fraction):
+        return clipped(str(Decimal(answer.numerator) / answer.denominator))
+    return "not found" if answer is None else clipped(repr(answer))
 
 
 def _overlap(pred: str, reference: str) -> float:

@@ -205,6 +205,7 @@ def test_a_slow_column_has_no_errors_until_a_baseline_is_chosen(root, monkeypatc
     assert errors == [False] * 3
     assert "the check of its ids" in notes
     assert errors_and_notes("a")[0] == [True] * 3
+    assert errors_and_notes("removed:0")[1].startswith("The baseline removed:0 is not here")
 
 
 def test_a_mistyped_metric_is_named_before_the_end(root):

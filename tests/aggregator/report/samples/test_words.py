@@ -37,3 +37,12 @@ def test_the_words_that_differ_are_marked(root):
     assert runs(views["late"], "gap") == [["… 1,595 more …"] * 2] * 2
     assert views["spaces"]["note"] == "They differ only in spaces."
     assert "Only 1,500 words" in views["far apart"]["note"]
+
+
+def test_extracted_answers_are_given_in_place_of_marks(root):
+    columns = {"pred": [f"{LONG} so 3.50.", "No idea."], "target": ["3.5", "4"]}
+    right, lost = views_of(root, columns, metrics=["exact_match(extract=number)"])
+    assert runs(right, "false", "missed", "slight") == [[], []]
+    assert right["lines"][0]["parts"][-1][0].endswith("so 3.50.")
+    assert right["note"] == "Its answer is 3.5, and the target's is 3.5."
+    assert lost["note"] == "Its answer is not found, and the target's is 4."
