@@ -123,6 +123,10 @@ def idle(bench: Bench) -> Iterator[Row]:
 
 
 def idle_in_a_bucket(bench: Bench) -> Iterator[Row]:
+    """Counts requests from a minute after the last result.
+
+    The rerun is one trial, and takes up to 10 s more if it just misses a listing.
+    """
     count, minute = bench.scaled(500), 60 * bench.scale
     what = f"idle `watch`, {count:,} evaluations on S3"
     if not shutil.which("weed"):

@@ -58,6 +58,7 @@ def _seconds_to_catch_up(root: Path, count: int) -> float:
 
 
 def keep_last(bench: Bench) -> Iterator[Row]:
+    """Times `watch` as it scores and cleans steps that are already written."""
     counts = [bench.scaled(500, 2 * _KEPT) * factor for factor in (1, 4)]
     turns = [
         [_seconds_to_catch_up(bench.folder / f"{turn}-{count}", count) for count in counts]

@@ -31,6 +31,7 @@ def scoring(bench: Bench) -> Iterator[Row]:
 
 
 def storing(bench: Bench) -> Iterator[Row]:
+    """A sleep stands for the model. The time is one run's mean for a prediction and its target."""
     count = bench.scaled(500)
     for dtype in ("uint8", "int64"):
         root = bench.folder / dtype

@@ -37,6 +37,7 @@ def _limit(bench: Bench, mib: int) -> str:
 
 
 def capped(bench: Bench) -> Iterator[Row]:
+    """No limit is `--memory 1TiB`. DuckDB runs once, with its own `memory_limit`."""
     size = bench.scaled(100_000_000) + 3
     in_child(write_scores, bench.folder, "tall", size)
     run, what = partial(run_aggregator, bench.folder, TALL_METRICS), f"tall, {size:,} in 2 GiB"
@@ -68,6 +69,7 @@ def _two_ray_nodes(folder: Path, store_mib: int) -> Iterator[dict[str, str]]:
 
 
 def on_ray(bench: Bench) -> Iterator[Row]:
+    """The driver's memory includes the pages of Ray's object store that it has read."""
     size, root = bench.scaled(100_000_000) + 3, bench.folder / "evals"
     in_child(write_scores, root, "tall", size)
     run = partial(run_aggregator, root, TALL_METRICS)
@@ -101,6 +103,7 @@ def _disk_use(folder: str) -> Iterator[list[int]]:
 
 
 def billion(bench: Bench) -> Iterator[Row]:
+    """Takes as many rows as fit on the disk, and checks them by a count that reads no shard."""
     most = shutil.disk_usage(bench.folder).free // _DISK_BYTES_PER_ROW
     size = min(bench.scaled(1_000_000_000), most) + 3
     in_child(write_scores, bench.folder, "tall", size, 64)

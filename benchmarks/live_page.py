@@ -97,6 +97,11 @@ def _seconds_until_usable(browser: Any, address: str, runs: int) -> float:
 
 
 def large_sweep(bench: Bench) -> Iterator[Row]:
+    """Usable is from asking for the page, in a new context, until every run and curve is painted.
+
+    A restart is from the line that gives the address to the first answer of `/api/changes`, and to
+    the one that completes the list. Bytes are a body as it is sent, compressed if that helps.
+    """
     runs, steps = bench.scaled(100, 2), bench.scaled(100, 2)
     what = f"live page, {runs} runs x {steps} steps"
     in_child(write_sweep, bench.folder, runs, steps)
@@ -132,6 +137,7 @@ def large_sweep(bench: Bench) -> Iterator[Row]:
 
 
 def rerun(bench: Bench) -> Iterator[Row]:
+    """From the new attempt's `close` until `/api/changes` has its metrics."""
     runs, steps, seconds = bench.scaled(20, 2), bench.scaled(30, 2), []
     in_child(write_sweep, bench.folder, runs, steps)
     with _serving(bench.folder) as address:

@@ -23,6 +23,7 @@ _PEERS = {
 
 
 def held_time(bench: Bench) -> Iterator[Row]:
+    """No peer is charged for waiting on the other rank, and torchmetrics validates nothing."""
     launcher = [PROGRAMS / "torchrun", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "benchmarks.jobs.held"]
     for size, classes in ((bench.scaled(50_000, 2048), 1000), (bench.scaled(1_000_000, 2048), 10)):
@@ -44,6 +45,7 @@ def held_time(bench: Bench) -> Iterator[Row]:
 
 
 def whole_evaluation(bench: Bench) -> Iterator[Row]:
+    """Nine pairs of evaluations. The CPU time of the Writer's threads is added to its side."""
     found = run_module("jobs.resnet", bench.folder, bench.scaled(20), 3 * bench.runs).output
     pairs = found["pairs"]
     seconds = {side: statistics.median(pair[side] for pair in pairs) for side in pairs[0]}
@@ -57,6 +59,10 @@ def whole_evaluation(bench: Bench) -> Iterator[Row]:
 
 
 def fingerprint(bench: Bench) -> Iterator[Row]:
+    """SHA-256 hashes the same tensors on the host, and `sum` is one plain pass over them.
+
+    One bit is then flipped, which both the hash and the fingerprint must notice.
+    """
     for kind, label in (("resnet", "ResNet-50"), ("large", "bfloat16")):
         arguments = bench.folder / kind, kind, bench.scale, 3 * bench.runs
         found = run_module("jobs.fingerprint", *arguments).output

@@ -21,6 +21,7 @@ WORKERS, BATCH = 8, 2
 
 
 def uneven(bench: Bench) -> Iterator[Row]:
+    """From the first fork to the last exit. The ideal share ignores that a batch is indivisible."""
     costs = [0.05] * bench.scaled(1450, 16)
     ideal = sum(costs) / (WORKERS - 1 + 1 / 4)
     yield _race(bench, "8 workers, one 4 times slower", costs, 4, ideal)
@@ -99,6 +100,7 @@ def _log_and_tell(root: Path, size: int, seconds: float, journals: list[Path], w
 
 
 def held_time(bench: Bench) -> Iterator[Row]:
+    """Counts all but the sleep, with the first claim, the last commit and the seal."""
     yield _held(bench, "a disk", str(bench.folder / "evals"))
     if not shutil.which("weed"):
         yield Row("loop held with `resume=`, on S3", "not run", "", "it needs SeaweedFS's `weed`")

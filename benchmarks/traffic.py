@@ -22,6 +22,7 @@ _OPERATIONS = ("list", "read", "create", "replace", "delete", "delete_folder", "
 
 
 def operations(bench: Bench) -> Iterator[Row]:
+    """The rate is from a worker's first batch to its last. The rest is joining and leaving."""
     batches, found = bench.scaled(150, 2), []
     for count in (bench.scaled(64, 3), bench.scaled(8, 2)):
         root, size = bench.folder / str(count), count * batches * _BATCH
@@ -35,6 +36,7 @@ def operations(bench: Bench) -> Iterator[Row]:
 
 
 def read_back(bench: Bench) -> Iterator[Row]:
+    """Counts what the check on resuming reads, and the one worker that verifies every shard."""
     count, batches, root = bench.scaled(16, 2), bench.scaled(50, 4), bench.folder / "evals"
     size = count * batches * _BATCH
     counts = _launch(root, count, size, most=batches // 2) + _launch(root, count, size, wait=True)
