@@ -40,6 +40,7 @@ class Gate:
         self._subject, self._on_pass = subject, on_pass
         self._lock = threading.RLock()  # one thread may log while another asks for a batch
         self._due = Counter[Id]()  # the rows that are still to come as copies
+        # A signal handler that closes the Writer clears it at any line, so read it only once.
         self._evidence: Evidence | None = None
         self._is_all_handed_out = self.has_begun = self.wants_more = False
         self._held: list[tuple[Batch, Layout]] = []
@@ -55,9 +56,8 @@ class Gate:
     def is_waiting(self) -> bool:
         """Whether some sample that is to be compared has been handed out and not logged."""
         with self._lock:
-            return self._evidence is not None and not self._due.keys().isdisjoint(
-                self._evidence.stored
-            )
+            evidence = self._evidence
+            return evidence is not None and not self._due.keys().isdisjoint(evidence.stored)
 
     def held_ids(self) -> set[Id]:
         with self._lock:
@@ -86,8 +86,8 @@ class Gate:
         with self._lock:
             is_copy, draws = np.array([self._count_off(one) for one in ids]), rows.draws
             for at in np.flatnonzero(is_copy).tolist():
-                if self._evidence and not (draws and draws[at]):
-                    self._evidence.add(ids[at], rows.one_row(at, layout.columns), layout)
+                if (evidence := self._evidence) and not (draws and draws[at]):
+                    evidence.add(ids[at], rows.one_row(at, layout.columns), layout)
             if self._is_all_handed_out:
                 self.decide_when_all_are_in()
         if is_copy.all():
@@ -152,14 +152,15 @@ class Gate:
                 self._pass_held_on()
 
     def refuse(self, tally: Tally) -> None:
-        assert self._evidence is not None
+        if (evidence := self._evidence) is None:
+            return self.raise_if_refused()
         self._shut(
             f"The model, the prompt or the data has changed since {self._subject} was begun. "
-            f"{self._evidence.show(tally)} This worker has added nothing. To start afresh, give "
+            f"{evidence.show(tally)} This worker has added nothing. To start afresh, give "
             "resume= a new value. To go on all the same, as on another kind of GPU, pass "
             "recheck=False, or recheck= with a list of the columns that must not change."
         )
-        self.raise_if_refused()
+        return self.raise_if_refused()
 
     def raise_if_refused(self) -> None:
         if self.refusal:
