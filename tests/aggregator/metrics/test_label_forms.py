@@ -10,6 +10,7 @@ from sklearn import metrics as sk
 from torch.nn import functional
 
 from tests.aggregator.metrics.test_classification import label_references, ratios, score_references
+from tests.aggregator.report.test_runs_page import data_of
 from tests.support.jobs import evaluate, only_result
 from tests.support.metric_harness import check_metrics
 from tests.support.processes import cli
@@ -242,7 +243,8 @@ def test_the_report_and_compare(root, first, second, task, classes):
     cli("report", root / "a", "--output", root / "page.html")
     page = (root / "page.html").read_text().replace(": ", ":")
     assert "by each sample's own" in page
-    assert ("It is undefined for 10" in page) == bool(ignored)
+    (details,) = data_of(root / "page.html")["details"].values()
+    assert details["worst"][0].get("valueless", {"total": 0})["total"] == len(ignored)
     assert ('"order":["ham"' in page) == ("pred" in first)
 
 
