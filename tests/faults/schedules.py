@@ -30,6 +30,7 @@ from tests.faults.resumable_job import (
 )
 from tests.faults.spilling import SPILLING, execution_with
 from tests.support.resuming import commit
+from writer import InputError
 from writer.resume import commits
 from writer.storage.folder import Folder
 
@@ -168,7 +169,8 @@ class Schedule:
             time.sleep(chance.uniform(0, 0.02))
 
         wait = may_wait and chance.random() < 0.4
-        writer = job.work(
+        work = partial(
+            job.work,
             who,
             chance.randint(1, 7),
             commit_seconds=chance.choice([0.01, 0.05, 30]),
@@ -176,6 +178,13 @@ class Schedule:
             wait=wait,
             stall_seconds=chance.choice([0.1, 1800, 1800]),
         )
+        try:
+            writer = work()
+        except InputError as error:
+            if not (self.has_late_files and "showing its files late, so run again" in str(error)):
+                raise
+            time.sleep(1.5 * GONE_AFTER_SECONDS)
+            writer = work()
         self.checking[who] = False
         assert job.is_sealed or not wait, "wait=True ended early"
         if result := writer.result() if wait and chance.random() < 0.5 else writer.poll():

@@ -80,7 +80,8 @@ class Reuse:
         if not self._is_accepted():
             raise InputError(
                 f"This resume= already has samples of its own, so {self.shown} cannot be added to "
-                "it. Give resume= a new value, or leave reuse= out."
+                "it. Give resume= a new value, or leave reuse= out. If it was begun with this "
+                "reuse= a moment ago, NFS may be showing its files late, so run again."
             )
 
     def accept(self, copied: Reused) -> None:
