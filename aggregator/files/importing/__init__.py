@@ -52,7 +52,7 @@ def import_files(
     query: str | None = None,
 ) -> Imported:
     """Commits the records as a new attempt at `step`. Raises `InputError` or `WriteError`."""
-    files = Files(paths, naming if query is None else Naming([], []), task)
+    files = Files(paths, naming if query is None else naming.before_query(), task)
     with TemporaryDirectory(prefix="gatherless-import-") as scratch:
         chunks = files if query is None else Query(files, query, naming, Path(scratch))
         survey = Survey(chunks)

@@ -19,7 +19,7 @@ from writer.format.messages import some_of
 class Naming:
     """Takes a chunk's id out as `index`, and renames or leaves out its other columns."""
 
-    def __init__(self, ids: Sequence[str], renames: Sequence[str]) -> None:
+    def __init__(self, ids: Sequence[str], renames: Sequence[str], needs_id: bool = True) -> None:
         self._new: dict[str, str] = {}
         for text in renames:
             old, equals, new = text.rpartition("=")
@@ -29,9 +29,13 @@ class Naming:
                     f"but got {text!r}."
                 )
             self._new[old] = new
-        self._ids = list(ids)
+        self._ids, self._needs_id = list(ids), needs_id
         self._unused = set(self._new)
         self._seen: dict[str, None] = {}
+
+    def before_query(self) -> Naming:
+        """For a query's files. It may make the id, but a column of that name is read as one."""
+        return Naming(self._ids, [], needs_id=False)
 
     def name_of(self, column: str) -> str | None:
         """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
@@ -63,7 +67,7 @@ class Naming:
         """Raises `InputError` if the id can be nowhere in the chunk's columns."""
         known = {*chunk.columns, *map(self._renamed, chunk.columns), *self._new.values()}
         for one in self._ids:
-            if one not in known and _steps(one)[0] not in known:
+            if self._needs_id and one not in known and _steps(one)[0] not in known:
                 raise self._no_id(chunk, one)
         return chunk
 

@@ -103,6 +103,22 @@ def test_a_query_changes_no_value(root):
     assert columns == {name: [value] for name, value in expected.items()}
 
 
+def test_a_query_reads_csv_ids_as_a_plain_import_does(root):
+    table = "id,correct\n1.1,1\n1.10,0\n"
+    query = 'select id::text as id, correct, row_number() over (partition by id) as draw from "in"'
+    assert "summary" in refusal(root, table + "Total,1\n", "--query", query, name="in.csv")
+    columns = imported(root, table, "--query", query, name="in.csv")
+    assert (columns["index"], columns["draw"]) == (["1.1", "1.10"], [1, 1])
+
+
+def test_a_query_may_make_the_id(root):
+    query = 'select n + 1 as id, correct from "in"'
+    assert imported(root, "n,correct\n0,1\n1,0\n", "--query", query, name="in.csv")["index"] == [
+        1,
+        2,
+    ]
+
+
 @pytest.mark.parametrize(
     ("query", "message"),
     [
