@@ -34,6 +34,7 @@ class Selector:
 
     def __init__(self, rows: KeptRows) -> None:
         self._rows, self._evaluation = rows, rows.tasks.evaluation
+        self._bookkeeping = bookkeeping_columns(self._evaluation.layout)
 
     @cached_property
     def keys(self) -> KeyColumns:
@@ -166,8 +167,8 @@ class Selector:
 
     def _weight_column(self, head: str) -> str | None:
         """Names a head's own `weight` column, or else the shared one. Raises `EvaluationFailed`."""
-        columns = bookkeeping_columns(self._evaluation.layout)
-        name = next((one for one in (join_name(head, WEIGHT), WEIGHT) if one in columns), None)
+        names = (join_name(head, WEIGHT), WEIGHT)
+        name = next((one for one in names if one in self._bookkeeping), None)
         if name and (unusable := self._where(name, _are_unusable)[0]).total:
             raise EvaluationFailed(
                 f"Column {name!r} is negative, infinite or NaN at ids {unusable}. It is "

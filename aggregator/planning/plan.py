@@ -26,6 +26,8 @@ from writer.format.metric_names import without_options
 from writer.format.recipes import Recipe
 from writer.format.records import Layout, crc32
 
+_Contexts = Mapping[str, Context]  # by head
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -218,7 +220,7 @@ def plan_metrics(
     for request in (_as_column_name(one, layout, numeric) for one in requests):
         written = join_name(request.head or "", request.label)
         try:
-            found = _plan_request(request, layout, contexts, setup)
+            found = _plan_request(request, layout, contexts, numeric, setup)
             if not found and request.name:
                 aliases[request.name] = written
             for one in _named(request, found):
@@ -235,19 +237,19 @@ def plan_metrics(
 
 
 def _plan_request(
-    request: Request, layout: Layout, contexts: Mapping[str, Context], setup: Setup
+    request: Request, layout: Layout, contexts: _Contexts, numeric: Mapping[str, str], setup: Setup
 ) -> list[Planned]:
     if not request.column:
         found = _plan(request, contexts)
-    elif request.column not in (numeric := numeric_columns(layout)) and request.measured:
-        return _plan_error(request, layout, contexts, setup)
+    elif request.column not in numeric and request.measured:
+        return _plan_error(request, layout, contexts, numeric, setup)
     else:
         found = list(_plan_total(request, layout, numeric))
     return [_grouped(one, request, layout, setup) for one in found]
 
 
 def _plan_error(
-    request: Request, layout: Layout, contexts: Mapping[str, Context], setup: Setup
+    request: Request, layout: Layout, contexts: _Contexts, numeric: Mapping[str, str], setup: Setup
 ) -> list[Planned]:
     """Plans `stderr:<metric>` as the metric itself, with another way to reduce it."""
     measured, *others = request.measured
@@ -258,7 +260,7 @@ def _plan_error(
     measured = dataclasses.replace(
         measured, options=options, grouping=request.grouping, is_optional=request.is_optional
     )
-    if not (found := _plan_request(measured, layout, contexts, setup)):
+    if not (found := _plan_request(measured, layout, contexts, numeric, setup)):
         raise Undefined("It was logged for whole batches. Log one value for each sample.")
     return [
         dataclasses.replace(one, key=f"stderr:{one.key}", metric=standard_error_of(one.metric))
@@ -313,7 +315,7 @@ def _named(request: Request, found: Sequence[Planned]) -> Sequence[Planned]:
     ]
 
 
-def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
+def _plan(request: Request, contexts: _Contexts) -> list[Planned]:
     found = [
         _bind(request, metric, context)
         for metric in request.candidates
@@ -332,7 +334,7 @@ def _plan(request: Request, contexts: Mapping[str, Context]) -> list[Planned]:
     raise _NoSuchName(f"It is a metric for {', '.join(tasks)}, but the columns declare {logged}.")
 
 
-def _meant(request: Request, contexts: Mapping[str, Context]) -> list[Context]:
+def _meant(request: Request, contexts: _Contexts) -> list[Context]:
     """Finds the head that a request names, or all of them if it names none."""
     if request.head is None:
         return list(contexts.values())
