@@ -51,8 +51,8 @@ def _seconds_to_catch_up(root: Path, count: int) -> float:
         for step in range(count):
             require_agreement(next_result()["metrics"], {"mean:loss": step}, 0)
         seconds = time.perf_counter() - began
-    # The best step stays too, and the cleaning after the last result may not have happened.
-    if (left := len(list(root.rglob("*.parquet")))) not in (_KEPT + 1, _KEPT + 2):
+        time.sleep(2)  # for the cleaning after the last result
+    if (left := len(list(root.rglob("*.parquet")))) != _KEPT + 1:  # the best step stays too
         raise SystemExit(f"--keep-last {_KEPT} left the shards of {left} steps.")
     return seconds
 

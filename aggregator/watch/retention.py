@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 from aggregator.directory.discovery import Attempt, step_order
 from aggregator.results.clean import CompleteStep, plan_attempts, plan_samples, steps_to_keep
@@ -24,6 +25,7 @@ class Retention:
         self._complete = defaultdict[Folder, dict[Folder, dict[str, CompleteStep]]](dict)
         self._open = defaultdict[Folder, set[Folder]](set)
         self._scored_last: dict[Folder, int] = {}
+        self._new_results = Counter[Folder]()
 
     def note_attempts(self, step: Folder, attempts: Sequence[Attempt]) -> None:
         """Forgets the step's attempts that are gone or superseded."""
@@ -41,7 +43,21 @@ class Retention:
             known[status.attempt.folder.name] = CompleteStep.of(status, self._settings)
             self._scored_last[step.parent] = int(step.name)
 
-    def clean(self, name: Folder, busy: Collection[Folder]) -> None:
+    def note_result(self, name: Folder) -> None:
+        self._new_results[name] += 1
+
+    def clean(self, busy: Collection[Folder], *, may_wait: bool) -> None:
+        """Cleans the names that have new results.
+
+        Choosing the best looks at every step, so during a backlog we wait for 1% more of them.
+        """
+        for name, count in list(self._new_results.items()):
+            if not may_wait or count > len(self._complete[name]) // 100:
+                del self._new_results[name]
+                with suppress(OSError):  # the next result tries again
+                    self._clean(name, busy)
+
+    def _clean(self, name: Folder, busy: Collection[Folder]) -> None:
         """Cleans a name's steps, but not the one scored last, whose job may be about to read it."""
         complete, still_open = self._complete[name], self._open[name]
         if not (known := [one for of_step in complete.values() for one in of_step.values()]):

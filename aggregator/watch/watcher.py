@@ -139,6 +139,7 @@ class Watcher:
         for step, large in list(self._queued.items()):
             if self._jobs.has_room(is_large=large):
                 yield from self._visit_step(step)
+        self._clean(may_wait=False)
         self._has_scanned, self._scanned_at = True, self._clock()
         if self._jobs.has_room(is_large=False):
             self._had_room_at = self._scanned_at
@@ -287,8 +288,13 @@ class Watcher:
             name = attempt.folder.parent.parent
             has_samples = status.phase is Phase.COMPLETE and not status.record.cleaned
             if self._retention and has_samples and is_within(name, self._top):
-                busy = {one.parent for one in self._scoring} | self._queued.keys()
-                self._retention.clean(name, busy)
+                self._retention.note_result(name)
+                self._clean(may_wait=True)
+
+    def _clean(self, *, may_wait: bool) -> None:
+        if self._retention:
+            busy = {one.parent for one in self._scoring} | self._queued.keys()
+            self._retention.clean(busy, may_wait=may_wait)
 
     def _note_outcome(self, attempt: Attempt, followed: _Followed, status: Status | None) -> None:
         """Remembers what came of a visit. With no `status`, the attempt is still being written."""

@@ -1,6 +1,7 @@
 """Nothing finished is deleted unless it is asked for, and `clean` works on a full disk."""
 
 import errno
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from aggregator.directory import liveness
 from aggregator.planning.requests import parse_requests
 from aggregator.results import publish
 from aggregator.settings import Settings
+from aggregator.watch import retention
 from aggregator.watch.watcher import Watcher
 from tests.support.jobs import only_result, write_ranks
 from tests.support.launches import Launch, curve_of, steps_with_samples
@@ -113,6 +115,15 @@ def test_a_new_watch_frees_the_samples_of_a_superseded_run(root):
         Launch().train(root, curve)
     list(Watcher(Folder.at(root), Settings(), keep_last=2).scan())
     assert steps_with_samples(root) == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_backlog_is_cleaned_in_batches_and_to_its_end(root, monkeypatch):
+    for step in range(150):
+        write_ranks(root, [[([0], {"loss": [abs(step - 120.0)]})]], size=1, step=step)
+    monkeypatch.setattr(retention, "steps_to_keep", choose := Mock(wraps=retention.steps_to_keep))
+    list(Watcher(Folder.at(root), Settings(), keep_last=2).scan())
+    assert (steps_with_samples(root), choose.call_count) == ([120, 148, 149], 125)
 
 
 def test_keep_last_keeps_the_highest_the_last_written_and_the_best(root):
