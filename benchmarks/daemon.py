@@ -31,7 +31,9 @@ _RANKS = 8
 
 
 @contextmanager
-def watching(root: Path | str, *flags: str) -> Iterator[tuple[int, Callable[[], Any]]]:
+def watching(
+    root: Path | str, *flags: str, once_it_says: bytes = b""
+) -> Iterator[tuple[int, Callable[[], Any]]]:
     """The daemon's pid, and a function that waits for its next result."""
     command = [
         str(PROGRAMS / "aggregator"),
@@ -45,7 +47,7 @@ def watching(root: Path | str, *flags: str) -> Iterator[tuple[int, Callable[[], 
         output, errors = process.stdout, process.stderr
         assert output is not None
         assert errors is not None
-        errors.readline()
+        next(line for line in errors if once_it_says in line)
         try:
             yield process.pid, lambda: json.loads(output.readline())
         finally:

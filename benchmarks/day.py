@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -37,9 +39,10 @@ def with_integer_ids(bench: Bench) -> Iterator[Row]:
     in_child(write_day, root := bench.folder / "day", day)
     in_child(write_day, early := bench.folder / "early", replace(day, commits=day.commits // 8))
     with ThreadPoolExecutor() as pool:
-        ours, theirs = pool.map(_idle_watch, [root, early], [max(0.1, 16 * bench.scale)] * 2)
-    what = f"idle `watch` beside a day of {day.workers:,} workers"
-    yield Row(what, ours, f"an eighth of the commits: {theirs}", "")
+        found = pool.map(_watch, [root, early], [max(0.1, 16 * bench.scale)] * 2)
+    for when, ours, theirs in zip(("to its first estimate", "idle"), *found, strict=True):
+        what = f"`watch` beside a day of {day.workers:,} workers: {when}"
+        yield Row(what, ours, f"an eighth of the commits: {theirs}", "")
     yield from _finish(bench, root, day, "integer")
 
 
@@ -72,26 +75,36 @@ def _finish(bench: Bench, root: Path, day: Day, kind: str) -> Iterator[Row]:
     yield Row(f"{what}: scoring", summary([scored]), "", "")
 
 
-def _idle_watch(root: Path, seconds: float) -> str:
-    """Measures a `watch` while each heart beats once in `seconds`, and nothing is committed."""
-    folder = Folder.at(next(root.glob(f"*/*/*/{paths.WORKERS}")))
+def _watch(root: Path, seconds: float) -> tuple[str, str]:
+    """Measures a `watch` up to its first estimate, and then while nothing is committed.
+
+    Each heart beats once in `seconds` throughout.
+    """
+    folder, is_over = Folder.at(next(root.glob(f"*/*/*/{paths.WORKERS}"))), threading.Event()
     beats = {file: read_record(folder, file, Heartbeat) for file in folder.list().files}
 
-    def beat_once() -> None:
+    def beat() -> None:
         began = time.monotonic()
-        for count, (file, last) in enumerate(beats.items(), 1):
+        for count, file in enumerate(itertools.cycle(beats), 1):
+            last = beats[file]
             beats[file] = msgspec.structs.replace(last, beat=last.beat + 1, written_at=time.time())
             replace_record(folder, file, beats[file])
-            time.sleep(max(0, began + seconds * count / len(beats) - time.monotonic()))
+            if is_over.wait(began + seconds * count / len(beats) - time.monotonic()):
+                return
 
     def spent(pid: int) -> tuple[float, float, int]:
         bytes_read = int(Path(f"/proc/{pid}/io").read_text().split()[1])
         return time.monotonic(), cpu_seconds(pid), bytes_read
 
-    with watching(root) as (pid, _):
-        beat_once()  # its first look reads everything
+    (hearts := threading.Thread(target=beat, daemon=True)).start()
+    with watching(root, once_it_says=b"estimate") as (pid, _):
         before = spent(pid)
-        for _ in range(4):  # long enough for it to count the commits again
-            beat_once()
+        peak_kib = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        time.sleep(4 * seconds)  # long enough for it to count the commits again
         elapsed, cpu, read = (now - then for now, then in zip(spent(pid), before, strict=True))
-    return f"{100 * cpu / elapsed:.1f}% of a core, {read / elapsed / 1e3:,.0f} kB read a second"
+    is_over.set()
+    hearts.join()
+    return (
+        f"{before[1]:.0f} s of CPU, {peak_kib >> 10:,} MiB",
+        f"{100 * cpu / elapsed:.1f}% of a core, {read / elapsed / 1e3:,.0f} kB read a second",
+    )
