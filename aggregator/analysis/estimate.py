@@ -29,6 +29,9 @@ from writer.format.resumable.order import Order, stored_orders
 FEWEST_BATCHES = 20
 # If some value of `per=` is in fewer, there are probably values that have not come up at all.
 _FEWEST_FOR_A_PART = 5
+# Resampling millions of rows would take minutes, so `watch` stops once it has both of these.
+_MOST_ROWS, _ENOUGH_BATCHES = 100_000, 100
+_IS_CAPPED = "`aggregator run --allow-partial` uses more of them."
 LACKS_VERDICTS = "The next batch has a sample with no verdict yet."
 _AMONG_GAPS = "Samples among many missing ones are left out, since they are the quick ones."
 _NOT_RANDOM = "These samples are not a random share, so there is no interval."
@@ -71,10 +74,10 @@ class FairPart:
 
 
 def early_look(
-    status: Status, settings: Settings, execution: Execution, *, may_call: bool = True
+    status: Status, settings: Settings, execution: Execution, *, in_background: bool = False
 ) -> Status:
     """Does what `score_partial` does, but gives an estimate with intervals where it can."""
-    partial, part = with_fair_part(status, settings, execution, may_call=may_call)
+    partial, part = with_fair_part(status, settings, execution, in_background=in_background)
     try:
         return _estimated(partial, part, execution) if part else partial
     except Exception as failure:
@@ -82,10 +85,14 @@ def early_look(
 
 
 def with_fair_part(
-    status: Status, settings: Settings, execution: Execution, *, may_call: bool = True
+    status: Status, settings: Settings, execution: Execution, *, in_background: bool = False
 ) -> tuple[Status, FairPart | None]:
-    """Scores the committed rows as `score_partial` does, and looks for a fair share of them."""
-    attempt = status.attempt
+    """Scores the committed rows as `score_partial` does, and looks for a fair share of them.
+
+    `in_background` keeps the share small enough to resample quickly, and calls no scorer: the
+    daemon is calling them already, and a second call may cost money.
+    """
+    attempt, may_call = status.attempt, not in_background
     if not (settings.allow_partial and attempt.can_be_resumed) or attempt.superseded:
         return score_partial(status, settings, execution, may_call=may_call), None
     try:
@@ -101,7 +108,7 @@ def with_fair_part(
             notes = {**partial.record.notes, "estimate": f"{_NOT_RANDOM} They have no order."}
             return partial.with_record(notes=notes), None
         rescorer = Rescorer(partial.result(), settings, execution, unfinished=partial.evaluation)
-        parts = (_start_of(order, rescorer, seen) for order in orders)
+        parts = (_start_of(order, rescorer, seen, in_background) for order in orders)
         part = max(parts, key=lambda one: len(one.share.rows))
     except Exception as failure:  # such as too little memory to hold every row
         return _no_estimate(partial, str(failure)), None
@@ -115,13 +122,16 @@ def _no_estimate(partial: Status, why: str) -> Status:
     return partial.with_record(metrics=nulls, tables={}, notes=notes)
 
 
-def _start_of(order: Order, rescorer: Rescorer, seen: Sightings) -> FairPart:
+def _start_of(order: Order, rescorer: Rescorer, seen: Sightings, is_capped: bool) -> FairPart:
     evaluation, at = rescorer.evaluation, order.positions_of(rescorer.keys[INDEX])
     share = fair_share(evaluation.folder, order, at, evaluation.draws or 1, seen)
     rows, stop, why = share.rows, order.count, ""
     if isinstance(evaluation, JudgedSoFar):  # a quick verdict must not be favoured either
         waiting = share.units.codes[rows[~evaluation.is_judged[rescorer.kept[rows]]]]
         stop, why = waiting.min(initial=stop), LACKS_VERDICTS * bool(len(waiting))
+    if is_capped and len(rows) > _MOST_ROWS:
+        enough = max(_ENOUGH_BATCHES, np.sort(share.units.codes[rows])[_MOST_ROWS])
+        stop, why = (enough, _IS_CAPPED) if enough < stop else (stop, why)
     judged = rows[share.units.codes[rows] < stop]
     share = with_few_gaps(share._replace(rows=judged), order, at)
     return FairPart(

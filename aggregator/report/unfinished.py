@@ -37,7 +37,7 @@ def against_baseline(
     if not status:
         raise EvaluationFailed("It has been removed.")
     partial = replace(settings, allow_partial=True)
-    status, early = with_fair_part(status, partial, execution, may_call=False)
+    status, early = with_fair_part(status, partial, execution, in_background=True)
     if not early:
         raise EvaluationFailed(status.record.notes.get("estimate", "It has no estimate now."))
     found = compare(baseline, status.result(), settings, execution, bootstrap, 0, (), early)

@@ -68,8 +68,7 @@ class Estimates:
 
     def _refresh(self, attempt: Attempt, advance: _Advance) -> None:
         before = read_status(attempt)
-        # The daemon is calling the scorers already, and a second call may cost money.
-        status = early_look(before, self._settings, self._execution, may_call=False)
+        status = early_look(before, self._settings, self._execution, in_background=True)
         notes, error = status.record.notes, status.record.error or ""
         note = notes.get("estimate")
         # What kept it from being scored, such as a mistyped metric, is added to its own error.

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from aggregator import Scorer, aggregate
+from aggregator.analysis import estimate
 from aggregator.analysis.estimate import with_few_gaps
 from aggregator.analysis.means import WeightedMean
 from aggregator.analysis.resampling import Resampling
@@ -162,6 +163,24 @@ def test_watch_puts_it_in_the_api_until_there_is_a_result(root):
         log(writer, loop)
     list(Watcher(state.top, Settings(), page=state).scan())
     assert "estimate" not in state.changes("")["changed"][0]
+
+
+@pytest.mark.parametrize(("most_rows", "samples"), [(122, 120), (10, 80), (200, 200)])
+def test_watch_uses_only_so_many_whole_batches(root, monkeypatch, most_rows, samples):
+    monkeypatch.setattr(estimate, "_MOST_ROWS", most_rows)
+    monkeypatch.setattr(estimate, "_ENOUGH_BATCHES", 20)
+    estimates = Estimates(Settings(), IN_THREADS, (told := []).append)
+    with join(root) as writer:
+        loop = writer.remaining(range(SIZE), batch_size=4)
+        done = log(writer, islice(loop, 50))
+        list(Watcher(Folder.at(root), Settings(), on_advance=estimates.note_advance).scan())
+        estimates.refresh_next()
+        assert look(root).samples == 200
+        log(writer, loop)
+    (result,) = told
+    assert result.samples == samples
+    assert result.metrics["mean:value"] == pytest.approx(np.mean(done[:samples]))
+    assert ("uses more" in result.notes["estimate"]) == (samples < 200)
 
 
 def test_watch_estimates_from_the_stored_verdicts_and_calls_no_judge(root):
