@@ -19,7 +19,7 @@ from writer.format.messages import some_of
 class Naming:
     """Takes a chunk's id out as `index`, and renames or leaves out its other columns."""
 
-    def __init__(self, ids: Sequence[str], renames: Sequence[str], needs_id: bool = True) -> None:
+    def __init__(self, ids: Sequence[str], renames: Sequence[str]) -> None:
         self._new: dict[str, str] = {}
         for text in renames:
             old, equals, new = text.rpartition("=")
@@ -29,13 +29,14 @@ class Naming:
                     f"but got {text!r}."
                 )
             self._new[old] = new
-        self._ids, self._needs_id = list(ids), needs_id
+        self._ids = list(ids)
         self._unused = set(self._new)
         self._seen: dict[str, None] = {}
 
-    def before_query(self) -> Naming:
-        """For a query's files. It may make the id, but a column of that name is read as one."""
-        return Naming(self._ids, [], needs_id=False)
+    def before_query(self, joined: Sequence[Sequence[str]]) -> Naming:
+        """Names a query's input. The id is read as one, and so is each group of `joined` keys."""
+        renamed = [pair for pair in self._new.items() if pair[1] in self._ids]
+        return _QueryInput([*([one] for one in self._ids), *renamed, *joined])
 
     def name_of(self, column: str) -> str | None:
         """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
@@ -67,7 +68,7 @@ class Naming:
         """Raises `InputError` if the id can be nowhere in the chunk's columns."""
         known = {*chunk.columns, *map(self._renamed, chunk.columns), *self._new.values()}
         for one in self._ids:
-            if self._needs_id and one not in known and _steps(one)[0] not in known:
+            if one not in known and _steps(one)[0] not in known:
                 raise self._no_id(chunk, one)
         return chunk
 
@@ -117,6 +118,22 @@ class Naming:
         found = some_of([column[:60] for column in chunk.columns], shown=50) or "none"
         hint = " If the records lie within one of them, take them out with --query."
         return chunk.error(0, f"there is no {name!r} for --id. The columns are {found}.{hint}")
+
+
+class _QueryInput(Naming):
+    """Gives the keys that are compared one name, and so one type: integers, or text as written."""
+
+    def __init__(self, groups: Sequence[Sequence[str]]) -> None:
+        super().__init__([], [])
+        self._keys: dict[str, set[str]] = {}
+        for group in ([name.lower() for name in names] for names in groups):
+            merged = set(group).union(*(self._keys.get(name, ()) for name in group))
+            self._keys |= dict.fromkeys(merged, merged)
+
+    def name_of(self, column: str) -> str | None:
+        if group := self._keys.get(column.lower()):
+            return join_name(INDEX, min(group).replace("/", "."))
+        return super().name_of(column)
 
 
 def _are_whole_columns(columns: list[pa.Array]) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -55,6 +57,31 @@ class Query:
         with pa.OSFile(self._file) as file:
             source = Source(Path("the result of --query"))
             yield from map(self._naming.apply, chunks_of(source, pa.ipc.open_stream(file)))
+
+
+def join_keys(sql: str) -> list[list[str]]:
+    """Finds the columns that a query's joins compare, in groups."""
+    with duckdb.connect(config=_SETTINGS) as database:
+        ((tree,),) = database.execute("select json_serialize_sql(?)", [sql]).fetchall()
+    groups = []
+    for node in _nodes(tree):
+        groups += [[name] for name in node.get("using_columns", ())]
+        for test in _nodes(json.dumps(node.get("condition"))):
+            if test.get("type") in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
+                sides = [test[side].get("column_names") for side in ("left", "right")]
+                groups += [[names[-1] for names in sides]] if all(sides) else []
+    return groups
+
+
+def _nodes(tree: str) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+
+    def keep(node: dict[str, Any]) -> dict[str, Any]:
+        found.append(node)
+        return node
+
+    json.loads(tree, object_hook=keep)
+    return found
 
 
 def _load(

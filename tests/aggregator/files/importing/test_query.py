@@ -111,6 +111,26 @@ def test_a_query_reads_csv_ids_as_a_plain_import_does(root):
     assert (columns["index"], columns["draw"]) == (["1.1", "1.10"], [1, 1])
 
 
+@pytest.mark.parametrize("ids", [("1.1", "1.10"), ("1.10", "1.1"), ("7", "007"), ("007", "7")])
+@pytest.mark.parametrize(
+    ("header", "joined"),
+    [("QID", "on key.k = qid and pred >= 0"), ("k", "using (k)")],
+)
+def test_a_join_compares_csv_keys_as_they_are_written(root, ids, header, joined):
+    (key := root.parent / "key.csv").write_text("k,target\n{},1\n{},1\n".format(*ids))
+    query = f'select k as id, pred, target from key left join "in" {joined}'
+    columns = imported(root, f"{header},pred\n{ids[0]},1\n", key, "--query", query, name="in.csv")
+    assert dict(zip(columns["index"], columns["pred"], strict=True)) == {ids[0]: 1, ids[1]: None}
+
+
+def test_a_query_reads_a_renamed_id_as_one(root):
+    flags = ["--rename", "qid=id", "--query", 'from "in"']
+    assert imported(root, "qid,x\n1.1,1\n1.10,1\n", *flags, name="in.csv")["index"] == [
+        "1.1",
+        "1.10",
+    ]
+
+
 def test_a_query_may_make_the_id(root):
     query = 'select n + 1 as id, correct from "in"'
     assert imported(root, "n,correct\n0,1\n1,0\n", "--query", query, name="in.csv")["index"] == [
