@@ -44,7 +44,7 @@ export const tag = (text) => element("span", "tag", text);
 
 // Shows a reply's error, or else `text`.
 export const waiting = ({ error }, text) =>
-  error ? remark("failed", error) : element("p", "", text);
+  error ? remark("failed", error) : element("p", "awaited", text);
 
 // `heads` are th elements, and `rows` are tr elements.
 export function tableOf(className, heads, rows) {

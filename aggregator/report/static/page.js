@@ -218,7 +218,8 @@ function draw() {
   drawLatest(view);
   drawSamples(view);
   if (isLinked) revealLinked();
-  isLinked = false;
+  // A part that arrives later moves the rest, or makes the page long enough to scroll.
+  isLinked &&= document.querySelector("main .awaited") !== null;
 }
 
 function onChanges(changes) {
@@ -252,6 +253,10 @@ addEventListener("hashchange", ({ oldURL }) => {
   if (new URLSearchParams(new URL(oldURL).hash.slice(1)).get("key") !== chosen("key"))
     revealLinked();
 });
+for (const type of ["wheel", "pointerdown", "keydown"])
+  addEventListener(type, () => {
+    isLinked = false; // the reader has taken over
+  });
 if (data.live) follow(onChanges, onProblem);
 else catalogue.update({ reset: true, changed: data.evaluations });
 draw();

@@ -53,6 +53,23 @@ def assert_fits(page):
 
 
 @pytest.mark.slow
+def test_a_link_comes_into_view_below_a_table_that_arrives_later(root):
+    for number in range(6):
+        for name in ("arc", "mmlu", "piqa"):
+            log(root / f"run{number}", name, 1, size=20)
+    (served := Served(root)).run(7)
+    with page_of(served) as page:
+        link = page.url.partition("#")[0] + "#key=run2%2Farc%2F0"
+        for width in (1280, 390):
+            page.goto("about:blank")
+            page.set_viewport_size({"width": width, "height": 850})
+            page.goto(link)
+            page.wait_for_selector("#tasks td")
+            page.wait_for_selector("#coverage")
+            assert -1 < page.locator("#evaluation").bounding_box()["y"] <= 0.7 * 850
+
+
+@pytest.mark.slow
 def test_the_table_links_and_damage(root, monkeypatch):
     for name, skill in [("arc", 1), ("mmlu", 0.5)]:
         log(root / "base", name, skill)
