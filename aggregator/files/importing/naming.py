@@ -33,10 +33,15 @@ class Naming:
         self._unused = set(self._new)
         self._seen: dict[str, None] = {}
 
-    def before_query(self, joined: Sequence[Sequence[str]]) -> Naming:
-        """Names a query's input. The id is read as one, and so is each group of `joined` keys."""
-        renamed = [pair for pair in self._new.items() if pair[1] in self._ids]
-        return _QueryInput([*([one] for one in self._ids), *renamed, *joined])
+    def before_query(self, equal: list[list[str]]) -> Naming:
+        """Names a query's input. A column that becomes the id, or must equal it, is read as one."""
+        pairs = [{name.lower() for name in pair} for pair in [*equal, *self._new.items()]]
+        ids = {one.lower(): one for one in self._ids}
+        for name in (found := [*ids]):
+            others = {other for pair in pairs if name in pair for other in pair} - {"", *ids}
+            ids |= dict.fromkeys(others, ids[name])
+            found += others
+        return _QueryInput(ids)
 
     def name_of(self, column: str) -> str | None:
         """What a file's column becomes. The id, or a part of it, is `index/<name>`."""
@@ -121,18 +126,15 @@ class Naming:
 
 
 class _QueryInput(Naming):
-    """Gives the keys that are compared one name, and so one type: integers, or text as written."""
+    """Gives the columns that hold one id one name, and so one type. A file may have none."""
 
-    def __init__(self, groups: Sequence[Sequence[str]]) -> None:
+    def __init__(self, ids: dict[str, str]) -> None:
         super().__init__([], [])
-        self._keys: dict[str, set[str]] = {}
-        for group in ([name.lower() for name in names] for names in groups):
-            merged = set(group).union(*(self._keys.get(name, ()) for name in group))
-            self._keys |= dict.fromkeys(merged, merged)
+        self._id_of = ids
 
     def name_of(self, column: str) -> str | None:
-        if group := self._keys.get(column.lower()):
-            return join_name(INDEX, min(group).replace("/", "."))
+        if one := self._id_of.get(column.lower()):
+            return join_name(INDEX, one.replace("/", "."))
         return super().name_of(column)
 
 

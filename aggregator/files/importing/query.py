@@ -59,29 +59,29 @@ class Query:
             yield from map(self._naming.apply, chunks_of(source, pa.ipc.open_stream(file)))
 
 
-def join_keys(sql: str) -> list[list[str]]:
-    """Finds the columns that a query's joins compare, in groups."""
-    with duckdb.connect(config=_SETTINGS) as database:
-        ((tree,),) = database.execute("select json_serialize_sql(?)", [sql]).fetchall()
-    groups = []
-    for node in _nodes(tree):
-        groups += [[name] for name in node.get("using_columns", ())]
-        for test in _nodes(json.dumps(node.get("condition"))):
-            if test.get("type") in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
-                sides = [test[side].get("column_names") for side in ("left", "right")]
-                groups += [[names[-1] for names in sides]] if all(sides) else []
-    return groups
+def equal_names(sql: str) -> list[list[str]]:
+    """Pairs the columns that a query tests for equality, and each alias with its column."""
+    pairs = []
 
-
-def _nodes(tree: str) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
-
-    def keep(node: dict[str, Any]) -> dict[str, Any]:
-        found.append(node)
+    def visit(node: dict[str, Any]) -> dict[str, Any]:
+        pairs.append([node.get("alias", ""), _column_of(node)])
+        if node.get("type") in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
+            pairs.append([_column_of(node["left"]), _column_of(node["right"])])
         return node
 
-    json.loads(tree, object_hook=keep)
-    return found
+    try:
+        with duckdb.connect(config=_SETTINGS) as database:
+            ((tree,),) = database.execute("select json_serialize_sql(?)", [sql]).fetchall()
+        json.loads(tree, object_hook=visit)
+    except (duckdb.Error, RecursionError) as error:
+        raise InputError(f"--query cannot be parsed: {error}") from None
+    return [pair for pair in pairs if all(pair)]
+
+
+def _column_of(node: dict[str, Any]) -> str:
+    if node.get("class") == "CAST":
+        return _column_of(node["child"])
+    return str(node["column_names"][-1]) if node.get("class") == "COLUMN_REF" else ""
 
 
 def _load(

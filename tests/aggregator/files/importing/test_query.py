@@ -114,13 +114,23 @@ def test_a_query_reads_csv_ids_as_a_plain_import_does(root):
 @pytest.mark.parametrize("ids", [("1.1", "1.10"), ("1.10", "1.1"), ("7", "007"), ("007", "7")])
 @pytest.mark.parametrize(
     ("header", "joined"),
-    [("QID", "on key.k = qid and pred >= 0"), ("k", "using (k)")],
+    [
+        ("QID", '"in" on key.k = qid and pred >= 0'),
+        ("k", '"in" using (k)'),
+        ("a", '(select b as c, pred from (select a::text as b, pred from "in")) on k = c'),
+        ("a", 'lateral (from "in" where a = k) on true'),
+    ],
 )
 def test_a_join_compares_csv_keys_as_they_are_written(root, ids, header, joined):
     (key := root.parent / "key.csv").write_text("k,target\n{},1\n{},1\n".format(*ids))
-    query = f'select k as id, pred, target from key left join "in" {joined}'
+    query = f"select k as id, pred, target from key left join {joined}"
     columns = imported(root, f"{header},pred\n{ids[0]},1\n", key, "--query", query, name="in.csv")
     assert dict(zip(columns["index"], columns["pred"], strict=True)) == {ids[0]: 1, ids[1]: None}
+
+
+def test_a_join_leaves_other_numbers_as_numbers(root):
+    query = 'from "in" join (select id, max(x) as x from "in" group by id) using (id, x)'
+    assert imported(root, "id,x\n0,9.5\n0,10.50\n", "--query", query, name="in.csv")["x"] == [10.5]
 
 
 def test_a_query_reads_a_renamed_id_as_one(root):
@@ -147,6 +157,7 @@ def test_a_query_may_make_the_id(root):
         ('from "in" where id > 9', "no records in the result"),
         ("create table t (a int)", "no records in the result"),
         ("from read_csv('other.csv')", "disabled"),
+        pytest.param(f"select 1{'+1' * 600}", "cannot be parsed", id="deep"),
     ],
 )
 def test_bad_queries(root, query, message):
