@@ -17,7 +17,7 @@ import pyarrow as pa
 from aggregator.files.importing.commit import commit
 from aggregator.files.importing.files import Files
 from aggregator.files.importing.naming import Naming
-from aggregator.files.importing.query import Query, equal_names
+from aggregator.files.importing.query import Query, input_naming
 from aggregator.files.importing.repeats import Keep, Repeats, Table
 from aggregator.files.importing.survey import Survey
 from aggregator.pipeline.dedup import select_rows
@@ -52,7 +52,7 @@ def import_files(
     query: str | None = None,
 ) -> Imported:
     """Commits the records as a new attempt at `step`. Raises `InputError` or `WriteError`."""
-    files = Files(paths, naming if query is None else naming.before_query(equal_names(query)), task)
+    files = Files(paths, naming if query is None else input_naming(naming, query), task)
     with TemporaryDirectory(prefix="gatherless-import-") as scratch:
         chunks = files if query is None else Query(files, query, naming, Path(scratch))
         survey = Survey(chunks)

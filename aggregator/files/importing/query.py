@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -14,6 +12,7 @@ from aggregator.files.importing import chunk, reading
 from aggregator.files.importing.chunk import JSON, Chunk, Source, chunks_of
 from aggregator.files.importing.files import Files
 from aggregator.files.importing.naming import Naming
+from aggregator.files.importing.sql_trees import equal_names, refuse_text_as_numbers
 from writer.errors import InputError
 from writer.format.messages import some_of
 
@@ -32,7 +31,11 @@ class Query:
             with duckdb.connect(scratch / "files.duckdb", config=_SETTINGS) as database:
                 for at, path in enumerate(files.paths):
                     _load(database, files, path, f'"/{at}"').create_view(stems[at])
-                self._save(database.sql(sql))
+                rows = None
+                for statement in database.extract_statements(sql):
+                    refuse_text_as_numbers(database, statement.query)
+                    rows = database.sql(statement.query)
+                self._save(rows)
         except reading.FAILURES as error:
             raise InputError(f"--query failed: {error}\nThe tables are {some_of(stems)}.") from None
 
@@ -59,29 +62,10 @@ class Query:
             yield from map(self._naming.apply, chunks_of(source, pa.ipc.open_stream(file)))
 
 
-def equal_names(sql: str) -> list[list[str]]:
-    """Pairs the columns that a query tests for equality, and each alias with its column."""
-    pairs = []
-
-    def visit(node: dict[str, Any]) -> dict[str, Any]:
-        pairs.append([node.get("alias", ""), _column_of(node)])
-        if node.get("type") in ("COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"):
-            pairs.append([_column_of(node["left"]), _column_of(node["right"])])
-        return node
-
-    try:
-        with duckdb.connect(config=_SETTINGS) as database:
-            ((tree,),) = database.execute("select json_serialize_sql(?)", [sql]).fetchall()
-        json.loads(tree, object_hook=visit)
-    except (duckdb.Error, RecursionError) as error:
-        raise InputError(f"--query cannot be parsed: {error}") from None
-    return [pair for pair in pairs if all(pair)]
-
-
-def _column_of(node: dict[str, Any]) -> str:
-    if node.get("class") == "CAST":
-        return _column_of(node["child"])
-    return str(node["column_names"][-1]) if node.get("class") == "COLUMN_REF" else ""
+def input_naming(naming: Naming, sql: str) -> Naming:
+    """Names the columns of the files that a query reads."""
+    with duckdb.connect(config=_SETTINGS) as database:
+        return naming.before_query(equal_names(database, sql))
 
 
 def _load(

@@ -128,6 +128,29 @@ def test_a_join_compares_csv_keys_as_they_are_written(root, ids, header, joined)
     assert dict(zip(columns["index"], columns["pred"], strict=True)) == {ids[0]: 1, ids[1]: None}
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        'select id from "in" join key on code = n',
+        'select id from "in" join key on code::text = n',
+        'select id from "in" join key on trim(code) = coalesce(n, 0)',
+        'select id from "in" join (select n as code from key) using (code)',
+        'create table joined as select id from "in" join key on code = n; from joined',
+    ],
+)
+def test_text_is_not_compared_with_a_number_unasked(root, query):
+    key = save(root.parent / "key.csv", [{"n": 7}])
+    records = jsonl([{"id": 0, "code": "007"}])
+    assert "compares text with a number" in refusal(root, records, key, "--query", query)
+
+
+@pytest.mark.parametrize("cast", ["code::double", "CAST (code as int)", "try_cast(code as bigint)"])
+def test_text_is_compared_with_a_number_on_request(root, cast):
+    key = save(root.parent / "key.csv", [{"n": 7}])
+    query = f"create table t as from \"in\" join key on {cast} = n where n = '7'; from t"
+    assert imported(root, jsonl([{"id": 0, "code": "007"}]), key, "--query", query)["n"] == [7]
+
+
 def test_a_join_leaves_other_numbers_as_numbers(root):
     query = 'from "in" join (select id, max(x) as x from "in" group by id) using (id, x)'
     assert imported(root, "id,x\n0,9.5\n0,10.50\n", "--query", query, name="in.csv")["x"] == [10.5]
